@@ -1,0 +1,51 @@
+// All that the datapath takes from the world outside. The simulator supplies its own.
+#pragma once
+
+#include <poll.h>
+
+#include <memory>
+#include <span>
+#include <vector>
+
+#include <braid/domain.hpp>
+
+#include "driver/driver.hpp"
+#include "driver/time.hpp"
+
+namespace braid::progress {
+
+class Platform {
+public:
+    virtual ~Platform() = default;
+
+    virtual Time now() noexcept = 0;
+
+    /// Cheaper than now(), never ahead of it, and at most `coarse_lag` behind.
+    virtual Time coarse_now() noexcept { return now(); }
+    static constexpr Duration coarse_lag = std::chrono::milliseconds(10);
+
+    /// Unpredictable to other hosts.
+    virtual std::uint64_t random() noexcept = 0;
+
+    /// Equal for two processes exactly when shm can join them.
+    virtual std::uint64_t host_id() = 0;
+
+    /// The links of a new endpoint, its home link first. Throws Error.
+    virtual std::vector<std::unique_ptr<driver::Link>> open_links(const driver::LinkRequest& request) = 0;
+
+    /// Every blocking call sleeps here, outside the gate, until a descriptor is readable or the deadline
+    /// passes. It may return early.
+    virtual void sleep(std::span<pollfd> descriptors, Time deadline) noexcept = 0;
+
+    /// How long a blocking call polls before it sleeps. Zero also means that polling never yields the CPU
+    /// and never skips an idle link.
+    virtual Duration spin_time() const noexcept = 0;
+};
+
+/// The state for a braid::Domain on this platform. `settings.devices` is the platform's business.
+std::shared_ptr<Domain> make_domain(const Settings& settings, std::unique_ptr<Platform> platform);
+
+/// When the domain next needs a poll even if no link has events: not after now if it has work left.
+Time next_deadline(Domain& domain) noexcept;
+
+}  // namespace braid::progress

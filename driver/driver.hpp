@@ -1,0 +1,54 @@
+// What each kind of device offers to discovery. drivers.cpp, at the top, lists the drivers of this build.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include <braid/device.hpp>
+
+#include "driver/link.hpp"
+
+namespace braid::driver {
+
+/// One entry of BRAID_DEVICES: `kind[:name][+option=value]...`, such as "udp:eth0+mtu=1400".
+struct DeviceSpec {
+    std::string kind{};                            ///< In lower case.
+    std::string name{};                            ///< As typed, less spaces around it. It may hold colons.
+    std::map<std::string, std::string> options{};  ///< In lower case.
+};
+
+/// What an endpoint asks of all its links.
+struct LinkRequest {
+    std::uint64_t incarnation = 0;    ///< Random, and never zero.
+    std::optional<Locator> listen{};  ///< For its first link of Family::ip. Zeros mean any.
+};
+
+class Driver {
+public:
+    virtual ~Driver() = default;
+
+    /// The part of a device's name before the first colon.
+    virtual std::string_view kind() const = 0;
+
+    /// The options that a DeviceSpec may carry. Others are refused before describe() or open().
+    virtual std::vector<std::string_view> option_names() const { return {}; }
+
+    /// This host's devices, best first, unusable ones too. Cheap, and loads nothing heavy.
+    virtual std::vector<Device> discover() const = 0;
+
+    /// The device of that name, if there is one. By default it is looked up in discover(), ignoring case.
+    /// Throws Error for an option value that is wrong.
+    virtual std::optional<Device> describe(const DeviceSpec& spec) const;
+
+    /// `spec.name` is spelled as describe() gave it. Throws Error, with the cause and the remedy.
+    virtual std::unique_ptr<Link> open(const DeviceSpec& spec, const LinkRequest& request) const = 0;
+};
+
+/// The drivers of this build.
+std::span<const Driver* const> all_drivers();
+
+}  // namespace braid::driver

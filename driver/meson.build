@@ -1,0 +1,1 @@
+core_sources += files('locator.cpp', 'log.cpp', 'packet_pool.cpp', 'text.cpp')

@@ -1,0 +1,71 @@
+// Moving bytes straight between two processes' buffers: RDMA on a NIC, cross-memory attach on one host.
+//
+// One end exposes a window for a single operation and sends its key in a packet; the other end reads or
+// writes it. Anything here may be refused or fail, and the datapath then sends the bytes as segments. So a
+// driver never retries, and never has to tell why.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include <braid/types.hpp>
+
+#include "driver/link.hpp"
+
+namespace braid::driver {
+
+struct RdmaTraits {
+    bool can_read = false;
+    bool can_write = false;
+    std::uint64_t threshold = 64 << 10;  ///< Up to this size, copying is cheaper.
+    std::uint64_t max_size = 1 << 30;    ///< Of one read or write.
+};
+
+enum class Access : std::uint8_t { read, write };
+
+/// A buffer that the peer on one route may access.
+struct Window {
+    std::uint64_t key = 0;     ///< For the peer.
+    std::uint64_t handle = 0;  ///< For revoke().
+};
+
+/// A place inside a peer's window. It comes from the network: check it.
+struct RemoteSpot {
+    std::uint64_t key = 0;
+    std::uint64_t address = 0;  ///< The virtual address in the peer's process.
+};
+
+/// Why a window closes.
+enum class Revocation : std::uint8_t {
+    finished,  ///< The peer said that it is done with the window.
+    aborted,   ///< The peer may still be at it, and must fail from now on, in pinned memory too.
+};
+
+class Rdma {
+public:
+    virtual const RdmaTraits& rdma_traits() const noexcept = 0;
+
+    /// The memory stays mapped until unpin(), so one registration, made at first use, may serve all the
+    /// buffers inside it. Ranges may overlap or repeat, and may be too large to register. A registration
+    /// that is in use at unpin() lasts until that use ends.
+    virtual void pin(Bytes memory) noexcept = 0;
+    virtual void unpin(Bytes memory) noexcept = 0;
+
+    /// With Access::read the buffer is never written, and may be read-only memory.
+    virtual std::optional<Window> expose(Route route, Bytes buffer, Access access) noexcept = 0;
+
+    /// True: the peer can no longer touch the buffer. False: it is in mid-copy, and an RdmaResult with
+    /// this cookie follows when it has stopped. Valid after disconnect() too.
+    virtual bool revoke(const Window& window, Revocation why, std::uint64_t cookie) noexcept = 0;
+
+    /// Start a copy. Status::ok: one RdmaResult follows, in bounded time once the route is disconnected,
+    /// and success means that the bytes are in place. Status::again: no room until another copy ends.
+    /// Anything else: not by RDMA.
+    virtual Status read(Route route, Bytes sink, RemoteSpot source, std::uint64_t cookie) noexcept = 0;
+    virtual Status write(Route route, ConstBytes source, RemoteSpot sink, std::uint64_t cookie) noexcept = 0;
+
+protected:
+    ~Rdma() = default;
+};
+
+}  // namespace braid::driver

@@ -1,0 +1,26 @@
+// Reading settings as people type them.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace braid {
+
+std::string_view trim(std::string_view text);
+
+/// Trimmed, and in lower case.
+std::string fold(std::string_view text);
+
+/// The trimmed pieces between separators, empty ones included.
+std::vector<std::string_view> split(std::string_view text, char separator);
+
+/// Empty unless the whole text, spaces aside, is one number.
+std::optional<std::uint64_t> parse_number(std::string_view text, int base = 10);
+
+/// The variable's value, or an empty string.
+std::string environment(const char* name);
+
+}  // namespace braid

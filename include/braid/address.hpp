@@ -1,0 +1,67 @@
+#pragma once
+
+#include <array>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include <braid/domain.hpp>
+#include <braid/status.hpp>
+#include <braid/types.hpp>
+
+struct sockaddr;
+struct sockaddr_storage;
+
+namespace braid {
+
+/// Names an endpoint. A full address names one life of it: after a restart, operations on the old
+/// address fail with peer_restarted. A bare `ip:port` names whichever endpoint listens there.
+class BRAID_API Address {
+public:
+    static constexpr std::size_t size = 48;
+
+    /// An address that names nobody.
+    Address() = default;
+
+    /// Reads what to_string() wrote, or a bare "10.0.0.1:7471" or "[fd00::1]:7471". Throws Error.
+    static Address parse(std::string_view text);
+    /// Reads what bytes() gave, on any host. Throws Error.
+    static Address from_bytes(ConstBytes bytes);
+    /// The bare address of a sockaddr_in or sockaddr_in6. Throws Error.
+    static Address from_socket(const sockaddr& socket);
+
+    std::string to_string() const;
+    std::span<const std::byte, size> bytes() const noexcept { return bytes_; }
+    /// Writes the IP address and port, and returns their length; zero if the address has none.
+    std::size_t to_socket(sockaddr_storage& socket) const noexcept;
+
+    bool operator==(const Address&) const = default;
+
+private:
+    std::array<std::byte, size> bytes_{};
+};
+
+/// The peers that endpoints can name. Inserting contacts nobody. Several endpoints may share a table.
+class BRAID_API AddressTable {
+public:
+    explicit AddressTable(Domain& domain);
+    AddressTable(AddressTable&&) noexcept = default;
+    AddressTable& operator=(AddressTable&&) noexcept = default;
+    ~AddressTable() = default;
+
+    /// Gives the lowest free index, counting from zero; an address inserted twice has two. Throws Error.
+    PeerId insert(const Address& address);
+
+    /// Frees the index. Operations already posted carry on.
+    Status remove(PeerId peer) noexcept;
+
+    std::optional<Address> lookup(PeerId peer) const noexcept;
+
+private:
+    friend class Endpoint;
+
+    std::shared_ptr<progress::Table> state_;
+};
+
+}  // namespace braid

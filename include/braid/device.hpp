@@ -1,0 +1,28 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include <braid/domain.hpp>
+#include <braid/types.hpp>
+
+namespace braid {
+
+/// A device of this host, as discovery sees it.
+struct Device {
+    std::string name{};                 ///< As BRAID_DEVICES spells it: "shm", "udp:eth0", "efa:efa_0".
+    std::string address{};              ///< Its IP address or GID; empty if it has none.
+    std::string pci_address{};          ///< "0000:00:06.0"; empty for a virtual device.
+    std::string detail{};               ///< How Braid drives it: offloads, data path, RDMA.
+    std::uint32_t mtu = 0;              ///< The largest Braid packet.
+    std::uint64_t bits_per_second = 0;  ///< Zero if unknown.
+    int numa_node = -1;                 ///< -1 if unknown.
+    bool usable = true;
+    bool chosen = false;   ///< Whether an endpoint with these settings opens it.
+    std::string reason{};  ///< Why it is not usable, with the remedy, or why it is not chosen.
+};
+
+/// Every device found, the chosen ones first. Throws Error if `settings.devices` is wrong.
+BRAID_API std::vector<Device> list_devices(const Settings& settings = Settings::from_environment());
+
+}  // namespace braid

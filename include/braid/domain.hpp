@@ -1,0 +1,59 @@
+#pragma once
+
+#include <chrono>
+#include <memory>
+#include <string>
+
+#include <braid/types.hpp>
+
+namespace braid {
+
+enum class Progress : std::uint8_t {
+    automatic,  ///< A keeper thread takes over within 10 ms when the program stops polling.
+    manual,     ///< Nothing moves between calls; peers take a long silence for death.
+};
+
+enum class Threading : std::uint8_t {
+    single,  ///< One thread at a time uses the domain and everything in it. No lock is taken.
+    safe,    ///< Any thread may make any call at any time.
+};
+
+struct Settings {
+    /// BRAID_DEVICES, such as "shm,udp:eth0". Empty: shm and the best of efa, verbs and udp.
+    std::string devices{};
+    /// BRAID_PEER_TIMEOUT_MS: the silence after which an awaited peer counts as dead. Zero is never.
+    std::chrono::milliseconds peer_timeout{30'000};
+    /// BRAID_PROGRESS: "auto" or "manual".
+    Progress progress = Progress::automatic;
+    /// BRAID_JOB_KEY: only endpoints with the same key are heard. Traffic is not encrypted.
+    std::string job_key{};
+    Threading threading = Threading::single;
+
+    /// The defaults, overridden by the variables above. Throws Error on a value that is not valid.
+    BRAID_API static Settings from_environment();
+};
+
+/// The unit of progress and of locking: polling or waiting on anything in a domain moves all of it.
+class BRAID_API Domain {
+public:
+    /// Throws Error if the settings name a device that cannot be used.
+    explicit Domain(const Settings& settings = Settings::from_environment());
+    /// For Braid's simulator, which supplies its own clock and links.
+    explicit Domain(std::shared_ptr<progress::Domain> state) noexcept;
+    Domain(Domain&&) noexcept = default;
+    Domain& operator=(Domain&&) noexcept = default;
+    ~Domain() = default;
+
+    /// One pass over every link and timer. Never blocks.
+    void poll() noexcept;
+
+private:
+    friend class AddressTable;
+    friend class CompletionQueue;
+    friend class Counter;
+    friend class MemoryRegion;
+
+    std::shared_ptr<progress::Domain> state_;
+};
+
+}  // namespace braid

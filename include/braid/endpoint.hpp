@@ -1,0 +1,163 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include <braid/address.hpp>
+#include <braid/atomic.hpp>
+#include <braid/completion.hpp>
+#include <braid/memory.hpp>
+#include <braid/statistics.hpp>
+#include <braid/status.hpp>
+#include <braid/types.hpp>
+
+namespace braid {
+
+/// What a successful completion means. Reads and fetching atomics always wait for their data.
+enum class Level : std::uint8_t {
+    inject,    ///< The buffer is the caller's again.
+    transmit,  ///< The peer has the data and all that was ordered before it: exiting loses nothing.
+    delivery,  ///< RMA is visible; a message is in a receive buffer, or held until there is one.
+};
+
+/// For sends, RMA and atomics.
+struct PostOptions {
+    /// Sends only. Tagged and untagged messages never match each other's receives.
+    std::optional<std::uint64_t> tag{};
+    /// Handed to the peer in its completion. With it, a write or an atomic completes there too.
+    std::optional<std::uint64_t> data{};
+    void* context = nullptr;
+    Level level = Level::transmit;
+    bool copy = false;   ///< The buffer is free when the call returns. max_inject_size at most.
+    bool quiet = false;  ///< Write no completion on success. Counters still count.
+    bool more = false;   ///< Another post follows at once, so this one may wait to share its packet.
+    bool fence = false;  ///< This and later operations wait until earlier ones to the peer have ended.
+};
+
+struct ReceiveOptions {
+    std::optional<std::uint64_t> tag{};
+    std::uint64_t ignore = 0;  ///< Tag bits that need not match.
+    PeerId from = any_peer;
+    void* context = nullptr;
+    bool quiet = false;  ///< Write no completion on success. Counters still count.
+};
+
+struct EndpointOptions {
+    /// Listen on this bare `ip:port` (port 0: any), so that peers need no more than that to reach the
+    /// endpoint. It then always has a udp link. An IP address of all zeros picks the best interface.
+    std::optional<Address> listen{};
+    /// Where receives and peers' writes complete, if not on the endpoint's main queue.
+    CompletionQueue* receive_queue = nullptr;
+    /// Each counts the operations of its kind. Atomics count as writes, or as reads if they fetch.
+    struct Counters {
+        Counter* send = nullptr;
+        Counter* receive = nullptr;
+        Counter* write = nullptr;
+        Counter* read = nullptr;
+        Counter* remote_write = nullptr;
+        Counter* remote_read = nullptr;
+    } counters{};
+    /// Sends, RMA and atomics under way before posts return `again`. Sends that wait for a match are free.
+    std::size_t transmit_depth = 1024;
+    /// Larger sends are refused. Receives and RMA are not bound by it.
+    std::uint64_t max_send_size = max_transfer_size;
+    /// Whether messages to one peer match in the order sent.
+    bool ordered = true;
+    /// Complete receives from peers outside the table with unknown_sender, which reveals their address.
+    bool report_unknown_senders = false;
+    /// Overrides Settings::job_key.
+    std::optional<std::string> job_key{};
+    /// The pool for payloads that arrive before their receive. Past it, data waits at the sender.
+    std::size_t unexpected_bytes = std::size_t{64} << 20;
+    /// How many messages may wait for a receive. Past it, their senders stall.
+    std::size_t unexpected_messages = 500'000;
+};
+
+/// A message taken out of matching by Endpoint::claim(). Pass it once to receive() or discard().
+enum class Claim : std::uintptr_t {};
+
+/// A message that has arrived and waits for a receive.
+struct Arrival {
+    std::uint64_t length = 0;
+    std::uint64_t tag = 0;
+    std::optional<std::uint64_t> data{};
+    PeerId peer = any_peer;
+    Claim claim{};  ///< Set by claim() only.
+};
+
+/// Sends to and receives from any number of peers, with no connections to make.
+///
+/// A post that returns Status::ok is accepted and ends exactly once: with a completion, or in the result
+/// of close(). Until then its buffers belong to Braid. Any other status leaves no trace.
+class BRAID_API Endpoint {
+public:
+    /// Opens the domain's devices. The table, queues and counters must be of one domain. Throws Error.
+    Endpoint(AddressTable& peers, CompletionQueue& queue, const EndpointOptions& options = {});
+    Endpoint(Endpoint&&) noexcept;
+    Endpoint& operator=(Endpoint&&) noexcept;
+    /// Calls close().
+    ~Endpoint();
+
+    Address address() const noexcept;
+
+    Status send(PeerId to, ConstBytes message, const PostOptions& options = {}) noexcept;
+    Status send(PeerId to, std::span<const ConstBytes> parts, const PostOptions& options = {}) noexcept;
+
+    /// Sends and forgets: the bytes are copied, and only a failure writes a completion.
+    Status inject(PeerId to, ConstBytes message, PostOptions options = {}) noexcept {
+        options.copy = true;
+        options.quiet = true;
+        return send(to, message, options);
+    }
+
+    /// Receives match in the order posted. A buffer may have any size.
+    Status receive(Bytes buffer, const ReceiveOptions& options = {}) noexcept;
+    Status receive(std::span<const Bytes> parts, const ReceiveOptions& options = {}) noexcept;
+
+    /// Packs message after message into one buffer, with a completion for each, until fewer than
+    /// `min_free` bytes are left or the next one does not fit. Exactly one completion has `released`.
+    Status receive_many(Bytes buffer, std::size_t min_free, const ReceiveOptions& options = {}) noexcept;
+
+    /// Ends one receive with this context that has not matched yet. Status::no_message if there is none.
+    Status cancel(void* context) noexcept;
+
+    /// Makes progress, then describes the message that this receive would match.
+    std::optional<Arrival> peek(const ReceiveOptions& options) noexcept;
+    /// Like peek(), and no other receive can match the message afterwards.
+    std::optional<Arrival> claim(const ReceiveOptions& options) noexcept;
+    /// Receives a claimed message. Of the options, context and quiet apply.
+    Status receive(Claim claim, std::span<const Bytes> parts, const ReceiveOptions& options = {}) noexcept;
+    /// Drops a claimed message, with no completion here. Its send succeeds.
+    Status discard(Claim claim) noexcept;
+
+    Status write(PeerId to, ConstBytes source, RemoteMemory target, const PostOptions& options = {}) noexcept;
+    Status write(PeerId to, std::span<const ConstBytes> parts, RemoteMemory target,
+                 const PostOptions& options = {}) noexcept;
+    Status read(PeerId from, Bytes sink, RemoteMemory source, const PostOptions& options = {}) noexcept;
+    Status read(PeerId from, std::span<const Bytes> parts, RemoteMemory source,
+                const PostOptions& options = {}) noexcept;
+    Status atomic(PeerId to, const Atomic& atomic, RemoteMemory target,
+                  const PostOptions& options = {}) noexcept;
+
+    /// Blocks until the RMA and atomics accepted before the call are delivered and the sends have reached
+    /// their own level, whatever other threads post meanwhile. It never waits for receives. Returns
+    /// timed_out, or the status of the latest such operation to fail since the previous flush, or ok.
+    Status flush(Timeout timeout) noexcept;
+    /// The same for the operations to one peer.
+    Status flush(PeerId peer, Timeout timeout) noexcept;
+
+    /// Cancels receives, withdraws sends that still wait for a match, delivers the rest for at most
+    /// `linger`, and says goodbye. It writes no completions: it returns the operations that did not
+    /// succeed, injected ones included, and all others did. No buffer is touched afterwards.
+    std::vector<Failure> close(Timeout linger = std::chrono::seconds(2)) noexcept;
+
+    /// Also works after close().
+    Statistics statistics() const;
+
+private:
+    std::unique_ptr<progress::Endpoint> state_;
+};
+
+}  // namespace braid

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include <braid/completion.hpp>
+#include <braid/domain.hpp>
+#include <braid/types.hpp>
+
+namespace braid {
+
+struct RegionOptions {
+    bool remote_read = false;   ///< Peers may read, and fetch with atomics.
+    bool remote_write = false;  ///< Peers may write, and modify with atomics.
+    /// The key by which peers name the region. Unset: a random one.
+    std::optional<std::uint64_t> key{};
+    /// The offset by which peers name the first byte. Pass its address to use virtual addresses.
+    std::uint64_t base = 0;
+    /// A promise that the same pages stay mapped until the region closes. NICs then register it once,
+    /// and every transfer to or from a buffer inside it skips that cost.
+    bool pinned = false;
+};
+
+/// A place in a peer's region.
+struct RemoteMemory {
+    std::uint64_t key = 0;
+    std::uint64_t offset = 0;
+};
+
+/// Memory that peers may reach through any endpoint of the domain. Local buffers need no region.
+/// Destroying it fails accesses that are under way; afterwards no byte of it is touched.
+class BRAID_API MemoryRegion {
+public:
+    /// Throws Error, with key_in_use if the key is taken.
+    MemoryRegion(Domain& domain, Bytes memory, const RegionOptions& options = {});
+    MemoryRegion(MemoryRegion&&) noexcept = default;
+    MemoryRegion& operator=(MemoryRegion&&) noexcept = default;
+    ~MemoryRegion() = default;
+
+    std::uint64_t key() const noexcept;
+
+    /// From now on, counts each remote write or modifying atomic that lands in the region.
+    void count_writes(Counter& counter) noexcept;
+
+private:
+    std::shared_ptr<progress::Region> state_;
+};
+
+}  // namespace braid

@@ -1,0 +1,48 @@
+// Vocabulary shared by the whole API.
+#pragma once
+
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <span>
+
+#define BRAID_API __attribute__((visibility("default")))
+
+namespace braid {
+
+using Bytes = std::span<std::byte>;
+using ConstBytes = std::span<const std::byte>;
+
+/// How long a call may block. Zero checks once.
+using Timeout = std::chrono::nanoseconds;
+inline constexpr Timeout forever = Timeout::max();
+
+/// A peer's index in an AddressTable.
+enum class PeerId : std::uint32_t {};
+/// As a receive's source: anyone. In a completion: a peer that is not in the table.
+inline constexpr PeerId any_peer{UINT32_MAX};
+
+/// Buffers in one scatter/gather list.
+inline constexpr std::size_t max_parts = 8;
+/// Bytes that an operation can copy before the call returns.
+inline constexpr std::size_t max_inject_size = 4096;
+/// Bytes in the operand of one atomic operation.
+inline constexpr std::size_t max_atomic_size = 4096;
+/// Bytes in one message or RMA.
+inline constexpr std::uint64_t max_transfer_size = std::uint64_t{1} << 47;
+
+/// The library's version, as "major.minor.patch".
+BRAID_API const char* version() noexcept;
+
+// The state behind the handles.
+namespace progress {
+class Counter;
+class Domain;
+class Endpoint;
+class Queue;
+class Region;
+class Table;
+class Waitable;
+}  // namespace progress
+
+}  // namespace braid

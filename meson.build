@@ -1,0 +1,64 @@
+project(
+  'braid',
+  'cpp',
+  version: '0.1.0',
+  license: 'MIT',
+  meson_version: '>=1.0',
+  default_options: ['cpp_std=c++20', 'buildtype=debugoptimized', 'warning_level=2', 'libdir=lib'],
+)
+
+cpp = meson.get_compiler('cpp')
+add_project_arguments(
+  '-DBRAID_VERSION="@0@"'.format(meson.project_version()),
+  '-Wshadow',
+  '-Wno-missing-field-initializers',
+  language: 'cpp',
+)
+
+public_includes = include_directories('include')
+internal_includes = include_directories('.', 'include')
+fmt_dep = dependency('fmt')
+threads_dep = dependency('threads')
+
+# Each layer adds what it has to these. driver_flags tells drivers.cpp which drivers were built.
+core_sources = []
+core_deps = [fmt_dep, threads_dep, dependency('numa')]
+driver_flags = []
+
+subdir('driver')
+subdir('datapath')
+
+# Tests link this archive to reach below the API.
+core = static_library(
+  'braid-core',
+  core_sources,
+  include_directories: internal_includes,
+  dependencies: core_deps,
+  gnu_symbol_visibility: 'inlineshidden',
+  cpp_args: ['-fno-semantic-interposition'],
+  pic: true,
+)
+core_dep = declare_dependency(link_with: core, include_directories: internal_includes, dependencies: core_deps)
+
+libbraid = shared_library(
+  'braid',
+  link_whole: core,
+  dependencies: core_deps,
+  # The keeper thread and the fork handler must outlive a dlclose of the provider.
+  link_args: ['-Wl,-z,nodelete', '-Wl,-Bsymbolic-functions'],
+  version: meson.project_version(),
+  install: true,
+)
+braid_dep = declare_dependency(link_with: libbraid, include_directories: public_includes)
+meson.override_dependency('braid', braid_dep)
+install_subdir('include/braid', install_dir: get_option('includedir'))
+import('pkgconfig').generate(
+  libraries: ['-L${libdir}', '-lbraid'],
+  name: 'braid',
+  description: 'Reliable messages, RMA and atomics over EFA, verbs, DPDK, UDP and shared memory',
+)
+
+gtest_dep = dependency('gtest_main', required: get_option('tests'))
+if gtest_dep.found()
+  subdir('tests')
+endif
