@@ -26,12 +26,24 @@ core_deps = [fmt_dep, threads_dep, dependency('numa')]
 driver_flags = []
 
 subdir('driver')
+subdir('verbs')
+subdir('efa')
 subdir('datapath')
+
+wiring = static_library(
+  'braid-wiring',
+  'drivers.cpp',
+  cpp_args: driver_flags,
+  include_directories: internal_includes,
+  gnu_symbol_visibility: 'inlineshidden',
+  pic: true,
+)
 
 # Tests link this archive to reach below the API.
 core = static_library(
   'braid-core',
   core_sources,
+  link_whole: wiring,
   include_directories: internal_includes,
   dependencies: core_deps,
   gnu_symbol_visibility: 'inlineshidden',
@@ -58,7 +70,13 @@ import('pkgconfig').generate(
   description: 'Reliable messages, RMA and atomics over EFA, verbs, DPDK, UDP and shared memory',
 )
 
+subdir('efa-model')
+subdir('ofi-shim')
+subdir('tools')
+subdir('examples')
+
 gtest_dep = dependency('gtest_main', required: get_option('tests'))
 if gtest_dep.found()
   subdir('tests')
+  subdir('benchmarks')
 endif

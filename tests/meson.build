@@ -1,1 +1,19 @@
-# One folder for each kind of test.
+# Tests in the suite 'full' run only under `scripts/test --full`.
+rigs = meson.current_source_dir() / 'rigs'
+
+subdir('support')
+subdir('unit')
+subdir('sim')
+subdir('link')
+subdir('endpoint')
+subdir('ofi')
+subdir('mpi')
+subdir('tools')
+
+# Each link runs the suites above on its own rig, and adds what is special to it.
+subdir('udp')
+subdir('shm')
+subdir('dpdk')
+subdir('verbs')
+subdir('efa-model')
+subdir('efa')
