@@ -6,7 +6,8 @@
 //     }
 //
 // Hosts are forked, so the test's own process must not open Braid or start threads. EXPECT, ASSERT and
-// GTEST_SKIP work in any thread of a host. A failed ASSERT, an exception or a crash ends all hosts.
+// GTEST_SKIP work in any thread of a host (HasFailure() does not). A failed ASSERT, an exception or a crash
+// ends all hosts.
 #pragma once
 
 #include <gtest/gtest.h>

@@ -1,5 +1,6 @@
 // Starts the hosts of a test, watches them, and brings their results into the test.
 #include <fcntl.h>
+#include <gtest/gtest-spi.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
@@ -29,11 +30,12 @@ struct Report {
     std::size_t text_size;
 };
 
-class Reporter : public testing::EmptyTestEventListener {
+class Reporter : public testing::ScopedFakeTestPartResultReporter {
 public:
-    Reporter(int file, int host) : file_(file), host_(host) {}
+    Reporter(int file, int host)
+        : ScopedFakeTestPartResultReporter(INTERCEPT_ALL_THREADS, nullptr), file_(file), host_(host) {}
 
-    void OnTestPartResult(const TestPartResult& result) override {
+    void ReportTestPartResult(const TestPartResult& result) override {
         if (result.passed()) return;
         std::string text = "host " + std::to_string(host_);
         if (result.file_name() != nullptr) {
@@ -49,7 +51,7 @@ public:
 private:
     int file_;
     int host_;
-    int reports_ = 0;
+    std::atomic<int> reports_ = 0;
 };
 
 std::string position(const HostState& host) {
@@ -60,9 +62,7 @@ std::string position(const HostState& host) {
     ::prctl(PR_SET_PDEATHSIG, SIGKILL);
     stage.records.keep_only(index);
     stage.barriers.keep_only(index);
-    testing::TestEventListeners& listeners = testing::UnitTest::GetInstance()->listeners();
-    delete listeners.Release(listeners.default_result_printer());
-    listeners.Append(new Reporter(report_file, index));
+    Reporter reporter(report_file, index);
     try {
         enter_rig(place);
         Host host(stage, index);

@@ -26,20 +26,23 @@ TEST(Hosts, ExchangeValues) {
 }
 
 TEST(Hosts, AFailureReachesTheTest) {
-    EXPECT_NONFATAL_FAILURE(run_hosts(2, [](Host& host) { EXPECT_EQ(host.index(), 0); }), "host 1");
+    EXPECT_NONFATAL_FAILURE_ON_ALL_THREADS(run_hosts(2, [](Host& host) { EXPECT_EQ(host.index(), 0); }),
+                                           "host 1");
 }
 
 TEST(Hosts, AnAssertionOrAnExceptionEndsAll) {
-    EXPECT_NONFATAL_FAILURE(run_hosts({hang, [](Host&) { FAIL() << "broken"; }}), "broken");
-    EXPECT_NONFATAL_FAILURE(run_hosts({hang, [](Host&) { throw std::runtime_error("thrown"); }}), "thrown");
+    EXPECT_NONFATAL_FAILURE_ON_ALL_THREADS(run_hosts({hang, [](Host&) { FAIL() << "broken"; }}), "broken");
+    EXPECT_NONFATAL_FAILURE_ON_ALL_THREADS(
+        run_hosts({hang, [](Host&) { throw std::runtime_error("thrown"); }}), "thrown");
 }
 
 TEST(Hosts, AnUnplannedDeathIsAFailure) {
-    EXPECT_NONFATAL_FAILURE(run_hosts({hang, [](Host&) { std::raise(SIGKILL); }}), "host 1 died");
+    EXPECT_NONFATAL_FAILURE_ON_ALL_THREADS(run_hosts({hang, [](Host&) { std::raise(SIGKILL); }}),
+                                           "host 1 died");
 }
 
 TEST(Hosts, AHangIsLocated) {
-    EXPECT_NONFATAL_FAILURE(run_hosts(1, hang, {.limit = 2s}), "support_test.cpp");
+    EXPECT_NONFATAL_FAILURE_ON_ALL_THREADS(run_hosts(1, hang, {.limit = 2s}), "support_test.cpp");
 }
 
 TEST(Hosts, StopResumeAndKill) {
