@@ -1,0 +1,164 @@
+#include "tests/sim/fabric.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+#include "tests/sim/link.hpp"
+#include "tests/sim/rdma.hpp"
+
+namespace braid::sim {
+namespace {
+
+using driver::Family;
+using driver::Reliability;
+
+/// How long a confirmed link tries before it reports that the receiver did not answer.
+constexpr Duration unanswered_after = 1ms;
+
+Duration wire_time(std::size_t bytes, double gbps) {
+    return Duration(std::llround(static_cast<double>(bytes) * 8 / gbps));
+}
+
+}  // namespace
+
+Fabric::Fabric(World& world, std::uint8_t rail, const FabricOptions& options)
+    : world_(world), rail_(rail), options_(options), transfers_(std::make_unique<Transfers>()) {}
+
+Fabric::~Fabric() = default;
+
+driver::Locator Fabric::locator(Station station, std::uint64_t incarnation) const {
+    if (options_.reliability == Reliability::local) return driver::shm_locator(incarnation);
+    // 10.rail.station:7471
+    const auto high = static_cast<std::uint8_t>(station >> 8);
+    const auto low = static_cast<std::uint8_t>(station);
+    return {is_lossy() ? Family::ip : Family::efa, {4, 0, 0x1d, 0x2f, 10, rail_, high, low}};
+}
+
+std::optional<Station> Fabric::station_at(const driver::Locator& wanted) const {
+    if (options_.reliability == Reliability::local) {
+        for (const auto& [station, port] : ports_) {
+            if (port.link != nullptr && port.link->traits().locator == wanted) return station;
+        }
+        return std::nullopt;
+    }
+    const Station station = wanted.bytes[6] << 8 | wanted.bytes[7];
+    if (locator(station, 0) != wanted) return std::nullopt;
+    return station;
+}
+
+void Fabric::plug(Station station, Link& link) {
+    check(ports_[station].link == nullptr, "station {} is taken", station);
+    ports_[station].link = &link;
+}
+
+void Fabric::unplug(Station station) {
+    ports_[station].link = nullptr;
+    if (options_.reliability != Reliability::local) return;
+    for (const auto& [other, port] : ports_) {
+        if (port.link != nullptr) port.link->on_peer_gone(station);
+    }
+}
+
+Link* Fabric::link_at(Station station) const {
+    const auto found = ports_.find(station);
+    return found == ports_.end() ? nullptr : found->second.link;
+}
+
+bool Fabric::connects(Station from, Station to) const {
+    return !faults.cut && !faults.partitions.contains({from, to});
+}
+
+Duration Fabric::time_to_send(std::size_t bytes) const {
+    return wire_time(bytes, options_.gbps);
+}
+
+Time Fabric::send(Packet packet) {
+    ++counts.packets;
+    counts.largest_packet = std::max(counts.largest_packet, packet.bytes.size());
+    if (tap) tap(packet);
+    if (options_.reliability == Reliability::local) {
+        deliver(std::move(packet));
+        return world_.now();
+    }
+
+    Queue& out = ports_[packet.from].out;
+    out.empty_at = std::max(out.empty_at, world_.now()) + time_to_send(packet.bytes.size() + framing);
+    // As with a switch's hash, two senders' path 0 need not be the same way through the network.
+    packet.path = (packet.path + 3 * packet.from + 5 * packet.to) % options_.paths;
+
+    if (loses(packet)) {
+        ++counts.lost;
+        world_.trace("  lost: {} > {}, {} bytes", packet.from, packet.to, packet.bytes.size());
+        if (packet.report) world_.in(unanswered_after, [report = packet.report] { report(false); });
+        return out.empty_at;
+    }
+    if (is_lossy() && world_.random().chance(faults.duplication)) {
+        const Duration lag = world_.random().up_to(3 * options_.round_trip);
+        world_.at(out.empty_at + lag, [this, copy = std::make_shared<Packet>(packet)] { enter_path(copy); });
+    }
+    world_.at(out.empty_at, [this, flight = std::make_shared<Packet>(std::move(packet))] { enter_path(flight); });
+    return out.empty_at;
+}
+
+bool Fabric::loses(const Packet& packet) {
+    if (!connects(packet.from, packet.to)) return true;
+    if (!is_lossy()) return false;
+    if (faults.drop && faults.drop(packet)) return true;
+    if ((faults.dead_paths >> packet.path & 1) != 0 || packet.bytes.size() > faults.black_hole) return true;
+    if (world_.random().chance(faults.burst)) burst_left_ = faults.burst_length;
+    if (burst_left_ == 0) return world_.random().chance(faults.loss);
+    --burst_left_;
+    return true;
+}
+
+std::optional<Time> Fabric::pass_through(Queue& queue, double gbps, Packet& packet) {
+    const Time start = std::max(queue.empty_at, world_.now());
+    const auto queued = static_cast<std::size_t>(static_cast<double>((start - world_.now()).count()) * gbps / 8);
+    // A confirmed link's hardware deals with congestion unseen.
+    if (is_lossy() && queued + packet.bytes.size() > options_.queue_bytes) {
+        ++counts.overflowed;
+        world_.trace("  overflow: {} > {}, {} bytes", packet.from, packet.to, packet.bytes.size());
+        return std::nullopt;
+    }
+    if (is_lossy() && queued > options_.ecn_bytes && !packet.congested) {
+        ++counts.marked;
+        packet.congested = true;
+    }
+    counts.deepest_queue = std::max(counts.deepest_queue, queued);
+    queue.empty_at = start + wire_time(packet.bytes.size() + framing, gbps);
+    return queue.empty_at;
+}
+
+void Fabric::enter_path(const Flight& packet) {
+    Queue& queue = paths_[packet->path][packet->from < packet->to ? 0 : 1];
+    const auto through = pass_through(queue, options_.path_gbps, *packet);
+    if (!through) return;
+    Duration delay = options_.round_trip / 2 + packet->path * options_.path_skew;
+    if (world_.random().chance(faults.reordering)) delay += world_.random().up_to(faults.reorder_delay);
+    world_.at(*through + delay, [this, packet] { enter_port(packet); });
+}
+
+void Fabric::enter_port(const Flight& packet) {
+    const auto through = pass_through(ports_[packet->to].in, options_.gbps, *packet);
+    if (through) world_.at(*through, [this, packet] { deliver(std::move(*packet)); });
+}
+
+void Fabric::deliver(Packet packet) {
+    Link* receiver = link_at(packet.to);
+    if (options_.reliability != Reliability::confirmed) {
+        if (receiver != nullptr && !receiver->accept(std::move(packet))) ++counts.overflowed;
+        return;
+    }
+
+    // When the way back is cut, the packet arrives and the sender is told that it did not.
+    const bool answers = receiver != nullptr && connects(packet.to, packet.from);
+    const auto report = std::exchange(packet.report, nullptr);
+    const bool taken = receiver != nullptr && !world_.random().chance(faults.not_ready) &&
+                       receiver->accept(std::move(packet));
+    if (!taken) ++counts.overflowed;
+    if (!report) return;
+    world_.in(answers ? options_.round_trip / 2 : unanswered_after, [=] { report(taken && answers); });
+}
+
+}  // namespace braid::sim

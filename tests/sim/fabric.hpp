@@ -1,0 +1,153 @@
+// One simulated network, or rail. A packet leaves its sender's port, queues on one of several paths, and
+// queues again for the receiver's port:
+//
+//                    +-> path 0 -+
+//   sender's port ---+-> path 1 -+--> receiver's port --> receive slots
+//                    +-> ...    -+
+#pragma once
+
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <set>
+#include <vector>
+
+#include "driver/link.hpp"
+#include "driver/rdma.hpp"
+#include "tests/sim/world.hpp"
+
+namespace braid::sim {
+
+class Link;
+class Transfers;
+
+/// A place where a link plugs in. It fixes the locator, so a restart uses the same station.
+using Station = std::uint32_t;
+
+struct Packet {
+    Station from = 0;
+    Station to = 0;
+    std::uint32_t path = 0;
+    std::vector<std::byte> bytes{};
+    bool congested = false;
+    /// On a confirmed or local link: tells the sender whether the receiver took it.
+    std::function<void(bool)> report{};
+};
+
+struct FabricOptions {
+    driver::Reliability reliability = driver::Reliability::lossy;
+    std::uint32_t mtu = 4096;
+    std::uint32_t paths = 16;
+    double gbps = 100;       ///< Of each port.
+    double path_gbps = 100;  ///< Of each path, each way.
+    Duration round_trip = 10us;
+    Duration path_skew{};  ///< Each path is this much longer than the one before.
+    std::size_t queue_bytes = 256 << 10;
+    std::size_t ecn_bytes = SIZE_MAX;  ///< A packet that finds more than this queued is marked.
+    std::size_t send_slots = 256;
+    std::size_t receive_slots = 4096;
+    Duration jitter = 2us;  ///< This and the next two are stated in the link's traits.
+    std::uint32_t path_burst = 0;
+    std::uint32_t max_window = 1 << 20;
+    std::optional<driver::RdmaTraits> rdma{};
+};
+
+/// What goes wrong. A test may change it at any time. Chances are per packet or per call.
+struct Faults {
+    // On a lossy fabric.
+    double loss = 0;
+    double burst = 0;  ///< That the next `burst_length` packets are lost.
+    std::uint32_t burst_length = 8;
+    double duplication = 0;
+    std::uint32_t dead_paths = 0;        ///< A bit for each.
+    std::size_t black_hole = SIZE_MAX;   ///< Larger packets vanish.
+    std::function<bool(const Packet&)> drop{};
+
+    // On a lossy or a confirmed fabric.
+    double reordering = 0;
+    Duration reorder_delay = 10us;  ///< A reordered packet is held for up to this long.
+    bool cut = false;
+    std::set<std::pair<Station, Station>> partitions{};  ///< From, to.
+    Duration completion_delay{};                         ///< Send slots come back up to this much late.
+
+    /// On a confirmed fabric: that no receive is posted, although there would be room.
+    double not_ready = 0;
+
+    // On any fabric.
+    double connect_refusal = 0;
+    double rdma_refusal = 0;
+    double rdma_failure = 0;
+    double deferred_revoke = 0;
+};
+
+struct FabricCounts {
+    std::uint64_t packets = 0;
+    std::uint64_t lost = 0;        ///< To faults.
+    std::uint64_t overflowed = 0;  ///< At a full queue, or with no receive slot.
+    std::uint64_t marked = 0;
+    std::uint64_t refused_sends = 0;
+    std::size_t deepest_queue = 0;  ///< In bytes.
+    std::size_t largest_packet = 0;
+};
+
+class Fabric {
+public:
+    /// What Ethernet, IP and UDP add to each packet on the wire.
+    static constexpr std::size_t framing = 66;
+
+    Fabric(World& world, std::uint8_t rail, const FabricOptions& options);
+    ~Fabric();
+
+    World& world() const { return world_; }
+    const FabricOptions& options() const { return options_; }
+    Transfers& transfers() const { return *transfers_; }
+
+    driver::Locator locator(Station station, std::uint64_t incarnation) const;
+    std::optional<Station> station_at(const driver::Locator& locator) const;
+
+    void plug(Station station, Link& link);
+    void unplug(Station station);
+    Link* link_at(Station station) const;
+
+    /// Returns when the packet will have left the sender's port.
+    Time send(Packet packet);
+    /// Puts a packet straight into its receiver's slots, whatever the faults.
+    void deliver(Packet packet);
+
+    bool connects(Station from, Station to) const;
+    Duration time_to_send(std::size_t bytes) const;
+
+    Faults faults;
+    FabricCounts counts;
+    /// Sees each packet as it is sent.
+    std::function<void(const Packet&)> tap;
+
+private:
+    /// A first-in, first-out queue is described by when it will be empty.
+    struct Queue {
+        Time empty_at{};
+    };
+    struct Port {
+        Link* link = nullptr;
+        Queue out;
+        Queue in;
+    };
+    using Flight = std::shared_ptr<Packet>;
+
+    bool is_lossy() const { return options_.reliability == driver::Reliability::lossy; }
+    bool loses(const Packet& packet);
+    std::optional<Time> pass_through(Queue& queue, double gbps, Packet& packet);
+    void enter_path(const Flight& packet);
+    void enter_port(const Flight& packet);
+
+    World& world_;
+    std::uint8_t rail_;
+    FabricOptions options_;
+    std::map<Station, Port> ports_;
+    std::array<std::array<Queue, 2>, driver::max_paths> paths_{};  ///< Each way.
+    std::uint32_t burst_left_ = 0;
+    std::unique_ptr<Transfers> transfers_;
+};
+
+}  // namespace braid::sim

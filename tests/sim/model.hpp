@@ -1,0 +1,91 @@
+// Records each operation of a cluster, and checks every completion against the promises of the API.
+#pragma once
+
+#include <deque>
+#include <map>
+#include <set>
+
+#include "tests/sim/cluster.hpp"
+#include "tests/sim/matching.hpp"
+
+namespace braid::sim {
+
+/// One operation. Its address is its context.
+struct Record {
+    std::uint64_t id = 0;
+    Operation kind = Operation::send;
+    std::size_t node = 0;
+    PeerId peer = any_peer;
+    std::uint64_t length = 0;
+    Scattered memory{};
+    PostOptions post{};
+
+    // Receives.
+    ReceiveOptions wanted{};
+    bool many = false;
+    std::optional<Arrival> announced{};  ///< By peek() or claim().
+
+    // RMA has a region to itself.
+    Scattered remote{};
+    std::optional<MemoryRegion> region{};
+    Status refusal = Status::ok;  ///< The target must answer so.
+    bool region_closed_early = false;
+    std::uint64_t source = 0;  ///< The id of the pattern that a read must find.
+    std::uint32_t notices = 0;  ///< remote_write completions at the target.
+
+    /// The old values that a fetching atomic must return.
+    std::vector<std::uint64_t> expected{};
+
+    bool accepted = false;
+    std::optional<Status> outcome{};
+};
+
+class Model {
+public:
+    /// Takes over the completions of the cluster's nodes.
+    Model(Cluster& cluster, bool ordered);
+    ~Model();
+    void watch(std::size_t node);
+
+    Record& prepare(Operation kind, std::size_t node, PeerId peer, std::uint64_t length);
+    /// Takes what the post returned.
+    void posted(Record& record, Status status);
+    void discarded(const Record& record);
+    std::deque<Record>& records() { return records_; }
+
+    /// From now on, operations between the two may fail.
+    void sever(std::size_t a, std::size_t b) { severed_.insert(std::minmax(a, b)); }
+    bool is_disrupted(std::size_t node, PeerId other) const;
+
+    void flush(std::size_t node, std::optional<PeerId> only, Timeout timeout);
+    void close(std::size_t node, Timeout linger);
+    void crash(std::size_t node);
+    void close_region(Record& record);
+
+    /// The first send, RMA or atomic that should still write a completion.
+    const Record* unfinished() const;
+    /// When everything has ended: checks matching, remote memory, counters and returned buffers.
+    void check_all();
+
+private:
+    void on_completion(std::size_t node, const Completion& completion);
+    void on_message(Record& record, const Completion& completion);
+    void on_remote_write(std::size_t node, const Completion& completion);
+    void end(Record& record, Status status);
+    void check_status(const Record& record, Status status) const;
+    void check_result(const Record& record) const;
+    void check_fence(const Record& record) const;
+    void check_landed(const Record& record) const;
+    void release(Scattered& memory, const Record& record);
+    bool took_effect(const Record& record) const;
+    void check_node(std::size_t node);
+
+    Cluster& cluster_;
+    bool ordered_;
+    std::deque<Record> records_;
+    std::map<std::size_t, std::vector<Match>> matches_;  ///< By node.
+    std::set<std::pair<std::size_t, std::size_t>> severed_;
+    std::set<std::size_t> leaving_;
+};
+
+}  // namespace braid::sim

@@ -1,0 +1,65 @@
+// A random program over every operation, under random faults, checked against the model.
+#pragma once
+
+#include <map>
+
+#include "tests/sim/model.hpp"
+#include "tests/sim/scenario.hpp"
+#include "tests/sim/weather.hpp"
+
+namespace braid::sim {
+
+class Program {
+public:
+    Program(std::uint64_t seed, const Scenario& scenario);
+
+    /// Takes the scenario's steps, lets everything finish, and checks the result.
+    void run();
+
+    Cluster& cluster() { return cluster_; }
+    Model& model() { return model_; }
+
+private:
+    /// An array that one node adds to at another.
+    struct Tally {
+        std::vector<std::uint64_t> values;
+        std::vector<std::uint64_t> expected;
+        MemoryRegion region;
+    };
+
+    void step(std::size_t node);
+    void drain();
+    bool receive_what_waits();
+
+    void send(std::size_t node);
+    void receive(std::size_t node);
+    void receive_many(std::size_t node);
+    bool probe(std::size_t node, const ReceiveOptions& filter);
+    void receive_claimed();
+    void cancel();
+    Record& write(std::size_t node);
+    void read(std::size_t node);
+    void write_then_read(std::size_t node);
+    void atomic(std::size_t node);
+    void flush(std::size_t node);
+    void remove_address(std::size_t node);
+    void leave(std::size_t node);
+
+    std::size_t random_size();
+    PeerId random_peer(std::size_t node);
+    ReceiveOptions random_filter(std::size_t node);
+    Record& prepare_post(Operation kind, std::size_t node, PeerId to, std::size_t size);
+    Record& prepare_receive(std::size_t node, const ReceiveOptions& filter);
+    void give_memory(Record& record, const Buffer& content);
+    RemoteMemory open_region(Record& record, const Buffer& content);
+
+    const Scenario& scenario_;
+    Cluster cluster_;
+    Random& random_;
+    std::map<std::pair<std::size_t, PeerId>, Tally> tallies_;
+    Model model_;
+    Weather weather_;
+    std::vector<Record*> claimed_;
+};
+
+}  // namespace braid::sim

@@ -1,0 +1,88 @@
+// Simulated RDMA. A copy takes time and touches memory at its very end, so that a buffer which is given
+// back too early is damaged.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <vector>
+
+#include "driver/rdma.hpp"
+#include "tests/sim/fabric.hpp"
+
+namespace braid::sim {
+
+class Rdma;
+
+/// The open windows and running copies of one fabric.
+class Transfers {
+public:
+    /// Whether a peer or a NIC could still touch any of these bytes.
+    bool reaches(ConstBytes memory) const;
+    bool empty() const { return windows_.empty() && copies_.empty(); }
+
+private:
+    friend class Rdma;
+
+    struct Window {
+        Rdma* owner = nullptr;
+        Station peer = 0;
+        Bytes memory;
+        driver::Access access = driver::Access::read;
+        std::optional<std::uint64_t> revoke_cookie{};  ///< Set while a revoke waits for copies to end.
+    };
+    struct Copy {
+        Rdma* owner = nullptr;
+        driver::Route route = 0;
+        Station peer = 0;
+        Bytes local;
+        driver::RemoteSpot remote;
+        driver::Access access = driver::Access::read;
+        std::uint64_t cookie = 0;
+        bool cut_short = false;
+    };
+
+    bool is_copying(std::uint64_t key) const;
+    void finish_revokes();
+
+    std::map<std::uint64_t, Window> windows_;  ///< By key.
+    std::map<std::uint64_t, Copy> copies_;
+    std::uint64_t last_id_ = 0;
+};
+
+class Rdma final : public driver::Rdma {
+public:
+    Rdma(Fabric& fabric, Link& link) : fabric_(fabric), link_(link), agenda_(fabric.world()) {}
+
+    const driver::RdmaTraits& rdma_traits() const noexcept override { return *fabric_.options().rdma; }
+    void pin(Bytes memory) noexcept override;
+    void unpin(Bytes memory) noexcept override;
+    std::optional<driver::Window> expose(driver::Route route, Bytes buffer,
+                                         driver::Access access) noexcept override;
+    bool revoke(const driver::Window& window, driver::Revocation why, std::uint64_t cookie) noexcept override;
+    Status read(driver::Route route, Bytes sink, driver::RemoteSpot source,
+                std::uint64_t cookie) noexcept override;
+    Status write(driver::Route route, ConstBytes source, driver::RemoteSpot sink,
+                 std::uint64_t cookie) noexcept override;
+
+    void cut_short(driver::Route route);
+    /// The process is gone, and its windows and copies with it.
+    void abandon();
+    /// Fails the test if a window or a copy is left.
+    void check_idle() const;
+
+private:
+    friend class Transfers;
+
+    Status start(Transfers::Copy copy);
+    void finish(std::uint64_t id);
+    bool move_bytes(const Transfers::Copy& copy);
+
+    Fabric& fabric_;
+    Link& link_;
+    Agenda agenda_;
+    std::vector<Bytes> pinned_;
+    std::size_t running_ = 0;
+    Time idle_at_{};
+};
+
+}  // namespace braid::sim

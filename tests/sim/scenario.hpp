@@ -1,0 +1,30 @@
+// What a seed chooses before a random program starts: the network, the nodes and the standing faults.
+#pragma once
+
+#include <vector>
+
+#include "tests/sim/cluster.hpp"
+
+namespace braid::sim {
+
+enum class Network : std::uint8_t {
+    lossy,      ///< One to three rails.
+    confirmed,  ///< One or two.
+    local,
+    mixed,  ///< A network of either kind, and a local link between the nodes of each host.
+};
+
+struct Scenario {
+    Scenario(Random& random, Network network, bool peers_end);
+
+    std::vector<FabricOptions> rails;
+    std::vector<Faults> faults;  ///< For each rail.
+    std::vector<NodeOptions> nodes;
+    std::size_t steps = 0;
+    bool ordered = true;
+    bool removes_addresses = false;
+    /// Whether nodes close, crash and restart, and partitions outlast the peer timeout.
+    bool lethal = false;
+};
+
+}  // namespace braid::sim
