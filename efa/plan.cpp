@@ -1,0 +1,117 @@
+#include "efa/plan.hpp"
+
+#include <fmt/core.h>
+
+#include "efa/library.hpp"
+#include "verbs/registrations.hpp"
+
+namespace braid::driver::efa {
+namespace {
+
+// With full packets, several times what 400 Gbit/s hold in a round trip; together they lock 13 MiB.
+constexpr std::uint32_t send_queue_depth = 512;
+constexpr std::uint32_t receive_queue_depth = 1024;
+
+constexpr std::uint32_t ud_prefix = 40;
+constexpr std::uint32_t part_with_sub_queues = 0xefa0;
+
+/// Whether the option is `second` rather than `first`. Empty if it is not given.
+std::optional<bool> choice(const DeviceSpec& spec, const std::string& option, std::string_view first,
+                           std::string_view second) {
+    const auto given = spec.options.find(option);
+    if (given == spec.options.end()) return std::nullopt;
+    if (given->second == first || given->second == second) return given->second == second;
+    throw Error(Status::invalid_argument, fmt::format("efa: +{}={} is not valid; the choices are {} and {}",
+                                                      option, given->second, first, second));
+}
+
+std::string_view obstacle_to_rings(const verbs::Context& context) {
+    if (context.limits().vendor_part_id == part_with_sub_queues) {
+        return "direct rings need a later EFA than the first generation";
+    }
+    return library_offers_rings() ? "" : "direct rings need rdma-core 59 or later";
+}
+
+std::string_view obstacle_to_rdma(Mode mode, const Capabilities& device) {
+    if (mode == Mode::ud) return "RDMA needs +mode=srd";
+    if (!device.rdma_read && !device.rdma_write) return "RDMA needs an instance type whose EFA has RDMA read";
+    return verbs::registration_survives_fork() ? "" : "RDMA needs Linux 5.12 or later, or RDMAV_FORK_SAFE=1";
+}
+
+void insist(const verbs::Context& context, std::string_view option, std::string_view obstacle) {
+    if (obstacle.empty()) return;
+    throw Error(Status::unsupported,
+                fmt::format("{}: {}; use that, or leave out {}", context.label(), obstacle, option));
+}
+
+void size_packets(Plan& plan, const ibv_port_attr& port) {
+    plan.mtu = std::min(port.max_msg_sz, max_mtu);
+    if (plan.mode == Mode::ud) {
+        // The device tells no limit for UD apart from SRD's, so keep to that of the verbs standard.
+        plan.mtu = std::min(plan.mtu, 128U << port.active_mtu);
+        plan.receive_prefix = ud_prefix;
+    }
+}
+
+void size_queues(Plan& plan, const Capabilities& device, std::uint32_t max_completions) {
+    const bool is_wide = plan.inline_size > SendDescriptor::narrow_inline_size;
+    const std::uint32_t depth = std::bit_floor(
+        std::min({send_queue_depth, device.max_sends / (is_wide ? 2 : 1), max_completions / 4}));
+    plan.copies = plan.rdma.can_read || plan.rdma.can_write ? std::max(depth / 8, 1U) : 0;
+    plan.sends = depth - plan.copies;
+    plan.receives = std::bit_floor(std::min({receive_queue_depth, device.max_receives, max_completions / 2}));
+    // Nothing in the device prevents an overrun.
+    plan.completions = depth + plan.receives + CompletionRing::report_interval;
+}
+
+}  // namespace
+
+Options parse_options(const DeviceSpec& spec) {
+    Options options{.rdma = choice(spec, "rdma", "off", "on")};
+    if (choice(spec, "mode", "srd", "ud").value_or(false)) options.mode = Mode::ud;
+    if (const auto is_direct = choice(spec, "path", "verbs", "direct")) {
+        options.path = *is_direct ? DataPath::direct : DataPath::verbs;
+    }
+    return options;
+}
+
+Plan make_plan(const verbs::Context& context, const Options& options) {
+    const ibv_port_attr port = context.active_port(only_port);
+    const Capabilities device = query_capabilities(context);
+    Plan plan{
+        .mode = options.mode,
+        .against_rings = obstacle_to_rings(context),
+        .can_limit_rnr = options.mode == Mode::srd && device.rnr_retry,
+        .inline_size = device.inline_size,
+        .gid = context.gid(only_port, 0),
+        .bits_per_second = verbs::bits_per_second(port),
+    };
+
+    if (options.path == DataPath::direct) insist(context, "+path=direct", plan.against_rings);
+    plan.path = options.path.value_or(plan.against_rings.empty() ? DataPath::direct : DataPath::verbs);
+
+    const std::string_view against_rdma = obstacle_to_rdma(options.mode, device);
+    if (options.rdma.value_or(false)) insist(context, "+rdma=on", against_rdma);
+    if (options.rdma.value_or(against_rdma.empty())) {
+        plan.rdma = {
+            .can_read = device.rdma_read, .can_write = device.rdma_write, .max_size = device.max_rdma_size};
+    }
+
+    size_packets(plan, port);
+    size_queues(plan, device, context.limits().max_cqe);
+    return plan;
+}
+
+std::string summarize(const Plan& plan) {
+    std::string path = plan.path == DataPath::direct ? "direct rings" : "ibv_wr_* calls";
+    if (!plan.against_rings.empty()) path += fmt::format(" ({})", plan.against_rings);
+
+    std::string_view rdma = plan.rdma.can_read ? "RDMA read" : "no RDMA";
+    if (plan.rdma.can_write) rdma = plan.rdma.can_read ? "RDMA read and write" : "RDMA write";
+
+    return fmt::format("{}, {}, {}, {} B inline",
+                       plan.mode == Mode::srd ? "SRD" : "UD with Braid's reliability", path, rdma,
+                       plan.inline_size);
+}
+
+}  // namespace braid::driver::efa

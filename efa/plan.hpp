@@ -1,0 +1,56 @@
+// How a device is to be driven, from what it can do and what the user asked for.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "driver/driver.hpp"
+#include "driver/rdma.hpp"
+#include "verbs/adapter.hpp"
+
+namespace braid::driver::efa {
+
+/// Every EFA device has this port and no other.
+inline constexpr std::uint8_t only_port = 1;
+
+enum class Mode : std::uint8_t { srd, ud };
+enum class DataPath : std::uint8_t { verbs, direct };
+
+/// What follows the device's name in BRAID_DEVICES. Empty: the best that works.
+struct Options {
+    Mode mode = Mode::srd;
+    std::optional<DataPath> path{};
+    std::optional<bool> rdma{};
+};
+
+/// Throws Error for a wrong value.
+Options parse_options(const DeviceSpec& spec);
+
+struct Plan {
+    Mode mode = Mode::srd;
+    DataPath path = DataPath::verbs;
+    std::string_view against_rings{};  ///< Why direct rings are not to be had; empty if they are.
+    RdmaTraits rdma{};
+    bool can_limit_rnr = false;
+
+    std::uint32_t mtu = 0;
+    std::uint32_t receive_prefix = 0;  ///< Bytes that the device puts before each datagram.
+    std::uint32_t inline_size = 0;
+
+    // How many may be outstanding.
+    std::uint32_t sends = 0;
+    std::uint32_t copies = 0;
+    std::uint32_t receives = 0;
+    std::uint32_t completions = 0;
+
+    ibv_gid gid{};
+    std::uint64_t bits_per_second = 0;
+};
+
+/// Throws Error if the port is down, or an option asks for what the device or rdma-core lacks.
+Plan make_plan(const verbs::Context& context, const Options& options);
+
+/// For Device::detail: "SRD, direct rings, RDMA read and write, 32 B inline".
+std::string summarize(const Plan& plan);
+
+}  // namespace braid::driver::efa

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <optional>
+
+#include "efa/plan.hpp"
+#include "verbs/channel.hpp"
+
+namespace braid::driver::efa {
+
+/// An SRD or UD queue pair that is ready to send. Sends and receives complete on one queue, so an idle poll
+/// reads one cache line. That queue is its own, so it never sees an earlier holder of its number.
+class QueuePair {
+public:
+    /// Throws Error.
+    QueuePair(const verbs::Context& context, const Plan& plan);
+
+    ibv_qp* get() const { return queue_pair_.get(); }
+    std::uint16_t number() const { return queue_pair_->qp_num; }
+
+    /// Random. Numbers are reused at once, so the key is what keeps out packets meant for an earlier life.
+    std::uint32_t key() const { return key_; }
+
+    /// Null if the device has no interrupts.
+    verbs::Channel* channel() { return channel_ ? &*channel_ : nullptr; }
+
+private:
+    void make_completion_queue(const verbs::Context& context, const Plan& plan);
+    void make_queue_pair(const verbs::Context& context, const Plan& plan);
+    void make_ready(const verbs::Context& context, const Plan& plan);
+
+    std::optional<verbs::Channel> channel_;
+    verbs::CompletionQueue completion_queue_;
+    verbs::QueuePair queue_pair_;
+    std::uint32_t key_;
+};
+
+/// Keys with the top bit set are for privileged users.
+inline constexpr std::uint32_t max_queue_key = 0x7fff'ffff;
+
+}  // namespace braid::driver::efa

@@ -1,0 +1,191 @@
+// The three rings of a queue pair, driven without libefa. They trust their caller to keep no more requests
+// outstanding than a ring has entries: the device takes entries in order, so that is all that room needs.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+
+#include <braid/types.hpp>
+
+#include "efa/barriers.hpp"
+#include "efa/work.hpp"
+
+namespace braid::driver::efa {
+
+/// Where a ring is mapped.
+struct RingMemory {
+    std::byte* entries = nullptr;
+    std::uint32_t entry_size = 0;
+    std::uint32_t size = 0;  ///< In entries; a power of two.
+    volatile std::uint32_t* doorbell = nullptr;
+
+    std::byte* at(std::uint32_t position) const {
+        return entries + std::size_t{position & (size - 1)} * entry_size;
+    }
+    bool on_odd_lap(std::uint32_t position) const { return (position & size) != 0; }
+};
+
+/// Copies a datagram's two parts to one place.
+inline void gather(std::byte* to, ConstBytes head, ConstBytes body) {
+    if (!head.empty()) std::memcpy(to, head.data(), head.size());
+    if (!body.empty()) std::memcpy(to + head.size(), body.data(), body.size());
+}
+
+/// This ring lies in the device, write-combined and unreadable. So descriptors are put together in host
+/// memory, and go over in whole blocks at flush().
+class SendRing {
+public:
+    /// `max_batch` is how many entries the device takes between two doorbells.
+    SendRing(const RingMemory& memory, std::uint32_t max_batch)
+        : memory_(memory), max_batch_(std::min<std::uint32_t>(max_batch, staged_.size())) {}
+
+    void send(RequestId request, const Destination& to, const Segment& packet) {
+        SendDescriptor& descriptor = stage(request, to, static_cast<std::uint8_t>(Operation::send), 1);
+        descriptor.segments[0] = local(packet);
+    }
+
+    /// The bytes must fit the ring's entries.
+    void send_inline(RequestId request, const Destination& to, ConstBytes head, ConstBytes body) {
+        SendDescriptor& descriptor = stage(request, to, SendDescriptor::is_inline, head.size() + body.size());
+        gather(descriptor.bytes.data(), head, body);
+    }
+
+    void copy(RequestId request, const Destination& to, Operation operation, const Segment& here,
+              const Segment& there) {
+        SendDescriptor& descriptor = stage(request, to, static_cast<std::uint8_t>(operation), 1);
+        descriptor.segments = {there, local(here)};
+    }
+
+    /// Hands what is staged to the device. There must be something.
+    void flush() {
+        const RingMemory ring = memory_;
+        std::uint32_t position = produced_ - staged_count_;
+        const SendDescriptor* descriptor = staged_.data();
+        flush_stores();  // The packets, and the last doorbell, go before these descriptors.
+        for (const std::uint32_t end = produced_; position != end; ++position) {
+            const auto* blocks = reinterpret_cast<const std::byte*>(descriptor++);
+            std::byte* entry = ring.at(position);
+            store_block(entry, blocks);
+            if (ring.entry_size > block_size) store_block(entry + block_size, blocks + block_size);
+        }
+        flush_stores();
+        *ring.doorbell = position & 0xffff;
+        staged_count_ = 0;
+    }
+
+private:
+    static Segment local(const Segment& segment) {
+        return {segment.length, segment.key & local_key_mask, segment.address};
+    }
+
+    SendDescriptor& stage(RequestId request, const Destination& to, std::uint8_t kind, std::size_t count) {
+        constexpr std::uint8_t always =
+            SendDescriptor::first | SendDescriptor::last | SendDescriptor::signalled;
+        if (staged_count_ == max_batch_) [[unlikely]]
+            flush();
+
+        SendDescriptor& descriptor = staged_[staged_count_++];
+        // In halves: for the whole, compilers choose a string instruction that is slow to start.
+        std::memset(&descriptor, 0, block_size);
+        if (memory_.entry_size > block_size) std::memset(&descriptor.bytes[32], 0, block_size);
+        descriptor.request = request;
+        descriptor.kind = kind | SendDescriptor::is_header;
+        descriptor.control = always | (memory_.on_odd_lap(produced_++) ? SendDescriptor::phase : 0);
+        descriptor.queue_pair = to.queue_pair;
+        descriptor.count = static_cast<std::uint16_t>(count);
+        descriptor.address_handle = to.handle_number;
+        descriptor.queue_key = to.queue_key;
+        return descriptor;
+    }
+
+    std::array<SendDescriptor, 32> staged_{};
+    RingMemory memory_;
+    std::uint32_t max_batch_;
+    std::uint32_t staged_count_ = 0;
+    std::uint32_t produced_ = 0;  ///< Staged entries included.
+};
+
+/// Lies in host memory, where the device fetches it.
+class ReceiveRing {
+public:
+    explicit ReceiveRing(const RingMemory& memory) : memory_(memory) {}
+
+    void post(RequestId request, const Segment& packet) {
+        *reinterpret_cast<ReceiveDescriptor*>(memory_.at(produced_++)) = {
+            .address = packet.address,
+            .request = request,
+            .length = static_cast<std::uint16_t>(packet.length),
+            .key = (packet.key & local_key_mask) | ReceiveDescriptor::first | ReceiveDescriptor::last,
+        };
+    }
+
+    void flush() {
+        release_to_device();
+        *memory_.doorbell = produced_ & 0xffff;
+    }
+
+private:
+    RingMemory memory_;
+    std::uint32_t produced_ = 0;
+};
+
+/// Lies in host memory, and starts as zeros. The device sets the phase bit on even laps.
+class CompletionRing {
+public:
+    /// A doorbell is a store across the bus, so the device hears of consumed entries only this often.
+    /// The ring needs as many entries to spare.
+    static constexpr std::uint32_t report_interval = 64;
+
+    /// Only a ring with interrupts has a doorbell.
+    explicit CompletionRing(const RingMemory& memory) : memory_(memory), next_(entry_at(0)) {}
+
+    bool has_doorbell() const { return memory_.doorbell != nullptr; }
+
+    bool has_entry() const {
+        const std::uint8_t flags = static_cast<const volatile std::uint8_t&>(next_->flags);
+        return (flags & CompletionDescriptor::phase) == phase_;
+    }
+
+    /// Needs has_entry().
+    Completion take() {
+        acquire_from_device();
+        const CompletionDescriptor entry = *next_;
+        next_ = entry_at(++consumed_);
+        phase_ = memory_.on_odd_lap(consumed_) ? 0 : CompletionDescriptor::phase;
+        if (consumed_ % report_interval == 0 && has_doorbell()) [[unlikely]]
+            ring(false);
+        return {
+            .request = entry.request,
+            .status = VendorStatus{entry.status},
+            .is_receive =
+                (entry.flags & CompletionDescriptor::queue_mask) == CompletionDescriptor::receive_queue,
+            .length = entry.length,
+        };
+    }
+
+    /// Asks for one interrupt. `interrupts` were taken since the last call.
+    void arm(std::uint32_t interrupts) {
+        interrupts_ += interrupts;
+        ring(true);
+        flush_stores();
+    }
+
+private:
+    const CompletionDescriptor* entry_at(std::uint32_t position) const {
+        return reinterpret_cast<const CompletionDescriptor*>(memory_.at(position));
+    }
+
+    void ring(bool arm) {
+        release_to_device();
+        *memory_.doorbell = completion_doorbell(consumed_, interrupts_, arm);
+    }
+
+    RingMemory memory_;
+    const CompletionDescriptor* next_;
+    std::uint8_t phase_ = CompletionDescriptor::phase;  ///< That of `next_`, once it is written.
+    std::uint32_t consumed_ = 0;
+    std::uint32_t interrupts_ = 0;
+};
+
+}  // namespace braid::driver::efa

@@ -1,0 +1,89 @@
+#include "efa/routes.hpp"
+
+#include <infiniband/efadv.h>
+
+#include <algorithm>
+#include <cstring>
+#include <utility>
+
+#include "efa/queue_pair.hpp"
+
+namespace braid::driver::efa {
+
+static_assert(sizeof(Place) == 24 && std::has_unique_object_representations_v<Place>);
+
+Locator to_locator(Family family, const Place& place) {
+    Locator locator{.family = family};
+    std::memcpy(locator.bytes.data(), &place, sizeof place);
+    return locator;
+}
+
+std::optional<Place> to_place(Family family, const Locator& locator) {
+    Place place;
+    std::memcpy(static_cast<void*>(&place), locator.bytes.data(), sizeof place);
+    const bool is_valid = locator == to_locator(family, place) && place.gid != Place{}.gid &&
+                          place.queue_key != 0 && place.queue_key <= max_queue_key;
+    return is_valid ? std::optional(place) : std::nullopt;
+}
+
+Status Routes::connect(const Place& place, std::uint32_t owner, Route& route) noexcept try {
+    if (free_.empty()) grow();
+
+    ibv_ah_attr attributes{.is_global = 1, .port_num = only_port};
+    std::ranges::copy(place.gid, attributes.grh.dgid.raw);
+    verbs::AddressHandles::Shared handle = handles_.acquire(attributes);
+    efadv_ah_attr number{};
+    if (!handle || efadv_query_ah(handle.get(), &number, sizeof number) != 0) return Status::unreachable;
+
+    route = free_.back();
+    free_.pop_back();
+    entries_[route] = {
+        .destination = {handle.get(), number.ahn, place.queue_pair, place.queue_key},
+        .state = State::open,
+        .owner = owner,
+        .gid = attributes.grh.dgid,
+        .handle = std::move(handle),
+    };
+    return Status::ok;
+} catch (const std::bad_alloc&) {
+    return Status::out_of_memory;
+}
+
+void Routes::disconnect(Route route) noexcept {
+    if (std::exchange(entries_[route].state, State::closed) == State::failed) {
+        std::erase_if(failures_, [&](const RouteFailure& failure) { return failure.route == route; });
+    }
+    release_if_idle(route);
+}
+
+void Routes::fail(Route route, Status cause) noexcept {
+    Entry& entry = entries_[route];
+    if (entry.state != State::open) return;
+    entry.state = State::failed;
+    failures_.push_back({route, entry.owner, cause});
+}
+
+std::span<const RouteFailure> Routes::take_failures() noexcept {
+    const std::size_t count = std::min(failures_.size(), taken_.size());
+    std::copy_n(failures_.begin(), count, taken_.begin());
+    failures_.erase(failures_.begin(), failures_.begin() + count);
+    return std::span(taken_).first(count);
+}
+
+// Makes room in the lists too, so that no later call allocates.
+void Routes::grow() {
+    const std::size_t room = std::bit_ceil(entries_.size() + 1);
+    free_.reserve(room);
+    failures_.reserve(room);
+    entries_.emplace_back();
+    free_.push_back(entries_.size() - 1);
+}
+
+void Routes::release_if_idle(Route route) noexcept {
+    Entry& entry = entries_[route];
+    if (entry.requests != 0) return;
+    entry.handle.reset();
+    free_.push_back(route);
+}
+
+}  // namespace braid::driver::efa

@@ -1,0 +1,67 @@
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <span>
+
+#include "efa/work.hpp"
+#include "verbs/registered_pool.hpp"
+
+namespace braid::driver::efa {
+
+/// The data path through libefa, which works with any rdma-core and any EFA. The caller never has more
+/// requests outstanding than the queues hold.
+class VerbsPath {
+public:
+    static constexpr const char* requests_counter = "verbs_requests";
+
+    VerbsPath(const verbs::Context& context, ibv_qp* queue_pair);
+
+    // These three gather requests; flush() must follow before any other call.
+    void send(RequestId request, const Destination& to, const Segment& packet);
+    void send_inline(RequestId request, const Destination& to, ConstBytes head, ConstBytes body);
+    void copy(RequestId request, const Destination& to, Operation operation, const Segment& here,
+              const Segment& there);
+    void flush();
+
+    /// Each request receives into the packet of its number.
+    void post_receives(std::span<const RequestId> requests, const verbs::RegisteredPool& packets);
+
+    /// A cheap look ahead.
+    static bool may_have_completions() { return true; }
+
+    /// Hands over up to max_completions_per_poll, and returns how many.
+    template <class Handler>
+    std::uint32_t poll(const Handler& handle) {
+        std::array<ibv_wc, max_completions_per_poll> results;
+        const int count =
+            std::max(ibv_poll_cq(queue_pair_->qp_base.send_cq, results.size(), results.data()), 0);
+        for (const ibv_wc& result : std::span(results).first(count)) {
+            handle(Completion{
+                .request = static_cast<RequestId>(result.wr_id),
+                .status = static_cast<VendorStatus>(result.vendor_err),
+                .is_receive = (result.wr_id & receive_mark) != 0,
+                .length = static_cast<std::uint16_t>(result.byte_len),
+            });
+        }
+        return count;
+    }
+
+    /// Given a completion channel.
+    static bool can_arm() { return true; }
+    /// `interrupts` were taken from the channel since the last call.
+    void arm(std::uint32_t interrupts);
+
+private:
+    static constexpr std::uint64_t receive_mark = 1 << 16;
+
+    void begin(RequestId request);
+    void address(const Destination& to);
+    void expect_success(int error, std::string_view action) const;
+
+    const verbs::Context& context_;
+    ibv_qp_ex* queue_pair_;
+    bool is_gathering_ = false;
+};
+
+}  // namespace braid::driver::efa

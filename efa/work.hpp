@@ -1,0 +1,37 @@
+// The words in which the link speaks to either data path.
+#pragma once
+
+#include <cstdint>
+
+#include "efa/descriptors.hpp"
+#include "efa/vendor_status.hpp"
+
+struct ibv_ah;
+
+namespace braid::driver::efa {
+
+/// Names a send, a copy or a receive until its completion. It is also the index of its packet.
+using RequestId = std::uint16_t;
+
+/// A peer's queue pair.
+struct Destination {
+    ibv_ah* handle = nullptr;
+    std::uint16_t handle_number = 0;  ///< The device's name for `handle`.
+    std::uint16_t queue_pair = 0;
+    std::uint32_t queue_key = 0;
+};
+
+struct Completion {
+    RequestId request = 0;
+    VendorStatus status = VendorStatus::ok;
+    bool is_receive = false;
+    std::uint16_t length = 0;  ///< Of a receive.
+};
+
+inline constexpr std::uint32_t max_completions_per_poll = 32;
+
+inline Segment segment_of(ConstBytes bytes, std::uint32_t key) {
+    return {static_cast<std::uint32_t>(bytes.size()), key, reinterpret_cast<std::uintptr_t>(bytes.data())};
+}
+
+}  // namespace braid::driver::efa

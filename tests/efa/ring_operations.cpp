@@ -1,0 +1,25 @@
+// Each ring operation as a function of its own, whose machine code check-barriers reads.
+
+#include "efa/rings.hpp"
+
+using namespace braid::driver::efa;
+
+extern "C" {
+
+[[gnu::flatten]] void flush_sends(SendRing& ring) {
+    ring.flush();
+}
+
+[[gnu::flatten]] void post_receive(ReceiveRing& ring, const Segment& packet) {
+    ring.post(0, packet);
+    ring.flush();
+}
+
+[[gnu::flatten]] RequestId take_completion(CompletionRing& ring) {
+    return ring.has_entry() ? ring.take().request : 0;
+}
+
+[[gnu::flatten]] void arm(CompletionRing& ring) {
+    ring.arm(1);
+}
+}
