@@ -1,0 +1,2 @@
+core_sources += files('driver.cpp', 'link.cpp', 'receiver.cpp', 'sender.cpp', 'socket.cpp')
+driver_flags += '-DBRAID_WITH_UDP'

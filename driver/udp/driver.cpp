@@ -1,0 +1,123 @@
+#include "driver/udp/driver.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "driver/ip/options.hpp"
+#include "driver/udp/link.hpp"
+#include "driver/udp/socket.hpp"
+
+namespace braid::driver::udp {
+namespace {
+
+std::optional<ip::Subnet> address_of_version(const ip::Interface& interface, std::uint8_t version) {
+    const auto found = std::ranges::find_if(
+        interface.addresses, [&](const ip::Subnet& own) { return own.host.version == version; });
+    return found == interface.addresses.end() ? std::nullopt : std::optional(*found);
+}
+
+std::optional<ip::Subnet> address_equal_to(const ip::Interface& interface, const ip::Host& host) {
+    for (const ip::Subnet& own : interface.addresses) {
+        if (own.host == host || (interface.loopback && own.contains(host))) return ip::Subnet{host, own.prefix};
+    }
+    return std::nullopt;
+}
+
+/// The endpoint's own wish comes first, then the option `ip`, then the interface's best address.
+std::optional<ip::Subnet> choose_address(const ip::Interface& interface, const DeviceSpec& spec,
+                                         const ip::Host& listen) {
+    if (!listen.is_any()) return address_equal_to(interface, listen);
+    if (spec.options.contains("ip")) {
+        const std::string& wanted = spec.options.at("ip");
+        if (wanted == "4" || wanted == "6") return address_of_version(interface, wanted == "4" ? 4 : 6);
+        const std::optional<ip::Host> host = ip::parse_host(wanted);
+        const std::optional<ip::Subnet> own = host ? address_equal_to(interface, *host) : std::nullopt;
+        if (!own) ip::refuse_option(spec, "ip", "4, 6 or its address among " + ip::list_addresses());
+        return own;
+    }
+    if (const auto own = address_of_version(interface, listen.version)) return own;
+    return interface.addresses.empty() ? std::nullopt : std::optional(interface.addresses.front());
+}
+
+std::string describe_offloads(const Config& config) {
+    const Offloads offloads = config.offload ? probe_offloads() : Offloads{};
+    return fmt::format("kernel sockets, {} source port{}, segmentation offload {}, receive offload {}",
+                       config.paths, config.paths == 1 ? "" : "s", offloads.segmentation ? "on" : "off",
+                       offloads.coalescing ? "on" : "off");
+}
+
+Config configure(const ip::Interface& interface, const DeviceSpec& spec, const Locator& listen) {
+    Config config{.device = ip::device_of(interface),
+                  .interface_index = interface.index,
+                  .listen = listen,
+                  .paths = ip::number_option(spec, "paths", 1, max_paths)
+                               .value_or(interface.loopback ? 1 : ip::default_paths),
+                  .offload = ip::switch_option(spec, "offload").value_or(true)};
+    Device& device = config.device;
+    device.name = "udp:" + interface.name;
+    device.detail = describe_offloads(config);
+    const auto unusable = [&](const std::string& reason) {
+        if (std::exchange(device.usable, false)) device.reason = reason;
+        return config;
+    };
+
+    const std::optional<ip::Subnet> address = choose_address(interface, spec, ip::host_of(listen));
+    if (!address) {
+        return unusable(fmt::format("it has no {}; add one with `ip address add`",
+                                    interface.addresses.empty() ? "IP address" : "such IP address"));
+    }
+    config.address = *address;
+    device.address = to_string(address->host);
+
+    const std::uint32_t headers = ip::header_size(address->host.version);
+    if (interface.mtu < min_mtu + headers) {
+        return unusable(fmt::format("its MTU is {}; raise it to {} or more", interface.mtu, min_mtu + headers));
+    }
+    const auto mtu = ip::number_option(spec, "mtu", min_mtu + headers, interface.mtu).value_or(interface.mtu);
+    device.mtu = std::min(mtu - headers, max_mtu);
+    return config;
+}
+
+class UdpDriver final : public Driver {
+public:
+    std::string_view kind() const override { return "udp"; }
+
+    std::vector<std::string_view> option_names() const override { return {"ip", "mtu", "offload", "paths"}; }
+
+    std::vector<Device> discover() const override {
+        std::vector<Device> devices;
+        for (const ip::Interface& interface : ip::interfaces()) {
+            devices.push_back(configure(interface, {}, {}).device);
+        }
+        return devices;
+    }
+
+    std::optional<Device> describe(const DeviceSpec& spec) const override {
+        const std::optional<ip::Interface> interface = ip::interface_named(spec.name);
+        if (!interface) return std::nullopt;
+        return configure(*interface, spec, {}).device;
+    }
+
+    std::unique_ptr<Link> open(const DeviceSpec& spec, const LinkRequest& request) const override {
+        const std::optional<ip::Interface> interface = ip::interface_named(spec.name);
+        if (!interface) {
+            throw Error(Status::device_error, fmt::format("the interface {} is gone", spec.name));
+        }
+        const Config config = configure(*interface, spec, request.listen.value_or(Locator{}));
+        if (!config.device.usable) {
+            throw Error(Status::device_error,
+                        fmt::format("{} cannot be used: {}", config.device.name, config.device.reason));
+        }
+        return open_link(config);
+    }
+};
+
+}  // namespace
+
+const Driver& driver() {
+    static const UdpDriver instance;
+    return instance;
+}
+
+}  // namespace braid::driver::udp

@@ -1,0 +1,103 @@
+#include "driver/udp/link.hpp"
+
+#include <algorithm>
+
+#include "driver/log.hpp"
+#include "driver/udp/receiver.hpp"
+#include "driver/udp/sender.hpp"
+
+namespace braid::driver::udp {
+namespace {
+
+using namespace std::chrono_literals;
+
+/// A well-known port on the wildcard address is for anyone who knows it, through whichever interface.
+/// Any other port is found only through the locator, which names one address.
+Locator receiving_address(const Config& config) {
+    const std::uint16_t port = ip::port_of(config.listen);
+    const ip::Host& own = config.address.host;
+    const bool everywhere = port != 0 && ip::host_of(config.listen).is_any();
+    return ip::make_locator(everywhere ? ip::Host{.version = own.version} : own, port);
+}
+
+std::vector<ip::Host> addresses_of_this_host() {
+    std::vector<ip::Host> hosts;
+    for (const ip::Interface& interface : ip::interfaces()) {
+        for (const ip::Subnet& own : interface.addresses) hosts.push_back(own.host);
+    }
+    return hosts;
+}
+
+class UdpLink final : public Link {
+public:
+    UdpLink(const Config& config, Offloads offloads)
+        : address_(config.address),
+          interface_index_(config.interface_index),
+          receiver_(SocketAddress(receiving_address(config), interface_index_), config.device,
+                    offloads.coalescing),
+          sender_(SocketAddress(ip::make_locator(address_.host, 0), interface_index_), config.paths,
+                  offloads.segmentation),
+          traits_{.device = config.device.name,
+                  .locator = ip::make_locator(address_.host, receiver_.port()),
+                  .mtu = config.device.mtu,
+                  .paths = config.paths,
+                  .path_burst = Sender::longest_run(config.device.mtu),
+                  .jitter = 400us,
+                  .max_window = receiver_.capacity()} {
+        if (address_.host.is_loopback()) within_reach_ = addresses_of_this_host();
+        logf(LogLevel::info, "{} receives on {} into a queue of {} KiB (net.core.rmem_max limits it)",
+             traits_.device, to_string(traits_.locator), traits_.max_window / 1024);
+    }
+
+    const Traits& traits() const noexcept override { return traits_; }
+
+    int affinity(const Locator& remote) const noexcept override {
+        const ip::Host host = ip::host_of(remote);
+        const bool confined = address_.host.is_loopback() && !host.is_loopback();
+        if (confined && std::ranges::count(within_reach_, host) == 0) return 0;
+        return ip::affinity(address_, remote);
+    }
+
+    Status connect(const Locator& remote, std::uint32_t /*owner*/, Route& route) noexcept override {
+        if (affinity(remote) == 0) return Status::unreachable;
+        return sender_.add_route(SocketAddress(remote, interface_index_), route);
+    }
+
+    void disconnect(Route route) noexcept override { sender_.remove_route(route); }
+
+    std::size_t send(Route route, std::span<const Outgoing> batch) noexcept override {
+        const std::size_t taken = sender_.send(route, batch);
+        if (taken < batch.size()) refused_ = true;
+        return taken;
+    }
+
+    Events poll() noexcept override { return {.received = receiver_.receive()}; }
+
+    // The descriptor does not tell when a full send queue has drained.
+    Duration arm() noexcept override { return std::exchange(refused_, false) ? 100us : forever; }
+
+    int descriptor() const noexcept override { return receiver_.descriptor(); }
+
+    std::map<std::string, std::uint64_t> counters() const override {
+        std::map<std::string, std::uint64_t> all = receiver_.counters();
+        all.merge(sender_.counters());
+        return all;
+    }
+
+private:
+    ip::Subnet address_;
+    unsigned interface_index_;
+    Receiver receiver_;
+    Sender sender_;
+    Traits traits_;
+    std::vector<ip::Host> within_reach_;  ///< Of a loopback address, which cannot leave the host.
+    bool refused_ = false;
+};
+
+}  // namespace
+
+std::unique_ptr<Link> open_link(const Config& config) {
+    return std::make_unique<UdpLink>(config, config.offload ? probe_offloads() : Offloads{});
+}
+
+}  // namespace braid::driver::udp

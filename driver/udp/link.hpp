@@ -1,0 +1,23 @@
+#pragma once
+
+#include <memory>
+
+#include "driver/ip/interfaces.hpp"
+#include "driver/link.hpp"
+
+namespace braid::driver::udp {
+
+/// A device with its options applied.
+struct Config {
+    Device device{};
+    unsigned interface_index = 0;
+    ip::Subnet address{};
+    Locator listen{};  ///< All zeros if the endpoint has no wish.
+    std::uint32_t paths = 1;
+    bool offload = true;
+};
+
+/// Throws Error.
+std::unique_ptr<Link> open_link(const Config& config);
+
+}  // namespace braid::driver::udp

@@ -1,0 +1,202 @@
+// System calls go round the C library's wrappers here, as in the receiver.
+
+#include "driver/udp/sender.hpp"
+
+#include <netinet/ip.h>
+#include <netinet/udp.h>
+#include <sys/syscall.h>
+
+#include <algorithm>
+#include <cstring>
+
+#include "driver/log.hpp"
+
+namespace braid::driver::udp {
+namespace {
+
+/// What every kernel with UDP_SEGMENT takes.
+constexpr std::size_t max_run_count = 64;
+/// With its headers a run must stay under 64 KiB, or the kernel cuts it up in software.
+constexpr std::size_t max_run_bytes = 65'400;
+/// Connecting costs about as much as this many sends save by it.
+constexpr std::uint32_t streak_to_connect = 16;
+
+std::size_t size_of(const Outgoing& datagram) {
+    return datagram.head.size() + datagram.body.size();
+}
+
+iovec vector_of(ConstBytes bytes) {
+    return {const_cast<std::byte*>(bytes.data()), bytes.size()};
+}
+
+/// How many datagrams can leave as one: those of the first one's size, and one shorter to end with.
+std::size_t run_length(std::span<const Outgoing> batch) {
+    const std::size_t size = size_of(batch[0]);
+    std::size_t count = 1;
+    while (count < std::min(batch.size(), max_run_count)) {
+        const std::size_t next = size_of(batch[count]);
+        if (next == 0 || next > size || count * size + next > max_run_bytes) break;
+        ++count;
+        if (next < size) break;
+    }
+    return count;
+}
+
+void ask_for_segments(msghdr& header, Bytes control, std::uint16_t size) {
+    header.msg_control = control.data();
+    header.msg_controllen = control.size();
+    const cmsghdr note{.cmsg_len = CMSG_LEN(sizeof size), .cmsg_level = SOL_UDP, .cmsg_type = UDP_SEGMENT};
+    std::memcpy(control.data(), &note, sizeof note);
+    std::memcpy(control.data() + CMSG_LEN(0), &size, sizeof size);
+}
+
+// PMTUDISC_PROBE forbids fragments and ignores ICMP, which anyone can forge: the datapath finds the path's MTU.
+Descriptor sending_socket(const SocketAddress& source) {
+    Descriptor socket = bound_socket(source);
+    if (source.is_v6()) {
+        set_option(socket, SOL_IPV6, IPV6_MTU_DISCOVER, IPV6_PMTUDISC_PROBE);
+        set_option(socket, SOL_IPV6, IPV6_DONTFRAG, 1);
+        set_option(socket, SOL_IPV6, IPV6_TCLASS, IPTOS_ECN_ECT0);
+    } else {
+        set_option(socket, SOL_IP, IP_MTU_DISCOVER, IP_PMTUDISC_PROBE);
+        set_option(socket, SOL_IP, IP_TOS, IPTOS_ECN_ECT0);
+    }
+    enlarge_queue(socket, Direction::send);
+    set_option(socket, SOL_SOCKET, SO_RCVBUF, 0);  // Nobody reads what strays in.
+    return socket;
+}
+
+}  // namespace
+
+Sender::Sender(const SocketAddress& source, std::uint32_t paths, bool segmentation)
+    : paths_(paths), segmentation_(segmentation) {
+    for (Path& path : paths_) path.socket = sending_socket(source);
+}
+
+std::uint32_t Sender::longest_run(std::uint32_t size) {
+    return std::min(max_run_bytes / size, max_run_count) * size;
+}
+
+Status Sender::add_route(const SocketAddress& destination, Route& route) noexcept {
+    return routes_.add(destination, route);
+}
+
+void Sender::remove_route(Route route) noexcept {
+    for (Path& path : paths_) {
+        if (path.connected == route) path.connected = no_route;
+    }
+    routes_.remove(route);
+}
+
+std::size_t Sender::send(Route route, Batch batch) noexcept {
+    std::size_t taken = 0;
+    while (taken < batch.size()) {
+        const Batch rest = batch.subspan(taken);
+        std::size_t count = 1;
+        while (count < std::min(rest.size(), max_datagrams) && rest[count].path == rest[0].path) ++count;
+
+        const Target target = aim(paths_[rest[0].path], route);
+        const Batch on_path = rest.first(count);
+        const std::size_t sent = count == 1 ? send_singly(target, on_path) : send_together(target, on_path);
+        if (sent == 0) {
+            ++refusals_;
+            break;
+        }
+        taken += sent;
+    }
+    return taken;
+}
+
+// A connected socket skips the kernel's route lookup, and can still send elsewhere. So each follows the
+// peer that it is busy with.
+Sender::Target Sender::aim(Path& path, Route route) noexcept {
+    path.streak = path.latest == route ? path.streak + 1 : 0;
+    path.latest = route;
+    const int socket = path.socket.get();
+    if (path.connected == route) return {socket, nullptr, 0};
+
+    const SocketAddress& destination = routes_[route];
+    if (path.streak >= streak_to_connect) {
+        const bool connected = syscall(SYS_connect, socket, destination.get(), destination.size()) == 0;
+        path.connected = connected ? route : no_route;
+        path.streak = 0;
+    }
+    return {socket, destination.get(), destination.size()};
+}
+
+std::size_t Sender::send_together(const Target& target, Batch batch) noexcept {
+    const std::size_t count = prepare(target, batch);
+    const long sent = count == 1 ? (syscall(SYS_sendmsg, target.socket, &messages_[0].msg_hdr, 0) < 0 ? -1 : 1)
+                                 : syscall(SYS_sendmmsg, target.socket, messages_.data(), count, 0);
+    if (sent < 0) {
+        if (errno == EAGAIN) return 0;
+        if (errno == EIO && runs_[0].count > 1) {
+            logf(LogLevel::info, "udp: this route cannot offload segmentation; sending single datagrams");
+            segmentation_ = false;
+        }
+        return send_singly(target, batch.first(runs_[0].count));
+    }
+    std::size_t taken = 0;
+    for (const Run& run : std::span(runs_).first(sent)) {
+        taken += run.count;
+        segmented_ += run.count > 1;
+    }
+    return taken;
+}
+
+std::size_t Sender::prepare(const Target& target, Batch batch) noexcept {
+    iovec* next_vector = vectors_.data();
+    std::size_t count = 0;
+    for (; count < max_messages && !batch.empty(); ++count) {
+        Run& run = runs_[count];
+        run.count = segmentation_ ? run_length(batch) : 1;
+        msghdr& header = messages_[count].msg_hdr;
+        header = {.msg_name = const_cast<sockaddr*>(target.address),
+                  .msg_namelen = target.address_size,
+                  .msg_iov = next_vector};
+        for (const Outgoing& datagram : batch.first(run.count)) {
+            if (!datagram.head.empty()) *next_vector++ = vector_of(datagram.head);
+            if (!datagram.body.empty()) *next_vector++ = vector_of(datagram.body);
+        }
+        header.msg_iovlen = next_vector - header.msg_iov;
+        if (run.count > 1) ask_for_segments(header, run.control, size_of(batch[0]));
+        batch = batch.subspan(run.count);
+    }
+    return count;
+}
+
+std::size_t Sender::send_singly(const Target& target, Batch batch) noexcept {
+    for (std::size_t i = 0; i < batch.size(); ++i) {
+        if (transmit(target, batch[i])) continue;
+        if (errno == EAGAIN) return i;
+        // A connected socket fails one send with the ICMP error that an earlier one drew, perhaps from
+        // another peer. That must not cost this datagram.
+        if (transmit(target, batch[i])) continue;
+        ++errors_;
+        if (std::exchange(logged_error_, errno) != errno) {
+            logf(LogLevel::info, "udp: a datagram counts as lost: {}", strerror(errno));
+        }
+    }
+    return batch.size();
+}
+
+// Joining a small datagram here is cheaper than having the kernel fetch a header and two vectors.
+bool Sender::transmit(const Target& target, const Outgoing& datagram) noexcept {
+    ConstBytes whole = datagram.head;
+    if (!datagram.body.empty() && size_of(datagram) <= joined_.size()) {
+        std::ranges::copy(datagram.body, std::ranges::copy(datagram.head, joined_.begin()).out);
+        whole = std::span(joined_).first(size_of(datagram));
+    }
+    if (whole.size() == size_of(datagram)) {
+        return syscall(SYS_sendto, target.socket, whole.data(), whole.size(), 0, target.address,
+                       target.address_size) >= 0;
+    }
+    prepare(target, {&datagram, 1});
+    return syscall(SYS_sendmsg, target.socket, &messages_[0].msg_hdr, 0) >= 0;
+}
+
+std::map<std::string, std::uint64_t> Sender::counters() const {
+    return {{"segmented_sends", segmented_}, {"send_errors", errors_}, {"send_queue_full", refusals_}};
+}
+
+}  // namespace braid::driver::udp

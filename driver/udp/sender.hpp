@@ -1,0 +1,79 @@
+#pragma once
+
+#include <sys/socket.h>
+
+#include <array>
+#include <vector>
+
+#include "driver/ip/route_table.hpp"
+#include "driver/link.hpp"
+#include "driver/udp/socket.hpp"
+
+namespace braid::driver::udp {
+
+/// The sockets from which a link sends: one for each path, so that switches hash them apart.
+class Sender {
+public:
+    /// Throws Error.
+    Sender(const SocketAddress& source, std::uint32_t paths, bool segmentation);
+
+    /// The most bytes that leave as one, in datagrams of this size.
+    static std::uint32_t longest_run(std::uint32_t size);
+
+    Status add_route(const SocketAddress& destination, Route& route) noexcept;
+    void remove_route(Route route) noexcept;
+
+    /// As Link::send(). Only a full queue refuses a datagram; any other failure loses it.
+    std::size_t send(Route route, std::span<const Outgoing> batch) noexcept;
+
+    std::map<std::string, std::uint64_t> counters() const;
+
+private:
+    using Batch = std::span<const Outgoing>;
+
+    static constexpr Route no_route = UINT32_MAX;
+    static constexpr std::size_t max_messages = 64;
+    static constexpr std::size_t max_datagrams = 256;
+
+    struct Path {
+        Descriptor socket;
+        Route connected = no_route;
+        Route latest = no_route;
+        std::uint32_t streak = 0;  ///< Sends in a row to `latest`.
+    };
+
+    /// A socket, and the address to give it; none if it is connected there.
+    struct Target {
+        int socket;
+        const sockaddr* address;
+        socklen_t address_size;
+    };
+
+    /// Datagrams that cross the kernel as one message, and the note that tells it where to cut them.
+    struct Run {
+        alignas(cmsghdr) std::array<std::byte, CMSG_SPACE(sizeof(std::uint16_t))> control;
+        std::size_t count;
+    };
+
+    Target aim(Path& path, Route route) noexcept;
+    std::size_t send_together(const Target& target, Batch batch) noexcept;
+    std::size_t prepare(const Target& target, Batch batch) noexcept;
+    std::size_t send_singly(const Target& target, Batch batch) noexcept;
+    bool transmit(const Target& target, const Outgoing& datagram) noexcept;
+
+    std::vector<Path> paths_;
+    ip::RouteTable<SocketAddress> routes_;
+    bool segmentation_;
+
+    std::array<std::byte, 512> joined_{};  ///< A small datagram's head and body.
+    std::array<mmsghdr, max_messages> messages_{};
+    std::array<Run, max_messages> runs_{};
+    std::array<iovec, 2 * max_datagrams> vectors_{};
+
+    std::uint64_t segmented_ = 0;
+    std::uint64_t errors_ = 0;
+    std::uint64_t refusals_ = 0;
+    int logged_error_ = 0;
+};
+
+}  // namespace braid::driver::udp

@@ -1,0 +1,70 @@
+#include "driver/udp/socket.hpp"
+
+#include <fmt/core.h>
+#include <netinet/udp.h>
+
+#include <cstring>
+
+#include <braid/status.hpp>
+
+#include "driver/ip/address.hpp"
+
+namespace braid::driver::udp {
+namespace {
+
+[[noreturn]] void refuse(const SocketAddress& address, int error) {
+    const auto fail = [&](Status status, std::string_view remedy) {
+        return Error(status, fmt::format("cannot open a UDP socket on {}: {}; {}",
+                                         to_string(*ip_locator(*address.get())), strerror(error), remedy));
+    };
+    switch (error) {
+    case EADDRINUSE: throw fail(Status::address_in_use, "choose another port; `ss -ulpn` shows who has it");
+    case EACCES: throw fail(Status::access_denied, "choose a port from 1024 up");
+    case EMFILE:
+    case ENFILE: throw fail(Status::device_error, "raise ulimit -n, or lower the device's option +paths");
+    default: throw fail(Status::device_error, "check the interface with `ip address`");
+    }
+}
+
+}  // namespace
+
+SocketAddress::SocketAddress(const Locator& locator, unsigned interface_index) {
+    sockaddr_storage socket{};
+    const std::size_t length = to_socket(locator, socket);
+    std::memcpy(&storage_, &socket, length);
+    if (is_v6() && ip::host_of(locator).is_link_local()) storage_.sin6_scope_id = interface_index;
+}
+
+Offloads probe_offloads() {
+    const Descriptor socket(::socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0));
+    return {.segmentation = set_option(socket, SOL_UDP, UDP_SEGMENT, 0),
+            .coalescing = set_option(socket, SOL_UDP, UDP_GRO, 1)};
+}
+
+Descriptor bound_socket(const SocketAddress& address) {
+    Descriptor socket(::socket(address.get()->sa_family, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
+    if (!socket) refuse(address, errno);
+    if (address.is_v6()) set_option(socket, SOL_IPV6, IPV6_V6ONLY, 1);
+    if (bind(socket.get(), address.get(), address.size()) != 0) refuse(address, errno);
+    return socket;
+}
+
+bool set_option(const Descriptor& socket, int level, int name, int value) {
+    return setsockopt(socket.get(), level, name, &value, sizeof value) == 0;
+}
+
+std::uint32_t enlarge_queue(const Descriptor& socket, Direction direction) {
+    constexpr int wanted = 4 << 20;
+    const bool sending = direction == Direction::send;
+    const int capped_by_sysctl = sending ? SO_SNDBUF : SO_RCVBUF;
+    const int privileged = sending ? SO_SNDBUFFORCE : SO_RCVBUFFORCE;
+    if (!set_option(socket, SOL_SOCKET, privileged, wanted)) {
+        set_option(socket, SOL_SOCKET, capped_by_sysctl, wanted);
+    }
+    int granted = 0;
+    socklen_t length = sizeof granted;
+    getsockopt(socket.get(), SOL_SOCKET, capped_by_sysctl, &granted, &length);
+    return granted;
+}
+
+}  // namespace braid::driver::udp

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <netinet/in.h>
+
+#include "driver/descriptor.hpp"
+#include "driver/locator.hpp"
+
+namespace braid::driver::udp {
+
+/// A sockaddr_in or a sockaddr_in6, in a quarter of the room of a sockaddr_storage.
+class SocketAddress {
+public:
+    SocketAddress() = default;
+    /// The interface gives a link-local IPv6 address its scope.
+    SocketAddress(const Locator& locator, unsigned interface_index);
+
+    bool is_v6() const { return storage_.sin6_family == AF_INET6; }
+    const sockaddr* get() const { return reinterpret_cast<const sockaddr*>(&storage_); }
+    socklen_t size() const { return is_v6() ? sizeof(sockaddr_in6) : sizeof(sockaddr_in); }
+
+private:
+    sockaddr_in6 storage_{};
+};
+
+struct Offloads {
+    bool segmentation = false;  ///< UDP_SEGMENT, since Linux 4.18.
+    bool coalescing = false;    ///< UDP_GRO, since Linux 5.0.
+};
+
+/// What this kernel offers.
+Offloads probe_offloads();
+
+/// A non-blocking UDP socket. Throws Error.
+Descriptor bound_socket(const SocketAddress& address);
+
+bool set_option(const Descriptor& socket, int level, int name, int value);
+
+enum class Direction : std::uint8_t { send, receive };
+
+/// Makes a socket's queue as long as is useful and allowed. Returns its size in the kernel's reckoning.
+std::uint32_t enlarge_queue(const Descriptor& socket, Direction direction);
+
+}  // namespace braid::driver::udp
