@@ -16,6 +16,8 @@
 #include <memory>
 #include <tuple>
 
+#include <braid/status.hpp>
+
 #include "driver/descriptor.hpp"
 #include "driver/text.hpp"
 
