@@ -163,7 +163,8 @@ Device device_of(const Interface& interface) {
 
 int numa_node_of(const std::string& pci_address) {
     int node = -1;
-    return !pci_address.empty() && std::ifstream(pci_devices + pci_address + "/numa_node") >> node ? node : -1;
+    return !pci_address.empty() && std::ifstream(pci_devices + pci_address + "/numa_node") >> node ? node
+                                                                                                   : -1;
 }
 
 }  // namespace braid::driver::ip

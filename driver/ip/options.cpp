@@ -12,8 +12,8 @@ void refuse_option(const DeviceSpec& spec, const std::string& name, const std::s
                             spec.name, spec.options.at(name), valid));
 }
 
-std::optional<std::uint32_t> number_option(const DeviceSpec& spec, const std::string& name, std::uint32_t least,
-                                           std::uint32_t most) {
+std::optional<std::uint32_t> number_option(const DeviceSpec& spec, const std::string& name,
+                                           std::uint32_t least, std::uint32_t most) {
     if (!spec.options.contains(name)) return std::nullopt;
     const std::optional<std::uint64_t> value = parse_number(spec.options.at(name));
     if (!value || *value < least || *value > most) {

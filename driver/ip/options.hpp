@@ -16,8 +16,8 @@ inline constexpr std::uint32_t default_paths = 8;
 [[noreturn]] void refuse_option(const DeviceSpec& spec, const std::string& name, const std::string& valid);
 
 /// These are empty if the option is absent, and throw Error if it is wrong.
-std::optional<std::uint32_t> number_option(const DeviceSpec& spec, const std::string& name, std::uint32_t least,
-                                           std::uint32_t most);
+std::optional<std::uint32_t> number_option(const DeviceSpec& spec, const std::string& name,
+                                           std::uint32_t least, std::uint32_t most);
 std::optional<bool> switch_option(const DeviceSpec& spec, const std::string& name);
 
 }  // namespace braid::driver::ip

@@ -19,7 +19,8 @@ std::optional<ip::Subnet> address_of_version(const ip::Interface& interface, std
 
 std::optional<ip::Subnet> address_equal_to(const ip::Interface& interface, const ip::Host& host) {
     for (const ip::Subnet& own : interface.addresses) {
-        if (own.host == host || (interface.loopback && own.contains(host))) return ip::Subnet{host, own.prefix};
+        if (own.host == host || (interface.loopback && own.contains(host)))
+            return ip::Subnet{host, own.prefix};
     }
     return std::nullopt;
 }
@@ -72,7 +73,8 @@ Config configure(const ip::Interface& interface, const DeviceSpec& spec, const L
 
     const std::uint32_t headers = ip::header_size(address->host.version);
     if (interface.mtu < min_mtu + headers) {
-        return unusable(fmt::format("its MTU is {}; raise it to {} or more", interface.mtu, min_mtu + headers));
+        return unusable(
+            fmt::format("its MTU is {}; raise it to {} or more", interface.mtu, min_mtu + headers));
     }
     const auto mtu = ip::number_option(spec, "mtu", min_mtu + headers, interface.mtu).value_or(interface.mtu);
     device.mtu = std::min(mtu - headers, max_mtu);

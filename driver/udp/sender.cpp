@@ -50,7 +50,8 @@ void ask_for_segments(msghdr& header, Bytes control, std::uint16_t size) {
     std::memcpy(control.data() + CMSG_LEN(0), &size, sizeof size);
 }
 
-// PMTUDISC_PROBE forbids fragments and ignores ICMP, which anyone can forge: the datapath finds the path's MTU.
+// PMTUDISC_PROBE forbids fragments and ignores ICMP, which anyone can forge: the datapath finds the path's
+// MTU.
 Descriptor sending_socket(const SocketAddress& source) {
     Descriptor socket = bound_socket(source);
     if (source.is_v6()) {
@@ -126,8 +127,9 @@ Sender::Target Sender::aim(Path& path, Route route) noexcept {
 
 std::size_t Sender::send_together(const Target& target, Batch batch) noexcept {
     const std::size_t count = prepare(target, batch);
-    const long sent = count == 1 ? (syscall(SYS_sendmsg, target.socket, &messages_[0].msg_hdr, 0) < 0 ? -1 : 1)
-                                 : syscall(SYS_sendmmsg, target.socket, messages_.data(), count, 0);
+    const long sent = count == 1
+                          ? (syscall(SYS_sendmsg, target.socket, &messages_[0].msg_hdr, 0) < 0 ? -1 : 1)
+                          : syscall(SYS_sendmmsg, target.socket, messages_.data(), count, 0);
     if (sent < 0) {
         if (errno == EAGAIN) return 0;
         if (errno == EIO && runs_[0].count > 1) {
