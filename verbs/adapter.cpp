@@ -59,14 +59,6 @@ Adapter read_adapter(const std::string& name) {
     return adapter;
 }
 
-Adapter find_adapter(Kind kind, const std::string& name) {
-    for (const Adapter& adapter : list_adapters(kind)) {
-        if (adapter.name == name) return adapter;
-    }
-    throw Error(Status::device_error,
-                fmt::format("there is no RDMA device '{}'; 'braid info' lists the devices", name));
-}
-
 // Empty if nothing is wrong with it.
 std::string device_node_problem(const Adapter& adapter) {
     const std::string folder = class_folder("infiniband_verbs");
@@ -108,6 +100,14 @@ std::vector<Adapter> list_adapters(Kind kind) {
     return adapters;
 }
 
+Adapter find_adapter(Kind kind, const std::string& name) {
+    for (const Adapter& adapter : list_adapters(kind)) {
+        if (adapter.name == name) return adapter;
+    }
+    throw Error(Status::device_error,
+                fmt::format("there is no RDMA device '{}'; 'braid info' lists the devices", name));
+}
+
 Context::Context(Kind kind, const std::string& name) : Context(find_adapter(kind, name)) {}
 
 Context::Context(Adapter adapter)
@@ -145,6 +145,12 @@ ibv_gid Context::gid(unsigned port, unsigned index) const {
 
 Device to_device(const Adapter& adapter) {
     return {.name = adapter.label(), .pci_address = adapter.pci_address, .numa_node = adapter.numa_node};
+}
+
+std::string reason_of(const Error& error, const Adapter& adapter) {
+    const std::string prefix = adapter.label() + ": ";
+    const std::string_view text = error.what();
+    return std::string(text.starts_with(prefix) ? text.substr(prefix.size()) : text);
 }
 
 std::uint64_t bits_per_second(const ibv_port_attr& port) {

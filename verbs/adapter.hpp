@@ -6,6 +6,7 @@
 #include <vector>
 
 #include <braid/device.hpp>
+#include <braid/status.hpp>
 
 #include "verbs/handles.hpp"
 
@@ -27,6 +28,9 @@ struct Adapter {
 
 /// The kernel's devices of that kind, by name, with those that libibverbs cannot open.
 std::vector<Adapter> list_adapters(Kind kind);
+
+/// Throws Error if there is none of that name.
+Adapter find_adapter(Kind kind, const std::string& name);
 
 /// An open device with a protection domain. Each link has its own, so links share no lock and no key.
 class Context {
@@ -60,6 +64,9 @@ private:
 
 /// A Device with the name, PCI address and NUMA node filled in.
 Device to_device(const Adapter& adapter);
+
+/// The error's text less the device's name, for Device::reason.
+std::string reason_of(const Error& error, const Adapter& adapter);
 
 /// Zero if unknown.
 std::uint64_t bits_per_second(const ibv_port_attr& port);

@@ -7,3 +7,17 @@ core_deps += verbs_dep
 
 # What efa/ builds on too.
 core_sources += files('adapter.cpp', 'address_handles.cpp', 'channel.cpp', 'errors.cpp', 'registrations.cpp')
+
+core_sources += files(
+  'addressing.cpp',
+  'driver.cpp',
+  'link.cpp',
+  'options.cpp',
+  'port.cpp',
+  'queues.cpp',
+  'rc_initiator.cpp',
+  'rc_responder.cpp',
+  'ud_receiver.cpp',
+  'ud_sender.cpp',
+)
+driver_flags += '-DBRAID_WITH_VERBS'

@@ -1,0 +1,69 @@
+#include "verbs/driver.hpp"
+
+#include <algorithm>
+#include <tuple>
+
+#include "driver/text.hpp"
+#include "verbs/link.hpp"
+#include "verbs/port.hpp"
+
+namespace braid::driver::verbs {
+namespace {
+
+using namespace braid::verbs;
+
+struct Finding {
+    Device device;
+    bool is_software = false;
+};
+
+Finding examine(const Adapter& adapter, const Options& options) {
+    try {
+        const Port port(adapter, options);
+        return {port.describe(), port.is_software()};
+    } catch (const Error& error) {
+        if (error.status() == Status::invalid_argument) throw;
+        Device device = to_device(adapter);
+        device.usable = false;
+        device.reason = reason_of(error, adapter);
+        return {device};
+    }
+}
+
+class VerbsDriver final : public Driver {
+public:
+    std::string_view kind() const override { return "verbs"; }
+    std::vector<std::string_view> option_names() const override { return Options::names(); }
+
+    std::vector<Device> discover() const override {
+        std::vector<Finding> found;
+        for (const Adapter& adapter : list_adapters(Kind::verbs)) found.push_back(examine(adapter, {}));
+        std::ranges::stable_sort(found, std::greater(), [](const Finding& finding) {
+            return std::tuple(finding.device.usable, !finding.is_software, finding.device.bits_per_second);
+        });
+        std::vector<Device> devices(found.size());
+        std::ranges::transform(found, devices.begin(), &Finding::device);
+        return devices;
+    }
+
+    std::optional<Device> describe(const DeviceSpec& spec) const override {
+        const Options options = Options::parse(spec);
+        for (const Adapter& adapter : list_adapters(Kind::verbs)) {
+            if (fold(adapter.name) == fold(spec.name)) return examine(adapter, options).device;
+        }
+        return std::nullopt;
+    }
+
+    std::unique_ptr<Link> open(const DeviceSpec& spec, const LinkRequest& request) const override {
+        return open_link(find_adapter(Kind::verbs, spec.name), Options::parse(spec), request.incarnation);
+    }
+};
+
+}  // namespace
+
+const Driver& driver() {
+    static const VerbsDriver instance;
+    return instance;
+}
+
+}  // namespace braid::driver::verbs

@@ -1,0 +1,73 @@
+// How an RC connection is made. It serves one direction: an initiator copies, and a responder's NIC answers.
+//
+// The key of a window holds a ticket, a random number that the responder gave to the window's route. The
+// initiator sends a request with that ticket over UD, again and again until the responder accepts or refuses.
+// - Only the peer has seen the ticket, and the responder takes the peer's address from its own route. So a
+//   stranger gets no queue pair, and without one a remote key is of no use.
+// - A responder that drops a connection drops its ticket, so the next key tells the initiator to connect
+//   anew. There is no message to close a connection, and none to lose.
+#pragma once
+
+#include <endian.h>
+#include <infiniband/verbs.h>
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+#include <optional>
+
+#include <braid/types.hpp>
+
+namespace braid::verbs {
+
+using Ticket = std::uint32_t;
+
+constexpr std::uint64_t window_key(Ticket ticket, std::uint32_t remote_key) {
+    return std::uint64_t{ticket} << 32 | remote_key;
+}
+constexpr Ticket ticket_of(std::uint64_t key) {
+    return key >> 32;
+}
+constexpr std::uint32_t remote_key_of(std::uint64_t key) {
+    return key & UINT32_MAX;
+}
+
+/// On the wire: these seven fields in this order, each 32 bits in network order.
+struct Handshake {
+    enum Step : std::uint32_t { request = 1, accept = 2, refuse = 3 };
+    static constexpr std::uint32_t max_24_bits = 0xff'ffff;
+    static constexpr std::uint32_t max_reads_in_flight = 16;
+
+    std::uint32_t step = request;
+    Ticket ticket = 0;
+    std::uint32_t attempt = 0;     ///< Rises with each connection that the initiator starts. It is echoed.
+    std::uint32_t queue_pair = 0;  ///< The sender's.
+    std::uint32_t first_sequence = 0;  ///< Random, and chosen by the responder.
+    /// The initiator states its limits, and the responder lowers them to its own.
+    std::uint32_t mtu = IBV_MTU_1024;
+    std::uint32_t reads_in_flight = 1;
+
+    using Words = std::array<std::uint32_t, 7>;
+
+    Words encode() const {
+        Words words = {step, ticket, attempt, queue_pair, first_sequence, mtu, reads_in_flight};
+        for (std::uint32_t& word : words) word = htobe32(word);
+        return words;
+    }
+
+    /// Empty unless every field is in range.
+    static std::optional<Handshake> decode(ConstBytes bytes) {
+        Words words{};
+        if (bytes.size() != sizeof words) return std::nullopt;
+        std::memcpy(words.data(), bytes.data(), sizeof words);
+        for (std::uint32_t& word : words) word = be32toh(word);
+        const Handshake read{words[0], words[1], words[2], words[3], words[4], words[5], words[6]};
+        const bool valid = read.step >= request && read.step <= refuse &&
+                           std::max(read.queue_pair, read.first_sequence) <= max_24_bits &&
+                           read.mtu >= IBV_MTU_256 && read.mtu <= IBV_MTU_4096 && read.reads_in_flight >= 1 &&
+                           read.reads_in_flight <= max_reads_in_flight;
+        return valid ? std::optional(read) : std::nullopt;
+    }
+};
+
+}  // namespace braid::verbs

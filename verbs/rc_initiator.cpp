@@ -1,0 +1,243 @@
+#include "verbs/rc_initiator.hpp"
+
+#include <numeric>
+
+#include "driver/log.hpp"
+#include "verbs/rc_signalling.hpp"
+
+namespace braid::verbs {
+namespace {
+
+using driver::Route;
+using namespace std::chrono_literals;
+
+constexpr std::uint32_t max_copies = 256;
+constexpr std::uint32_t max_copies_per_connection = 32;
+
+// Making a queue pair takes a NIC a millisecond or so.
+constexpr Duration first_resend = 4ms;
+constexpr Duration longest_resend = 100ms;
+constexpr Duration connect_limit = 3s;
+// The NIC gives up on a silent peer much sooner. This is for a device that never answers at all.
+constexpr Duration stall_limit = 10s;
+
+Time clock_now() {
+    return std::chrono::steady_clock::now();
+}
+
+}  // namespace
+
+RcInitiator::RcInitiator(const Port& port, const Channel& channel, UdSender& sender,
+                         Registrations& registrations)
+    : port_(port),
+      sender_(sender),
+      registrations_(registrations),
+      copies_(max_copies),
+      free_slots_(max_copies),
+      completions_(make_completion_queue(port, max_copies, channel.get())) {
+    std::iota(free_slots_.begin(), free_slots_.end(), 0);
+    ended_.reserve(max_copies);
+    results_.reserve(max_copies);
+}
+
+Status RcInitiator::start(Route route, const Request& request) noexcept try {
+    const Ticket ticket = ticket_of(request.remote.key);
+    if (const Status room = make_room(route, ticket); room != Status::ok) return room;
+
+    const bool reads = request.opcode == IBV_WR_RDMA_READ;
+    auto lease = registrations_.lease(request.local, reads ? driver::Access::write : driver::Access::read);
+    if (!lease) return Status::access_denied;
+    const auto known = connections_.find(route);
+    Connection* connection = known != connections_.end() ? &known->second : connect(route, ticket);
+    if (connection == nullptr) return Status::device_error;
+
+    const Slot slot = free_slots_.back();
+    free_slots_.pop_back();
+    copies_[slot] = {.request = request, .route = route, .lease = std::move(lease)};
+    connection->copies.push_back(slot);
+    connection->last_use = ++uses_;
+    if (connection->established) {
+        if (connection->copies.size() == 1) expect_progress(*connection);
+        if (!post(*connection, slot)) fail(route, "the device refused a copy");
+    }
+    return Status::ok;
+} catch (const std::bad_alloc&) {
+    return Status::out_of_memory;
+}
+
+void RcInitiator::disconnect(Route route) noexcept {
+    if (connections_.contains(route)) fail(route, "its route was closed");
+}
+
+void RcInitiator::on_answer(const Handshake& answer) noexcept {
+    const auto found = std::ranges::find_if(connections_, [&](const auto& entry) {
+        const Handshake& request = entry.second.request;
+        return request.ticket == answer.ticket && request.attempt == answer.attempt;
+    });
+    if (found == connections_.end() || found->second.established) return;
+    auto& [route, connection] = *found;
+    if (answer.step == Handshake::refuse) return fail(route, "the peer has no queue pair to spare");
+
+    const RcPeer peer = agreed_peer(sender_.remote(route), answer.queue_pair, answer);
+    if (start_rc(port_, connection.pair.get(), peer, 0) != 0) return fail(route, "it could not be started");
+    connection.established = true;
+    connection.resend = never;
+    ++established_;
+    expect_progress(connection);
+    for (const Slot slot : connection.copies) {
+        if (!post(connection, slot)) return fail(route, "the device refused a copy");
+    }
+}
+
+Duration RcInitiator::arm() noexcept {
+    ibv_req_notify_cq(completions_.get(), 0);
+    if (!ended_.empty()) return Duration::zero();
+    if (free_slots_.size() == copies_.size() || next_timer_ == never) return forever;
+    return std::max(next_timer_ - clock_now(), Duration::zero());
+}
+
+void RcInitiator::add_counters(std::map<std::string, std::uint64_t>& counters) const {
+    counters["rc_outbound_open"] = connections_.size();
+    counters["rc_outbound_made"] = established_;
+    counters["rc_outbound_evicted"] = evicted_;
+    counters["rc_requests_sent"] = requests_sent_;
+    counters["rc_bytes_read"] = bytes_read_;
+    counters["rc_bytes_written"] = bytes_written_;
+    counters["rc_copies_failed"] = failed_copies_;
+}
+
+// Afterwards the route has a connection with this ticket and room for a copy, or may be given one.
+Status RcInitiator::make_room(Route route, Ticket ticket) {
+    if (free_slots_.empty()) return Status::again;
+    auto victim = connections_.find(route);
+    if (victim == connections_.end()) {
+        if (connections_.size() < port_.options().rc) return Status::ok;
+        victim = std::ranges::min_element(connections_, {}, [](const auto& entry) {
+            return std::pair(!entry.second.copies.empty(), entry.second.last_use);
+        });
+    } else if (victim->second.request.ticket == ticket) {
+        return victim->second.copies.size() < max_copies_per_connection ? Status::ok : Status::again;
+    }
+    if (!victim->second.copies.empty()) return Status::again;
+    if (victim->first != route) ++evicted_;
+    connections_.erase(victim);
+    return Status::ok;
+}
+
+RcInitiator::Connection* RcInitiator::connect(Route route, Ticket ticket) {
+    ibv_qp_cap capacity{.max_send_wr = max_copies_per_connection, .max_send_sge = 1};
+    Connection fresh{.pair = make_queue_pair(port_, IBV_QPT_RC, completions_.get(), capacity)};
+    if (!fresh.pair) {
+        const int error = errno;
+        log(LogLevel::info, explain(port_.label(), "make an RC queue pair", error));
+        return nullptr;
+    }
+    fresh.request = {.ticket = ticket,
+                     .attempt = ++attempts_,
+                     .queue_pair = fresh.pair->qp_num,
+                     .mtu = IBV_MTU_4096,
+                     .reads_in_flight = Handshake::max_reads_in_flight};
+    limit_to(port_, fresh.request);
+    fresh.copies.reserve(max_copies_per_connection);
+
+    const Time now = clock_now();
+    fresh.give_up = now + connect_limit;
+    Connection& connection = connections_.emplace(route, std::move(fresh)).first->second;
+    send_request(route, connection, now);
+    return &connection;
+}
+
+void RcInitiator::send_request(Route route, Connection& connection, Time now) {
+    send_handshake(sender_, route, connection.request);
+    ++requests_sent_;
+    connection.resend_interval = std::clamp(2 * connection.resend_interval, first_resend, longest_resend);
+    connection.resend = now + connection.resend_interval;
+    next_timer_ = std::min(next_timer_, connection.resend);
+}
+
+bool RcInitiator::post(Connection& connection, Slot slot) {
+    const Copy& copy = copies_[slot];
+    ibv_sge element{reinterpret_cast<std::uintptr_t>(copy.request.local.data()),
+                    static_cast<std::uint32_t>(copy.request.local.size()), copy.lease->lkey};
+    ibv_send_wr work{.wr_id = slot,
+                     .sg_list = &element,
+                     .num_sge = 1,
+                     .opcode = copy.request.opcode,
+                     .send_flags = IBV_SEND_SIGNALED};
+    work.wr.rdma = {copy.request.remote.address, remote_key_of(copy.request.remote.key)};
+    ibv_send_wr* refused = nullptr;
+    return ibv_post_send(connection.pair.get(), &work, &refused) == 0;
+}
+
+void RcInitiator::expect_progress(Connection& connection) {
+    connection.give_up = connection.copies.empty() ? never : clock_now() + stall_limit;
+    next_timer_ = std::min(next_timer_, connection.give_up);
+}
+
+std::span<const driver::RdmaResult> RcInitiator::advance() {
+    // Completions first, so that a caller who was away is not taken for a stall. And last, to leave none.
+    const auto reap = [this] {
+        std::array<ibv_wc, 16> ended;
+        for (int count = 0; (count = ibv_poll_cq(completions_.get(), ended.size(), ended.data())) > 0;) {
+            for (const ibv_wc& completion : std::span(ended).first(count)) on_completion(completion);
+        }
+    };
+    const Time now = clock_now();
+    reap();
+    if (now >= next_timer_) {
+        run_timers(now);
+        reap();
+    }
+
+    results_.clear();
+    for (const Slot slot : ended_) {
+        results_.push_back({copies_[slot].request.cookie, copies_[slot].succeeded});
+        free_slots_.push_back(slot);
+    }
+    ended_.clear();
+    return results_;
+}
+
+void RcInitiator::run_timers(Time now) {
+    next_timer_ = never;
+    for (auto next = connections_.begin(); next != connections_.end();) {
+        auto& [route, connection] = *next++;
+        if (now >= connection.give_up) {
+            fail(route, connection.established ? "it stalled" : "the peer did not answer");
+            continue;
+        }
+        if (now >= connection.resend) send_request(route, connection, now);
+        next_timer_ = std::min({next_timer_, connection.resend, connection.give_up});
+    }
+}
+
+void RcInitiator::on_completion(const ibv_wc& completion) {
+    const Slot slot = completion.wr_id;
+    const Copy& copy = copies_[slot];
+    if (!copy.lease) return;
+    if (completion.status != IBV_WC_SUCCESS) return fail(copy.route, ibv_wc_status_str(completion.status));
+
+    (copy.request.opcode == IBV_WR_RDMA_READ ? bytes_read_ : bytes_written_) += copy.request.local.size();
+    Connection& connection = connections_.at(copy.route);
+    std::erase(connection.copies, slot);
+    expect_progress(connection);
+    end(slot, true);
+}
+
+void RcInitiator::end(Slot slot, bool succeeded) {
+    copies_[slot].lease.reset();
+    copies_[slot].succeeded = succeeded;
+    ended_.push_back(slot);
+}
+
+void RcInitiator::fail(Route route, const char* cause) {
+    Connection& connection = connections_.at(route);
+    logf(LogLevel::debug, "{}: the RC connection to {} ends with {} copies, because: {}", port_.label(),
+         to_string(sender_.remote(route).gid), connection.copies.size(), cause);
+    connection.pair.reset();
+    for (const Slot slot : connection.copies) end(slot, false);
+    failed_copies_ += connection.copies.size();
+    connections_.erase(route);
+}
+
+}  // namespace braid::verbs

@@ -1,0 +1,103 @@
+#pragma once
+
+#include <map>
+#include <unordered_map>
+#include <vector>
+
+#include "verbs/channel.hpp"
+#include "verbs/rc_handshake.hpp"
+#include "verbs/registrations.hpp"
+#include "verbs/ud_sender.hpp"
+
+namespace braid::verbs {
+
+/// This link's reads and writes, and the RC queue pairs that it makes for them. See rc_handshake.hpp.
+///
+/// Whatever goes wrong with a connection, the cure is the same: its queue pair is destroyed, which stops the
+/// NIC, and all its copies fail. The next copy connects anew.
+class RcInitiator {
+public:
+    struct Request {
+        ibv_wr_opcode opcode = IBV_WR_RDMA_READ;
+        ConstBytes local{};
+        driver::RemoteSpot remote{};
+        std::uint64_t cookie = 0;
+    };
+
+    /// Throws Error.
+    RcInitiator(const Port& port, const Channel& channel, UdSender& sender, Registrations& registrations);
+
+    /// As in Rdma::read() and write().
+    Status start(driver::Route route, const Request& request) noexcept;
+    void disconnect(driver::Route route) noexcept;
+
+    void on_answer(const Handshake& answer) noexcept;
+
+    /// The copies that have ended, valid until the next poll().
+    std::span<const driver::RdmaResult> poll() noexcept {
+        return free_slots_.size() == copies_.size() ? std::span<const driver::RdmaResult>() : advance();
+    }
+
+    /// Returns how long the caller may sleep.
+    Duration arm() noexcept;
+
+    void add_counters(std::map<std::string, std::uint64_t>& counters) const;
+
+private:
+    using Slot = std::uint32_t;
+
+    /// Its slot is its work request's id. A slot is freed only after the completion queue has been emptied,
+    /// so what a destroyed queue pair left there finds its own copy, ended, and never a newer one.
+    struct Copy {
+        Request request{};
+        driver::Route route = 0;
+        Registrations::Lease lease{};  ///< Null once the copy has ended.
+        bool succeeded = false;
+    };
+
+    /// It exists only while it has copies or is established, and is idle if it has no copies.
+    struct Connection {
+        QueuePair pair{};
+        Handshake request{};
+        bool established = false;
+        std::vector<Slot> copies{};
+        std::uint64_t last_use = 0;
+        Time give_up = never;
+        Time resend = never;
+        Duration resend_interval{};
+    };
+
+    Status make_room(driver::Route route, Ticket ticket);
+    Connection* connect(driver::Route route, Ticket ticket);
+    void send_request(driver::Route route, Connection& connection, Time now);
+    bool post(Connection& connection, Slot slot);
+    void expect_progress(Connection& connection);
+
+    std::span<const driver::RdmaResult> advance();
+    void run_timers(Time now);
+    void on_completion(const ibv_wc& completion);
+    void end(Slot slot, bool succeeded);
+    void fail(driver::Route route, const char* cause);
+
+    const Port& port_;
+    UdSender& sender_;
+    Registrations& registrations_;
+    std::vector<Copy> copies_;
+    std::vector<Slot> free_slots_;
+    std::vector<Slot> ended_;
+    std::vector<driver::RdmaResult> results_;
+    CompletionQueue completions_;
+    std::unordered_map<driver::Route, Connection> connections_;
+    Time next_timer_ = never;
+    std::uint32_t attempts_ = 0;
+    std::uint64_t uses_ = 0;
+
+    std::uint64_t established_ = 0;
+    std::uint64_t evicted_ = 0;
+    std::uint64_t requests_sent_ = 0;
+    std::uint64_t bytes_read_ = 0;
+    std::uint64_t bytes_written_ = 0;
+    std::uint64_t failed_copies_ = 0;
+};
+
+}  // namespace braid::verbs

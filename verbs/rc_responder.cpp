@@ -1,0 +1,131 @@
+#include "verbs/rc_responder.hpp"
+
+#include <cstdlib>
+
+#include "driver/log.hpp"
+#include "verbs/rc_signalling.hpp"
+
+namespace braid::verbs {
+
+using driver::Route;
+using driver::Window;
+
+RcResponder::RcResponder(const Port& port, UdSender& sender, Registrations& registrations)
+    : port_(port),
+      sender_(sender),
+      registrations_(registrations),
+      completions_(make_completion_queue(port, 1, nullptr)) {
+    connected_.reserve(port.options().rc);
+}
+
+std::optional<Window> RcResponder::expose(Route route, Bytes buffer, driver::Access access) noexcept {
+    std::optional<Window> window = registrations_.expose(buffer, access);
+    if (!window) return std::nullopt;
+    try {
+        const Ticket ticket = ticket_for(route);
+        Guest& guest = guests_.at(ticket);
+        ++guest.windows;
+        guest.last_use = ++uses_;
+        return Window{.key = window_key(ticket, window->key), .handle = window->handle};
+    } catch (const std::bad_alloc&) {
+        registrations_.revoke(*window, driver::Revocation::finished);
+        return std::nullopt;
+    }
+}
+
+void RcResponder::revoke(const Window& window, driver::Revocation why) noexcept {
+    registrations_.revoke(window, why);
+    const auto found = guests_.find(ticket_of(window.key));
+    if (found == guests_.end()) return;
+    if (--found->second.windows == 0 && !found->second.pair) forget(found->first);
+}
+
+void RcResponder::disconnect(Route route) noexcept {
+    if (const auto found = tickets_.find(route); found != tickets_.end()) forget(found->second);
+}
+
+void RcResponder::on_request(const Handshake& request) noexcept {
+    const auto found = guests_.find(request.ticket);
+    if (found == guests_.end()) {
+        ++strangers_;
+        return;
+    }
+    Guest& guest = found->second;
+    const auto lead = guest.answer ? static_cast<std::int32_t>(request.attempt - guest.answer->attempt) : 1;
+    if (lead < 0) return;  // A late copy must not replace the connection that followed it.
+    if (lead > 0) guest.answer = admit(guest, request);
+    send_handshake(sender_, guest.route, *guest.answer);
+    if (guest.windows == 0 && !guest.pair) forget(request.ticket);
+}
+
+void RcResponder::add_counters(std::map<std::string, std::uint64_t>& counters) const {
+    counters["rc_inbound_open"] = connected_.size();
+    counters["rc_inbound_made"] = accepted_;
+    counters["rc_inbound_evicted"] = evicted_;
+    counters["rc_inbound_refused"] = refused_;
+    counters["rc_unknown_tickets"] = strangers_;
+}
+
+Ticket RcResponder::ticket_for(Route route) {
+    if (const auto known = tickets_.find(route); known != tickets_.end()) return known->second;
+    Ticket ticket = arc4random();
+    while (guests_.contains(ticket)) ticket = arc4random();
+    guests_.emplace(ticket, Guest{.route = route});
+    tickets_.emplace(route, ticket);
+    return ticket;
+}
+
+Handshake RcResponder::admit(Guest& guest, const Handshake& request) {
+    Handshake answer = request;
+    answer.step = Handshake::refuse;
+    drop_queue_pair(request.ticket);
+    if (!make_room()) {
+        ++refused_;
+        return answer;
+    }
+
+    limit_to(port_, answer);
+    answer.first_sequence = arc4random() & Handshake::max_24_bits;
+    const RcPeer peer = agreed_peer(sender_.remote(guest.route), request.queue_pair, answer);
+    ibv_qp_cap capacity{.max_send_wr = 1, .max_send_sge = 1};
+    QueuePair pair = make_queue_pair(port_, IBV_QPT_RC, completions_.get(), capacity);
+    const int error =
+        pair ? start_rc(port_, pair.get(), peer, IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE) : errno;
+    if (error != 0) {
+        ++refused_;
+        log(LogLevel::info, explain(port_.label(), "accept an RC connection", error));
+        return answer;
+    }
+
+    answer.step = Handshake::accept;
+    answer.queue_pair = pair->qp_num;
+    guest.pair = std::move(pair);
+    connected_.push_back(request.ticket);
+    ++accepted_;
+    return answer;
+}
+
+bool RcResponder::make_room() {
+    if (connected_.size() < port_.options().rc) return true;
+    const Ticket oldest = std::ranges::min(connected_, {}, [this](Ticket ticket) {
+        const Guest& guest = guests_.at(ticket);
+        return std::pair(guest.windows > 0, guest.last_use);
+    });
+    if (guests_.at(oldest).windows > 0) return false;
+    forget(oldest);
+    ++evicted_;
+    return true;
+}
+
+void RcResponder::drop_queue_pair(Ticket ticket) {
+    guests_.at(ticket).pair.reset();
+    std::erase(connected_, ticket);
+}
+
+void RcResponder::forget(Ticket ticket) {
+    drop_queue_pair(ticket);
+    tickets_.erase(guests_.at(ticket).route);
+    guests_.erase(ticket);
+}
+
+}  // namespace braid::verbs

@@ -1,0 +1,97 @@
+#pragma once
+
+#include <array>
+#include <map>
+#include <vector>
+
+#include "driver/link.hpp"
+#include "verbs/address_handles.hpp"
+#include "verbs/port.hpp"
+#include "verbs/registered_pool.hpp"
+
+namespace braid::verbs {
+
+/// A link's routes, and the UD queue pairs that send on them. Each queue pair is a path, because RoCE
+/// derives the UDP source port, which switches hash, from its number.
+class UdSender {
+public:
+    /// Throws Error.
+    explicit UdSender(const Port& port);
+    UdSender(const UdSender&) = delete;
+    UdSender& operator=(const UdSender&) = delete;
+    /// Waits briefly for accepted datagrams to leave: the last of them is usually a goodbye.
+    ~UdSender();
+
+    Status connect(const UdAddress& remote, driver::Route& route) noexcept;
+    void disconnect(driver::Route route) noexcept;
+    const UdAddress& remote(driver::Route route) const { return destinations_[route].address; }
+
+    /// As in Link::send().
+    std::size_t send(driver::Route route, std::span<const driver::Outgoing> batch) noexcept;
+    /// Marks the datagram as the link's own. With no room it is lost, as it might be on the wire.
+    void send_control(driver::Route route, ConstBytes bytes) noexcept;
+
+    /// Frees what the device has finished with.
+    void poll() noexcept {
+        if (awaited_ > 0) reap();
+    }
+
+    /// Whether a send found no room since this was last asked.
+    bool take_refusal() noexcept { return std::exchange(refused_, false); }
+
+    void add_counters(std::map<std::string, std::uint64_t>& counters) const;
+
+private:
+    static constexpr std::uint32_t depth = 128;
+    static constexpr std::uint32_t no_packet = UINT32_MAX;
+
+    /// It outlives disconnect() while sends still use its address handle.
+    struct Destination {
+        UdAddress address{};
+        AddressHandles::Shared handle{};
+        std::uint32_t users = 0;  ///< The route, and each send that has not been seen to complete.
+    };
+
+    struct Posted {
+        driver::Route route = 0;
+        std::uint32_t packet = no_packet;
+        bool signalled = false;
+    };
+
+    /// Sends are numbered from 1, on and on through restarts, which tells a stale completion from a new one.
+    struct Path {
+        QueuePair pair{};
+        std::uint64_t posted = 0;
+        std::uint64_t completed = 0;
+        std::array<Posted, depth> ring{};
+    };
+
+    enum class Purpose : std::uint8_t { data, control, flush };
+
+    int open(Path& path) noexcept;
+    std::size_t post(driver::Route route, std::span<const driver::Outgoing> run, Purpose purpose) noexcept;
+    std::uint32_t gather(const driver::Outgoing& datagram, ibv_send_wr& request) noexcept;
+    void reap() noexcept;
+    void complete(Path& path, std::uint64_t through) noexcept;
+    void abandon(Path& path, const char* cause) noexcept;
+    void release(driver::Route route) noexcept;
+
+    const Port& port_;
+    RegisteredPool pool_;
+    AddressHandles handles_;
+    std::vector<Destination> destinations_;
+    std::vector<driver::Route> free_routes_;
+    CompletionQueue completions_;
+    std::vector<Path> paths_;
+
+    std::uint32_t inline_size_ = UINT32_MAX;
+    std::uint32_t awaited_ = 0;  ///< Signalled sends that have not completed.
+    bool refused_ = false;
+
+    std::uint64_t doorbells_ = 0;
+    std::uint64_t inlined_ = 0;
+    std::uint64_t signalled_ = 0;
+    std::uint64_t restarts_ = 0;
+};
+
+}  // namespace braid::verbs
