@@ -125,7 +125,7 @@ private:
 
     Status copy(Route route, const RcInitiator::Request& request) {
         if (request.local.empty()) return Status::invalid_argument;
-        if (request.local.size() > rdma_traits_.max_size) return Status::too_large;
+        if (request.local.size() > port_.attributes().max_msg_sz) return Status::too_large;
         return initiator_.start(route, request);
     }
 

@@ -1,0 +1,223 @@
+// RC connections and registrations, in the Soft-RoCE guest. A hub has routes to several peers.
+
+#include <poll.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <deque>
+
+#include "driver/rdma.hpp"
+#include "tests/link/rig.hpp"
+
+namespace braid::driver::rig {
+namespace {
+
+constexpr std::size_t size = 40'000;
+
+/// A window, and the bytes behind it.
+struct Offer {
+    Window window{};
+    Bytes bytes{};
+
+    RemoteSpot spot() const { return {window.key, reinterpret_cast<std::uintptr_t>(bytes.data())}; }
+};
+
+/// One end of a route.
+struct End {
+    Side& side;
+    Route route;
+
+    Rdma& rdma() const { return *side.link->rdma(); }
+    Offer offer(Bytes bytes) const { return {rdma().expose(route, bytes, Access::read).value(), bytes}; }
+    void close(const Offer& offer, Revocation why = Revocation::finished) const {
+        EXPECT_TRUE(rdma().revoke(offer.window, why, 0));
+    }
+};
+
+class Rc : public testing::Test {
+protected:
+    void open(std::size_t count, const std::string& hub_options = "") {
+        hub.link = open_on(0, devices_of(0) + hub_options);
+        for (std::size_t i = 0; i < count; ++i) {
+            Side& peer = peers.emplace_back(Side{.link = open_on(1, devices_of(1))});
+            ASSERT_EQ(peer.link->connect(hub.traits().locator, 0, peer.route), Status::ok);
+            ASSERT_EQ(hub.link->connect(peer.traits().locator, 0, routes.emplace_back()), Status::ok);
+        }
+    }
+
+    End hub_to(std::size_t index) { return {hub, routes[index]}; }
+    End peer(std::size_t index) { return {peers[index], peers[index].route}; }
+
+    std::uint64_t start(const End& reader, const Offer& offer, Bytes into) {
+        EXPECT_EQ(reader.rdma().read(reader.route, into, offer.spot(), ++last_cookie), Status::ok);
+        return last_cookie;
+    }
+
+    bool succeeds(Side& side, std::uint64_t cookie) {
+        const auto result = [&] { return std::ranges::find(side.copied, cookie, &RdmaResult::cookie); };
+        const bool ended = eventually([&] {
+            hub.poll();
+            for (Side& each : peers) each.poll();
+            return result() != side.copied.end();
+        });
+        EXPECT_EQ(std::ranges::count(side.copied, cookie, &RdmaResult::cookie), 1);
+        return ended && result()->succeeded;
+    }
+
+    bool reads(const End& reader, const Offer& offer) {
+        Payload into(offer.bytes.size());
+        return succeeds(reader.side, start(reader, offer, into)) && std::ranges::equal(into, offer.bytes);
+    }
+
+    void transfer(const End& owner, const End& reader) {
+        const Offer offer = owner.offer(source);
+        EXPECT_TRUE(reads(reader, offer));
+        owner.close(offer);
+    }
+
+    Payload source = pattern(size, 1);
+    Payload sink = Payload(size);
+    Side hub;
+    std::deque<Side> peers;
+    std::vector<Route> routes;
+    std::uint64_t last_cookie = 0;
+};
+
+TEST_F(Rc, TheLeastRecentlyUsedConnectionMakesRoom) {
+    open(3, "+rc=2");
+    EXPECT_EQ(hub.counter("rc_outbound_open") + hub.counter("rc_inbound_open"), 0U);
+    // 2 evicts 1, and then 1 evicts 2: the one to 0 is always the fresher.
+    for (const std::size_t index : {0, 1, 0, 2, 0, 1, 0}) {
+        transfer(peer(index), hub_to(index));
+        transfer(hub_to(index), peer(index));
+    }
+    for (const std::string direction : {"rc_outbound", "rc_inbound"}) {
+        EXPECT_EQ(hub.counter(direction + "_made"), 4U);
+        EXPECT_EQ(hub.counter(direction + "_evicted"), 2U);
+        EXPECT_EQ(hub.counter(direction + "_open"), 2U);
+    }
+    EXPECT_EQ(hub.counter("rc_bytes_read"), 7 * size);
+    EXPECT_TRUE(hub.received.empty()) << "a handshake was taken for a packet";
+}
+
+TEST_F(Rc, ABusyConnectionIsNeverEvicted) {
+    open(2, "+rc=1");
+    const std::uint64_t first = start(hub_to(0), peer(0).offer(source), sink);
+    const Offer waiting = peer(1).offer(source);
+    EXPECT_EQ(hub_to(1).rdma().read(routes[1], sink, waiting.spot(), 0), Status::again);
+    EXPECT_TRUE(succeeds(hub, first));
+    EXPECT_TRUE(reads(hub_to(1), waiting));
+
+    const Offer held = hub_to(0).offer(source);
+    const Offer other = hub_to(1).offer(source);
+    EXPECT_TRUE(reads(peer(0), held));
+    EXPECT_FALSE(reads(peer(1), other));
+    EXPECT_EQ(hub.counter("rc_inbound_refused"), 1U);
+    hub_to(0).close(held);
+    EXPECT_TRUE(reads(peer(1), other));
+}
+
+TEST_F(Rc, AnAccessErrorEndsEveryCopyAndTheNextConnectsAnew) {
+    open(1);
+    transfer(peer(0), hub_to(0));
+    const Offer good = peer(0).offer(source);
+    const Offer gone = peer(0).offer(source);
+    peer(0).close(gone, Revocation::aborted);
+
+    const std::uint64_t first = start(hub_to(0), gone, sink);
+    for (int i = 0; i < 8; ++i) start(hub_to(0), good, sink);
+    for (std::uint64_t cookie = first; cookie <= last_cookie; ++cookie) EXPECT_FALSE(succeeds(hub, cookie));
+    EXPECT_TRUE(reads(hub_to(0), good));
+    EXPECT_EQ(hub.counter("rc_outbound_made"), 2U);
+    EXPECT_EQ(hub.copied.size(), last_cookie);
+}
+
+TEST_F(Rc, WhatADestroyedQueuePairCompletedIsNotTakenForALaterCopy) {
+    open(2);
+    transfer(peer(0), hub_to(0));
+    const std::uint64_t cut_short = start(hub_to(0), peer(0).offer(source), sink);
+    EXPECT_TRUE(eventually([&] { return sink == source; }));  // Its completion now waits in the queue.
+    hub.link->disconnect(routes[0]);
+
+    const Offer gone = peer(1).offer(source);
+    peers[1].link.reset();
+    const std::uint64_t hopeless = start(hub_to(1), gone, sink);
+    EXPECT_FALSE(succeeds(hub, cut_short));
+    EXPECT_FALSE(succeeds(hub, hopeless));
+    EXPECT_GT(hub.counter("rc_requests_sent"), 5U) << "an unanswered request is sent again";
+    EXPECT_EQ(hub.counter("rc_outbound_open"), 0U);
+}
+
+TEST_F(Rc, CopiesToAPeerThatVanishedEndAndWakeASleeper) {
+    open(1);
+    transfer(peer(0), hub_to(0));
+    const Offer offer = peer(0).offer(source);
+    peers[0].link.reset();
+    hub.copied.clear();
+    for (int i = 0; i < 4; ++i) start(hub_to(0), offer, sink);
+
+    hub.link->arm();
+    pollfd descriptor{hub.link->descriptor(), POLLIN, 0};
+    EXPECT_EQ(::poll(&descriptor, 1, 60'000), 1);
+    EXPECT_TRUE(eventually([&] {
+        hub.poll();
+        return hub.copied.size() == 4;
+    }));
+    EXPECT_EQ(hub.counter("rc_copies_failed"), 4U);
+}
+
+TEST_F(Rc, AKeyOpensNothingToAnotherRoute) {
+    open(2);
+    const Offer offer = hub_to(0).offer(source);
+    EXPECT_FALSE(reads(peer(1), offer)) << "with the whole key";
+    Offer guessed = offer;
+    guessed.window.key ^= std::uint64_t{1} << 40;
+    EXPECT_FALSE(reads(peer(1), guessed)) << "with the NIC's key alone";
+    EXPECT_GT(hub.counter("rc_unknown_tickets"), 0U);
+    EXPECT_EQ(peers[1].counter("rc_outbound_made"), 0U);
+    EXPECT_TRUE(reads(peer(0), offer));
+}
+
+TEST_F(Rc, AWindowForReadingCannotBeWritten) {
+    open(1);
+    hub_to(0).rdma().pin(source);
+    ASSERT_TRUE(hub_to(0).rdma().expose(routes[0], source, Access::write));
+    const Offer offer = hub_to(0).offer(source);
+    ASSERT_EQ(peer(0).rdma().write(peers[0].route, sink, offer.spot(), 1), Status::ok);
+    EXPECT_FALSE(succeeds(peers[0], 1));
+    EXPECT_TRUE(source == pattern(size, 1));
+}
+
+TEST_F(Rc, PinnedMemoryIsRegisteredOnceAndAgainAfterAnAbort) {
+    open(1);
+    hub_to(0).rdma().pin(source);
+    EXPECT_EQ(hub.counter("registrations_pinned"), 0U);
+    for (int i = 0; i < 3; ++i) transfer(hub_to(0), peer(0));
+    EXPECT_EQ(hub.counter("registrations_pinned"), 1U);
+    EXPECT_EQ(peers[0].counter("registrations_single"), 3U);
+
+    hub_to(0).close(hub_to(0).offer(source), Revocation::aborted);
+    transfer(hub_to(0), peer(0));
+    EXPECT_EQ(hub.counter("registrations_pinned"), 2U);
+    EXPECT_EQ(hub.counter("registrations_single"), 0U);
+
+    hub_to(0).rdma().unpin(source);
+    transfer(hub_to(0), peer(0));
+    EXPECT_EQ(hub.counter("registrations_single"), 1U);
+    EXPECT_EQ(hub.counter("windows_open"), 0U);
+}
+
+TEST_F(Rc, AForkTakesRegisteredMemoryFromNeitherProcess) {
+    open(1);
+    const Offer offer = hub_to(0).offer(source);
+    const pid_t child = fork();
+    if (child == 0) _exit(source == pattern(size, 1) ? 0 : 1);
+    std::ranges::fill(source, std::byte{7});
+    int status = -1;
+    ASSERT_EQ(waitpid(child, &status, 0), child);
+    EXPECT_EQ(status, 0);
+    EXPECT_TRUE(reads(peer(0), offer));
+}
+
+}  // namespace
+}  // namespace braid::driver::rig

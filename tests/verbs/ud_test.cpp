@@ -1,0 +1,92 @@
+// What the UD side does beyond the link contract, in the Soft-RoCE guest.
+
+#include "tests/link/rig.hpp"
+#include "verbs/ud_receiver.hpp"
+
+namespace braid::driver::rig {
+namespace {
+
+using namespace braid::verbs;
+
+class Ud : public Contract {
+protected:
+    /// Offers one datagram again and again, as the wire loses some.
+    void bombard(Route route, const Payload& payload) {
+        send(a, route, datagrams(Payloads(20, payload)));
+        settle();
+    }
+};
+
+TEST_F(Ud, SendsAreInlinedBatchedAndSeldomSignalled) {
+    const auto before = a.link->counters();
+    const auto grown = [&](const char* name) { return a.counter(name) - before.at(name); };
+    send(a, a.route, datagrams(patterns(64, 100)));
+    EXPECT_EQ(grown("ud_doorbells"), 2U);
+    settle();
+    send(a, a.route, datagrams(patterns(64, 1000), 1));
+    EXPECT_TRUE(poll_until([&] { return grown("ud_sends_signalled") == 8; }));
+    EXPECT_EQ(grown("ud_sends"), 128U);
+    EXPECT_EQ(grown("ud_sends_inline"), 64U);
+}
+
+TEST_F(Ud, RoutesToOnePortShareAnAddressHandleUntilItsSendsEnd) {
+    const auto neighbour = open_on(1, devices_of(1));
+    Route second = 0;
+    Route own = 0;
+    connect(a, neighbour->traits().locator, second);
+    EXPECT_EQ(a.counter("address_handles"), 1U);
+
+    connect(a, a.traits().locator, own);
+    send(a, own, datagrams(patterns(1, 10)));
+    a.link->disconnect(own);
+    EXPECT_EQ(a.counter("address_handles"), 2U);
+    deliver(a, b, patterns(32, 10));
+    EXPECT_TRUE(poll_until([&] { return a.counter("address_handles") == 1; }));
+}
+
+TEST_F(Ud, ADatagramForAnEarlierLifeIsNotReceived) {
+    UdAddress earlier = UdAddress::from_locator(b.traits().locator).value();
+    EXPECT_NE(earlier.qkey, UdAddress::from_locator(open_on(1, devices_of(1))->traits().locator).value().qkey);
+    earlier.qkey ^= 1;
+    Route stale = 0;
+    connect(a, earlier.to_locator(), stale);
+    bombard(stale, pattern(100, 1));
+    EXPECT_TRUE(b.received.empty());
+}
+
+TEST_F(Ud, ACongestionMarkIsReported) {
+    deliver(a, b, patterns(10, 100));
+    EXPECT_EQ(b.congested, 0U);
+    // A sender that sets both ECN bits stands in for a switch.
+    open(devices_of(0) + "+tclass=3", devices_of(1));
+    b.congested = 0;
+    deliver(a, b, patterns(10, 100));
+    EXPECT_GE(b.congested, 10U);
+}
+
+TEST_F(Ud, WhatWasSentJustBeforeClosingArrives) {
+    send(a, a.route, datagrams(patterns(100, 4000)));
+    a.link.reset();
+    EXPECT_TRUE(poll_until([&] { return b.received.size() > 85; })) << b.received.size();
+}
+
+TEST_F(Ud, ABrokenReceiveQueueRestartsUnderTheSameAddress) {
+    const Port port(find_adapter(Kind::verbs, "rxe1"), {});
+    const Channel channel(port.context());
+    UdReceiver receiver(port, channel, 1);
+    Route route = 0;
+    connect(a, port.address(receiver.queue_pair()->qp_num, 1).to_locator(), route);
+
+    ibv_qp_attr broken{.qp_state = IBV_QPS_ERR};
+    ASSERT_EQ(ibv_modify_qp(receiver.queue_pair(), &broken, IBV_QP_STATE), 0);
+    EXPECT_TRUE(eventually([&] {
+        bombard(route, pattern(100, 1));
+        return !receiver.poll().datagrams.empty();
+    }));
+    std::map<std::string, std::uint64_t> counters;
+    receiver.add_counters(counters);
+    EXPECT_EQ(counters.at("ud_restarts"), 1U);
+}
+
+}  // namespace
+}  // namespace braid::driver::rig
