@@ -4,6 +4,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
+
 #include "driver/selection.hpp"
 #include "tests/link/rig.hpp"
 
@@ -46,7 +48,8 @@ TEST(Discovery, ChoosesVerbsUnaskedWithARoutableGid) {
     EXPECT_TRUE(rxe1->usable && rxe1->chosen);
     EXPECT_EQ(rxe1->address, "::ffff:10.78.0.2");
     EXPECT_EQ(rxe1->mtu, 4096U);
-    EXPECT_EQ(rxe1->detail, "RoCE v2 in software, port 1, GID 1; 4 UD paths; RDMA on up to 64 RC queue pairs");
+    EXPECT_EQ(rxe1->detail,
+              "RoCE v2 in software, port 1, GID 1; 4 UD paths; RDMA on up to 64 RC queue pairs");
 }
 
 TEST(Discovery, FollowsTheOptions) {
@@ -69,7 +72,8 @@ TEST(Errors, ALowMemlockLimit) {
     open_on(0, "verbs:rxe0");  // Loads the provider, which another user may not be able to read.
     for (const rlim_t kibibytes : {0, 64}) {
         const Unprivileged user(kibibytes << 10);
-        const std::string text = refusal(kibibytes == 0 ? Status::device_error : Status::out_of_memory, "verbs:rxe0");
+        const std::string text =
+            refusal(kibibytes == 0 ? Status::device_error : Status::out_of_memory, "verbs:rxe0");
         EXPECT_PRED_FORMAT2(IsSubstring, "memlock limit is " + std::to_string(kibibytes) + " KiB", text);
         EXPECT_PRED_FORMAT2(IsSubstring, "ulimit -l unlimited", text);
     }
@@ -81,7 +85,8 @@ TEST(Errors, ADeviceNodeThatIsMissingOrForbidden) {
     control("nodes hide");
     const std::string missing = refusal(Status::device_error, "verbs:rxe0");
     control("nodes show");
-    EXPECT_PRED_FORMAT2(IsSubstring, "/dev/infiniband/uverbs0 is missing; pass it into the container", missing);
+    EXPECT_PRED_FORMAT2(IsSubstring, "/dev/infiniband/uverbs0 is missing; pass it into the container",
+                        missing);
 
     control("nodes forbid");
     {

@@ -46,7 +46,8 @@ TEST_F(Ud, RoutesToOnePortShareAnAddressHandleUntilItsSendsEnd) {
 
 TEST_F(Ud, ADatagramForAnEarlierLifeIsNotReceived) {
     UdAddress earlier = UdAddress::from_locator(b.traits().locator).value();
-    EXPECT_NE(earlier.qkey, UdAddress::from_locator(open_on(1, devices_of(1))->traits().locator).value().qkey);
+    EXPECT_NE(earlier.qkey,
+              UdAddress::from_locator(open_on(1, devices_of(1))->traits().locator).value().qkey);
     earlier.qkey ^= 1;
     Route stale = 0;
     connect(a, earlier.to_locator(), stale);
