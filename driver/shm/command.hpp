@@ -1,0 +1,89 @@
+// Commands lend a buffer to the peer. They lie in the lender's segment, so the peer may hold any number for
+// any time, and they end in any order. A key is a command's index and generation, so an old one opens
+// nothing.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "driver/shm/layout.hpp"
+
+namespace braid::driver::shm {
+
+constexpr std::uint32_t units_in(std::uint64_t size) {
+    return (size + copy_unit - 1) / copy_unit;
+}
+
+/// Units [first, first + count) of a copy.
+struct Chunk {
+    std::uint32_t first = 0;
+    std::uint32_t count = 0;
+};
+
+/// The owner's side. What it needs for its own safety it keeps out of the peer's reach.
+class CommandTable {
+public:
+    CommandTable() = default;
+    explicit CommandTable(Segment& segment) : commands_(segment.commands.data()) {}
+
+    /// Returns the key. `units` are those that the two ends are to share out.
+    std::optional<std::uint64_t> open(Bytes buffer, Access access, std::uint32_t units) noexcept;
+
+    /// Whether the command is open and lets the peer access that range.
+    bool allows(RemoteSpot spot, std::uint64_t size, Access access) const;
+
+    enum class Share : std::uint8_t { more, peer_is_busy, all_done, garbage };
+    /// Claims up to chunk.count units from chunk.first on, where the owner's previous claim ended.
+    Share claim_front(std::uint64_t key, Chunk& chunk);
+
+    /// The peer can begin nothing more with it.
+    void withdraw(std::uint64_t key);
+    /// Whether the peer may yet write to the buffer. One that only reads discards what it read too late.
+    bool is_being_written(std::uint64_t key) const;
+    void recycle(std::uint64_t key);
+    /// Returns false as long as one of them is being written.
+    bool withdraw_all();
+
+    std::size_t in_use() const { return loans_.size() - free_.size(); }
+
+private:
+    struct Loan {
+        Bytes buffer;
+        std::uint32_t generation = 0;
+        Access access = Access::read;
+        bool open = false;
+    };
+
+    Command* commands_ = nullptr;
+    std::vector<Loan> loans_;
+    std::vector<std::uint32_t> free_;
+};
+
+/// The holder's side. It keeps the owner's segment mapped.
+class HeldCommand {
+public:
+    /// Empty unless the command is open and allows that access.
+    static std::optional<HeldCommand> find(std::shared_ptr<Segment> segment, RemoteSpot spot,
+                                           std::uint64_t size, Access access);
+
+    /// Asked after a copy, it tells whether the buffer was still on loan throughout.
+    bool is_open() const;
+
+    /// Marks the command busy, unless it has been withdrawn.
+    bool enter();
+    /// Likewise, and claims up to `most` of the last units that are left.
+    std::optional<Chunk> claim_back(std::uint32_t most);
+    /// Ends either, and puts back the units that could not be copied.
+    void leave(std::uint32_t undone = 0);
+
+private:
+    HeldCommand(std::shared_ptr<Segment> segment, Command& command, std::uint32_t generation)
+        : segment_(std::move(segment)), command_(&command), generation_(generation) {}
+
+    std::shared_ptr<Segment> segment_;
+    Command* command_;
+    std::uint32_t generation_;
+};
+
+}  // namespace braid::driver::shm

@@ -1,0 +1,39 @@
+#include "driver/shm/errors.hpp"
+
+#include <cerrno>
+#include <cstring>
+
+#include <braid/status.hpp>
+
+#include "driver/log.hpp"
+
+namespace braid::driver::shm {
+namespace {
+
+constexpr std::string_view sentence = "shm: cannot {}: {}; {}";
+
+const char* remedy(int error) {
+    switch (error) {
+    case EMFILE:
+    case ENFILE:
+    case ETOOMANYREFS: return "raise ulimit -n, as each local peer takes up to three descriptors";
+    case ENOMEM:
+    case ENOBUFS: return "free some memory, or raise ulimit -v or vm.max_map_count";
+    case EFBIG: return "raise ulimit -f to 8 MiB or more";
+    case ENOSPC: return "raise fs.epoll.max_user_watches";
+    default: return "leave shm out of BRAID_DEVICES to do without it";
+    }
+}
+
+}  // namespace
+
+void throw_system_error(std::string_view action) {
+    const int error = errno;
+    throw Error(Status::device_error, fmt::format(sentence, action, std::strerror(error), remedy(error)));
+}
+
+void log_system_error(std::string_view action, int error) noexcept {
+    logf(LogLevel::warn, sentence, action, std::strerror(error), remedy(error));
+}
+
+}  // namespace braid::driver::shm

@@ -1,0 +1,41 @@
+// A peer's death shows as the closing of its sockets, so a forked child must not keep them open.
+#pragma once
+
+#include <functional>
+#include <utility>
+
+namespace braid::driver::shm {
+
+/// Tells the process that made an object from a forked child that holds a copy.
+class Birthplace {
+public:
+    Birthplace();
+    bool is_here() const;
+
+private:
+    unsigned forks_;
+};
+
+/// Owns a descriptor that a forked child closes at once.
+class PrivateDescriptor {
+public:
+    PrivateDescriptor() = default;
+    /// No fork comes between `open` and the taking of its result. Keeps errno.
+    explicit PrivateDescriptor(const std::function<int()>& open);
+    PrivateDescriptor(PrivateDescriptor&& other) noexcept { *this = std::move(other); }
+    PrivateDescriptor& operator=(PrivateDescriptor&& other) noexcept {
+        std::swap(fd_, other.fd_);
+        std::swap(birthplace_, other.birthplace_);
+        return *this;
+    }
+    ~PrivateDescriptor();
+
+    int get() const { return fd_; }
+    explicit operator bool() const { return fd_ >= 0; }
+
+private:
+    int fd_ = -1;
+    Birthplace birthplace_;
+};
+
+}  // namespace braid::driver::shm

@@ -1,0 +1,149 @@
+// The two ends of a ring. A small datagram moves one cache line between them and nothing else: the writer
+// reads the reader's position only when the ring seems full, and neither end needs a fence.
+#pragma once
+
+#include <cstring>
+
+#include "driver/link.hpp"
+#include "driver/shm/layout.hpp"
+
+namespace braid::driver::shm {
+
+constexpr std::uint32_t bulk_taken_by(std::uint32_t size) {
+    return (size + cache_line - 1) / cache_line * cache_line;
+}
+
+/// A place among the slots.
+class Cursor {
+public:
+    Cursor() = default;
+    explicit Cursor(Segment& segment) : slot_(segment.slots.data()) {}
+
+    Slot& slot() const { return *slot_; }
+    /// What the slot's `lap` holds until it is filled.
+    std::uint32_t laps_done() const { return laps_done_; }
+    std::uint32_t passed() const { return passed_; }
+
+    void advance() {
+        ++slot_;
+        if (++passed_ % slot_count != 0) [[likely]]
+            return;
+        slot_ -= slot_count;
+        ++laps_done_;
+    }
+
+private:
+    Slot* slot_ = nullptr;
+    std::uint32_t laps_done_ = 0;
+    std::uint32_t passed_ = 0;
+};
+
+class RingWriter {
+public:
+    /// One that takes nothing.
+    RingWriter() = default;
+    explicit RingWriter(Segment& segment) : cursor_(segment), limit_(slot_count), segment_(&segment) {}
+
+    /// Whether push_inline() can take it. False is no refusal: push() looks harder.
+    bool fits_inline(const Outgoing& datagram) const {
+        return datagram.head.size() + datagram.body.size() <= inline_size && cursor_.passed() != limit_;
+    }
+
+    void push_inline(const Outgoing& datagram) {
+        const ConstBytes head = datagram.head;
+        const ConstBytes body = datagram.body;
+        std::byte* bytes = cursor_.slot().bytes.data();
+        copy_short(bytes, head);
+        copy_short(bytes + head.size(), body);
+        publish(head.size() + body.size());
+    }
+
+    /// False if the ring is full, closed or corrupt, or the datagram is above the MTU.
+    bool push(const Outgoing& datagram);
+    bool push(const Return& returned);
+
+    bool is_corrupt() const { return corrupt_; }
+
+    void close() {
+        segment_ = nullptr;
+        limit_ = cursor_.passed();
+    }
+
+private:
+    template <std::size_t Width>
+    static void copy_both_ends(std::byte* to, ConstBytes from) {
+        std::memcpy(to, from.data(), Width);
+        std::memcpy(to + from.size() - Width, from.data() + from.size() - Width, Width);
+    }
+
+    // Up to 64 bytes with no call. The stores stay close together, so that the polling reader cannot take
+    // the line away between them.
+    static void copy_short(std::byte* to, ConstBytes from) {
+        if (from.size() > 32) return copy_both_ends<32>(to, from);
+        if (from.size() >= 16) return copy_both_ends<16>(to, from);
+        if (from.size() >= 8) return copy_both_ends<8>(to, from);
+        if (from.size() >= 4) return copy_both_ends<4>(to, from);
+        if (from.size() >= 2) return copy_both_ends<2>(to, from);
+        if (!from.empty()) *to = from[0];
+    }
+
+    void publish(std::uint32_t length) {
+        Cursor cursor = cursor_;
+        cursor.slot().length.store(length, std::memory_order_relaxed);
+        cursor.slot().lap.store(cursor.laps_done() + 1, std::memory_order_release);
+        cursor_.advance();
+    }
+
+    bool find_room(std::uint32_t bulk);
+
+    Cursor cursor_;
+    std::uint32_t limit_ = 0;  ///< The cursor may go this far on what is known of the reader.
+    std::uint32_t bulk_written_ = 0;
+    std::uint32_t bulk_released_ = 0;
+    bool corrupt_ = false;
+    Segment* segment_ = nullptr;
+};
+
+class RingReader {
+public:
+    RingReader() = default;
+    explicit RingReader(Segment& segment) : cursor_(segment), segment_(&segment) {}
+
+    bool is_empty() const {
+        return cursor_.slot().lap.load(std::memory_order_acquire) == cursor_.laps_done();
+    }
+
+    /// Takes the next slot if it holds an inline datagram.
+    bool pop_inline(Incoming& datagram) {
+        const Slot& slot = cursor_.slot();
+        if (slot.lap.load(std::memory_order_acquire) != cursor_.laps_done() + 1) return false;
+        const std::uint32_t length = slot.length.load(std::memory_order_relaxed);
+        if (length > inline_size) return false;
+        datagram.bytes = {slot.bytes.data(), length};
+        cursor_.advance();
+        return true;
+    }
+
+    enum class Found : std::uint8_t { nothing, datagram, returned_command, garbage };
+
+    /// Takes the next slot. Its bytes stay valid until release().
+    Found pop(ConstBytes& bytes);
+
+    /// How much has been taken since release().
+    Position held() const { return {cursor_.passed() - released_.slots, bulk_read_ - released_.bulk}; }
+    std::uint32_t taken() const { return cursor_.passed(); }
+
+    void release() {
+        if (released_.slots == cursor_.passed()) return;
+        released_ = {cursor_.passed(), bulk_read_};
+        segment_->released.store(released_, std::memory_order_release);
+    }
+
+private:
+    Cursor cursor_;
+    Position released_{};
+    std::uint32_t bulk_read_ = 0;
+    Segment* segment_ = nullptr;
+};
+
+}  // namespace braid::driver::shm
