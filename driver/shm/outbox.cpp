@@ -6,6 +6,8 @@ namespace braid::driver::shm {
 
 Status Outbox::connect(std::uint64_t peer, std::uint32_t owner, Route& route) {
     reserve_route();
+    // The peer may have gone since the last poll.
+    if (const Outbound* known = to_peer(peer); known != nullptr && !watch_.is_quiet()) read_notes(known->id);
     Outbound* outbound = to_peer(peer);
     if (outbound == nullptr) {
         const Status status = open(peer, outbound);
