@@ -1,0 +1,49 @@
+#pragma once
+
+#include <functional>
+#include <mutex>
+#include <optional>
+
+#include <braid/address.hpp>
+
+#include "ofi-shim/domain.hpp"
+#include "ofi-shim/shared_addresses.hpp"
+
+namespace braid::ofi {
+
+/// A table or a map alike: an fi_addr_t is the PeerId.
+class AddressVector : public Object<AddressVector, fid_av> {
+public:
+    AddressVector(Domain& parent, fi_av_attr& attributes, void* context);
+
+    int bind(struct fid* other, std::uint64_t flags);
+
+    int insert(const void* array, std::size_t count, fi_addr_t* handles, std::uint64_t flags, void* context);
+    int insert_service(const char* node, const char* service, fi_addr_t* handle, std::uint64_t flags,
+                       void* context);
+    int insert_range(const char* node, std::size_t nodes, const char* service, std::size_t services,
+                     fi_addr_t* handles, std::uint64_t flags, void* context);
+    int remove(fi_addr_t* handles, std::size_t count, std::uint64_t flags);
+    int lookup(fi_addr_t handle, void* buffer, std::size_t* length);
+    const char* print(const void* encoded, char* buffer, std::size_t* length) const;
+
+    /// Takes in what other processes have added to a named vector. False if there was nothing.
+    bool catch_up();
+
+    const Use<Domain> domain;
+    AddressTable core;
+
+private:
+    int insert_each(std::size_t count, const std::function<Address(std::size_t)>& address_at,
+                    fi_addr_t* handles, std::uint64_t flags, void* context);
+    fi_addr_t insert_one(const Address& address);
+
+    bool asynchronous_;
+    Use<EventQueue> events_;
+
+    std::optional<SharedAddresses> shared_;
+    std::mutex shared_mutex_;
+    std::size_t shared_seen_ = 0;
+};
+
+}  // namespace braid::ofi

@@ -1,0 +1,100 @@
+#include "ofi-shim/domain.hpp"
+
+#include <cstring>
+
+#include "ofi-shim/abi.hpp"
+#include "ofi-shim/address_vector.hpp"
+#include "ofi-shim/completion_queue.hpp"
+#include "ofi-shim/counter.hpp"
+#include "ofi-shim/endpoint.hpp"
+#include "ofi-shim/location.hpp"
+#include "ofi-shim/memory_region.hpp"
+#include "ofi-shim/poll_set.hpp"
+#include "ofi-shim/transfers.hpp"
+
+namespace braid::ofi {
+namespace {
+
+const fi_domain_attr& attributes_of(const fi_info& info) {
+    require(info.domain_attr != nullptr, FI_EINVAL, "fi_domain needs an fi_info from fi_getinfo");
+    return *info.domain_attr;
+}
+
+int effective_mr_mode(int mode) {
+    return mode == abi::mr_basic ? FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY : mode;
+}
+
+/// FI_THREAD_DOMAIN does without locks. But programs that use RMA count on registering memory from any
+/// thread even then, as Open MPI does, unless they have promised otherwise.
+Threading threading_for(const fi_info& info) {
+    const fi_domain_attr& attributes = *info.domain_attr;
+    const bool registers = (info.caps & (FI_RMA | FI_ATOMIC)) != 0;
+    const bool unified = static_cast<int>(attributes.control_progress) == abi::progress_control_unified ||
+                         static_cast<int>(attributes.data_progress) == abi::progress_control_unified;
+    const bool serialised = attributes.threading == FI_THREAD_DOMAIN && (unified || !registers);
+    return serialised ? Threading::single : Threading::safe;
+}
+
+Settings settings_for(const fi_info& info) {
+    const fi_domain_attr& attributes = *info.domain_attr;
+    Settings settings = Settings::from_environment();
+    settings.threading = threading_for(info);
+    if (attributes.auth_key != nullptr && attributes.auth_key_size > 0) {
+        settings.job_key.assign(reinterpret_cast<const char*>(attributes.auth_key), attributes.auth_key_size);
+    }
+    // With an address to listen on, the name is that of its interface and says nothing of the other links.
+    if (attributes.name != nullptr && !listen_address(info)) {
+        settings.devices = devices_for(attributes.name, settings);
+    }
+    return settings;
+}
+
+int open_poll_set(Domain& domain, fi_poll_attr* attributes, fid_poll** handle) {
+    return open<PollSet>(domain, attributes, handle, nullptr);
+}
+
+fi_ops_domain domain_ops{
+    .size = sizeof(fi_ops_domain),
+    .av_open = call<&open<AddressVector, Domain, fi_av_attr>>,
+    .cq_open = call<&open<CompletionQueue, Domain, fi_cq_attr>>,
+    .endpoint = call<&open<Endpoint, Domain, fi_info>>,
+    .scalable_ep = unsupported,
+    .cntr_open = call<&open<Counter, Domain, fi_cntr_attr>>,
+    .poll_open = call<&open_poll_set>,
+    .stx_ctx = unsupported,
+    .srx_ctx = unsupported,
+    .query_atomic = call<&query_atomic>,
+    .query_collective = unsupported,
+    .endpoint2 = unsupported,
+};
+
+}  // namespace
+
+Domain::Domain(Fabric& parent, const fi_info& info, void* context)
+    : Object(FI_CLASS_DOMAIN, context),
+      fabric(parent),
+      format(info.addr_format),
+      av_type(attributes_of(info).av_type),
+      mr_mode(effective_mr_mode(info.domain_attr->mr_mode)),
+      core(settings_for(info)) {
+    ops = &domain_ops;
+    mr = &registration_ops;
+}
+
+int Domain::bind(struct fid* other, std::uint64_t flags) {
+    require(other->fclass == FI_CLASS_EQ, FI_EINVAL, "only an event queue can be bound to a domain");
+    if ((flags & abi::async_registration) != 0) registration_events = Use(object_of<EventQueue>(other));
+    return 0;
+}
+
+/// A raw key is the eight bytes of the plain one.
+int Domain::control(int command, void* argument) {
+    if (command == FI_UNMAP_KEY) return 0;
+    if (command != FI_MAP_RAW_MR) return -FI_ENOSYS;
+    const auto& map = *static_cast<fi_mr_map_raw*>(argument);
+    require(map.key_size == sizeof *map.key, FI_EINVAL, "a raw key of Braid's has 8 bytes");
+    std::memcpy(map.key, map.raw_key, sizeof *map.key);
+    return 0;
+}
+
+}  // namespace braid::ofi

@@ -1,0 +1,39 @@
+#include "ofi-shim/fabric.hpp"
+
+#include "ofi-shim/domain.hpp"
+#include "ofi-shim/event_queue.hpp"
+#include "ofi-shim/waiting.hpp"
+
+namespace braid::ofi {
+namespace {
+
+int open_wait_set(Fabric& fabric, fi_wait_attr* attributes, fid_wait** handle) {
+    return open<WaitSet>(fabric, attributes, handle, nullptr);
+}
+
+int prepare_all(Fabric& /*fabric*/, fid** objects, int count) {
+    for (int index = 0; index < count; ++index) {
+        if (const Status status = prepare_wait(*objects[index]); status != Status::ok) {
+            return -error_number(status);
+        }
+    }
+    return 0;
+}
+
+fi_ops_fabric fabric_ops{
+    .size = sizeof(fi_ops_fabric),
+    .domain = call<&open<Domain, Fabric, fi_info>>,
+    .passive_ep = unsupported,
+    .eq_open = call<&open<EventQueue, Fabric, fi_eq_attr>>,
+    .wait_open = call<&open_wait_set>,
+    .trywait = call<&prepare_all>,
+    .domain2 = unsupported,
+};
+
+}  // namespace
+
+Fabric::Fabric(void* context) noexcept : Object(FI_CLASS_FABRIC, context) {
+    ops = &fabric_ops;
+}
+
+}  // namespace braid::ofi

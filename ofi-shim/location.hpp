@@ -1,0 +1,29 @@
+// Where an endpoint is to live: the answer to fi_getinfo's node, service, addresses and domain name.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include <braid/address.hpp>
+#include <braid/device.hpp>
+
+#include "ofi-shim/address_format.hpp"
+
+namespace braid::ofi {
+
+struct Location {
+    /// The bare address to listen on. Unset: peers learn the full address from fi_getname.
+    std::optional<Address> source{};
+    std::optional<Address> destination{};
+    /// An interface or device, such as "eth0" or "efa_0".
+    std::string domain{};
+    Device device{};
+};
+
+/// Fills in what `wanted` leaves open. Throws Refusal if this host has no such place.
+Location locate(Location wanted, AddressFormat format, const Settings& settings);
+
+/// Settings::devices for a domain opened by this name.
+std::string devices_for(const std::string& domain, const Settings& settings);
+
+}  // namespace braid::ofi

@@ -1,0 +1,254 @@
+// fi_msg(3) and fi_tagged(3).
+#include "ofi-shim/transfers.hpp"
+
+namespace braid::ofi {
+namespace {
+
+PostOptions with_tag(PostOptions options, std::uint64_t tag) noexcept {
+    options.tag = tag;
+    return options;
+}
+
+[[gnu::always_inline]] inline ssize_t post_send(Endpoint& endpoint, const void* buffer, std::size_t length,
+                                                fi_addr_t to, const PostOptions& options) noexcept {
+    return post(endpoint,
+                [&](auto& core) { return core.send(peer_of(to), bytes_of(buffer, length), options); });
+}
+
+[[gnu::always_inline]] inline ssize_t post_gather(Endpoint& endpoint, const iovec* list, std::size_t count,
+                                                  fi_addr_t to, const PostOptions& options) noexcept {
+    return post_parts<ConstBytes>(endpoint, list, count, [&](auto& core, auto parts) {
+        return core.send(peer_of(to), parts, options);
+    });
+}
+
+ReceiveOptions untagged_options(const Endpoint& endpoint, fi_addr_t from, void* context,
+                                std::uint64_t flags) noexcept {
+    return {.from = endpoint.source_of(from, false),
+            .context = context,
+            .quiet = endpoint.receive.is_quiet(flags)};
+}
+
+ReceiveOptions tagged_options(const Endpoint& endpoint, fi_addr_t from, std::uint64_t tag,
+                              std::uint64_t ignore, void* context, std::uint64_t flags) noexcept {
+    return {tag, ignore, endpoint.source_of(from, true), context, endpoint.receive.is_quiet(flags)};
+}
+
+[[gnu::always_inline]] inline ssize_t post_receive(Endpoint& endpoint, const iovec* list, std::size_t count,
+                                                   const ReceiveOptions& options,
+                                                   std::uint64_t flags) noexcept {
+    if ((flags & FI_MULTI_RECV) == 0) [[likely]] {
+        return post_parts<Bytes>(endpoint, list, count,
+                                 [&](auto& core, auto parts) { return core.receive(parts, options); });
+    }
+    return post(endpoint, [&](auto& core) {
+        if (count != 1) return Status::invalid_argument;
+        return core.receive_many(bytes_of(list->iov_base, list->iov_len), endpoint.min_multi_receive,
+                                 options);
+    });
+}
+
+// Untagged messages.
+
+ssize_t send(Endpoint& endpoint, const void* buffer, std::size_t length, void* /*desc*/, fi_addr_t to,
+             void* context) noexcept {
+    return post_send(endpoint, buffer, length, to, plain_options(endpoint, context));
+}
+
+ssize_t send_data(Endpoint& endpoint, const void* buffer, std::size_t length, void* /*desc*/,
+                  std::uint64_t data, fi_addr_t to, void* context) noexcept {
+    return post_send(endpoint, buffer, length, to, plain_options(endpoint, context, data));
+}
+
+ssize_t inject(Endpoint& endpoint, const void* buffer, std::size_t length, fi_addr_t to) noexcept {
+    return post_send(endpoint, buffer, length, to, inject_options(endpoint));
+}
+
+ssize_t inject_data(Endpoint& endpoint, const void* buffer, std::size_t length, std::uint64_t data,
+                    fi_addr_t to) noexcept {
+    return post_send(endpoint, buffer, length, to, inject_options(endpoint, data));
+}
+
+ssize_t send_parts(Endpoint& endpoint, const iovec* list, void** /*desc*/, std::size_t count, fi_addr_t to,
+                   void* context) noexcept {
+    return post_gather(endpoint, list, count, to, plain_options(endpoint, context));
+}
+
+ssize_t send_message(Endpoint& endpoint, const fi_msg* message, std::uint64_t flags) noexcept {
+    if ((flags & unsupported_levels) != 0) return endpoint.refuse(FI_EBADFLAGS);
+    return post_gather(endpoint, message->msg_iov, message->iov_count, message->addr,
+                       endpoint.post_options(flags, message->context, message->data));
+}
+
+ssize_t receive_parts(Endpoint& endpoint, const iovec* list, void** /*desc*/, std::size_t count,
+                      fi_addr_t from, void* context) noexcept {
+    const std::uint64_t flags = endpoint.receive.default_flags;
+    return post_receive(endpoint, list, count, untagged_options(endpoint, from, context, flags), flags);
+}
+
+[[gnu::flatten]] ssize_t receive(Endpoint& endpoint, void* buffer, std::size_t length, void* /*desc*/,
+                                 fi_addr_t from, void* context) noexcept {
+    const iovec part{buffer, length};
+    return receive_parts(endpoint, &part, nullptr, 1, from, context);
+}
+
+ssize_t receive_message(Endpoint& endpoint, const fi_msg* message, std::uint64_t flags) noexcept {
+    if ((flags & (FI_PEEK | FI_CLAIM | FI_DISCARD)) != 0) return endpoint.refuse(FI_EBADFLAGS);
+    return post_receive(endpoint, message->msg_iov, message->iov_count,
+                        untagged_options(endpoint, message->addr, message->context, flags), flags);
+}
+
+// Tagged messages.
+
+ssize_t tagged_send(Endpoint& endpoint, const void* buffer, std::size_t length, void* /*desc*/, fi_addr_t to,
+                    std::uint64_t tag, void* context) noexcept {
+    return post_send(endpoint, buffer, length, to, with_tag(plain_options(endpoint, context), tag));
+}
+
+ssize_t tagged_send_data(Endpoint& endpoint, const void* buffer, std::size_t length, void* /*desc*/,
+                         std::uint64_t data, fi_addr_t to, std::uint64_t tag, void* context) noexcept {
+    return post_send(endpoint, buffer, length, to, with_tag(plain_options(endpoint, context, data), tag));
+}
+
+ssize_t tagged_inject(Endpoint& endpoint, const void* buffer, std::size_t length, fi_addr_t to,
+                      std::uint64_t tag) noexcept {
+    return post_send(endpoint, buffer, length, to, with_tag(inject_options(endpoint), tag));
+}
+
+ssize_t tagged_inject_data(Endpoint& endpoint, const void* buffer, std::size_t length, std::uint64_t data,
+                           fi_addr_t to, std::uint64_t tag) noexcept {
+    return post_send(endpoint, buffer, length, to, with_tag(inject_options(endpoint, data), tag));
+}
+
+ssize_t tagged_send_parts(Endpoint& endpoint, const iovec* list, void** /*desc*/, std::size_t count,
+                          fi_addr_t to, std::uint64_t tag, void* context) noexcept {
+    return post_gather(endpoint, list, count, to, with_tag(plain_options(endpoint, context), tag));
+}
+
+ssize_t tagged_send_message(Endpoint& endpoint, const fi_msg_tagged* message, std::uint64_t flags) noexcept {
+    if ((flags & unsupported_levels) != 0) return endpoint.refuse(FI_EBADFLAGS);
+    return post_gather(endpoint, message->msg_iov, message->iov_count, message->addr,
+                       with_tag(endpoint.post_options(flags, message->context, message->data), message->tag));
+}
+
+/// FI_MULTI_RECV among the default flags is meant for untagged receives.
+ssize_t tagged_receive_parts(Endpoint& endpoint, const iovec* list, void** /*desc*/, std::size_t count,
+                             fi_addr_t from, std::uint64_t tag, std::uint64_t ignore,
+                             void* context) noexcept {
+    const std::uint64_t flags = endpoint.receive.default_flags & ~FI_MULTI_RECV;
+    return post_receive(endpoint, list, count, tagged_options(endpoint, from, tag, ignore, context, flags),
+                        flags);
+}
+
+[[gnu::flatten]] ssize_t tagged_receive(Endpoint& endpoint, void* buffer, std::size_t length, void* /*desc*/,
+                                        fi_addr_t from, std::uint64_t tag, std::uint64_t ignore,
+                                        void* context) noexcept {
+    const iovec part{buffer, length};
+    return tagged_receive_parts(endpoint, &part, nullptr, 1, from, tag, ignore, context);
+}
+
+/// What FI_PEEK | FI_CLAIM leaves in the caller's fi_context for the FI_CLAIM that follows.
+struct Claimed {
+    Claim claim;
+    std::uint64_t length;
+    std::uint64_t tag;
+    PeerId peer;
+};
+static_assert(sizeof(Claimed) <= sizeof(fi_context));
+
+/// The entry for a message that was looked at or discarded, and not received.
+Completion sighting(const Arrival& arrival, void* context) noexcept {
+    return {.context = context,
+            .length = arrival.length,
+            .tag = arrival.tag,
+            .data = arrival.data.value_or(0),
+            .peer = arrival.peer,
+            .operation = Operation::receive,
+            .tagged = true,
+            .has_data = arrival.data.has_value()};
+}
+
+Status peek(Endpoint& endpoint, const ReceiveOptions& options, std::uint64_t flags) noexcept {
+    braid::Endpoint& core = *endpoint.core;
+    const bool takes = (flags & (FI_CLAIM | FI_DISCARD)) != 0;
+    const std::optional<Arrival> arrival = takes ? core.claim(options) : core.peek(options);
+    if (!arrival) {
+        Completion miss = sighting({.tag = *options.tag}, options.context);
+        miss.status = Status::no_message;
+        return endpoint.complete_receive(miss);
+    }
+    if ((flags & FI_DISCARD) != 0) {
+        core.discard(arrival->claim);
+    } else if (takes) {
+        *static_cast<Claimed*>(options.context) = {arrival->claim, arrival->length, arrival->tag,
+                                                   arrival->peer};
+    }
+    return endpoint.complete_receive(sighting(*arrival, options.context));
+}
+
+Status discard_claimed(Endpoint& endpoint, void* context) noexcept {
+    const Claimed claimed = *static_cast<Claimed*>(context);
+    if (const Status status = endpoint.core->discard(claimed.claim); status != Status::ok) return status;
+    return endpoint.complete_receive(
+        sighting({.length = claimed.length, .tag = claimed.tag, .peer = claimed.peer}, context));
+}
+
+std::span<const Bytes> as_list(const Bytes& part) noexcept {
+    return {&part, 1};
+}
+
+std::span<const Bytes> as_list(std::span<const Bytes> parts) noexcept {
+    return parts;
+}
+
+ssize_t receive_claimed(Endpoint& endpoint, const fi_msg_tagged& message,
+                        const ReceiveOptions& options) noexcept {
+    const Claim claim = static_cast<Claimed*>(message.context)->claim;
+    return post_parts<Bytes>(endpoint, message.msg_iov, message.iov_count, [&](auto& core, auto parts) {
+        return core.receive(claim, as_list(parts), options);
+    });
+}
+
+ssize_t tagged_receive_message(Endpoint& endpoint, const fi_msg_tagged* message,
+                               std::uint64_t flags) noexcept {
+    const ReceiveOptions options =
+        tagged_options(endpoint, message->addr, message->tag, message->ignore, message->context, flags);
+    if ((flags & (FI_PEEK | FI_CLAIM | FI_DISCARD)) == 0) {
+        return post_receive(endpoint, message->msg_iov, message->iov_count, options, flags);
+    }
+    if ((flags & FI_CLAIM) != 0 && message->context == nullptr) return endpoint.refuse(FI_EINVAL);
+    if ((flags & FI_PEEK) != 0) return post(endpoint, [&](auto&) { return peek(endpoint, options, flags); });
+    if ((flags & FI_CLAIM) == 0) return endpoint.refuse(FI_EBADFLAGS);
+    if ((flags & FI_DISCARD) == 0) return receive_claimed(endpoint, *message, options);
+    return post(endpoint, [&](auto&) { return discard_claimed(endpoint, message->context); });
+}
+
+}  // namespace
+
+fi_ops_msg message_ops{
+    .size = sizeof(fi_ops_msg),
+    .recv = call<&receive>,
+    .recvv = call<&receive_parts>,
+    .recvmsg = call<&receive_message>,
+    .send = call<&send>,
+    .sendv = call<&send_parts>,
+    .sendmsg = call<&send_message>,
+    .inject = call<&inject>,
+    .senddata = call<&send_data>,
+    .injectdata = call<&inject_data>,
+};
+
+fi_ops_tagged tagged_ops{
+    .size = sizeof(fi_ops_tagged),
+    .recv = call<&tagged_receive>,
+    .recvv = call<&tagged_receive_parts>,
+    .recvmsg = call<&tagged_receive_message>,
+    .send = call<&tagged_send>,
+    .sendv = call<&tagged_send_parts>,
+    .sendmsg = call<&tagged_send_message>,
+    .inject = call<&tagged_inject>,
+    .senddata = call<&tagged_send_data>,
+    .injectdata = call<&tagged_inject_data>,
+};
+
+}  // namespace braid::ofi

@@ -1,0 +1,163 @@
+// The entry point. libfabric calls it each time it finds this file on FI_PROVIDER_PATH, and each call
+// registers one name: first "braid", then those that the preload takes over.
+#include <rdma/providers/fi_prov.h>
+
+#include <array>
+#include <atomic>
+#include <cstdio>
+#include <string>
+#include <vector>
+
+#include <braid/log.hpp>
+
+#include "ofi-shim/abi.hpp"
+#include "ofi-shim/fabric.hpp"
+#include "ofi-shim/info.hpp"
+#include "ofi-shim/names.hpp"
+
+namespace braid::ofi {
+namespace {
+
+/// Of two providers with one name, libfabric keeps the higher version.
+constexpr std::uint32_t winning_version = FI_VERSION(0x7fff, 0);
+
+/// Plain data, because libfabric cleans up after static destructors have run.
+struct Registration {
+    fi_provider provider;
+    char name[FI_NAME_MAX];
+};
+std::array<Registration, max_names> registrations;
+std::size_t registered = 0;
+
+/// Whether the user has seen Braid at work, or been told why not.
+std::atomic<bool> accounted_for = false;
+std::atomic<bool> refusal_reported = false;
+
+std::vector<std::string> provider_names() {
+    std::vector<std::string> names{std::string(own_name)};
+    const std::string_view replaced = variable("BRAID_REPLACE");
+    if (mentions(replaced, "tcp") || mentions(replaced, "verbs")) names.emplace_back(layer_name);
+    std::string_view rest = replaced;
+    for (auto name = take_item(rest); !name.empty(); name = take_item(rest)) {
+        const auto is_same = [&](const std::string& known) { return same_name(known, name); };
+        if (std::ranges::none_of(names, is_same)) names.emplace_back(name);
+    }
+    return names;
+}
+
+/// The names by which the program or its user asked for a provider. Empty if any will do, Braid included.
+std::string_view requested_names(const fi_info* hints) {
+    if (hints != nullptr && hints->fabric_attr != nullptr && hints->fabric_attr->prov_name != nullptr) {
+        const std::string_view names = hints->fabric_attr->prov_name;
+        if (!names.starts_with('^')) return names;
+    }
+    const std::string_view filter = variable("FI_PROVIDER");
+    return filter.starts_with('^') || mentions(filter, own_name) ? "" : filter;
+}
+
+/// The core provider beneath "ofi_rxm". Empty if the request is for one that Braid leaves alone.
+std::string_view layered_core(std::string_view requested) {
+    const bool any = requested.empty() || same_name(requested, layer_name);
+    for (const std::string_view core : {"tcp", "verbs"}) {
+        if (mentions(variable("BRAID_REPLACE"), core) && (any || mentions(requested, core))) return core;
+    }
+    return {};
+}
+
+/// A request by name has nowhere else to go, so the user hears of the first that fails.
+void report_refusal(std::string_view name, bool by_name, const char* reason) {
+    const bool warn = by_name && !refusal_reported.exchange(true);
+    if (warn) accounted_for = true;
+    std::string line = "libfabric request for \"" + std::string(name) + "\" declined: " + reason;
+    if (name != own_name) line += "; to use the original provider, leave it out of BRAID_REPLACE";
+    log(warn ? LogLevel::warn : LogLevel::info, line);
+}
+
+int answer(std::string_view name, Request request, fi_info** info) {
+    if ((request.flags & abi::core_providers_only) != 0) return -FI_ENODATA;
+
+    const std::string_view requested = requested_names(request.hints);
+    // Where Braid's own name is sure to be seen, it alone answers a request that names nobody.
+    if (name != own_name && requested.empty() && mentions(variable("FI_PROVIDER"), own_name)) {
+        return -FI_ENODATA;
+    }
+    request.layered = name == layer_name;
+    request.provider = request.layered ? layered_core(requested) : name;
+    if (request.provider.empty()) return -FI_ENODATA;
+
+    try {
+        *info = make_info(request).release();
+    } catch (const Refusal& refusal) {
+        report_refusal(request.provider, !requested.empty(), refusal.what());
+        return -FI_ENODATA;
+    }
+    if (!requested.empty() || !variable("FI_PROVIDER").empty()) accounted_for = true;
+    return 0;
+}
+
+/// libfabric does not say which of the providers it is calling, so each has a function of its own.
+template <std::size_t Index>
+int get_info(std::uint32_t version, const char* node, const char* service, std::uint64_t flags,
+             const fi_info* hints, fi_info** info) noexcept {
+    try {
+        return answer(registrations[Index].name, {version, node, service, flags, hints}, info);
+    } catch (...) {
+        accounted_for = true;
+        return report_exception();
+    }
+}
+
+template <std::size_t... Index>
+constexpr auto get_info_functions(std::index_sequence<Index...>) {
+    return std::array{&get_info<Index>...};
+}
+
+int open_fabric(fi_fabric_attr* /*attributes*/, fid_fabric** fabric, void* context) noexcept {
+    accounted_for = true;
+    *fabric = new (std::nothrow) Fabric(context);
+    return *fabric != nullptr ? 0 : -FI_ENOMEM;
+}
+
+/// libfabric may be unloaded and loaded again, while this library stays.
+void clean_up() noexcept {
+    if (--registered > 0 || std::getenv("BRAID_REPLACE") == nullptr || accounted_for.exchange(true)) return;
+    log(LogLevel::warn,
+        "this process used libfabric but not Braid: check FI_PROVIDER and BRAID_REPLACE, or set "
+        "BRAID_LOG=info to see each request that was declined");
+}
+
+std::uint32_t own_version() {
+    const std::string text = version();
+    return FI_VERSION(std::stoul(text), std::stoul(text.substr(text.find('.') + 1)));
+}
+
+fi_provider* register_next_name() {
+    const std::vector<std::string> names = provider_names();
+    if (registered >= names.size()) return nullptr;
+    require(registered < max_names, FI_EINVAL, "BRAID_REPLACE has too many names: 14 is the most");
+
+    Registration& registration = registrations[registered];
+    copy_text(names[registered], registration.name, sizeof registration.name);
+    registration.provider = {
+        .version = registered == 0 ? own_version() : winning_version,
+        .fi_version = fi_version(),  // Or callers that are newer than the headers would skip Braid.
+        .name = registration.name,
+        .getinfo = get_info_functions(std::make_index_sequence<max_names>())[registered],
+        .fabric = open_fabric,
+        .cleanup = clean_up,
+    };
+    ++registered;
+    return &registration.provider;
+}
+
+}  // namespace
+}  // namespace braid::ofi
+
+extern "C" [[gnu::visibility("default")]] fi_provider* fi_prov_ini() noexcept {
+    try {
+        return braid::ofi::register_next_name();
+    } catch (...) {
+        braid::ofi::report_exception();
+        return nullptr;
+    }
+}
