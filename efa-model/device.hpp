@@ -1,0 +1,31 @@
+#pragma once
+
+#include <bitset>
+
+#include "efa-model/chance.hpp"
+#include "efa-model/fabric.hpp"
+#include "efa-model/memory.hpp"
+#include "efa-model/report.hpp"
+#include "efa-model/settings.hpp"
+#include "efa-model/trap.hpp"
+
+namespace efa_model {
+
+/// The NIC behind one open device node: what its driver and its queues have in common.
+struct Device {
+    const Settings settings;
+    const Port port;
+    Fabric& fabric;
+    Report& report;
+    DoorbellTrap& trap;
+
+    Chance chance{settings.seed, port.host* max_devices + port.device};
+    File memory_file;
+    /// Only this process changes its tables, so it reads them without their lock.
+    Mapped<DeviceMemory> memory;
+    std::uint64_t packets_sent = 0;
+    /// Decides between "unresponsive" and "unreachable".
+    std::bitset<max_hosts> hosts_heard;
+};
+
+}  // namespace efa_model

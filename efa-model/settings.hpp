@@ -1,0 +1,80 @@
+// What the EFA_MODEL_* variables ask for. docs/efa-model.md describes each.
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+namespace efa_model {
+
+inline constexpr std::uint32_t max_hosts = 1024;
+inline constexpr std::uint32_t max_devices = 8;
+
+// The size of the device's tables. EFA_MODEL_LIMITS can only lower what is offered.
+inline constexpr std::uint32_t max_queue_pairs = 256;
+inline constexpr std::uint32_t max_completion_queues = 512;
+inline constexpr std::uint32_t max_protection_domains = 256;
+inline constexpr std::uint32_t max_address_handles = 4096;
+inline constexpr std::uint32_t max_regions = 65536;
+inline constexpr std::uint64_t max_region_bytes = std::uint64_t{96} << 30;
+
+inline constexpr std::uint32_t min_send_depth = 32;
+inline constexpr std::uint32_t max_send_depth = 4096;
+inline constexpr std::uint32_t max_receive_depth = 32768;
+inline constexpr std::uint32_t max_completion_depth = 32768;
+inline constexpr std::uint32_t completion_vectors = 4;
+inline constexpr std::uint32_t max_send_buffers = 2;
+inline constexpr std::uint32_t max_receive_buffers = 3;
+
+struct Faults {
+    // In packets per thousand.
+    std::uint64_t reorder = 0;
+    std::uint64_t late = 0;
+    std::uint64_t rnr = 0;
+    std::uint64_t loss = 0;
+    std::uint64_t unresponsive = 0;
+
+    std::uint64_t cut_after = UINT64_MAX;
+    bool dead_hosts = false;
+    bool port_down = false;
+    bool no_device_node = false;
+};
+
+struct Capabilities {
+    bool read = true;
+    bool write = true;
+    bool unsolicited = true;
+    bool rnr_retry = true;
+    bool interrupts = true;
+    bool wide_wqe = true;
+    bool wide_ids = false;
+    bool sub_cqs = false;
+};
+
+struct Limits {
+    std::uint64_t qp = max_queue_pairs;
+    std::uint64_t ah = max_address_handles;
+    std::uint64_t mr = max_regions;
+    std::uint64_t batch = 16;  ///< In 64-byte blocks between doorbells; 0 is no limit.
+    std::uint64_t message = 8928;
+    std::uint64_t rdma = 1 << 30;
+    std::uint64_t memlock = UINT64_MAX;
+    std::uint64_t timeout_ms = 200;
+};
+
+struct Settings {
+    std::uint32_t host = 0;
+    std::uint32_t devices = 1;
+    std::string fabric = "default";
+    std::uint64_t seed = 0;
+    Faults faults;
+    Capabilities capabilities;
+    Limits limits;
+    bool trap_doorbells = true;
+    std::string counters_file;
+    std::string dump_file;
+
+    /// Throws std::runtime_error, naming the variable and the valid choices.
+    static Settings from_environment();
+};
+
+}  // namespace efa_model

@@ -1,0 +1,12 @@
+#pragma once
+
+#include <string>
+
+#include "efa-model/settings.hpp"
+
+namespace efa_model {
+
+/// Makes, unless it is there, what libibverbs and libfabric read from /sys about one host's EFA devices.
+void build_sysfs(const std::string& root, const Settings& settings);
+
+}  // namespace efa_model
