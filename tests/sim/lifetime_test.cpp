@@ -1,7 +1,8 @@
 // Closing, crashing, restarting and sleeping, on each kind of link. The lossy one drops 5% of packets.
 #include <gtest/gtest.h>
 
-#include "tests/sim/model.hpp"
+#include <algorithm>
+
 #include "tests/sim/stream.hpp"
 
 namespace braid::sim {

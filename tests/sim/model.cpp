@@ -39,6 +39,7 @@ Model::~Model() {
 }
 
 void Model::watch(std::size_t node) {
+    cluster_[node].counter().set_successes(0);
     cluster_[node].on_completion = [this, node](const Completion& done) { on_completion(node, done); };
 }
 
@@ -288,7 +289,7 @@ void Model::check_node(std::size_t node) {
     check_matches(sent, std::move(matches_[node]), ordered_);
 
     if (leaving_.contains(node)) return;
-    const Counter::Value counted = cluster_[node].operations_ended();
+    const Counter::Value counted = cluster_[node].counter().read();
     check(counted.successes + counted.failures == accepted, "node {} counted {} of its {} operations", node,
           counted.successes + counted.failures, accepted);
 }

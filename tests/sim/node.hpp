@@ -39,8 +39,8 @@ public:
 
     AddressTable& table() { return table_; }
     Statistics statistics() const { return endpoint_->statistics(); }
-    /// The operations of the endpoint's own that have ended, less receives.
-    Counter::Value operations_ended() { return counter_.read(); }
+    /// Counts the endpoint's sends, RMA and atomics.
+    Counter& counter() { return counter_; }
     std::size_t open_routes() const;
     std::uint64_t polls() const { return polls_; }
 

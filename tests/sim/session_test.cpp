@@ -1,0 +1,260 @@
+// Who is heard: replays, old lives, strangers, job keys and packets that make no sense.
+#include <gtest/gtest.h>
+
+#include "datapath/wire/packet.hpp"
+#include "tests/sim/stream.hpp"
+
+namespace braid::sim {
+namespace {
+
+const NodeOptions impatient{.settings = {.peer_timeout = 200ms}};
+
+/// Keeps every packet of a fabric.
+class Recording {
+public:
+    explicit Recording(Fabric& fabric) : fabric_(fabric) {
+        fabric.tap = [this](const Packet& packet) { packets.push_back(packet); };
+    }
+    ~Recording() { stop(); }
+
+    void stop() { fabric_.tap = nullptr; }
+
+    /// Delivers each packet again, in order or in any, and leaves time for the answers.
+    void replay(bool shuffled) {
+        stop();
+        World& world = fabric_.world();
+        for (std::size_t i = 0; i < packets.size(); ++i) {
+            fabric_.deliver(packets[shuffled ? world.random().below(packets.size()) : i]);
+            world.run_for(world.random().up_to(20us));
+        }
+        world.run_for(1ms);
+    }
+
+    std::vector<Packet> packets;
+
+private:
+    Fabric& fabric_;
+};
+
+void converse(Cluster& cluster, std::size_t a, std::size_t b) {
+    for (const std::size_t size : {8, 10'000, 100'000}) {
+        deliver_one(cluster, a, b, size);
+        deliver_one(cluster, b, a, size);
+    }
+}
+
+TEST(Opening, BothEndsAtOnce) {
+    for (const FabricOptions& fabric : {FabricOptions{}, confirmed_fabric()}) {
+        for_each_seed(300, [&](std::uint64_t seed) {
+            Cluster cluster(seed, {fabric});
+            cluster.fabric().faults = {.loss = 0.3, .duplication = 0.3, .reordering = 0.5, .not_ready = 0.3};
+            Stream there(cluster, 0, 1, {.size = 2000, .count = 6});
+            cluster.world.run_for(cluster.world.random().up_to(12us));
+            Stream back(cluster, 1, 0, {.size = 2000, .count = 6});
+            there.finish();
+            back.finish();
+            cluster.check_settles();
+            EXPECT_EQ(cluster[0].open_routes(), 1);
+            EXPECT_EQ(cluster[1].open_routes(), 1);
+        });
+    }
+}
+
+TEST(Opening, APeerThatIsNotPollingYetGetsItLater) {
+    for_each_seed(3, [](std::uint64_t seed) {
+        Cluster cluster(seed, {{}});
+        cluster[1].stall(5s);
+        EXPECT_LT(deliver_one(cluster, 0, 1), 5200ms);
+        EXPECT_LT(cluster.fabric().counts.packets, 200);
+    });
+}
+
+TEST(Replay, IntoALiveSessionDeliversNothing) {
+    for_each_seed(30, [](std::uint64_t seed) {
+        Cluster cluster(seed, {{}});
+        Recording recording(cluster.fabric());
+        converse(cluster, 0, 1);
+        recording.replay(seed % 2 == 0);
+        cluster.check_settles();
+        EXPECT_GT(cluster.total(1, &LinkStatistics::duplicates), 0);
+        converse(cluster, 0, 1);
+    });
+}
+
+TEST(Replay, AfterTheSessionEndedDeliversNothing) {
+    for_each_seed(30, [](std::uint64_t seed) {
+        Cluster cluster(seed, {{}}, 2, impatient);
+        Recording recording(cluster.fabric());
+        converse(cluster, 0, 1);
+        cluster[0].close();
+        cluster.world.run_for(1s);
+        recording.replay(seed % 2 == 0);
+        EXPECT_EQ(cluster[1].statistics().unexpected_messages, 0);
+        cluster.check_settles();
+    });
+}
+
+TEST(Replay, OfAnOldLifeNeverEvictsTheNewOne) {
+    for_each_seed(30, [](std::uint64_t seed) {
+        Cluster cluster(seed, {{}}, 2, impatient);
+        Recording recording(cluster.fabric());
+        converse(cluster, 0, 1);
+        if (seed % 3 == 0) cluster[0].close();
+        cluster[0].crash();
+        recording.stop();
+        cluster.add(impatient, cluster[0].station());
+
+        Stream there(cluster, 2, 1, {.size = 20'000, .count = 500});
+        Stream back(cluster, 1, 2, {.size = 20'000, .count = 500});
+        recording.replay(seed % 2 == 0);
+        there.finish();
+        back.finish();
+        cluster.check_settles();
+    });
+}
+
+TEST(Replay, OfATimedOutSessionNeverEvictsTheNextOne) {
+    for_each_seed(30, [](std::uint64_t seed) {
+        Cluster cluster(seed, {{}}, 2, impatient);
+        Recording recording(cluster.fabric());
+        converse(cluster, 0, 1);
+        cluster.fabric().faults.cut = true;
+        ASSERT_EQ(cluster[0].endpoint().inject(peer(1), pattern(1, 8)), Status::ok);
+        ASSERT_TRUE(cluster.await(0, 1));
+        EXPECT_EQ(cluster[0].completions[0].status, Status::peer_timed_out);
+        cluster.fabric().faults.cut = false;
+        recording.stop();
+
+        deliver_one(cluster, 0, 1);
+        Stream there(cluster, 0, 1, {.size = 20'000, .count = 500});
+        Stream back(cluster, 1, 0, {.size = 20'000, .count = 500});
+        recording.replay(seed % 2 == 0);
+        there.finish();
+        back.finish();
+        cluster.check_settles();
+    });
+}
+
+/// The first packet of a node that is gone at once.
+Packet first_packet_of_a_stranger(Cluster& cluster, Station station) {
+    Node stranger(cluster.world, {&cluster.fabric()}, station, {});
+    Packet first;
+    cluster.fabric().faults.drop = [&](const Packet& packet) {
+        if (!first.bytes.empty() || packet.from != station) return false;
+        first = packet;
+        return true;
+    };
+    stranger.endpoint().inject(stranger.table().insert(cluster[0].address()), pattern(1, 800));
+    cluster.fabric().faults.drop = nullptr;
+    return first;
+}
+
+TEST(Strangers, CannotGrowStateWithoutBoundOrKeepOthersOut) {
+    for_each_seed(1, [](std::uint64_t seed) {
+        constexpr Station wave = 10'000;
+        Cluster cluster(seed, {{}}, 3);
+        deliver_one(cluster, 1, 0);
+        std::vector<Statistics> held;
+        for (Station station = 0; station < 3 * wave; ++station) {
+            cluster.fabric().deliver(first_packet_of_a_stranger(cluster, 10 + station));
+            cluster.world.run_for(1us);
+            if ((station + 1) % wave == 0) held.push_back(cluster[0].statistics());
+        }
+        EXPECT_LE(held[2].peers, held[1].peers);
+        EXPECT_LE(held[2].buffer_bytes, held[1].buffer_bytes);
+        EXPECT_LT(deliver_one(cluster, 1, 0), 1ms);
+        EXPECT_LT(deliver_one(cluster, 2, 0), 10ms);
+
+        cluster.world.run_for(60s);
+        EXPECT_EQ(cluster[0].statistics().peers, 2);
+        EXPECT_EQ(cluster[0].open_routes(), 2);
+        cluster.check_settles();
+    });
+}
+
+TEST(JobKey, OnlyItsHoldersAreHeard) {
+    for (const FabricOptions& fabric : {FabricOptions{}, confirmed_fabric(), local_fabric()}) {
+        for_each_seed(5, [&](std::uint64_t seed) {
+            Cluster cluster(seed, {fabric}, 0);
+            for (const char* key : {"ours", "ours", "theirs", ""}) {
+                cluster.add({.settings = {.peer_timeout = 200ms, .job_key = key}, .host = 1});
+            }
+            cluster.fabric().faults.loss = 0.05;
+            for (const std::size_t outsider : {2, 3}) {
+                ASSERT_EQ(cluster[outsider].endpoint().inject(peer(0), pattern(1, 8)), Status::ok);
+                ASSERT_TRUE(cluster.await(outsider, 1));
+                EXPECT_EQ(cluster[outsider].completions[0].status, Status::job_key_mismatch);
+            }
+            EXPECT_GE(cluster.total(0, &LinkStatistics::dropped_stray), 2);
+            EXPECT_EQ(cluster[0].statistics().peers, 0);
+            converse(cluster, 0, 1);
+            cluster.check_settles();
+        });
+    }
+}
+
+TEST(BadPackets, AreDroppedAndCounted) {
+    for_each_seed(1, [](std::uint64_t seed) {
+        Cluster cluster(seed, {{}});
+        converse(cluster, 0, 1);
+        cluster.world.run_for(1ms);
+        Recording recording(cluster.fabric());
+        deliver_one(cluster, 0, 1);
+        const Packet good = recording.packets.at(0);
+        cluster.world.run_for(1ms);
+
+        const auto expect_counted = [&](std::uint64_t LinkStatistics::* counter, auto damage) {
+            const std::uint64_t before = cluster.total(1, counter);
+            Packet bad = good;
+            damage(bad.bytes);
+            cluster.fabric().deliver(bad);
+            cluster.world.run_for(100us);
+            EXPECT_EQ(cluster.total(1, counter), before + 1);
+        };
+        for (std::size_t size = 0; size < wire::numbered_overhead; ++size) {
+            expect_counted(&LinkStatistics::dropped_malformed, [&](Buffer& bytes) { bytes.resize(size); });
+        }
+        expect_counted(&LinkStatistics::dropped_malformed, [](Buffer& bytes) { bytes[0] = std::byte{'G'}; });
+        expect_counted(&LinkStatistics::dropped_version, [](Buffer& bytes) { bytes[0] ^= std::byte{3}; });
+        for (std::size_t at = offsetof(wire::Header, receiver); at < sizeof(wire::Header); ++at) {
+            expect_counted(&LinkStatistics::dropped_stray, [&](Buffer& bytes) { bytes[at] ^= std::byte{0x40}; });
+        }
+        converse(cluster, 0, 1);
+        cluster.check_settles();
+    });
+}
+
+// With the nonce intact, damage may end the session or alter a message. It must not harm the process.
+TEST(BadPackets, DamageInALiveSessionSparesOtherPeers) {
+    const Buffer source = pattern(1, 100'000);
+    Buffer sink(source.size());
+    for_each_seed(300, [&](std::uint64_t seed) {
+        Cluster cluster(seed, {{.rdma = driver::RdmaTraits{}}}, 3, impatient);
+        Random& random = cluster.world.random();
+        cluster.fabric().faults.drop = [&](const Packet& packet) {
+            if (!random.chance(0.1)) return false;
+            Packet damaged = packet;
+            damaged.bytes[random.below(std::min<std::size_t>(packet.bytes.size(), 90))] = std::byte(random.next());
+            if (random.chance(0.2)) damaged.bytes.resize(random.below(damaged.bytes.size()));
+            cluster.fabric().deliver(damaged);
+            return true;
+        };
+        const MemoryRegion region(cluster[1].domain(), sink, {.remote_read = true, .remote_write = true});
+        for (const std::size_t size : {8, 3000, 20'000, 100'000}) {
+            const ConstBytes bytes = ConstBytes(source).first(size);
+            cluster[1].endpoint().receive(sink);
+            cluster[0].endpoint().send(peer(1), bytes);
+            cluster[0].endpoint().write(peer(1), bytes, {region.key(), 0});
+            cluster[0].endpoint().read(peer(1), Bytes(sink).first(size), {region.key(), 0});
+            cluster[0].endpoint().atomic(peer(1), {.operand = bytes.first(8)}, {region.key(), 0});
+        }
+        cluster.world.run_for(10ms);
+        cluster.fabric().faults.drop = nullptr;
+        cluster[1].close(10ms);
+        cluster.world.run_for(1s);
+        converse(cluster, 0, 2);
+    });
+}
+
+}  // namespace
+}  // namespace braid::sim
