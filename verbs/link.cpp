@@ -37,7 +37,7 @@ public:
           sender_(port_),
           registrations_(port_.context()),
           responder_(port_, sender_, registrations_),
-          initiator_(port_, channel_, sender_, registrations_),
+          initiator_(port_, channel_, sender_, registrations_, qkey),
           address_(port_.address(receiver_.queue_pair()->qp_num, qkey)),
           traits_{.device = port_.label(),
                   .locator = address_.to_locator(),

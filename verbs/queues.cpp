@@ -5,9 +5,8 @@
 namespace braid::verbs {
 namespace {
 
-// An unanswered packet is resent after 4.096 us times two to this power: 67 ms, and 268 ms.
-constexpr std::uint8_t hardware_timeout = 14;
-constexpr std::uint8_t software_timeout = 16;
+// An unanswered packet is resent after 4.096 us times two to this power: 67 ms.
+constexpr std::uint8_t timeout = 14;
 // Soft-RoCE takes 7 to mean for ever.
 constexpr std::uint8_t retries = 6;
 
@@ -60,7 +59,7 @@ int start_rc(const Port& port, ibv_qp* pair, const RcPeer& peer, unsigned rights
         .ah_attr = port.path_to(peer.address),
         .max_rd_atomic = peer.reads_in_flight,
         .max_dest_rd_atomic = peer.reads_in_flight,
-        .timeout = port.is_software() ? software_timeout : hardware_timeout,
+        .timeout = timeout,
         .retry_cnt = retries,
     };
     constexpr Steps steps{

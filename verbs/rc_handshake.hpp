@@ -32,7 +32,7 @@ constexpr std::uint32_t remote_key_of(std::uint64_t key) {
     return key & UINT32_MAX;
 }
 
-/// On the wire: these seven fields in this order, each 32 bits in network order.
+/// On the wire: these eight fields in this order, each 32 bits in network order.
 struct Handshake {
     enum Step : std::uint32_t { request = 1, accept = 2, refuse = 3 };
     static constexpr std::uint32_t max_24_bits = 0xff'ffff;
@@ -46,11 +46,12 @@ struct Handshake {
     /// The initiator states its limits, and the responder lowers them to its own.
     std::uint32_t mtu = IBV_MTU_1024;
     std::uint32_t reads_in_flight = 1;
+    std::uint32_t qkey = 0;  ///< The initiator's own: a ticket holds only for the link that it was given to.
 
-    using Words = std::array<std::uint32_t, 7>;
+    using Words = std::array<std::uint32_t, 8>;
 
     Words encode() const {
-        Words words = {step, ticket, attempt, queue_pair, first_sequence, mtu, reads_in_flight};
+        Words words = {step, ticket, attempt, queue_pair, first_sequence, mtu, reads_in_flight, qkey};
         for (std::uint32_t& word : words) word = htobe32(word);
         return words;
     }
@@ -61,7 +62,7 @@ struct Handshake {
         if (bytes.size() != sizeof words) return std::nullopt;
         std::memcpy(words.data(), bytes.data(), sizeof words);
         for (std::uint32_t& word : words) word = be32toh(word);
-        const Handshake read{words[0], words[1], words[2], words[3], words[4], words[5], words[6]};
+        const Handshake read{words[0], words[1], words[2], words[3], words[4], words[5], words[6], words[7]};
         const bool valid = read.step >= request && read.step <= refuse &&
                            std::max(read.queue_pair, read.first_sequence) <= max_24_bits &&
                            read.mtu >= IBV_MTU_256 && read.mtu <= IBV_MTU_4096 && read.reads_in_flight >= 1 &&

@@ -28,10 +28,11 @@ Time clock_now() {
 }  // namespace
 
 RcInitiator::RcInitiator(const Port& port, const Channel& channel, UdSender& sender,
-                         Registrations& registrations)
+                         Registrations& registrations, std::uint32_t qkey)
     : port_(port),
       sender_(sender),
       registrations_(registrations),
+      qkey_(qkey),
       copies_(max_copies),
       free_slots_(max_copies),
       completions_(make_completion_queue(port, max_copies, channel.get())) {
@@ -136,7 +137,8 @@ RcInitiator::Connection* RcInitiator::connect(Route route, Ticket ticket) {
                      .attempt = ++attempts_,
                      .queue_pair = fresh.pair->qp_num,
                      .mtu = IBV_MTU_4096,
-                     .reads_in_flight = Handshake::max_reads_in_flight};
+                     .reads_in_flight = Handshake::max_reads_in_flight,
+                     .qkey = qkey_};
     limit_to(port_, fresh.request);
     fresh.copies.reserve(max_copies_per_connection);
 

@@ -25,7 +25,8 @@ public:
     };
 
     /// Throws Error.
-    RcInitiator(const Port& port, const Channel& channel, UdSender& sender, Registrations& registrations);
+    RcInitiator(const Port& port, const Channel& channel, UdSender& sender, Registrations& registrations,
+                std::uint32_t qkey);
 
     /// As in Rdma::read() and write().
     Status start(driver::Route route, const Request& request) noexcept;
@@ -82,6 +83,7 @@ private:
     const Port& port_;
     UdSender& sender_;
     Registrations& registrations_;
+    const std::uint32_t qkey_;
     std::vector<Copy> copies_;
     std::vector<Slot> free_slots_;
     std::vector<Slot> ended_;

@@ -46,7 +46,7 @@ void RcResponder::disconnect(Route route) noexcept {
 
 void RcResponder::on_request(const Handshake& request) noexcept {
     const auto found = guests_.find(request.ticket);
-    if (found == guests_.end()) {
+    if (found == guests_.end() || request.qkey != sender_.remote(found->second.route).qkey) {
         ++strangers_;
         return;
     }

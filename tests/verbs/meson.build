@@ -14,3 +14,7 @@ verbs_link_test = executable(
   files('rc_test.cpp', 'setup_test.cpp', 'ud_test.cpp'),
   dependencies: link_rig_dep,
 )
+
+# A guest keeps both cores busy, and takes ten seconds to start: each test here is one guest, and runs alone.
+in_guest = {'suite': 'verbs', 'is_parallel': false, 'timeout': 900}
+test('verbs-link', find_program('link-suites'), args: [link_contract, verbs_link_test], kwargs: in_guest)

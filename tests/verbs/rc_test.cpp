@@ -175,7 +175,7 @@ TEST_F(Rc, AKeyOpensNothingToAnotherRoute) {
     guessed.window.key ^= std::uint64_t{1} << 40;
     EXPECT_FALSE(reads(peer(1), guessed)) << "with the NIC's key alone";
     EXPECT_GT(hub.counter("rc_unknown_tickets"), 0U);
-    EXPECT_EQ(peers[1].counter("rc_outbound_made"), 0U);
+    EXPECT_EQ(hub.counter("rc_inbound_made"), 0U);
     EXPECT_TRUE(reads(peer(0), offer));
 }
 
