@@ -38,8 +38,10 @@ public:
     std::vector<Device> discover() const override {
         std::vector<Finding> found;
         for (const Adapter& adapter : list_adapters(Kind::verbs)) found.push_back(examine(adapter, {}));
-        std::ranges::stable_sort(found, std::greater(), [](const Finding& finding) {
-            return std::tuple(finding.device.usable, !finding.is_software, finding.device.bits_per_second);
+        std::ranges::sort(found, {}, [](const Finding& finding) {
+            const Device& device = finding.device;
+            return std::tuple(!device.usable, finding.is_software, UINT64_MAX - device.bits_per_second,
+                              device.name);
         });
         std::vector<Device> devices(found.size());
         std::ranges::transform(found, devices.begin(), &Finding::device);

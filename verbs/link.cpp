@@ -74,10 +74,15 @@ public:
     }
 
     Events poll() noexcept override {
-        const UdReceiver::Arrivals arrivals = receiver_.poll();
-        for (const ConstBytes bytes : arrivals.control) on_control(bytes);
+        UdReceiver::Arrivals arrivals;
+        // The caller may sleep after an empty poll, so a batch of nothing but handshakes must hide no packet.
+        for (std::size_t seen = 0; seen < UdReceiver::depth; seen += UdReceiver::batch) {
+            arrivals = receiver_.poll();
+            for (const ConstBytes bytes : arrivals.control) on_control(bytes);
+            if (arrivals.control.size() < UdReceiver::batch) break;
+        }
         // What has arrived is more urgent, and send() frees room itself when it needs some.
-        if (arrivals.datagrams.empty()) sender_.poll();
+        if (arrivals.datagrams.empty()) sender_.reap();
         return {.received = arrivals.datagrams, .copied = initiator_.poll()};
     }
 

@@ -13,7 +13,8 @@ public:
     RegisteredPool(const Context& context, std::uint32_t count, std::size_t packet_size)
         : PacketPool(count, packet_size, context.adapter().numa_node) {
         const std::string action = "register " + std::to_string(memory().size() / 1024) + " KiB for packets";
-        ibv_mr* made = ibv_reg_mr(context.domain(), memory().data(), memory().size(), IBV_ACCESS_LOCAL_WRITE);
+        constexpr unsigned rights = IBV_ACCESS_LOCAL_WRITE;
+        ibv_mr* made = ibv_reg_mr(context.domain(), memory().data(), memory().size(), rights);
         registration_.reset(require(made, context.label(), action));
     }
 

@@ -3,6 +3,7 @@
 #include <sys/utsname.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "driver/log.hpp"
 #include "driver/text.hpp"
@@ -78,8 +79,17 @@ Registrations::Shared Registrations::obtain(ConstBytes buffer, Use use) {
     const Use pinned_use = use == Use::local_read ? Use::local_write : use;
     if (Shared shared = from_pinned(extent_of(buffer), pinned_use)) return shared;
     Shared shared = make(extent_of(buffer), use);
-    if (shared) ++made_single_;
-    return shared;
+    if (shared) {
+        ++made_single_;
+        return shared;
+    }
+    const int error = errno;
+    const LogLevel level =
+        error == ENOMEM && !std::exchange(warned_, true) ? LogLevel::warn : LogLevel::debug;
+    ++refused_;
+    const std::string action = fmt::format("register {} KiB for RDMA", buffer.size() / 1024);
+    logf(level, "{}. Until then such data is copied", explain(context_.label(), action, error));
+    return nullptr;
 }
 
 Registrations::Shared Registrations::from_pinned(Extent buffer, Use use) {
@@ -103,6 +113,7 @@ Registrations::Shared Registrations::from_pinned(Extent buffer, Use use) {
             return shared;
         }
         range.refused[index] = true;
+        ++refused_;
     }
     return nullptr;
 }
@@ -112,13 +123,7 @@ Registrations::Shared Registrations::make(Extent extent, Use use) {
                                                 IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE};
     Registration made(ibv_reg_mr(context_.domain(), reinterpret_cast<void*>(extent.first), extent.second,
                                  rights[static_cast<std::size_t>(use)]));
-    if (made) return std::make_shared<Registration>(std::move(made));
-
-    const int error = errno;
-    const LogLevel level = refused_++ == 0 && error == ENOMEM ? LogLevel::warn : LogLevel::debug;
-    const std::string action = fmt::format("register {} KiB for RDMA", extent.second / 1024);
-    logf(level, "{}. Until then such data is copied", explain(context_.label(), action, error));
-    return nullptr;
+    return made ? std::make_shared<Registration>(std::move(made)) : nullptr;
 }
 
 }  // namespace braid::verbs

@@ -67,6 +67,7 @@ private:
     std::size_t longest_pinned_ = 0;
     std::unordered_map<std::uint64_t, Shared> windows_;
     std::uint64_t last_handle_ = 0;
+    bool warned_ = false;
 
     std::uint64_t made_single_ = 0;
     std::uint64_t made_pinned_ = 0;

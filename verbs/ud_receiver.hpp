@@ -15,6 +15,7 @@ namespace braid::verbs {
 class UdReceiver {
 public:
     static constexpr std::uint32_t depth = 1024;
+    static constexpr std::size_t batch = 32;
 
     /// Valid until the next poll().
     struct Arrivals {
@@ -33,8 +34,6 @@ public:
     void add_counters(std::map<std::string, std::uint64_t>& counters) const;
 
 private:
-    static constexpr std::size_t batch = 32;
-
     int start() noexcept;
     int post_spent() noexcept;
     void restart() noexcept;

@@ -149,7 +149,6 @@ std::size_t UdSender::post(Route route, std::span<const Outgoing> run, Purpose p
         request.send_flags = signalled ? IBV_SEND_SIGNALED : 0;
         request.wr.ud = {destination.handle.get(), destination.address.queue_pair, destination.address.qkey};
         path.ring[number % depth] = {route, gather(run[i], request), signalled};
-        awaited_ += signalled ? 1 : 0;
     }
     destination.users += count;
 
@@ -203,10 +202,7 @@ void UdSender::complete(Path& path, std::uint64_t through) noexcept {
     while (path.completed < through) {
         const Posted& sent = path.ring[++path.completed % depth];
         if (sent.packet != no_packet) pool_.give_back(sent.packet);
-        if (sent.signalled) {
-            --awaited_;
-            ++signalled_;
-        }
+        if (sent.signalled) ++signalled_;
         release(sent.route);
     }
 }

@@ -32,10 +32,8 @@ public:
     /// Marks the datagram as the link's own. With no room it is lost, as it might be on the wire.
     void send_control(driver::Route route, ConstBytes bytes) noexcept;
 
-    /// Frees what the device has finished with.
-    void poll() noexcept {
-        if (awaited_ > 0) reap();
-    }
+    /// Frees what the device has finished with, and notices a queue pair that has failed.
+    void reap() noexcept;
 
     /// Whether a send found no room since this was last asked.
     bool take_refusal() noexcept { return std::exchange(refused_, false); }
@@ -72,7 +70,6 @@ private:
     int open(Path& path) noexcept;
     std::size_t post(driver::Route route, std::span<const driver::Outgoing> run, Purpose purpose) noexcept;
     std::uint32_t gather(const driver::Outgoing& datagram, ibv_send_wr& request) noexcept;
-    void reap() noexcept;
     void complete(Path& path, std::uint64_t through) noexcept;
     void abandon(Path& path, const char* cause) noexcept;
     void release(driver::Route route) noexcept;
@@ -86,7 +83,6 @@ private:
     std::vector<Path> paths_;
 
     std::uint32_t inline_size_ = UINT32_MAX;
-    std::uint32_t awaited_ = 0;  ///< Signalled sends that have not completed.
     bool refused_ = false;
 
     std::uint64_t doorbells_ = 0;

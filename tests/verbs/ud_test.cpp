@@ -1,7 +1,10 @@
 // What the UD side does beyond the link contract, in the Soft-RoCE guest.
 
+#include <thread>
+
 #include "tests/link/rig.hpp"
 #include "verbs/ud_receiver.hpp"
+#include "verbs/ud_sender.hpp"
 
 namespace braid::driver::rig {
 namespace {
@@ -69,6 +72,22 @@ TEST_F(Ud, WhatWasSentJustBeforeClosingArrives) {
     send(a, a.route, datagrams(patterns(100, 4000)));
     a.link.reset();
     EXPECT_TRUE(poll_until([&] { return b.received.size() > 85; })) << b.received.size();
+}
+
+TEST_F(Ud, ControlDatagramsNeitherSurfaceNorHideAPacket) {
+    const Port port(find_adapter(Kind::verbs, "rxe0"), {});
+    UdSender sender(port);
+    Route route = 0;
+    ASSERT_EQ(sender.connect(UdAddress::from_locator(b.traits().locator).value(), route), Status::ok);
+    for (std::uint32_t length = 0; length < 100; ++length) sender.send_control(route, pattern(length, 1));
+    const Payloads packets(8, pattern(50, 2));
+    ASSERT_EQ(sender.send(route, datagrams(packets)), packets.size());
+    std::this_thread::sleep_for(std::chrono::milliseconds(500));
+
+    b.poll();
+    ASSERT_FALSE(b.received.empty());
+    settle();
+    for (const Payload& payload : b.received) EXPECT_TRUE(payload == packets[0]);
 }
 
 TEST_F(Ud, ABrokenReceiveQueueRestartsUnderTheSameAddress) {
