@@ -1,0 +1,21 @@
+on_shm = {'BRAID_DEVICES': 'shm'}
+
+test('shm-link-contract', link_contract, env: on_shm, suite: 'shm', timeout: 300)
+
+shm_probes = static_library('shm-probes', 'probes.cpp', include_directories: internal_includes)
+
+test(
+  'shm-link',
+  executable(
+    'shm-link-test',
+    'attach_test.cpp',
+    'bare.cpp',
+    'peer_test.cpp',
+    'ring_test.cpp',
+    link_whole: shm_probes,
+    dependencies: [link_rig_dep, test_support_dep],
+  ),
+  env: on_shm,
+  suite: 'shm',
+  timeout: 600,
+)

@@ -1,0 +1,196 @@
+#include "tests/shm/probes.hpp"
+
+#include <dirent.h>
+#include <linux/filter.h>
+#include <linux/seccomp.h>
+#include <sys/ioctl.h>
+#include <sys/prctl.h>
+#include <sys/ptrace.h>
+#include <sys/syscall.h>
+#include <sys/uio.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <csignal>
+#include <fstream>
+#include <system_error>
+#include <thread>
+#include <utility>
+
+namespace {
+
+std::atomic<int> attaches_to_go = 0;
+std::function<void()> attach_action;
+thread_local std::size_t allocations = 0;
+
+void count_attach() {
+    if (attaches_to_go > 0 && --attaches_to_go == 0) attach_action();
+}
+
+long checked(long result, const char* what) {
+    if (result < 0) throw std::system_error(errno, std::generic_category(), what);
+    return result;
+}
+
+int install_filter(std::vector<sock_filter> program, unsigned flags) {
+    const sock_fprog filter{static_cast<unsigned short>(program.size()), program.data()};
+    checked(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), "prctl");
+    return checked(syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, flags, &filter), "seccomp");
+}
+
+}  // namespace
+
+// These stand in front of the C library's.
+ssize_t process_vm_readv(pid_t pid, const iovec* local, unsigned long local_count, const iovec* remote,
+                         unsigned long remote_count, unsigned long flags) noexcept {
+    count_attach();
+    return syscall(SYS_process_vm_readv, pid, local, local_count, remote, remote_count, flags);
+}
+
+ssize_t process_vm_writev(pid_t pid, const iovec* local, unsigned long local_count, const iovec* remote,
+                          unsigned long remote_count, unsigned long flags) noexcept {
+    count_attach();
+    return syscall(SYS_process_vm_writev, pid, local, local_count, remote, remote_count, flags);
+}
+
+[[gnu::noinline]] void* operator new(std::size_t size) {
+    ++allocations;
+    void* memory = std::malloc(size);
+    return memory != nullptr ? memory : throw std::bad_alloc();
+}
+
+[[gnu::noinline]] void operator delete(void* memory) noexcept {
+    std::free(memory);
+}
+
+void operator delete(void* memory, std::size_t /*size*/) noexcept {
+    operator delete(memory);
+}
+
+namespace braid::test {
+
+void forbid(long system_call) {
+    install_filter(
+        {BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, nr)),
+         BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, static_cast<unsigned>(system_call), 0, 1),
+         BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM), BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW)},
+        SECCOMP_FILTER_FLAG_TSYNC);
+}
+
+void forbid_attach() {
+    forbid(SYS_process_vm_readv);
+    forbid(SYS_process_vm_writev);
+}
+
+void before_attach(int nth, std::function<void()> action) {
+    attach_action = std::move(action);
+    attaches_to_go = nth;
+}
+
+bool is_stopped(pid_t process) {
+    std::string line;
+    std::getline(std::ifstream("/proc/" + std::to_string(process) + "/stat"), line);
+    return line.find(") T ") != std::string::npos;
+}
+
+void become_nobody() {
+    constexpr uid_t nobody = 65534;
+    checked(setresuid(nobody, nobody, nobody), "setresuid");
+}
+
+std::vector<Bytes> ring_mappings() {
+    std::vector<Bytes> rings;
+    std::ifstream maps("/proc/self/maps");
+    for (std::string line; std::getline(maps, line);) {
+        if (line.find("memfd:braid-ring") == std::string::npos) continue;
+        std::size_t dash = 0;
+        const std::uintptr_t start = std::stoull(line, &dash, 16);
+        const std::uintptr_t end = std::stoull(line.substr(dash + 1), nullptr, 16);
+        rings.emplace_back(reinterpret_cast<std::byte*>(start), end - start);
+    }
+    return rings;
+}
+
+std::size_t open_descriptors() {
+    DIR* folder = opendir("/proc/self/fd");
+    std::size_t count = 0;
+    while (readdir(folder) != nullptr) ++count;
+    closedir(folder);
+    return count;
+}
+
+void scribble(Bytes bytes, unsigned seed) {
+    for (std::byte& byte : bytes) byte = static_cast<std::byte>(rand_r(&seed) >> 8);
+}
+
+struct SystemCalls::Tally {
+    std::atomic<int> listener = -1;
+    std::array<std::atomic<std::size_t>, 1024> calls{};
+};
+
+// Seccomp holds each call until a second thread has counted it.
+SystemCalls::SystemCalls() : tally_(std::make_shared<Tally>()) {
+    std::thread([tally = tally_] {
+        while (tally->listener < 0) std::this_thread::yield();
+        for (;;) {
+            seccomp_notif call{};
+            if (ioctl(tally->listener, SECCOMP_IOCTL_NOTIF_RECV, &call) != 0) continue;
+            ++tally->calls[call.data.nr % tally->calls.size()];
+            seccomp_notif_resp answer{.id = call.id, .flags = SECCOMP_USER_NOTIF_FLAG_CONTINUE};
+            ioctl(tally->listener, SECCOMP_IOCTL_NOTIF_SEND, &answer);
+        }
+    }).detach();
+    // Freeing the program must make no system call before the listener is known.
+    tally_->listener =
+        install_filter({BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_USER_NOTIF)}, SECCOMP_FILTER_FLAG_NEW_LISTENER);
+}
+
+std::map<long, std::size_t> SystemCalls::during(const std::function<void()>& work) {
+    for (auto& count : tally_->calls) count = 0;
+    work();
+    std::map<long, std::size_t> made;
+    for (std::size_t number = 0; number < tally_->calls.size(); ++number) {
+        if (tally_->calls[number] != 0) made[number] = tally_->calls[number];
+    }
+    return made;
+}
+
+std::size_t allocations_during(const std::function<void()>& work) {
+    const std::size_t before = allocations;
+    work();
+    return allocations - before;
+}
+
+std::vector<std::size_t> count_instructions(int repeats,
+                                            const std::function<void(std::function<void(Work)>)>& prepare) {
+    const pid_t child = checked(fork(), "fork");
+    if (child == 0) {
+        checked(ptrace(PTRACE_TRACEME, 0, nullptr, nullptr), "ptrace");
+        prepare([&](const Work& work) {
+            for (;;) {
+                raise(SIGUSR1);
+                work();
+            }
+        });
+        _exit(1);
+    }
+    std::vector<std::size_t> counts;
+    std::size_t steps = 0;
+    int status = 0;
+    while (std::ssize(counts) <= repeats && waitpid(child, &status, 0) == child && WIFSTOPPED(status)) {
+        if (WSTOPSIG(status) == SIGUSR1) counts.push_back(std::exchange(steps, 0));
+        ++steps;
+        ptrace(PTRACE_SINGLESTEP, child, nullptr, nullptr);
+    }
+    if (!WIFSTOPPED(status)) throw std::runtime_error("the measured process ended");
+    kill(child, SIGKILL);
+    while (waitpid(child, &status, 0) == child && WIFSTOPPED(status)) continue;
+    counts.erase(counts.begin());
+    std::ranges::sort(counts);
+    return counts;
+}
+
+}  // namespace braid::test

@@ -1,0 +1,55 @@
+// Ways for a test to interfere with its own process, and to count what it does. Most cannot be undone, so
+// they are for the processes of run_hosts().
+#pragma once
+
+#include <functional>
+#include <map>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include <braid/types.hpp>
+
+namespace braid::test {
+
+/// From now on seccomp fails this system call with EPERM, in every thread.
+void forbid(long system_call);
+void forbid_attach();
+
+/// Runs the action once, just before the process's `nth` next cross-memory call: its chunk is claimed by
+/// then.
+void before_attach(int nth, std::function<void()> action);
+
+/// Whether the process stands still after a SIGSTOP.
+bool is_stopped(pid_t process);
+
+void become_nobody();
+
+/// This process's views of rings.
+std::vector<Bytes> ring_mappings();
+std::size_t open_descriptors();
+/// Overwrites the bytes with the seed's noise.
+void scribble(Bytes bytes, unsigned seed);
+
+/// Counts the system calls of the thread that makes it, for the rest of that thread's life.
+class SystemCalls {
+public:
+    SystemCalls();
+
+    /// By system call number.
+    std::map<long, std::size_t> during(const std::function<void()>& work);
+
+private:
+    struct Tally;
+    std::shared_ptr<Tally> tally_;
+};
+
+std::size_t allocations_during(const std::function<void()>& work);
+
+using Work = std::function<void()>;
+/// Single-steps a forked child. That runs `prepare`, which passes the work to be measured to its argument.
+/// Returns the instructions of each of `repeats` calls of that work, in rising order.
+std::vector<std::size_t> count_instructions(int repeats,
+                                            const std::function<void(std::function<void(Work)>)>& prepare);
+
+}  // namespace braid::test
