@@ -1,0 +1,249 @@
+// What the EFA link does beyond the contract of all links. It runs once on each data path.
+
+#include <poll.h>
+
+#include <algorithm>
+#include <set>
+
+#include "efa/routes.hpp"
+#include "tests/efa/model.hpp"
+#include "tests/support/rig.hpp"
+
+namespace braid::driver::efa {
+namespace {
+
+using test::pattern;
+
+constexpr ConstBytes nothing;
+
+/// Sends until the link takes no more, and returns how many it took.
+std::uint64_t fill_send_queue(const End& end, Route route, std::uint64_t cookie) {
+    std::uint64_t count = 0;
+    while (end.send(route, nothing, cookie)) ++count;
+    return count;
+}
+
+std::size_t count_undelivered(const End& end) {
+    return std::ranges::count(end.sent, false, &SendResult::delivered);
+}
+
+class EveryDevice : public testing::TestWithParam<const char*> {};
+
+INSTANTIATE_TEST_SUITE_P(Efa, EveryDevice,
+                         testing::Values("wide-wqe", "no-wide-wqe", "wide-ids", "no-interrupts",
+                                         "no-rnr-retry", "no-read,no-write"));
+
+TEST_P(EveryDevice, CarriesSizesAroundBothInlineLimitsAndTheMtu) {
+    const ModelSetting device("CAPS", GetParam());
+    for (const char* mode : {"srd", "ud"}) {
+        End sender(0, {{"mode", mode}});
+        End receiver(1, {{"mode", mode}});
+        const Route route = sender.connect(receiver);
+        const std::size_t mtu = sender.link->traits().mtu;
+        EXPECT_EQ(mtu, mode == std::string("srd") ? 8928U : 4096U);
+        for (const std::size_t size : std::vector<std::size_t>{0, 1, 31, 32, 33, 79, 80, 81, mtu - 1, mtu}) {
+            ASSERT_TRUE(sender.send(route, pattern(size, size)));
+            ASSERT_TRUE(poll_until({&sender, &receiver}, [&] { return !receiver.received.empty(); }));
+            EXPECT_EQ(receiver.received.back(), pattern(size, size));
+            receiver.received.clear();
+        }
+    }
+}
+
+TEST(EfaLink, AFullReceiverIsBackPressureAndEachDatagramHasOneFate) {
+    End sender(0);
+    End receiver(1);
+    const Route route = sender.connect(receiver);
+    std::uint64_t cookie = 0;
+    ASSERT_TRUE(poll_until({&sender}, [&] {
+        for (int burst = 0; burst < 16; ++burst) {
+            const std::uint64_t next = cookie + 1;
+            if (sender.send(route, std::as_bytes(std::span(&next, 1)), next)) cookie = next;
+        }
+        return count_undelivered(sender) > 0;
+    }));
+    ASSERT_TRUE(poll_until({&sender}, [&] { return sender.sent.size() >= cookie; }));
+    EXPECT_EQ(sender.counter("receiver_not_ready"), count_undelivered(sender));
+    EXPECT_TRUE(sender.failed.empty());
+
+    std::multiset<std::uint64_t> confirmed;
+    for (const SendResult& result : sender.sent) {
+        if (result.delivered) confirmed.insert(result.cookie);
+    }
+    ASSERT_TRUE(poll_until({&receiver}, [&] { return receiver.received.size() >= confirmed.size(); }));
+    std::multiset<std::uint64_t> arrived;
+    for (const test::Buffer& bytes : receiver.received)
+        arrived.insert(*reinterpret_cast<const std::uint64_t*>(bytes.data()));
+    EXPECT_EQ(arrived, confirmed);
+    EXPECT_EQ(sender.sent.size(), cookie);
+
+    ASSERT_TRUE(sender.send(route, nothing, 1));
+    ASSERT_TRUE(poll_until({&sender, &receiver}, [&] { return sender.sent.size() > cookie; }));
+    EXPECT_TRUE(sender.sent.back().delivered);
+}
+
+TEST(EfaLink, AVanishedQueuePairFailsItsRouteOnceAndAfterItsLastWords) {
+    for (const char* capabilities : {"no-sub-cqs", "sub-cqs"}) {
+        const ModelSetting device("CAPS", capabilities);
+        End survivor(0);
+        End leaver(1);
+        const Route route = survivor.connect(leaver, 42);
+        const Route back = leaver.connect(survivor);
+        for (int index = 0; index < 200; ++index) ASSERT_TRUE(leaver.send(back, nothing, 1));
+        ASSERT_TRUE(poll_until({&leaver}, [&] { return leaver.sent.size() == 200; }));
+        leaver.link.reset();
+
+        const std::uint64_t errors_before = model_counter("remote_errors");
+        for (int index = 0; index < 5; ++index) ASSERT_TRUE(survivor.send(route, nothing, 1));
+        ASSERT_TRUE(poll_until({}, [&] { return model_counter("remote_errors") > errors_before; }));
+        ASSERT_TRUE(poll_until({&survivor}, [&] { return !survivor.failed.empty(); }));
+        EXPECT_EQ(survivor.received.size(), 200U);
+
+        ASSERT_TRUE(poll_until({&survivor}, [&] { return count_undelivered(survivor) == 5; }));
+        ASSERT_EQ(survivor.failed.size(), 1U);
+        EXPECT_EQ(survivor.failed[0].route, route);
+        EXPECT_EQ(survivor.failed[0].owner, 42U);
+        EXPECT_EQ(survivor.failed[0].cause, Status::peer_died);
+    }
+}
+
+TEST(EfaLink, TheNextHolderOfAQueuePairNumberHearsNothingMeantForTheLast) {
+    End sender(0);
+    End first_life(1);
+    const Route stale = sender.connect(first_life);
+    const Place before = *to_place(Family::efa, first_life.link->traits().locator);
+    first_life.link.reset();
+
+    End second_life(1);
+    const Place now = *to_place(Family::efa, second_life.link->traits().locator);
+    ASSERT_EQ(now.queue_pair, before.queue_pair);
+    EXPECT_NE(now.queue_key, before.queue_key);
+
+    ASSERT_TRUE(sender.send(stale, pattern(8, 1), 1));
+    ASSERT_TRUE(poll_until({&sender}, [&] { return count_undelivered(sender) == 1; }));
+    ASSERT_TRUE(sender.send(sender.connect(second_life), pattern(8, 2)));
+    ASSERT_TRUE(poll_until({&sender, &second_life}, [&] { return !second_life.received.empty(); }));
+    EXPECT_EQ(second_life.received, rig::Payloads{pattern(8, 2)});
+}
+
+TEST(EfaLink, SendsOutliveTheirRouteAndEndInSilence) {
+    End sender(0);
+    End receiver(1);
+    End other(2);
+    const Route route = sender.connect(receiver);
+    const std::uint64_t count = fill_send_queue(sender, route, 7);
+    sender.link->disconnect(route);
+    EXPECT_EQ(sender.counter("address_handles"), 1U);
+
+    const Route next = sender.connect(other);
+    EXPECT_NE(next, route);
+    ASSERT_TRUE(sender.send(next, nothing, 8));
+    ASSERT_TRUE(poll_until({&sender, &receiver}, [&] {
+        return receiver.received.size() == count && sender.counter("address_handles") == 1 &&
+               !sender.sent.empty();
+    }));
+    ASSERT_EQ(sender.sent.size(), 1U);
+    EXPECT_EQ(sender.sent[0].cookie, 8U);
+    EXPECT_EQ(sender.connect(receiver), route);
+}
+
+TEST(EfaLink, ADisconnectedRouteReportsNoFailure) {
+    End sender(0);
+    const Route route = sender.connect(End(1));
+    ASSERT_TRUE(sender.send(route, nothing, 1));
+    sender.link->disconnect(route);
+    ASSERT_TRUE(poll_until({&sender}, [&] { return sender.counter("no_such_queue_pair") == 1; }));
+    sender.poll();
+    EXPECT_TRUE(sender.sent.empty() && sender.failed.empty());
+    EXPECT_EQ(sender.counter("address_handles"), 0U);
+}
+
+TEST(EfaLink, RoutesToOneHostShareAnAddressHandle) {
+    const ModelSetting limits("LIMITS", "ah=1");
+    const End sender(0);
+    const End first(1);
+    const End second(1);
+    const End elsewhere(2);
+    const std::vector routes = {sender.connect(first), sender.connect(second), sender.connect(first)};
+
+    Route refused = 0;
+    EXPECT_EQ(sender.link->connect(elsewhere.link->traits().locator, 0, refused), Status::unreachable);
+    for (const Route route : routes) sender.link->disconnect(route);
+    EXPECT_EQ(sender.link->connect(elsewhere.link->traits().locator, 0, refused), Status::ok);
+}
+
+TEST(EfaLink, SilentPeersLeaveRoomForOthers) {
+    End sender(0);
+    End healthy(1);
+    const End silent = [] {
+        const ModelSetting faults("FAULTS", "cut-after=0");
+        return End(2);
+    }();
+    std::uint64_t stuck = 0;
+    for (int peer = 0; peer < 4; ++peer) stuck += fill_send_queue(sender, sender.connect(silent), 1);
+    ASSERT_TRUE(sender.send(sender.connect(healthy), nothing, 2));
+
+    ASSERT_TRUE(poll_until({&sender, &healthy}, [&] { return sender.sent.size() == stuck + 1; }));
+    EXPECT_EQ(count_undelivered(sender), stuck);
+    EXPECT_TRUE(sender.failed.empty()) << "silence proves nothing";
+}
+
+TEST(EfaLink, AnEmptyPollMeansThatNoCompletionWaits) {
+    End sleeper(0);
+    End peer(1);
+    const std::uint64_t count = fill_send_queue(sleeper, sleeper.connect(peer), 0);
+    ASSERT_TRUE(poll_until({&peer}, [&] { return peer.received.size() == count; }));
+    ASSERT_TRUE(peer.send(peer.connect(sleeper), nothing, 1));
+    ASSERT_TRUE(poll_until({&peer}, [&] { return !peer.sent.empty(); }));
+
+    EXPECT_FALSE(sleeper.link->poll().empty())
+        << "the datagram lies behind " << count << " silent completions";
+}
+
+TEST(EfaLink, InterruptsKeepComingAndTheDescriptorGoesQuiet) {
+    End sleeper(0);
+    End waker(1);
+    const Route route = waker.connect(sleeper);
+    pollfd wait{.fd = sleeper.link->descriptor(), .events = POLLIN};
+    for (std::size_t round = 1; round <= 10; ++round) {  // The doorbell counts them in two bits.
+        ASSERT_EQ(sleeper.link->arm(), forever);
+        ASSERT_EQ(::poll(&wait, 1, 0), 0);
+        ASSERT_TRUE(waker.send(route, nothing));
+        ASSERT_EQ(::poll(&wait, 1, test::patience().count()), 1);
+        sleeper.poll();
+        ASSERT_EQ(sleeper.received.size(), round);
+    }
+}
+
+TEST(EfaLink, WithoutInterruptsItAsksForShortSleeps) {
+    const ModelSetting device("CAPS", "no-interrupts");
+    const End end(0);
+    EXPECT_EQ(end.link->descriptor(), -1);
+    EXPECT_LE(end.link->arm(), std::chrono::milliseconds(1));
+}
+
+TEST(EfaLink, MalformedLocatorsAreRefused) {
+    const End end(0);
+    const Place good = *to_place(Family::efa, end.link->traits().locator);
+    Locator padded = to_locator(Family::efa, good);
+    padded.bytes.back() = 1;
+    for (const Locator& bad : {
+             to_locator(Family::efa_ud, good),
+             to_locator(Family::efa, {.queue_key = good.queue_key}),
+             to_locator(Family::efa, {.gid = good.gid, .queue_key = 0}),
+             to_locator(Family::efa, {.gid = good.gid, .queue_key = 0x8000'0001}),
+             padded,
+         }) {
+        Route route = 0;
+        EXPECT_EQ(end.link->affinity(bad), 0);
+        EXPECT_EQ(end.link->connect(bad, 0, route), Status::invalid_argument);
+    }
+
+    Place other_rail = good;
+    other_rail.rail = 1;
+    EXPECT_EQ(end.link->affinity(to_locator(Family::efa, other_rail)), 1);
+    EXPECT_EQ(end.link->affinity(to_locator(Family::efa, good)), 2);
+}
+
+}  // namespace
+}  // namespace braid::driver::efa

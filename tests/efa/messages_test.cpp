@@ -1,0 +1,142 @@
+// What the user is told: of a device that works, of one that does not, and of the device's statuses.
+
+#include <sys/resource.h>
+
+#include <set>
+
+#include "efa/driver.hpp"
+#include "efa/library.hpp"
+#include "efa/routes.hpp"
+#include "tests/efa/model.hpp"
+
+namespace braid::driver::efa {
+namespace {
+
+std::string error_of_opening(const OptionValues& options = {}) {
+    try {
+        const End end(0, options);
+    } catch (const Error& error) {
+        return error.what();
+    }
+    return "it opened";
+}
+
+/// Discovery and opening must give the same account.
+void expect_refusal(const OptionValues& options, const std::vector<std::string>& phrases) {
+    const Device device = driver().describe(spec_with(options)).value();
+    EXPECT_FALSE(device.usable);
+    EXPECT_TRUE(mentions(device.reason, phrases));
+    EXPECT_EQ(error_of_opening(options), device.reason);
+}
+
+std::string detail(const OptionValues& options = {}) {
+    return driver().describe(spec_with(options)).value().detail;
+}
+
+TEST(EfaMessages, DiscoveryNamesThePathInUse) {
+    const ModelSetting count("DEVICES", "2");
+    const std::vector<Device> devices = driver().discover();
+    ASSERT_EQ(devices.size(), 2U);
+    EXPECT_EQ(devices[1].name, "efa:efa_1");
+    EXPECT_NE(devices[0].address, devices[1].address);
+    EXPECT_EQ(devices[0].mtu, 8928U);
+    EXPECT_EQ(devices[0].detail,
+              library_offers_rings()
+                  ? "SRD, direct rings, RDMA read and write, 80 B inline"
+                  : "SRD, ibv_wr_* calls (direct rings need rdma-core 59 or later), RDMA read, 32 B inline");
+    EXPECT_TRUE(mentions(detail({{"path", "verbs"}}), {"ibv_wr_*"}));
+    EXPECT_TRUE(mentions(detail({{"mode", "ud"}}), {"UD with Braid's reliability", "no RDMA"}));
+
+    EXPECT_EQ(driver().describe({.kind = "efa", .name = "EFA_1"}).value().name, "efa:efa_1");
+    EXPECT_FALSE(driver().describe({.kind = "efa", .name = "efa_2"}));
+}
+
+TEST(EfaMessages, CountersNameThePathThatRan) {
+    for (const bool is_forced : {false, true}) {
+        const bool is_direct = library_offers_rings() && !is_forced;
+        const char* seen_by_model = is_direct ? "posts_direct" : "posts_by_libefa";
+        const std::uint64_t before = model_counter(seen_by_model);
+        End end(0, is_forced ? OptionValues{{"path", "verbs"}} : OptionValues{});
+        ASSERT_TRUE(end.send(end.connect(end), {}, 1));
+        ASSERT_TRUE(poll_until({&end}, [&] { return !end.sent.empty(); }));
+        EXPECT_EQ(end.counter("direct_requests"), is_direct ? 1U : 0U);
+        EXPECT_EQ(end.counter("verbs_requests"), is_direct ? 0U : 1U);
+        EXPECT_EQ(model_counter(seen_by_model) - before, 1U);
+    }
+}
+
+TEST(EfaMessages, ALowMemlockLimit) {
+    rlimit before{};
+    ASSERT_EQ(getrlimit(RLIMIT_MEMLOCK, &before), 0);
+    const rlimit low{.rlim_cur = 64 << 10, .rlim_max = before.rlim_max};
+    ASSERT_EQ(setrlimit(RLIMIT_MEMLOCK, &low), 0);
+    const ModelSetting limits("LIMITS", "memlock=65536");
+    EXPECT_TRUE(
+        mentions(error_of_opening(), {"efa:efa_0", "memlock limit is 64 KiB", "ulimit -l unlimited"}));
+    setrlimit(RLIMIT_MEMLOCK, &before);
+}
+
+TEST(EfaMessages, APortThatIsDown) {
+    const ModelSetting faults("FAULTS", "port-down");
+    expect_refusal({}, {"efa:efa_0", "port 1 is down", "attached"});
+}
+
+TEST(EfaMessages, AMissingDeviceNode) {
+    const ModelSetting faults("FAULTS", "no-device-node");
+    expect_refusal({}, {"efa:efa_0", "/dev/infiniband/uverbs", "is missing", "--device"});
+}
+
+TEST(EfaMessages, AMissingCapability) {
+    expect_refusal({{"mode", "ud"}, {"rdma", "on"}}, {"RDMA needs +mode=srd", "leave out +rdma=on"});
+    if (!library_offers_rings())
+        expect_refusal({{"path", "direct"}}, {"rdma-core 59", "leave out +path=direct"});
+
+    const ModelSetting device("CAPS", "no-read,no-write,sub-cqs");
+    expect_refusal({{"rdma", "on"}}, {"efa:efa_0", "RDMA read", "instance type"});
+    expect_refusal({{"path", "direct"}}, {"first generation", "leave out +path=direct"});
+    EXPECT_TRUE(mentions(detail(), {"ibv_wr_*", "first generation", "no RDMA"}));
+}
+
+TEST(EfaMessages, TooManyEndpoints) {
+    const ModelSetting limits("LIMITS", "qp=1");
+    const End first(0);
+    EXPECT_TRUE(mentions(error_of_opening(), {"cannot make a queue pair", "fewer endpoints"}));
+}
+
+TEST(EfaMessages, AWrongOptionValue) {
+    EXPECT_TRUE(mentions(error_of_opening({{"mode", "rc"}}), {"+mode=rc", "srd and ud"}));
+    EXPECT_TRUE(mentions(error_of_opening({{"path", ""}}), {"+path=", "verbs and direct"}));
+    EXPECT_THROW(driver().describe(spec_with({{"rdma", "1"}})), Error);
+}
+
+TEST(EfaMessages, APeerThatNeverAnswersIsExplainedOnce) {
+    End sender(0);
+    const ModelSetting faults("FAULTS", "cut-after=0");
+    const End walled_off(1);
+    const Route route = sender.connect(walled_off);
+
+    testing::internal::CaptureStderr();
+    for (int index = 0; index < 3; ++index) sender.send(route, {}, 1);
+    const bool all_ended = poll_until({&sender}, [&] { return sender.sent.size() == 3; });
+    const std::string log = testing::internal::GetCapturedStderr();
+
+    ASSERT_TRUE(all_ended);
+    EXPECT_EQ(sender.counter("unreachable"), 3U);
+    EXPECT_TRUE(mentions(log, {"efa:efa_0", "fe80:", "never answered", "security group", "group itself"}));
+    EXPECT_EQ(std::ranges::count(log, '\n'), 1);
+}
+
+TEST(EfaMessages, EachStatusHasItsOwnCauseAndOnlyProofEndsARoute) {
+    std::set<std::string_view> causes;
+    std::set<int> transient;
+    for (const int number : {1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 18, 200}) {
+        const Diagnosis diagnosis = diagnose(static_cast<VendorStatus>(number));
+        EXPECT_TRUE(causes.insert(diagnosis.cause).second) << number;
+        EXPECT_FALSE(diagnosis.remedy.empty()) << number;
+        if (diagnosis.verdict == Status::ok) transient.insert(number);
+    }
+    EXPECT_EQ(transient, (std::set{7, 8, 10, 12, 13, 14, 15, 200}));
+}
+
+}  // namespace
+}  // namespace braid::driver::efa

@@ -1,0 +1,53 @@
+// For tests that run in one process on the device model, which on-model preloads.
+#pragma once
+
+#include <gtest/gtest.h>
+
+#include <functional>
+#include <map>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "driver/driver.hpp"
+#include "tests/link/rig.hpp"
+#include "tests/support/pattern.hpp"
+
+namespace braid::driver::efa {
+
+/// Sets EFA_MODEL_`name` for the devices that are opened while it lives.
+class ModelSetting {
+public:
+    ModelSetting(const std::string& name, const std::string& value);
+    ModelSetting(const ModelSetting&) = delete;
+    ModelSetting& operator=(const ModelSetting&) = delete;
+    ~ModelSetting();
+
+private:
+    std::string variable_;
+    std::optional<std::string> before_;
+};
+
+std::uint64_t model_counter(const char* name);
+
+using OptionValues = std::map<std::string, std::string>;
+
+DeviceSpec spec_with(const OptionValues& options = {});
+
+/// A link on one of the model's hosts.
+struct End : rig::Side {
+    explicit End(int host, const OptionValues& options = {});
+
+    Route connect(const End& other, std::uint32_t owner = 0) const;
+    /// Whether the link took it.
+    bool send(Route to, ConstBytes bytes, std::uint64_t cookie = 0) const;
+    /// Zero for a status that has not come up.
+    std::uint64_t counter(const std::string& name) const { return link->counters()[name]; }
+};
+
+/// Polls these ends until `done`. False if that takes too long.
+[[nodiscard]] bool poll_until(const std::vector<End*>& ends, const std::function<bool()>& done);
+
+testing::AssertionResult mentions(const std::string& text, const std::vector<std::string>& phrases);
+
+}  // namespace braid::driver::efa
