@@ -4,6 +4,7 @@
 #include <linux/filter.h>
 #include <linux/seccomp.h>
 #include <sys/ioctl.h>
+#include <sys/mount.h>
 #include <sys/prctl.h>
 #include <sys/ptrace.h>
 #include <sys/syscall.h>
@@ -101,6 +102,19 @@ void become_nobody() {
     checked(setresuid(nobody, nobody, nobody), "setresuid");
 }
 
+void isolate(const std::vector<const char*>& folders) {
+    checked(unshare(CLONE_NEWNS | CLONE_NEWNET), "unshare");
+    checked(mount(nullptr, "/", nullptr, MS_REC | MS_PRIVATE, nullptr), "mount");
+    for (const char* folder : folders) checked(mount("none", folder, "tmpfs", 0, nullptr), folder);
+}
+
+std::size_t unix_sockets_named(const std::string& part) {
+    std::size_t count = 0;
+    std::ifstream sockets("/proc/self/net/unix");
+    for (std::string line; std::getline(sockets, line);) count += line.find(part) != std::string::npos;
+    return count;
+}
+
 std::vector<Bytes> ring_mappings() {
     std::vector<Bytes> rings;
     std::ifstream maps("/proc/self/maps");
@@ -114,12 +128,16 @@ std::vector<Bytes> ring_mappings() {
     return rings;
 }
 
-std::size_t open_descriptors() {
-    DIR* folder = opendir("/proc/self/fd");
+std::size_t count_entries(const char* path) {
+    DIR* folder = opendir(path);
     std::size_t count = 0;
     while (readdir(folder) != nullptr) ++count;
     closedir(folder);
-    return count;
+    return count - 2;  // Less . and ..
+}
+
+std::size_t open_descriptors() {
+    return count_entries("/proc/self/fd");
 }
 
 void scribble(Bytes bytes, unsigned seed) {

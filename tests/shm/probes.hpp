@@ -25,8 +25,13 @@ bool is_stopped(pid_t process);
 
 void become_nobody();
 
+/// Moves to namespaces in which no socket exists, and each of these folders is new and empty.
+void isolate(const std::vector<const char*>& folders);
+std::size_t unix_sockets_named(const std::string& part);
+
 /// This process's views of rings.
 std::vector<Bytes> ring_mappings();
+std::size_t count_entries(const char* path);
 std::size_t open_descriptors();
 /// Overwrites the bytes with the seed's noise.
 void scribble(Bytes bytes, unsigned seed);
