@@ -91,7 +91,7 @@ int Domain::bind(struct fid* other, std::uint64_t flags) {
 int Domain::control(int command, void* argument) {
     if (command == FI_UNMAP_KEY) return 0;
     if (command != FI_MAP_RAW_MR) return -FI_ENOSYS;
-    const auto& map = *static_cast<fi_mr_map_raw*>(argument);
+    const auto& map = *static_cast<struct fi_mr_map_raw*>(argument);
     require(map.key_size == sizeof *map.key, FI_EINVAL, "a raw key of Braid's has 8 bytes");
     std::memcpy(map.key, map.raw_key, sizeof *map.key);
     return 0;

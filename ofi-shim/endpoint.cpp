@@ -221,9 +221,9 @@ void Endpoint::enable() {
     if (!receive_queue_) receive_queue_ = Use(*transmit_queue_);
 
     // Braid has one limit for both kinds of send.
-    const std::size_t untagged = (caps_ & FI_MSG) != 0 ? *size_option(abi::max_msg_size) : 0;
-    const std::size_t tagged = (caps_ & FI_TAGGED) != 0 ? *size_option(abi::max_tagged_size) : 0;
-    if (untagged + tagged > 0) options_.max_send_size = std::max(untagged, tagged);
+    const std::size_t plain_limit = (caps_ & FI_MSG) != 0 ? *size_option(abi::max_msg_size) : 0;
+    const std::size_t tagged_limit = (caps_ & FI_TAGGED) != 0 ? *size_option(abi::max_tagged_size) : 0;
+    if (plain_limit + tagged_limit > 0) options_.max_send_size = std::max(plain_limit, tagged_limit);
     options_.receive_queue = &receive_queue_->core;
 
     addresses_->catch_up();

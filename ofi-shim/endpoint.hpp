@@ -40,8 +40,8 @@ public:
     PostOptions post_options(std::uint64_t flags, void* context, std::uint64_t data) const noexcept;
 
     /// The source that a receive is to match. It is ignored without FI_DIRECTED_RECV.
-    PeerId source_of(fi_addr_t address, bool tagged) const noexcept {
-        return peer_of(address | source_masks_[tagged]);
+    PeerId source_of(fi_addr_t address, bool is_tagged) const noexcept {
+        return peer_of(address | source_masks_[is_tagged]);
     }
 
     /// What a data call returns for a post that ended so.

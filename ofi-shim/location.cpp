@@ -108,7 +108,7 @@ Interface choose_interface(const Socket& source, const std::string& domain,
     throw Refusal(FI_ENODATA, "no interface has an address of the family asked for");
 }
 
-/// Turns the source into a definite IP address, and returns the name of its interface.
+/// Gives the source an IP address, and returns the name of its interface.
 std::string settle_source(Location& place, AddressFormat format, const std::vector<Device>& devices) {
     Socket source{place.source ? socket_of(*place.source) : sockaddr_storage{}};
     const in_port_t port = source.port();
@@ -120,7 +120,9 @@ std::string settle_source(Location& place, AddressFormat format, const std::vect
 
     Interface interface = choose_interface(source, place.domain, devices);
     interface.socket.port() = port;
-    place.source = address_of(interface.socket.storage);
+    // A server that gives only its port is to be reached through any interface.
+    const bool everywhere = source.is_wildcard() && port != 0 && place.domain.empty();
+    if (!everywhere) place.source = address_of(interface.socket.storage);
     return interface.name;
 }
 

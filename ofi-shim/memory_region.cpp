@@ -49,7 +49,7 @@ public:
     int control(int command, void* argument) {
         if (command == FI_ENABLE) return 0;
         if (command != FI_GET_RAW_MR) return -FI_ENOSYS;
-        const auto& raw = *static_cast<fi_mr_raw_attr*>(argument);
+        const auto& raw = *static_cast<struct fi_mr_raw_attr*>(argument);
         if (std::exchange(*raw.key_size, sizeof key) < sizeof key) return -FI_ETOOSMALL;
         std::memcpy(raw.raw_key, &key, sizeof key);
         *raw.base_addr = base_;

@@ -23,7 +23,7 @@ namespace {
 constexpr std::size_t capacity = 1 << 20;
 
 /// Calls bind or connect.
-bool use_name(decltype(&bind) action, int socket, const std::string& label) {
+bool use_name(decltype(&connect) action, int socket, const std::string& label) {
     sockaddr_un name{.sun_family = AF_UNIX};
     require(label.size() < sizeof name.sun_path, FI_EINVAL,
             "an address vector's name has 80 characters at most");
