@@ -96,9 +96,9 @@ Fabric::Fabric(const std::string& name) : path_(parent_directory + name_prefix()
 }
 
 const std::string& Fabric::sysfs(const Settings& settings) {
-    sysfs_ = path_ + "/sys-" + std::to_string(settings.host) + "-" + std::to_string(settings.devices);
-    build_sysfs(sysfs_, settings);
-    return sysfs_;
+    const std::string name = "/sys-" + std::to_string(settings.host) + "-" + std::to_string(settings.devices);
+    build_sysfs(path_ + name, settings);
+    return *sysfs_roots_.insert(path_ + name).first;
 }
 
 std::optional<std::uint32_t> Fabric::claim(Port port, std::uint32_t limit, const Owner& owner) {

@@ -4,6 +4,7 @@
 #include <array>
 #include <cstdint>
 #include <optional>
+#include <set>
 #include <string>
 
 #include "efa-model/settings.hpp"
@@ -64,7 +65,8 @@ private:
     std::string path_;
     File directory_;
     File index_;
-    std::string sysfs_;
+    /// Callers keep pointers to these.
+    std::set<std::string> sysfs_roots_;
 };
 
 }  // namespace efa_model
