@@ -1,0 +1,44 @@
+// Start it with no argument. It prints an address: give that to a second copy, here or on another host.
+#include <iostream>
+
+#include <braid/braid.hpp>
+
+static void check(braid::Status status) {
+    if (status != braid::Status::ok) throw braid::Error(status, braid::describe(status));
+}
+
+int main(int argc, char** argv) try {
+    std::array<std::byte, braid::Address::size> ball{};  // Outlives the endpoint, which may write to it.
+    braid::Domain domain;
+    braid::AddressTable peers(domain);
+    braid::CompletionQueue queue(domain);
+    braid::Endpoint endpoint(peers, queue);
+
+    const auto await_ball = [&](braid::PeerId from) {
+        check(endpoint.receive(ball, {.from = from}));
+        check(queue.next(std::chrono::seconds(60)).status);
+    };
+
+    constexpr int rounds = 1000;
+    if (argc < 2) {
+        std::cout << endpoint.address().to_string() << '\n' << std::flush;
+        await_ball(braid::any_peer);  // The ball is the client's address.
+        const braid::PeerId client = peers.insert(braid::Address::from_bytes(ball));
+        for (int round = 1; round <= rounds; ++round) {
+            check(endpoint.inject(client, ball));
+            if (round < rounds) await_ball(client);
+        }
+    } else {
+        const braid::PeerId server = peers.insert(braid::Address::parse(argv[1]));
+        const braid::Address self = endpoint.address();
+        for (int round = 1; round <= rounds; ++round) {
+            check(endpoint.inject(server, self.bytes()));
+            await_ball(server);
+            if (braid::Address::from_bytes(ball) != self) throw std::runtime_error("the ball changed");
+        }
+        std::cout << rounds << " round trips\n";
+    }
+} catch (const std::exception& error) {
+    std::cerr << "ping_pong: " << error.what() << '\n';
+    return 1;
+}

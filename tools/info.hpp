@@ -1,0 +1,28 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include <braid/device.hpp>
+
+namespace braid::tools {
+
+struct InfoOptions {
+    /// Overrides BRAID_DEVICES.
+    std::string devices;
+    bool json = false;
+};
+
+struct HostInfo {
+    Settings settings;
+    std::vector<Device> devices;
+    /// How many bytes a process may register with a NIC. Empty if there is no limit.
+    std::optional<std::uint64_t> locked_memory;
+};
+
+/// braid info: prints the devices, and what Braid would make of them.
+void show_info(const InfoOptions& options);
+
+}  // namespace braid::tools

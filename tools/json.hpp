@@ -1,0 +1,20 @@
+// The --json reports, all in one file because the JSON library is slow to compile.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "tools/efa_model.hpp"
+#include "tools/info.hpp"
+#include "tools/perf.hpp"
+
+namespace braid::tools {
+
+/// Rises when a field is removed or changes its meaning, not when one is added.
+inline constexpr int json_format_version = 1;
+
+std::string to_json(const HostInfo& host);
+std::string to_json(const PerfReport& report);
+std::string to_json(const std::vector<ModelCounter>& counters);
+
+}  // namespace braid::tools

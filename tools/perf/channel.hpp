@@ -1,0 +1,72 @@
+// What a test needs from a transport. Implement it to measure another one with the same tests.
+#pragma once
+
+#include <cstdint>
+#include <stdexcept>
+#include <vector>
+
+#include <braid/types.hpp>
+
+namespace braid::tools::perf {
+
+/// Messages of one lane arrive in order, and never match the other's receives.
+enum class Lane : std::uint8_t { control, data };
+
+/// An operation that may be under way. It must stay where it is until it has been waited for.
+struct Request {
+    bool pending = false;
+    std::uint64_t length = 0;
+};
+
+/// What one link of one side has carried. Plain data, since the server sends its own to the client.
+struct Traffic {
+    char device[64];
+    std::uint64_t packets_sent;
+    std::uint64_t bytes_sent;
+    std::uint64_t packets_received;
+    std::uint64_t bytes_received;
+    std::uint64_t packets_resent;
+    std::uint64_t rdma_bytes;
+};
+
+/// One end of a pair. Every failure throws, and no buffer or request is touched after that.
+class Channel {
+public:
+    virtual ~Channel() = default;
+
+    virtual void send(Lane lane, ConstBytes message, Request& request) = 0;
+    /// For a message that nothing follows until it is answered: it may be copied, and end at once.
+    virtual void send_alone(Lane lane, ConstBytes message, Request& request) { send(lane, message, request); }
+    virtual void receive(Lane lane, Bytes buffer, Request& request) = 0;
+    /// Returns at once for a request that is not pending.
+    virtual void wait(Request& request) = 0;
+
+    /// Opens memory to the peer, in place of any before, and returns its key. Empty memory just closes.
+    virtual std::uint64_t expose(Bytes memory) = 0;
+    /// Ends when the data is visible at the peer.
+    virtual void write(ConstBytes source, std::uint64_t key, std::uint64_t offset, Request& request) = 0;
+    virtual void read(Bytes sink, std::uint64_t key, std::uint64_t offset, Request& request) = 0;
+
+    virtual std::vector<Traffic> traffic() const = 0;
+
+    /// Sends plain data on the control lane, and waits.
+    template <class T>
+    void tell(const T& value) {
+        Request request;
+        send(Lane::control, std::as_bytes(std::span(&value, 1)), request);
+        wait(request);
+    }
+
+    template <class T>
+    T hear() {
+        T value{};
+        Request request;
+        receive(Lane::control, std::as_writable_bytes(std::span(&value, 1)), request);
+        wait(request);
+        if (request.length != sizeof value)
+            throw std::runtime_error("the peer is not this version of braid perf");
+        return value;
+    }
+};
+
+}  // namespace braid::tools::perf
