@@ -10,19 +10,21 @@
 namespace braid::verbs {
 namespace {
 
+constexpr const char* exhausted = "the host or the device is out of resources; open fewer endpoints on it";
+
 std::string remedy(int error) {
     rlimit locked{};
     getrlimit(RLIMIT_MEMLOCK, &locked);
-    // The kernel answers ENOMEM above the limit, and EPERM if the limit is zero.
+    // The kernel answers ENOMEM above the limit, and EPERM if the limit is zero. Queues count too.
     if ((error == ENOMEM && locked.rlim_cur != RLIM_INFINITY) || (error == EPERM && locked.rlim_cur == 0)) {
         return fmt::format(
             "the memlock limit is {} KiB; raise it with 'ulimit -l unlimited', in "
-            "/etc/security/limits.conf, or with docker's '--ulimit memlock=-1'",
-            locked.rlim_cur / 1024);
+            "/etc/security/limits.conf, or with docker's '--ulimit memlock=-1'. If that is not it, {}",
+            locked.rlim_cur / 1024, exhausted);
     }
     switch (error) {
     case ENOMEM:
-    case ENOSPC: return "the host or the device is out of resources; open fewer endpoints on it";
+    case ENOSPC: return exhausted;
     case EMFILE: return "raise 'ulimit -n'";
     case EPERM:
     case EACCES: return "give this user read and write access to /dev/infiniband/uverbs*";

@@ -88,7 +88,7 @@ Registrations::Shared Registrations::obtain(ConstBytes buffer, Use use) {
         error == ENOMEM && !std::exchange(warned_, true) ? LogLevel::warn : LogLevel::debug;
     ++refused_;
     const std::string action = fmt::format("register {} KiB for RDMA", buffer.size() / 1024);
-    logf(level, "{}. Until then such data is copied", explain(context_.label(), action, error));
+    logf(level, "{}. Such data is copied instead", explain(context_.label(), action, error));
     return nullptr;
 }
 
