@@ -42,7 +42,7 @@ void greet(Node& node) {
 }
 
 TEST(Held, TenThousandCommandsReturnedInReverseStallNothing) {
-    constexpr std::uint64_t count = 10'000;
+    static constexpr std::uint64_t count = 10'000;
     constexpr std::size_t size = 70'000;
     run_hosts({[](Host& host) {
                    Node node(host);
