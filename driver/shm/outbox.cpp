@@ -78,8 +78,8 @@ void Outbox::read_notes(std::uint32_t id) {
     const Status status = outbound->check_receiver();
     if (status == Status::ok) return;
     outbound->receiver_left = true;
-    inbox_.admit();  // Its own connection, with all that it sent, may still be queued.
     fail(*outbound, status);
+    inbox_.admit();  // Its own connection, with all that it sent, may still be queued.
 }
 
 void Outbox::fail(Outbound& outbound, Status cause) {

@@ -28,7 +28,8 @@ std::function<void()> attach_action;
 thread_local std::size_t allocations = 0;
 
 void count_attach() {
-    if (attaches_to_go > 0 && --attaches_to_go == 0) attach_action();
+    if (attaches_to_go == 0) return;
+    if (--attaches_to_go == 0) attach_action();
 }
 
 long checked(long result, const char* what) {
