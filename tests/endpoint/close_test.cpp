@@ -203,6 +203,25 @@ TEST(Close, BothEndsAtOnceDoNotWaitForEachOther) {
     });
 }
 
+TEST(Close, BothEndsWithdrawSendsThatTheOtherHasJustMatched) {
+    const auto role = [](Node& node) {
+        const Buffer message(large);
+        Buffer buffer(large);
+        node.post_send(1 - node.host.index(), message, {.quiet = true});
+        await_unexpected(node, 1);
+        node.poll_while_waiting();
+        node.host.barrier();
+        node.host.while_waiting(nullptr);
+        node.host.barrier();
+        node.post_receive(buffer, {.quiet = true});
+        const Clock::time_point deadline = Clock::now() + patience();
+        node.endpoint.close(patience());
+        EXPECT_LT(Clock::now(), deadline);
+        while (node.queue.take_failure()) continue;
+    };
+    run_nodes(2, role, {.progress = Progress::manual});
+}
+
 TEST(Close, HandlesMayGoInAnyOrder) {
     run_hosts(1, [](Host&) {
         Buffer memory(small);

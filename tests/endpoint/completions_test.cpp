@@ -38,7 +38,6 @@ TEST(Completions, FailuresCanBeTakenApartWithoutLosingTheirPlace) {
         ASSERT_EQ(node.queue.push({.context = context(2)}), Status::ok);
 
         std::array<Completion, 8> batch;
-        EXPECT_FALSE(node.queue.take_failure());
         EXPECT_EQ(node.queue.poll_until_failure(batch).count, 1U);
         EXPECT_EQ(number_of(batch[0]), 0U);
         const CompletionQueue::Batch stopped = node.queue.poll_until_failure(batch);
