@@ -97,9 +97,9 @@ TEST(Addresses, TextFormCarriesMessages) {
 }
 
 /// Host 1 does not know host 0, which sends twice. In between, host 1 learns what the error tells it.
-void meet_stranger(Host& host, Setup setup) {
-    setup.introduce = false;
-    Station station(host, setup);
+void meet_stranger(Host& host, Plan plan) {
+    plan.introduce = false;
+    Station station(host, plan);
     if (host.index() == 0) {
         host.tell(1, name_of(station.ep));
         const fi_addr_t server = station.insert(host.hear<std::string>(1));
@@ -116,7 +116,7 @@ void meet_stranger(Host& host, Setup setup) {
     EXPECT_EQ(first.op_context, context(1));
     EXPECT_EQ(first.len, 50);
     EXPECT_TRUE(has_pattern(buffer, 1));
-    if ((setup.caps & FI_SOURCE_ERR) != 0) {
+    if ((plan.caps & FI_SOURCE_ERR) != 0) {
         ASSERT_EQ(first.err, FI_EADDRNOTAVAIL);
         EXPECT_EQ(std::string(static_cast<char*>(first.err_data), first.err_data_size), name);
     } else {
@@ -142,8 +142,8 @@ TEST(Addresses, StrangerIsAnErrorWithItsAddressUnderSourceErr) {
 
 TEST(Sockets, StrangerIsKnownByItsSocketAddress) {
     for (const std::uint32_t format : {FI_SOCKADDR_IN, FI_SOCKADDR_IN6}) {
-        const Setup setup{.caps = with_source | FI_SOURCE_ERR, .adjust_hints = on_loopback(format)};
-        run_hosts(2, [&](Host& host) { meet_stranger(host, setup); }, together);
+        const Plan plan{.caps = with_source | FI_SOURCE_ERR, .adjust_hints = on_loopback(format)};
+        run_hosts(2, [&](Host& host) { meet_stranger(host, plan); }, together);
     }
 }
 

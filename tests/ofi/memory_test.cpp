@@ -10,11 +10,11 @@ namespace {
 constexpr std::uint64_t key = 0xfeed'0000'0000'0001;
 
 /// Host 1 exposes `memory` under `key` for as long as host 0 runs `initiator`, then checks it.
-void run_on_region(const Setup& setup, std::span<std::byte> memory,
+void run_on_region(const Plan& plan, std::span<std::byte> memory,
                    const std::function<void(Station&)>& initiator,
                    const std::function<void(Station&)>& check) {
     run_pair(
-        setup,
+        plan,
         [&](Host& host, Station& station) {
             host.await(1);
             initiator(station);
@@ -56,11 +56,11 @@ TEST(Rma, WritesAndReadsByOffsetAndTheCallersKey) {
 
 TEST(Rma, UsesAddressesAndItsOwnKeysWhereOffered) {
     Buffer memory(300'000);
-    const Setup setup{.adjust_hints = [](fi_info& hints) {
+    const Plan plan{.adjust_hints = [](fi_info& hints) {
         hints.domain_attr->mr_mode = FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY;
     }};
     run_pair(
-        setup,
+        plan,
         [&](Host& host, Station& station) {
             const auto target = host.hear<fi_rma_iov>(1);
             Buffer data = pattern(target.len, 1);

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <array>
 
 #include "tests/ofi/station.hpp"
@@ -263,11 +264,11 @@ TEST(Messages, FailedPostSendsWhatMoreHeldBack) {
 TEST(Messages, SendLimitBindsNeitherReceivesNorRma) {
     constexpr int max_msg_size = 12;  // FI_OPT_MAX_MSG_SIZE, from libfabric 1.22.
     constexpr std::size_t limit = 1000;
-    const Setup setup{.caps = FI_MSG | FI_RMA, .before_enable = [&](fid_ep* ep) {
-                          must(fi_setopt(&ep->fid, FI_OPT_ENDPOINT, max_msg_size, &limit, sizeof limit));
-                      }};
+    const Plan plan{.caps = FI_MSG | FI_RMA, .before_enable = [&](fid_ep* ep) {
+                        must(fi_setopt(&ep->fid, FI_OPT_ENDPOINT, max_msg_size, &limit, sizeof limit));
+                    }};
     run_pair(
-        setup,
+        plan,
         [](Host& host, Station& station) {
             const Buffer data = pattern(500'000, 1);
             EXPECT_EQ(fi_send(station.ep, data.data(), limit + 1, nullptr, 1, nullptr), -FI_EMSGSIZE);

@@ -53,11 +53,11 @@ void run_alone(const std::function<void()>& body) {
     run_hosts(1, [&](Host&) { body(); });
 }
 
-Station::Station(const Setup& setup) : setup_(setup) {
+Station::Station(const Plan& plan) : plan_(plan) {
     const Info hints = braid_hints();
-    hints->caps = setup.caps;
+    hints->caps = plan.caps;
     hints->ep_attr->type = FI_EP_RDM;
-    if (setup.adjust_hints) setup.adjust_hints(*hints);
+    if (plan.adjust_hints) plan.adjust_hints(*hints);
     info = get_info(hints.get());
     if (!info) fail("the provider declined", Where::current());
 
@@ -66,24 +66,24 @@ Station::Station(const Setup& setup) : setup_(setup) {
     fi_av_attr av_attributes{};
     must(fi_av_open(domain, &av_attributes, &av, nullptr));
     opened_ = {&fabric->fid, &domain->fid, &av->fid};
-    if (setup.wait == FI_WAIT_SET) {
+    if (plan.wait == FI_WAIT_SET) {
         fi_wait_attr attributes{.wait_obj = FI_WAIT_FD};
         must(fi_wait_open(fabric, &attributes, &wait_set));
         opened_.push_back(&wait_set->fid);
     }
-    fi_cq_attr queue_attributes{.format = setup.format, .wait_obj = setup.wait, .wait_set = wait_set};
+    fi_cq_attr queue_attributes{.format = plan.format, .wait_obj = plan.wait, .wait_set = wait_set};
     must(fi_cq_open(domain, &queue_attributes, &cq, &cq));
-    fi_cntr_attr counter_attributes{.wait_obj = setup.wait, .wait_set = wait_set};
+    fi_cntr_attr counter_attributes{.wait_obj = plan.wait, .wait_set = wait_set};
     must(fi_cntr_open(domain, &counter_attributes, &counter, &counter));
     opened_.insert(opened_.end(), {&cq->fid, &counter->fid});
 }
 
-Station::Station(Host& host, const Setup& setup) : Station(setup) {
+Station::Station(Host& host, const Plan& plan) : Station(plan) {
     ep = open_endpoint();
     host_ = &host;
     // Without the keeper, a host that waits for another must still answer it.
     host.while_waiting([this] { fi_cq_read(cq, nullptr, 0); });
-    if (!setup.introduce) return;
+    if (!plan.introduce) return;
     for (const std::string& name : host.exchange(name_of(ep))) insert(name);
     host.barrier();
 }
@@ -102,9 +102,9 @@ fid_ep* Station::open_endpoint() {
     opened_.push_back(&endpoint->fid);
     must(fi_ep_bind(endpoint, &av->fid, 0));
     must(fi_ep_bind(endpoint, &cq->fid,
-                    FI_TRANSMIT | FI_RECV | (setup_.selective ? FI_SELECTIVE_COMPLETION : 0)));
-    if (setup_.counted != 0) must(fi_ep_bind(endpoint, &counter->fid, setup_.counted));
-    if (setup_.before_enable) setup_.before_enable(endpoint);
+                    FI_TRANSMIT | FI_RECV | (plan_.selective ? FI_SELECTIVE_COMPLETION : 0)));
+    if (plan_.counted != 0) must(fi_ep_bind(endpoint, &counter->fid, plan_.counted));
+    if (plan_.before_enable) plan_.before_enable(endpoint);
     must(fi_enable(endpoint));
     return endpoint;
 }
@@ -195,9 +195,9 @@ std::string name_of(fid_ep* endpoint) {
     return name;
 }
 
-void run_pair(const Setup& setup, const StationBody& first, const StationBody& second) {
+void run_pair(const Plan& plan, const StationBody& first, const StationBody& second) {
     run_hosts(2, [&](Host& host) {
-        Station station(host, setup);
+        Station station(host, plan);
         (host.index() == 0 ? first : second)(host, station);
         // An entry left over is one too many.
         EXPECT_TRUE(station.queue_is_empty());

@@ -35,7 +35,7 @@ std::string log_of(const std::function<void()>& action);
 /// Runs a test that needs no peer, in a process of its own.
 void run_alone(const std::function<void()>& body);
 
-struct Setup {
+struct Plan {
     std::uint64_t caps = FI_MSG | FI_TAGGED | FI_RMA | FI_ATOMIC | FI_DIRECTED_RECV | FI_SOURCE;
     fi_cq_format format = FI_CQ_FORMAT_TAGGED;
     fi_wait_obj wait = FI_WAIT_NONE;
@@ -58,8 +58,8 @@ struct Entry : fi_cq_err_entry {
 class Station {
 public:
     /// Opens everything up to the queue, and no endpoint.
-    explicit Station(const Setup& setup = {});
-    explicit Station(Host& host, const Setup& setup = {});
+    explicit Station(const Plan& plan = {});
+    explicit Station(Host& host, const Plan& plan = {});
     Station(const Station&) = delete;
     Station& operator=(const Station&) = delete;
     /// Waits for the other hosts, so that none closes while another still needs it.
@@ -95,7 +95,7 @@ public:
     fid_ep* ep = nullptr;
 
 private:
-    Setup setup_;
+    Plan plan_;
     Host* host_ = nullptr;
     std::vector<fid*> opened_;
 };
@@ -104,7 +104,7 @@ std::string name_of(fid_ep* endpoint);
 
 using StationBody = std::function<void(Host&, Station&)>;
 /// Runs two hosts, each with a station.
-void run_pair(const Setup& setup, const StationBody& first, const StationBody& second);
+void run_pair(const Plan& plan, const StationBody& first, const StationBody& second);
 
 /// A context that is only ever compared.
 inline void* context(std::uintptr_t number) {
