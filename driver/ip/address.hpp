@@ -30,6 +30,8 @@ struct Subnet {
     unsigned prefix = 0;
 
     bool contains(const Host& other) const;
+
+    bool operator==(const Subnet&) const = default;
 };
 
 /// The IP and UDP headers in front of a datagram.

@@ -87,6 +87,12 @@ auto merit(const Interface& interface) {
 
 }  // namespace
 
+std::optional<Subnet> Interface::address_of_version(std::uint8_t version) const {
+    const auto found =
+        std::ranges::find(addresses, version, [](const Subnet& own) { return own.host.version; });
+    return found == addresses.end() ? std::nullopt : std::optional(*found);
+}
+
 std::vector<Interface> interfaces() {
     ifaddrs* first = nullptr;
     const Descriptor socket(::socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0));
@@ -159,6 +165,11 @@ Device device_of(const Interface& interface) {
         device.reason = "it has no carrier; check its cable or its other end";
     }
     return device;
+}
+
+void require_usable(const Device& device) {
+    if (device.usable) return;
+    throw Error(Status::device_error, fmt::format("{} cannot be used: {}", device.name, device.reason));
 }
 
 int numa_node_of(const std::string& pci_address) {

@@ -25,6 +25,8 @@ struct Interface {
     std::optional<Host> gateway{};    ///< Of its IPv4 default route.
     std::string pci_address{};
     std::uint64_t bits_per_second = 0;
+
+    std::optional<Subnet> address_of_version(std::uint8_t version) const;
 };
 
 /// Best first, loopback last.
@@ -39,6 +41,9 @@ std::string list_addresses();
 
 /// Fills in what the interface tells, and whether it is down. The name and the addressing are the caller's.
 Device device_of(const Interface& interface);
+
+/// Throws Error, with the reason, unless the device is usable.
+void require_usable(const Device& device);
 
 /// -1 if unknown.
 int numa_node_of(const std::string& pci_address);

@@ -11,12 +11,6 @@
 namespace braid::driver::udp {
 namespace {
 
-std::optional<ip::Subnet> address_of_version(const ip::Interface& interface, std::uint8_t version) {
-    const auto found = std::ranges::find_if(
-        interface.addresses, [&](const ip::Subnet& own) { return own.host.version == version; });
-    return found == interface.addresses.end() ? std::nullopt : std::optional(*found);
-}
-
 std::optional<ip::Subnet> address_equal_to(const ip::Interface& interface, const ip::Host& host) {
     for (const ip::Subnet& own : interface.addresses) {
         if (own.host == host || (interface.loopback && own.contains(host)))
@@ -31,13 +25,13 @@ std::optional<ip::Subnet> choose_address(const ip::Interface& interface, const D
     if (!listen.is_any()) return address_equal_to(interface, listen);
     if (spec.options.contains("ip")) {
         const std::string& wanted = spec.options.at("ip");
-        if (wanted == "4" || wanted == "6") return address_of_version(interface, wanted == "4" ? 4 : 6);
+        if (wanted == "4" || wanted == "6") return interface.address_of_version(wanted == "4" ? 4 : 6);
         const std::optional<ip::Host> host = ip::parse_host(wanted);
         const std::optional<ip::Subnet> own = host ? address_equal_to(interface, *host) : std::nullopt;
         if (!own) ip::refuse_option(spec, "ip", "4, 6 or its address among " + ip::list_addresses());
         return own;
     }
-    if (const auto own = address_of_version(interface, listen.version)) return own;
+    if (const auto own = interface.address_of_version(listen.version)) return own;
     return interface.addresses.empty() ? std::nullopt : std::optional(interface.addresses.front());
 }
 
@@ -107,10 +101,7 @@ public:
             throw Error(Status::device_error, fmt::format("the interface {} is gone", spec.name));
         }
         const Config config = configure(*interface, spec, request.listen.value_or(Locator{}));
-        if (!config.device.usable) {
-            throw Error(Status::device_error,
-                        fmt::format("{} cannot be used: {}", config.device.name, config.device.reason));
-        }
+        ip::require_usable(config.device);
         return open_link(config);
     }
 };

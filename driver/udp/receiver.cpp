@@ -8,8 +8,6 @@
 #include <algorithm>
 #include <cstring>
 
-#include "driver/ip/address.hpp"
-
 namespace braid::driver::udp {
 namespace {
 
@@ -61,13 +59,6 @@ Receiver::Receiver(const SocketAddress& address, const Device& device, bool coal
                                 .msg_controllen = sizeof(Control)};
     }
     datagrams_.reserve(coalescing ? slots * max_segments : slots);
-}
-
-std::uint16_t Receiver::port() const {
-    sockaddr_storage address{};
-    socklen_t length = sizeof address;
-    getsockname(socket_.get(), reinterpret_cast<sockaddr*>(&address), &length);
-    return ip::port_of(*ip_locator(reinterpret_cast<const sockaddr&>(address)));
 }
 
 std::span<const Incoming> Receiver::receive() noexcept {

@@ -19,7 +19,7 @@ public:
     /// Throws Error.
     Receiver(const SocketAddress& address, const Device& device, bool coalescing);
 
-    std::uint16_t port() const;
+    std::uint16_t port() const { return port_of(socket_); }
     /// The payload that the socket's queue holds.
     std::uint32_t capacity() const { return capacity_; }
     int descriptor() const { return socket_.get(); }

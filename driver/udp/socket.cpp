@@ -26,6 +26,18 @@ namespace {
     }
 }
 
+Descriptor new_socket(const SocketAddress& address) {
+    Descriptor socket(::socket(address.get()->sa_family, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
+    if (!socket) refuse(address, errno);
+    if (address.is_v6()) set_option(socket, SOL_IPV6, IPV6_V6ONLY, 1);
+    return socket;
+}
+
+Descriptor bind_to(Descriptor socket, const SocketAddress& address) {
+    if (bind(socket.get(), address.get(), address.size()) != 0) refuse(address, errno);
+    return socket;
+}
+
 }  // namespace
 
 SocketAddress::SocketAddress(const Locator& locator, unsigned interface_index) {
@@ -42,11 +54,21 @@ Offloads probe_offloads() {
 }
 
 Descriptor bound_socket(const SocketAddress& address) {
-    Descriptor socket(::socket(address.get()->sa_family, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
-    if (!socket) refuse(address, errno);
-    if (address.is_v6()) set_option(socket, SOL_IPV6, IPV6_V6ONLY, 1);
-    if (bind(socket.get(), address.get(), address.size()) != 0) refuse(address, errno);
-    return socket;
+    return bind_to(new_socket(address), address);
+}
+
+Descriptor reserve(const SocketAddress& address) {
+    Descriptor socket = new_socket(address);
+    set_option(socket, SOL_IP, IP_FREEBIND, 1);
+    set_option(socket, SOL_SOCKET, SO_RCVBUF, 0);
+    return bind_to(std::move(socket), address);
+}
+
+std::uint16_t port_of(const Descriptor& socket) {
+    sockaddr_storage address{};
+    socklen_t length = sizeof address;
+    getsockname(socket.get(), reinterpret_cast<sockaddr*>(&address), &length);
+    return ip::port_of(*ip_locator(reinterpret_cast<const sockaddr&>(address)));
 }
 
 bool set_option(const Descriptor& socket, int level, int name, int value) {

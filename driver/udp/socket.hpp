@@ -33,6 +33,11 @@ Offloads probe_offloads();
 /// A non-blocking UDP socket. Throws Error.
 Descriptor bound_socket(const SocketAddress& address);
 
+/// Keeps a port from others without using it. The address need not be one of the kernel's. Throws Error.
+Descriptor reserve(const SocketAddress& address);
+
+std::uint16_t port_of(const Descriptor& socket);
+
 bool set_option(const Descriptor& socket, int level, int name, int value);
 
 enum class Direction : std::uint8_t { send, receive };

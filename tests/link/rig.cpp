@@ -101,6 +101,11 @@ void control(const std::string& arguments) {
     EXPECT_EQ(std::system(("\"$RIG_CONTROL\" " + arguments).c_str()), 0) << arguments;
 }
 
+void run_on(int host, const std::string& command) {
+    const Visit visit(host);
+    EXPECT_EQ(std::system(command.c_str()), 0) << command;
+}
+
 std::string error_of(Status status, const std::function<void()>& call) {
     try {
         call();

@@ -46,6 +46,9 @@ std::unique_ptr<Link> open_on(int host, const std::string& devices, std::optiona
 /// Runs netns-control, and fails the test if that fails.
 void control(const std::string& arguments);
 
+/// Runs a shell command on a host, and fails the test if that fails.
+void run_on(int host, const std::string& command);
+
 /// The message of the Error that the call throws; a test failure if it throws none, or another status.
 std::string error_of(Status status, const std::function<void()>& call);
 

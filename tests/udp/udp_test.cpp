@@ -17,11 +17,6 @@ Locator at(std::string_view text) {
     return parse_locator(text).value();
 }
 
-void run_on_first_host(const std::string& command) {
-    const Visit visit(0);
-    ASSERT_EQ(std::system(command.c_str()), 0) << command;
-}
-
 /// The parameter is the IP version.
 class Udp : public LinkPair, public ::testing::WithParamInterface<int> {
 protected:
@@ -129,12 +124,12 @@ TEST_P(Udp, WhatNoLongerFitsIsLostAndNotFragmented) {
 
 TEST_P(Udp, AFirewallsRefusalIsALoss) {
     open(device(), device());
-    run_on_first_host(
-        "nft 'add table inet wall; add chain inet wall out { type filter hook output priority 0; };"
-        "add rule inet wall out meta l4proto udp drop'");
+    run_on(0,
+           "nft 'add table inet wall; add chain inet wall out { type filter hook output priority 0; };"
+           "add rule inet wall out meta l4proto udp drop'");
     EXPECT_EQ(a.link->send(a.route, datagrams(patterns(6, 700))), 6U);
     EXPECT_EQ(a.counter("send_errors"), 6U);
-    run_on_first_host("nft delete table inet wall");
+    run_on(0, "nft delete table inet wall");
     EXPECT_EQ(deliver(a, b, patterns(6, 700, 6)), 0U);
 }
 
@@ -162,13 +157,13 @@ TEST_P(Udp, AReusedRouteForgetsItsOldPeer) {
 
 TEST_P(Udp, AFullSendQueueRefusesAndBoundsTheSleep) {
     open(device(), device());
-    run_on_first_host("tc qdisc add dev wire0 root tbf rate 1mbit burst 128kb limit 100mb");
+    run_on(0, "tc qdisc add dev wire0 root tbf rate 1mbit burst 128kb limit 100mb");
     const Payloads payloads = patterns(40, mtu());
     EXPECT_EQ(a.link->arm(), forever);
     EXPECT_TRUE(eventually([&] { return a.link->send(a.route, datagrams(payloads)) < payloads.size(); }));
     EXPECT_LT(a.link->arm(), std::chrono::milliseconds(10));
     EXPECT_EQ(a.counter("send_errors"), 0U);
-    run_on_first_host("tc qdisc delete dev wire0 root");
+    run_on(0, "tc qdisc delete dev wire0 root");
     EXPECT_EQ(a.link->send(a.route, datagrams(payloads)), payloads.size());
 }
 
@@ -218,10 +213,10 @@ TEST_F(UdpListening, AWildcardHearsEveryInterfaceButNamesOne) {
 }
 
 TEST(UdpDiscovery, PrefersTheWayOutAndExplainsTheRest) {
-    run_on_first_host(
-        "ip route add default via 10.77.1.2 && ip link add bare type veth peer name tiny mtu 900 &&"
-        "ip link add idle type veth peer name off && ip address add 10.78.0.1/24 dev tiny &&"
-        "ip link set bare addrgenmode none up && ip link set tiny up && ip link set idle up");
+    run_on(0,
+           "ip route add default via 10.77.1.2 && ip link add bare type veth peer name tiny mtu 900 &&"
+           "ip link add idle type veth peer name off && ip address add 10.78.0.1/24 dev tiny &&"
+           "ip link set bare addrgenmode none up && ip link set tiny up && ip link set idle up");
     const Visit visit(0);
     std::map<std::string, std::string> reasons;
     ASSERT_TRUE(eventually([&] {
@@ -234,7 +229,7 @@ TEST(UdpDiscovery, PrefersTheWayOutAndExplainsTheRest) {
     EXPECT_EQ(reasons["udp:idle"], "it has no carrier; check its cable or its other end");
     EXPECT_EQ(reasons["udp:bare"], "it has no IP address; add one with `ip address add`");
     EXPECT_EQ(reasons["udp:tiny"], "its MTU is 900; raise it to 1052 or more");
-    run_on_first_host("ip route delete default && ip link delete bare && ip link delete idle");
+    run_on(0, "ip route delete default && ip link delete bare && ip link delete idle");
 }
 
 TEST(UdpDiscovery, WrongOptionsAreRefusedWithTheirRange) {

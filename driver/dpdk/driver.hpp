@@ -1,0 +1,11 @@
+// UDP over a DPDK port, with Braid's own Ethernet, ARP and IPv4. From the wire up, read frames.hpp,
+// neighbours.hpp, port.hpp and link.cpp; nic.hpp is the seam to module/, which alone knows DPDK.
+#pragma once
+
+#include "driver/driver.hpp"
+
+namespace braid::driver::dpdk {
+
+const Driver& driver();
+
+}  // namespace braid::driver::dpdk

@@ -1,0 +1,173 @@
+#include "driver/dpdk/link.hpp"
+
+#include <fmt/core.h>
+#include <sys/stat.h>
+
+#include <list>
+#include <mutex>
+
+#include "driver/dpdk/loader.hpp"
+#include "driver/dpdk/port.hpp"
+#include "driver/ip/route_table.hpp"
+#include "driver/udp/socket.hpp"
+
+namespace braid::driver::dpdk {
+namespace {
+
+using namespace std::chrono_literals;
+
+/// Without interrupts, a sleeper looks again this soon after traffic, and ever later up to the limit.
+constexpr Duration shortest_nap = 25us;
+constexpr Duration longest_nap = 1ms;
+
+std::uint32_t datagram_size(const PortConfig& config) {
+    return config.nic.mtu - ip::header_size(4);
+}
+
+/// Interfaces and memif sockets are named per network namespace.
+ino_t scope_of(const NicRequest& nic) {
+    struct stat status{};
+    return nic.kind != Kind::pci && stat("/proc/thread-self/ns/net", &status) == 0 ? status.st_ino : 0;
+}
+
+/// A share in one of the process's open ports. The last share closes it.
+class PortShare {
+public:
+    explicit PortShare(const PortConfig& config) {
+        const ino_t scope = scope_of(config.nic);
+        const Module& module = load_module();
+        const std::lock_guard guard(registry().mutex);
+        std::list<Entry>& ports = registry().ports;
+        entry_ = std::ranges::find_if(ports, [&](const Entry& open) {
+            return open.scope == scope && open.config.nic.device == config.nic.device &&
+                   open.process == getpid();
+        });
+        if (entry_ == ports.end()) {
+            auto port = std::make_unique<Port>(module.open(config.nic, log), to_ipv4(config.address.host),
+                                               datagram_size(config), config.nic.kind != Kind::memif);
+            entry_ = ports.insert(ports.end(), {config, scope, getpid(), std::move(port)});
+        } else if (entry_->config != config) {
+            throw Error(Status::invalid_argument,
+                        fmt::format("{} is open in this process with other options; give all its endpoints "
+                                    "the same ip, gateway, mtu and role",
+                                    config.nic.device));
+        }
+        ++entry_->shares;
+    }
+
+    PortShare(const PortShare&) = delete;
+    PortShare& operator=(const PortShare&) = delete;
+
+    ~PortShare() {
+        if (inherited()) return;
+        const std::lock_guard guard(registry().mutex);
+        if (--entry_->shares == 0) registry().ports.erase(entry_);
+    }
+
+    /// DPDK's memory stays shared across a fork, so a child must leave the port alone.
+    bool inherited() const { return entry_->process != getpid(); }
+    Port& port() const { return *entry_->port; }
+
+private:
+    struct Entry {
+        PortConfig config;
+        ino_t scope;
+        pid_t process;
+        std::unique_ptr<Port> port;
+        std::size_t shares = 0;
+    };
+
+    struct Registry {
+        std::mutex mutex;
+        std::list<Entry> ports;
+    };
+
+    /// Never destroyed: other threads may use a port while the process exits.
+    static Registry& registry() {
+        static auto* const instance = new Registry;
+        return *instance;
+    }
+
+    std::list<Entry>::iterator entry_;
+};
+
+class DpdkLink final : public Link {
+public:
+    DpdkLink(const PortConfig& config, std::uint32_t paths, std::uint16_t udp_port)
+        : address_(config.address),
+          gateway_(config.gateway),
+          reservation_(udp::reserve({ip::make_locator(address_.host, udp_port), 0})),
+          share_(config),
+          port_(share_.port()),
+          inbox_(udp::port_of(reservation_)) {
+        const bool through_kernel = config.nic.kind == Kind::af_packet || config.nic.kind == Kind::af_xdp;
+        const std::uint32_t queue = std::min<std::uint32_t>(port_.nic_traits().queue_length, Inbox::capacity);
+        traits_ = {.device = config.nic.device,
+                   .locator = ip::make_locator(address_.host, udp::port_of(reservation_)),
+                   .mtu = datagram_size(config),
+                   .paths = paths,
+                   .jitter = through_kernel ? 400us : 100us,
+                   .max_window = queue / 2 * datagram_size(config)};
+        port_.attach(inbox_);
+    }
+
+    ~DpdkLink() override {
+        if (!share_.inherited()) port_.detach(inbox_);
+    }
+
+    const Traits& traits() const noexcept override { return traits_; }
+
+    int affinity(const Locator& remote) const noexcept override {
+        const ip::Host host = ip::host_of(remote);
+        const bool routable = address_.contains(host) || (gateway_ && !host.is_loopback());
+        return routable ? ip::affinity(address_, remote) : 0;
+    }
+
+    Status connect(const Locator& remote, std::uint32_t /*owner*/, Route& route) noexcept override {
+        if (affinity(remote) == 0) return Status::unreachable;
+        const ip::Host host = ip::host_of(remote);
+        Neighbour* const next_hop = port_.neighbour(to_ipv4(address_.contains(host) ? host : *gateway_));
+        if (next_hop == nullptr) return Status::out_of_memory;
+        return routes_.add({next_hop, to_ipv4(host), ip::port_of(remote)}, route);
+    }
+
+    void disconnect(Route route) noexcept override { routes_.remove(route); }
+
+    std::size_t send(Route route, std::span<const Outgoing> batch) noexcept override {
+        nap_ = shortest_nap;
+        return port_.send(inbox_, routes_[route], batch);
+    }
+
+    Events poll() noexcept override {
+        const std::span<const Incoming> received = port_.poll(inbox_);
+        if (!received.empty()) nap_ = shortest_nap;
+        return {.received = received};
+    }
+
+    Duration arm() noexcept override { return std::exchange(nap_, std::min(nap_ * 3 / 2, longest_nap)); }
+
+    int descriptor() const noexcept override { return -1; }
+
+    std::map<std::string, std::uint64_t> counters() const override { return port_.counters(); }
+
+private:
+    ip::Subnet address_;
+    std::optional<ip::Host> gateway_;
+    /// The kernel hands out the UDP ports, so that processes on one interface never take the same. It also
+    /// sees af_packet's traffic, which it would otherwise answer with "port unreachable".
+    Descriptor reservation_;
+    PortShare share_;
+    Port& port_;
+    Inbox inbox_;
+    Traits traits_;
+    ip::RouteTable<Destination> routes_;
+    Duration nap_ = shortest_nap;
+};
+
+}  // namespace
+
+std::unique_ptr<Link> open_link(const PortConfig& config, std::uint32_t paths, std::uint16_t udp_port) {
+    return std::make_unique<DpdkLink>(config, paths, udp_port);
+}
+
+}  // namespace braid::driver::dpdk

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <memory>
+
+#include "driver/dpdk/nic.hpp"
+#include "driver/link.hpp"
+
+namespace braid::driver::dpdk {
+
+/// What the links that share a port must agree on.
+struct PortConfig {
+    NicRequest nic{};
+    ip::Subnet address{};
+    std::optional<ip::Host> gateway{};
+
+    bool operator==(const PortConfig&) const = default;
+};
+
+/// Opens the port too, unless another link of this process has. A UDP port of zero means any. Throws Error.
+std::unique_ptr<Link> open_link(const PortConfig& config, std::uint32_t paths, std::uint16_t udp_port);
+
+}  // namespace braid::driver::dpdk

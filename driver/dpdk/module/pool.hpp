@@ -1,0 +1,25 @@
+#pragma once
+
+#include <rte_mempool.h>
+
+#include <memory>
+#include <string>
+
+namespace braid::driver::dpdk {
+
+struct FreePool {
+    void operator()(rte_mempool* pool) const { rte_mempool_free(pool); }
+};
+using Pool = std::unique_ptr<rte_mempool, FreePool>;
+
+struct PoolShape {
+    unsigned count = 0;
+    unsigned data_room = 0;  ///< Of each mbuf, its headroom included.
+    int numa_node = SOCKET_ID_ANY;
+    bool for_dma = false;  ///< Otherwise the mbufs lie back to back, as an XDP socket needs them.
+};
+
+/// Mbufs that are only ever used under one port's lock. Null if memory is short.
+Pool make_pool(const std::string& name, const PoolShape& shape);
+
+}  // namespace braid::driver::dpdk

@@ -1,0 +1,96 @@
+// What libbraid asks of the module libbraid-dpdk.so: bursts of Ethernet frames.
+#pragma once
+
+#include <sched.h>
+
+#include <atomic>
+#include <map>
+#include <memory>
+#include <span>
+#include <string>
+
+#include <braid/log.hpp>
+#include <braid/types.hpp>
+
+#include "driver/ip/interfaces.hpp"
+
+namespace braid::driver::dpdk {
+
+/// No call on a Nic takes more frames.
+inline constexpr std::size_t max_burst = 32;
+
+/// Held for one burst at a time, and contended only when threads share a port.
+class SpinLock {
+public:
+    void lock() noexcept {
+        while (taken_.exchange(true, std::memory_order_acquire)) sched_yield();
+    }
+    void unlock() noexcept { taken_.store(false, std::memory_order_release); }
+
+private:
+    std::atomic<bool> taken_ = false;
+};
+
+enum class Kind : std::uint8_t { pci, af_packet, af_xdp, memif };
+enum class MemifRole : std::uint8_t { either, server, client };
+
+struct NicRequest {
+    std::string device{};  ///< As in Device::name.
+    Kind kind = Kind::pci;
+    std::string target{};  ///< The PCI address, the interface or the memif socket.
+    MemifRole role = MemifRole::either;
+    std::uint32_t mtu = 0;          ///< Of IP packets.
+    std::uint32_t kept_frames = 0;  ///< The most that the caller holds at a time.
+
+    bool operator==(const NicRequest&) const = default;
+};
+
+struct NicTraits {
+    ip::Mac mac{};
+    bool computes_checksums = false;
+    std::uint32_t queue_length = 0;  ///< Frames that can wait to be received.
+};
+
+/// A packet buffer of the port. It has no initialisers, because bursts of them live on the stack.
+struct Frame {
+    void* mbuf;
+    std::byte* data;
+    std::uint32_t size;
+    /// Received: the port found the UDP checksum right. To send: the port is to complete it.
+    bool offloaded;
+
+    Bytes bytes() const { return {data, size}; }
+};
+
+/// A started port with one queue each way. Calls are made with `lock` held.
+class Nic {
+public:
+    virtual ~Nic() = default;
+
+    virtual const NicTraits& traits() const noexcept = 0;
+
+    /// Fills in all the frames or none. Each has room for the MTU and an Ethernet header.
+    virtual bool allocate(std::span<Frame> frames) noexcept = 0;
+    virtual void release(std::span<const Frame> frames) noexcept = 0;
+
+    /// Takes the first so many frames, and returns how many. While the link is down it loses them all.
+    virtual std::size_t transmit(std::span<const Frame> frames) noexcept = 0;
+    virtual std::size_t receive(std::span<Frame> frames) noexcept = 0;
+
+    virtual std::map<std::string, std::uint64_t> counters() const = 0;
+
+    SpinLock lock;
+};
+
+using LogSink = void (*)(LogLevel level, std::string_view line) noexcept;
+
+/// The module's one export. Opening and closing are serialised by the caller.
+struct Module {
+    const char* version;
+    /// Throws Error.
+    std::unique_ptr<Nic> (*open)(const NicRequest& request, LogSink log);
+};
+
+inline constexpr const char* module_symbol = "braid_dpdk_module";
+
+}  // namespace braid::driver::dpdk

@@ -1,0 +1,89 @@
+#include "driver/dpdk/pci.hpp"
+
+#include <fmt/core.h>
+#include <glob.h>
+#include <unistd.h>
+
+#include <array>
+#include <climits>
+#include <fstream>
+
+#include "driver/text.hpp"
+
+namespace braid::driver::dpdk {
+namespace {
+
+const std::string devices = "/sys/bus/pci/devices/";
+
+std::vector<std::string> matching(const std::string& pattern) {
+    glob_t found{};
+    std::vector<std::string> paths;
+    if (glob(pattern.c_str(), 0, nullptr, &found) == 0)
+        paths.assign(found.gl_pathv, found.gl_pathv + found.gl_pathc);
+    globfree(&found);
+    return paths;
+}
+
+std::string first_word(const std::string& path) {
+    std::string word;
+    std::ifstream(path) >> word;
+    return word;
+}
+
+/// The last part of a symbolic link's target; empty if there is no link.
+std::string linked_name(const std::string& path) {
+    std::array<char, PATH_MAX> target{};
+    if (readlink(path.c_str(), target.data(), target.size() - 1) < 0) return "";
+    return std::string(split(target.data(), '/').back());
+}
+
+bool has_huge_pages() {
+    for (const std::string& path : matching("/sys/kernel/mm/hugepages/*/nr_hugepages")) {
+        if (parse_number(first_word(path)).value_or(0) > 0) return true;
+    }
+    return false;
+}
+
+}  // namespace
+
+std::vector<std::string> pci_ethernet_addresses() {
+    std::vector<std::string> addresses;
+    for (const std::string& path : matching(devices + '*')) {
+        if (first_word(path + "/class") == "0x020000") addresses.push_back(path.substr(devices.size()));
+    }
+    return addresses;
+}
+
+std::optional<std::string> find_pci_ethernet(std::string_view name) {
+    for (std::string& address : pci_ethernet_addresses()) {
+        if (address == fold(name) || address == "0000:" + fold(name)) return std::move(address);
+    }
+    return std::nullopt;
+}
+
+std::string pci_obstacle(const std::string& address) {
+    const std::string driver = linked_name(devices + address + "/driver");
+    const bool is_uio = driver == "igb_uio" || driver == "uio_pci_generic";
+    const bool shares_with_kernel = driver == "mlx5_core";
+    if (driver != "vfio-pci" && !is_uio && !shares_with_kernel) {
+        return fmt::format("{}; if the host can spare it, run `dpdk-devbind.py --bind=vfio-pci {}`",
+                           driver.empty() ? "it has no driver" : "the kernel's " + driver + " driver has it",
+                           address);
+    }
+    if (!has_huge_pages()) {
+        return "the host has no huge pages; reserve some with `sysctl vm.nr_hugepages=512`";
+    }
+    if (is_uio && geteuid() != 0) return driver + " needs root; run as root, or bind the port to vfio-pci";
+    if (driver == "vfio-pci") {
+        const std::string group = linked_name(devices + address + "/iommu_group");
+        const std::string unprotected = "/dev/vfio/noiommu-" + group;
+        const std::string node = access(unprotected.c_str(), F_OK) == 0 ? unprotected : "/dev/vfio/" + group;
+        if (access(node.c_str(), R_OK | W_OK) != 0) {
+            return fmt::format("this process may not open {}; run as root, or give that file to its user",
+                               node);
+        }
+    }
+    return "";
+}
+
+}  // namespace braid::driver::dpdk

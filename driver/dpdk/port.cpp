@@ -1,0 +1,195 @@
+#include "driver/dpdk/port.hpp"
+
+#include <ctime>
+#include <mutex>
+#include <utility>
+
+#include "driver/log.hpp"
+
+namespace braid::driver::dpdk {
+namespace {
+
+/// How many bursts of other people's frames one poll reads past.
+constexpr int max_bursts_per_poll = 8;
+
+/// Good enough for ARP, at a fraction of the precise clock's cost.
+Time coarse_now() {
+    timespec now{};
+    clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
+    return Time(std::chrono::seconds(now.tv_sec) + Duration(now.tv_nsec));
+}
+
+/// Nobody answers to a source port, so the further ones need no reservation. They are dynamic (RFC 6335).
+std::uint16_t source_port(std::uint16_t own, std::uint8_t path) {
+    const auto first = static_cast<std::uint16_t>(own * max_paths);
+    return path == 0 ? own : 0xc000 | (first + path);
+}
+
+Checksum checksum_for(const NicTraits& traits, bool wanted) {
+    if (!wanted) return Checksum::none;
+    return traits.computes_checksums ? Checksum::offloaded : Checksum::software;
+}
+
+}  // namespace
+
+Port::Port(std::unique_ptr<Nic> nic, const Ipv4& address, std::uint32_t mtu, bool wants_checksums)
+    : nic_(std::move(nic)),
+      self_{nic_->traits().mac, address},
+      mtu_(mtu),
+      checksum_(checksum_for(nic_->traits(), wants_checksums)),
+      neighbours_(*nic_, self_) {}
+
+void Port::attach(Inbox& inbox) {
+    const std::lock_guard guard(nic_->lock);
+    inboxes_.push_back(&inbox);
+}
+
+void Port::detach(Inbox& inbox) noexcept {
+    const std::lock_guard guard(nic_->lock);
+    std::erase(inboxes_, &inbox);
+    do {
+        nic_->release(std::span(inbox.frames_).first(std::exchange(inbox.lent_, 0)));
+        lend_queued(inbox);
+    } while (inbox.lent_ > 0);
+}
+
+Neighbour* Port::neighbour(const Ipv4& address) noexcept {
+    const std::lock_guard guard(nic_->lock);
+    return neighbours_.find_or_add(address);
+}
+
+std::size_t Port::send(const Inbox& from, const Destination& to, std::span<const Outgoing> batch) noexcept {
+    const std::lock_guard guard(nic_->lock);
+    neighbours_.use(*to.next_hop, coarse_now());
+    Envelope envelope{.source = self_,
+                      .destination = {to.next_hop->station.mac, to.address},
+                      .destination_port = to.udp_port,
+                      .checksum = checksum_};
+    std::size_t taken = 0;
+    while (taken < batch.size()) {
+        const auto burst = batch.subspan(taken, std::min(max_burst, batch.size() - taken));
+        const std::size_t sent = send_burst(envelope, from.udp_port_, *to.next_hop, burst);
+        taken += sent;
+        if (sent < burst.size()) break;
+    }
+    return taken;
+}
+
+std::size_t Port::send_burst(Envelope& envelope, std::uint16_t udp_port, Neighbour& next_hop,
+                             std::span<const Outgoing> burst) noexcept {
+    std::array<Frame, max_burst> storage;
+    const std::span frames = std::span(storage).first(burst.size());
+    if (!nic_->allocate(frames)) return 0;
+
+    // No switch sends a frame back to the port that it came from.
+    const bool stays_here =
+        envelope.destination.ip == self_.ip && inbox_of(envelope.destination_port) != nullptr;
+    if (stays_here) envelope.checksum = Checksum::none;
+    for (std::size_t i = 0; i < burst.size(); ++i) {
+        envelope.source_port = source_port(udp_port, burst[i].path);
+        frames[i].size = write_datagram(frames[i].data, envelope, burst[i].head, burst[i].body);
+        frames[i].offloaded = envelope.checksum == Checksum::offloaded;
+    }
+
+    std::size_t sent = frames.size();
+    if (stays_here) {
+        for (const Frame& frame : frames) sort(frame, nullptr);
+    } else if (!next_hop.known) {
+        neighbours_.hold(next_hop, frames, coarse_now());
+    } else {
+        sent = nic_->transmit(frames);
+        if (sent < frames.size()) nic_->release(frames.subspan(sent));
+    }
+    return sent;
+}
+
+std::span<const Incoming> Port::poll(Inbox& inbox) noexcept {
+    const std::lock_guard guard(nic_->lock);
+    if (inbox.lent_ > 0) nic_->release(std::span(inbox.frames_).first(std::exchange(inbox.lent_, 0)));
+    if (neighbours_.waiting()) neighbours_.tick(coarse_now());
+    lend_queued(inbox);
+
+    // The Nic is read even when the queue had something, or a link that talks to itself would go deaf.
+    std::array<Frame, max_burst> frames;
+    for (int burst = 0; burst < max_bursts_per_poll; ++burst) {
+        const std::size_t count = nic_->receive(frames);
+        for (const Frame& frame : std::span(frames).first(count)) sort(frame, &inbox);
+        if (count < max_burst || inbox.lent_ > 0) break;
+    }
+    return std::span(inbox.datagrams_).first(inbox.lent_);
+}
+
+void Port::lend_queued(Inbox& inbox) noexcept {
+    for (; inbox.queued_ > 0 && inbox.lent_ < max_burst; ++inbox.lent_) {
+        const Inbox::Letter& letter = inbox.queue_[inbox.first_++ % Inbox::capacity];
+        inbox.frames_[inbox.lent_] = letter.frame;
+        inbox.datagrams_[inbox.lent_] = letter.datagram;
+        --inbox.queued_;
+        --backlog_;
+    }
+}
+
+void Port::sort(const Frame& frame, Inbox* polling) noexcept {
+    const Parsed parsed = parse_frame(frame.bytes(), self_.ip, frame.offloaded);
+    if (const auto* datagram = std::get_if<Datagram>(&parsed)) {
+        if (deliver(frame, *datagram, polling)) return;
+    } else if (const auto* arp = std::get_if<Arp>(&parsed)) {
+        neighbours_.hear(*arp, coarse_now());
+    } else if (const auto* rejection = std::get_if<Rejection>(&parsed)) {
+        count(*rejection);
+    }
+    nic_->release({&frame, 1});
+}
+
+bool Port::deliver(const Frame& frame, const Datagram& datagram, Inbox* polling) noexcept {
+    Inbox* const inbox = inbox_of(datagram.port);
+    if (inbox == nullptr || datagram.payload.size() > mtu_) {
+        count(inbox == nullptr ? Rejection::foreign : Rejection::malformed);
+        return false;
+    }
+    const Incoming incoming{.bytes = datagram.payload, .congested = datagram.congested};
+    if (inbox == polling && inbox->lent_ < max_burst) {
+        inbox->frames_[inbox->lent_] = frame;
+        inbox->datagrams_[inbox->lent_++] = incoming;
+        return true;
+    }
+    if (inbox->queued_ == Inbox::capacity || backlog_ == max_backlog) {
+        ++overflows_;
+        return false;
+    }
+    inbox->queue_[(inbox->first_ + inbox->queued_++) % Inbox::capacity] = {frame, incoming};
+    ++backlog_;
+    return true;
+}
+
+void Port::count(Rejection rejection) noexcept {
+    switch (rejection) {
+    case Rejection::foreign: ++foreign_; break;
+    case Rejection::malformed: ++malformed_; break;
+    case Rejection::bad_checksum:
+    case Rejection::unfinished_checksum: ++bad_checksums_; break;
+    }
+    if (rejection == Rejection::unfinished_checksum && !std::exchange(warned_of_offload_, true)) {
+        logf(LogLevel::warn,
+             "dpdk: dropping UDP packets whose checksums a kernel left to a virtual device; if they are a "
+             "peer's, run `ethtool -K INTERFACE tx off` on its side");
+    }
+}
+
+Inbox* Port::inbox_of(std::uint16_t udp_port) const noexcept {
+    const auto found = std::ranges::find(inboxes_, udp_port, &Inbox::udp_port_);
+    return found == inboxes_.end() ? nullptr : *found;
+}
+
+std::map<std::string, std::uint64_t> Port::counters() const {
+    const std::lock_guard guard(nic_->lock);
+    std::map<std::string, std::uint64_t> all = nic_->counters();
+    all.insert({{"dropped_checksum", bad_checksums_},
+                {"dropped_malformed", malformed_},
+                {"dropped_queue_full", overflows_},
+                {"dropped_unresolved", neighbours_.lost()},
+                {"foreign_frames", foreign_}});
+    return all;
+}
+
+}  // namespace braid::driver::dpdk

@@ -1,0 +1,227 @@
+// ARP and the sharing of a port, over a Nic that is two lists.
+
+#include "driver/dpdk/port.hpp"
+
+#include <deque>
+
+#include "tests/link/rig.hpp"
+
+namespace braid::driver::dpdk {
+namespace {
+
+using namespace std::chrono_literals;
+using rig::Payload;
+
+constexpr Station self{{2, 0, 0, 0, 0, 1}, {10, 0, 0, 1}};
+constexpr Station peer{{2, 0, 0, 0, 0, 2}, {10, 0, 0, 2}};
+constexpr std::size_t room = 1514;
+
+struct Wire {
+    std::deque<Payload> arriving;
+    std::vector<Payload> sent;
+    std::size_t transmit_room = SIZE_MAX;
+    std::set<Payload*> buffers;
+};
+
+class FakeNic final : public Nic {
+public:
+    explicit FakeNic(Wire& wire) : wire_(wire) {}
+
+    const NicTraits& traits() const noexcept override { return traits_; }
+    std::map<std::string, std::uint64_t> counters() const override { return {}; }
+
+    bool allocate(std::span<Frame> frames) noexcept override {
+        for (Frame& frame : frames) frame = wrap(Payload(room));
+        return true;
+    }
+
+    void release(std::span<const Frame> frames) noexcept override {
+        for (const Frame& frame : frames) {
+            ASSERT_EQ(wire_.buffers.erase(static_cast<Payload*>(frame.mbuf)), 1U) << "freed twice";
+            delete static_cast<Payload*>(frame.mbuf);
+        }
+    }
+
+    std::size_t transmit(std::span<const Frame> frames) noexcept override {
+        frames = frames.first(std::min(frames.size(), wire_.transmit_room));
+        wire_.transmit_room -= frames.size();
+        for (const Frame& frame : frames) wire_.sent.emplace_back(frame.data, frame.data + frame.size);
+        release(frames);
+        return frames.size();
+    }
+
+    std::size_t receive(std::span<Frame> frames) noexcept override {
+        frames = frames.first(std::min(frames.size(), wire_.arriving.size()));
+        for (Frame& frame : frames) {
+            frame = wrap(wire_.arriving.front());
+            wire_.arriving.pop_front();
+        }
+        return frames.size();
+    }
+
+private:
+    Frame wrap(const Payload& bytes) {
+        Payload* buffer = *wire_.buffers.insert(std::make_unique<Payload>(bytes).release()).first;
+        return {buffer, buffer->data(), static_cast<std::uint32_t>(buffer->size()), false};
+    }
+
+    Wire& wire_;
+    NicTraits traits_{.mac = self.mac};
+};
+
+class OverFakeNic : public ::testing::Test {
+protected:
+    void TearDown() override { EXPECT_EQ(wire.buffers.size(), 0U) << "buffers leaked"; }
+
+    void arrive(std::uint16_t udp_port, const Payload& payload) {
+        Payload& frame = wire.arriving.emplace_back(room);
+        frame.resize(write_datagram(frame.data(), {peer, self, 9, udp_port}, payload, {}));
+    }
+
+    std::vector<Payload> take_sent() { return std::exchange(wire.sent, {}); }
+
+    static Arp arp_in(const Payload& frame) { return std::get<Arp>(parse_frame(frame, peer.ip, false)); }
+
+    static bool goes_to(const Payload& frame, const Mac& mac) {
+        return std::ranges::equal(ConstBytes(frame).first(mac.size()), std::as_bytes(std::span(mac)));
+    }
+
+    Wire wire;
+};
+
+class Resolving : public OverFakeNic {
+protected:
+    void send(Neighbour& neighbour, Duration at) {
+        Frame frame{};
+        nic.allocate({&frame, 1});
+        neighbours.use(neighbour, Time(at));
+        neighbours.hold(neighbour, {&frame, 1}, Time(at));
+    }
+
+    FakeNic nic{wire};
+    Neighbours neighbours{nic, self};
+    Neighbour& next_hop = *neighbours.find_or_add(peer.ip);
+};
+
+TEST_F(Resolving, FramesWaitForTheAnswerToOneRequest) {
+    for (int i = 0; i < 3; ++i) send(next_hop, 1s);
+    ASSERT_EQ(wire.sent.size(), 1U);
+    EXPECT_EQ(arp_in(take_sent()[0]).target.ip, peer.ip);
+
+    neighbours.hear({false, peer, self}, Time(1s));
+    ASSERT_EQ(wire.sent.size(), 3U);
+    for (const Payload& frame : wire.sent) EXPECT_TRUE(goes_to(frame, peer.mac));
+}
+
+TEST_F(Resolving, ASilentHostIsAskedAgainAndThenCostsItsFramesOnly) {
+    Neighbour& dead = *neighbours.find_or_add({10, 0, 0, 3});
+    for (int i = 0; i < 1000; ++i) send(dead, 1s);
+    send(next_hop, 1s);
+    take_sent();
+    neighbours.hear({false, peer, self}, Time(1s));
+    EXPECT_EQ(take_sent().size(), 1U);
+
+    neighbours.tick(Time(1010ms));
+    EXPECT_EQ(take_sent().size(), 0U);
+    neighbours.tick(Time(1100ms));
+    EXPECT_EQ(take_sent().size(), 1U);
+    neighbours.tick(Time(3s));
+    EXPECT_FALSE(neighbours.waiting());
+    EXPECT_EQ(neighbours.lost(), 1000U);
+}
+
+TEST_F(Resolving, AnAddressThatMovesIsFollowed) {
+    neighbours.hear({false, peer, self}, Time(1s));
+    neighbours.use(next_hop, Time(5s));
+    EXPECT_EQ(take_sent().size(), 0U);
+    neighbours.use(next_hop, Time(12s));
+    EXPECT_TRUE(arp_in(take_sent().at(0)).is_request);
+    EXPECT_TRUE(next_hop.known);
+
+    const Station moved{{2, 9, 9, 9, 9, 9}, peer.ip};
+    neighbours.hear({false, moved, self}, Time(12s));
+    EXPECT_EQ(next_hop.station, moved);
+}
+
+TEST_F(Resolving, OnlyRequestsForTheOwnAddressAreAnswered) {
+    neighbours.hear({true, peer, {.ip = {10, 0, 0, 3}}}, Time(1s));
+    neighbours.hear({true, {peer.mac, self.ip}, {.ip = self.ip}}, Time(1s));
+    neighbours.hear({true, peer, {.ip = self.ip}}, Time(1s));
+    ASSERT_EQ(wire.sent.size(), 1U);
+    const Arp answer = arp_in(wire.sent[0]);
+    EXPECT_TRUE(!answer.is_request && answer.sender == self && goes_to(wire.sent[0], peer.mac));
+    EXPECT_EQ(neighbours.find_or_add(self.ip)->station, self);
+}
+
+class Sharing : public OverFakeNic {
+protected:
+    void SetUp() override {
+        for (Inbox& inbox : inboxes) port.attach(inbox);
+    }
+
+    void TearDown() override {
+        for (Inbox& inbox : inboxes) port.detach(inbox);
+        OverFakeNic::TearDown();
+    }
+
+    rig::Payloads drain(Inbox& inbox) {
+        rig::Payloads all;
+        for (auto batch = port.poll(inbox); !batch.empty() || !wire.arriving.empty();
+             batch = port.poll(inbox)) {
+            for (const Incoming& datagram : batch)
+                all.emplace_back(datagram.bytes.begin(), datagram.bytes.end());
+        }
+        return all;
+    }
+
+    Port port{std::make_unique<FakeNic>(wire), self.ip, 1200, true};
+    std::array<Inbox, 4> inboxes = {Inbox(100), Inbox(101), Inbox(102), Inbox(103)};
+};
+
+TEST_F(Sharing, EachLinkGetsItsOwnDatagramsInOrder) {
+    const rig::Payloads payloads = rig::patterns(100, 50);
+    for (const Payload& payload : payloads) {
+        for (const std::uint16_t udp_port : {100, 101, 999}) arrive(udp_port, payload);
+    }
+    arrive(100, Payload(1201));
+    EXPECT_EQ(drain(inboxes[0]), payloads);
+    EXPECT_EQ(drain(inboxes[1]), payloads);
+    EXPECT_EQ(drain(inboxes[2]).size(), 0U);
+    EXPECT_EQ(port.counters()["foreign_frames"], 100U);
+    EXPECT_EQ(port.counters()["dropped_malformed"], 1U);
+}
+
+TEST_F(Sharing, LinksThatNeverPollHoldBoundedMemoryAndStarveNobody) {
+    const rig::Payloads payloads = rig::patterns(3000, 20);
+    for (const Payload& payload : payloads) {
+        for (const std::uint16_t udp_port : {100, 101, 102, 103}) arrive(udp_port, payload);
+    }
+    EXPECT_EQ(drain(inboxes[0]), payloads);
+    EXPECT_EQ(wire.buffers.size(), Port::max_backlog);
+    EXPECT_EQ(port.counters()["dropped_queue_full"], 9000 - Port::max_backlog);
+}
+
+TEST_F(Sharing, ASiblingIsReachedWithoutTheWire) {
+    const rig::Payloads payloads = rig::patterns(70, 300);
+    EXPECT_EQ(port.send(inboxes[0], {port.neighbour(self.ip), self.ip, 101}, rig::datagrams(payloads)), 70U);
+    EXPECT_EQ(drain(inboxes[1]), payloads);
+    EXPECT_TRUE(wire.sent.empty());
+}
+
+TEST_F(Sharing, AFullRingTakesOnlyTheFirstDatagramsAndPathsDifferInSourcePort) {
+    Neighbour& next_hop = *port.neighbour(peer.ip);
+    next_hop = {peer, true, never};
+    const rig::Payloads payloads = rig::patterns(70, 300);
+    std::vector<Outgoing> batch = rig::datagrams(payloads);
+    for (std::size_t i = 0; i < batch.size(); ++i) batch[i].path = i % max_paths;
+    wire.transmit_room = 40;
+    EXPECT_EQ(port.send(inboxes[0], {&next_hop, peer.ip, 7}, batch), 40U);
+
+    std::set<Payload> source_ports;
+    for (const Payload& frame : wire.sent)
+        source_ports.emplace(&frame[payload_offset - 8], &frame[payload_offset - 6]);
+    EXPECT_EQ(source_ports.size(), max_paths);
+}
+
+}  // namespace
+}  // namespace braid::driver::dpdk
