@@ -1,0 +1,45 @@
+libefa_dep = dependency('libefa', required: false)
+if is_disabler(efa_model_lib) or not libefa_dep.found()
+  subdir_done()
+endif
+
+nic_dep = declare_dependency(
+  link_with: static_library('efa-model-nic', 'nic.cpp', dependencies: [test_support_dep, libefa_dep]),
+  dependencies: [test_support_dep, libefa_dep, dependency('libibverbs'), dependency('dl')],
+)
+verbs_tests = executable(
+  'efa-model-test',
+  'breaches_test.cpp',
+  'device_test.cpp',
+  'messages_test.cpp',
+  'processes_test.cpp',
+  'writes_test.cpp',
+  dependencies: nic_dep,
+)
+
+with_newest = find_program('with-newest')
+utilities = files('utilities-test')
+runs = {
+  'verbs': [verbs_tests, '--gtest_filter=-Breaches.*:Writes.*'],
+  'verbs-newest': [with_newest, verbs_tests],
+  'utilities': [find_program(utilities)],
+  'utilities-newest': [with_newest, utilities],
+  'rdma-core': [find_program('rdma-core-test')],
+}
+fabric_dep = dependency('libfabric', required: false)
+if fabric_dep.found()
+  provider_tests = executable('efa-model-libfabric-test', 'libfabric_test.cpp', dependencies: [nic_dep, fabric_dep])
+  runs += {'libfabric': [with_newest, provider_tests]}
+endif
+
+foreach name, run : runs
+  test(
+    'efa-model-' + name,
+    run[0],
+    args: run.get(1, []),
+    env: {'LD_PRELOAD': efa_model_lib.full_path()},
+    depends: efa_model_lib,
+    suite: 'efa-model',
+    timeout: 600,
+  )
+endforeach
