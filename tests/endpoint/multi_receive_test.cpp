@@ -27,7 +27,7 @@ std::vector<std::size_t> drain(Node& node, Bytes buffer) {
         if (completion.operation == Operation::receive) messages.push_back(completion);
         released = completion.released;
     }
-    std::ranges::stable_sort(messages, {}, &Completion::data);
+    std::ranges::sort(messages, {}, &Completion::data);
     std::vector<std::size_t> numbers;
     const std::byte* free = buffer.data();
     for (const Completion& message : messages) {

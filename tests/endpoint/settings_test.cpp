@@ -47,9 +47,13 @@ TEST(Settings, AWrongValueIsNamedWithTheValidChoices) {
     }
 }
 
-TEST(Settings, TheLongestTimeoutDoesNotOverflow) {
-    const auto role = [](Node& node) { greet(node, 1 - node.host.index()); };
-    run_nodes(2, role, {.peer_timeout = std::chrono::milliseconds::max()});
+TEST(Settings, ALongTimeoutDoesNotOverflow) {
+    const auto role = [](Node& node) {
+        greet(node, 1 - node.host.index());
+        const Scene endless{.peer_timeout = std::chrono::milliseconds::max()};
+        EXPECT_TRUE(mentions(error_of([&] { endless.domain(); }), "peer_timeout"));
+    };
+    run_nodes(2, role, {.peer_timeout = std::chrono::years(30)});
 }
 
 TEST(Settings, TheDevicesListedAsChosenAreTheOnesOpened) {
