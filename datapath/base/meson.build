@@ -1,0 +1,4 @@
+core_sources += files(
+  'buffer.cpp',
+  'timers.cpp',
+)

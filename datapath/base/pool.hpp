@@ -1,0 +1,102 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+#include "datapath/base/grow.hpp"
+
+namespace braid {
+
+/// Objects with stable addresses, and with numbers that are safe to take back from the network.
+/// It grows to its peak use, and then never allocates.
+template <class T>
+class Pool {
+public:
+    Pool() = default;
+    Pool(const Pool&) = delete;
+    Pool& operator=(const Pool&) = delete;
+    ~Pool() {
+        for_each([](T& object) { object.~T(); });
+    }
+
+    /// Null if memory ran out.
+    T* create() {
+        if (free_ == nullptr && !grow()) return nullptr;
+        Slot* slot = free_;
+        free_ = slot->next_free;
+        ++slot->generation;
+        ++size_;
+        return new (slot->storage) T;
+    }
+
+    void destroy(T& object) {
+        Slot& slot = slot_of(object);
+        object.~T();
+        ++slot.generation;
+        --size_;
+        slot.next_free = free_;
+        free_ = &slot;
+    }
+
+    std::size_t size() const { return size_; }
+
+    /// An index is reused by later objects.
+    static std::uint32_t index_of(T& object) { return slot_of(object).index; }
+    T* at(std::uint32_t index) const {
+        if (index >= capacity_) return nullptr;
+        return (*chunks_[index / chunk_size])[index % chunk_size].object();
+    }
+
+    /// An id is not: once its object is gone, it finds nothing.
+    static std::uint64_t id_of(T& object) {
+        return std::uint64_t{slot_of(object).generation} << 32 | index_of(object);
+    }
+    T* find(std::uint64_t id) const {
+        T* object = at(static_cast<std::uint32_t>(id));
+        return object != nullptr && id_of(*object) == id ? object : nullptr;
+    }
+
+    /// The visitor may create and destroy objects.
+    template <class Visitor>
+    void for_each(Visitor&& visit) const {
+        for (std::uint32_t index = 0; index < capacity_; ++index) {
+            if (T* object = at(index)) visit(*object);
+        }
+    }
+
+private:
+    static constexpr std::uint32_t chunk_size = 32;
+
+    struct Slot {
+        alignas(T) std::byte storage[sizeof(T)];
+        Slot* next_free;
+        std::uint32_t index;
+        std::uint32_t generation = 0;  ///< Odd while the slot is in use.
+
+        T* object() { return generation % 2 == 1 ? std::launder(reinterpret_cast<T*>(storage)) : nullptr; }
+    };
+    using Chunk = std::array<Slot, chunk_size>;
+
+    static Slot& slot_of(T& object) { return *reinterpret_cast<Slot*>(&object); }
+
+    [[gnu::noinline]] bool grow() {
+        if (!try_to_grow([&] { chunks_.push_back(std::make_unique<Chunk>()); })) return false;
+        for (std::uint32_t i = chunk_size; i-- > 0;) {
+            Slot& slot = (*chunks_.back())[i];
+            slot.index = capacity_ + i;
+            slot.next_free = free_;
+            free_ = &slot;
+        }
+        capacity_ += chunk_size;
+        return true;
+    }
+
+    Slot* free_ = nullptr;
+    std::size_t size_ = 0;
+    std::uint32_t capacity_ = 0;
+    std::vector<std::unique_ptr<Chunk>> chunks_;
+};
+
+}  // namespace braid

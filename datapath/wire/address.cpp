@@ -1,0 +1,41 @@
+#include "datapath/wire/address.hpp"
+
+#include <fmt/core.h>
+
+#include "driver/text.hpp"
+
+namespace braid::wire {
+
+bool Address::is_valid() const {
+    if (version != current_version) return false;
+    if (home.family == driver::Family::ip) return home.bytes[0] == 4 || home.bytes[0] == 6;
+    return home.family > driver::Family::ip && home.family <= driver::Family::shm && !is_bare();
+}
+
+std::uint64_t hash(const driver::Locator& locator) {
+    return std::hash<std::string_view>{}({reinterpret_cast<const char*>(&locator), sizeof locator});
+}
+
+std::string to_string(const Address& address) {
+    if (address.is_bare()) return driver::to_string(address.home);
+    return fmt::format("{}/{:016x}/{:x}", driver::to_string(address.home), address.incarnation, address.host);
+}
+
+std::optional<Address> parse_address(std::string_view text) {
+    const auto fields = split(text, '/');
+    const auto home = driver::parse_locator(fields[0]);
+    if (!home || (fields.size() != 1 && fields.size() != 3)) return std::nullopt;
+
+    Address address{.home = *home};
+    if (fields.size() == 3) {
+        const auto incarnation = parse_number(fields[1], 16);
+        const auto host = parse_number(fields[2], 16);
+        if (!incarnation || *incarnation == 0 || !host) return std::nullopt;
+        address.incarnation = *incarnation;
+        address.host = *host;
+    }
+    if (!address.is_valid()) return std::nullopt;
+    return address;
+}
+
+}  // namespace braid::wire

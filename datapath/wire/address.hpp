@@ -1,0 +1,48 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include <braid/address.hpp>
+
+#include "datapath/wire/bytes.hpp"
+#include "driver/locator.hpp"
+
+namespace braid::wire {
+
+/// What a braid::Address holds, in its byte layout.
+struct Address {
+    static constexpr std::uint8_t current_version = 1;
+
+    std::uint8_t version = current_version;
+    driver::Locator home{};
+    std::uint64_t incarnation = 0;  ///< Zero in a bare address.
+    std::uint64_t host = 0;         ///< Zero unless the endpoint has an shm link.
+
+    bool is_bare() const { return incarnation == 0; }
+    bool is_valid() const;
+
+    /// Whether the two may name the same endpoint.
+    bool overlaps(const Address& other) const {
+        return home == other.home && (incarnation == other.incarnation || is_bare() || other.is_bare());
+    }
+
+    bool operator==(const Address&) const = default;
+};
+static_assert(sizeof(Address) == braid::Address::size && std::has_unique_object_representations_v<Address>);
+
+inline Address unpack(const braid::Address& address) {
+    return std::bit_cast<Address>(address);
+}
+
+inline braid::Address pack(const Address& address) {
+    return std::bit_cast<braid::Address>(address);
+}
+
+std::uint64_t hash(const driver::Locator& locator);
+
+/// "HOME/INCARNATION/HOST", the last two in hex; a bare address is its home alone.
+std::string to_string(const Address& address);
+std::optional<Address> parse_address(std::string_view text);
+
+}  // namespace braid::wire

@@ -1,0 +1,4 @@
+core_sources += files(
+  'address.cpp',
+  'siphash.cpp',
+)
