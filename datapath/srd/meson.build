@@ -1,0 +1,7 @@
+core_sources += files(
+  'congestion.cpp',
+  'loss.cpp',
+  'reassembly.cpp',
+  'receiver.cpp',
+  'sender.cpp',
+)

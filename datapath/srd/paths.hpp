@@ -1,0 +1,79 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+
+#include "datapath/srd/round_trip.hpp"
+#include "driver/link.hpp"
+
+namespace braid::srd {
+
+/// Sprays packets over a rail's paths, shuns those that lose several in a row, and tries them again.
+class Paths {
+public:
+    /// For the next packet of this size.
+    std::uint8_t choose(std::uint32_t size, const driver::Traits& link, Time now) {
+        if (shunned_ != 0 && now >= next_trial_) return trial(link, now);
+        if (burst_bytes_ + size > link.path_burst || is_shunned(current_)) move_on(link);
+        burst_bytes_ += size;
+        return current_;
+    }
+
+    /// A batch that starts on a fresh path can leave in whole bursts.
+    void start_batch(const driver::Traits& link) {
+        if (burst_bytes_ > link.path_burst / 4) move_on(link);
+    }
+
+    void avoid(std::uint8_t path, const driver::Traits& link) {
+        if (current_ == path) move_on(link);
+    }
+
+    /// For a packet that nobody acks. Those move on too, or one dead path could swallow them all.
+    std::uint8_t next(const driver::Traits& link) {
+        move_on(link);
+        return current_;
+    }
+
+    void on_delivered(std::uint8_t path) {
+        strikes_[path] = 0;
+        shunned_ &= ~(1U << path);
+    }
+
+    void on_lost(std::uint8_t path, Time now) {
+        if (is_shunned(path) || ++strikes_[path] < strikes_to_shun) return;
+        if (shunned_ == 0) next_trial_ = now + trial_interval;
+        shunned_ |= 1U << path;
+    }
+
+private:
+    static constexpr int strikes_to_shun = 3;
+    static constexpr Duration trial_interval = 2ms;
+
+    bool is_shunned(unsigned path) const { return (shunned_ >> path & 1) != 0; }
+
+    // If all paths are shunned, the fault is not theirs, and they take turns.
+    void move_on(const driver::Traits& link) {
+        burst_bytes_ = 0;
+        for (std::uint32_t step = 0; step <= link.paths; ++step) {
+            current_ = current_ + 1U < link.paths ? current_ + 1 : 0;
+            if (!is_shunned(current_)) return;
+        }
+    }
+
+    std::uint8_t trial(const driver::Traits& link, Time now) {
+        next_trial_ = now + trial_interval;
+        do {
+            tried_ = (tried_ + 1) % link.paths;
+        } while (!is_shunned(tried_));
+        return tried_;
+    }
+
+    Time next_trial_{};
+    std::uint32_t burst_bytes_ = 0;
+    std::uint16_t shunned_ = 0;
+    std::uint8_t current_ = 0;
+    std::uint8_t tried_ = 0;
+    std::array<std::uint8_t, driver::max_paths> strikes_{};
+};
+
+}  // namespace braid::srd
