@@ -1,0 +1,41 @@
+#pragma once
+
+#include <deque>
+#include <vector>
+
+#include "datapath/wire/address.hpp"
+
+namespace braid::session {
+
+/// Addresses by index, and indices by address, in about 64 bytes an entry.
+class AddressBook {
+public:
+    /// Throws std::bad_alloc, and then nothing has changed.
+    PeerId insert(const wire::Address& address);
+    /// Needs an entry that exists.
+    void remove(PeerId id) noexcept;
+
+    /// Null if there is no such entry.
+    const wire::Address* at(PeerId id) const;
+
+    /// An entry that equals the address, else one that overlaps it, else any_peer.
+    PeerId find(const wire::Address& address) const;
+
+private:
+    static constexpr std::uint32_t none = UINT32_MAX;
+
+    struct Entry {
+        wire::Address address;
+        std::uint32_t next = none;  ///< In its bucket.
+        bool used = false;
+    };
+
+    std::size_t bucket_of(const wire::Address& address) const;
+    void link(std::uint32_t index);
+
+    std::deque<Entry> entries_;
+    std::vector<std::uint32_t> buckets_;
+    std::vector<std::uint32_t> free_;  ///< A heap, lowest first.
+};
+
+}  // namespace braid::session

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <array>
+
+#include "datapath/srd/record.hpp"
+#include "driver/link.hpp"
+
+namespace braid::session {
+
+/// The datagrams for one Link::send(), with room for their headers.
+class Batch {
+public:
+    /// No further record is added after so many datagrams.
+    static constexpr std::size_t full_size = 64;
+
+    void clear() {
+        size_ = 0;
+        heads_used_ = 0;
+    }
+
+    std::size_t size() const { return size_; }
+    std::span<const driver::Outgoing> datagrams() const { return {datagrams_.data(), size_}; }
+    srd::Record& record_of(std::size_t position) const { return *records_[position]; }
+
+    wire::Writer start_head() { return wire::Writer(Bytes(heads_).subspan(heads_used_)); }
+
+    void add(const driver::Outgoing& datagram, srd::Record& record) {
+        heads_used_ += datagram.head.size();
+        records_[size_] = &record;
+        datagrams_[size_++] = datagram;
+    }
+
+private:
+    /// The last record may be the largest, cut into the smallest fragments.
+    static constexpr std::size_t capacity = full_size + driver::max_mtu / 768 + 1;
+    static constexpr std::size_t max_head =
+        wire::numbered_overhead + sizeof(wire::Fragment) + sizeof(wire::Hello) + srd::Record::max_head;
+    static constexpr std::size_t max_ack = sizeof(wire::Ack) + 8 * wire::Ack::max_words;
+
+    std::size_t size_ = 0;
+    std::size_t heads_used_ = 0;
+    std::array<driver::Outgoing, capacity> datagrams_;
+    std::array<srd::Record*, capacity> records_;
+    std::array<std::byte, capacity * max_head + max_ack> heads_;
+};
+
+}  // namespace braid::session

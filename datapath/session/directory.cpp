@@ -1,0 +1,80 @@
+#include "datapath/session/directory.hpp"
+
+namespace braid::session {
+namespace {
+
+bool make_room(std::vector<Session*>& slots, std::size_t index) {
+    return index < slots.size() || try_to_grow([&] { slots.resize(index + 1); });
+}
+
+}  // namespace
+
+Session* Directory::resolve_first(PeerId id, Status& failure) {
+    const wire::Address* address = book_.at(id);
+    failure = address == nullptr ? Status::unknown_peer : Status::out_of_memory;
+    const auto index = static_cast<std::uint32_t>(id);
+    if (address == nullptr || !make_room(by_id_, index)) return nullptr;
+
+    Session* session = find_or_create(*address);
+    if (session != nullptr) name(*session, id);
+    return by_id_[index] = session;
+}
+
+// The same life of the endpoint if there is one; else, across a bare address, one that is not known dead.
+Session* Directory::find(const wire::Address& address) const {
+    const HomeKey key{wire::hash(address.home)};
+    Session* same = by_home_.find(key, [&](const Session& session) {
+        return session.address.home == address.home && session.address.incarnation == address.incarnation;
+    });
+    if (same != nullptr) return same;
+    return by_home_.find(key, [&](const Session& session) {
+        return session.address.overlaps(address) && session.fate == Status::ok;
+    });
+}
+
+Session* Directory::find_or_create(const wire::Address& address) {
+    if (Session* known = find(address)) return known;
+    if (!by_home_.reserve() || !timers_.reserve(size_ + 1)) return nullptr;
+    Session* session = client_.create_session();
+    if (session == nullptr) return nullptr;
+    if (!make_room(by_index_, session->index)) {
+        client_.destroy_session(*session);
+        return nullptr;
+    }
+    session->address = address;
+    by_index_[session->index] = session;
+    by_home_.push({wire::hash(address.home)}, *session);
+    ++size_;
+    name(*session, book_.find(address));
+    return session;
+}
+
+void Directory::destroy(Session& session) {
+    by_home_.remove({wire::hash(session.address.home)}, session);
+    by_index_[session.index] = nullptr;
+    --size_;
+    client_.destroy_session(session);
+}
+
+// A session that a bare entry names follows whoever listens there, through restarts.
+void Directory::name(Session& session, PeerId id) {
+    if (id == any_peer) return;
+    if (session.id == any_peer) session.id = id;
+    if (book_.at(id)->is_bare()) session.address = *book_.at(id);
+}
+
+void Directory::on_inserted(PeerId id) {
+    if (by_home_.empty()) return;
+    if (Session* session = find(*book_.at(id))) name(*session, id);
+}
+
+Session* Directory::on_removed(PeerId id, const wire::Address& address) {
+    const auto index = static_cast<std::uint32_t>(id);
+    if (index < by_id_.size()) by_id_[index] = nullptr;
+    Session* session =
+        by_home_.find({wire::hash(address.home)}, [&](const Session& at) { return at.id == id; });
+    if (session != nullptr) session->id = book_.find(session->address);
+    return session;
+}
+
+}  // namespace braid::session

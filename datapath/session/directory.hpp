@@ -1,0 +1,71 @@
+#pragma once
+
+#include <vector>
+
+#include "datapath/base/keyed_queues.hpp"
+#include "datapath/session/address_book.hpp"
+#include "datapath/session/session.hpp"
+
+namespace braid::session {
+
+/// Finds an endpoint's Session for a table index, an address or a token. It makes one at first use, so a
+/// peer that is never contacted costs its table entry and nothing more.
+class Directory {
+public:
+    Directory(const AddressBook& book, Client& client, Timers& timers)
+        : book_(book), client_(client), timers_(timers) {}
+
+    /// Null, with the cause, if the table has no such entry or memory ran out.
+    Session* resolve(PeerId id, Status& failure) {
+        const auto index = static_cast<std::uint32_t>(id);
+        if (index < by_id_.size() && by_id_[index] != nullptr) [[likely]]
+            return by_id_[index];
+        return resolve_first(id, failure);
+    }
+
+    Session* at(std::uint32_t index) const { return index < by_index_.size() ? by_index_[index] : nullptr; }
+
+    Session* find(const wire::Token& token) const {
+        Session* session = at(token.index);
+        return session != nullptr && session->is_open() && session->nonce == token.nonce ? session : nullptr;
+    }
+
+    Session* find(const wire::Address& address) const;
+    /// Null if memory ran out.
+    Session* find_or_create(const wire::Address& address);
+    void destroy(Session& session);
+
+    void on_inserted(PeerId id);
+    /// Call after the entry has left the table. Returns a session that it named: call until there is none.
+    Session* on_removed(PeerId id, const wire::Address& address);
+
+    std::size_t size() const { return size_; }
+
+    template <class Visitor>
+    void for_each(Visitor&& visit) const {
+        for (Session* session : by_index_) {
+            if (session != nullptr) visit(*session);
+        }
+    }
+
+private:
+    struct HomeKey {
+        std::uint64_t digest = 0;
+
+        std::uint64_t hash() const { return digest; }
+        bool operator==(const HomeKey&) const = default;
+    };
+
+    Session* resolve_first(PeerId id, Status& failure);
+    void name(Session& session, PeerId id);
+
+    const AddressBook& book_;
+    Client& client_;
+    Timers& timers_;
+    std::vector<Session*> by_id_;
+    std::vector<Session*> by_index_;
+    KeyedQueues<HomeKey, Session, AtHome> by_home_;
+    std::size_t size_ = 0;
+};
+
+}  // namespace braid::session

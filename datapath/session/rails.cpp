@@ -1,0 +1,119 @@
+// Which links lead to a peer. A session starts on one rail, chosen from the peer's address. The two ends
+// then list all their links, and each pairs up those of the best family that both have.
+
+#include "datapath/session/sessions.hpp"
+#include "driver/selection.hpp"
+
+namespace braid::session {
+namespace {
+
+using namespace std::chrono_literals;
+using driver::Family;
+
+/// Time to collect what a peer sent before it died.
+constexpr Duration drain_time = 20ms;
+
+std::uint8_t first_link_of(Family family) {
+    return 16 * static_cast<int>(family);
+}
+
+}  // namespace
+
+void Sessions::connect(Session& session) {
+    const wire::Address& peer = session.address;
+    const bool same_host = peer.host != 0 && peer.host == address().host;
+    const driver::Locator remote = same_host ? driver::shm_locator(peer.incarnation) : peer.home;
+    Port* port = remote.family == Family::shm && !same_host ? nullptr : best_port(remote);
+    if (port == nullptr) return doom(session, Status::unreachable, Duration::zero());
+    connect(session, *port, remote, first_link_of(remote.family));
+}
+
+void Sessions::connect(Session& session, Port& port, const driver::Locator& remote, std::uint8_t name) {
+    const std::uint32_t mtu = port.is_local() ? port.traits.mtu : driver::min_mtu;
+    const Status status = add_rail(session, port, {remote, name, static_cast<std::uint16_t>(mtu)});
+    if (status == Status::again) {
+        step_at(session, clock_.now() + 1ms);
+    } else if (status != Status::ok) {
+        doom(session, status, drain_time);
+    }
+}
+
+Port* Sessions::best_port(const driver::Locator& remote) {
+    Port* best = nullptr;
+    int best_affinity = 0;
+    for (Port& port : ports_) {
+        const int affinity = port.family() == remote.family ? port.link->affinity(remote) : 0;
+        if (affinity <= best_affinity) continue;
+        best = &port;
+        best_affinity = affinity;
+    }
+    return best;
+}
+
+Status Sessions::add_rail(Session& session, Port& port, const wire::RailOffer& remote) {
+    auto& rails = session.sender.rails;
+    if (remote.locator.family != port.family() || remote.mtu < driver::min_mtu) return Status::unreachable;
+    if (!try_to_grow([&] { rails.reserve(rails.size() + 1); })) return Status::out_of_memory;
+
+    srd::Rail rail(port.traits);
+    const Status status = port.link->connect(remote.locator, session.index, rail.route);
+    if (status != Status::ok) return status;
+    rail.port = port.index;
+    rail.remote_name = remote.link_name;
+    rail.mtu.set_ceiling(std::min<std::uint32_t>(port.traits.mtu, remote.mtu));
+    rails.push_back(rail);
+    ++port.routes;
+    return Status::ok;
+}
+
+void Sessions::write_rails(wire::Writer& writer) const {
+    for (const Port& port : ports_) {
+        writer.put<wire::RailOffer>(
+            {port.traits.locator, port.name, static_cast<std::uint16_t>(port.traits.mtu)});
+    }
+}
+
+void Sessions::on_rails(Session& session, ConstBytes payload) {
+    auto& rails = session.sender.rails;
+    if (rails.size() != 1) return;
+    std::array<wire::RailOffer, driver::max_links> storage{};
+    const std::span offers(storage.data(),
+                           std::min(storage.size(), payload.size() / sizeof(wire::RailOffer)));
+    wire::Reader reader(payload);
+    for (wire::RailOffer& offer : offers) offer = reader.get<wire::RailOffer>();
+
+    const Family current = rails[0].link->locator.family;
+    for (const Family family : {Family::shm, Family::efa, Family::efa_ud, Family::verbs, Family::ip}) {
+        if (family == Family::shm && !session.same_host) continue;
+        const bool paired = pair_rails(session, family, offers);
+        if (family == current) return;
+        if (paired) {
+            rails[0].standby = true;
+            return;
+        }
+    }
+}
+
+/// Gives each link of the family that has no rail yet the closest of the peer's that is still free.
+bool Sessions::pair_rails(Session& session, Family family, std::span<wire::RailOffer> offers) {
+    const auto& rails = session.sender.rails;
+    const std::size_t before = rails.size();
+    for (Port& port : ports_) {
+        if (port.family() != family || port.index == rails[0].port) continue;
+        const wire::RailOffer* best = nullptr;
+        int best_affinity = 0;
+        for (const wire::RailOffer& offer : offers) {
+            const bool is_taken =
+                std::ranges::find(rails, offer.link_name, &srd::Rail::remote_name) != rails.end();
+            const int affinity =
+                offer.locator.family != family || is_taken ? 0 : port.link->affinity(offer.locator);
+            if (affinity <= best_affinity) continue;
+            best = &offer;
+            best_affinity = affinity;
+        }
+        if (best != nullptr) add_rail(session, port, *best);
+    }
+    return rails.size() > before;
+}
+
+}  // namespace braid::session

@@ -1,0 +1,104 @@
+#pragma once
+
+#include "datapath/base/list.hpp"
+#include "datapath/base/timers.hpp"
+#include "datapath/srd/reassembly.hpp"
+#include "datapath/srd/receiver.hpp"
+#include "datapath/srd/sender.hpp"
+#include "datapath/wire/packet.hpp"
+
+namespace braid::session {
+
+struct AtHome;
+struct Ready;
+struct HalfOpen;
+struct Kept;
+
+/// A copy of a packet, or of its payload, that came too early.
+struct KeptPacket : Hook<Kept> {
+    Buffer bytes;
+    wire::Serial order = 0;
+    std::uint8_t port = 0;
+    Time arrival{};
+};
+
+enum class State : std::uint8_t {
+    closed,
+    opening,  ///< Our nonce has not been echoed. `remote`, if known, may come from a replay.
+    bound,    ///< It has: `remote` is the peer's for good.
+    settled,  ///< The peer is bound to us too, so packets need no Hello.
+};
+
+/// All that starts afresh with each session.
+struct Lifetime {
+    State state = State::closed;
+    bool heard = false;       ///< Since the last liveness tick.
+    bool has_frames = false;  ///< The client may have something to send.
+    bool owes_reply = false;  ///< Any packet will do.
+    bool owes_rails = false;
+    bool same_host = false;
+    bool broken = false;  ///< It must not take or ack another packet.
+    wire::Signal owed_signal = wire::Signal::none;
+    Status doom = Status::ok;  ///< Why it ends at `step_at`.
+    std::uint8_t reply_port = 0;
+    std::uint8_t goodbyes = 0;
+    std::uint8_t posts_sent = 0;  ///< At once, during `posting_pass`.
+    wire::Token remote{};
+    std::uint64_t nonce = 0;
+    std::uint64_t remote_incarnation = 0;
+    std::uint32_t posting_pass = 0;
+    std::uint32_t held_bytes = 0;  ///< Posted, and waiting to share a packet.
+    std::uint32_t silent_ticks = 0;
+    wire::Serial next_order = wire::first_serial;
+    Time next_tick = never;
+    Time step_at = never;  ///< For its doom, its next goodbye, or another try to connect.
+};
+
+/// What an endpoint knows of one peer. It outlives the sessions with that peer, one after another.
+struct Session : Lifetime, Timer, Hook<AtHome>, Hook<Ready>, Hook<HalfOpen> {
+    bool is_open() const { return state != State::closed; }
+
+    srd::Sender sender;
+    srd::Receiver receiver;
+
+    wire::Address address;
+    PeerId id = any_peer;
+    std::uint32_t index = 0;
+    Status fate = Status::ok;  ///< Set once this incarnation of the peer is gone for good.
+    bool ever_heard = false;
+
+    srd::Reassembly reassembly;
+    List<KeptPacket, Kept> first_flight;  ///< Until the sender is bound.
+};
+
+/// What Client::fill() adds to the frames that it wrote.
+struct Filled {
+    ConstBytes body{};  ///< Ends the last frame, and stays valid until the packet has landed.
+    bool ordered = false;
+};
+
+/// The layer above. It never sees a packet twice, and may not end a session from inside these calls.
+class Client {
+public:
+    /// With `index` set to a small number that no other has. Null if memory ran out.
+    virtual Session* create_session() = 0;
+    /// For a closed session that no address names: whether nothing refers to it any more.
+    virtual bool is_disposable(const Session& session) const = 0;
+    virtual void destroy_session(Session& session) = 0;
+
+    /// Writes the frames of the packet numbered sender.next_sequence(), and clears has_frames if they are
+    /// the last. Writing nothing is fine.
+    virtual Filled fill(Session& session, wire::Writer& frames) = 0;
+    virtual void on_frames(Session& session, ConstBytes frames, bool ordered, wire::Serial order) = 0;
+    /// sender.landed() may have advanced.
+    virtual void on_landed(Session& session) = 0;
+    virtual void on_ended(Session& session, Status cause) = 0;
+
+    /// Whether some operation waits for this peer.
+    virtual bool awaits(const Session& session) const = 0;
+
+protected:
+    ~Client() = default;
+};
+
+}  // namespace braid::session
