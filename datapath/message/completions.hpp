@@ -1,0 +1,67 @@
+// Where the ends of operations are written. Nothing here wakes anyone: the domain's gate does that.
+#pragma once
+
+#include <deque>
+#include <optional>
+#include <vector>
+
+#include <braid/completion.hpp>
+
+#include "datapath/wire/address.hpp"
+
+namespace braid::message {
+
+using Tally = Counter::Value;
+
+/// A queue that cannot overrun: each operation reserves its entry when it is accepted.
+class CompletionRing {
+public:
+    /// False if memory ran out.
+    bool reserve() {
+        if (reserved_ == entries_.size() && !grow()) [[unlikely]]
+            return false;
+        ++reserved_;
+        return true;
+    }
+    void unreserve() { --reserved_; }
+
+    /// The next entry, for the caller to fill with a success. Needs a reservation.
+    Completion& append() { return entries_[tail_++ & mask_]; }
+    void push(const Completion& completion, const wire::Address* peer);
+
+    bool empty() const { return head_ == tail_; }
+    bool failure_is_next() const { return failures_ > 0 && entries_[head_ & mask_].status != Status::ok; }
+
+    std::size_t take(std::span<Completion> out, bool stop_at_failure) {
+        if (failures_ > 0) [[unlikely]]
+            return take_carefully(out, stop_at_failure);
+        const std::size_t count = std::min(out.size(), tail_ - head_);
+        for (std::size_t i = 0; i < count; ++i) out[i] = entries_[(head_ + i) & mask_];
+        head_ += count;
+        reserved_ -= count;
+        return count;
+    }
+
+    /// The oldest failure, wherever it stands.
+    std::optional<Failure> take_failure();
+
+private:
+    struct FailedPeer {
+        std::size_t position;
+        wire::Address address;
+    };
+
+    bool grow();
+    std::size_t take_carefully(std::span<Completion> out, bool stop_at_failure);
+    Address forget_failure(std::size_t position);
+
+    std::vector<Completion> entries_;
+    std::size_t mask_ = 0;
+    std::size_t head_ = 0;
+    std::size_t tail_ = 0;
+    std::size_t reserved_ = 0;  ///< Entries written, or promised.
+    std::size_t failures_ = 0;
+    std::deque<FailedPeer> failed_peers_;
+};
+
+}  // namespace braid::message

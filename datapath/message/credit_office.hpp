@@ -1,0 +1,58 @@
+#pragma once
+
+#include "datapath/message/peer.hpp"
+#include "datapath/session/sessions.hpp"
+
+namespace braid::message {
+
+/// A payload this small is held inside the record of its message, and needs no byte credit.
+inline constexpr std::size_t max_inline_payload = 64;
+
+/// The byte credit for a payload that travels with its request: what holding it would occupy.
+inline std::uint32_t byte_charge(std::size_t size) {
+    return size <= max_inline_payload ? 0 : BufferPool::footprint(size);
+}
+
+/// Hands out an endpoint's receiver credits.
+class CreditOffice {
+public:
+    CreditOffice(const EndpointOptions& options, session::Sessions& sessions)
+        : bytes_{options.unexpected_bytes, session::initial_byte_credit, 4 << 20},
+          messages_{options.unexpected_messages, session::initial_message_credit, 16384},
+          sessions_(sessions) {}
+
+    std::size_t held_bytes() const { return bytes_.held; }
+    std::size_t held_messages() const { return messages_.held; }
+
+    /// A message has begun to arrive. False if the sender had no credit for it.
+    bool charge(Peer& peer, std::uint32_t bytes) {
+        const bool allowed = peer.message_grant.charge(1, messages_) && peer.byte_grant.charge(bytes, bytes_);
+        review(peer);
+        return allowed;
+    }
+
+    void hold(Peer& peer, std::uint32_t bytes) {
+        peer.message_grant.hold(1, messages_);
+        peer.byte_grant.hold(bytes, bytes_);
+    }
+    void release(Peer& peer, std::uint32_t bytes);
+
+    /// For a new session.
+    void restart(Peer& peer);
+
+private:
+    void review(Peer& peer) {
+        const bool bytes_changed = peer.byte_grant.review(bytes_);
+        if (peer.message_grant.review(messages_) || bytes_changed) [[unlikely]]
+            announce(peer);
+    }
+    void announce(Peer& peer);
+
+    session::Budget bytes_;
+    session::Budget messages_;
+    session::Sessions& sessions_;
+    List<Peer, Stalled> stalled_;  ///< They send nothing, so nothing else would bring them to mind.
+    bool stall_logged_ = false;
+};
+
+}  // namespace braid::message

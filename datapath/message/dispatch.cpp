@@ -1,0 +1,118 @@
+// Frames coming in: puts ordered packets back in order, and hands each frame to the part that it is for.
+
+#include "datapath/message/engine.hpp"
+
+namespace braid::message {
+
+using session::KeptPacket;
+using wire::FrameType;
+
+void Engine::on_frames(session::Session& session, ConstBytes frames, bool ordered, wire::Serial order) {
+    auto& peer = static_cast<Peer&>(session);
+    if (ordered && order != peer.expected_order) [[unlikely]]
+        return keep_early(peer, frames, order);
+    dispatch(peer, frames);
+    if (!ordered) return;
+
+    ++peer.expected_order;
+    while (!peer.early.empty() && peer.early.first()->order == peer.expected_order && !peer.broken) {
+        KeptPacket& packet = *peer.early.pop_front();
+        dispatch(peer, packet.bytes.bytes());
+        early_packets_.destroy(packet);
+        ++peer.expected_order;
+    }
+}
+
+void Engine::keep_early(Peer& peer, ConstBytes frames, wire::Serial order) {
+    const std::int32_t ahead = wire::distance(peer.expected_order, order);
+    KeptPacket* before = peer.early.last();
+    if (before != nullptr && wire::precedes(order, peer.early.first()->order)) before = nullptr;
+    while (before != nullptr && wire::precedes(order, before->order)) before = peer.early.before(*before);
+    if (ahead < 0 || ahead > 4 * srd::Sender::max_span || (before != nullptr && before->order == order)) {
+        return sessions_.fail(peer, Status::protocol_error);
+    }
+
+    Buffer bytes = buffers_.copy_of(frames);
+    KeptPacket* packet = bytes ? early_packets_.create() : nullptr;
+    if (packet == nullptr) return sessions_.fail(peer, Status::out_of_memory);
+    packet->bytes = std::move(bytes);
+    packet->order = order;
+    if (before == nullptr) return peer.early.push_front(*packet);
+    peer.early.insert_after(*before, *packet);
+}
+
+void Engine::dispatch(Peer& peer, ConstBytes frames) {
+    wire::Reader reader(frames);
+    while (reader.remaining() > 0) {
+        const auto head = reader.get<wire::FrameHead>();
+        Status status = Status::protocol_error;
+        if (head.type >= FrameType::message && head.type <= FrameType::atomic) {
+            wire::Request request;
+            if (request.parse(head, reader)) {
+                const bool is_message = head.type == FrameType::message;
+                status = is_message ? inbox_.on_message(peer, request) : target_.on_request(peer, request);
+            }
+        } else {
+            status = on_control(peer, head, reader);
+        }
+        if (status != Status::ok) [[unlikely]]
+            return sessions_.fail(peer, status);
+    }
+}
+
+Status Engine::on_control(Peer& peer, wire::FrameHead head, wire::Reader& reader) {
+    bool is_sound = false;
+    switch (head.type) {
+    case FrameType::continuation: {
+        const ConstBytes bytes = reader.take(head.size);
+        return reader.ok() ? on_continuation(peer, bytes) : Status::protocol_error;
+    }
+    case FrameType::segment: {
+        const auto segment = reader.get<wire::Segment>();
+        const ConstBytes bytes = reader.take(head.size);
+        is_sound = reader.ok() && transfers_.on_segment(peer, segment, bytes);
+        break;
+    }
+    case FrameType::pull: {
+        const auto pull = reader.get<wire::Pull>();
+        const ConstBytes window = reader.take(head.size);
+        is_sound = reader.ok() && transfers_.on_pull(peer, pull, window);
+        break;
+    }
+    case FrameType::done: {
+        const auto done = reader.get<wire::Done>();
+        is_sound = reader.ok() && transfers_.on_done(peer, done.id, head.flags);
+        break;
+    }
+    case FrameType::credit: {
+        const auto credit = reader.get<wire::Credit>();
+        if (!reader.ok()) break;
+        peer.byte_allowance.update(credit.byte_limit, (head.flags & wire::Credit::bytes_denied) != 0);
+        peer.message_allowance.update(credit.message_limit, false);
+        if (!peer.requests.empty()) sessions_.wake(peer);
+        return Status::ok;
+    }
+    default: break;
+    }
+    return is_sound ? Status::ok : Status::protocol_error;
+}
+
+// Bytes past the operation's length are read past: it was truncated, or refused.
+Status Engine::on_continuation(Peer& peer, ConstBytes bytes) {
+    Op* op = peer.continued;
+    if (op == nullptr || bytes.size() > op->total - op->moved) return Status::protocol_error;
+    if (op->moved < op->length) {
+        op->parts.scatter(op->moved,
+                          bytes.first(std::min<std::uint64_t>(bytes.size(), op->length - op->moved)));
+    }
+    op->moved += bytes.size();
+    if (op->moved < op->total) return Status::ok;
+
+    peer.continued = nullptr;
+    op->waits = 0;
+    if (op->kind == Kind::receive || op->kind == Kind::stray) return inbox_.on_whole(*op);
+    target_.on_whole(*op);
+    return Status::ok;
+}
+
+}  // namespace braid::message

@@ -1,0 +1,78 @@
+// Brings messages and receives together, whichever comes first.
+//
+//   inbox.cpp     the program's side: posting, peeking, claiming, cancelling
+//   arrivals.cpp  the peers' side: messages as they come in
+#pragma once
+
+#include "datapath/message/matcher.hpp"
+#include "datapath/message/transfers.hpp"
+
+namespace braid::message {
+
+class Inbox {
+public:
+    Inbox(Ledger& ledger, Transfers& transfers, CreditOffice& credits, session::Sessions& sessions,
+          BufferPool& buffers)
+        : ledger_(ledger), transfers_(transfers), credits_(credits), sessions_(sessions), buffers_(buffers) {}
+
+    // `from` is null for anyone.
+    Status receive(Peer* from, std::span<const Bytes> parts, const ReceiveOptions& options);
+    Status receive_many(Peer* from, Bytes buffer, std::size_t min_free, const ReceiveOptions& options);
+    std::optional<Arrival> peek(const Peer* from, const ReceiveOptions& options, bool claim);
+    Status receive(Claim claim, std::span<const Bytes> parts, const ReceiveOptions& options);
+    Status discard(Claim claim);
+    Status cancel(void* context);
+
+    /// A failure means that the session cannot go on.
+    Status on_message(Peer& peer, const wire::Request& request);
+    /// The last continuation of a receive or a stray has arrived.
+    Status on_whole(Op& op);
+
+    /// Forgets the peer's offers. Messages that arrived whole stay.
+    void on_session_ended(Peer& peer, Status cause);
+    /// Cancels every receive that has not matched.
+    void cancel_all();
+
+private:
+    struct Queues {
+        PostedReceives posted;
+        UnexpectedMessages unexpected;
+    };
+
+    Queues& queues_of(bool tagged) { return queues_[tagged ? 1 : 0]; }
+
+    // inbox.cpp
+    Op* open_receive(Kind kind, std::span<const Bytes> parts, const ReceiveOptions& options, Status& refusal);
+    Status post(Op& op, Peer* from);
+    void unpost(Op& op) {
+        queues_of(op.tagged).posted.remove(op);
+        unlink<AsPosted>(op);
+        if (op.peer != nullptr) --op.peer->directed_receives;
+        // A buffer may outlast its source's session, which its children keep track of.
+        if (op.children > 0) op.peer = nullptr;
+    }
+    void end_posted(Op& op, Status status);
+
+    Op* carve(Op& parent, std::uint64_t length);
+    Unexpected* claimed(Claim claim) const;
+    void deliver(Op& op, Unexpected& message);
+    void drop(Unexpected& message);
+
+    // arrivals.cpp
+    Op* match(Peer& peer, bool tagged, std::uint64_t tag, std::uint64_t length);
+    void place(Op& op, Peer& peer, const wire::Request& request);
+    Status keep(Peer& peer, const wire::Request& request, Buffer payload);
+    Status start_stray(Peer& peer, const wire::Request& request);
+
+    Ledger& ledger_;
+    Transfers& transfers_;
+    CreditOffice& credits_;
+    session::Sessions& sessions_;
+    BufferPool& buffers_;
+    std::array<Queues, 2> queues_;
+    List<Op, AsPosted> posted_;
+    Pool<Unexpected> unexpected_;
+    List<Unexpected, ByArrival> claimed_;
+};
+
+}  // namespace braid::message

@@ -1,0 +1,127 @@
+// Matching. An exact tag is found in O(1) however much is queued; only a receive that ignores tag bits
+// scans. Tickets keep the order of posting across the tables.
+#pragma once
+
+#include "datapath/base/keyed_queues.hpp"
+#include "datapath/message/credit_office.hpp"
+
+namespace braid::message {
+
+struct MatchKey {
+    std::uint64_t tag = 0;
+    const Peer* source = nullptr;  ///< Null for anyone.
+
+    std::uint64_t hash() const { return spread(tag + reinterpret_cast<std::uintptr_t>(source) * 0x10001); }
+    bool operator==(const MatchKey&) const = default;
+};
+
+/// What a receive wants.
+struct Pattern : MatchKey {
+    std::uint64_t ignore = 0;
+
+    bool matches(std::uint64_t other_tag, const Peer* from) const {
+        return ((tag ^ other_tag) & ~ignore) == 0 && (source == nullptr || source == from);
+    }
+};
+
+/// Receives that wait for a message.
+class PostedReceives {
+public:
+    /// False if memory ran out.
+    bool add(Op& op) {
+        if (op.ignore != 0) {
+            masked_.push_back(op);
+        } else if (table_of(op).reserve()) {
+            table_of(op).push({op.tag, op.peer}, op);
+        }
+        return linked<Queued>(op);
+    }
+
+    void remove(Op& op) {
+        if (op.ignore != 0) return unlink<Queued>(op);
+        table_of(op).remove({op.tag, op.peer}, op);
+    }
+
+    /// The first to be posted of those that match.
+    Op* find(std::uint64_t tag, const Peer& from) const {
+        Op* best = from_anyone_.front({tag, nullptr});
+        Op* directed = directed_.front({tag, &from});
+        if (directed != nullptr && (best == nullptr || directed->ticket < best->ticket)) best = directed;
+        for (Op& op : masked_) {
+            if (best != nullptr && best->ticket < op.ticket) break;
+            if (Pattern{{op.tag, op.peer}, op.ignore}.matches(tag, &from)) return &op;
+        }
+        return best;
+    }
+
+private:
+    using Table = KeyedQueues<MatchKey, Op, Queued>;
+
+    Table& table_of(const Op& op) { return op.peer == nullptr ? from_anyone_ : directed_; }
+
+    Table from_anyone_;
+    Table directed_;
+    List<Op, Queued> masked_;
+};
+
+struct ByTag;
+struct BySource;
+struct ByArrival;
+
+/// A message that waits for a receive: its payload, or else the offer of it.
+struct Unexpected : Hook<ByTag>, Hook<BySource>, Hook<ByArrival> {
+    ConstBytes bytes() const { return large ? large.bytes() : ConstBytes(small.data(), small_size); }
+    std::uint32_t charge() const { return is_offer ? 0 : byte_charge(length); }
+
+    Peer* peer = nullptr;
+    std::uint64_t tag = 0;
+    std::uint64_t data = 0;
+    std::uint64_t length = 0;
+    wire::OpId offer_id = 0;
+    bool tagged = false;
+    bool has_data = false;
+    bool is_offer = false;
+    bool wants_receipt = false;
+    Status loss = Status::ok;  ///< Why a claimed offer can no longer be fetched.
+    std::uint8_t small_size = 0;
+    std::array<std::byte, max_inline_payload> small;  ///< A small payload, or an offer's window.
+    Buffer large;
+};
+
+class UnexpectedMessages {
+public:
+    bool empty() const { return by_arrival_.empty(); }
+    const List<Unexpected, ByArrival>& all() const { return by_arrival_; }
+
+    /// False if memory ran out.
+    bool add(Unexpected& message) {
+        if (!by_tag_.reserve() || !by_source_.reserve()) return false;
+        by_tag_.push({message.tag, nullptr}, message);
+        by_source_.push({message.tag, message.peer}, message);
+        by_arrival_.push_back(message);
+        return true;
+    }
+
+    void remove(Unexpected& message) {
+        by_tag_.remove({message.tag, nullptr}, message);
+        by_source_.remove({message.tag, message.peer}, message);
+        unlink<ByArrival>(message);
+    }
+
+    /// The first to arrive of those that match.
+    Unexpected* find(const Pattern& pattern) const {
+        if (pattern.ignore == 0)
+            return pattern.source == nullptr ? by_tag_.front(pattern) : by_source_.front(pattern);
+        for (Unexpected& message : by_arrival_) {
+            if (pattern.matches(message.tag, message.peer)) return &message;
+        }
+        return nullptr;
+    }
+
+private:
+    KeyedQueues<MatchKey, Unexpected, ByTag> by_tag_;
+    KeyedQueues<MatchKey, Unexpected, BySource> by_source_;
+    List<Unexpected, ByArrival> by_arrival_;
+};
+
+}  // namespace braid::message

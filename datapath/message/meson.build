@@ -1,0 +1,15 @@
+core_sources += files(
+  'arrivals.cpp',
+  'atomics.cpp',
+  'completions.cpp',
+  'copier.cpp',
+  'credit_office.cpp',
+  'dispatch.cpp',
+  'engine.cpp',
+  'inbox.cpp',
+  'ledger.cpp',
+  'outbox.cpp',
+  'packer.cpp',
+  'target.cpp',
+  'transfers.cpp',
+)

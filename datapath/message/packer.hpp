@@ -1,0 +1,39 @@
+#pragma once
+
+#include "datapath/message/transfers.hpp"
+
+namespace braid::message {
+
+/// Cuts what a peer has queued into packets of frames.
+class Packer {
+public:
+    Packer(bool ordered, Ledger& ledger, Copier& copier)
+        : ordered_(ordered), ledger_(ledger), copier_(copier) {}
+
+    session::Filled fill(Peer& peer, wire::Writer& frames);
+
+private:
+    /// The packet being filled. Once it has a body, it is closed.
+    struct Packet {
+        wire::Writer& frames;
+        session::Filled filled{};
+
+        std::size_t room() const { return filled.body.empty() ? frames.room() : 0; }
+    };
+
+    static bool may_start(const Peer& peer, const Op& op);
+    static bool has_requests(const Peer& peer);
+
+    void write_notes(Peer& peer, Packet& packet);
+    void write_requests(Peer& peer, Packet& packet);
+    bool write_request(Peer& peer, Op& op, Packet& packet);
+    static wire::Request request_for(const Peer& peer, Op& op, bool is_offer);
+    static void write_segments(Peer& peer, Packet& packet);
+    static void write_payload(Op& op, std::size_t size, Packet& packet);
+
+    bool ordered_;
+    Ledger& ledger_;
+    Copier& copier_;
+};
+
+}  // namespace braid::message
