@@ -1,1 +1,7 @@
-core_sources += files()
+subdir('base')
+subdir('wire')
+subdir('srd')
+subdir('session')
+subdir('message')
+subdir('progress')
+subdir('api')

@@ -9,17 +9,14 @@
 
 #include <braid/domain.hpp>
 
+#include "datapath/base/clock.hpp"
 #include "driver/driver.hpp"
 #include "driver/time.hpp"
 
 namespace braid::progress {
 
-class Platform {
+class Platform : public TimeSource {
 public:
-    virtual ~Platform() = default;
-
-    virtual Time now() noexcept = 0;
-
     /// Cheaper than now(), never ahead of it, and at most `coarse_lag` behind.
     virtual Time coarse_now() noexcept { return now(); }
     static constexpr Duration coarse_lag = std::chrono::milliseconds(10);
@@ -40,7 +37,16 @@ public:
     /// How long a blocking call polls before it sleeps. Zero also means that polling never yields the CPU
     /// and never skips an idle link.
     virtual Duration spin_time() const noexcept = 0;
+
+    /// False if the platform itself polls each domain by next_deadline(), which is all that a keeper does.
+    virtual bool needs_keeper_thread() const noexcept { return true; }
 };
+
+/// Platform::sleep() on the real clock.
+void sleep_on(std::span<pollfd> descriptors, Time deadline) noexcept;
+
+/// The operating system, with the devices that this list (as in BRAID_DEVICES) chooses.
+std::unique_ptr<Platform> system_platform(const std::string& devices);
 
 /// The state for a braid::Domain on this platform. `settings.devices` is the platform's business.
 std::shared_ptr<Domain> make_domain(const Settings& settings, std::unique_ptr<Platform> platform);

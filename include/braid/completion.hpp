@@ -79,7 +79,8 @@ class BRAID_API CompletionQueue : public Waitable {
 public:
     explicit CompletionQueue(Domain& domain);
 
-    /// Makes progress and takes up to out.size() completions, failed ones too. Never blocks.
+    /// Takes up to out.size() completions, failed ones too. It makes progress whenever the queue is empty,
+    /// and now and then otherwise. Never blocks.
     std::size_t poll(std::span<Completion> out) noexcept;
 
     /// Waits for one completion. If none comes, the result holds only the status of wait().
@@ -98,7 +99,7 @@ public:
     /// Like poll(), for programs that handle failures apart: it stops short of the first one.
     Batch poll_until_failure(std::span<Completion> out) noexcept;
 
-    /// Takes the oldest completion if it is a failure.
+    /// Takes the oldest failure, whatever successes precede it. Makes no progress.
     std::optional<Failure> take_failure() noexcept;
 
     /// Adds a completion of the caller's own, and wakes waiters.

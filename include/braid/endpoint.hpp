@@ -140,6 +140,9 @@ public:
                 const PostOptions& options = {}) noexcept;
     Status atomic(PeerId to, const Atomic& atomic, RemoteMemory target,
                   const PostOptions& options = {}) noexcept;
+    /// Scatters the old values over `results`, in place of Atomic::result.
+    Status atomic(PeerId to, const Atomic& atomic, std::span<const Bytes> results, RemoteMemory target,
+                  const PostOptions& options = {}) noexcept;
 
     /// Blocks until the RMA and atomics accepted before the call are delivered and the sends have reached
     /// their own level, whatever other threads post meanwhile. It never waits for receives. Returns

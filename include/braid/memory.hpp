@@ -40,6 +40,7 @@ public:
     std::uint64_t key() const noexcept;
 
     /// From now on, counts each remote write or modifying atomic that lands in the region.
+    /// The counter must be of the same domain.
     void count_writes(Counter& counter) noexcept;
 
 private:

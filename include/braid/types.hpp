@@ -28,6 +28,8 @@ inline constexpr std::size_t max_parts = 8;
 inline constexpr std::size_t max_inject_size = 4096;
 /// Bytes in the operand of one atomic operation.
 inline constexpr std::size_t max_atomic_size = 4096;
+/// The largest EndpointOptions::transmit_depth.
+inline constexpr std::size_t max_transmit_depth = 1 << 16;
 /// Bytes in one message or RMA.
 inline constexpr std::uint64_t max_transfer_size = std::uint64_t{1} << 47;
 

@@ -1,0 +1,102 @@
+#include "datapath/progress/waitable.hpp"
+
+namespace braid {
+namespace {
+
+using Entry = progress::Domain::Entry;
+
+progress::Queue& queue_of(const std::shared_ptr<progress::Waitable>& state) {
+    return static_cast<progress::Queue&>(*state);
+}
+
+progress::Counter& counter_of(const std::shared_ptr<progress::Waitable>& state) {
+    return static_cast<progress::Counter&>(*state);
+}
+
+}  // namespace
+
+int Waitable::descriptor() {
+    return state_->descriptor();
+}
+
+Status Waitable::prepare_wait() noexcept {
+    return state_->prepare_wait();
+}
+
+CompletionQueue::CompletionQueue(Domain& domain)
+    : Waitable(std::make_shared<progress::Queue>(domain.state_)) {}
+
+std::size_t CompletionQueue::poll(std::span<Completion> out) noexcept {
+    return queue_of(state_).poll(out, false).count;
+}
+
+CompletionQueue::Batch CompletionQueue::poll_until_failure(std::span<Completion> out) noexcept {
+    return queue_of(state_).poll(out, true);
+}
+
+Completion CompletionQueue::next(Timeout timeout) noexcept {
+    Completion completion;
+    const Status status = queue_of(state_).wait(timeout, &completion);
+    return status == Status::ok ? completion : Completion{.status = status};
+}
+
+Status CompletionQueue::wait(Timeout timeout) noexcept {
+    return queue_of(state_).wait(timeout, nullptr);
+}
+
+void CompletionQueue::interrupt() noexcept {
+    queue_of(state_).interrupt();
+}
+
+std::optional<Failure> CompletionQueue::take_failure() noexcept {
+    const Entry entry(state_->domain(), Entry::Manner::quiet);
+    return entry ? queue_of(state_).ring.take_failure() : std::nullopt;
+}
+
+Status CompletionQueue::push(const Completion& completion) noexcept {
+    const Entry entry(state_->domain());
+    if (!entry) return Status::closed;
+    message::CompletionRing& ring = queue_of(state_).ring;
+    if (!ring.reserve()) return Status::out_of_memory;
+    ring.push(completion, nullptr);
+    return Status::ok;
+}
+
+Counter::Counter(Domain& domain) : Waitable(std::make_shared<progress::Counter>(domain.state_)) {}
+
+Counter::Value Counter::read() noexcept {
+    progress::Domain& domain = state_->domain();
+    progress::Counter& counter = counter_of(state_);
+    Value value;
+    bool yield = false;
+    if (const Entry entry{domain}) {
+        yield = domain.poll_politely();
+        value = counter.value;
+        counter.failures_reported = value.failures;
+    }
+    if (yield) domain.courtesy().yield(domain.platform());
+    return value;
+}
+
+void Counter::add(Value amount) noexcept {
+    const Entry entry(state_->domain());
+    counter_of(state_).value.successes += amount.successes;
+    counter_of(state_).value.failures += amount.failures;
+}
+
+void Counter::set_successes(std::uint64_t count) noexcept {
+    const Entry entry(state_->domain());
+    counter_of(state_).value.successes = count;
+}
+
+void Counter::set_failures(std::uint64_t count) noexcept {
+    const Entry entry(state_->domain());
+    counter_of(state_).value.failures = count;
+    counter_of(state_).failures_reported = count;
+}
+
+Status Counter::wait(std::uint64_t threshold, Timeout timeout) noexcept {
+    return counter_of(state_).wait(threshold, timeout);
+}
+
+}  // namespace braid

@@ -1,0 +1,28 @@
+#include "datapath/progress/domain.hpp"
+
+#include <braid/device.hpp>
+
+#include "driver/selection.hpp"
+
+namespace braid {
+
+Domain::Domain(const Settings& settings) {
+    if (settings.peer_timeout.count() < 0 || settings.peer_timeout > std::chrono::years(100)) {
+        throw Error(Status::invalid_argument, "peer_timeout is out of range; for never, give zero");
+    }
+    state_ = progress::make_domain(settings, progress::system_platform(settings.devices));
+}
+
+Domain::Domain(std::shared_ptr<progress::Domain> state) noexcept : state_(std::move(state)) {}
+
+void Domain::poll() noexcept {
+    bool yield = false;
+    if (const progress::Domain::Entry entry{*state_}) yield = state_->poll_politely();
+    if (yield) state_->courtesy().yield(state_->platform());
+}
+
+std::vector<Device> list_devices(const Settings& settings) {
+    return driver::survey(driver::all_drivers(), settings.devices);
+}
+
+}  // namespace braid

@@ -1,0 +1,62 @@
+#include <unistd.h>
+
+#include <algorithm>
+#include <mutex>
+
+#include <braid/domain.hpp>
+#include <braid/status.hpp>
+
+#include "driver/log.hpp"
+#include "driver/text.hpp"
+
+namespace braid {
+namespace {
+
+constexpr std::uint64_t max_timeout_ms = 1'000'000'000'000;
+
+[[noreturn]] void reject(const char* name, const char* choices) {
+    throw Error(Status::invalid_argument, fmt::format("{} is '{}'; {}", name, environment(name), choices));
+}
+
+// A misspelt name would otherwise do nothing, in silence.
+void warn_of_unknown_settings() {
+    constexpr std::array<std::string_view, 6> known = {"BRAID_DEVICES",  "BRAID_PEER_TIMEOUT_MS",
+                                                       "BRAID_PROGRESS", "BRAID_JOB_KEY",
+                                                       "BRAID_LOG",      "BRAID_REPLACE"};
+    for (char** entry = environ; entry != nullptr && *entry != nullptr; ++entry) {
+        const std::string_view name = split(*entry, '=').front();
+        if (!fold(name).starts_with("braid_") || std::ranges::find(known, name) != known.end()) continue;
+        logf(LogLevel::warn, "{} is not a setting; the settings are {}, {}, {}, {}, {} and {}", name,
+             known[0], known[1], known[2], known[3], known[4], known[5]);
+    }
+}
+
+}  // namespace
+
+Settings Settings::from_environment() {
+    check_log_setting();
+    static std::once_flag warned;
+    std::call_once(warned, warn_of_unknown_settings);
+
+    Settings settings;
+    settings.devices = trim(environment("BRAID_DEVICES"));
+    settings.job_key = trim(environment("BRAID_JOB_KEY"));
+
+    if (const std::string timeout = fold(environment("BRAID_PEER_TIMEOUT_MS")); !timeout.empty()) {
+        const auto milliseconds = parse_number(timeout);
+        if (!milliseconds || *milliseconds > max_timeout_ms) {
+            reject("BRAID_PEER_TIMEOUT_MS", "give a whole number of milliseconds, or 0 for never");
+        }
+        settings.peer_timeout = std::chrono::milliseconds(*milliseconds);
+    }
+
+    const std::string progress = fold(environment("BRAID_PROGRESS"));
+    if (progress == "manual") {
+        settings.progress = Progress::manual;
+    } else if (!progress.empty() && progress != "auto" && progress != "automatic") {
+        reject("BRAID_PROGRESS", "the choices are auto and manual");
+    }
+    return settings;
+}
+
+}  // namespace braid

@@ -1,0 +1,65 @@
+// Every call into a domain passes its gate, which keeps the program and the keeper apart.
+//
+// In single-threaded mode this is Dekker's protocol with the fence on one side only: the program stores
+// `inside` and loads `state`; the keeper stores `state`, makes every CPU fence (membarrier), and loads
+// `inside`. The same load tells the program when somebody is asleep and must be woken, so the usual call
+// pays two stores and one load in all.
+#pragma once
+
+#include <atomic>
+#include <mutex>
+
+#include "datapath/base/list.hpp"
+
+namespace braid::progress {
+
+class Gate : public Hook<Gate> {
+public:
+    // What a call can find at the gate.
+    static constexpr std::uint8_t keeper_inside = 1;
+    static constexpr std::uint8_t keeper_asleep = 2;  ///< And the program has not been in since.
+    static constexpr std::uint8_t watched = 4;        ///< Threads or descriptors wait for the domain.
+    static constexpr std::uint8_t forked = 8;         ///< This is a child's copy, and must not be used.
+
+    Gate(bool thread_safe, bool has_keeper);
+    ~Gate();
+
+    /// Returns zero, or else the caller must call finish_entering().
+    std::uint8_t enter() {
+        if (locking_) {
+            if (is_forked()) return forked;
+            mutex_.lock();
+        } else {
+            inside_.store(true, std::memory_order_relaxed);
+            std::atomic_signal_fence(std::memory_order_seq_cst);
+        }
+        return state_.load(std::memory_order_acquire);
+    }
+
+    /// Waits for the keeper to leave, and returns what it then found. `kept` bits stay set.
+    std::uint8_t finish_entering(std::uint8_t kept);
+
+    void leave() {
+        if (locking_) return mutex_.unlock();
+        inside_.store(false, std::memory_order_release);
+    }
+
+    void set_watched() { state_.fetch_or(watched, std::memory_order_relaxed); }
+    bool is_forked() const { return (state_.load(std::memory_order_relaxed) & forked) != 0; }
+
+    // The keeper's side.
+    bool is_left_to_keeper() const { return (state_.load(std::memory_order_relaxed) & keeper_asleep) != 0; }
+    /// False if the program is inside. Never blocks.
+    bool try_take_over();
+    void hand_back();
+
+private:
+    static void mark_all_forked();
+
+    std::atomic<bool> inside_{false};
+    std::atomic<std::uint8_t> state_{0};
+    bool locking_;
+    std::mutex mutex_;
+};
+
+}  // namespace braid::progress

@@ -1,0 +1,76 @@
+// The Platform of a real process.
+
+#include <fmt/core.h>
+#include <sys/random.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <ctime>
+#include <fstream>
+
+#include "datapath/progress/platform.hpp"
+#include "datapath/wire/siphash.hpp"
+#include "driver/selection.hpp"
+
+namespace braid::progress {
+namespace {
+
+Time read_clock(clockid_t clock) {
+    timespec now{};
+    clock_gettime(clock, &now);
+    return Time(std::chrono::seconds(now.tv_sec) + Duration(now.tv_nsec));
+}
+
+class System final : public Platform {
+public:
+    explicit System(std::string devices) : devices_(std::move(devices)) {}
+
+    Time now() noexcept override { return read_clock(CLOCK_MONOTONIC); }
+    Time coarse_now() noexcept override { return read_clock(CLOCK_MONOTONIC_COARSE); }
+
+    std::uint64_t random() noexcept override {
+        // If a sandbox refuses the call, this at least differs between processes and between lives.
+        std::uint64_t value = now().time_since_epoch().count() ^ static_cast<std::uint64_t>(getpid()) << 40;
+        while (getrandom(&value, sizeof value, 0) < 0 && errno == EINTR) {
+        }
+        return value;
+    }
+
+    // shm meets over an abstract socket, which belongs to a network namespace, and admits one user.
+    std::uint64_t host_id() override {
+        std::string boot;
+        std::ifstream("/proc/sys/kernel/random/boot_id") >> boot;
+        struct stat network{};
+        stat("/proc/thread-self/ns/net", &network);
+        const std::string name = fmt::format("{}/{}/{}", boot, network.st_ino, geteuid());
+        return boot.empty() ? random() : wire::siphash({}, std::as_bytes(std::span(name)));
+    }
+
+    std::vector<std::unique_ptr<driver::Link>> open_links(const driver::LinkRequest& request) override {
+        return driver::open_links(driver::all_drivers(), devices_, request);
+    }
+
+    void sleep(std::span<pollfd> descriptors, Time deadline) noexcept override {
+        sleep_on(descriptors, deadline);
+    }
+
+    Duration spin_time() const noexcept override { return std::chrono::microseconds(50); }
+
+private:
+    std::string devices_;
+};
+
+}  // namespace
+
+void sleep_on(std::span<pollfd> descriptors, Time deadline) noexcept {
+    const std::int64_t left = std::max(deadline - read_clock(CLOCK_MONOTONIC), Duration::zero()).count();
+    const timespec timeout{left / 1'000'000'000, left % 1'000'000'000};
+    ppoll(descriptors.data(), descriptors.size(), deadline == never ? nullptr : &timeout, nullptr);
+}
+
+std::unique_ptr<Platform> system_platform(const std::string& devices) {
+    if (!devices.empty()) driver::survey(driver::all_drivers(), devices);  // For its errors.
+    return std::make_unique<System>(devices);
+}
+
+}  // namespace braid::progress

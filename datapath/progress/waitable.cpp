@@ -1,0 +1,84 @@
+#include "datapath/progress/waitable.hpp"
+
+#include "datapath/base/grow.hpp"
+
+namespace braid::progress {
+
+Waitable::~Waitable() {
+    if (watch_ == nullptr) return;
+    const Domain::Entry entry(*domain_);
+    watch_.reset();
+}
+
+int Waitable::descriptor() {
+    const Domain::Entry entry(*domain_, Domain::Entry::Manner::quiet);
+    entry.require();
+    if (watch_ == nullptr) watch_ = std::make_unique<Watch>(*domain_);
+    return watch_->descriptor();
+}
+
+Status Waitable::prepare_wait() {
+    constexpr int max_passes = 4;
+    const Domain::Entry entry(*domain_, Domain::Entry::Manner::quiet);
+    if (!entry) return Status::closed;
+
+    bool has_news = take_news();
+    for (int pass = 0; !has_news && pass < max_passes && domain_->poll(true); ++pass) {
+        domain_->wake_sleepers();
+        has_news = take_news();
+    }
+    const Time wake_by = has_news ? Time{} : domain_->arm();
+    if (has_news || take_news()) {
+        // The caller will not sleep, so whoever does has to arm the links again.
+        domain_->wake_sleepers();
+        return Status::again;
+    }
+    if (watch_ != nullptr) watch_->sleep_until(wake_by);
+    return Status::ok;
+}
+
+Status Queue::wait(Timeout timeout, Completion* next) {
+    const Domain::Entry entry(domain());
+    if (!entry) return Status::closed;
+    if (interrupter_ == nullptr) {
+        const std::lock_guard lock(interrupt_mutex_);
+        try_to_grow([&] { interrupter_ = std::make_unique<Bell>(); });
+    }
+    if (!ring.empty() && ++reads_ % reads_per_pass == 0) domain().poll();
+
+    const auto is_over = [&] { return !ring.empty() || take_interrupt(); };
+    if (!domain().wait(timeout, is_over, interrupter_ != nullptr ? interrupter_->descriptor() : -1)) {
+        return Status::timed_out;
+    }
+    if (ring.empty()) return Status::interrupted;
+    if (next != nullptr) ring.take({next, 1}, false);
+    return Status::ok;
+}
+
+void Queue::interrupt() {
+    if (domain().gate().is_forked()) return;
+    const std::lock_guard lock(interrupt_mutex_);
+    interrupted_.store(true, std::memory_order_relaxed);
+    if (interrupter_ != nullptr) interrupter_->ring();
+}
+
+bool Queue::take_interrupt() {
+    if (!interrupted_.load(std::memory_order_relaxed)) return false;
+    const std::lock_guard lock(interrupt_mutex_);
+    interrupted_.store(false, std::memory_order_relaxed);
+    if (interrupter_ != nullptr) interrupter_->silence();
+    return true;
+}
+
+Status Counter::wait(std::uint64_t threshold, Timeout timeout) {
+    const Domain::Entry entry(domain());
+    if (!entry) return Status::closed;
+    const std::uint64_t known_failures = failures_reported;
+    const auto is_over = [&] { return value.successes >= threshold || value.failures != known_failures; };
+    if (!domain().wait(timeout, is_over)) return Status::timed_out;
+    if (value.successes >= threshold) return Status::ok;
+    failures_reported = value.failures;
+    return Status::operation_failed;
+}
+
+}  // namespace braid::progress

@@ -1,0 +1,81 @@
+// The state behind completion queues and counters.
+#pragma once
+
+#include "datapath/message/completions.hpp"
+#include "datapath/progress/watch.hpp"
+
+namespace braid::progress {
+
+/// Its calls pass the gate themselves.
+class Waitable {
+public:
+    explicit Waitable(std::shared_ptr<Domain> domain) : domain_(std::move(domain)) {}
+    Waitable(const Waitable&) = delete;
+    Waitable& operator=(const Waitable&) = delete;
+    virtual ~Waitable();
+
+    Domain& domain() const { return *domain_; }
+
+    int descriptor();
+    Status prepare_wait();
+
+private:
+    /// Whether there is something to collect that prepare_wait() should report.
+    virtual bool take_news() = 0;
+
+    std::shared_ptr<Domain> domain_;
+    std::unique_ptr<Watch> watch_;
+};
+
+class Queue final : public Waitable {
+public:
+    using Waitable::Waitable;
+
+    message::CompletionRing ring;
+
+    CompletionQueue::Batch poll(std::span<Completion> out, bool stop_at_failure) {
+        CompletionQueue::Batch batch;
+        bool yield = false;
+        if (const Domain::Entry entry{domain()}) {
+            // What is already here is handed over first, so that a reply can carry the ack.
+            if (ring.empty() || out.empty() || ++reads_ % reads_per_pass == 0)
+                yield = domain().poll_politely();
+            batch = {ring.take(out, stop_at_failure), ring.failure_is_next()};
+        }
+        if (yield && batch.count == 0) [[unlikely]]
+            domain().courtesy().yield(domain().platform());
+        return batch;
+    }
+
+    /// With `next`, takes the completion too.
+    Status wait(Timeout timeout, Completion* next);
+    void interrupt();
+
+private:
+    static constexpr unsigned reads_per_pass = 16;
+
+    bool take_news() override { return !ring.empty(); }
+    bool take_interrupt();
+
+    unsigned reads_ = 0;
+    std::unique_ptr<Bell> interrupter_;  ///< Made by the first wait.
+    std::mutex interrupt_mutex_;         ///< interrupt() cannot use the gate.
+    std::atomic<bool> interrupted_{false};
+};
+
+class Counter final : public Waitable {
+public:
+    using Waitable::Waitable;
+
+    message::Tally value;
+    std::uint64_t failures_reported = 0;
+
+    Status wait(std::uint64_t threshold, Timeout timeout);
+
+private:
+    bool take_news() override { return std::exchange(announced_, value) != value; }
+
+    message::Tally announced_;
+};
+
+}  // namespace braid::progress

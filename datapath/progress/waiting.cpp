@@ -1,0 +1,118 @@
+// How a domain sleeps: in a blocking call, and on the keeper's thread.
+
+#include "datapath/progress/domain.hpp"
+#include "datapath/progress/endpoint.hpp"
+
+namespace braid::progress {
+namespace {
+
+/// How often to look when there is no memory or descriptor to sleep properly.
+constexpr Duration blind_sleep = std::chrono::milliseconds(1);
+/// The keeper lets the program back in after so many.
+constexpr int passes_per_visit = 8;
+
+}  // namespace
+
+bool Domain::wait(Timeout timeout, Condition condition, int interrupter) {
+    if (condition()) return true;
+    Time now = platform_->now();
+    const Time deadline = after(now, std::max(timeout, Timeout::zero()));
+    Time spin_until = now + platform_->spin_time();
+
+    bool done = false;
+    for (;;) {
+        const bool busy = poll(timeout <= Timeout::zero());
+        done = condition();
+        if (done) break;
+        now = platform_->now();
+        if (now >= deadline) break;
+        if (busy) {
+            spin_until = now + platform_->spin_time();
+            courtesy_.on_work();
+            wake_sleepers();
+        }
+        if (now < spin_until) {
+            const bool yield = !busy && courtesy_.should_yield(*platform_);
+            gate_.leave();
+            if (yield) courtesy_.yield(*platform_);
+            enter(Entry::Manner::quiet);
+            continue;
+        }
+        const Time wake_by = arm();
+        done = condition();
+        if (done) break;
+        // The condition may have made work, as a close does.
+        sleep(std::min({deadline, wake_by, this->deadline()}), interrupter);
+    }
+    wake_sleepers();
+    return done;
+}
+
+Time Domain::arm() {
+    Duration limit = forever;
+    for (Endpoint* endpoint : endpoints_) limit = std::min(limit, endpoint->arm());
+    if (!poll(true)) return std::min(deadline(), limit == forever ? never : after(clock_.now(), limit));
+    wake_sleepers();
+    return clock_.now();
+}
+
+void Domain::sleep(Time deadline, int interrupter) {
+    std::unique_ptr<SleepingThread> self;
+    if (!spare_sleepers_.empty()) {
+        self = std::move(spare_sleepers_.back());
+        spare_sleepers_.pop_back();
+    }
+    const auto prepare = [&] {
+        if (self == nullptr) self = std::make_unique<SleepingThread>();
+        self->descriptors = {{self->bell.descriptor(), POLLIN, 0}, {interrupter, POLLIN, 0}};
+    };
+    const bool is_prepared = try_to_grow(prepare) && self->bell && list_descriptors(self->descriptors);
+    if (is_prepared) {
+        add_sleeper(*self);
+    } else {
+        deadline = std::min(deadline, clock_.now() + blind_sleep);
+    }
+
+    ++sleeping_threads_;
+    gate_.leave();
+    platform_->sleep(is_prepared ? std::span(self->descriptors) : std::span<pollfd>(), deadline);
+    enter(Entry::Manner::quiet);
+    --sleeping_threads_;
+
+    if (!is_prepared) return;
+    self->unlink();
+    self->silence();
+    try_to_grow([&] { spare_sleepers_.push_back(std::move(self)); });
+}
+
+bool Domain::list_descriptors(std::vector<pollfd>& descriptors) const {
+    return try_to_grow([&] {
+        for (const Endpoint* endpoint : endpoints_) {
+            for (const session::Port& port : endpoint->ports())
+                descriptors.push_back({port.link->descriptor(), POLLIN, 0});
+        }
+    });
+}
+
+void Domain::add_sleeper(Sleeper& sleeper) {
+    if (!sleeper.linked()) sleepers_.push_back(sleeper);
+    gate_.set_watched();
+}
+
+void Domain::wake_sleepers() {
+    for (Sleeper& sleeper : sleepers_) sleeper.wake();
+}
+
+Time Domain::tend(std::vector<pollfd>& descriptors) {
+    if (sleeping_threads_ > 0) return never;
+    clock_.start_batch();
+    int passes = 0;
+    while (passes < passes_per_visit && poll(true)) ++passes;
+    if (passes > 0) wake_sleepers();
+    if (passes == passes_per_visit) return clock_.now();
+
+    const Time wake_by = arm();
+    return list_descriptors(descriptors) ? wake_by : std::min(wake_by, clock_.now() + blind_sleep);
+}
+
+}  // namespace braid::progress
