@@ -1,0 +1,1 @@
+ping_pong = executable('ping_pong', 'ping_pong.cpp', dependencies: braid_dep)

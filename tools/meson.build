@@ -1,0 +1,44 @@
+cli11_dep = dependency('CLI11', required: get_option('tools'))
+json_dep = dependency('nlohmann_json', required: get_option('tools'))
+braid_tool = disabler()
+if not cli11_dep.found() or not json_dep.found()
+  subdir_done()
+endif
+
+# Apart from the command, so that tests can run the measurements over a channel of their own.
+perf_lib = static_library(
+  'braid-perf',
+  'perf/braid_channel.cpp',
+  'perf/client.cpp',
+  'perf/server.cpp',
+  'perf/table.cpp',
+  'perf/tests.cpp',
+  'sizes.cpp',
+  include_directories: include_directories('..'),
+  dependencies: [braid_dep, fmt_dep],
+)
+perf_dep = declare_dependency(
+  link_with: perf_lib,
+  include_directories: include_directories('..'),
+  dependencies: [braid_dep, fmt_dep],
+)
+
+# The installed command finds libbraid under whatever prefix it is moved to.
+to_libdir = '$ORIGIN'
+foreach folder : get_option('bindir').split('/')
+  to_libdir = to_libdir / '..'
+endforeach
+
+braid_tool = executable(
+  'braid',
+  'efa_model.cpp',
+  'info.cpp',
+  'json.cpp',
+  'launch.cpp',
+  'main.cpp',
+  'perf.cpp',
+  'run.cpp',
+  dependencies: [perf_dep, cli11_dep, json_dep, dependency('dl')],
+  install: true,
+  install_rpath: to_libdir / get_option('libdir'),
+)
