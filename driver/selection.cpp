@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <array>
+#include <utility>
 
 #include "driver/ip/interfaces.hpp"
 #include "driver/text.hpp"
@@ -198,6 +199,17 @@ std::string why_not_chosen(const Plan& plan, const Driver& driver, const Device&
     return fmt::format("{} is preferred", plan.choices.back().spec.kind);
 }
 
+/// In the drivers' order, but with shm last: it is the home only of an endpoint that has nothing else.
+void put_best_first(Plan& plan, Drivers drivers) {
+    const auto rank = [&](const Choice& choice) {
+        return choice.spec.kind == "shm" ? drivers.end() : std::ranges::find(drivers, choice.driver);
+    };
+    for (Choice& choice : std::exchange(plan.choices, {})) {
+        const auto place = std::ranges::upper_bound(plan.choices, rank(choice), {}, rank);
+        plan.choices.insert(place, std::move(choice));
+    }
+}
+
 /// The udp interface that has this address. It takes the place of one that the user did not name.
 void add_owner(Plan& plan, Drivers drivers, const ip::Host& host) {
     const std::optional<ip::Interface> owner = ip::interface_with(host);
@@ -258,10 +270,7 @@ std::vector<Device> survey(Drivers drivers, std::string_view devices) {
 std::vector<std::unique_ptr<Link>> open_links(Drivers drivers, std::string_view devices,
                                               const LinkRequest& request) {
     Plan plan = make_plan(drivers, devices);
-    // The drivers are listed best first, but shm is the home only of an endpoint that has nothing else.
-    std::ranges::stable_sort(plan.choices, {}, [&](const Choice& choice) {
-        return choice.spec.kind == "shm" ? drivers.end() : std::ranges::find(drivers, choice.driver);
-    });
+    put_best_first(plan, drivers);
     if (request.listen) put_listener_first(plan, drivers, *request.listen);
     if (plan.choices.empty()) {
         throw Error(Status::device_error, "this host has no usable device; `braid info` tells why");

@@ -11,6 +11,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <climits>
 #include <cstring>
 #include <fstream>
 #include <memory>
@@ -39,7 +40,8 @@ void add_address(Interface& interface, const ifaddrs& entry) {
     Subnet subnet{.host = host_of(*address)};
     const Host mask = host_of(ip_locator(*entry.ifa_netmask).value_or(Locator{}));
     for (const std::uint8_t byte : mask.bytes) subnet.prefix += std::popcount(byte);
-    interface.addresses.push_back(subnet);
+    const auto rank = [](const Subnet& own) { return std::pair(own.host.is_link_local(), own.host.version); };
+    interface.addresses.insert(std::ranges::upper_bound(interface.addresses, rank(subnet), {}, rank), subnet);
 }
 
 // By ioctl, because sysfs shows the namespace that mounted it, which need not be this thread's.
@@ -82,7 +84,7 @@ auto merit(const Interface& interface) {
     const bool routable = !interface.addresses.empty() && !interface.addresses[0].host.is_link_local();
     const bool leads_out = !interface.pci_address.empty() || interface.gateway.has_value();
     return std::tuple(!interface.loopback, interface.carrier, routable, leads_out, interface.bits_per_second,
-                      interface.gateway.has_value());
+                      interface.gateway.has_value(), UINT_MAX - interface.index);
 }
 
 }  // namespace
@@ -114,14 +116,9 @@ std::vector<Interface> interfaces() {
         }
         add_address(*interface, *entry);
     }
-    for (Interface& interface : all) {
-        ask_driver(socket.get(), interface);
-        std::ranges::stable_sort(interface.addresses, {}, [](const Subnet& address) {
-            return std::pair(address.host.is_link_local(), address.host.version);
-        });
-    }
+    for (Interface& interface : all) ask_driver(socket.get(), interface);
     find_gateways(all);
-    std::ranges::stable_sort(all, std::greater{}, merit);
+    std::ranges::sort(all, std::greater{}, merit);
     return all;
 }
 
