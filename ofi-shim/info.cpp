@@ -110,6 +110,8 @@ std::uint64_t choose_caps(const fi_info& hints, std::uint32_t version) {
 /// What the transmit and the receive side have in common.
 template <class Attributes>
 void describe_side(const Attributes& hint, std::size_t default_depth, Attributes& out) {
+    expect((hint.op_flags & unsupported_levels) == 0,
+           "op_flags asks for FI_MATCH_COMPLETE or FI_COMMIT_COMPLETE, which Braid lacks");
     expect_within(hint.op_flags, default_flags, FI_TYPE_OP_FLAGS, "op_flags");
     expect_within(hint.msg_order, orders, FI_TYPE_MSG_ORDER, "msg_order");
     expect(hint.comp_order == 0, "comp_order asks for ordered completions, which Braid lacks");

@@ -1,0 +1,40 @@
+libfabric_dep = dependency('libfabric', version: '>=1.17', required: get_option('ofi'))
+if not libfabric_dep.found()
+  subdir_done()
+endif
+
+provider_sources = files(
+  'address_format.cpp',
+  'address_vector.cpp',
+  'atomics.cpp',
+  'completion_queue.cpp',
+  'counter.cpp',
+  'domain.cpp',
+  'endpoint.cpp',
+  'errors.cpp',
+  'event_queue.cpp',
+  'fabric.cpp',
+  'info.cpp',
+  'location.cpp',
+  'memory_region.cpp',
+  'messages.cpp',
+  'nic.cpp',
+  'poll_set.cpp',
+  'provider.cpp',
+  'rma.cpp',
+  'shared_addresses.cpp',
+  'waiting.cpp',
+)
+
+# The build tree has the installed layout, so the preload finds the provider in either.
+subdir('libfabric')
+
+braid_preload = shared_library(
+  'braid-preload',
+  'preload.cpp',
+  include_directories: internal_includes,
+  cpp_args: ['-fno-exceptions'],
+  gnu_symbol_visibility: 'inlineshidden',
+  link_depends: provider_alias,
+  install: true,
+)

@@ -1,0 +1,77 @@
+if not is_variable('braid_preload')
+  subdir_done()
+endif
+
+# For any rig: `mpi_job`, then `mpi_preload`, the checks wanted (see job.py --help), '--' and the program.
+mpi_job = find_program('job.py')
+mpi_preload = ['--preload', braid_preload]
+mpi_checks = files('checks.c')
+netpipe_integrity = [
+  ['--expect', 'Integrity check passed', '--reject', 'Integrity check failed'],
+  ['--', 'NPopenmpi', '-i', '-n', '5', '-u', '1048576', '-o', '/dev/null'],
+]
+
+mpi_rig = find_program(rigs / 'netns')
+on_wire = {'BRAID_DEVICES': 'udp:wire0'}
+job_on_rig = ['--', mpi_job.full_path(), mpi_preload]
+all_parts = ['--', mpi_checks, 'point-to-point', 'collectives', 'one-sided']
+
+# Name: the rig's arguments and the job's.
+jobs = {
+  'netpipe-loss': [['--loss', '50'], ['--carried', 'udp=10000000', '--resent', netpipe_integrity]],
+}
+
+foreach link, setup : {
+  'shm': {'rig': ['--hosts', '1'], 'checks': []},
+  'udp': {'rig': ['--loss', '10'], 'checks': ['--resent']},
+}
+  checks = setup['checks'] + ['--carried', link + '=2000000']
+  hpcc = ['--input', files('hpccinf.txt'), '--expect', 'Success=1', '--', 'hpcc']
+  jobs += {'hpcc-' + link: [setup['rig'], checks + hpcc]}
+  foreach mpi : ['openmpi', 'mpich']
+    jobs += {
+      mpi + '-' + link: [setup['rig'], checks + ['--mpi', mpi, '--expect', 'one-sided passed', all_parts]],
+      mpi + '-sessions-' + link: [
+        setup['rig'],
+        checks + ['--mpi', mpi, '--expect', 'sessions passed', '--', mpi_checks, 'sessions'],
+      ],
+    }
+  endforeach
+endforeach
+
+foreach name, job : jobs
+  test(
+    'mpi-' + name,
+    mpi_rig,
+    args: [job[0], job_on_rig, job[1]],
+    env: name.endswith('shm') ? {'BRAID_DEVICES': 'shm'} : on_wire,
+    suite: 'mpi',
+    is_parallel: false,
+    timeout: 900,
+  )
+endforeach
+
+# No device is named: each rank must choose shared memory for its neighbour and the wire for the others.
+test(
+  'mpi-shm-and-udp',
+  mpi_rig,
+  args: [
+    ['--loss', '10', job_on_rig, '--ranks', '4', '--carried', 'shm=2000000', '--carried', 'udp=2000000'],
+    ['--expect', 'one-sided passed', all_parts],
+  ],
+  env: {'BRAID_DEVICES': ''},
+  suite: 'mpi',
+  is_parallel: false,
+  timeout: 900,
+)
+
+test(
+  'fi-pingpong-loss',
+  mpi_rig,
+  args: ['--loss', '50', '--', files('pingpong.py'), provider_build_dir],
+  env: on_wire,
+  depends: braid_provider,
+  suite: 'mpi',
+  is_parallel: false,
+  timeout: 300,
+)

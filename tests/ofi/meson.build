@@ -1,0 +1,42 @@
+if not is_variable('braid_provider')
+  subdir_done()
+endif
+
+# For any rig. It knows nothing of Braid but where the provider is.
+# Its Sockets.* tests use udp on loopback whatever the rig, and Waiting* are those that sleep.
+ofi_suite = executable(
+  'ofi-test',
+  files(
+    'address_test.cpp',
+    'completion_test.cpp',
+    'info_test.cpp',
+    'memory_test.cpp',
+    'message_test.cpp',
+    'objects_test.cpp',
+    'station.cpp',
+    'waiting_test.cpp',
+  ),
+  cpp_args: ['-DPROVIDER_DIRECTORY="@0@"'.format(provider_build_dir)],
+  dependencies: [test_support_dep, libfabric_dep],
+  link_depends: provider_alias,
+)
+
+ofi_rig = find_program(rigs / 'netns')
+libfabric_2 = files('with-libfabric-2')
+
+foreach name, arguments : {
+  'libfabric-1': ['--', ofi_suite],
+  'libfabric-2-loss': ['--loss', '50', '--', libfabric_2, ofi_suite],
+  'preload-libfabric-1': ['--hosts', '1', '--', files('preload_test.py'), braid_preload],
+  'preload-libfabric-2': ['--hosts', '1', '--', libfabric_2, files('preload_test.py'), braid_preload],
+}
+  test(
+    'ofi-' + name,
+    ofi_rig,
+    args: arguments,
+    env: {'BRAID_DEVICES': 'udp:wire0'},
+    suite: 'ofi',
+    is_parallel: false,
+    timeout: 900,
+  )
+endforeach
