@@ -161,6 +161,8 @@ void Machine::run() {
         auto held = lock();
         while (const auto write = caught.revents ? trap_.next_write() : std::nullopt) {
             for (auto& [fd, open_device] : drivers_) open_device.on_write(*write, Clock::now());
+            // Even if its queue is gone.
+            trap_.set_guard(write->page, false);
         }
         const Time next = work();
         caught.fd = trap_.fd();

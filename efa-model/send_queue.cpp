@@ -33,13 +33,13 @@ SendQueue::SendQueue(Device& device, std::uint32_t number, const Shape& shape)
 
 void SendQueue::trap_doorbell(void* page) {
     if (device_.settings.trap_doorbells && device_.trap.adopt(page)) trapped_page_ = page;
-    set_guard(true);
+    guard();
 }
 
-void SendQueue::set_guard(bool on) {
+void SendQueue::guard() {
     if (!trapped_page_) return;
-    device_.trap.set_guard(trapped_page_, on);
-    guarded_ = on;
+    device_.trap.set_guard(trapped_page_, true);
+    guarded_ = true;
 }
 
 std::uint16_t SendQueue::announced() const {
@@ -82,11 +82,11 @@ void SendQueue::on_write(const DoorbellTrap::Write& write, Time now) {
         author_checked_ = now;
     }
     quiet_since_ = now;
-    set_guard(false);
+    guarded_ = false;
 }
 
 Time SendQueue::watch(Time now) {
-    if (!guarded_ && (announced() > 0 || now - quiet_since_ > longest_unguarded)) set_guard(true);
+    if (!guarded_ && (announced() > 0 || now - quiet_since_ > longest_unguarded)) guard();
     if (fetch(now)) quiet_since_ = now;
     if (guarded_) return never;
     return now + std::clamp((now - quiet_since_) / 2, shortest_poll, longest_poll);

@@ -49,7 +49,7 @@ public:
     bool fetch(Time now);
     /// Fetches, and returns when to look again: never, while the doorbell is guarded.
     Time watch(Time now);
-    /// Checks the batch that a caught thread is about to announce, and lets it go on.
+    /// Checks the batch that a caught thread is about to announce. The caller then lifts the guard.
     void on_write(const DoorbellTrap::Write& write, Time now);
 
     // These need the lock on the device's memory.
@@ -74,7 +74,7 @@ private:
     SendDescriptor descriptor_at(std::uint32_t position) const;
     bool is_fresh(const SendDescriptor& descriptor, std::uint32_t position) const;
     std::uint32_t batch_limit() const;
-    void set_guard(bool on);
+    void guard();
     void accept(const SendDescriptor& descriptor, Time now);
     std::optional<Status> inspect(Operation& operation);
     std::optional<Status> inspect_sizes(const Operation& operation);

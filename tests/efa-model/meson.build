@@ -43,3 +43,6 @@ foreach name, run : runs
     timeout: 600,
   )
 endforeach
+
+# For the tests of `braid efa-model`.
+executable('breaker', 'breaker.cpp', dependencies: nic_dep)

@@ -1,0 +1,120 @@
+// The parts of braid perf that its figures and its data check rest on.
+#include <gtest/gtest.h>
+
+#include "tests/support/hosts.hpp"
+#include "tools/perf/braid_channel.hpp"
+#include "tools/perf/client.hpp"
+#include "tools/perf/server.hpp"
+#include "tools/sizes.hpp"
+
+namespace braid::tools::perf {
+namespace {
+
+using Sizes = std::vector<std::uint64_t>;
+
+/// Flips a bit in the middle of one message or RMA, on its way out or as it comes in.
+class DamagingChannel : public BraidChannel {
+public:
+    using BraidChannel::BraidChannel;
+
+    void send(Lane lane, ConstBytes message, Request& request) override {
+        if (lane == Lane::data) damage_once(message);
+        BraidChannel::send(lane, message, request);
+    }
+
+    void write(ConstBytes source, std::uint64_t key, std::uint64_t offset, Request& request) override {
+        damage_once(source);
+        BraidChannel::write(source, key, offset, request);
+    }
+
+    void read(Bytes sink, std::uint64_t key, std::uint64_t offset, Request& request) override {
+        BraidChannel::read(sink, key, offset, request);
+        wait(request);
+        damage_once(sink);
+    }
+
+private:
+    void damage_once(ConstBytes bytes) {
+        if (++operations_ == 2) const_cast<std::byte&>(bytes[bytes.size() / 2]) ^= std::byte{1};
+    }
+
+    int operations_ = 0;
+};
+
+std::string failure_of(const Test& test, const Address& server) {
+    DamagingChannel channel(Settings::from_environment(), {}, true);
+    channel.connect(server);
+    Client client(channel, {.iterations = 10});
+    std::string failure;
+    try {
+        client.measure(test, 1000);
+    } catch (const std::runtime_error& error) {
+        failure = error.what();
+    }
+    client.finish();
+    return failure;
+}
+
+TEST(DataCheck, OneFlippedBitFailsEveryTest) {
+    for (const perf::Test& test : all_tests()) {
+        const auto client = [&](test::Host& host) {
+            const std::string failure = failure_of(test, host.hear<Address>(1));
+            EXPECT_EQ(failure, "the data check failed: 1 damaged in the " + std::string(test.name) +
+                                   " test at 1000 B");
+        };
+        const auto server = [](test::Host& host) {
+            BraidChannel channel(Settings::from_environment(), {}, true);
+            host.tell(0, channel.address());
+            channel.accept();
+            serve(channel);
+        };
+        test::run_hosts({client, server});
+    }
+}
+
+TEST(DataCheck, SeesEveryByteOrBothEnds) {
+    for (std::size_t size = 1; size <= 40; ++size) {
+        std::vector<std::byte> message(size);
+        Pattern(5, Check::all).fill(message);
+        EXPECT_TRUE(Pattern(5, Check::all).is_in(message));
+        EXPECT_TRUE(Pattern(5, Check::ends).is_in(message));
+        EXPECT_FALSE(Pattern(6, Check::ends).is_in(message));
+        for (std::size_t i = 0; i < size; ++i) {
+            message[i] ^= std::byte{0x80};
+            EXPECT_FALSE(Pattern(5, Check::all).is_in(message)) << i << " of " << size;
+            const bool is_an_end = i == 0 || i == size - 1;
+            EXPECT_FALSE(is_an_end && Pattern(5, Check::ends).is_in(message)) << i << " of " << size;
+            message[i] ^= std::byte{0x80};
+        }
+    }
+}
+
+TEST(Percentiles, AreOfHalfRoundTripsByNearestRank) {
+    std::vector<Clock::duration> round_trips;
+    for (int i = 1000; i > 0; --i) round_trips.emplace_back(std::chrono::microseconds(2 * i));
+    const Latency latency = Latency::of(round_trips);
+    EXPECT_EQ(latency.least, 1);
+    EXPECT_EQ(latency.median, 500);
+    EXPECT_EQ(latency.p99, 990);
+    EXPECT_EQ(latency.p999, 999);
+    EXPECT_EQ(latency.most, 1000);
+
+    round_trips.resize(999);
+    EXPECT_EQ(Latency::of(round_trips).p999, std::nullopt);
+    round_trips.resize(1);
+    EXPECT_EQ(Latency::of(round_trips).p99, std::nullopt);
+}
+
+TEST(SizeLists, TakeUnitsAndRanges) {
+    EXPECT_EQ(parse_sizes(" 0, 7b ,4K,1 MiB,2gb"), (Sizes{0, 7, 4096, 1 << 20, 2ull << 30}));
+    EXPECT_EQ(parse_sizes("0:4,1k:3000"), (Sizes{0, 1, 2, 4, 1024, 2048, 3000}));
+    EXPECT_EQ(parse_sizes("1:18446744073709551615").size(), 65u);
+    for (const char* bad : {"", "8,", "k", "-1", "1.5k", "4x", "8:4", "1:2:3", "17000000t"}) {
+        EXPECT_THROW(parse_sizes(bad), std::runtime_error) << bad;
+    }
+    EXPECT_EQ(format_size(1500), "1500 B");
+    EXPECT_EQ(format_size(3 << 20), "3 MiB");
+}
+
+}  // namespace
+}  // namespace braid::tools::perf
