@@ -41,6 +41,7 @@ void flood_past_the_pool(std::size_t count, std::size_t size, const Scene& scene
     };
     const auto receiver = [&](Node& node) {
         constexpr std::size_t header_allowance = 512;
+        constexpr std::size_t first_credit = 64 * kib;  // Each sender may use it unasked.
         const std::size_t before = private_memory();
         node.host.notify(0);
         node.receive_pattern(small, 2, {.tag = urgent});
@@ -48,7 +49,7 @@ void flood_past_the_pool(std::size_t count, std::size_t size, const Scene& scene
         const Statistics held = node.endpoint.statistics();
         const std::size_t pool = scene.endpoint.unexpected_bytes;
         EXPECT_GE(held.unexpected_messages, count);
-        EXPECT_LE(held.unexpected_bytes, pool);
+        EXPECT_LE(held.unexpected_bytes, pool + first_credit);
         EXPECT_LT(after, before + 2 * pool + count * header_allowance + 12 * mib);
         node.receive_pattern(large, 3, {.tag = urgent});
         receive_flood(node, count, size, false);

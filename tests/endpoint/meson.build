@@ -20,6 +20,7 @@ conformance = executable(
     'settings_test.cpp',
   ),
   dependencies: [test_support_dep, braid_dep],
+  override_options: ['optimization=0'],
 )
 
 # The script builds this one, in a folder of its own.
@@ -27,6 +28,7 @@ executable(
   'conformance-threads',
   threaded_sources,
   dependencies: [test_support_dep, braid_dep],
+  override_options: ['optimization=0'],
   build_by_default: false,
 )
 foreach link, devices : {'udp': 'udp:lo', 'shm': 'shm'}
