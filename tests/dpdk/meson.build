@@ -40,10 +40,27 @@ foreach name, rig : dpdk_rigs
   )
 endforeach
 
+dpdk_test = executable('dpdk-test', 'dpdk_test.cpp', dependencies: link_rig_dep, override_options: ['optimization=0'])
 test(
   'dpdk-driver',
   netns,
-  args: ['--rails', '2', '--', executable('dpdk-test', 'dpdk_test.cpp', dependencies: link_rig_dep)],
+  args: ['--rails', '2', '--', dpdk_test],
+  env: dpdk_search,
+  depends: dpdk_module,
+  suite: 'dpdk',
+  timeout: 300,
+)
+
+host_eal_test = executable(
+  'dpdk-host-eal-test',
+  'host_eal_test.cpp',
+  dependencies: [link_rig_dep, dpdk_dep],
+  override_options: ['optimization=0'],
+)
+test(
+  'dpdk-host-eal',
+  netns,
+  args: ['--', host_eal_test],
   env: dpdk_search,
   depends: dpdk_module,
   suite: 'dpdk',
@@ -51,11 +68,9 @@ test(
 )
 
 test(
-  'dpdk-host-eal',
+  'dpdk-relocated',
   netns,
-  args: ['--', executable('dpdk-host-eal-test', 'host_eal_test.cpp', dependencies: [link_rig_dep, dpdk_dep])],
-  env: dpdk_search,
-  depends: dpdk_module,
+  args: ['--', files('relocated'), braid_tool, libbraid, dpdk_module],
   suite: 'dpdk',
   timeout: 300,
 )

@@ -12,7 +12,7 @@ link_contract = executable(
 
 test(
   'selection',
-  executable('selection-test', 'selection_test.cpp', dependencies: link_rig_dep),
+  executable('selection-test', 'selection_test.cpp', dependencies: link_rig_dep, override_options: ['optimization=0']),
   suite: 'link',
   timeout: 120,
 )

@@ -73,7 +73,8 @@ protected:
     }
 
     bool is_refused(Bytes local, const Window& window, const std::byte* remote) {
-        return try_start(local, window, remote, ++last_cookie) != Status::ok || !succeeds(a, last_cookie);
+        const std::uint64_t cookie = ++last_cookie;
+        return try_start(local, window, remote, cookie) != Status::ok || !succeeds(a, cookie);
     }
 
     std::uint64_t last_cookie = 0;

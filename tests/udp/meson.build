@@ -17,10 +17,28 @@ test(
   timeout: 300,
 )
 
+udp_test = executable('udp-test', 'udp_test.cpp', dependencies: link_rig_dep, override_options: ['optimization=0'])
 test(
   'udp-driver',
   netns,
-  args: ['--rails', '2', '--', executable('udp-test', 'udp_test.cpp', dependencies: link_rig_dep)],
+  args: ['--rails', '2', '--', udp_test],
   suite: 'udp',
   timeout: 300,
+)
+
+rails_test = executable(
+  'rails-test',
+  'rails_test.cpp',
+  dependencies: [test_support_dep, braid_dep, fmt_dep],
+  override_options: ['optimization=0'],
+)
+on_two_rails = ['--rails', '2', '--mtu', '9000', '--', rails_test]
+test('udp-rails', netns, args: on_two_rails + '--gtest_filter=-*.Full*', suite: 'udp', timeout: 600)
+test(
+  'udp-rails-throughput',
+  netns,
+  args: on_two_rails + '--gtest_filter=*.Full*',
+  suite: ['udp', 'full'],
+  is_parallel: false,
+  timeout: 600,
 )
