@@ -56,8 +56,12 @@ libbraid = shared_library(
   'braid',
   link_whole: core,
   dependencies: core_deps,
-  # The keeper thread and the fork handler must outlive a dlclose of the provider.
-  link_args: ['-Wl,-z,nodelete', '-Wl,-Bsymbolic-functions'],
+  link_args: [
+    '-Wl,-z,nodelete', # The keeper thread and the fork handler must outlive a dlclose of the provider.
+    '-Wl,-Bsymbolic-functions',
+    '-Wl,--version-script=' + meson.current_source_dir() / 'libbraid.map',
+  ],
+  link_depends: 'libbraid.map',
   version: meson.project_version(),
   install: true,
 )

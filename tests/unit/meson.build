@@ -1,0 +1,16 @@
+rapidcheck_dep = cpp.find_library('rapidcheck', has_headers: 'rapidcheck.h', required: get_option('tests'))
+if not rapidcheck_dep.found()
+  subdir_done()
+endif
+
+unit_tests = executable(
+  'unit-test',
+  'containers_test.cpp',
+  'properties_test.cpp',
+  'wire_test.cpp',
+  dependencies: [core_dep, gtest_dep, rapidcheck_dep],
+  override_options: ['optimization=0'],
+)
+test('unit', unit_tests, suite: 'unit', timeout: 300)
+
+test('layers', find_program('check-layers'), args: [libbraid], suite: 'unit')
