@@ -13,7 +13,7 @@ namespace efa_model {
 class DoorbellTrap {
 public:
     struct Write {
-        const void* page;
+        void* page;
         int thread;
     };
 
