@@ -14,6 +14,10 @@ using namespace std::chrono_literals;
 // Room to send comes within microseconds, which is not worth an interrupt.
 constexpr Duration full_queue_wait = 50us;
 
+constexpr Duration hardware_jitter = 8us;
+// On Soft-RoCE a packet waits for the scheduler at both ends: a few time slices on a busy host.
+constexpr Duration software_jitter = 20ms;
+
 // With its top bit set a qkey is privileged.
 std::uint32_t qkey_for(std::uint64_t incarnation) {
     return (incarnation ^ incarnation >> 32) % INT32_MAX + 1;
@@ -46,7 +50,7 @@ public:
                   .paths = options.paths,
                   // Eight packets to a doorbell.
                   .path_burst = 8 * port_.mtu(),
-                  .jitter = port_.is_software() ? Duration(2ms) : Duration(8us),
+                  .jitter = port_.is_software() ? software_jitter : hardware_jitter,
                   .max_window = UdReceiver::depth / 2 * port_.mtu()},
           rdma_traits_(rdma_traits_of(port_)),
           has_rdma_(port_.rdma_obstacle() == nullptr) {}

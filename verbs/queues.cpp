@@ -7,8 +7,9 @@ namespace {
 
 // An unanswered packet is resent after 4.096 us times two to this power: 67 ms.
 constexpr std::uint8_t timeout = 14;
-// Soft-RoCE takes 7 to mean for ever.
-constexpr std::uint8_t retries = 6;
+// Soft-RoCE takes this to mean for ever, which suits a peer whose NIC is a busy CPU. RcInitiator sets the
+// limit.
+constexpr std::uint8_t retries = 7;
 
 // What each step takes from the attributes, besides the state.
 struct Steps {

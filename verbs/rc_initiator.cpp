@@ -18,8 +18,8 @@ constexpr std::uint32_t max_copies_per_connection = 32;
 constexpr Duration first_resend = 4ms;
 constexpr Duration longest_resend = 100ms;
 constexpr Duration connect_limit = 3s;
-// The NIC gives up on a silent peer much sooner. This is for a device that never answers at all.
-constexpr Duration stall_limit = 10s;
+// A NIC gives up on a silent peer much sooner, but Soft-RoCE never does.
+constexpr Duration stall_limit = 5s;
 
 Time clock_now() {
     return std::chrono::steady_clock::now();

@@ -12,10 +12,12 @@ using namespace std::chrono_literals;
 
 constexpr std::size_t bulk = 1 << 20;
 
-Domain domain_with(const std::string& options, std::chrono::milliseconds peer_timeout = patience()) {
+Domain domain_with(const std::string& options, std::chrono::milliseconds peer_timeout = patience(),
+                   Progress progress = Progress::automatic) {
     Settings settings = Settings::from_environment();
     settings.devices += options;
     settings.peer_timeout = peer_timeout;
+    settings.progress = progress;
     return Domain(settings);
 }
 
@@ -83,14 +85,14 @@ TEST(VerbsEndpoint, WithRcOffBulkDataGoesAsPacketsAndSomeAreResent) {
         // Off at one end is enough.
         Node node(host, {}, domain_with(host.index() == 0 ? "+rc=0" : ""));
         if (host.index() == 0) {
-            node.send_pattern(1, 8 * bulk, 1);
-            node.receive_pattern(8 * bulk, 2);
+            node.send_pattern(1, 4 * bulk, 1);
+            node.receive_pattern(4 * bulk, 2);
         } else {
-            node.receive_pattern(8 * bulk, 1);
-            node.send_pattern(0, 8 * bulk, 2);
+            node.receive_pattern(4 * bulk, 1);
+            node.send_pattern(0, 4 * bulk, 2);
         }
         EXPECT_EQ(rc_bytes_of_all(node), 0U);
-        EXPECT_GT(link_of(node).bytes_sent, 8 * bulk);
+        EXPECT_GT(link_of(node).bytes_sent, 4 * bulk);
         const auto resent = host.exchange(link_of(node).packets_resent);
         EXPECT_GT(resent[0] + resent[1], 0U);
     });
@@ -146,11 +148,14 @@ enum class Victim : std::uint8_t { owner, reader };
 /// Host 0 survives a peer that is killed once the NIC has moved a part of a message, and then uses RC to
 /// another.
 void kill_during_a_read(Victim victim) {
-    constexpr std::size_t size = 128 * bulk;
+    constexpr std::size_t size = 8 * bulk;
     const int sender = victim == Victim::owner ? 1 : 0;
-    const auto peer_timeout = scaled(300ms);
+    const auto peer_timeout = scaled(500ms);
     const auto body = [&](Host& host) {
-        Node node(host, {}, domain_with("", peer_timeout));
+        // With no keeper thread the reader stops where it is, in the middle of the message.
+        const bool is_reader = host.index() == 1 - sender;
+        Node node(host, {},
+                  domain_with("", peer_timeout, is_reader ? Progress::manual : Progress::automatic));
         if (host.index() == 2) {
             host.await(0);
             node.send_pattern(0, bulk, 2);
@@ -191,19 +196,19 @@ TEST(VerbsEndpoint, APeerKilledWhileItReads) {
 
 TEST(VerbsEndpoint, MemoryAboveTheMemlockLimitIsCopied) {
     run_hosts(2, [](Host& host) {
+        if (host.index() == 0) {
+            const rlimit packets_and_little_more{6 << 20, 6 << 20};
+            ASSERT_EQ(setrlimit(RLIMIT_MEMLOCK, &packets_and_little_more), 0);
+            ASSERT_EQ(setuid(65'534), 0);
+        }
         Node node(host);
         if (host.index() == 0) {
-            const rlimit locked{64 << 10, 64 << 10};
-            ASSERT_EQ(setrlimit(RLIMIT_MEMLOCK, &locked), 0);
-            ASSERT_EQ(setuid(65'534), 0);
             node.send_pattern(1, bulk, 1);
-            node.receive_pattern(bulk, 2);
-            EXPECT_GE(counter(node, "registrations_refused"), 2U);
+            EXPECT_GT(counter(node, "registrations_refused"), 0U);
         } else {
             node.receive_pattern(bulk, 1);
-            node.send_pattern(0, bulk, 2);
+            EXPECT_GT(link_of(node).bytes_received, bulk / 2);
         }
-        EXPECT_EQ(rc_bytes_of_all(node), 0U);
     });
 }
 

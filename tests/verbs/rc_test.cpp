@@ -76,6 +76,14 @@ protected:
         owner.close(offer);
     }
 
+    /// Sleeps as the datapath would, until the hub's descriptor or its timer says so.
+    void nap() const {
+        const Duration limit = hub.link->arm();
+        ASSERT_NE(limit, forever);
+        pollfd descriptor{hub.link->descriptor(), POLLIN, 0};
+        ::poll(&descriptor, 1, std::chrono::ceil<std::chrono::milliseconds>(limit).count());
+    }
+
     Payload source = pattern(size, 1);
     Payload sink = Payload(size);
     Side hub;
@@ -149,6 +157,16 @@ TEST_F(Rc, WhatADestroyedQueuePairCompletedIsNotTakenForALaterCopy) {
     EXPECT_EQ(hub.counter("rc_outbound_open"), 0U);
 }
 
+TEST_F(Rc, ACompletionWakesASleeper) {
+    open(1);
+    transfer(peer(0), hub_to(0));
+    hub.link->arm();
+    const std::uint64_t cookie = start(hub_to(0), peer(0).offer(source), sink);
+    pollfd descriptor{hub.link->descriptor(), POLLIN, 0};
+    EXPECT_EQ(::poll(&descriptor, 1, 60'000), 1);
+    EXPECT_TRUE(succeeds(hub, cookie));
+}
+
 TEST_F(Rc, CopiesToAPeerThatVanishedEndAndWakeASleeper) {
     open(1);
     transfer(peer(0), hub_to(0));
@@ -157,13 +175,10 @@ TEST_F(Rc, CopiesToAPeerThatVanishedEndAndWakeASleeper) {
     hub.copied.clear();
     for (int i = 0; i < 4; ++i) start(hub_to(0), offer, sink);
 
-    hub.link->arm();
-    pollfd descriptor{hub.link->descriptor(), POLLIN, 0};
-    EXPECT_EQ(::poll(&descriptor, 1, 60'000), 1);
-    EXPECT_TRUE(eventually([&] {
+    for (int naps = 0; naps < 5 && hub.copied.size() < 4; ++naps) {
+        ASSERT_NO_FATAL_FAILURE(nap());
         hub.poll();
-        return hub.copied.size() == 4;
-    }));
+    }
     EXPECT_EQ(hub.counter("rc_copies_failed"), 4U);
 }
 
