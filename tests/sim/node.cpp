@@ -16,6 +16,7 @@ public:
     std::uint64_t host_id() override { return node_.options_.host.value_or(1'000'000 + node_.station_); }
     void sleep(std::span<pollfd> /*descriptors*/, Time deadline) noexcept override { node_.sleep(deadline); }
     Duration spin_time() const noexcept override { return Duration::zero(); }
+    bool needs_keeper_thread() const noexcept override { return false; }
 
     /// It moves in ticks, like the kernel's.
     Time coarse_now() noexcept override { return now() - now().time_since_epoch() % 4ms; }
@@ -58,7 +59,6 @@ Node::~Node() {
 }
 
 std::shared_ptr<progress::Domain> Node::make_domain() {
-    options_.settings.progress = Progress::manual;
     return progress::make_domain(options_.settings, std::make_unique<Platform>(*this));
 }
 

@@ -15,7 +15,7 @@
 namespace braid::sim {
 
 struct NodeOptions {
-    Settings settings{};  ///< Progress is always manual.
+    Settings settings{};  ///< With automatic progress, the world stands in for the keeper.
     EndpointOptions endpoint{};
     std::uint32_t mtu = driver::max_mtu;    ///< If less than the fabric's.
     std::optional<std::uint64_t> host{};    ///< Nodes of one host can use a local fabric. Unset: its own.

@@ -48,6 +48,7 @@ Faults random_faults(Random& random) {
 
 NodeOptions random_node(Random& random) {
     NodeOptions node;
+    node.settings.progress = random.pick({Progress::automatic, Progress::manual});
     node.mtu = random.pick({1024U, 2000U, driver::max_mtu, driver::max_mtu, driver::max_mtu});
     node.poll_interval = random.pick({250ns, 250ns, 5000ns});
     node.endpoint.transmit_depth = random.pick({4, 1024, 1024});
