@@ -44,8 +44,8 @@ void Inbox::place(Op& op, Peer& peer, const Request& request) {
     }
 
     op.parts.scatter(0, request.payload.first(std::min<std::uint64_t>(request.payload.size(), op.length)));
-    if (request.payload.size() == request.length) [[likely]]
-        return ledger_.finish_receive(op, peer);
+    op.peer = &peer;
+    if (request.payload.size() == request.length) return ledger_.settle(op);
     op.moved = request.payload.size();
     op.waits = wait::sequel;
     ledger_.assist(op, peer);

@@ -11,7 +11,8 @@ bool CompletionRing::grow() {
         larger[position & (larger.size() - 1)] = entries_[position & mask_];
     }
     entries_.swap(larger);
-    mask_ = entries_.size() - 1;
+    capacity_ = entries_.size();
+    mask_ = capacity_ - 1;
     return true;
 }
 

@@ -18,7 +18,7 @@ class CompletionRing {
 public:
     /// False if memory ran out.
     bool reserve() {
-        if (reserved_ == entries_.size() && !grow()) [[unlikely]]
+        if (reserved_ == capacity_ && !grow()) [[unlikely]]
             return false;
         ++reserved_;
         return true;
@@ -56,6 +56,7 @@ private:
     Address forget_failure(std::size_t position);
 
     std::vector<Completion> entries_;
+    std::size_t capacity_ = 0;
     std::size_t mask_ = 0;
     std::size_t head_ = 0;
     std::size_t tail_ = 0;

@@ -23,7 +23,9 @@ void CreditOffice::restart(Peer& peer) {
     unlink<Stalled>(peer);
 }
 
-void CreditOffice::announce(Peer& peer) {
+void CreditOffice::review(Peer& peer) {
+    const bool bytes_changed = peer.byte_grant.review(bytes_);
+    if (!peer.message_grant.review(messages_) && !bytes_changed) return;
     peer.owes_credit = true;
     sessions_.wake(peer);
     unlink<Stalled>(peer);

@@ -26,7 +26,12 @@ public:
 
     /// A message has begun to arrive. False if the sender had no credit for it.
     bool charge(Peer& peer, std::uint32_t bytes) {
-        const bool allowed = peer.message_grant.charge(1, messages_) && peer.byte_grant.charge(bytes, bytes_);
+        peer.message_grant.charge(1);
+        peer.byte_grant.charge(bytes);
+        if (!peer.message_grant.is_low() && !peer.byte_grant.is_low()) [[likely]]
+            return true;
+        const bool allowed =
+            !peer.message_grant.is_overdrawn(messages_) && !peer.byte_grant.is_overdrawn(bytes_);
         review(peer);
         return allowed;
     }
@@ -41,12 +46,7 @@ public:
     void restart(Peer& peer);
 
 private:
-    void review(Peer& peer) {
-        const bool bytes_changed = peer.byte_grant.review(bytes_);
-        if (peer.message_grant.review(messages_) || bytes_changed) [[unlikely]]
-            announce(peer);
-    }
-    void announce(Peer& peer);
+    [[gnu::noinline]] void review(Peer& peer);
 
     session::Budget bytes_;
     session::Budget messages_;

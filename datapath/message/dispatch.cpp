@@ -7,14 +7,31 @@ namespace braid::message {
 using session::KeptPacket;
 using wire::FrameType;
 
+[[gnu::always_inline]] inline void Engine::dispatch(Peer& peer, ConstBytes frames) {
+    wire::Reader reader(frames);
+    while (reader.remaining() > 0) {
+        const auto head = reader.get<wire::FrameHead>();
+        if (inbox_.place_direct(peer, head, reader)) [[likely]]
+            continue;
+        wire::Reader rest = reader;  // So that the first can stay in registers.
+        const Status status = on_frame(peer, head, rest);
+        if (status != Status::ok) return sessions_.fail(peer, status);
+        reader = rest;
+    }
+}
+
 void Engine::on_frames(session::Session& session, ConstBytes frames, bool ordered, wire::Serial order) {
     auto& peer = static_cast<Peer&>(session);
     if (ordered && order != peer.expected_order) [[unlikely]]
         return keep_early(peer, frames, order);
     dispatch(peer, frames);
     if (!ordered) return;
-
     ++peer.expected_order;
+    if (!peer.early.empty()) [[unlikely]]
+        catch_up(peer);
+}
+
+[[gnu::noinline]] void Engine::catch_up(Peer& peer) {
     while (!peer.early.empty() && peer.early.first()->order == peer.expected_order && !peer.broken) {
         KeptPacket& packet = *peer.early.pop_front();
         dispatch(peer, packet.bytes.bytes());
@@ -23,7 +40,7 @@ void Engine::on_frames(session::Session& session, ConstBytes frames, bool ordere
     }
 }
 
-void Engine::keep_early(Peer& peer, ConstBytes frames, wire::Serial order) {
+[[gnu::noinline]] void Engine::keep_early(Peer& peer, ConstBytes frames, wire::Serial order) {
     const std::int32_t ahead = wire::distance(peer.expected_order, order);
     KeptPacket* before = peer.early.last();
     if (before != nullptr && wire::precedes(order, peer.early.first()->order)) before = nullptr;
@@ -41,23 +58,13 @@ void Engine::keep_early(Peer& peer, ConstBytes frames, wire::Serial order) {
     peer.early.insert_after(*before, *packet);
 }
 
-void Engine::dispatch(Peer& peer, ConstBytes frames) {
-    wire::Reader reader(frames);
-    while (reader.remaining() > 0) {
-        const auto head = reader.get<wire::FrameHead>();
-        Status status = Status::protocol_error;
-        if (head.type >= FrameType::message && head.type <= FrameType::atomic) {
-            wire::Request request;
-            if (request.parse(head, reader)) {
-                const bool is_message = head.type == FrameType::message;
-                status = is_message ? inbox_.on_message(peer, request) : target_.on_request(peer, request);
-            }
-        } else {
-            status = on_control(peer, head, reader);
-        }
-        if (status != Status::ok) [[unlikely]]
-            return sessions_.fail(peer, status);
-    }
+[[gnu::noinline]] Status Engine::on_frame(Peer& peer, wire::FrameHead head, wire::Reader& reader) {
+    if (head.type < FrameType::message || head.type > FrameType::atomic)
+        return on_control(peer, head, reader);
+    wire::Request request;
+    if (!request.parse(head, reader)) return Status::protocol_error;
+    return head.type == FrameType::message ? inbox_.on_message(peer, request)
+                                           : target_.on_request(peer, request);
 }
 
 Status Engine::on_control(Peer& peer, wire::FrameHead head, wire::Reader& reader) {

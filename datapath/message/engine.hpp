@@ -56,6 +56,8 @@ private:
 
     // dispatch.cpp
     void dispatch(Peer& peer, ConstBytes frames);
+    void catch_up(Peer& peer);
+    Status on_frame(Peer& peer, wire::FrameHead head, wire::Reader& reader);
     Status on_control(Peer& peer, wire::FrameHead head, wire::Reader& reader);
     Status on_continuation(Peer& peer, ConstBytes bytes);
     void keep_early(Peer& peer, ConstBytes frames, wire::Serial order);

@@ -9,8 +9,8 @@ Pattern pattern_of(const Peer* from, const ReceiveOptions& options) {
 
 }  // namespace
 
-Op* Inbox::open_receive(Kind kind, std::span<const Bytes> parts, const ReceiveOptions& options,
-                        Status& refusal) {
+[[gnu::always_inline]] inline Op* Inbox::open_receive(Kind kind, std::span<const Bytes> parts,
+                                                      const ReceiveOptions& options, Status& refusal) {
     refusal = parts.size() > max_parts ? Status::invalid_argument : Status::out_of_memory;
     Op* op = parts.size() > max_parts ? nullptr : ledger_.open(kind, true);
     if (op == nullptr) return nullptr;
@@ -18,7 +18,7 @@ Op* Inbox::open_receive(Kind kind, std::span<const Bytes> parts, const ReceiveOp
         ledger_.withdraw(*op);
         return nullptr;
     }
-    op->length = total_size(parts);
+    op->length = parts.size() == 1 ? parts[0].size() : total_size(parts);
     op->context = options.context;
     op->quiet = options.quiet;
     op->tagged = options.tag.has_value();
@@ -27,17 +27,13 @@ Op* Inbox::open_receive(Kind kind, std::span<const Bytes> parts, const ReceiveOp
     return op;
 }
 
-Status Inbox::post(Op& op, Peer* from) {
+[[gnu::always_inline]] inline void Inbox::post(Op& op, Peer* from) {
     op.peer = from;
-    if (!queues_of(op.tagged).posted.add(op)) {
-        ledger_.withdraw(op);
-        return Status::out_of_memory;
-    }
+    queues_of(op.tagged).posted.add(op);
     posted_.push_back(op);
-    if (from == nullptr) return Status::ok;
+    if (from == nullptr) return;
     ++from->directed_receives;
     if (from->ever_heard && from->fate == Status::ok) sessions_.engage(*from);
-    return Status::ok;
 }
 
 Status Inbox::receive(Peer* from, std::span<const Bytes> parts, const ReceiveOptions& options) {
@@ -51,9 +47,9 @@ Status Inbox::receive(Peer* from, std::span<const Bytes> parts, const ReceiveOpt
         deliver(*op, *message);
         return Status::ok;
     }
-    status = post(*op, from);
-    if (status == Status::ok && from != nullptr && from->fate != Status::ok) end_posted(*op, from->fate);
-    return status;
+    post(*op, from);
+    if (from != nullptr && from->fate != Status::ok) end_posted(*op, from->fate);
+    return Status::ok;
 }
 
 Status Inbox::receive_many(Peer* from, Bytes buffer, std::size_t min_free, const ReceiveOptions& options) {
@@ -61,8 +57,7 @@ Status Inbox::receive_many(Peer* from, Bytes buffer, std::size_t min_free, const
     Op* op = open_receive(Kind::receive_many, {&buffer, 1}, options, status);
     if (op == nullptr) return status;
     op->total = min_free;
-    status = post(*op, from);
-    if (status != Status::ok) return status;
+    post(*op, from);
 
     const wire::OpId id = Pool<Op>::id_of(*op);
     const auto still_posted = [&] { return ledger_.ops().find(id) != nullptr && linked<AsPosted>(*op); };

@@ -31,7 +31,7 @@ public:
     const Pool<Op>& ops() const { return ops_; }
 
     /// Null if memory ran out. With `reports`, its completion has a place from now on.
-    Op* open(Kind kind, bool reports) {
+    [[gnu::always_inline]] Op* open(Kind kind, bool reports) {
         Op* op = ops_.create();
         if (op == nullptr) [[unlikely]]
             return nullptr;
@@ -83,8 +83,12 @@ public:
     void settle(Op& op) {
         if (op.waits == 0 && op.rdma == nullptr && !linked<Queued>(op)) finish(op);
     }
-    /// Ends a posted receive with a message that it now holds whole. It is the common case of settle().
-    void finish_receive(Op& op, Peer& from);
+    /// The common end of a receive, which was never anywhere but in the matcher.
+    void finish_receive(Op& op, const Completion& success) {
+        outlets_.receive->append() = success;
+        if (outlets_.receives != nullptr) ++outlets_.receives->successes;
+        ops_.destroy(op);
+    }
 
     /// Queues a Done. Notes never wait for credit.
     void answer(Peer& peer, wire::OpId id, Status status);
@@ -127,24 +131,5 @@ private:
     FailureLog failures_;
     std::vector<Failure>* diverted_ = nullptr;
 };
-
-inline void Ledger::finish_receive(Op& op, Peer& from) {
-    op.peer = &from;
-    const bool is_plain = op.length == op.total && op.parent == nullptr && !op.quiet && !op.owes_answer &&
-                          diverted_ == nullptr && (from.id != any_peer || !outlets_.report_unknown_senders);
-    if (!is_plain) [[unlikely]]
-        return finish(op);
-    outlets_.receive->append() = {.context = op.context,
-                                  .buffer = op.parts.start(),
-                                  .length = op.length,
-                                  .tag = op.tag,
-                                  .data = op.data,
-                                  .peer = from.id,
-                                  .operation = Operation::receive,
-                                  .tagged = op.tagged,
-                                  .has_data = op.has_data};
-    if (outlets_.receives != nullptr) ++outlets_.receives->successes;
-    ops_.destroy(op);
-}
 
 }  // namespace braid::message

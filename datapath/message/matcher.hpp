@@ -24,41 +24,41 @@ struct Pattern : MatchKey {
     }
 };
 
-/// Receives that wait for a message.
+/// Receives that wait for a message. Most programs receive in the order in which messages come, so a receive
+/// goes into a table only once a message has passed it by.
 class PostedReceives {
 public:
-    /// False if memory ran out.
-    bool add(Op& op) {
-        if (op.ignore != 0) {
-            masked_.push_back(op);
-        } else if (table_of(op).reserve()) {
-            table_of(op).push({op.tag, op.peer}, op);
-        }
-        return linked<Queued>(op);
-    }
+    void add(Op& op) { fresh_.push_back(op); }
 
     void remove(Op& op) {
-        if (op.ignore != 0) return unlink<Queued>(op);
-        table_of(op).remove({op.tag, op.peer}, op);
+        if (op.indexed) [[unlikely]]
+            return remove_indexed(op);
+        unlink<Queued>(op);
     }
 
     /// The first to be posted of those that match.
-    Op* find(std::uint64_t tag, const Peer& from) const {
-        Op* best = from_anyone_.front({tag, nullptr});
-        Op* directed = directed_.front({tag, &from});
-        if (directed != nullptr && (best == nullptr || directed->ticket < best->ticket)) best = directed;
-        for (Op& op : masked_) {
-            if (best != nullptr && best->ticket < op.ticket) break;
-            if (Pattern{{op.tag, op.peer}, op.ignore}.matches(tag, &from)) return &op;
-        }
-        return best;
+    Op* find(std::uint64_t tag, const Peer& from) {
+        Op* first = fresh_.first();
+        if (indexed_ == 0 && (first == nullptr || wants(*first, tag, from))) [[likely]]
+            return first;
+        return search(tag, from);
     }
 
 private:
     using Table = KeyedQueues<MatchKey, Op, Queued>;
 
+    static bool wants(const Op& op, std::uint64_t tag, const Peer& from) {
+        return Pattern{{op.tag, op.peer}, op.ignore}.matches(tag, &from);
+    }
     Table& table_of(const Op& op) { return op.peer == nullptr ? from_anyone_ : directed_; }
 
+    Op* search(std::uint64_t tag, const Peer& from);
+    Op* find_indexed(std::uint64_t tag, const Peer& from) const;
+    bool index(Op& op);
+    void remove_indexed(Op& op);
+
+    List<Op, Queued> fresh_;  ///< All later than those below.
+    std::size_t indexed_ = 0;
     Table from_anyone_;
     Table directed_;
     List<Op, Queued> masked_;

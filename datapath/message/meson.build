@@ -8,6 +8,7 @@ core_sources += files(
   'engine.cpp',
   'inbox.cpp',
   'ledger.cpp',
+  'matcher.cpp',
   'outbox.cpp',
   'packer.cpp',
   'target.cpp',

@@ -51,9 +51,9 @@ struct Op : Hook<Queued>, Hook<OfPeer>, Hook<AsPosted> {
     Level level = Level::transmit;
     AtomicOp atomic_op{};
     Datatype datatype{};
-    bool tagged : 1 = false;
+    bool tagged = false;
+    bool quiet = false;
     bool has_data : 1 = false;
-    bool quiet : 1 = false;
     bool fence : 1 = false;
     bool fetch : 1 = false;
     bool reserved : 1 = false;     ///< It holds an entry of its completion queue.
@@ -63,6 +63,7 @@ struct Op : Hook<Queued>, Hook<OfPeer>, Hook<AsPosted> {
     bool owes_answer : 1 = false;  ///< The peer gets a Done for `remote_id` when this ends.
     bool streaming : 1 = false;    ///< It is in its peer's queue of streams.
     bool aborted : 1 = false;
+    bool indexed : 1 = false;  ///< See PostedReceives.
 
     Peer* peer = nullptr;  ///< For a posted receive: its source, if it is directed.
     void* context = nullptr;

@@ -41,7 +41,8 @@ private:
     BufferPool& buffers_;
 };
 
-inline bool Outbox::send_direct(Peer& peer, ConstBytes message, const PostOptions& options) {
+[[gnu::always_inline]] inline bool Outbox::send_direct(Peer& peer, ConstBytes message,
+                                                       const PostOptions& options) {
     constexpr std::size_t max_head = sizeof(wire::FrameHead) + 16;
     const std::size_t size = message.size();
     if (max_head + size > sessions_.direct_limit(peer) || size > max_send_size_) return false;

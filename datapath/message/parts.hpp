@@ -28,6 +28,7 @@ public:
         return static_cast<bool>(list_);
     }
 
+    bool is_one_run() const { return !list_; }
     std::byte* start() const { return only_.data(); }
 
     /// The bytes from this offset to the end of their part.

@@ -57,10 +57,11 @@ public:
     bool is_denied() const { return denied_; }
     std::size_t held() const { return held_; }
 
-    /// False if the sender is further over its limit than one message can take it.
-    bool charge(std::uint32_t amount, const Budget& budget) {
-        used_ += amount;
-        return wire::distance(limit_, used_) <= static_cast<std::int32_t>(budget.min_window);
+    void charge(std::uint32_t amount) { used_ += amount; }
+    bool is_low() const { return wire::distance(used_, limit_) < static_cast<std::int32_t>(window_ / 2); }
+    /// Further over its limit than one message can take a sender.
+    bool is_overdrawn(const Budget& budget) const {
+        return wire::distance(limit_, used_) > static_cast<std::int32_t>(budget.min_window);
     }
     void hold(std::uint32_t amount, Budget& budget) {
         held_ += amount;
@@ -72,9 +73,7 @@ public:
     }
 
     /// Raises or denies a limit that is running low. True if the sender should be told.
-    bool review(Budget& budget) {
-        return wire::distance(used_, limit_) < static_cast<std::int32_t>(window_ / 2) && refill(budget);
-    }
+    bool review(Budget& budget) { return is_low() && refill(budget); }
 
     /// For a new session. What is held stays held.
     void restart(Budget& budget) {

@@ -125,6 +125,7 @@ private:
                      wire::Signal signal) const;
 
     // receive.cpp
+    bool accept_direct(ConstBytes bytes);
     void on_datagram(Port& port, const driver::Incoming& incoming);
     /// `arrival` is `never` for a packet of the current batch.
     void accept(Port& port, Session& session, const wire::Packet& packet, bool congested, Time arrival);

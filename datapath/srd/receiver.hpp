@@ -13,10 +13,13 @@ public:
 
     /// Records the packet's arrival if it is fresh.
     Verdict admit(wire::Serial sequence, BufferPool& buffers) {
+        return admit_if_next(sequence) ? Verdict::fresh : admit_out_of_order(sequence, buffers);
+    }
+    bool admit_if_next(wire::Serial sequence) {
         if (sequence != cumulative_ || arrived_) [[unlikely]]
-            return admit_out_of_order(sequence, buffers);
+            return false;
         ++cumulative_;
-        return Verdict::fresh;
+        return true;
     }
 
     bool has(wire::Serial sequence) const;

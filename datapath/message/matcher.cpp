@@ -1,0 +1,46 @@
+#include "datapath/message/matcher.hpp"
+
+namespace braid::message {
+
+Op* PostedReceives::search(std::uint64_t tag, const Peer& from) {
+    if (Op* op = find_indexed(tag, from)) return op;
+    bool has_memory = true;
+    for (Op& op : fresh_) {
+        if (wants(op, tag, from)) return &op;
+        has_memory = has_memory && index(op);
+    }
+    return nullptr;
+}
+
+Op* PostedReceives::find_indexed(std::uint64_t tag, const Peer& from) const {
+    Op* best = from_anyone_.front({tag, nullptr});
+    Op* directed = directed_.front({tag, &from});
+    if (directed != nullptr && (best == nullptr || directed->ticket < best->ticket)) best = directed;
+    for (Op& op : masked_) {
+        if (best != nullptr && best->ticket < op.ticket) break;
+        if (wants(op, tag, from)) return &op;
+    }
+    return best;
+}
+
+bool PostedReceives::index(Op& op) {
+    if (op.ignore == 0 && !table_of(op).reserve()) return false;
+    unlink<Queued>(op);
+    if (op.ignore == 0) {
+        table_of(op).push({op.tag, op.peer}, op);
+    } else {
+        masked_.push_back(op);
+    }
+    op.indexed = true;
+    ++indexed_;
+    return true;
+}
+
+void PostedReceives::remove_indexed(Op& op) {
+    op.indexed = false;
+    --indexed_;
+    if (op.ignore != 0) return unlink<Queued>(op);
+    table_of(op).remove({op.tag, op.peer}, op);
+}
+
+}  // namespace braid::message
