@@ -17,14 +17,21 @@ public:
     int bind(struct fid* other, std::uint64_t flags);
     int control(int command, void* argument);
 
+    /// Open MPI opens a domain for messages, asks again with more modes for RMA, and uses that answer on
+    /// the same domain. So the first fi_info with RMA or atomics settles how regions are addressed.
+    void settle_mr_mode(const fi_info& info) noexcept;
+
     const Use<Fabric> fabric;
     const AddressFormat format;
     const fi_av_type av_type;
     /// With FI_MR_BASIC spelled out as its three bits.
-    const int mr_mode;
+    std::atomic<int> mr_mode;
     braid::Domain core;
     /// Where registrations complete, if the program asked for them to be asynchronous.
     Use<EventQueue> registration_events;
+
+private:
+    std::atomic<bool> mr_mode_settled_ = false;
 };
 
 }  // namespace braid::ofi

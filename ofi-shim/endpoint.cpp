@@ -117,6 +117,7 @@ Endpoint::Endpoint(Domain& domain, const fi_info& info, void* context)
       sizes_(size_limits),
       domain_(domain) {
     install_tables(*this);
+    domain.settle_mr_mode(info);
     if (!options_.listen && domain.format.is_socket()) {
         options_.listen = resolve(nullptr, nullptr, FI_SOURCE, domain.format.family());
     }

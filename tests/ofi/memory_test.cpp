@@ -86,6 +86,24 @@ TEST(Rma, UsesAddressesAndItsOwnKeysWhereOffered) {
         });
 }
 
+// Open MPI 5 does this.
+TEST(Rma, EndpointMayBringItsOwnModesToADomainOpenedForMessages) {
+    run_alone([] {
+        std::uint64_t word = 0;
+        Station station({.caps = FI_TAGGED});
+        const Info hints = braid_hints();
+        hints->caps = FI_RMA;
+        hints->domain_attr->mr_mode = FI_MR_VIRT_ADDR;
+        station.info = get_info(hints.get());
+        fid_ep* ep = station.open_endpoint();
+        station.expose(std::as_writable_bytes(std::span(&word, 1)), key);
+        const auto address = reinterpret_cast<std::uintptr_t>(&word);
+        must(fi_write(ep, &key, 8, nullptr, station.insert(name_of(ep)), address, key, nullptr));
+        station.complete();
+        station.until([&] { return word == key; });
+    });
+}
+
 TEST(Rma, BadAccessFailsAtTheInitiatorAlone) {
     constexpr std::uint64_t read_only = 2;
     constexpr std::uint64_t closed = 3;

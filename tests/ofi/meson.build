@@ -18,6 +18,7 @@ ofi_suite = executable(
   ),
   cpp_args: ['-DPROVIDER_DIRECTORY="@0@"'.format(provider_build_dir)],
   dependencies: [test_support_dep, libfabric_dep],
+  override_options: ['optimization=0'],
   link_depends: provider_alias,
 )
 
