@@ -21,7 +21,7 @@ struct Record : Hook<BySequence>, Hook<Due> {
     ConstBytes head() const { return {head_bytes.data(), head_size}; }
     std::uint32_t payload_size() const { return head_size + body.size(); }
     std::uint32_t size() const { return wire::numbered_overhead + payload_size(); }
-    bool in_flight() const { return !linked<Due>(*this); }
+    bool in_flight() const { return !braid::linked<Due>(*this); }
 
     wire::Numbers numbers;
     std::uint8_t flags = 0;  ///< wire::packet_flag: ordered, rails.
