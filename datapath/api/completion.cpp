@@ -74,7 +74,7 @@ Counter::Value Counter::read() noexcept {
         value = counter.value;
         counter.failures_reported = value.failures;
     }
-    if (yield) domain.courtesy().yield(domain.platform());
+    if (yield) domain.yield();
     return value;
 }
 

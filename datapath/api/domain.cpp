@@ -18,7 +18,7 @@ Domain::Domain(std::shared_ptr<progress::Domain> state) noexcept : state_(std::m
 void Domain::poll() noexcept {
     bool yield = false;
     if (const progress::Domain::Entry entry{*state_}) yield = state_->poll_politely();
-    if (yield) state_->courtesy().yield(state_->platform());
+    if (yield) state_->yield();
 }
 
 std::vector<Device> list_devices(const Settings& settings) {

@@ -44,7 +44,7 @@ std::optional<Arrival> look(progress::Endpoint& endpoint, const ReceiveOptions& 
         arrival = inbox.peek(from, options, claim);
         return Status::ok;
     });
-    if (yield && !arrival) domain.courtesy().yield(domain.platform());
+    if (yield && !arrival) domain.yield();
     return arrival;
 }
 

@@ -65,6 +65,11 @@ void Domain::remove(Endpoint& endpoint) {
     std::erase(endpoints_, &endpoint);
 }
 
+void Domain::yield() {
+    if (gate_.is_wanted()) return gate_.give_way();
+    courtesy_.yield(*platform_);
+}
+
 void Domain::forget_closed_descriptors() {
     if (keeper_ != nullptr) keeper_->synchronize();
 }

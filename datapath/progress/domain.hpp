@@ -78,7 +78,8 @@ public:
     const Settings& settings() const { return settings_; }
     Platform& platform() { return *platform_; }
     Gate& gate() { return gate_; }
-    Courtesy& courtesy() { return courtesy_; }
+    /// Call outside the gate, when poll_politely() has asked for it.
+    void yield();
     /// Any thread may read it.
     std::uint32_t passes() const { return passes_.load(std::memory_order_relaxed); }
     /// Call outside the gate, after closing links.
@@ -98,15 +99,15 @@ public:
     bool poll(bool thorough = false);
     /// A pass for a program that is polling. True if it should then yield, once it has left the gate.
     bool poll_politely() {
-        if (!poll()) return courtesy_.should_yield(*platform_);
+        if (!poll()) return gate_.is_wanted() || courtesy_.should_yield(*platform_);
         courtesy_.on_work();
-        return false;
+        return gate_.is_wanted();
     }
     Time deadline();
 
     /// Makes progress until the condition holds (true) or the time is up. It leaves the gate meanwhile.
-    /// `interrupter` is one more descriptor that ends a sleep.
-    bool wait(Timeout timeout, Condition condition, int interrupter = -1);
+    /// `interrupter` is one more bell that ends a sleep.
+    bool wait(Timeout timeout, Condition condition, const Bell* interrupter = nullptr);
 
     /// Arms every link and polls once more. Returns how long a sleep may last: not at all if it found work.
     Time arm();
@@ -128,7 +129,7 @@ private:
         return true;
     }
     bool finish_entering(Entry::Manner manner);
-    void sleep(Time deadline, int interrupter);
+    void sleep(Time deadline, const Bell* interrupter);
     bool list_descriptors(std::vector<pollfd>& descriptors) const;
 
     Gate gate_;

@@ -46,6 +46,21 @@ void Gate::mark_all_forked() {
     registry().mutex.unlock();
 }
 
+void Gate::wait_for_turn() {
+    queued_.fetch_add(1, std::memory_order_relaxed);
+    mutex_.lock();
+    queued_.fetch_sub(1, std::memory_order_relaxed);
+    turns_.fetch_add(1, std::memory_order_relaxed);
+}
+
+void Gate::give_way() const {
+    constexpr int max_yields = 256;
+    const std::uint32_t turns = turns_.load(std::memory_order_relaxed);
+    for (int i = 0; i < max_yields && is_wanted() && turns_.load(std::memory_order_relaxed) == turns; ++i) {
+        sched_yield();
+    }
+}
+
 std::uint8_t Gate::finish_entering(std::uint8_t kept) {
     std::uint8_t state = state_.load(std::memory_order_acquire);
     while ((state & forked) == 0) {
@@ -60,7 +75,7 @@ std::uint8_t Gate::finish_entering(std::uint8_t kept) {
 }
 
 bool Gate::try_take_over() {
-    if (locking_) return mutex_.try_lock();
+    if (locking_) return !is_wanted() && mutex_.try_lock();
     const std::uint8_t state = state_.fetch_or(keeper_inside, std::memory_order_acq_rel);
     // While keeper_asleep is set, the program can only come in by the exchange above, which needs no fence.
     const bool fenced = (state & keeper_asleep) != 0 || membarrier(MEMBARRIER_CMD_PRIVATE_EXPEDITED);

@@ -28,7 +28,7 @@ public:
     std::uint8_t enter() {
         if (locking_) {
             if (is_forked()) return forked;
-            mutex_.lock();
+            if (!mutex_.try_lock()) wait_for_turn();
         } else {
             inside_.store(true, std::memory_order_relaxed);
             std::atomic_signal_fence(std::memory_order_seq_cst);
@@ -44,21 +44,30 @@ public:
         inside_.store(false, std::memory_order_release);
     }
 
+    /// Whether a thread waits for the lock. A mutex is not fair: whoever leaves and comes straight back, as
+    /// a poller or a busy keeper does, would get it again before that thread has woken.
+    bool is_wanted() const { return queued_.load(std::memory_order_relaxed) != 0; }
+    /// Call outside the gate. Returns when one such thread has got in, or after a while.
+    void give_way() const;
+
     void set_watched() { state_.fetch_or(watched, std::memory_order_relaxed); }
     bool is_forked() const { return (state_.load(std::memory_order_relaxed) & forked) != 0; }
 
     // The keeper's side.
     bool is_left_to_keeper() const { return (state_.load(std::memory_order_relaxed) & keeper_asleep) != 0; }
-    /// False if the program is inside. Never blocks.
+    /// False if the program is inside, or wants to be. Never blocks.
     bool try_take_over();
     void hand_back();
 
 private:
     static void mark_all_forked();
+    void wait_for_turn();
 
     std::atomic<bool> inside_{false};
     std::atomic<std::uint8_t> state_{0};
     bool locking_;
+    std::atomic<std::uint32_t> queued_{0};
+    std::atomic<std::uint32_t> turns_{0};  ///< Entries that had to wait.
     std::mutex mutex_;
 };
 

@@ -1,7 +1,5 @@
 #include "datapath/progress/waitable.hpp"
 
-#include "datapath/base/grow.hpp"
-
 namespace braid::progress {
 
 Waitable::~Waitable() {
@@ -40,14 +38,14 @@ Status Waitable::prepare_wait() {
 Status Queue::wait(Timeout timeout, Completion* next) {
     const Domain::Entry entry(domain());
     if (!entry) return Status::closed;
-    if (interrupter_ == nullptr) {
+    if (!interrupter_ || !*interrupter_) {
         const std::lock_guard lock(interrupt_mutex_);
-        try_to_grow([&] { interrupter_ = std::make_unique<Bell>(); });
+        interrupter_.emplace();
     }
     if (!ring.empty() && ++reads_ % reads_per_pass == 0) domain().poll();
 
     const auto is_over = [&] { return !ring.empty() || take_interrupt(); };
-    if (!domain().wait(timeout, is_over, interrupter_ != nullptr ? interrupter_->descriptor() : -1)) {
+    if (!domain().wait(timeout, is_over, &*interrupter_)) {
         return Status::timed_out;
     }
     if (ring.empty()) return Status::interrupted;
@@ -59,14 +57,14 @@ void Queue::interrupt() {
     if (domain().gate().is_forked()) return;
     const std::lock_guard lock(interrupt_mutex_);
     interrupted_.store(true, std::memory_order_relaxed);
-    if (interrupter_ != nullptr) interrupter_->ring();
+    if (interrupter_) interrupter_->ring();
 }
 
 bool Queue::take_interrupt() {
     if (!interrupted_.load(std::memory_order_relaxed)) return false;
     const std::lock_guard lock(interrupt_mutex_);
     interrupted_.store(false, std::memory_order_relaxed);
-    if (interrupter_ != nullptr) interrupter_->silence();
+    if (interrupter_) interrupter_->silence();
     return true;
 }
 

@@ -43,7 +43,7 @@ public:
             batch = {ring.take(out, stop_at_failure), ring.failure_is_next()};
         }
         if (yield && batch.count == 0) [[unlikely]]
-            domain().courtesy().yield(domain().platform());
+            domain().yield();
         return batch;
     }
 
@@ -58,8 +58,8 @@ private:
     bool take_interrupt();
 
     unsigned reads_ = 0;
-    std::unique_ptr<Bell> interrupter_;  ///< Made by the first wait.
-    std::mutex interrupt_mutex_;         ///< interrupt() cannot use the gate.
+    std::optional<Bell> interrupter_;  ///< Made by the first wait that finds a descriptor free.
+    std::mutex interrupt_mutex_;       ///< interrupt() cannot use the gate.
     std::atomic<bool> interrupted_{false};
 };
 

@@ -13,7 +13,7 @@ constexpr int passes_per_visit = 8;
 
 }  // namespace
 
-bool Domain::wait(Timeout timeout, Condition condition, int interrupter) {
+bool Domain::wait(Timeout timeout, Condition condition, const Bell* interrupter) {
     if (condition()) return true;
     Time now = platform_->now();
     const Time deadline = after(now, std::max(timeout, Timeout::zero()));
@@ -32,9 +32,9 @@ bool Domain::wait(Timeout timeout, Condition condition, int interrupter) {
             wake_sleepers();
         }
         if (now < spin_until) {
-            const bool yield = !busy && courtesy_.should_yield(*platform_);
+            const bool should_yield = gate_.is_wanted() || (!busy && courtesy_.should_yield(*platform_));
             gate_.leave();
-            if (yield) courtesy_.yield(*platform_);
+            if (should_yield) yield();
             enter(Entry::Manner::quiet);
             continue;
         }
@@ -56,7 +56,7 @@ Time Domain::arm() {
     return clock_.now();
 }
 
-void Domain::sleep(Time deadline, int interrupter) {
+void Domain::sleep(Time deadline, const Bell* interrupter) {
     std::unique_ptr<SleepingThread> self;
     if (!spare_sleepers_.empty()) {
         self = std::move(spare_sleepers_.back());
@@ -64,9 +64,12 @@ void Domain::sleep(Time deadline, int interrupter) {
     }
     const auto prepare = [&] {
         if (self == nullptr) self = std::make_unique<SleepingThread>();
-        self->descriptors = {{self->bell.descriptor(), POLLIN, 0}, {interrupter, POLLIN, 0}};
+        self->descriptors = {{self->bell.descriptor(), POLLIN, 0}};
+        if (interrupter != nullptr) self->descriptors.push_back({interrupter->descriptor(), POLLIN, 0});
     };
-    const bool is_prepared = try_to_grow(prepare) && self->bell && list_descriptors(self->descriptors);
+    const bool can_be_interrupted = interrupter == nullptr || *interrupter;
+    const bool is_prepared =
+        can_be_interrupted && try_to_grow(prepare) && self->bell && list_descriptors(self->descriptors);
     if (is_prepared) {
         add_sleeper(*self);
     } else {
