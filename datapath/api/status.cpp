@@ -32,7 +32,7 @@ const char* describe(Status status) noexcept {
     case Status::peer_restarted: return "the peer was restarted; use its new address";
     case Status::peer_reset: return "the peer gave up on the session; a later operation starts a new one";
     case Status::unreachable:
-        return "no link leads to the peer; check that BRAID_DEVICES agrees at both ends";
+        return "no link leads to the peer; check that BRAID_DEVICES and BRAID_JOB_KEY agree at both ends";
     case Status::job_key_mismatch:
         return "the peer has another job key; set the same BRAID_JOB_KEY at both ends";
     case Status::protocol_error: return "the peer broke the protocol";

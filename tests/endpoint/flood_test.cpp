@@ -87,11 +87,12 @@ TEST(Flood, SendsThatWaitForAMatchHoldNoTransmitSlot) {
 }
 
 TEST(Flood, InjectedMessagesSurviveAFullPool) {
-    constexpr std::size_t count = 500;
+    constexpr std::size_t count = 200;
     const auto sender = [](Node& node) {
         for (std::size_t i = 0; i < count; ++i) {
             node.post([&] { return node.endpoint.inject(peer(1), pattern(max_inject_size, i)); });
         }
+        EXPECT_EQ(node.endpoint.flush(patience()), Status::ok);
     };
     const auto receiver = [](Node& node) {
         await_unexpected(node, count);

@@ -5,6 +5,7 @@ conformance = executable(
   threaded_sources,
   files(
     'addresses_test.cpp',
+    'allocation_test.cpp',
     'atomics_test.cpp',
     'close_test.cpp',
     'completions_test.cpp',

@@ -183,6 +183,21 @@ TEST(Threads, ASleeperWakesForAnotherThreadsPushAddCancelAndPost) {
     run_nodes(1, role, {.progress = Progress::manual, .threading = Threading::safe});
 }
 
+TEST(Threads, APollerThatNeverRestsLetsOthersIn) {
+    const auto initiator = [](Node& node, Bytes target) {
+        const std::jthread poller([&](const std::stop_token& stop) {
+            while (!stop.stop_requested()) node.domain.poll();
+        });
+        for (std::uint64_t round = 0; round < 50; ++round) {
+            const Buffer source = pattern(small, round);
+            node.post([&] { return node.endpoint.write(peer(1), source, at(0), {.quiet = true}); });
+            ASSERT_EQ(node.endpoint.flush(patience()), Status::ok);
+            ASSERT_TRUE(has_pattern(target, round));
+        }
+    };
+    run_against_region(small, initiator, threaded);
+}
+
 TEST(Threads, CloseEndsAnotherThreadsFlush) {
     const auto closer = [](Node& node) {
         const Buffer unmatched(large);

@@ -1,6 +1,7 @@
 // Every way of sleeping wakes for work, moves the transfers it waits for, and costs nothing when idle.
 #include <poll.h>
 #include <sys/epoll.h>
+#include <sys/resource.h>
 #include <sys/time.h>
 #include <unistd.h>
 
@@ -178,6 +179,27 @@ TEST(Waits, InterruptEndsTheCurrentWaitOrTheNext) {
         };
         run_nodes(1, role, {.threading = threading});
     }
+}
+
+TEST(Waits, InterruptWorksWhenTheProcessIsOutOfDescriptors) {
+    run_nodes(1, [](Node& node) {
+        Counter counter(node.domain);
+        EXPECT_EQ(counter.wait(1, 5ms), Status::timed_out);  // The domain has all it needs to sleep now.
+        rlimit limit{};
+        ::getrlimit(RLIMIT_NOFILE, &limit);
+        limit.rlim_cur = 256;
+        ASSERT_EQ(::setrlimit(RLIMIT_NOFILE, &limit), 0);
+        while (::dup(STDERR_FILENO) >= 0) continue;
+
+        EXPECT_TRUE(mentions(error_of([&] { counter.descriptor(); }), "ulimit"));
+        const Clock::time_point deadline = Clock::now() + patience();
+        const std::jthread other([&] {
+            std::this_thread::sleep_for(20ms);
+            node.queue.interrupt();
+        });
+        EXPECT_EQ(node.queue.wait(patience()), Status::interrupted);
+        EXPECT_LT(Clock::now(), deadline);
+    });
 }
 
 bool is_readable(int descriptor, std::chrono::milliseconds timeout) {
