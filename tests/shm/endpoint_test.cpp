@@ -302,6 +302,7 @@ TEST(Choice, LocalPeersAndTheEndpointItselfUseShmBesideUdp) {
         node.receive_pattern(100, 2);
         EXPECT_EQ(counter(node, "rings_out"), 2U);
         EXPECT_EQ(link_of(node, "udp").packets_sent, 0U);
+        host.barrier();
     });
 }
 

@@ -19,3 +19,18 @@ test(
   suite: 'shm',
   timeout: 600,
 )
+
+test(
+  'shm-endpoint',
+  executable(
+    'shm-endpoint-test',
+    'cost_test.cpp',
+    'endpoint_test.cpp',
+    link_whole: shm_probes,
+    dependencies: [core_dep, test_support_dep],
+  ),
+  env: on_shm,
+  suite: 'shm',
+  timeout: 900,
+  is_parallel: false,
+)
