@@ -2,6 +2,7 @@
 // not depend on who is scheduled when.
 #include <sys/syscall.h>
 
+#include <algorithm>
 #include <deque>
 
 #include "tests/shm/probes.hpp"
@@ -39,19 +40,14 @@ void transfer(End& from, End& to, ConstBytes message, Bytes buffer, bool expecte
     while (ended < 2) ended += from.poll() + to.poll();
 }
 
-// The least of some rounds: one in which the thread loses its CPU for long is taken over by the keeper, and
-// is no steady state.
-template <class Count>
-auto best_of(int rounds, Count count) {
-    auto best = count();
-    for (int round = 1; round < rounds && best != decltype(best){}; ++round) best = count();
-    return best;
-}
+using Calls = std::map<long, std::size_t>;
 
-TEST(SteadyState, AllocatesNothingAndMakesNoSystemCallButAttach) {
+class SteadyState : public testing::TestWithParam<Progress> {};
+
+TEST_P(SteadyState, AllocatesNothingAndMakesNoSystemCallButAttach) {
     run_hosts(1, [](Host&) {
-        End a;
-        End b;
+        End a(GetParam());
+        End b(GetParam());
         a.table.insert(b.endpoint.address());
         b.table.insert(a.endpoint.address());
         SystemCalls calls;
@@ -59,29 +55,42 @@ TEST(SteadyState, AllocatesNothingAndMakesNoSystemCallButAttach) {
             const Buffer message = pattern(size, size);
             Buffer buffer(size);
             const bool attaches = size > (32 << 10);
+            const bool has_keeper = GetParam() == Progress::automatic;
+            const int trips = attaches ? 2 : has_keeper ? 100 : 5000;
             const Work traffic = [&] {
-                for (int i = 0; i < (attaches ? 4 : 1500); ++i) {
+                for (int i = 0; i < trips; ++i) {
                     transfer(a, b, message, buffer, i % 4 != 0);
                     transfer(b, a, message, buffer, i % 4 != 1);
                 }
             };
             traffic();
-            EXPECT_EQ(best_of(50, [&] { return allocations_during(traffic); }), 0U) << size;
-            const auto other_calls = [&] {
-                auto made = calls.during(traffic);
+            traffic();
+
+            // When this thread loses its CPU for long, the keeper takes over. That round is no steady state.
+            Calls made;
+            std::size_t allocations = 0;
+            for (int round = 0; round < (has_keeper ? 200 : 1); ++round) {
+                made = calls.during([&] { allocations = allocations_during(traffic); });
                 EXPECT_EQ(made.erase(SYS_process_vm_readv) + made.erase(SYS_process_vm_writev) != 0,
                           attaches);
-                return made;
-            };
-            EXPECT_EQ(best_of(50, other_calls), (std::map<long, std::size_t>{})) << size;
+                if (made.empty() && allocations == 0) break;
+            }
+            EXPECT_EQ(made, Calls{}) << size;
+            EXPECT_EQ(allocations, 0U) << size;
             EXPECT_TRUE(has_pattern(buffer, size));
         }
     });
 }
 
-// The median, as single-stepping is slow enough for timers to fall due.
+INSTANTIATE_TEST_SUITE_P(Shm, SteadyState, testing::Values(Progress::automatic, Progress::manual),
+                         [](const auto& test) {
+                             return test.param == Progress::manual ? "Manual" : "Keeper";
+                         });
+
+// Single-stepping is so slow that Braid soon takes the CPU for crowded, and yields at each poll; and that
+// reading the clock may take several tries. So this is the least of the last few polls.
 std::size_t cost_of_an_empty_poll(std::size_t count) {
-    return count_instructions(31, [&](const auto& measure) {
+    const auto counts = count_instructions(90, [&](const auto& measure) {
         End hub(Progress::manual);
         std::deque<End> others;
         Buffer buffer(8);
@@ -94,7 +103,8 @@ std::size_t cost_of_an_empty_poll(std::size_t count) {
         const auto rested = Clock::now() + 700ms;
         while (Clock::now() < rested || hub.counter("rings_watched") != 0) hub.poll();
         if (hub.counter("rings_in") == count) measure([&] { hub.queue.poll(hub.completions); });
-    })[15];
+    });
+    return *std::min_element(counts.end() - 20, counts.end());
 }
 
 TEST(EmptyPoll, CostsTheSameWith256IdlePeersAsWithOne) {

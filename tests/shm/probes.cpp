@@ -12,7 +12,6 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include <algorithm>
 #include <array>
 #include <atomic>
 #include <csignal>
@@ -208,7 +207,6 @@ std::vector<std::size_t> count_instructions(int repeats,
     kill(child, SIGKILL);
     while (waitpid(child, &status, 0) == child && WIFSTOPPED(status)) continue;
     counts.erase(counts.begin());
-    std::ranges::sort(counts);
     return counts;
 }
 

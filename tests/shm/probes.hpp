@@ -53,7 +53,7 @@ std::size_t allocations_during(const std::function<void()>& work);
 
 using Work = std::function<void()>;
 /// Single-steps a forked child. That runs `prepare`, which passes the work to be measured to its argument.
-/// Returns the instructions of each of `repeats` calls of that work, in rising order.
+/// Returns the instructions of each of `repeats` calls of that work.
 std::vector<std::size_t> count_instructions(int repeats,
                                             const std::function<void(std::function<void(Work)>)>& prepare);
 
