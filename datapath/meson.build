@@ -1,7 +1,1 @@
-subdir('base')
-subdir('wire')
-subdir('srd')
-subdir('session')
-subdir('message')
-subdir('progress')
-subdir('api')
+core_sources += files('all.cpp')

@@ -1,4 +1,0 @@
-core_sources += files(
-  'buffer.cpp',
-  'timers.cpp',
-)

@@ -1,7 +1,0 @@
-core_sources += files(
-  'congestion.cpp',
-  'loss.cpp',
-  'reassembly.cpp',
-  'receiver.cpp',
-  'sender.cpp',
-)

@@ -1,4 +1,0 @@
-core_sources += files(
-  'address.cpp',
-  'siphash.cpp',
-)
