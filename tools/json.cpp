@@ -90,7 +90,9 @@ std::string to_json(const HostInfo& host) {
 std::string to_json(const PerfReport& report) {
     const Json links = {{"client", describe_each(report.client_links)},
                         {"server", describe_each(report.server_links)}};
-    return document("perf", {{"results", describe_each(report.results)}, {"links", links}});
+    return document(
+        "perf",
+        {{"transport", report.transport}, {"results", describe_each(report.results)}, {"links", links}});
 }
 
 std::string to_json(const std::vector<ModelCounter>& counters) {

@@ -1,6 +1,7 @@
 // The braid command's options. Each subcommand's work is in the file of its name.
 #include <CLI/CLI.hpp>
 #include <fmt/core.h>
+#include <sched.h>
 
 #include "tools/efa_model.hpp"
 #include "tools/info.hpp"
@@ -50,13 +51,22 @@ CLI::App& add_perf(CLI::App& app, PerfOptions& options) {
         add_command(app, "perf", "Measure latency, message rate and bandwidth, and check the data",
                     "  braid perf                            both sides here, over shm\n"
                     "  braid perf --devices udp:lo --tests latency --sizes 8:64k\n"
+                    "  braid perf --ofi tcp --cpus 0,1       libfabric, for comparison\n"
                     "  braid perf --listen 0.0.0.0:7471      on one host, then on another:\n"
                     "  braid perf 10.0.0.1:7471");
     auto* server = command.add_flag("--server", options.server, "Print an address, and serve one client");
     auto* listen = command.add_option("--listen", options.listen, "Serve one client at this address");
     listen->type_name("IP:PORT");
     command.add_option("--devices", options.devices, devices_help)->type_name("LIST");
-    command.add_flag("--sleep", options.sleep, "Sleep for completions, instead of polling");
+    auto* sleep = command.add_flag("--sleep", options.sleep, "Sleep for completions, instead of polling");
+    command
+        .add_option("--cpus", options.cpus, "Pin this side to a CPU, and a server started here to a second")
+        ->type_name("N[,M]")
+        ->delimiter(',')
+        ->allow_extra_args(false)
+        ->check(between(0, CPU_SETSIZE - 1));
+    command.add_option("--ofi-domain", options.ofi_domain, "This side's libfabric domain, such as eth0")
+        ->type_name("NAME");
 
     perf::Effort& effort = options.effort;
     auto* time = command.add_option("--time", effort.seconds, "How long to measure each size (0.2)");
@@ -82,6 +92,9 @@ CLI::App& add_perf(CLI::App& app, PerfOptions& options) {
                         "Operations under way at once (up to 256 for rate, else 64)")
             ->type_name("N")
             ->check(between(1, perf::max_window)),
+        command.add_option("--ofi", options.ofi, "Measure this libfabric provider instead, such as tcp")
+            ->type_name("PROVIDER")
+            ->excludes(sleep),
         command.add_flag("--check-all", effort.check_all,
                          "Check every byte while timing, not just both ends"),
         command.add_flag("--json", options.json, "Print JSON"),

@@ -10,12 +10,13 @@ perf_lib = static_library(
   'braid-perf',
   'perf/braid_channel.cpp',
   'perf/client.cpp',
+  libfabric_dep.found() ? 'perf/ofi_channel.cpp' : 'perf/ofi_absent.cpp',
   'perf/server.cpp',
   'perf/table.cpp',
   'perf/tests.cpp',
   'sizes.cpp',
   include_directories: include_directories('..'),
-  dependencies: [braid_dep, fmt_dep],
+  dependencies: [braid_dep, fmt_dep, libfabric_dep.partial_dependency(compile_args: true)],
 )
 perf_dep = declare_dependency(
   link_with: perf_lib,

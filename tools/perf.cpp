@@ -2,16 +2,19 @@
 
 #include <fcntl.h>
 #include <fmt/core.h>
+#include <sched.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include <cstdio>
+#include <cstdlib>
 #include <stdexcept>
 #include <system_error>
 
 #include "tools/json.hpp"
 #include "tools/launch.hpp"
 #include "tools/perf/braid_channel.hpp"
+#include "tools/perf/ofi_channel.hpp"
 #include "tools/perf/server.hpp"
 #include "tools/perf/table.hpp"
 #include "tools/sizes.hpp"
@@ -38,9 +41,27 @@ std::vector<Sweep> plan_sweeps(const PerfOptions& options) {
     return sweeps;
 }
 
-void run_client(perf::Channel& channel, const std::vector<Sweep>& sweeps, const PerfOptions& options) {
+void pin_to(const std::vector<int>& cpus, std::size_t side) {
+    if (side >= cpus.size()) return;
+    cpu_set_t only;
+    CPU_ZERO(&only);
+    CPU_SET(cpus[side], &only);
+    if (sched_setaffinity(0, sizeof only, &only) == 0) return;
+    throw std::runtime_error(fmt::format("this process cannot run on CPU {}; see lscpu", cpus[side]));
+}
+
+/// The client's first message. With libfabric, Braid only introduces the two sides, and is then closed.
+perf::OfiChoice choose_transport(const std::vector<Sweep>& sweeps, const PerfOptions& options) {
+    perf::OfiChoice choice{.on_one_host = options.peer.empty()};
+    options.ofi.copy(choice.provider, sizeof choice.provider - 1);
+    for (const Sweep& sweep : sweeps) choice.needs_rma |= sweep.test->uses_rma;
+    return choice;
+}
+
+void report_on(perf::Channel& channel, const std::string& transport, const std::vector<Sweep>& sweeps,
+               const PerfOptions& options) {
     perf::Client client(channel, options.effort);
-    PerfReport report;
+    PerfReport report{.transport = transport};
     for (const auto& [test, sizes] : sweeps) {
         for (const std::uint64_t& size : sizes) {
             report.results.push_back(client.measure(*test, size));
@@ -53,27 +74,52 @@ void run_client(perf::Channel& channel, const std::vector<Sweep>& sweeps, const 
     report.server_links = client.finish();
     report.client_links = channel.traffic();
     if (options.json) return fmt::print("{}", to_json(report));
-    perf::print_traffic(report.client_links, report.server_links);
+    if (!report.client_links.empty()) perf::print_traffic(report.client_links, report.server_links);
+    fmt::print("Data check passed, over {}.\n", transport);
 }
 
-void run_server(const Settings& settings, const PerfOptions& options) {
+void run_client(const Address& server, const Settings& settings, const std::vector<Sweep>& sweeps,
+                const PerfOptions& options) {
+    const perf::OfiChoice choice = choose_transport(sweeps, options);
+    std::unique_ptr<perf::OfiChannel> ofi;
+    if (!options.ofi.empty()) ofi = perf::OfiChannel::open(choice, options.ofi_domain, settings.peer_timeout);
+    {
+        perf::BraidChannel channel(settings, {}, options.sleep || ofi);
+        channel.connect(server);
+        channel.tell(choice);
+        if (!ofi) return report_on(channel, fmt::format("Braid {}", version()), sweeps, options);
+        ofi->meet(channel);
+    }
+    report_on(*ofi, ofi->describe(), sweeps, options);
+}
+
+/// Serves one client. `announce` is given the address at which it waits.
+template <class Announce>
+void run_server(const Settings& settings, const PerfOptions& options, Announce announce) {
     EndpointOptions endpoint;
     if (!options.listen.empty()) endpoint.listen = Address::parse(options.listen);
-    perf::BraidChannel channel(settings, endpoint, options.sleep);
-    fmt::print("Waiting for: braid perf {}\n", channel.address().to_string());
-    std::fflush(stdout);
-    channel.accept();
-    perf::serve(channel);
+    std::unique_ptr<perf::OfiChannel> ofi;
+    {
+        perf::BraidChannel channel(settings, endpoint, options.sleep);
+        announce(channel.address().to_string());
+        channel.accept();
+        auto choice = channel.hear<perf::OfiChoice>();
+        choice.provider[sizeof choice.provider - 1] = '\0';
+        if (choice.provider[0] == '\0') return perf::serve(channel);
+        ofi = perf::OfiChannel::open(choice, options.ofi_domain, settings.peer_timeout);
+        ofi->meet(channel);
+    }
+    perf::serve(*ofi);
 }
 
 /// A server in a child process, for one client in this one.
 class LocalServer {
 public:
-    LocalServer(const Settings& settings, bool sleep) {
+    LocalServer(const Settings& settings, const PerfOptions& options) {
         int ends[2];
         if (pipe2(ends, O_CLOEXEC) != 0) throw std::system_error(errno, std::generic_category(), "pipe");
         pid_ = fork_dependent();
-        if (pid_ == 0) _exit(serve(settings, sleep, ends[1]));
+        if (pid_ == 0) _exit(serve(settings, options, ends[1]));
         close(ends[1]);
         // Its address, or else why it has none.
         char text[1024];
@@ -90,13 +136,13 @@ public:
 private:
     static constexpr char failed = '!';
 
-    static int serve(const Settings& settings, bool sleep, int pipe) {
+    static int serve(const Settings& settings, const PerfOptions& options, int pipe) {
         bool announced = false;
         try {
-            perf::BraidChannel channel(settings, {}, sleep);
-            announced = dprintf(pipe, "%s", channel.address().to_string().c_str()) > 0;
-            channel.accept();
-            perf::serve(channel);
+            pin_to(options.cpus, 1);
+            run_server(settings, options, [&](const std::string& address) {
+                announced = dprintf(pipe, "%s", address.c_str()) > 0;
+            });
             return 0;
         } catch (const std::exception& error) {
             if (announced) fmt::print(stderr, "braid: server: {}\n", error.what());
@@ -114,18 +160,27 @@ private:
 void measure_performance(const PerfOptions& options) {
     Settings settings = Settings::from_environment();
     if (!options.devices.empty()) settings.devices = options.devices;
-    if (options.server || !options.listen.empty()) return run_server(settings, options);
+    const bool is_server = options.server || !options.listen.empty();
+    const bool is_both = !is_server && options.peer.empty();
+    if (is_both && settings.devices.empty()) settings.devices = "shm";
+    if (options.cpus.size() > (is_both ? 2 : 1)) {
+        throw std::runtime_error("--cpus takes one CPU for each side that runs here");
+    }
+    // For Braid's own libfabric provider.
+    setenv("BRAID_DEVICES", settings.devices.c_str(), 1);
 
+    if (is_server) {
+        pin_to(options.cpus, 0);
+        return run_server(settings, options, [](const std::string& address) {
+            fmt::print("Waiting for: braid perf {}\n", address);
+            std::fflush(stdout);
+        });
+    }
     const std::vector<Sweep> sweeps = plan_sweeps(options);
     std::optional<LocalServer> local;
-    if (options.peer.empty()) {
-        if (settings.devices.empty()) settings.devices = "shm";
-        local.emplace(settings, options.sleep);
-    }
-    const Address server = local ? local->address() : Address::parse(options.peer);
-    perf::BraidChannel channel(settings, {}, options.sleep);
-    channel.connect(server);
-    run_client(channel, sweeps, options);
+    if (is_both) local.emplace(settings, options);
+    pin_to(options.cpus, 0);
+    run_client(local ? local->address() : Address::parse(options.peer), settings, sweeps, options);
     if (local) local->await_exit();
 }
 

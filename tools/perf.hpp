@@ -17,6 +17,11 @@ struct PerfOptions {
     /// Overrides BRAID_DEVICES.
     std::string devices;
     bool sleep = false;
+    /// This side's CPU, and then that of a server that runs here.
+    std::vector<int> cpus;
+    /// A libfabric provider to measure in place of Braid's own API, and this side's domain of it.
+    std::string ofi;
+    std::string ofi_domain;
 
     std::vector<std::string> tests = {"latency", "rate", "bandwidth"};
     /// Empty: each test's own.
@@ -26,6 +31,7 @@ struct PerfOptions {
 };
 
 struct PerfReport {
+    std::string transport;
     std::vector<perf::Result> results;
     std::vector<perf::Traffic> client_links;
     std::vector<perf::Traffic> server_links;

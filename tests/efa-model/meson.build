@@ -3,8 +3,15 @@ if is_disabler(efa_model_lib) or not libefa_dep.found()
   subdir_done()
 endif
 
+quick_to_build = ['optimization=0']
+nic_lib = static_library(
+  'efa-model-nic',
+  'nic.cpp',
+  dependencies: [test_support_dep, libefa_dep],
+  override_options: quick_to_build,
+)
 nic_dep = declare_dependency(
-  link_with: static_library('efa-model-nic', 'nic.cpp', dependencies: [test_support_dep, libefa_dep]),
+  link_with: nic_lib,
   dependencies: [test_support_dep, libefa_dep, dependency('libibverbs'), dependency('dl')],
 )
 verbs_tests = executable(
@@ -15,6 +22,7 @@ verbs_tests = executable(
   'processes_test.cpp',
   'writes_test.cpp',
   dependencies: nic_dep,
+  override_options: quick_to_build,
 )
 
 with_newest = find_program('with-newest')
@@ -26,9 +34,13 @@ runs = {
   'utilities-newest': [with_newest, utilities],
   'rdma-core': [find_program('rdma-core-test')],
 }
-fabric_dep = dependency('libfabric', required: false)
-if fabric_dep.found()
-  provider_tests = executable('efa-model-libfabric-test', 'libfabric_test.cpp', dependencies: [nic_dep, fabric_dep])
+if libfabric_dep.found()
+  provider_tests = executable(
+    'efa-model-libfabric-test',
+    'libfabric_test.cpp',
+    dependencies: [nic_dep, libfabric_dep],
+    override_options: quick_to_build,
+  )
   runs += {'libfabric': [with_newest, provider_tests]}
 endif
 
@@ -45,4 +57,4 @@ foreach name, run : runs
 endforeach
 
 # For the tests of `braid efa-model`.
-executable('breaker', 'breaker.cpp', dependencies: nic_dep)
+executable('breaker', 'breaker.cpp', dependencies: nic_dep, override_options: quick_to_build)

@@ -83,6 +83,8 @@ class Basics(Case):
         self.assert_refused("perf --devices pigeon", "pigeon")
         self.assert_refused("perf --listen 7471", "7471")
         self.assert_refused("perf not-an-address", "not-an-address")
+        self.assert_refused("perf --cpus 0,1000", "CPU 1000")
+        self.assert_refused("perf --server --cpus 0,0", "one CPU for each side")
         self.assert_refused("run", "COMMAND is required")
 
     def test_info_gives_a_reason_for_every_device_left_out(self) -> None:
@@ -134,6 +136,11 @@ class Perf(Case):
                 self.assertEqual(len(report["results"]), 3)
                 self.assertEqual(server.wait(PATIENCE), 0)
 
+    def test_a_side_can_be_pinned(self) -> None:
+        cpu = max(os.sched_getaffinity(0))
+        with started(BRAID, "perf", "--server", "--cpus", str(cpu)) as (server, _):
+            self.assertEqual(os.sched_getaffinity(server.pid), {cpu})
+
     def test_a_killed_server_is_an_error_and_not_a_hang(self) -> None:
         with started(BRAID, "perf", "--server") as (server, address):
             endless = f"perf {address} --tests latency --sizes 1:8g --time 0.05 --sleep".split()
@@ -144,18 +151,41 @@ class Perf(Case):
                 self.assertIn(f"braid: {address}: ", complaint)
 
 
+class Ofi(Case):
+    def test_every_test_over_libfabrics_providers_and_braids(self) -> None:
+        options = f"--tests {','.join(EVERY_TEST)} --sizes 9,100000 --iterations 30 --window 8 --check-all".split()
+        for provider in ("shm", "tcp", "udp;ofi_rxd", "braid"):
+            with self.subTest(provider):
+                path = str(BUILD / "ofi-shim" / "libfabric")
+                report = self.report(BRAID, "perf", "--ofi", provider, *options, FI_PROVIDER_PATH=path)
+                self.assertRegex(report["transport"], f"^libfabric [0-9.]+, {provider}")
+                self.assertEqual([row["test"] for row in report["results"][::2]], EVERY_TEST)
+
+    def test_bad_input_gets_one_line(self) -> None:
+        self.assert_refused("perf --ofi pigeon", "no provider 'pigeon'")
+        self.assert_refused("perf --ofi tcp --ofi-domain nowhere0", " lo")
+
+
 class Lossy(Case):
     """Runs under tests/rigs/netns."""
 
-    def test_resends_are_reported(self) -> None:
-        hosts = [["ip", "netns", "exec", os.environ[f"RIG_NETNS_{i}"], BRAID, "perf", "--sleep"] for i in (0, 1)]
-        with started(*hosts[0], "--listen", "0.0.0.0:7471", BRAID_DEVICES="") as (server, _):
-            options = "10.77.0.1:7471 --tests bandwidth --sizes 64k --iterations 100 --check-all".split()
-            report = self.report(*hosts[1], *options, BRAID_DEVICES="")
+    def across(self, options: str) -> Any:
+        hosts = [["ip", "netns", "exec", os.environ[f"RIG_NETNS_{i}"], BRAID, "perf"] for i in (0, 1)]
+        with started(*hosts[0], "--listen", "0.0.0.0:7471", "--sleep", BRAID_DEVICES="") as (server, _):
+            report = self.report(*hosts[1], "10.77.0.1:7471", "--check-all", *options.split(), BRAID_DEVICES="")
             self.assertEqual(server.wait(PATIENCE), 0)
+        return report
+
+    def test_resends_are_reported(self) -> None:
+        report = self.across("--tests bandwidth --sizes 64k --iterations 100 --sleep")
         links = {link["device"]: link for link in report["links"]["client"]}
         self.assertGreater(links["udp:wire0"]["bytes_sent"], 100 * 65536)
         self.assertGreater(links["udp:wire0"]["packets_resent"], 0)
+
+    @unittest.skipUnless((BUILD / "ofi-shim" / "libbraid-preload.so").exists(), "built without libfabric")
+    def test_a_libfabric_provider_takes_the_wire(self) -> None:
+        report = self.across("--ofi tcp --tests latency --sizes 8 --iterations 3")
+        self.assertRegex(report["transport"], "tcp.* on wire0")
 
 
 class EfaModel(Case):

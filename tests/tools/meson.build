@@ -4,7 +4,12 @@ endif
 
 test(
   'tools-measuring',
-  executable('perf-test', 'perf_test.cpp', dependencies: [perf_dep, test_support_dep]),
+  executable(
+    'perf-test',
+    'perf_test.cpp',
+    dependencies: [perf_dep, test_support_dep],
+    override_options: ['optimization=0'],
+  ),
   suite: 'tools',
   timeout: 300,
 )
@@ -12,6 +17,9 @@ test(
 command_test = find_program('command_test.py')
 build_root = meson.project_build_root()
 classes = {'basics': 'Basics', 'perf': 'Perf'}
+if libfabric_dep.found()
+  classes += {'ofi': 'Ofi'}
+endif
 if not is_disabler(efa_model_lib)
   classes += {'efa-model': 'EfaModel'}
   if is_variable('braid_preload')
@@ -25,7 +33,7 @@ foreach name, class : classes
     args: [build_root, class],
     depends: [braid_tool, ping_pong],
     suite: 'tools',
-    is_parallel: name != 'perf',
+    is_parallel: name not in ['perf', 'ofi'],
     timeout: 600,
   )
 endforeach

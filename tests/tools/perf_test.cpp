@@ -22,13 +22,13 @@ public:
         BraidChannel::send(lane, message, request);
     }
 
-    void write(ConstBytes source, std::uint64_t key, std::uint64_t offset, Request& request) override {
+    void write(ConstBytes source, Place target, Request& request) override {
         damage_once(source);
-        BraidChannel::write(source, key, offset, request);
+        BraidChannel::write(source, target, request);
     }
 
-    void read(Bytes sink, std::uint64_t key, std::uint64_t offset, Request& request) override {
-        BraidChannel::read(sink, key, offset, request);
+    void read(Bytes sink, Place source, Request& request) override {
+        BraidChannel::read(sink, source, request);
         wait(request);
         damage_once(sink);
     }

@@ -8,9 +8,6 @@ namespace {
 
 /// Changes with the layout of any control message, so that unlike versions never misread each other.
 constexpr std::uint64_t protocol = 0x7065'7266'0000'0100;
-/// Two pollers on one core would otherwise take a time slice for each message.
-constexpr unsigned polls_before_yielding = 256;
-constexpr std::size_t largest_copied = 256;
 
 std::uint64_t tag_of(Lane lane) {
     return protocol + static_cast<std::uint64_t>(lane);
@@ -67,23 +64,23 @@ void BraidChannel::receive(Lane lane, Bytes buffer, Request& request) {
         [&] { return endpoint_.receive(buffer, {.tag = tag_of(lane), .from = peer_, .context = &request}); });
 }
 
-std::uint64_t BraidChannel::expose(Bytes memory) {
+Place BraidChannel::expose(Bytes memory) {
     region_.reset();
-    if (memory.empty()) return 0;
+    if (memory.empty()) return {};
     region_.emplace(domain_, memory,
                     RegionOptions{.remote_read = true, .remote_write = true, .pinned = true});
-    return region_->key();
+    return {region_->key(), 0};
 }
 
-void BraidChannel::write(ConstBytes source, std::uint64_t key, std::uint64_t offset, Request& request) {
+void BraidChannel::write(ConstBytes source, Place target, Request& request) {
     request.pending = true;
     const PostOptions options{.context = &request, .level = Level::delivery};
-    post([&] { return endpoint_.write(peer_, source, {key, offset}, options); });
+    post([&] { return endpoint_.write(peer_, source, {target.key, target.offset}, options); });
 }
 
-void BraidChannel::read(Bytes sink, std::uint64_t key, std::uint64_t offset, Request& request) {
+void BraidChannel::read(Bytes sink, Place source, Request& request) {
     request.pending = true;
-    post([&] { return endpoint_.read(peer_, sink, {key, offset}, {.context = &request}); });
+    post([&] { return endpoint_.read(peer_, sink, {source.key, source.offset}, {.context = &request}); });
 }
 
 void BraidChannel::wait(Request& request) {

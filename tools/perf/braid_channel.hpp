@@ -23,9 +23,9 @@ public:
     void send_alone(Lane lane, ConstBytes message, Request& request) override;
     void receive(Lane lane, Bytes buffer, Request& request) override;
     void wait(Request& request) override;
-    std::uint64_t expose(Bytes memory) override;
-    void write(ConstBytes source, std::uint64_t key, std::uint64_t offset, Request& request) override;
-    void read(Bytes sink, std::uint64_t key, std::uint64_t offset, Request& request) override;
+    Place expose(Bytes memory) override;
+    void write(ConstBytes source, Place target, Request& request) override;
+    void read(Bytes sink, Place source, Request& request) override;
     std::vector<Traffic> traffic() const override;
 
 private:

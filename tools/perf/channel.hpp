@@ -9,6 +9,14 @@
 
 namespace braid::tools::perf {
 
+inline constexpr std::uint64_t max_window = 4096;
+
+// Every channel keeps to these, so that comparisons are fair.
+/// Two pollers on one core would otherwise take a time slice for each message.
+inline constexpr unsigned polls_before_yielding = 256;
+/// The most that send_alone() copies.
+inline constexpr std::size_t largest_copied = 256;
+
 /// Messages of one lane arrive in order, and never match the other's receives.
 enum class Lane : std::uint8_t { control, data };
 
@@ -16,6 +24,14 @@ enum class Lane : std::uint8_t { control, data };
 struct Request {
     bool pending = false;
     std::uint64_t length = 0;
+};
+
+/// In the peer's memory.
+struct Place {
+    std::uint64_t key = 0;
+    std::uint64_t offset = 0;
+
+    Place operator+(std::uint64_t bytes) const { return {key, offset + bytes}; }
 };
 
 /// What one link of one side has carried. Plain data, since the server sends its own to the client.
@@ -41,11 +57,11 @@ public:
     /// Returns at once for a request that is not pending.
     virtual void wait(Request& request) = 0;
 
-    /// Opens memory to the peer, in place of any before, and returns its key. Empty memory just closes.
-    virtual std::uint64_t expose(Bytes memory) = 0;
+    /// Opens memory to the peer, in place of any before, and returns its start. Empty memory just closes.
+    virtual Place expose(Bytes memory) = 0;
     /// Ends when the data is visible at the peer.
-    virtual void write(ConstBytes source, std::uint64_t key, std::uint64_t offset, Request& request) = 0;
-    virtual void read(Bytes sink, std::uint64_t key, std::uint64_t offset, Request& request) = 0;
+    virtual void write(ConstBytes source, Place target, Request& request) = 0;
+    virtual void read(Bytes sink, Place source, Request& request) = 0;
 
     virtual std::vector<Traffic> traffic() const = 0;
 

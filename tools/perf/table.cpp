@@ -47,7 +47,7 @@ void print_traffic(const std::vector<Traffic>& client, const std::vector<Traffic
                "bytes sent", "resent", "RDMA bytes");
     print_links("client", client);
     print_links("server", server);
-    fmt::print("\nData check passed.\n");
+    fmt::print("\n");
 }
 
 }  // namespace braid::tools::perf

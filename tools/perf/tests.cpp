@@ -12,15 +12,15 @@ namespace {
 constexpr std::size_t cache_line = 64;
 constexpr std::size_t page = 4096;
 
-// A server first says that it is ready, with the key of its memory where the test needs one.
-std::uint64_t await_server(Round& round) {
-    const auto key = round.channel.hear<std::uint64_t>();
+// A server first says that it is ready, with the start of its memory where the test needs one.
+Place await_server(Round& round) {
+    const auto memory = round.channel.hear<Place>();
     round.start = Clock::now();
-    return key;
+    return memory;
 }
 
-void announce_ready(Round& round, std::uint64_t key = 0) {
-    round.channel.tell(key);
+void announce_ready(Round& round, Place memory = {}) {
+    round.channel.tell(memory);
 }
 
 /// Waits for the receive in slot `slot`, and checks that it holds message `i`.
@@ -97,11 +97,11 @@ void lend_memory(Round& round) {
 }
 
 void write_out(Round& round) {
-    const std::uint64_t key = await_server(round);
+    const Place memory = await_server(round);
     for (std::uint64_t i = 0; i < round.plan.count; ++i) {
         round.channel.wait(round.request(i));
         round.fill(round.buffer(i), i);
-        round.channel.write(round.buffer(i), key, round.offset(i), round.request(i));
+        round.channel.write(round.buffer(i), memory + round.offset(i), round.request(i));
     }
     round.drain();
     round.channel.tell(true);
@@ -116,7 +116,7 @@ void be_written(Round& round) {
 }
 
 void read_in(Round& round) {
-    const std::uint64_t key = await_server(round);
+    const Place memory = await_server(round);
     const Plan& plan = round.plan;
     for (std::uint64_t i = 0; i < plan.count + plan.window; ++i) {
         round.channel.wait(round.request(i));
@@ -124,7 +124,7 @@ void read_in(Round& round) {
         if (i >= plan.count) continue;
         // Overwrites what the slot's last read left, which would pass the check again.
         round.fill(round.buffer(i), i % plan.window + 1);
-        round.channel.read(round.buffer(i), key, round.offset(i), round.request(i));
+        round.channel.read(round.buffer(i), memory + round.offset(i), round.request(i));
     }
     round.channel.tell(true);
 }
@@ -140,8 +140,8 @@ constexpr Test tests[] = {
     {"latency", "Latency, as half a round trip", "8,64,512,4k,32k,256k", 0, ping, pong},
     {"rate", "Message rate", "8,64,512", 256, stream_out, stream_in},
     {"bandwidth", "Bandwidth", bulk_sizes, 64, stream_out, stream_in},
-    {"write", "RMA writes", bulk_sizes, 64, write_out, be_written},
-    {"read", "RMA reads", bulk_sizes, 64, read_in, be_read},
+    {"write", "RMA writes", bulk_sizes, 64, write_out, be_written, true},
+    {"read", "RMA reads", bulk_sizes, 64, read_in, be_read, true},
 };
 
 }  // namespace

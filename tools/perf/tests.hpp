@@ -14,7 +14,6 @@ namespace braid::tools::perf {
 using Clock = std::chrono::steady_clock;
 
 inline constexpr std::uint64_t max_size = std::uint64_t{8} << 30;
-inline constexpr std::uint64_t max_window = 4096;
 
 /// One run of one test at one size, as the client asks it of the server.
 struct Plan {
@@ -69,6 +68,7 @@ struct Test {
     std::uint64_t default_window;
     void (*client)(Round&);
     void (*server)(Round&);
+    bool uses_rma = false;
 
     bool times_round_trips() const { return default_window == 0; }
 };
