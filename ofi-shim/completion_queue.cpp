@@ -94,12 +94,20 @@ int interrupt(CompletionQueue& queue) noexcept {
     return 0;
 }
 
-/// An entry's prov_errno is its Status. Its err_data is text, except for an unknown sender's address.
+/// Whether an entry's err_data is text. An unknown sender's is its address. The errors that programs meet
+/// every day have none, since many pass fi_cq_readerr an entry that they have not initialised.
+bool has_text(Status status) noexcept {
+    return status != Status::unknown_sender && status != Status::no_message && status != Status::cancelled &&
+           status != Status::truncated;
+}
+
+/// An entry's prov_errno is its Status.
 const char* explain(CompletionQueue& /*queue*/, int error, const void* data, char* buffer,
                     std::size_t capacity) noexcept {
     const auto status = static_cast<Status>(error);
-    const bool has_text = data != nullptr && status != Status::unknown_sender;
-    return error_text(has_text ? static_cast<const char*>(data) : describe(status), buffer, capacity);
+    const char* text =
+        data != nullptr && has_text(status) ? static_cast<const char*>(data) : describe(status);
+    return error_text(text, buffer, capacity);
 }
 
 template <class Entry>
@@ -128,11 +136,10 @@ fi_ops_cq* ops_for(fi_cq_format format) {
 std::size_t write_error_data(const Failure& failure, AddressFormat format, std::span<char> out) {
     const Status status = failure.completion.status;
     if (status == Status::unknown_sender) return format.encode(failure.address).copy(out.data(), out.size());
+    if (!has_text(status)) return 0;
 
-    // A program may peek in a loop, and each miss comes this way: no peer, and so no allocation.
-    if (failure.address == Address())
-        return std::min(out.size(), copy_text(describe(status), out.data(), out.size()));
-    const std::string text = std::string(describe(status)) + " (peer " + failure.address.to_string() + ")";
+    std::string text = describe(status);
+    if (failure.address != Address()) text += " (peer " + failure.address.to_string() + ")";
     return std::min(out.size(), copy_text(text, out.data(), out.size()));
 }
 

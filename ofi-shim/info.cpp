@@ -155,12 +155,13 @@ void describe_endpoint(const fi_ep_attr& hint, bool impersonating, fi_ep_attr& o
     echo_auth_key(hint, out);
 }
 
-/// Braid needs no mode. It takes these where offered: random keys keep strangers out, and memory that
-/// stays allocated is registered with the NIC once.
-int choose_mr_mode(int offered, std::uint32_t version) {
+/// Braid needs no mode, and takes FI_MR_ALLOCATED to register with the NIC only once. Some programs offer
+/// the addressing modes and then ignore the answer, so each name answers as its original does.
+int choose_mr_mode(int offered, const Request& request) {
     if (offered == abi::mr_basic || offered == abi::mr_scalable) return offered;
-    if (version < FI_VERSION(1, 5)) return abi::mr_scalable;
-    return offered & (FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY);
+    if (request.version < FI_VERSION(1, 5)) return abi::mr_scalable;
+    const bool like_a_nic = mentions("efa,verbs", request.provider);
+    return offered & (FI_MR_ALLOCATED | (like_a_nic ? FI_MR_VIRT_ADDR | FI_MR_PROV_KEY : 0));
 }
 
 void describe_domain(const fi_domain_attr& hint, const Settings& settings, fi_domain_attr& out) {
@@ -173,7 +174,7 @@ void describe_domain(const fi_domain_attr& hint, const Settings& settings, fi_do
     // The keeper is a safety net that takes milliseconds, so programs that can poll are told to.
     out.data_progress = hint.data_progress != FI_PROGRESS_UNSPEC ? hint.data_progress : FI_PROGRESS_MANUAL;
     out.resource_mgmt = hint.resource_mgmt != FI_RM_UNSPEC ? hint.resource_mgmt : FI_RM_ENABLED;
-    out.av_type = hint.av_type != FI_AV_UNSPEC ? hint.av_type : FI_AV_TABLE;
+    out.av_type = hint.av_type;  // Unspecified stays so, which means that either will do.
     out.mr_key_size = grant(hint.mr_key_size, sizeof(std::uint64_t), "domain_attr->mr_key_size");
     out.cq_data_size = grant(hint.cq_data_size, sizeof(std::uint64_t), "domain_attr->cq_data_size");
     out.cq_cnt = std::max(hint.cq_cnt, many_objects);
@@ -285,7 +286,7 @@ Info make_info(const Request& request) {
     describe_domain(or_open(hints.domain_attr), settings, *info->domain_attr);
     describe_newer_fields(hints.domain_attr, request.version, *info->domain_attr);
     info->domain_attr->caps = info->caps & domain_caps;
-    info->domain_attr->mr_mode = choose_mr_mode(or_open(hints.domain_attr).mr_mode, request.version);
+    info->domain_attr->mr_mode = choose_mr_mode(or_open(hints.domain_attr).mr_mode, request);
     describe_fabric(or_open(hints.fabric_attr), request, *info->fabric_attr);
 
     info->addr_format = choose_format(hints.addr_format, request.provider);

@@ -104,16 +104,30 @@ TEST(Completions, ErrorBlocksReadsUntilItIsTaken) {
             EXPECT_EQ(fi_cq_read(station.cq, &entry, count), -FI_EAVAIL);
         EXPECT_EQ(fi_cntr_readerr(station.counter), 1);
 
-        char small[8] = "???????";
-        entry.err_data = small;
-        entry.err_data_size = 4;
+        // As a program leaves it that never initialises its entry.
+        entry.err_data = context(8);
+        entry.err_data_size = 100;
         entry.error_source = 1234;
         EXPECT_EQ(fi_cq_readerr(station.cq, &entry, 0), 1);
+        EXPECT_EQ(entry.err_data_size, 0);
+        EXPECT_STRNE(fi_cq_strerror(station.cq, entry.prov_errno, entry.err_data, nullptr, 0), "");
+        EXPECT_EQ(entry.error_source, fi_version() >= FI_VERSION(1, 20) ? FI_ADDR_NOTAVAIL : 1234);
+        EXPECT_TRUE(station.queue_is_empty());
+    });
+}
+
+TEST(Completions, ErrorDataFitsTheCallersBuffer) {
+    run_hosts(1, [](Host& host) {
+        Station station(host);
+        must(fi_write(station.ep, "x", 1, nullptr, 0, 0, 404, nullptr));
+        char small[8] = "???????";
+        Entry entry{};
+        entry.err_data = small;
+        entry.err_data_size = 4;
+        station.until([&] { return fi_cq_readerr(station.cq, &entry, 0) == 1; });
         EXPECT_EQ(entry.err_data_size, 4);
         EXPECT_EQ(std::strlen(small), 3);
         EXPECT_STREQ(small + 4, "???");
-        EXPECT_EQ(entry.error_source, fi_version() >= FI_VERSION(1, 20) ? FI_ADDR_NOTAVAIL : 1234);
-        EXPECT_TRUE(station.queue_is_empty());
     });
 }
 

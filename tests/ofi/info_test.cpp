@@ -17,6 +17,7 @@ TEST(Info, NeedsNoModeAndLeavesOutWhatChangesAProgramsDuties) {
         EXPECT_EQ(info->mode, 0);
         EXPECT_EQ(info->domain_attr->mr_mode, 0);
         EXPECT_EQ(info->domain_attr->threading, FI_THREAD_SAFE);
+        EXPECT_EQ(info->domain_attr->av_type, FI_AV_UNSPEC);
         EXPECT_NE(info->ep_attr->mem_tag_format, 0);
         EXPECT_EQ(info->caps & (FI_SOURCE_ERR | FI_SHARED_AV | FI_HMEM), 0);
 
@@ -75,7 +76,7 @@ TEST(Info, TakesOnlyTheRegistrationModesOffered) {
     run_alone([] {
         const std::pair<int, int> cases[] = {
             {FI_MR_LOCAL | FI_MR_ENDPOINT, 0},
-            {FI_MR_LOCAL | FI_MR_ALLOCATED | FI_MR_PROV_KEY, FI_MR_ALLOCATED | FI_MR_PROV_KEY},
+            {FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY, FI_MR_ALLOCATED},
             {FI_MR_BASIC, FI_MR_BASIC},
         };
         for (const auto& [offered, taken] : cases) {

@@ -54,11 +54,9 @@ TEST(Rma, WritesAndReadsByOffsetAndTheCallersKey) {
                   });
 }
 
-TEST(Rma, UsesAddressesAndItsOwnKeysWhereOffered) {
+TEST(Rma, UsesAddressesAndItsOwnKeysUnderBasicRegistration) {
     Buffer memory(300'000);
-    const Plan plan{.adjust_hints = [](fi_info& hints) {
-        hints.domain_attr->mr_mode = FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY;
-    }};
+    const Plan plan{.adjust_hints = [](fi_info& hints) { hints.domain_attr->mr_mode = FI_MR_BASIC; }};
     run_pair(
         plan,
         [&](Host& host, Station& station) {
@@ -93,12 +91,13 @@ TEST(Rma, EndpointMayBringItsOwnModesToADomainOpenedForMessages) {
         Station station({.caps = FI_TAGGED});
         const Info hints = braid_hints();
         hints->caps = FI_RMA;
-        hints->domain_attr->mr_mode = FI_MR_VIRT_ADDR;
+        hints->domain_attr->mr_mode = FI_MR_BASIC;
         station.info = get_info(hints.get());
         fid_ep* ep = station.open_endpoint();
-        station.expose(std::as_writable_bytes(std::span(&word, 1)), key);
+        fid_mr* region = station.expose(std::as_writable_bytes(std::span(&word, 1)), key);
         const auto address = reinterpret_cast<std::uintptr_t>(&word);
-        must(fi_write(ep, &key, 8, nullptr, station.insert(name_of(ep)), address, key, nullptr));
+        must(
+            fi_write(ep, &key, 8, nullptr, station.insert(name_of(ep)), address, fi_mr_key(region), nullptr));
         station.complete();
         station.until([&] { return word == key; });
     });
