@@ -1,5 +1,6 @@
 #include "efa/plan.hpp"
 
+#include <dlfcn.h>
 #include <fmt/core.h>
 
 #include "efa/library.hpp"
@@ -44,6 +45,13 @@ void insist(const verbs::Context& context, std::string_view option, std::string_
                 fmt::format("{}: {}; use that, or leave out {}", context.label(), obstacle, option));
 }
 
+// On the model, as on Soft-RoCE, a packet waits for the scheduler at both ends. That is no congestion.
+Duration host_jitter() {
+    using namespace std::chrono_literals;
+    const bool is_model = dlsym(RTLD_DEFAULT, "efa_model_counter") != nullptr;
+    return is_model ? Duration(20ms) : Duration(100us);
+}
+
 void size_packets(Plan& plan, const ibv_port_attr& port) {
     plan.mtu = std::min(port.max_msg_sz, max_mtu);
     if (plan.mode == Mode::ud) {
@@ -83,6 +91,7 @@ Plan make_plan(const verbs::Context& context, const Options& options) {
         .against_rings = obstacle_to_rings(context),
         .can_limit_rnr = options.mode == Mode::srd && device.rnr_retry,
         .inline_size = device.inline_size,
+        .jitter = host_jitter(),
         .gid = context.gid(only_port, 0),
         .bits_per_second = verbs::bits_per_second(port),
     };

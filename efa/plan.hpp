@@ -43,6 +43,7 @@ struct Plan {
     std::uint32_t receives = 0;
     std::uint32_t completions = 0;
 
+    Duration jitter{};  ///< As in Traits.
     ibv_gid gid{};
     std::uint64_t bits_per_second = 0;
 };
