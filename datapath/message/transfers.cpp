@@ -13,9 +13,11 @@ bool is_verdict(Status status) {
 
 }  // namespace
 
+// One that has failed may linger, but frames that the failure overtook are no longer for it.
 Op* Transfers::find(const Peer& peer, wire::OpId id) const {
     Op* op = ledger_.ops().find(id);
-    return op != nullptr && op->peer == &peer && linked<OfPeer>(*op) && !op->aborted ? op : nullptr;
+    return op != nullptr && op->peer == &peer && linked<OfPeer>(*op) && op->status == Status::ok ? op
+                                                                                                 : nullptr;
 }
 
 void Transfers::start_sink(Op& op, ConstBytes window) {
