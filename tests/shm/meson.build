@@ -14,6 +14,7 @@ test(
     'ring_test.cpp',
     link_whole: shm_probes,
     dependencies: [link_rig_dep, test_support_dep],
+    override_options: ['optimization=0'],
   ),
   env: on_shm,
   suite: 'shm',
@@ -28,9 +29,25 @@ test(
     'endpoint_test.cpp',
     link_whole: shm_probes,
     dependencies: [core_dep, test_support_dep],
+    override_options: ['optimization=0'],
   ),
   env: on_shm,
   suite: 'shm',
   timeout: 900,
   is_parallel: false,
 )
+
+test('shm-conformance', conformance, args: '--gtest_filter=-*.Full*', env: on_shm, suite: 'shm', timeout: 900)
+test(
+  'shm-conformance-full',
+  conformance,
+  args: '--gtest_filter=*.Full*',
+  env: on_shm,
+  suite: ['shm', 'full'],
+  timeout: 1800,
+  is_parallel: false,
+)
+
+if is_variable('ofi_suite')
+  test('shm-libfabric', ofi_suite, args: '--gtest_filter=-Sockets.*', env: on_shm, suite: 'shm', timeout: 900)
+endif
