@@ -25,8 +25,19 @@ constexpr Duration cooling_time = 1ms;
 
 }  // namespace
 
-Incoming* Inbox::take_any(Inbound& inbound, Incoming* end, const Incoming* limit) {
-    for (auto room = limit - end; room > 0 && inbound.ring.held().bulk < bulk_per_poll; --room) {
+std::span<const Incoming> Inbox::gather_from(std::vector<Inbound*>::iterator inbound, Incoming* end,
+                                             unsigned room) {
+    end = take(**inbound, end, room);
+    while (++inbound != watched_.end()) {
+        (*inbound)->ring.release();
+        end = take(**inbound, end);
+    }
+    if (has_chores()) return do_chores(end);
+    return {datagrams_.data(), end};
+}
+
+Incoming* Inbox::take(Inbound& inbound, Incoming* end, unsigned room) {
+    for (; room > 0 && inbound.ring.held().bulk < bulk_per_poll; --room) {
         ConstBytes bytes;
         switch (inbound.ring.pop(bytes)) {
         case RingReader::Found::nothing: return end;
@@ -43,11 +54,11 @@ Incoming* Inbox::take_any(Inbound& inbound, Incoming* end, const Incoming* limit
     return end;
 }
 
-Incoming* Inbox::do_chores(Incoming* end) {
+std::span<const Incoming> Inbox::do_chores(Incoming* end) {
     answer_doorbell();
     end = serve_called(end);
     if (polls_to_review_ == 0) review_watched();
-    return end;
+    return {datagrams_.data(), end};
 }
 
 void Inbox::answer_doorbell() {

@@ -32,15 +32,18 @@ public:
     Inbox(std::uint64_t incarnation, Watch& watch, Observer& observer);
 
     /// Releases the previous datagrams, and takes a bounded number from each ring.
+    /// All that is rare happens in tail calls, so the common poll saves no registers.
     std::span<const Incoming> gather() {
         Incoming* end = datagrams_.data();
-        for (Inbound* inbound : watched_) {
-            inbound->ring.release();
-            if (!inbound->ring.is_empty()) end = take(*inbound, end);
+        for (auto inbound = watched_.begin(); inbound != watched_.end(); ++inbound) {
+            RingReader& ring = (*inbound)->ring;
+            ring.release();
+            for (unsigned room = datagrams_per_ring; room > 0 && !ring.is_empty(); --room, ++end) {
+                if (!ring.pop_inline(*end)) return gather_from(inbound, end, room);
+            }
         }
-        const bool is_rung = doorbell_->rung.load(std::memory_order_relaxed) != 0;
-        if (--polls_to_review_ == 0 || is_rung || !called_.empty()) [[unlikely]]
-            end = do_chores(end);
+        if (has_chores()) [[unlikely]]
+            return do_chores(end);
         return {datagrams_.data(), end};
     }
 
@@ -90,17 +93,15 @@ private:
     static constexpr std::size_t max_called_per_poll = 16;
     static constexpr std::size_t datagrams_per_ring = 32;
 
-    Incoming* take(Inbound& inbound, Incoming* end) {
-        Incoming* const limit = end + datagrams_per_ring;
-        RingReader& ring = inbound.ring;
-        while (ring.pop_inline(*end)) {
-            if (++end == limit || ring.is_empty()) return end;
-        }
-        return take_any(inbound, end, limit);
+    bool has_chores() {
+        const bool is_rung = doorbell_->rung.load(std::memory_order_relaxed) != 0;
+        return --polls_to_review_ == 0 || is_rung || !called_.empty();
     }
 
-    Incoming* take_any(Inbound& inbound, Incoming* end, const Incoming* limit);
-    Incoming* do_chores(Incoming* end);
+    std::span<const Incoming> gather_from(std::vector<Inbound*>::iterator inbound, Incoming* end,
+                                          unsigned room);
+    Incoming* take(Inbound& inbound, Incoming* end, unsigned room = datagrams_per_ring);
+    std::span<const Incoming> do_chores(Incoming* end);
     Incoming* serve_called(Incoming* end);
     void answer_doorbell();
     void call(Inbound& inbound);
