@@ -41,12 +41,6 @@ EndpointOptions options_for(const fi_info& info) {
     return options;
 }
 
-Level level_of(std::uint64_t flags) noexcept {
-    if ((flags & FI_DELIVERY_COMPLETE) != 0) return Level::delivery;
-    const bool only_inject = (flags & (FI_INJECT_COMPLETE | FI_TRANSMIT_COMPLETE)) == FI_INJECT_COMPLETE;
-    return only_inject ? Level::inject : Level::transmit;
-}
-
 /// Finding nothing to cancel is no error: the operation has ended, or is about to.
 ssize_t cancel(Endpoint& endpoint, void* context) noexcept {
     if (endpoint.core == nullptr) return -FI_EOPBADSTATE;
@@ -311,15 +305,10 @@ int Endpoint::set_name(void* buffer, std::size_t length) {
 }
 
 PostOptions Endpoint::post_options(std::uint64_t flags, void* context, std::uint64_t data) const noexcept {
-    return {
-        .data = (flags & FI_REMOTE_CQ_DATA) != 0 ? std::optional(data) : std::nullopt,
-        .context = context,
-        .level = level_of(flags),
-        .copy = (flags & FI_INJECT) != 0,
-        .quiet = transmit.is_quiet(flags),
-        .more = (flags & FI_MORE) != 0,
-        .fence = (flags & FI_FENCE) != 0,
-    };
+    PostOptions options = options_of(flags | transmit.forced_flags);
+    options.context = context;
+    if ((flags & FI_REMOTE_CQ_DATA) != 0) options.data = data;
+    return options;
 }
 
 ssize_t Endpoint::refused(Status status) noexcept {

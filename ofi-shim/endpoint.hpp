@@ -13,6 +13,22 @@
 
 namespace braid::ofi {
 
+constexpr Level level_of(std::uint64_t flags) noexcept {
+    if ((flags & FI_DELIVERY_COMPLETE) != 0) return Level::delivery;
+    const bool only_inject = (flags & (FI_INJECT_COMPLETE | FI_TRANSMIT_COMPLETE)) == FI_INJECT_COMPLETE;
+    return only_inject ? Level::inject : Level::transmit;
+}
+
+constexpr PostOptions options_of(std::uint64_t flags) noexcept {
+    return {
+        .level = level_of(flags),
+        .copy = (flags & FI_INJECT) != 0,
+        .quiet = (flags & FI_COMPLETION) == 0,
+        .more = (flags & FI_MORE) != 0,
+        .fence = (flags & FI_FENCE) != 0,
+    };
+}
+
 /// How one direction of an endpoint treats the flags of an operation.
 struct Side {
     /// For the calls that take none.

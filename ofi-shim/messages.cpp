@@ -1,4 +1,6 @@
 // fi_msg(3) and fi_tagged(3).
+#include <bit>
+
 #include "ofi-shim/transfers.hpp"
 
 namespace braid::ofi {
@@ -20,6 +22,39 @@ PostOptions with_tag(PostOptions options, std::uint64_t tag) noexcept {
     return post_parts<ConstBytes>(endpoint, list, count, [&](auto& core, auto parts) {
         return core.send(peer_of(to), parts, options);
     });
+}
+
+/// FI_COMPLETION, FI_INJECT and the three levels are adjacent bits, so their translation is a look-up.
+constexpr int first_common_bit = std::countr_zero(FI_COMPLETION);
+constexpr auto common_options = [] {
+    std::array<PostOptions, 32> table;
+    for (std::uint64_t bits = 0; bits < table.size(); ++bits)
+        table[bits] = options_of(bits << first_common_bit);
+    return table;
+}();
+static_assert(FI_DELIVERY_COMPLETE << 1 == common_options.size() << first_common_bit);
+
+template <class Message>
+[[gnu::noinline]] ssize_t send_any_message(Endpoint& endpoint, const Message* message,
+                                           std::uint64_t flags) noexcept {
+    if ((flags & unsupported_levels) != 0) return endpoint.refuse(FI_EBADFLAGS);
+    PostOptions options = endpoint.post_options(flags, message->context, message->data);
+    if constexpr (std::is_same_v<Message, fi_msg_tagged>) options.tag = message->tag;
+    return post_gather(endpoint, message->msg_iov, message->iov_count, message->addr, options);
+}
+
+/// fi_sendmsg and fi_tsendmsg, with a short cut for one buffer and the common flags.
+template <class Message>
+ssize_t send_message(Endpoint& endpoint, const Message* message, std::uint64_t flags) noexcept {
+    if ((flags & (unsupported_levels | FI_MORE | FI_FENCE)) != 0 || message->iov_count != 1) [[unlikely]] {
+        return send_any_message(endpoint, message, flags);
+    }
+    const std::uint64_t bits = (flags | endpoint.transmit.forced_flags) >> first_common_bit;
+    PostOptions options = common_options[bits % common_options.size()];
+    options.context = message->context;
+    if constexpr (std::is_same_v<Message, fi_msg_tagged>) options.tag = std::optional(message->tag);
+    if ((flags & FI_REMOTE_CQ_DATA) != 0) options.data = std::optional(message->data);
+    return post_send(endpoint, message->msg_iov->iov_base, message->msg_iov->iov_len, message->addr, options);
 }
 
 ReceiveOptions untagged_options(const Endpoint& endpoint, fi_addr_t from, void* context,
@@ -74,12 +109,6 @@ ssize_t send_parts(Endpoint& endpoint, const iovec* list, void** /*desc*/, std::
     return post_gather(endpoint, list, count, to, plain_options(endpoint, context));
 }
 
-ssize_t send_message(Endpoint& endpoint, const fi_msg* message, std::uint64_t flags) noexcept {
-    if ((flags & unsupported_levels) != 0) return endpoint.refuse(FI_EBADFLAGS);
-    return post_gather(endpoint, message->msg_iov, message->iov_count, message->addr,
-                       endpoint.post_options(flags, message->context, message->data));
-}
-
 ssize_t receive_parts(Endpoint& endpoint, const iovec* list, void** /*desc*/, std::size_t count,
                       fi_addr_t from, void* context) noexcept {
     const std::uint64_t flags = endpoint.receive.default_flags;
@@ -123,12 +152,6 @@ ssize_t tagged_inject_data(Endpoint& endpoint, const void* buffer, std::size_t l
 ssize_t tagged_send_parts(Endpoint& endpoint, const iovec* list, void** /*desc*/, std::size_t count,
                           fi_addr_t to, std::uint64_t tag, void* context) noexcept {
     return post_gather(endpoint, list, count, to, with_tag(plain_options(endpoint, context), tag));
-}
-
-ssize_t tagged_send_message(Endpoint& endpoint, const fi_msg_tagged* message, std::uint64_t flags) noexcept {
-    if ((flags & unsupported_levels) != 0) return endpoint.refuse(FI_EBADFLAGS);
-    return post_gather(endpoint, message->msg_iov, message->iov_count, message->addr,
-                       with_tag(endpoint.post_options(flags, message->context, message->data), message->tag));
 }
 
 /// FI_MULTI_RECV among the default flags is meant for untagged receives.
@@ -232,7 +255,7 @@ fi_ops_msg message_ops{
     .recvmsg = call<&receive_message>,
     .send = call<&send>,
     .sendv = call<&send_parts>,
-    .sendmsg = call<&send_message>,
+    .sendmsg = call<&send_message<fi_msg>>,
     .inject = call<&inject>,
     .senddata = call<&send_data>,
     .injectdata = call<&inject_data>,
@@ -245,7 +268,7 @@ fi_ops_tagged tagged_ops{
     .recvmsg = call<&tagged_receive_message>,
     .send = call<&tagged_send>,
     .sendv = call<&tagged_send_parts>,
-    .sendmsg = call<&tagged_send_message>,
+    .sendmsg = call<&send_message<fi_msg_tagged>>,
     .inject = call<&tagged_inject>,
     .senddata = call<&tagged_send_data>,
     .injectdata = call<&tagged_inject_data>,
