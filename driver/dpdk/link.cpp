@@ -8,6 +8,7 @@
 
 #include "driver/dpdk/loader.hpp"
 #include "driver/dpdk/port.hpp"
+#include "driver/dpdk/waker.hpp"
 #include "driver/ip/route_table.hpp"
 #include "driver/udp/socket.hpp"
 
@@ -15,10 +16,6 @@ namespace braid::driver::dpdk {
 namespace {
 
 using namespace std::chrono_literals;
-
-/// Without interrupts, a sleeper looks again this soon after traffic, and ever later up to the limit.
-constexpr Duration shortest_nap = 25us;
-constexpr Duration longest_nap = 1ms;
 
 std::uint32_t datagram_size(const PortConfig& config) {
     return config.nic.mtu - ip::header_size(4);
@@ -99,7 +96,8 @@ public:
           reservation_(udp::reserve({ip::make_locator(address_.host, udp_port), 0})),
           share_(config),
           port_(share_.port()),
-          inbox_(udp::port_of(reservation_)) {
+          waker_(port_.nic_traits().socket),
+          inbox_(udp::port_of(reservation_), waker_.bell()) {
         const bool through_kernel = config.nic.kind == Kind::af_packet || config.nic.kind == Kind::af_xdp;
         const std::uint32_t queue = std::min<std::uint32_t>(port_.nic_traits().queue_length, Inbox::capacity);
         traits_ = {.device = config.nic.device,
@@ -134,19 +132,26 @@ public:
     void disconnect(Route route) noexcept override { routes_.remove(route); }
 
     std::size_t send(Route route, std::span<const Outgoing> batch) noexcept override {
-        nap_ = shortest_nap;
-        return port_.send(inbox_, routes_[route], batch);
+        const std::size_t taken = port_.send(inbox_, routes_[route], batch);
+        busy_ = true;
+        refused_ = taken < batch.size();
+        return taken;
     }
 
     Events poll() noexcept override {
         const std::span<const Incoming> received = port_.poll(inbox_);
-        if (!received.empty()) nap_ = shortest_nap;
+        if (!received.empty()) busy_ = true;
         return {.received = received};
     }
 
-    Duration arm() noexcept override { return std::exchange(nap_, std::min(nap_ * 3 / 2, longest_nap)); }
+    Duration arm() noexcept override {
+        if (waker_.descriptor() < 0) return waker_.nap(std::exchange(busy_, false));
+        waker_.clear_error();
+        const Duration for_arp = port_.arm(inbox_);
+        return std::exchange(refused_, false) ? 100us : for_arp;  // Nothing tells when the ring has room.
+    }
 
-    int descriptor() const noexcept override { return -1; }
+    int descriptor() const noexcept override { return waker_.descriptor(); }
 
     std::map<std::string, std::uint64_t> counters() const override { return port_.counters(); }
 
@@ -158,10 +163,12 @@ private:
     Descriptor reservation_;
     PortShare share_;
     Port& port_;
+    Waker waker_;
     Inbox inbox_;
     Traits traits_;
     ip::RouteTable<Destination> routes_;
-    Duration nap_ = shortest_nap;
+    bool busy_ = false;  ///< Since the last arm().
+    bool refused_ = false;
 };
 
 }  // namespace

@@ -4,17 +4,18 @@ if not dpdk_dep.found()
   subdir_done()
 endif
 
-core_sources += files('driver.cpp', 'frames.cpp', 'link.cpp', 'loader.cpp', 'neighbours.cpp', 'pci.cpp', 'port.cpp')
+core_sources += files('driver.cpp', 'link.cpp', 'loader.cpp', 'pci.cpp', 'waker.cpp')
+core_sources += files('frames.cpp', 'neighbours.cpp', 'port.cpp')
 core_deps += dependency('dl')
 driver_flags += '-DBRAID_WITH_DPDK'
 
 dpdk_module = shared_module(
   'braid-dpdk',
+  'module/descriptors.cpp',
   'module/eal.cpp',
   'module/ethdev.cpp',
   'module/interrupt_gate.cpp',
   'module/pool.cpp',
-  'module/xdp_socket.cpp',
   # For the interrupt handles, which DPDK has yet to declare stable.
   cpp_args: ['-DALLOW_EXPERIMENTAL_API', '-DALLOW_INTERNAL_API'],
   include_directories: internal_includes,

@@ -8,7 +8,6 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr Duration ask_again_after = 50ms;
 /// An address can move to another port. The old MAC stays in use until there is a new one.
 constexpr Duration trust_for = 10s;
 constexpr Duration hold_for = 1s;

@@ -19,6 +19,7 @@ struct Neighbour {
 class Neighbours {
 public:
     static constexpr std::size_t max_waiting = 256;
+    static constexpr Duration ask_again_after = std::chrono::milliseconds(20);
 
     Neighbours(Nic& nic, const Station& self);
     Neighbours(const Neighbours&) = delete;

@@ -49,6 +49,7 @@ struct NicTraits {
     ip::Mac mac{};
     bool computes_checksums = false;
     std::uint32_t queue_length = 0;  ///< Frames that can wait to be received.
+    int socket = -1;  ///< Readable while one does. Only ports that lie on a kernel socket have it.
 };
 
 /// A packet buffer of the port. It has no initialisers, because bursts of them live on the stack.

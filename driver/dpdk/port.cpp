@@ -1,5 +1,7 @@
 #include "driver/dpdk/port.hpp"
 
+#include <sys/eventfd.h>
+
 #include <ctime>
 #include <mutex>
 #include <utility>
@@ -119,6 +121,13 @@ std::span<const Incoming> Port::poll(Inbox& inbox) noexcept {
     return std::span(inbox.datagrams_).first(inbox.lent_);
 }
 
+Duration Port::arm(Inbox& inbox) noexcept {
+    const std::lock_guard guard(nic_->lock);
+    eventfd_t rings = 0;
+    if (!std::exchange(inbox.armed_, true)) eventfd_read(inbox.bell_, &rings);
+    return neighbours_.waiting() ? Neighbours::ask_again_after : forever;
+}
+
 void Port::lend_queued(Inbox& inbox) noexcept {
     for (; inbox.queued_ > 0 && inbox.lent_ < max_burst; ++inbox.lent_) {
         const Inbox::Letter& letter = inbox.queue_[inbox.first_++ % Inbox::capacity];
@@ -159,6 +168,7 @@ bool Port::deliver(const Frame& frame, const Datagram& datagram, Inbox* polling)
     }
     inbox->queue_[(inbox->first_ + inbox->queued_++) % Inbox::capacity] = {frame, incoming};
     ++backlog_;
+    if (std::exchange(inbox->armed_, false)) eventfd_write(inbox->bell_, 1);
     return true;
 }
 

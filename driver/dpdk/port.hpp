@@ -13,7 +13,8 @@ class Inbox {
 public:
     static constexpr std::size_t capacity = 1024;
 
-    explicit Inbox(std::uint16_t udp_port) : udp_port_(udp_port) {}
+    /// The bell is an eventfd, or -1 for a link that only naps.
+    explicit Inbox(std::uint16_t udp_port, int bell = -1) : udp_port_(udp_port), bell_(bell) {}
 
 private:
     friend class Port;
@@ -24,6 +25,9 @@ private:
     };
 
     std::uint16_t udp_port_;
+    int bell_;
+    bool armed_ = false;  ///< The next letter rings the bell.
+
     std::vector<Letter> queue_{capacity};  ///< A ring: fetched while another link polled.
     std::size_t first_ = 0;
     std::size_t queued_ = 0;
@@ -62,6 +66,9 @@ public:
     /// As Link::send() and Link::poll().
     std::size_t send(const Inbox& from, const Destination& to, std::span<const Outgoing> batch) noexcept;
     std::span<const Incoming> poll(Inbox& inbox) noexcept;
+
+    /// Quiets the inbox's bell until something is queued for it. Returns the time that ARP can wait.
+    Duration arm(Inbox& inbox) noexcept;
 
     std::map<std::string, std::uint64_t> counters() const;
 

@@ -194,6 +194,32 @@ TEST_F(Dpdk, ThreadsShareAPortAndGiveEveryBufferBack) {
     EXPECT_EQ(last->counters().at("mbufs_in_use"), 0U);
 }
 
+TEST_F(Dpdk, ASleeperIsWokenWhenASiblingFetchesItsDatagram) {
+    open(af_packet, af_packet);
+    const auto sibling = open_on(1, af_packet);
+    ASSERT_EQ(b.link->arm(), forever);
+    a.link->send(a.route, datagrams(patterns(1, 50)));
+    ASSERT_TRUE(eventually([&] {
+        sibling->poll();
+        return b.counter("mbufs_in_use") == 1;
+    }));
+    EXPECT_TRUE(b.is_readable());
+    b.poll();
+    EXPECT_EQ(b.received, patterns(1, 50));
+}
+
+TEST_F(Dpdk, AnInterfaceThatGoesDownWakesNobodyForLongAndComesBack) {
+    open(af_packet, af_packet);
+    run_on(0, "ip link set wire0 down");
+    EXPECT_EQ(a.link->send(a.route, datagrams(patterns(4, 50))), 4U);
+    a.link->arm();
+    a.link->poll();
+    EXPECT_FALSE(a.is_readable());
+    run_on(0, "ip link set wire0 up");
+    deliver(a, b, patterns(4, 50));
+    deliver(b, a, patterns(4, 50, 4));
+}
+
 TEST_F(Dpdk, AForkedChildLeavesThePortAlone) {
     open(af_packet, af_packet);
     const pid_t child = fork();

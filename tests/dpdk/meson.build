@@ -17,7 +17,7 @@ test(
 dpdk_rigs = {
   'af-packet': [['--mtu', '9000'], {'BRAID_DEVICES': 'dpdk:af_packet:wire0'}],
   'af-packet-lossy': [['--loss', '50'], {'BRAID_DEVICES': 'dpdk:af_packet:wire0', 'RIG_LOSSY': '1'}],
-  'udp-peer': [['--no-offload'], {'RIG_DEVICES_0': 'dpdk:af_packet:wire0', 'RIG_DEVICES_1': 'udp:wire0'}],
+  'udp-peer': [['--no-offload'], {'BRAID_DEVICES': 'dpdk:af_packet:wire0', 'RIG_DEVICES_1': 'udp:wire0'}],
   'af-xdp': [['--mtu', '3500'], {'BRAID_DEVICES': 'dpdk:af_xdp:wire0'}],
   'memif': [
     [],
@@ -74,3 +74,45 @@ test(
   suite: 'dpdk',
   timeout: 300,
 )
+
+# Each process spends a third of a second starting DPDK, so only the lossy switch gets the whole suite.
+basics = 'Addresses.A*Bare*:Messages.*:Rma.A*Range*:Close.A*Exits*:Keeper.Moves*:Waits.Idle*:PeerDeath.AKillAmid*'
+for_four = '--gtest_filter=' + basics + '-*.Full*'
+for_two = '--gtest_filter=' + basics + '-*.Full*:*.AllToAll:*.Idle*:*.AKillAmid*'
+on_memif = {
+  'RIG_DEVICES_0': 'dpdk:memif:/run/netns/memif+ip=10.9.0.1/24',
+  'RIG_DEVICES_1': 'dpdk:memif:/run/netns/memif+ip=10.9.0.2/24',
+}
+foreach name, run : {
+  'af-packet-lossy': dpdk_rigs['af-packet-lossy'] + '--gtest_filter=-*.Full*',
+  'udp-peer': dpdk_rigs['udp-peer'] + for_four,
+  'af-xdp': dpdk_rigs['af-xdp'] + for_four,
+  'memif': [[], on_memif, for_two],
+}
+  test(
+    'dpdk-conformance-' + name,
+    netns,
+    args: [run[0], '--hosts', '4', '--', conformance, run[2]],
+    env: run[1],
+    depends: dpdk_module,
+    suite: 'dpdk',
+    timeout: 1200,
+  )
+endforeach
+
+if is_variable('mpi_job')
+  # Two ranks on each host share its interface.
+  test(
+    'dpdk-mpi',
+    netns,
+    args: [
+      ['--loss', '10', '--', mpi_job.full_path(), mpi_preload, '--ranks', '4', '--carried', 'dpdk=1000000'],
+      ['--resent', '--expect', 'collectives passed', '--', mpi_checks, 'point-to-point', 'collectives'],
+    ],
+    env: {'BRAID_DEVICES': 'dpdk:af_packet:wire0'},
+    depends: dpdk_module,
+    suite: 'dpdk',
+    is_parallel: false,
+    timeout: 900,
+  )
+endif

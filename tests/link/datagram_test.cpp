@@ -1,5 +1,3 @@
-#include <poll.h>
-
 #include <algorithm>
 #include <thread>
 
@@ -10,11 +8,6 @@ namespace braid::driver::rig {
 namespace {
 
 using namespace std::chrono_literals;
-
-bool is_readable(const Link& link) {
-    pollfd watch{.fd = link.descriptor(), .events = POLLIN};
-    return ::poll(&watch, 1, 0) == 1;
-}
 
 std::vector<Outgoing> with_cookies(std::vector<Outgoing> batch) {
     for (std::size_t i = 0; i < batch.size(); ++i) batch[i].cookie = i + 1;
@@ -230,7 +223,7 @@ TEST_F(Contract, TheDescriptorWakesASleeperAndGoesQuiet) {
         ASSERT_TRUE(eventually([&] {
             a.poll();
             longest_sleep = b.link->arm();
-            return b.link->poll().empty() && !is_readable(*b.link);
+            return b.link->poll().empty() && !b.is_readable();
         })) << "the descriptor never goes quiet";
         ASSERT_EQ(b.link->descriptor(), descriptor);
         if (descriptor < 0) {
@@ -242,9 +235,9 @@ TEST_F(Contract, TheDescriptorWakesASleeperAndGoesQuiet) {
             a.link->send(a.route, datagrams(payloads));
             a.poll();
             std::this_thread::sleep_for(2ms);
-            return is_readable(*b.link);
+            return b.is_readable();
         })) << "an arrival does not wake the sleeper";
-        EXPECT_TRUE(is_readable(*b.link)) << "the descriptor is not level-triggered";
+        EXPECT_TRUE(b.is_readable()) << "the descriptor is not level-triggered";
         EXPECT_TRUE(poll_until([&] { return !std::exchange(b.received, {}).empty(); }));
     }
 }

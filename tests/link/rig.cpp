@@ -1,6 +1,7 @@
 #include "tests/link/rig.hpp"
 
 #include <fcntl.h>
+#include <poll.h>
 #include <sched.h>
 
 #include <algorithm>
@@ -124,6 +125,11 @@ bool eventually(const std::function<bool()>& step) {
         if (round > 100) std::this_thread::sleep_for(100us);  // A device model needs the processor too.
     }
     return true;
+}
+
+bool Side::is_readable() const {
+    pollfd watch{.fd = link->descriptor(), .events = POLLIN};
+    return ::poll(&watch, 1, 0) == 1;
 }
 
 void Side::poll() {

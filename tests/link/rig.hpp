@@ -67,6 +67,7 @@ struct Side {
 
     const Traits& traits() const { return link->traits(); }
     std::uint64_t counter(const std::string& name) const { return link->counters().at(name); }
+    bool is_readable() const;
     void poll();
 };
 

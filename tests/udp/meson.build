@@ -42,3 +42,37 @@ test(
   is_parallel: false,
   timeout: 600,
 )
+
+quick = '--gtest_filter=-*.Full*'
+basics = '--gtest_filter=Addresses.*:Messages.*:Rma.*:Close.*-*.Full*'
+foreach name, run : {
+  'loopback': ['udp:lo', quick],
+  'ipv6': ['udp:lo+ip=6+mtu=1500+paths=4', basics],
+  'no-offload': ['udp:lo+offload=off+mtu=9000', basics],
+}
+  test('udp-conformance-' + name, conformance, args: run[1], env: {'BRAID_DEVICES': run[0]}, suite: 'udp', timeout: 900)
+endforeach
+
+foreach name, run : {
+  'lossy': ['udp:wire0', ['--loss', '50'], quick],
+  'rails': ['udp:wire0,udp:wire1', ['--rails', '2', '--loss', '10'], basics],
+}
+  test(
+    'udp-conformance-' + name,
+    netns,
+    args: [run[1], '--hosts', '4', '--', conformance, run[2]],
+    env: {'BRAID_DEVICES': run[0]},
+    suite: 'udp',
+    timeout: 900,
+  )
+endforeach
+
+test(
+  'udp-conformance-long',
+  conformance,
+  args: '--gtest_filter=*.Full*',
+  env: {'BRAID_DEVICES': 'udp:lo'},
+  suite: ['udp', 'full'],
+  is_parallel: false,
+  timeout: 1800,
+)

@@ -15,6 +15,8 @@
 
 #include <braid/status.hpp>
 
+#include "driver/dpdk/module/descriptors.hpp"
+
 namespace braid::driver::dpdk {
 namespace {
 
@@ -87,7 +89,7 @@ void start_eal(const NicRequest& request, LogSink log) {
         state.log = log;
         state.ours = rte_lcore_count() == 0;
         state.has_pci = request.kind == Kind::pci;
-        if (state.ours) initialise(request);
+        if (state.ours) opened_by([&] { initialise(request); });
     }
     const auto refuse = [&](std::string_view why) {
         throw Error(Status::device_error, fmt::format("cannot open {}: {}", request.device, why));

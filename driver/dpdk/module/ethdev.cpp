@@ -4,6 +4,7 @@
 #include <fmt/core.h>
 #include <rte_dev.h>
 #include <rte_ethdev.h>
+#include <sys/socket.h>
 #include <sys/stat.h>
 
 #include <bit>
@@ -13,10 +14,10 @@
 #include <braid/status.hpp>
 
 #include "driver/descriptor.hpp"
+#include "driver/dpdk/module/descriptors.hpp"
 #include "driver/dpdk/module/eal.hpp"
 #include "driver/dpdk/module/interrupt_gate.hpp"
 #include "driver/dpdk/module/pool.hpp"
-#include "driver/dpdk/module/xdp_socket.hpp"
 
 namespace braid::driver::dpdk {
 namespace {
@@ -107,13 +108,14 @@ public:
     void open(MemifRole role) {
         const std::lock_guard guard(lock);
         take_complaints();
-        probe(driver_arguments(request_, role));
-        if (request_.kind == Kind::af_xdp) {
-            xdp_socket_.watch([&] { configure(); });
-        } else {
+        const std::vector<int> descriptors = opened_by([&] {
+            probe(driver_arguments(request_, role));
             configure();
-        }
-        check(rte_eth_dev_start(port_), "starting it");
+            check(rte_eth_dev_start(port_), "starting it");
+        });
+        if (request_.kind == Kind::af_packet) socket_.find(AF_PACKET, descriptors);
+        if (request_.kind == Kind::af_xdp) socket_.find(AF_XDP, descriptors);
+        traits_.socket = socket_.get();
     }
 
     const NicTraits& traits() const noexcept override { return traits_; }
@@ -266,7 +268,7 @@ private:
     std::uint16_t port_ = no_port;
     rte_eth_dev_info info_{};
     Pool pool_;
-    XdpSocket xdp_socket_;
+    DriverSocket socket_;
     NicTraits traits_;
     std::uint64_t lost_ = 0;
 };
