@@ -21,6 +21,11 @@ std::uint32_t datagram_size(const PortConfig& config) {
     return config.nic.mtu - ip::header_size(4);
 }
 
+Duration jitter_of(Kind kind) {
+    if (kind == Kind::memif) return 10ms;  // There is no switch to congest: all delay is the hosts'.
+    return kind == Kind::pci ? 200us : 400us;
+}
+
 /// Interfaces and memif sockets are named per network namespace.
 ino_t scope_of(const NicRequest& nic) {
     struct stat status{};
@@ -98,13 +103,12 @@ public:
           port_(share_.port()),
           waker_(port_.nic_traits().socket),
           inbox_(udp::port_of(reservation_), waker_.bell()) {
-        const bool through_kernel = config.nic.kind == Kind::af_packet || config.nic.kind == Kind::af_xdp;
         const std::uint32_t queue = std::min<std::uint32_t>(port_.nic_traits().queue_length, Inbox::capacity);
         traits_ = {.device = config.nic.device,
                    .locator = ip::make_locator(address_.host, udp::port_of(reservation_)),
                    .mtu = datagram_size(config),
                    .paths = paths,
-                   .jitter = through_kernel ? 400us : 100us,
+                   .jitter = jitter_of(config.nic.kind),
                    .max_window = queue / 2 * datagram_size(config)};
         port_.attach(inbox_);
     }

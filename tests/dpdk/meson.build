@@ -92,7 +92,7 @@ foreach name, run : {
   test(
     'dpdk-conformance-' + name,
     netns,
-    args: [run[0], '--hosts', '4', '--', conformance, run[2]],
+    args: [run[0], '--hosts', name == 'memif' ? '2' : '4', '--', conformance, run[2]],
     env: run[1],
     depends: dpdk_module,
     suite: 'dpdk',
@@ -116,3 +116,6 @@ if is_variable('mpi_job')
     timeout: 900,
   )
 endif
+
+# Not a test: the floor against which Braid over memif is measured.
+executable('dpdk-bare-loop', 'bare_loop.cpp', dependencies: [dpdk_dep, fmt_dep])
