@@ -4,21 +4,27 @@ namespace braid::srd {
 namespace {
 
 constexpr float initial_window = 64 << 10;
-constexpr float loss_rate_gain = 1.0F / 64;
-constexpr float tolerated_loss_rate = 0.2F;
+
+// What the window gains for an acked byte and pays for a lost one. They balance at 8% loss when there is a
+// queue to blame, and at 33% when none shows.
+constexpr float gain = 1.0F / 8;
+constexpr float loss_cost_with_queue = 1.5F;
+constexpr float loss_cost_without_queue = 0.25F;
+/// The gain while there is no sign of congestion at all.
+constexpr float calm_gain = 0.5F;
+
+/// A sender that started behind a queue takes it for part of the path, and would starve those that know
+/// better. So now and then a cut is deep enough to drain the queue.
+constexpr unsigned shrinks_per_drain = 16;
 
 float ratio(Duration part, Duration whole) {
     return static_cast<float>(part.count()) / static_cast<float>(whole.count());
 }
 
-/// The queueing delay that senders settle at.
-Duration target_delay(const RoundTrip& round_trip, const driver::Traits& link) {
-    return round_trip.base() * 3 / 4 + link.jitter + 1ns;
-}
-
-/// The latest queueing delay, as a share of the target.
-float pressure(const RoundTrip& round_trip, const driver::Traits& link) {
-    return ratio(round_trip.latest() - round_trip.base(), target_delay(round_trip, link));
+// Where hosts add that much delay, single packets cannot be paced, and each pause invites a slow wake-up.
+float min_window(const driver::Traits& link) {
+    if (link.jitter >= 100us) return static_cast<float>(std::min(4 * link.mtu, link.max_window));
+    return static_cast<float>(link.mtu) / 16;
 }
 
 }  // namespace
@@ -26,49 +32,71 @@ float pressure(const RoundTrip& round_trip, const driver::Traits& link) {
 Congestion::Congestion(const driver::Traits& link)
     : window_(std::min(std::max(initial_window, 2.0F * link.mtu), static_cast<float>(link.max_window))) {}
 
+// Each hop takes longer over a larger packet, so the base is that of the largest ones.
+void Congestion::on_sample(std::uint32_t size, const RoundTrip& round_trip, const driver::Traits& link) {
+    const Duration sample = round_trip.latest();
+    standing_ = std::min(sample, standing_ + (sample - standing_) / 4);
+    if (size > base_size_ * 5U / 4) {
+        base_size_ = size;
+        base_ = sample;
+    } else if (size >= base_size_ * 3U / 4) {
+        base_ = std::min(base_, sample);
+    }
+    // Delay that outlasts the smallest window is no queue of ours: the route has become longer.
+    if (window_ <= min_window(link) && standing_ > base_) base_ += (standing_ - base_) / 4;
+}
+
+// Paths of unequal length scatter the samples, while a queue lifts them all.
+Duration Congestion::queueing(const RoundTrip& round_trip) const {
+    return std::max(standing_ - base_ - 2 * round_trip.variation(), Duration::zero());
+}
+
+/// The queueing delay that senders settle at.
+Duration Congestion::target(const driver::Traits& link) const {
+    return base_ / 2 + link.jitter + 1ns;
+}
+
 void Congestion::on_ack(const Feedback& feedback, const RoundTrip& round_trip, const driver::Traits& link,
                         Time now) {
-    loss_rate_ *= std::max(0.0F, 1 - loss_rate_gain * feedback.acked_packets);
-
-    const float load = pressure(round_trip, link);
-    if (load > 1) {
-        const Duration excess = round_trip.latest() - round_trip.base() - target_delay(round_trip, link);
-        return shrink(std::max(0.5F, 1 - 0.8F * ratio(excess, round_trip.latest())), round_trip, link, now);
-    }
+    const Duration queue = queueing(round_trip);
+    const Duration allowed = target(link);
+    if (queue > allowed) return shrink(1 - 0.8F * ratio(queue - allowed, standing_), round_trip, link, now);
     if (feedback.marked) return shrink(0.9F, round_trip, link, now);
     if (2.0F * feedback.in_flight_before < window_) return;  // An unused window has proved nothing.
 
-    const auto acked = static_cast<float>(feedback.acked_bytes);
+    const float load = ratio(queue, allowed);
+    const bool calm = load < 0.25F && now - std::max(last_shrunk_, last_loss_) > 4 * round_trip.smoothed();
+    // A quarter of a packet each round trip, whatever the window, is what evens out the senders' shares.
     const auto packet = static_cast<float>(link.mtu);
-    const bool calm = load < 0.25F && now - last_shrunk_ > 4 * round_trip.smoothed();
-    if (calm) {
-        window_ += acked / 2;
-    } else {
-        window_ += acked * (packet / 4 / std::max(window_, packet) + (1 - load) / 16);
-    }
+    const float fair_gain = packet / 4 / std::max(window_, packet);
+    window_ += static_cast<float>(feedback.acked_bytes) * (calm ? calm_gain : gain * (1 - load) + fair_gain);
     window_ = std::min(window_, static_cast<float>(link.max_window));
 }
 
-void Congestion::on_loss(const RoundTrip& round_trip, const driver::Traits& link, Time now) {
-    loss_rate_ += (1 - loss_rate_) * loss_rate_gain;
-    if (loss_rate_ > tolerated_loss_rate) return shrink(0.6F, round_trip, link, now);
-    if (pressure(round_trip, link) > 0.75F) shrink(0.85F, round_trip, link, now);
+void Congestion::on_loss(std::uint32_t size, const RoundTrip& round_trip, const driver::Traits& link,
+                         Time now) {
+    last_loss_ = now;
+    const Duration queue = queueing(round_trip);
+    // Loss alone leaves enough for later packets to reveal the next one.
+    const float floor = std::max(2.0F * std::max(link.mtu, link.path_burst), min_window(link));
+    if (window_ > floor) {
+        const float cost = queue > base_ / 8 ? loss_cost_with_queue : loss_cost_without_queue;
+        window_ = std::max(window_ - cost * static_cast<float>(size), floor);
+    } else if (queue > target(link) / 2) {
+        shrink(0.7F, round_trip, link, now);
+    }
 }
 
 void Congestion::on_timeout(const RoundTrip& round_trip, const driver::Traits& link, Time now) {
     if (window_ > 2.0F * link.mtu) shrink(0.5F, round_trip, link, now);
 }
 
-Duration Congestion::pause_after(std::uint32_t size, const RoundTrip& round_trip) const {
-    if (window_ >= size) return {};
-    return std::chrono::duration_cast<Duration>(round_trip.smoothed() * (size / window_));
-}
-
 // Once per round trip: all the signals within one describe the same queue.
 void Congestion::shrink(float factor, const RoundTrip& round_trip, const driver::Traits& link, Time now) {
     if (now - last_shrunk_ < round_trip.smoothed()) return;
     last_shrunk_ = now;
-    window_ = std::max(window_ * factor, link.mtu / 16.0F);
+    factor = ++shrinks_ % shrinks_per_drain == 0 ? 0.5F : std::max(factor, 0.5F);
+    window_ = std::max(window_ * factor, min_window(link));
 }
 
 }  // namespace braid::srd

@@ -18,6 +18,8 @@ constexpr int tail_probes = 2;
 constexpr int max_doublings = 16;
 constexpr Duration max_timeout = 100ms;
 constexpr int max_patience = 16;
+/// So many resends in a row that were needed take back one step of patience.
+constexpr int losses_per_impatience = 16;
 
 bool covers(const Ack& ack, ConstBytes bitmap, Serial sequence) {
     const std::int32_t bit = distance(ack.cumulative, sequence);
@@ -74,7 +76,6 @@ bool Sender::on_ack(const Ack& ack, ConstBytes bitmap, Records& pool, Time now) 
                 rail_of(record).mtu.on_reassembled(record.cut_to, now);
             }
             progress.rails[record.rail].feedback.acked_bytes += record.size();
-            ++progress.rails[record.rail].feedback.acked_packets;
         }
         retire(record, pool);
     }
@@ -82,7 +83,7 @@ bool Sender::on_ack(const Ack& ack, ConstBytes bitmap, Records& pool, Time now) 
     for (std::size_t i = 0; i < rails.size(); ++i) {
         Rail& rail = rails[i];
         Congestion::Feedback& feedback = progress.rails[i].feedback;
-        if (feedback.acked_packets == 0) continue;
+        if (feedback.acked_bytes == 0) continue;
         rail.last_activity = now;
         rail.mtu.review(now);
         feedback.marked = progress.rails[i].sampled && (ack.flags & Ack::congested) != 0;
@@ -103,7 +104,9 @@ void Sender::take_echo(const Ack& ack, Progress& progress, Time now) {
                            ack.echo_attempt == static_cast<std::uint8_t>(record->attempts) &&
                            ack.echo_path == record->path;
     if (is_latest) {
-        rail_of(*record).round_trip.add_sample(now - record->sent_at, Duration(ack.hold_ns));
+        Rail& rail = rail_of(*record);
+        rail.round_trip.add_sample(now - record->sent_at, Duration(ack.hold_ns));
+        rail.congestion.on_sample(record->size(), rail.round_trip, *rail.link);
         progress.rails[record->rail].sampled = true;
         credit_path(*record, progress);
     }
@@ -111,13 +114,16 @@ void Sender::take_echo(const Ack& ack, Progress& progress, Time now) {
     const bool was_needless = record == nullptr ? (ack.flags & Ack::duplicate) != 0 : !is_latest;
     if (!was_needless) return;
     for (Rail& rail : rails) {
-        if (rail.timeouts == 0 && rail.patience < max_patience) ++rail.patience;
+        if (rail.timeouts > 0) continue;
+        rail.patience = std::min(rail.patience + 1, max_patience);
+        rail.true_losses = 0;
     }
 }
 
 void Sender::credit_path(const Record& record, Progress& progress) {
     Rail& rail = rail_of(record);
     rail.timeouts = 0;
+    rail.refusals = 0;
     rail.paths.on_delivered(record.path);
     if (record.cut_to == 0) rail.mtu.on_delivered(record.size());
 
@@ -174,8 +180,12 @@ void Sender::detect_losses(Time now) {
             continue;
         }
         Rail& rail = rail_of(record);
-        rail.congestion.on_loss(rail.round_trip, *rail.link, now);
+        rail.congestion.on_loss(record.size(), rail.round_trip, *rail.link, now);
         rail.paths.on_lost(record.path, now);
+        if (rail.patience > 0 && ++rail.true_losses == losses_per_impatience) {
+            --rail.patience;
+            rail.true_losses = 0;
+        }
         leave_flight(record);
         due_.push_back(record);
     }
@@ -197,6 +207,7 @@ void Sender::time_out(Rail& rail, Time now) {
     if (evacuate && was_down) rail.timeouts = Rail::timeouts_until_down;  // Keeps each trial short.
     for (Record& record : records_) {
         if (!record.in_flight() || !record.timed || &rail_of(record) != &rail) continue;
+        if (rail.timeouts == 1) rail.paths.on_lost(record.path, now);
         leave_flight(record);
         probing_ = true;
         if (!evacuate) return due_.push_front(record);

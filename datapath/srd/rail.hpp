@@ -24,13 +24,14 @@ struct Rail {
     std::uint8_t remote_name = 0;  ///< The peer's link; see wire::RailOffer.
     bool standby = false;          ///< A better family of links has taken over.
 
-    std::uint8_t timeouts = 0;    ///< Since the last delivery.
-    std::uint8_t refusals = 0;    ///< By the receiver of a confirmed link, since the last delivery.
-    std::uint8_t patience = 0;    ///< With reordering. It grows when a resend proves needless.
-    std::uint32_t in_flight = 0;  ///< Bytes.
-    std::uint32_t timed = 0;      ///< Packets in flight that wait for an ack.
-    Time last_activity{};         ///< The latest transmission or delivery.
-    Time paused_until{};          ///< For pacing or back-off. Zero if not paused.
+    std::uint8_t timeouts = 0;     ///< Since the last delivery.
+    std::uint8_t refusals = 0;     ///< By the receiver of a confirmed link, since the last delivery.
+    std::uint8_t patience = 0;     ///< With reordering. It grows when a resend proves needless.
+    std::uint8_t true_losses = 0;  ///< Since patience last changed.
+    std::uint32_t in_flight = 0;   ///< Bytes.
+    std::uint32_t timed = 0;       ///< Packets in flight that wait for an ack.
+    Time last_activity{};          ///< The latest transmission or delivery.
+    Time paused_until{};           ///< For pacing or back-off. Zero if not paused.
 
     RoundTrip round_trip;
     Congestion congestion;

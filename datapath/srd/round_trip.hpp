@@ -13,20 +13,19 @@ class RoundTrip {
 public:
     /// `elapsed` runs from a transmission to its ack; for `held` of that, the receiver sat on the ack.
     void add_sample(Duration elapsed, Duration held) {
+        const bool is_first = !measured();
         latest_ = std::max<Duration>(elapsed - held, 1ns);
-        if (!measured()) {
-            base_ = smoothed_ = latest_;
+        if (is_first) {
+            smoothed_ = latest_;
             variation_ = latest_ / 2;
             return;
         }
-        base_ = std::min(base_, latest_);
         variation_ += (std::chrono::abs(latest_ - smoothed_) - variation_) / 4;
         smoothed_ += (latest_ - smoothed_) / 8;
         hold_ += (std::min<Duration>(held, 4 * hold_ + smoothed_) - hold_) / 8;
     }
 
-    bool measured() const { return base_ != Duration::zero(); }
-    Duration base() const { return base_; }
+    bool measured() const { return latest_ != Duration::zero(); }
     Duration latest() const { return latest_; }
     Duration smoothed() const { return smoothed_; }
     Duration variation() const { return variation_; }
@@ -37,7 +36,6 @@ public:
     }
 
 private:
-    Duration base_{};
     Duration latest_{};
     Duration smoothed_ = 500us;
     Duration variation_{};
