@@ -21,10 +21,17 @@ public:
     std::size_t size() const { return size_; }
     std::span<const driver::Outgoing> datagrams() const { return {datagrams_.data(), size_}; }
     srd::Record& record_of(std::size_t position) const { return *records_[position]; }
+    /// Whether the next datagram is of the same record.
+    bool shares_record(std::size_t position) const {
+        return position + 1 < size_ && records_[position + 1] == records_[position];
+    }
+    /// Where in its record's payload the datagram starts.
+    std::uint16_t offset_of(std::size_t position) const { return offsets_[position]; }
 
     wire::Writer start_head() { return wire::Writer(Bytes(heads_).subspan(heads_used_)); }
 
-    void add(const driver::Outgoing& datagram, srd::Record& record) {
+    void add(const driver::Outgoing& datagram, srd::Record& record, std::size_t offset) {
+        offsets_[size_] = offset;
         heads_used_ += datagram.head.size();
         records_[size_] = &record;
         datagrams_[size_++] = datagram;
@@ -41,6 +48,7 @@ private:
     std::size_t heads_used_ = 0;
     std::array<driver::Outgoing, capacity> datagrams_;
     std::array<srd::Record*, capacity> records_;
+    std::array<std::uint16_t, capacity> offsets_;
     std::array<std::byte, capacity * max_head + max_ack> heads_;
 };
 

@@ -9,15 +9,33 @@ bool make_room(std::vector<Session*>& slots, std::size_t index) {
 
 }  // namespace
 
-Session* Directory::resolve_first(PeerId id, Status& failure) {
+Session* Directory::resolve_afresh(PeerId id, Status& failure) {
     const wire::Address* address = book_.at(id);
     failure = address == nullptr ? Status::unknown_peer : Status::out_of_memory;
     const auto index = static_cast<std::uint32_t>(id);
     if (address == nullptr || !make_room(by_id_, index)) return nullptr;
 
-    Session* session = find_or_create(*address);
+    Session* session = find_for_entry(id, *address);
+    if (session == nullptr) session = create(*address);
     if (session != nullptr) name(*session, id);
     return by_id_[index] = session;
+}
+
+// Two sessions with one endpoint would evict each other, so a bare and a full entry share one. It is then
+// tied to that life, and when the life ends the bare entry moves on alone.
+Session* Directory::find_for_entry(PeerId id, const wire::Address& address) {
+    if (address.is_bare()) {
+        Session* open = by_home_.find({wire::hash(address.home)}, [&](const Session& session) {
+            return session.address.home == address.home && session.state >= State::bound;
+        });
+        return open != nullptr ? open : find(address);
+    }
+    Session* session = find(address);
+    if (session == nullptr || !session->address.is_bare()) return session;
+    if (session->state >= State::bound && session->remote_incarnation != address.incarnation) return nullptr;
+    session->address = address;
+    session->id = id;
+    return session;
 }
 
 // The same life of the endpoint if there is one; else, across a bare address, one that is not known dead.
@@ -33,7 +51,11 @@ Session* Directory::find(const wire::Address& address) const {
 }
 
 Session* Directory::find_or_create(const wire::Address& address) {
-    if (Session* known = find(address)) return known;
+    Session* known = find(address);
+    return known != nullptr ? known : create(address);
+}
+
+Session* Directory::create(const wire::Address& address) {
     if (!by_home_.reserve() || !timers_.reserve(size_ + 1)) return nullptr;
     Session* session = client_.create_session();
     if (session == nullptr) return nullptr;
@@ -56,11 +78,12 @@ void Directory::destroy(Session& session) {
     client_.destroy_session(session);
 }
 
-// A session that a bare entry names follows whoever listens there, through restarts.
+// A session that only a bare entry names follows whoever listens there, through restarts.
 void Directory::name(Session& session, PeerId id) {
     if (id == any_peer) return;
     if (session.id == any_peer) session.id = id;
-    if (book_.at(id)->is_bare()) session.address = *book_.at(id);
+    if (session.id == id && session.fate == Status::ok && book_.at(id)->is_bare())
+        session.address = *book_.at(id);
 }
 
 void Directory::on_inserted(PeerId id) {

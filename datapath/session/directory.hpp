@@ -18,9 +18,10 @@ public:
     /// Null, with the cause, if the table has no such entry or memory ran out.
     Session* resolve(PeerId id, Status& failure) {
         const auto index = static_cast<std::uint32_t>(id);
-        if (index < by_id_.size() && by_id_[index] != nullptr) [[likely]]
-            return by_id_[index];
-        return resolve_first(id, failure);
+        Session* known = index < by_id_.size() ? by_id_[index] : nullptr;
+        if (known != nullptr && known->is_open()) [[likely]]
+            return known;
+        return resolve_afresh(id, failure);
     }
 
     Session* at(std::uint32_t index) const { return index < by_index_.size() ? by_index_[index] : nullptr; }
@@ -56,7 +57,9 @@ private:
         bool operator==(const HomeKey&) const = default;
     };
 
-    Session* resolve_first(PeerId id, Status& failure);
+    Session* resolve_afresh(PeerId id, Status& failure);
+    Session* find_for_entry(PeerId id, const wire::Address& address);
+    Session* create(const wire::Address& address);
     void name(Session& session, PeerId id);
 
     const AddressBook& book_;

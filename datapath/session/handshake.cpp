@@ -76,7 +76,14 @@ Session* Sessions::on_echo(Port& port, Session& session, const Hello& hello) {
         }
         return nullptr;
     }
-    if (session.state == State::opening) bind(session, hello);
+    if (session.state == State::opening) {
+        // It may have set out under a bare address, which any life answers.
+        if (!session.address.overlaps(hello.address) && session.address.home == hello.address.home) {
+            end(session, Status::peer_restarted);
+            return nullptr;
+        }
+        bind(session, hello);
+    }
     return session.remote == hello.sender ? &session : on_opening(port, hello);
 }
 

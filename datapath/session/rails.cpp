@@ -73,9 +73,10 @@ void Sessions::write_rails(wire::Writer& writer) const {
     }
 }
 
-void Sessions::on_rails(Session& session, ConstBytes payload) {
+/// False if a link could not connect just now. Calling it again adds what is missing.
+bool Sessions::on_rails(Session& session, ConstBytes payload) {
     auto& rails = session.sender.rails;
-    if (rails.size() != 1) return;
+    if (rails.empty()) return false;
     std::array<wire::RailOffer, driver::max_links> storage{};
     const std::span offers(storage.data(),
                            std::min(storage.size(), payload.size() / sizeof(wire::RailOffer)));
@@ -85,21 +86,21 @@ void Sessions::on_rails(Session& session, ConstBytes payload) {
     const Family current = rails[0].link->locator.family;
     for (const Family family : {Family::shm, Family::efa, Family::efa_ud, Family::verbs, Family::ip}) {
         if (family == Family::shm && !session.same_host) continue;
-        const bool paired = pair_rails(session, family, offers);
-        if (family == current) return;
-        if (paired) {
-            rails[0].standby = true;
-            return;
-        }
+        const bool is_complete = pair_rails(session, family, offers);
+        const Family best = rails.back().link->locator.family;
+        rails[0].standby = best != current;
+        if (!is_complete || family == best) return is_complete;
     }
+    return true;
 }
 
 /// Gives each link of the family that has no rail yet the closest of the peer's that is still free.
+/// False if one of them has to try again.
 bool Sessions::pair_rails(Session& session, Family family, std::span<wire::RailOffer> offers) {
     const auto& rails = session.sender.rails;
-    const std::size_t before = rails.size();
+    bool is_complete = true;
     for (Port& port : ports_) {
-        if (port.family() != family || port.index == rails[0].port) continue;
+        if (port.family() != family || std::ranges::count(rails, port.index, &srd::Rail::port) > 0) continue;
         const wire::RailOffer* best = nullptr;
         int best_affinity = 0;
         for (const wire::RailOffer& offer : offers) {
@@ -111,9 +112,9 @@ bool Sessions::pair_rails(Session& session, Family family, std::span<wire::RailO
             best = &offer;
             best_affinity = affinity;
         }
-        if (best != nullptr) add_rail(session, port, *best);
+        if (best != nullptr && add_rail(session, port, *best) == Status::again) is_complete = false;
     }
-    return rails.size() > before;
+    return is_complete;
 }
 
 }  // namespace braid::session

@@ -21,6 +21,7 @@ using Verdict = srd::Receiver::Verdict;
     client_.on_frames(*session, reader.rest(), true, numbers.order);
     return true;
 }
+constexpr int max_pairing_attempts = 8;
 
 void Sessions::on_events(Port& port, const driver::Events& events) {
     if (!events.sent.empty()) on_send_results(events.sent);
@@ -65,6 +66,8 @@ void Sessions::accept(Port& port, Session& session, const wire::Packet& packet, 
             ++port.statistics.dropped_malformed;
             return;
         }
+        session.reached = true;
+        session.in_doubt = false;
         client_.on_landed(session);
         schedule(session);
     }
@@ -87,6 +90,11 @@ void Sessions::accept(Port& port, Session& session, const wire::Packet& packet, 
 
 void Sessions::accept_payload(Port& port, Session& session, const wire::Packet& packet, std::uint8_t events,
                               Time arrival) {
+    if (packet.has(flag::rails) && !session.receiver.has(packet.numbers.sequence)) [[unlikely]] {
+        // Left without an ack, it comes again, and by then the link may be ready to connect.
+        const bool may_wait = packet.has(flag::wants_ack) && packet.header.attempt < max_pairing_attempts;
+        if (!on_rails(session, packet.payload) && may_wait) return;
+    }
     const Verdict verdict = session.receiver.admit(packet.numbers.sequence, buffers_);
     if (verdict == Verdict::duplicate) [[unlikely]] {
         ++port.statistics.duplicates;
@@ -108,7 +116,7 @@ void Sessions::accept_payload(Port& port, Session& session, const wire::Packet& 
     if (!session.reassembly.empty()) [[unlikely]]
         session.reassembly.prune(session.receiver);
     if (packet.has(flag::rails)) [[unlikely]]
-        return on_rails(session, packet.payload);
+        return;
     client_.on_frames(session, packet.payload, packet.has(flag::ordered), packet.numbers.order);
 }
 
@@ -119,6 +127,7 @@ void Sessions::on_send_results(std::span<const driver::SendResult> results) {
         srd::Record* record = session != nullptr ? session->sender.find(result.cookie) : nullptr;
         if (record == nullptr) continue;
         if (result.delivered) {
+            session->reached = true;
             session->sender.on_delivered(*record, records_);
             client_.on_landed(*session);
         } else {

@@ -33,6 +33,8 @@ enum class State : std::uint8_t {
 struct Lifetime {
     State state = State::closed;
     bool heard = false;       ///< Since the last liveness tick.
+    bool reached = false;     ///< Likewise: a packet of ours has arrived.
+    bool in_doubt = false;    ///< None has for so long that the peer may have given up on the session.
     bool has_frames = false;  ///< The client may have something to send.
     bool owes_reply = false;  ///< Any packet will do.
     bool owes_rails = false;
@@ -50,6 +52,7 @@ struct Lifetime {
     std::uint32_t held_bytes = 0;  ///< Posted, and waiting to share a packet.
     std::uint32_t silent_ticks = 0;
     wire::Serial next_order = wire::first_serial;
+    Time last_reached{};  ///< To within a tick.
     Time next_tick = never;
     Time step_at = never;  ///< For its doom, its next goodbye, or another try to connect.
 };

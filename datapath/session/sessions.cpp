@@ -39,6 +39,7 @@ Sessions::Sessions(std::span<Port> ports, const Identity& identity, const Policy
 void Sessions::open(Session& session) {
     session.state = State::opening;
     session.nonce = identity_.next_nonce();
+    session.last_reached = clock_.now();
     session.remote_incarnation = session.address.incarnation;
 }
 
@@ -49,6 +50,7 @@ void Sessions::start_watching(Session& session) {
     }
     session.heard = false;
     session.silent_ticks = 0;
+    review_doubt(session, clock_.now());
     session.next_tick = clock_.now() + tick_interval(policy_.peer_timeout);
     timers_.fire_by(session, session.next_tick);
 }
@@ -95,6 +97,7 @@ void Sessions::on_tick(Session& session, Time now) {
     const bool awaited = !session.sender.idle() || client_.awaits(session);
     const bool half_open = linked<HalfOpen>(session) && !awaited;
     session.next_tick = never;
+    review_doubt(session, now);
     if (!awaited && !half_open && session.id != any_peer) return;
 
     const Duration interval = tick_interval(policy_.peer_timeout);
@@ -114,6 +117,12 @@ void Sessions::on_tick(Session& session, Time now) {
     if (session.owed_signal == wire::Signal::none && (awaited || silence >= timeout / 2)) {
         session.owed_signal = wire::Signal::probe;
     }
+}
+
+void Sessions::review_doubt(Session& session, Time now) const {
+    if (std::exchange(session.reached, false)) session.last_reached = now;
+    const Duration timeout = policy_.peer_timeout;
+    if (timeout != Duration::zero() && now - session.last_reached > timeout / 2) session.in_doubt = true;
 }
 
 void Sessions::fail(Session& session, Status cause) {
@@ -173,7 +182,11 @@ void Sessions::end(Session& session, Status cause) {
 // The news may come by one link while another still holds packets that the peer counts as delivered.
 void Sessions::end_when_drained(Session& session, Status cause) {
     const auto& rails = session.sender.rails;
-    if (rails.size() <= 1 || rails.back().is(driver::Reliability::lossy)) return end(session, cause);
+    // The peer may have paired a confirmed link before this end has.
+    const bool may_have_other =
+        ports_.size() > 1 && rails.size() == 1 && rails[0].is(driver::Reliability::confirmed);
+    const bool has_other = rails.size() > 1 && !rails.back().is(driver::Reliability::lossy);
+    if (!may_have_other && !has_other) return end(session, cause);
     if (cause == Status::peer_closed && session.doom == Status::peer_died) session.doom = cause;
     doom(session, cause, 5ms);
 }

@@ -100,6 +100,7 @@ private:
     void start_watching(Session& session);
     void doom(Session& session, Status cause, Duration grace);
     void end(Session& session, Status cause);
+    void review_doubt(Session& session, Time now) const;
     void end_when_drained(Session& session, Status cause);
     void on_timer(Session& session, Time now);
     void on_step(Session& session, Time now);
@@ -150,7 +151,7 @@ private:
     void connect(Session& session, Port& port, const driver::Locator& remote, std::uint8_t name);
     Status add_rail(Session& session, Port& port, const wire::RailOffer& remote);
     void write_rails(wire::Writer& writer) const;
-    void on_rails(Session& session, ConstBytes payload);
+    bool on_rails(Session& session, ConstBytes payload);
     bool pair_rails(Session& session, driver::Family family, std::span<wire::RailOffer> offers);
     Port* best_port(const driver::Locator& remote);
 

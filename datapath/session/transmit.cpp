@@ -125,14 +125,15 @@ Sessions::Sent Sessions::send_batch(Session& session, srd::Rail& rail, std::size
     if (accepted > 0) session.owes_reply = false;
     if (accepted > 0 && acked) session.receiver.on_ack_sent();
 
-    // Backwards, and once for each record: one that was cut has several datagrams in a row.
-    const srd::Record* previous = nullptr;
-    for (std::size_t position = batch_.size(); position-- > 0;) {
+    // A record that was cut has several datagrams in a row, and counts as sent with the last of them.
+    for (std::size_t position = batch_.size(); position-- > accepted;) {
+        if (position > accepted && batch_.shares_record(position - 1)) continue;
+        session.sender.undo_sent(batch_.record_of(position), batch_.offset_of(position));
+    }
+    for (std::size_t position = 0; position < accepted; ++position) {
+        if (batch_.shares_record(position)) continue;
         srd::Record& record = batch_.record_of(position);
-        if (&record == std::exchange(previous, &record)) continue;
-        if (position >= accepted) {
-            session.sender.undo_sent(record);
-        } else if (port.is_local()) {
+        if (port.is_local()) {
             session.sender.on_delivered(record, records_);
         } else if (record.attempts > 1) {
             ++port.statistics.packets_resent;
@@ -193,8 +194,9 @@ bool Sessions::add_to_batch(Session& session, srd::Rail& rail, srd::Record& reco
     const bool is_lossy = rail.is(Reliability::lossy);
     const std::size_t limit = is_lossy ? rail.mtu.limit_for(size, record.attempts) : rail.mtu.get();
     const bool is_cut = size > limit;
-    // A confirmed link vouches for whole packets, and only the peer knows if it took an opening one.
-    const bool timed = is_lossy || (rail.is(Reliability::confirmed) && (hello != 0 || is_cut));
+    // A confirmed link vouches that a whole packet arrived, but not that the peer had a session to take it.
+    const bool needs_ack = hello != 0 || is_cut || session.in_doubt || record.flags == flag::rails;
+    const bool timed = is_lossy || (rail.is(Reliability::confirmed) && needs_ack);
     with_ack = with_ack && size + session.receiver.ack_size() <= limit;
     session.sender.on_sent(record, rail, timed, is_cut ? limit : 0, clock_);
 
@@ -211,7 +213,8 @@ bool Sessions::add_to_batch(Session& session, srd::Rail& rail, srd::Record& reco
     const std::size_t whole = record.payload_size();
     const std::size_t room = limit - wire::numbered_overhead - hello - sizeof(wire::Fragment);
     const std::size_t piece = is_cut ? room - room % wire::Fragment::unit : whole;
-    for (std::size_t offset = 0; offset < whole; offset += piece) {
+    const std::size_t resume_at = std::exchange(record.resume_at, 0);
+    for (std::size_t offset = is_cut ? resume_at : 0; offset < whole; offset += piece) {
         wire::Writer writer = batch_.start_head();
         writer.put<wire::Header>(header);
         writer.put<wire::Numbers>(record.numbers);
@@ -224,7 +227,8 @@ bool Sessions::add_to_batch(Session& session, srd::Rail& rail, srd::Record& reco
 
         const std::size_t from = std::max<std::size_t>(offset, record.head_size) - record.head_size;
         const std::size_t to = std::min(offset + piece, whole) - record.head_size;
-        batch_.add({writer.written(), record.body.subspan(from, to - from), cookie, record.path}, record);
+        batch_.add({writer.written(), record.body.subspan(from, to - from), cookie, record.path}, record,
+                   offset);
     }
     return with_ack;
 }

@@ -32,8 +32,9 @@ struct Record : Hook<BySequence>, Hook<Due> {
     std::uint8_t path = 0;
     bool timed = false;  ///< It waits for an ack, not for the link's word.
     std::uint16_t attempts = 0;
-    std::uint16_t cut_to = 0;  ///< The size of its fragments; zero if it went whole.
-    wire::Serial stamp = 0;    ///< Orders all the transmissions of a session.
+    std::uint16_t cut_to = 0;     ///< The size of its fragments; zero if it went whole.
+    std::uint16_t resume_at = 0;  ///< The link took its fragments up to this offset, and refused the rest.
+    wire::Serial stamp = 0;       ///< Orders all the transmissions of a session.
     Time sent_at{};
     Time lost_at = never;  ///< Set once a later transmission has overtaken it.
 

@@ -81,8 +81,10 @@ void Sender::on_sent(Record& record, Rail& rail, bool timed, std::uint32_t cut_t
     if (++record.attempts == 0) record.attempts = 256;
 }
 
-void Sender::undo_sent(Record& record) {
+// Starting over instead would never end on a link with fewer slots than the record has fragments.
+void Sender::undo_sent(Record& record, std::uint16_t offset) {
     leave_flight(record);
+    record.resume_at = offset;
     --record.attempts;
     due_.push_front(record);
 }

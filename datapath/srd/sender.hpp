@@ -45,8 +45,8 @@ public:
 
     /// Puts a due record in flight and picks its path. `cut_to` is as in Record.
     void on_sent(Record& record, Rail& rail, bool timed, std::uint32_t cut_to, BatchClock& clock);
-    /// The link had no room after all. Undo a batch from its end.
-    void undo_sent(Record& record);
+    /// The link had no room after all, for the payload from `offset` on. Undo a batch from its end.
+    void undo_sent(Record& record, std::uint16_t offset);
 
     /// False if it acks what was never sent.
     bool on_ack(const wire::Ack& ack, ConstBytes bitmap, Records& pool, Time now);
