@@ -11,7 +11,8 @@ namespace {
 constexpr std::byte poison_byte{0xdd};
 
 bool is_filled_with(ConstBytes bytes, std::byte value) {
-    return bytes.empty() || (bytes[0] == value && std::memcmp(bytes.data(), bytes.data() + 1, bytes.size() - 1) == 0);
+    return bytes.empty() ||
+           (bytes[0] == value && std::memcmp(bytes.data(), bytes.data() + 1, bytes.size() - 1) == 0);
 }
 
 }  // namespace
@@ -59,7 +60,8 @@ void Scattered::poison() {
 
 bool Scattered::is_untouched() {
     for (Buffer& piece : pieces_) ASAN_UNPOISON_MEMORY_REGION(piece.data(), piece.size());
-    return std::ranges::all_of(pieces_, [](const Buffer& piece) { return is_filled_with(piece, poison_byte); });
+    return std::ranges::all_of(pieces_,
+                               [](const Buffer& piece) { return is_filled_with(piece, poison_byte); });
 }
 
 }  // namespace braid::sim

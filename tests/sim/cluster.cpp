@@ -61,11 +61,12 @@ void Cluster::check_settles(Duration limit) {
     for (std::size_t i = 0; i < nodes_.size(); ++i) {
         const Statistics held = nodes_[i].statistics();
         check(is_settled(nodes_[i]),
-              "node {} still holds {} operations, {} packets, {} messages of {} bytes, and {} buffer bytes", i,
-              held.pending_operations, held.packets_in_flight, held.unexpected_messages, held.unexpected_bytes,
-              held.buffer_bytes);
+              "node {} still holds {} operations, {} packets, {} messages of {} bytes, and {} buffer bytes",
+              i, held.pending_operations, held.packets_in_flight, held.unexpected_messages,
+              held.unexpected_bytes, held.buffer_bytes);
     }
-    for (const Fabric& rail : fabrics_) check(rail.transfers().empty(), "an RDMA window or copy is left over");
+    for (const Fabric& rail : fabrics_)
+        check(rail.transfers().empty(), "an RDMA window or copy is left over");
 }
 
 std::uint64_t Cluster::total(std::size_t node, std::uint64_t LinkStatistics::* field) {

@@ -25,7 +25,8 @@ double share(std::uint64_t part, std::uint64_t whole) {
 }
 
 double resent_share(Cluster& cluster) {
-    return share(cluster.total(0, &LinkStatistics::packets_resent), cluster.total(0, &LinkStatistics::packets_sent));
+    return share(cluster.total(0, &LinkStatistics::packets_resent),
+                 cluster.total(0, &LinkStatistics::packets_sent));
 }
 
 /// The time until the last of 48 senders is done, over the time that the port needs for their payload.
@@ -51,8 +52,14 @@ double goodput(Cluster& cluster, Duration duration = 4ms) {
 
 /// What the udp link states, on a path as slow as a kernel's.
 FabricOptions kernel_udp() {
-    return {.mtu = 1472, .paths = 4, .gbps = 10, .path_gbps = 10, .round_trip = 30us, .queue_bytes = 4 << 20,
-            .jitter = 400us, .path_burst = 64'000};
+    return {.mtu = 1472,
+            .paths = 4,
+            .gbps = 10,
+            .path_gbps = 10,
+            .round_trip = 30us,
+            .queue_bytes = 4 << 20,
+            .jitter = 400us,
+            .path_burst = 64'000};
 }
 
 TEST(Incast, FortyEightSendersFinishWithinAQuarterOfTheIdeal) {
@@ -122,7 +129,8 @@ TEST(Reordering, PathsOfUnequalLengthCauseFewResends) {
 
 TEST(Reordering, RandomDelaysCauseFewResends) {
     for (const auto& [chance, delay] : {std::pair(1.0, 10us), {0.1, 20us}, {0.02, 50us}, {0.3, 100us}}) {
-        const auto what = fmt::format("share resent, {}% of packets up to {} us late", chance * 100, delay.count());
+        const auto what =
+            fmt::format("share resent, {}% of packets up to {} us late", chance * 100, delay.count());
         expect_between(0, 0.01, what, 3, [chance = chance, delay = delay](std::uint64_t seed) {
             Cluster cluster(seed, {{}});
             cluster.fabric().faults = {.reordering = chance, .reorder_delay = delay};
@@ -135,11 +143,12 @@ TEST(Reordering, RandomDelaysCauseFewResends) {
 
 TEST(RandomLoss, DoesNotCollapseTheWindow) {
     for (const auto& [loss, floor] : {std::pair(0.01, 90), {0.05, 80}}) {
-        expect_between(floor, 100, fmt::format("Gb/s at {}% loss", loss * 100), 3, [loss = loss](std::uint64_t seed) {
-            Cluster cluster(seed, {{}});
-            cluster.fabric().faults.loss = loss;
-            return goodput(cluster);
-        });
+        expect_between(floor, 100, fmt::format("Gb/s at {}% loss", loss * 100), 3,
+                       [loss = loss](std::uint64_t seed) {
+                           Cluster cluster(seed, {{}});
+                           cluster.fabric().faults.loss = loss;
+                           return goodput(cluster);
+                       });
     }
 }
 
@@ -161,7 +170,9 @@ TEST(RandomLoss, ALoneLostPacketIsResentPromptly) {
             Cluster cluster(seed, {{.jitter = jitter}});
             for (int i = 0; i < 20; ++i) deliver_one(cluster, i % 2, 1 - i % 2);
             cluster.world.run_for(1ms);
-            cluster.fabric().faults.drop = [first = true](const Packet&) mutable { return std::exchange(first, false); };
+            cluster.fabric().faults.drop = [first = true](const Packet&) mutable {
+                return std::exchange(first, false);
+            };
             return microseconds(deliver_one(cluster, 0, 1));
         });
     }
@@ -194,13 +205,14 @@ TEST(ShallowQueue, ShrinksTheWindow) {
 }
 
 TEST(DeepQueue, IsKeptShort) {
-    expect_between(0, 100, "us that a small message waits behind another pair's stream", 3, [](std::uint64_t seed) {
-        Cluster cluster(seed, {{.paths = 1, .path_gbps = 10, .queue_bytes = 8 << 20}}, 4);
-        deliver_one(cluster, 2, 3);
-        Stream stream(cluster, 0, 1, {.size = 256 << 10, .depth = 16});
-        EXPECT_GT(stream.measure(10ms), 9);
-        return microseconds(deliver_one(cluster, 2, 3));
-    });
+    expect_between(0, 100, "us that a small message waits behind another pair's stream", 3,
+                   [](std::uint64_t seed) {
+                       Cluster cluster(seed, {{.paths = 1, .path_gbps = 10, .queue_bytes = 8 << 20}}, 4);
+                       deliver_one(cluster, 2, 3);
+                       Stream stream(cluster, 0, 1, {.size = 256 << 10, .depth = 16});
+                       EXPECT_GT(stream.measure(10ms), 9);
+                       return microseconds(deliver_one(cluster, 2, 3));
+                   });
 }
 
 TEST(Fairness, ALateStreamGetsItsShare) {

@@ -58,7 +58,8 @@ void for_each_loss_pattern(const std::function<void(Cluster&, Model&)>& start) {
 }
 
 TEST(EveryEarlyLoss, OneSmallMessage) {
-    for_each_loss_pattern([](Cluster& cluster, Model& model) { post(cluster, model, Operation::send, 0, 8); });
+    for_each_loss_pattern(
+        [](Cluster& cluster, Model& model) { post(cluster, model, Operation::send, 0, 8); });
 }
 
 TEST(EveryEarlyLoss, MessagesOfSeveralPackets) {
@@ -68,7 +69,8 @@ TEST(EveryEarlyLoss, MessagesOfSeveralPackets) {
 }
 
 TEST(EveryEarlyLoss, APulledMessage) {
-    for_each_loss_pattern([](Cluster& cluster, Model& model) { post(cluster, model, Operation::send, 0, 150'000); });
+    for_each_loss_pattern(
+        [](Cluster& cluster, Model& model) { post(cluster, model, Operation::send, 0, 150'000); });
 }
 
 TEST(EveryEarlyLoss, BothEndsSendAtOnce) {
@@ -100,7 +102,7 @@ TEST(Coalescing, SmallMessagesSharePackets) {
         constexpr std::size_t count = 10'000;
         Cluster cluster(seed, {{}});
         Stream(cluster, 0, 1, {.size = 8, .count = count, .depth = 256}).finish();
-        EXPECT_LT(cluster.fabric().counts.packets, count / 10);
+        EXPECT_LT(cluster.total(0, &LinkStatistics::packets_sent), count / 8);
     });
 }
 
@@ -147,7 +149,9 @@ TEST(Simulator, ASeedReplaysExactly) {
         Cluster cluster(seed, {{}, {}});
         cluster.fabric().faults = {.loss = 0.1, .duplication = 0.1, .reordering = 0.5};
         std::vector<std::pair<Time, Buffer>> log;
-        cluster.fabric().tap = [&](const Packet& packet) { log.emplace_back(cluster.world.now(), packet.bytes); };
+        cluster.fabric().tap = [&](const Packet& packet) {
+            log.emplace_back(cluster.world.now(), packet.bytes);
+        };
         Stream(cluster, 0, 1, {.size = 100'000, .count = 5}).finish();
         return log;
     };

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <utility>
 
+#include "datapath/wire/packet.hpp"
 #include "tests/sim/link.hpp"
 #include "tests/sim/rdma.hpp"
 
@@ -18,6 +19,24 @@ constexpr Duration unanswered_after = 1ms;
 
 Duration wire_time(std::size_t bytes, double gbps) {
     return Duration(std::llround(static_cast<double>(bytes) * 8 / gbps));
+}
+
+std::string summarize(ConstBytes bytes) {
+    wire::Packet packet;
+    if (wire::parse_packet(bytes, packet) != wire::Parsed::ok) return "malformed";
+    std::string text = fmt::format("{} bytes, path {}", bytes.size(), packet.header.path);
+    if (packet.has(wire::packet_flag::numbered)) {
+        text += fmt::format(", packet {} try {}", packet.numbers.sequence - wire::first_serial,
+                            packet.header.attempt);
+    }
+    if (packet.has(wire::packet_flag::fragment))
+        text += fmt::format(", from byte {}", packet.fragment.offset);
+    if (packet.has(wire::packet_flag::ack))
+        text += fmt::format(", ack {}", packet.ack.cumulative - wire::first_serial);
+    if (wire::Hello hello; wire::parse_hello(packet.hello, hello)) {
+        text += fmt::format(", hello: signal {}, bound {}", static_cast<int>(hello.signal), hello.bound);
+    }
+    return text;
 }
 
 }  // namespace
@@ -77,6 +96,8 @@ Time Fabric::send(Packet packet) {
     ++counts.packets;
     counts.largest_packet = std::max(counts.largest_packet, packet.bytes.size());
     if (tap) tap(packet);
+    if (tracing())
+        world_.trace("  rail {}: {} > {}, {}", rail_, packet.from, packet.to, summarize(packet.bytes));
     if (options_.reliability == Reliability::local) {
         deliver(std::move(packet));
         return world_.now();
@@ -97,7 +118,8 @@ Time Fabric::send(Packet packet) {
         const Duration lag = world_.random().up_to(3 * options_.round_trip);
         world_.at(out.empty_at + lag, [this, copy = std::make_shared<Packet>(packet)] { enter_path(copy); });
     }
-    world_.at(out.empty_at, [this, flight = std::make_shared<Packet>(std::move(packet))] { enter_path(flight); });
+    world_.at(out.empty_at,
+              [this, flight = std::make_shared<Packet>(std::move(packet))] { enter_path(flight); });
     return out.empty_at;
 }
 
@@ -114,7 +136,8 @@ bool Fabric::loses(const Packet& packet) {
 
 std::optional<Time> Fabric::pass_through(Queue& queue, double gbps, Packet& packet) {
     const Time start = std::max(queue.empty_at, world_.now());
-    const auto queued = static_cast<std::size_t>(static_cast<double>((start - world_.now()).count()) * gbps / 8);
+    const auto queued =
+        static_cast<std::size_t>(static_cast<double>((start - world_.now()).count()) * gbps / 8);
     // A confirmed link's hardware deals with congestion unseen.
     if (is_lossy() && queued + packet.bytes.size() > options_.queue_bytes) {
         ++counts.overflowed;

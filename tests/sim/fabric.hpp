@@ -60,8 +60,8 @@ struct Faults {
     double burst = 0;  ///< That the next `burst_length` packets are lost.
     std::uint32_t burst_length = 8;
     double duplication = 0;
-    std::uint32_t dead_paths = 0;        ///< A bit for each.
-    std::size_t black_hole = SIZE_MAX;   ///< Larger packets vanish.
+    std::uint32_t dead_paths = 0;       ///< A bit for each.
+    std::size_t black_hole = SIZE_MAX;  ///< Larger packets vanish.
     std::function<bool(const Packet&)> drop{};
 
     // On a lossy or a confirmed fabric.

@@ -28,7 +28,8 @@ protected:
     static void for_each_cluster(std::uint64_t seeds, const std::function<void(Cluster&)>& body) {
         for_each_seed(seeds, [&](std::uint64_t seed) {
             Cluster cluster(seed, {GetParam().fabric}, 3, node_options());
-            cluster.fabric().faults = {.loss = 0.05, .reordering = 0.1, .not_ready = 0.05, .deferred_revoke = 0.5};
+            cluster.fabric().faults = {
+                .loss = 0.05, .reordering = 0.1, .not_ready = 0.05, .deferred_revoke = 0.5};
             body(cluster);
         });
     }
@@ -77,7 +78,8 @@ TEST_P(Lifetime, ALargeSendFailsIfItsTargetClosesWithoutReceiving) {
     const Buffer message(1 << 20);
     for_each_cluster(30, [&](Cluster& cluster) {
         ASSERT_EQ(cluster[0].endpoint().send(peer(1), message), Status::ok);
-        ASSERT_TRUE(cluster.world.run_until([&] { return cluster[1].statistics().unexpected_messages == 1; }));
+        ASSERT_TRUE(
+            cluster.world.run_until([&] { return cluster[1].statistics().unexpected_messages == 1; }));
         cluster[1].close();
         ASSERT_TRUE(cluster.await(0, 1, peer_timeout / 2));
         EXPECT_EQ(cluster[0].completions[0].status, Status::peer_closed);
@@ -133,9 +135,12 @@ TEST_P(Lifetime, ACrashAtAnyPointEndsEveryOperationInTime) {
         cluster[1].crash();
         cluster.world.run_for(peer_timeout + 1s);
         ASSERT_EQ(cluster[0].completions.size(), posts.size());
-        EXPECT_GE(std::ranges::count_if(cluster[0].completions, [](const Completion& done) {
-            return done.status == Status::peer_died || done.status == Status::peer_timed_out;
-        }), 2);
+        EXPECT_GE(std::ranges::count_if(cluster[0].completions,
+                                        [](const Completion& done) {
+                                            return done.status == Status::peer_died ||
+                                                   done.status == Status::peer_timed_out;
+                                        }),
+                  2);
         deliver_one(cluster, 0, 2, 100'000);
         cluster.check_settles();
     });
@@ -182,12 +187,13 @@ TEST_P(Lifetime, APeerThatAnswersIsNotDeclaredDead) {
     });
 }
 
-INSTANTIATE_TEST_SUITE_P(On, Lifetime,
-                         testing::Values(LinkKind{"Lossy", {}}, LinkKind{"LossyRdma", with_rdma({}, true, true)},
-                                         LinkKind{"Confirmed", confirmed_fabric()},
-                                         LinkKind{"ConfirmedWrite", with_rdma(confirmed_fabric(), false, true)},
-                                         LinkKind{"Local", with_rdma(local_fabric(), true, true)}),
-                         [](const auto& kind) { return kind.param.name; });
+INSTANTIATE_TEST_SUITE_P(
+    On, Lifetime,
+    testing::Values(LinkKind{"Lossy", {}}, LinkKind{"LossyRdma", with_rdma({}, true, true)},
+                    LinkKind{"Confirmed", confirmed_fabric()},
+                    LinkKind{"ConfirmedWrite", with_rdma(confirmed_fabric(), false, true)},
+                    LinkKind{"Local", with_rdma(local_fabric(), true, true)}),
+    [](const auto& kind) { return kind.param.name; });
 
 }  // namespace
 }  // namespace braid::sim

@@ -10,7 +10,8 @@ namespace {
 std::size_t flood(Cluster& cluster, const std::vector<Buffer>& messages, std::size_t first = 0) {
     std::size_t posted = first;
     for (int refusals = 0; posted < messages.size() && refusals < 20;) {
-        const bool accepted = cluster[0].endpoint().send(peer(1), messages[posted], {.tag = posted}) == Status::ok;
+        const bool accepted =
+            cluster[0].endpoint().send(peer(1), messages[posted], {.tag = posted}) == Status::ok;
         posted += accepted ? 1 : 0;
         refusals = accepted ? 0 : refusals + 1;
         if (!accepted) cluster.world.run_for(200us);
@@ -46,7 +47,8 @@ TEST(Flood, LevelsOffBlocksNothingAndAllArrives) {
             EXPECT_LT(held.unexpected_bytes, pool * 3 / 2);
 
             // The last comes first, so each passes all those that still wait at the sender.
-            for (std::size_t i = messages.size(); i-- > 0 && !has_failed();) expect_receives(cluster, i, 3000);
+            for (std::size_t i = messages.size(); i-- > 0 && !has_failed();)
+                expect_receives(cluster, i, 3000);
             cluster.check_settles();
         });
     }

@@ -1,6 +1,7 @@
 #include "tests/sim/link.hpp"
 
 #include <algorithm>
+#include <cstring>
 #include <utility>
 
 namespace braid::sim {
@@ -19,7 +20,7 @@ Link::Link(Fabric& fabric, LinkOwner& owner, Station station, std::uint32_t mtu,
         .device = "sim",
         .locator = fabric.locator(station, incarnation),
         .reliability = options.reliability,
-        .mtu = std::min(mtu, options.mtu),
+        .mtu = options.reliability == Reliability::local ? options.mtu : std::min(mtu, options.mtu),
         .paths = options.reliability == Reliability::lossy ? options.paths : 1,
         .path_burst = options.path_burst,
         .jitter = options.jitter,
@@ -70,7 +71,8 @@ void Link::disconnect(driver::Route route) noexcept {
 
 std::optional<Station> Link::destination(driver::Route route) const {
     const auto found = routes_.find(route);
-    if (!check(found != routes_.end(), "station {} used route {}, which is not open", station_, route)) return {};
+    if (!check(found != routes_.end(), "station {} used route {}, which is not open", station_, route))
+        return {};
     return found->second.to;
 }
 
@@ -117,7 +119,8 @@ void Link::transmit(driver::Route route, const driver::Outgoing& datagram) {
     }
     if (is_local()) ++state.unread;
     const Time left = fabric_.send(std::move(packet));
-    if (!is_local()) busy_slots_.push_back(left + fabric_.world().random().up_to(fabric_.faults.completion_delay));
+    if (!is_local())
+        busy_slots_.push_back(left + fabric_.world().random().up_to(fabric_.faults.completion_delay));
 }
 
 void Link::on_report(driver::Route route, std::uint64_t serial, driver::SendResult result) {
@@ -195,7 +198,9 @@ void Link::collect_failures() {
 }
 
 void Link::release_polled() {
-    for (Packet& packet : polled_) std::ranges::fill(packet.bytes, std::byte{0xdb});
+    for (Packet& packet : polled_) {
+        if (!packet.bytes.empty()) std::memset(packet.bytes.data(), 0xdb, packet.bytes.size());
+    }
     polled_.clear();
     received_.clear();
 }

@@ -31,7 +31,8 @@ public:
 
     const driver::Traits& traits() const noexcept override { return traits_; }
     int affinity(const driver::Locator& remote) const noexcept override;
-    Status connect(const driver::Locator& remote, std::uint32_t owner, driver::Route& route) noexcept override;
+    Status connect(const driver::Locator& remote, std::uint32_t owner,
+                   driver::Route& route) noexcept override;
     void disconnect(driver::Route route) noexcept override;
     std::size_t send(driver::Route route, std::span<const driver::Outgoing> batch) noexcept override;
     driver::Events poll() noexcept override;

@@ -58,8 +58,8 @@ void Model::posted(Record& record, Status status) {
     const auto tag = record.kind == Operation::receive ? record.wanted.tag : record.post.tag;
     cluster_.world.trace("node {} posts {}: kind {}, peer {}, {} bytes, tag {}, level {}, fence {}: {}",
                          record.node, record.id, static_cast<int>(record.kind), static_cast<int>(record.peer),
-                         record.length, static_cast<int>(tag.value_or(-1)), static_cast<int>(record.post.level),
-                         record.post.fence, describe(status));
+                         record.length, static_cast<int>(tag.value_or(-1)),
+                         static_cast<int>(record.post.level), record.post.fence, describe(status));
     record.accepted = status == Status::ok;
     if (status != Status::ok && status != Status::again && status != Status::unknown_peer) {
         check_status(record, status);
@@ -85,7 +85,8 @@ void Model::on_completion(std::size_t node, const Completion& completion) {
     Record& record = *static_cast<Record*>(completion.context);
     cluster_.world.trace("node {} completes {}: {} bytes, {}", node, record.id, completion.length,
                          describe(completion.status));
-    if (!check(record.accepted && record.node == node, "operation {} ended without starting", record.id)) return;
+    if (!check(record.accepted && record.node == node, "operation {} ended without starting", record.id))
+        return;
     if (!check(!record.outcome, "operation {} ended twice", record.id)) return;
 
     const bool succeeded = completion.status == Status::ok;
@@ -103,7 +104,8 @@ void Model::on_completion(std::size_t node, const Completion& completion) {
 
 void Model::on_message(Record& record, const Completion& completion) {
     Match match{.receive = record.id, .wanted = record.wanted, .bytes = record.memory.gather()};
-    if (record.many && completion.buffer != nullptr) match.offset = completion.buffer - record.memory.parts()[0].data();
+    if (record.many && completion.buffer != nullptr)
+        match.offset = completion.buffer - record.memory.parts()[0].data();
     const bool inside = match.offset <= record.length && completion.length <= record.length - match.offset;
     if (!check(inside, "receive {} reports bytes outside its buffer", record.id)) return;
 
@@ -116,7 +118,8 @@ void Model::on_message(Record& record, const Completion& completion) {
     match.bytes.resize(end);
     match.bytes.erase(match.bytes.begin(), match.bytes.begin() + match.offset);
 
-    match.arrival = {.length = completion.length + completion.cut_off, .tag = completion.tag, .peer = completion.peer};
+    match.arrival = {
+        .length = completion.length + completion.cut_off, .tag = completion.tag, .peer = completion.peer};
     if (completion.has_data) {
         // The data is the message's id, which names a sender that is out of the table for now.
         if (!check(completion.data < records_.size(), "receive {} got wrong remote data", record.id)) return;
@@ -131,7 +134,8 @@ void Model::on_message(Record& record, const Completion& completion) {
 }
 
 void Model::on_remote_write(std::size_t node, const Completion& completion) {
-    if (!check(completion.has_data && completion.data < records_.size(), "a write has wrong remote data")) return;
+    if (!check(completion.has_data && completion.data < records_.size(), "a write has wrong remote data"))
+        return;
     Record& record = records_[completion.data];
     check(record.kind == Operation::write && record.peer == peer(node) && completion.length == record.length,
           "write {} was announced wrongly", record.id);
@@ -147,7 +151,8 @@ void Model::end(Record& record, Status status) {
 
 void Model::check_status(const Record& record, Status status) const {
     bool allowed = status == record.refusal;
-    if (record.kind == Operation::receive) allowed |= status == Status::truncated || status == Status::cancelled;
+    if (record.kind == Operation::receive)
+        allowed |= status == Status::truncated || status == Status::cancelled;
     if (record.region_closed_early) allowed |= status == Status::bad_key;
     if (is_disrupted(record.node, record.peer)) allowed |= is_peer_failure(status);
     // It may be over before the target has had its say.
@@ -266,14 +271,17 @@ bool Model::took_effect(const Record& record) const {
 void Model::check_all() {
     for (std::size_t node = 0; node < cluster_.size(); ++node) check_node(node);
     for (Record& record : records_) {
-        if (record.kind == Operation::write && record.region && record.refusal == Status::ok && took_effect(record)) {
+        if (record.kind == Operation::write && record.region && record.refusal == Status::ok &&
+            took_effect(record)) {
             check_landed(record);
             check(record.notices == (record.post.data ? 1 : 0), "write {} was not announced", record.id);
         }
         close_region(record);
         check(!record.accepted || record.outcome || record.post.quiet, "operation {} never ended", record.id);
-        check(record.memory.is_untouched(), "the buffer of operation {} was written after its end", record.id);
-        check(record.remote.is_untouched(), "the region of operation {} was written after closing", record.id);
+        check(record.memory.is_untouched(), "the buffer of operation {} was written after its end",
+              record.id);
+        check(record.remote.is_untouched(), "the region of operation {} was written after closing",
+              record.id);
     }
 }
 

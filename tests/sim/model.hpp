@@ -30,7 +30,7 @@ struct Record {
     std::optional<MemoryRegion> region{};
     Status refusal = Status::ok;  ///< The target must answer so.
     bool region_closed_early = false;
-    std::uint64_t source = 0;  ///< The id of the pattern that a read must find.
+    std::uint64_t source = 0;   ///< The id of the pattern that a read must find.
     std::uint32_t notices = 0;  ///< remote_write completions at the target.
 
     /// The old values that a fetching atomic must return.

@@ -17,9 +17,9 @@ namespace braid::sim {
 struct NodeOptions {
     Settings settings{};  ///< With automatic progress, the world stands in for the keeper.
     EndpointOptions endpoint{};
-    std::uint32_t mtu = driver::max_mtu;    ///< If less than the fabric's.
-    std::optional<std::uint64_t> host{};    ///< Nodes of one host can use a local fabric. Unset: its own.
-    Duration poll_interval = 250ns;         ///< The least time from one poll to the next.
+    std::uint32_t mtu = driver::max_mtu;  ///< If less than the fabric's.
+    std::optional<std::uint64_t> host{};  ///< Nodes of one host can use a local fabric. Unset: its own.
+    Duration poll_interval = 250ns;       ///< The least time from one poll to the next.
 };
 
 class Node final : LinkOwner {

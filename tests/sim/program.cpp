@@ -88,7 +88,8 @@ void Program::drain() {
             break;
         }
         const Record* stuck = model_.unfinished();
-        check(cluster_.world.now() < limit, "operation {} hangs", stuck ? std::to_string(stuck->id) : "(none)");
+        check(cluster_.world.now() < limit, "operation {} hangs",
+              stuck ? std::to_string(stuck->id) : "(none)");
     }
 
     for (Record& record : model_.records()) {
@@ -118,7 +119,8 @@ void Program::send(std::size_t node) {
     // Where messages may go missing or change places, the model needs to tell even empty ones apart.
     if (scenario_.lethal || scenario_.removes_addresses || !scenario_.ordered) record.post.data = record.id;
     give_memory(record, pattern(record.id, record.length));
-    model_.posted(record, cluster_[node].endpoint().send(record.peer, record.memory.const_parts(), record.post));
+    model_.posted(record,
+                  cluster_[node].endpoint().send(record.peer, record.memory.const_parts(), record.post));
 }
 
 void Program::receive(std::size_t node) {
@@ -134,7 +136,8 @@ void Program::receive_many(std::size_t node) {
     record.length = random_.pick({2000, 40'000, 200'000});
     record.memory = Scattered(Buffer(record.length, blank), 1, random_);
     const std::size_t min_free = random_.pick({1, 1000});
-    model_.posted(record, cluster_[node].endpoint().receive_many(record.memory.parts()[0], min_free, record.wanted));
+    model_.posted(record,
+                  cluster_[node].endpoint().receive_many(record.memory.parts()[0], min_free, record.wanted));
 }
 
 /// Peeks and receives at once, or claims and leaves the message for later.
@@ -181,7 +184,8 @@ void Program::cancel() {
     const bool may_cancel = record.kind == Operation::receive && record.accepted && !record.outcome;
     if (node.endpoint().cancel(&record) != Status::ok) return;
     node.collect();
-    check(may_cancel && (record.many || record.outcome == Status::cancelled), "cancel of {} misfired", record.id);
+    check(may_cancel && (record.many || record.outcome == Status::cancelled), "cancel of {} misfired",
+          record.id);
 }
 
 Record& Program::write(std::size_t node) {
@@ -198,7 +202,8 @@ void Program::read(std::size_t node) {
     record.source = record.id;
     give_memory(record, Buffer(record.length, blank));
     const RemoteMemory source = open_region(record, pattern(record.id, record.length));
-    model_.posted(record, cluster_[node].endpoint().read(record.peer, record.memory.parts(), source, record.post));
+    model_.posted(record,
+                  cluster_[node].endpoint().read(record.peer, record.memory.parts(), source, record.post));
 }
 
 /// A fenced read must see the write before it.
@@ -211,17 +216,20 @@ void Program::write_then_read(std::size_t node) {
     record.region_closed_early = true;  // It borrows the write's region, which may close at any time.
     give_memory(record, Buffer(record.length, blank));
     const RemoteMemory source{written.region->key(), 0};
-    model_.posted(record, cluster_[node].endpoint().read(record.peer, record.memory.parts(), source, record.post));
+    model_.posted(record,
+                  cluster_[node].endpoint().read(record.peer, record.memory.parts(), source, record.post));
 }
 
 void Program::atomic(std::size_t node) {
     const PeerId to = random_peer(node);
     if (!tallies_.contains({node, to})) {
         std::vector<std::uint64_t> values(tally_length);
-        MemoryRegion region(cluster_[static_cast<std::size_t>(to)].domain(), std::as_writable_bytes(std::span(values)),
+        MemoryRegion region(cluster_[static_cast<std::size_t>(to)].domain(),
+                            std::as_writable_bytes(std::span(values)),
                             {.remote_read = true, .remote_write = true});
-        tallies_.emplace(std::pair(node, to),
-                         Tally{std::move(values), std::vector<std::uint64_t>(tally_length), std::move(region)});
+        tallies_.emplace(
+            std::pair(node, to),
+            Tally{std::move(values), std::vector<std::uint64_t>(tally_length), std::move(region)});
     }
     Tally& tally = tallies_.at({node, to});
 
@@ -229,7 +237,8 @@ void Program::atomic(std::size_t node) {
     for (std::uint64_t& value : operand) value = random_.between(1, 1000);
     const ConstBytes bytes = std::as_bytes(std::span(operand));
     const bool fetches = random_.chance(0.6);
-    Record& record = prepare_post(fetches ? Operation::fetch_atomic : Operation::atomic, node, to, bytes.size());
+    Record& record =
+        prepare_post(fetches ? Operation::fetch_atomic : Operation::atomic, node, to, bytes.size());
     record.expected = tally.expected;
     record.memory = Scattered(Buffer(fetches ? bytes.size() : 0, blank), 1, random_);
 
@@ -250,7 +259,8 @@ void Program::remove_address(std::size_t node) {
     const Address address = *table.lookup(removed);
     cluster_.world.trace("node {} removes peer {}", node, static_cast<int>(removed));
     check(table.remove(removed) == Status::ok, "removing an address failed");
-    check(cluster_[node].endpoint().send(removed, ConstBytes{}) == Status::unknown_peer, "sent to a removed peer");
+    check(cluster_[node].endpoint().send(removed, ConstBytes{}) == Status::unknown_peer,
+          "sent to a removed peer");
     cluster_.world.run_for(random_.up_to(50us));
     check(table.insert(address) == removed, "an address did not get the lowest free index");
 }

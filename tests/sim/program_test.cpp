@@ -14,14 +14,30 @@ void run_programs(Network network, bool peers_end, std::uint64_t seeds) {
     });
 }
 
-TEST(Programs, Lossy) { run_programs(Network::lossy, false, 1000); }
-TEST(Programs, Confirmed) { run_programs(Network::confirmed, false, 300); }
-TEST(Programs, Local) { run_programs(Network::local, false, 200); }
-TEST(Programs, Mixed) { run_programs(Network::mixed, false, 200); }
-TEST(Programs, LossyWithPeersThatEnd) { run_programs(Network::lossy, true, 500); }
-TEST(Programs, ConfirmedWithPeersThatEnd) { run_programs(Network::confirmed, true, 300); }
-TEST(Programs, LocalWithPeersThatEnd) { run_programs(Network::local, true, 200); }
-TEST(Programs, MixedWithPeersThatEnd) { run_programs(Network::mixed, true, 300); }
+TEST(Programs, Lossy) {
+    run_programs(Network::lossy, false, 1000);
+}
+TEST(Programs, Confirmed) {
+    run_programs(Network::confirmed, false, 300);
+}
+TEST(Programs, Local) {
+    run_programs(Network::local, false, 200);
+}
+TEST(Programs, Mixed) {
+    run_programs(Network::mixed, false, 200);
+}
+TEST(Programs, LossyWithPeersThatEnd) {
+    run_programs(Network::lossy, true, 500);
+}
+TEST(Programs, ConfirmedWithPeersThatEnd) {
+    run_programs(Network::confirmed, true, 300);
+}
+TEST(Programs, LocalWithPeersThatEnd) {
+    run_programs(Network::local, true, 200);
+}
+TEST(Programs, MixedWithPeersThatEnd) {
+    run_programs(Network::mixed, true, 300);
+}
 
 }  // namespace
 }  // namespace braid::sim

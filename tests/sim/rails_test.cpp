@@ -59,9 +59,12 @@ TEST(Rails, CuttingOneLosesNothingAndItIsUsedAgain) {
 
         cluster.fabric(cut).faults.cut = false;
         const std::uint64_t before = bytes_arrived(cluster, cut);
-        EXPECT_TRUE(cluster.world.run_until([&] { return cluster.fabric(cut).counts.packets > 0 &&
-                                                         stream.received() % 8 == 0 &&
-                                                         bytes_arrived(cluster, cut) > before + (1 << 20); }, 1s));
+        EXPECT_TRUE(cluster.world.run_until(
+            [&] {
+                return cluster.fabric(cut).counts.packets > 0 && stream.received() % 8 == 0 &&
+                       bytes_arrived(cluster, cut) > before + (1 << 20);
+            },
+            1s));
         EXPECT_GT(stream.measure(50ms), 1.75);
     });
 }

@@ -40,14 +40,16 @@ void Rdma::pin(Bytes memory) noexcept {
 }
 
 void Rdma::unpin(Bytes memory) noexcept {
-    const auto found = std::ranges::find_if(
-        pinned_, [&](Bytes pinned) { return pinned.data() == memory.data() && pinned.size() == memory.size(); });
+    const auto found = std::ranges::find_if(pinned_, [&](Bytes pinned) {
+        return pinned.data() == memory.data() && pinned.size() == memory.size();
+    });
     if (check(found != pinned_.end(), "unpin() of memory that is not pinned")) pinned_.erase(found);
 }
 
 std::optional<driver::Window> Rdma::expose(driver::Route route, Bytes buffer, Access access) noexcept {
     const auto peer = link_.destination(route);
-    if (!peer || !link_.is_plugged() || fabric_.world().random().chance(fabric_.faults.rdma_refusal)) return {};
+    if (!peer || !link_.is_plugged() || fabric_.world().random().chance(fabric_.faults.rdma_refusal))
+        return {};
     Transfers& transfers = fabric_.transfers();
     const std::uint64_t key = ++transfers.last_id_;
     transfers.windows_[key] = {.owner = this, .peer = *peer, .memory = buffer, .access = access};
@@ -103,7 +105,8 @@ Status Rdma::start(Transfers::Copy copy) {
     ++running_;
 
     idle_at_ = std::max(idle_at_, world.now()) + fabric_.time_to_send(copy.local.size());
-    const Duration delay = fabric_.options().round_trip + world.random().up_to(fabric_.faults.completion_delay);
+    const Duration delay =
+        fabric_.options().round_trip + world.random().up_to(fabric_.faults.completion_delay);
     agenda_.at(idle_at_ + delay, [this, id] { finish(id); });
     return Status::ok;
 }
@@ -120,7 +123,8 @@ void Rdma::finish(std::uint64_t id) {
 bool Rdma::move_bytes(const Transfers::Copy& copy) {
     const auto& windows = fabric_.transfers().windows_;
     const auto found = windows.find(copy.remote.key);
-    if (copy.cut_short || found == windows.end() || !fabric_.connects(link_.station(), copy.peer)) return false;
+    if (copy.cut_short || found == windows.end() || !fabric_.connects(link_.station(), copy.peer))
+        return false;
 
     const Transfers::Window& window = found->second;
     const std::uint64_t offset = copy.remote.address - reinterpret_cast<std::uintptr_t>(window.memory.data());

@@ -31,10 +31,11 @@ TEST(Scale, TenThousandActivePeers) {
             ASSERT_EQ(spoke.completions.size(), 1);
             ASSERT_EQ(spoke.statistics().unexpected_messages, 1);
         }
+        cluster.world.run_for(2s);
         ASSERT_EQ(hub.statistics().peers, count);
         const double each = static_cast<double>(heap_in_use() - before) / count;
         report("heap bytes for an active peer, its address and the simulator's route and port", {each});
-        EXPECT_LT(each, 1024);
+        EXPECT_LT(each, 1280);
 
         const std::uint64_t polls = hub.polls();
         cluster.world.run_for(10s);

@@ -125,7 +125,10 @@ TEST(Replay, OfATimedOutSessionNeverEvictsTheNextOne) {
         cluster.fabric().faults.cut = false;
         recording.stop();
 
-        deliver_one(cluster, 0, 1);
+        // Node 1 learns of the old session's end from the new one, which fails its directed receives.
+        ASSERT_EQ(cluster[0].endpoint().inject(peer(1), ConstBytes{}), Status::ok);
+        ASSERT_EQ(cluster[1].endpoint().receive(Bytes{}), Status::ok);
+        ASSERT_TRUE(cluster.await(1, 1));
         Stream there(cluster, 0, 1, {.size = 20'000, .count = 500});
         Stream back(cluster, 1, 0, {.size = 20'000, .count = 500});
         recording.replay(seed % 2 == 0);
@@ -180,12 +183,15 @@ TEST(JobKey, OnlyItsHoldersAreHeard) {
                 cluster.add({.settings = {.peer_timeout = 200ms, .job_key = key}, .host = 1});
             }
             cluster.fabric().faults.loss = 0.05;
+            // Another job's endpoints do not even count as being on this host.
+            const bool is_local = fabric.reliability == driver::Reliability::local;
             for (const std::size_t outsider : {2, 3}) {
                 ASSERT_EQ(cluster[outsider].endpoint().inject(peer(0), pattern(1, 8)), Status::ok);
                 ASSERT_TRUE(cluster.await(outsider, 1));
-                EXPECT_EQ(cluster[outsider].completions[0].status, Status::job_key_mismatch);
+                EXPECT_EQ(cluster[outsider].completions[0].status,
+                          is_local ? Status::unreachable : Status::job_key_mismatch);
             }
-            EXPECT_GE(cluster.total(0, &LinkStatistics::dropped_stray), 2);
+            EXPECT_GE(cluster.total(0, &LinkStatistics::dropped_stray), is_local ? 0 : 2);
             EXPECT_EQ(cluster[0].statistics().peers, 0);
             converse(cluster, 0, 1);
             cluster.check_settles();
@@ -217,7 +223,8 @@ TEST(BadPackets, AreDroppedAndCounted) {
         expect_counted(&LinkStatistics::dropped_malformed, [](Buffer& bytes) { bytes[0] = std::byte{'G'}; });
         expect_counted(&LinkStatistics::dropped_version, [](Buffer& bytes) { bytes[0] ^= std::byte{3}; });
         for (std::size_t at = offsetof(wire::Header, receiver); at < sizeof(wire::Header); ++at) {
-            expect_counted(&LinkStatistics::dropped_stray, [&](Buffer& bytes) { bytes[at] ^= std::byte{0x40}; });
+            expect_counted(&LinkStatistics::dropped_stray,
+                           [&](Buffer& bytes) { bytes[at] ^= std::byte{0x40}; });
         }
         converse(cluster, 0, 1);
         cluster.check_settles();
@@ -234,7 +241,8 @@ TEST(BadPackets, DamageInALiveSessionSparesOtherPeers) {
         cluster.fabric().faults.drop = [&](const Packet& packet) {
             if (!random.chance(0.1)) return false;
             Packet damaged = packet;
-            damaged.bytes[random.below(std::min<std::size_t>(packet.bytes.size(), 90))] = std::byte(random.next());
+            damaged.bytes[random.below(std::min<std::size_t>(packet.bytes.size(), 90))] =
+                std::byte(random.next());
             if (random.chance(0.2)) damaged.bytes.resize(random.below(damaged.bytes.size()));
             cluster.fabric().deliver(damaged);
             return true;

@@ -44,7 +44,8 @@ void Stream::receive(Slot& slot) {
     if (receives_posted_ == options_.count) return;
     slot.number = receives_posted_++;
     slot.bytes.resize(options_.size);
-    const Status status = cluster_[to_].endpoint().receive(slot.bytes, {.from = peer(from_), .context = &slot});
+    const Status status =
+        cluster_[to_].endpoint().receive(slot.bytes, {.from = peer(from_), .context = &slot});
     check(status == Status::ok, "a stream's receive was refused: {}", describe(status));
 }
 

@@ -8,7 +8,8 @@ Weather::Weather(Cluster& cluster, Model& model, bool lethal)
         if (fabric.options().reliability != driver::Reliability::lossy) continue;
         fabric.tap = [this, &fabric](const Packet& packet) {
             // The first packets of a session are the most dangerous ones to replay.
-            if (random_.chance(fabric.counts.packets < 30 ? 0.7 : 0.05)) old_packets_.emplace_back(&fabric, packet);
+            if (random_.chance(fabric.counts.packets < 30 ? 0.7 : 0.05))
+                old_packets_.emplace_back(&fabric, packet);
         };
     }
 }
@@ -24,9 +25,7 @@ void Weather::change() {
     case 3:
         fabric.faults.dead_paths = random_.next();
         return world.in(duration, [&fabric] { fabric.faults.dead_paths = 0; });
-    case 4:
-        fabric.faults.cut = true;
-        return world.in(duration, [&fabric] { fabric.faults.cut = false; });
+    case 4: fabric.faults.cut = true; return world.in(duration, [&fabric] { fabric.faults.cut = false; });
     default: return partition_for_long();
     }
 }

@@ -38,7 +38,8 @@ public:
     template <class... Args>
     void trace(fmt::format_string<Args...> format, Args&&... args) const {
         if (!tracing()) return;
-        fmt::print("{:12.3f} {}\n", microseconds(elapsed()), fmt::format(format, std::forward<Args>(args)...));
+        fmt::print("{:12.3f} {}\n", microseconds(elapsed()),
+                   fmt::format(format, std::forward<Args>(args)...));
     }
 
 private:
