@@ -72,6 +72,7 @@ void Sessions::accept(Port& port, Session& session, const wire::Packet& packet, 
         schedule(session);
     }
     if (!packet.has(flag::numbered)) return;
+    engage(session);  // It may leave a gap.
 
     const std::uint8_t events = congested ? wire::Ack::congested : 0;
     if (!packet.has(flag::fragment) || session.receiver.has(packet.numbers.sequence)) [[likely]] {

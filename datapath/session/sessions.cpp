@@ -20,6 +20,11 @@ Duration tick_interval(Duration peer_timeout) {
     return std::clamp<Duration>(peer_timeout / 16, 10us, 500ms);
 }
 
+/// What came after a gap is held until the peer fills it, or is found dead.
+bool has_gaps(const Session& session) {
+    return session.receiver.ack_size() > sizeof(wire::Ack) || !session.reassembly.empty();
+}
+
 bool is_final(Status cause) {
     return cause == Status::peer_closed || cause == Status::peer_died || cause == Status::peer_restarted;
 }
@@ -94,7 +99,7 @@ void Sessions::on_step(Session& session, Time now) {
 // Silence is counted in ticks that this end was awake for, so its own pauses condemn nobody. A peer that
 // no address names is watched even while nothing awaits it, or clients that vanish would pile up.
 void Sessions::on_tick(Session& session, Time now) {
-    const bool awaited = !session.sender.idle() || client_.awaits(session);
+    const bool awaited = !session.sender.idle() || has_gaps(session) || client_.awaits(session);
     const bool half_open = linked<HalfOpen>(session) && !awaited;
     session.next_tick = never;
     review_doubt(session, now);

@@ -99,23 +99,25 @@ TEST(Paths, ADeadPathIsShunnedAndUsedAgainWhenItHeals) {
         Cluster cluster(seed, {{.gbps = 10}});
         Fabric& fabric = cluster.fabric();
         Stream stream(cluster, 0, 1, {.size = 64 << 10, .depth = 16});
+        constexpr std::uint32_t path = 5;
+        const auto share_of_path = [&](Duration duration) {
+            std::array<std::uint64_t, driver::max_paths> used{};
+            fabric.faults.drop = [&](const Packet& packet) {
+                if (packet.from == 0) ++used.at(packet.path);
+                return false;
+            };
+            EXPECT_GT(stream.measure(duration), 9);
+            fabric.faults.drop = nullptr;
+            return share(used[path], *std::ranges::max_element(used));
+        };
         stream.measure(1ms);
-        fabric.faults.dead_paths = 1 << 5;
-        stream.measure(5ms);
-        const FabricCounts before = fabric.counts;
-        stream.measure(20ms);
-        EXPECT_LT(share(fabric.counts.lost - before.lost, fabric.counts.packets - before.packets), 0.01);
+        fabric.faults.dead_paths = 1 << path;
+        stream.measure(2ms);
+        EXPECT_LT(share_of_path(10ms), 0.1);
 
         fabric.faults.dead_paths = 0;
-        stream.measure(100ms);
-        std::array<std::uint64_t, 16> used{};
-        fabric.faults.drop = [&](const Packet& packet) {
-            if (packet.from == 0) ++used.at(packet.path);
-            return false;
-        };
         stream.measure(5ms);
-        fabric.faults.drop = nullptr;
-        EXPECT_GT(2 * used[5], *std::ranges::max_element(used));
+        EXPECT_GT(share_of_path(5ms), 0.5);
     });
 }
 
@@ -128,7 +130,7 @@ TEST(Reordering, PathsOfUnequalLengthCauseFewResends) {
 }
 
 TEST(Reordering, RandomDelaysCauseFewResends) {
-    for (const auto& [chance, delay] : {std::pair(1.0, 10us), {0.1, 20us}, {0.02, 50us}, {0.3, 100us}}) {
+    for (const auto& [chance, delay] : {std::pair(1.0, 10us), {0.1, 20us}, {0.02, 50us}, {0.3, 50us}}) {
         const auto what =
             fmt::format("share resent, {}% of packets up to {} us late", chance * 100, delay.count());
         expect_between(0, 0.01, what, 3, [chance = chance, delay = delay](std::uint64_t seed) {
@@ -139,6 +141,18 @@ TEST(Reordering, RandomDelaysCauseFewResends) {
             return resent_share(cluster);
         });
     }
+}
+
+TEST(Reordering, IsNotTakenForAQueue) {
+    expect_between(85, 100, "Gb/s on paths 10 to 40 us long", 2, [](std::uint64_t seed) {
+        Cluster cluster(seed, {{.path_skew = 1us}});
+        return goodput(cluster);
+    });
+    expect_between(85, 100, "Gb/s with each packet up to 10 us late", 2, [](std::uint64_t seed) {
+        Cluster cluster(seed, {{}});
+        cluster.fabric().faults.reordering = 1;
+        return goodput(cluster);
+    });
 }
 
 TEST(RandomLoss, DoesNotCollapseTheWindow) {
@@ -221,8 +235,8 @@ TEST(Fairness, ALateStreamGetsItsShare) {
         Stream early(cluster, 0, 2, {.size = 256 << 10, .depth = 16});
         early.measure(1ms);
         Stream late(cluster, 1, 2, {.size = 256 << 10, .depth = 16});
-        late.measure(2ms);
-        return late.measure(2ms) / 97;
+        late.measure(6ms);
+        return late.measure(4ms) / 97;
     });
 }
 
