@@ -49,6 +49,13 @@ Settings settings_for(const fi_info& info) {
     return settings;
 }
 
+std::optional<Address> default_listen_for(const fi_info& info) {
+    if (const std::optional<Address> listen = listen_address(info)) return without_port(*listen);
+    const AddressFormat format(info.addr_format);
+    if (!format.is_socket()) return std::nullopt;
+    return resolve(nullptr, nullptr, FI_SOURCE, format.family());
+}
+
 int open_poll_set(Domain& domain, fi_poll_attr* attributes, fid_poll** handle) {
     return open<PollSet>(domain, attributes, handle, nullptr);
 }
@@ -76,6 +83,7 @@ Domain::Domain(Fabric& parent, const fi_info& info, void* context)
       format(info.addr_format),
       av_type(attributes_of(info).av_type),
       mr_mode(effective_mr_mode(info.domain_attr->mr_mode)),
+      default_listen(default_listen_for(info)),
       core(settings_for(info)) {
     ops = &domain_ops;
     mr = &registration_ops;

@@ -26,6 +26,9 @@ public:
     const fi_av_type av_type;
     /// With FI_MR_BASIC spelled out as its three bits.
     std::atomic<int> mr_mode;
+    /// Where endpoints listen that name no place of their own: any port of the domain's IP address, if it
+    /// has one. So all of a program's endpoints reach the same peers.
+    const std::optional<Address> default_listen;
     braid::Domain core;
     /// Where registrations complete, if the program asked for them to be asynchronous.
     Use<EventQueue> registration_events;

@@ -161,6 +161,12 @@ Location locate(Location wanted, AddressFormat format, const Settings& settings)
     return wanted;
 }
 
+Address without_port(const Address& address) {
+    Socket socket{socket_of(address)};
+    socket.port() = 0;
+    return address_of(socket.storage);
+}
+
 std::string devices_for(const std::string& domain, const Settings& settings) {
     if (!settings.devices.empty()) return settings.devices;
     const std::vector<Device> devices = list_devices(settings);

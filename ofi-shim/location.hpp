@@ -23,6 +23,9 @@ struct Location {
 /// Fills in what `wanted` leaves open. Throws Refusal if this host has no such place.
 Location locate(Location wanted, AddressFormat format, const Settings& settings);
 
+/// The same IP address, with port 0.
+Address without_port(const Address& address);
+
 /// Settings::devices for a domain opened by this name.
 std::string devices_for(const std::string& domain, const Settings& settings);
 

@@ -147,6 +147,28 @@ TEST(Sockets, StrangerIsKnownByItsSocketAddress) {
     }
 }
 
+TEST(Sockets, EveryEndpointOfAListeningDomainReachesBareAddresses) {
+    run_alone([] {
+        setenv("BRAID_DEVICES", "udp:lo", 1);
+        const Info loopback = get_info(braid_hints().get(), "127.0.0.1", "0", FI_SOURCE);
+        Station server({.adjust_hints = on_loopback(FI_SOCKADDR_IN)});
+        const std::string name = name_of(server.ep = server.open_endpoint());
+        const std::string port =
+            std::to_string(ntohs(reinterpret_cast<const sockaddr_in*>(name.data())->sin_port));
+
+        setenv("BRAID_DEVICES", "shm", 1);
+        Station client({.adjust_hints = [&](fi_info& hints) {
+            hints.src_addr = std::exchange(loopback->src_addr, nullptr);
+            hints.src_addrlen = loopback->src_addrlen;
+        }});
+        client.info = get_info(braid_hints().get());
+        client.ep = client.open_endpoint();
+        ASSERT_EQ(fi_av_insertsvc(client.av, "127.0.0.1", port.c_str(), nullptr, 0, nullptr), 1);
+        client.send_pattern(0, 10, 1);
+        server.receive_pattern(10, 1);
+    });
+}
+
 TEST(Sockets, RangesCountNodesThenServices) {
     run_alone([] {
         const Station station({.adjust_hints = on_loopback(FI_SOCKADDR_IN)});
