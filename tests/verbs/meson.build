@@ -16,8 +16,46 @@ verbs_link_test = executable(
   override_options: ['optimization=0'],
 )
 
-# A guest keeps both cores busy, and takes ten seconds to start: each test here is one guest, and runs alone.
-in_guest = {'suite': 'verbs', 'is_parallel': false, 'timeout': 900}
-test('verbs-link', find_program('link-suites'), args: [link_contract, verbs_link_test], kwargs: in_guest)
+verbs_endpoint_test = executable(
+  'verbs-endpoint-test',
+  'endpoint_test.cpp',
+  dependencies: [test_support_dep, braid_dep],
+  override_options: ['optimization=0'],
+)
 
-verbs_endpoint_test = executable('verbs-endpoint-test', 'endpoint_test.cpp', dependencies: [test_support_dep, braid_dep], override_options: ['optimization=0'])
+# Each test from here on boots one guest, which keeps a core busy.
+in_guest = {'is_parallel': false, 'timeout': 3100}
+endpoint_suites = find_program('endpoint-suites')
+
+# These repeat at great length what other links check too, and take most of the guest's time.
+lengthy = ':'.join(
+  'Matching.AHundredThousand*',
+  'Flood.MemoryLevelsOff*',
+  'Flood.InjectedMessagesSurvive*',
+  'Guest.SteadyTraffic*',
+)
+rc_suites = ['rc', '-*.Full*:' + lengthy, verbs_endpoint_test, conformance]
+ud_suites = ['ud', 'Messages.*:Matching.*:Rma.*:Close.*-*.Full*:' + lengthy, conformance]
+
+test(
+  'verbs-link',
+  find_program('link-suites'),
+  args: [link_contract, verbs_link_test],
+  suite: 'verbs',
+  kwargs: in_guest,
+)
+test('verbs-rc', endpoint_suites, args: rc_suites, suite: 'verbs', kwargs: in_guest)
+test('verbs-ud', endpoint_suites, args: ud_suites, suite: 'verbs', kwargs: in_guest)
+if is_variable('ofi_suite')
+  test('verbs-ofi', endpoint_suites, args: ['rc', '*Waiting*', ofi_suite], suite: 'verbs', kwargs: in_guest)
+endif
+
+foreach mode, filter : {'rc': lengthy, 'ud': '-*.Full*'}
+  test(
+    'verbs-@0@-full'.format(mode),
+    endpoint_suites,
+    args: [mode, filter, conformance],
+    suite: ['verbs', 'full'],
+    kwargs: in_guest,
+  )
+endforeach
