@@ -41,8 +41,8 @@ void append_to(const char* variable, const std::string& item) {
 
 std::string find_library(const std::string& file, const std::string& folder, const std::string& feature) {
     const std::string directory = directory_of_libbraid();
-    for (const std::string& path :
-         {directory + "/" + file, fmt::format("{}/{}/{}", directory, folder, file)}) {
+    for (const std::string& place : {directory, fmt::format("{}/{}", directory, folder)}) {
+        std::string path = fmt::format("{}/{}", place, file);
         if (access(path.c_str(), R_OK) == 0) return path;
     }
     throw std::runtime_error(
