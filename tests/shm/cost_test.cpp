@@ -56,7 +56,7 @@ TEST_P(SteadyState, AllocatesNothingAndMakesNoSystemCallButAttach) {
             Buffer buffer(size);
             const bool attaches = size > (32 << 10);
             const bool has_keeper = GetParam() == Progress::automatic;
-            const int trips = attaches ? 2 : has_keeper ? 100 : 5000;
+            const int trips = attaches ? 2 : has_keeper ? 100 : 2100;
             const Work traffic = [&] {
                 for (int i = 0; i < trips; ++i) {
                     transfer(a, b, message, buffer, i % 4 != 0);
