@@ -76,23 +76,23 @@ test(
 )
 
 # Each process spends a third of a second starting DPDK, so only the lossy switch gets the whole suite.
-basics = 'Addresses.A*Bare*:Messages.*:Rma.A*Range*:Close.A*Exits*:Keeper.Moves*:Waits.Idle*:PeerDeath.AKillAmid*'
-for_four = '--gtest_filter=' + basics + '-*.Full*'
-for_two = '--gtest_filter=' + basics + '-*.Full*:*.AllToAll:*.Idle*:*.AKillAmid*'
-on_memif = {
-  'RIG_DEVICES_0': 'dpdk:memif:/run/netns/memif+ip=10.9.0.1/24',
-  'RIG_DEVICES_1': 'dpdk:memif:/run/netns/memif+ip=10.9.0.2/24',
-}
+dpdk_basics = '--gtest_filter=Addresses.A*Bare*:Messages.*:Rma.A*Range*:Close.A*Injects*:Keeper.Moves*:Waits.Idle*:PeerDeath.AKillAmid*'
+# Two pairs of hosts.
+on_memif = {}
+foreach host : [0, 1, 2, 3]
+  device = 'dpdk:memif:/run/netns/pair@0@+ip=10.9.0.@1@/24'.format(host / 2, host + 1)
+  on_memif += {'RIG_DEVICES_@0@'.format(host): device}
+endforeach
 foreach name, run : {
   'af-packet-lossy': dpdk_rigs['af-packet-lossy'] + '--gtest_filter=-*.Full*',
-  'udp-peer': dpdk_rigs['udp-peer'] + for_four,
-  'af-xdp': dpdk_rigs['af-xdp'] + for_four,
-  'memif': [[], on_memif, for_two],
+  'udp-peer': dpdk_rigs['udp-peer'] + (dpdk_basics + '-*.Full*'),
+  'af-xdp': dpdk_rigs['af-xdp'] + (dpdk_basics + '-*.Full*'),
+  'memif': [[], on_memif, dpdk_basics + '-*.Full*:*.AllToAll:*.AKillAmid*'],
 }
   test(
     'dpdk-conformance-' + name,
     netns,
-    args: [run[0], '--hosts', name == 'memif' ? '2' : '4', '--', conformance, run[2]],
+    args: [run[0], '--hosts', '4', '--', conformance, run[2]],
     env: run[1],
     depends: dpdk_module,
     suite: 'dpdk',

@@ -89,7 +89,8 @@ Frame frame_of(rte_mbuf* mbuf) {
 class Ethdev final : public Nic {
 public:
     explicit Ethdev(NicRequest request) : request_(std::move(request)), name_(unique_name(request_)) {
-        if (request_.kind == Kind::memif) gate_.emplace(lock);
+        if (request_.kind == Kind::memif)
+            gate_.emplace(lock, [this] { return port_ != no_port && link_is_up(); });
     }
 
     // af_xdp detaches its program by the interface's index, which elsewhere would be another interface's.
@@ -264,13 +265,13 @@ private:
     NicRequest request_;
     std::string name_;
     Descriptor namespace_{::open(own_namespace, O_RDONLY | O_CLOEXEC)};
-    std::optional<InterruptGate> gate_;
     std::uint16_t port_ = no_port;
     rte_eth_dev_info info_{};
     Pool pool_;
     DriverSocket socket_;
     NicTraits traits_;
     std::uint64_t lost_ = 0;
+    std::optional<InterruptGate> gate_;
 };
 
 std::unique_ptr<Nic> open_as(const NicRequest& request, MemifRole role) {

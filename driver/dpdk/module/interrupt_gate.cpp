@@ -3,6 +3,7 @@
 #include <rte_interrupts.h>
 #include <sys/eventfd.h>
 
+#include <algorithm>
 #include <mutex>
 #include <thread>
 #include <utility>
@@ -11,10 +12,34 @@
 #include <braid/status.hpp>
 
 namespace braid::driver::dpdk {
-namespace {
 
-class Gatehouse {
+using namespace std::chrono_literals;
+
+/// Keeps the one interrupt thread for all the gates.
+class InterruptGate::Gatehouse {
 public:
+    /// Never destroyed, like the thread that it serves.
+    static Gatehouse& instance() {
+        static auto* const only = new Gatehouse;
+        return *only;
+    }
+
+    /// Returns once the interrupt thread has come in.
+    void add(InterruptGate& gate) {
+        std::unique_lock guard(mutex_);
+        gates_.push_back(&gate);
+        eventfd_write(bell_, 1);
+        const unsigned seen = arrivals_;
+        guard.unlock();
+        arrivals_.wait(seen);
+    }
+
+    void remove(InterruptGate& gate) {
+        const std::lock_guard guard(mutex_);
+        std::erase(gates_, &gate);
+    }
+
+private:
     Gatehouse() {
         rte_intr_handle* const handle = rte_intr_instance_alloc(RTE_INTR_INSTANCE_F_PRIVATE);
         const auto on_bell = [](void* self) { static_cast<Gatehouse*>(self)->detain(); };
@@ -26,35 +51,22 @@ public:
             throw Error(Status::device_error, "cannot register a DPDK callback; check ulimit -n");
     }
 
-    /// Returns once the interrupt thread has come in.
-    void add(SpinLock& lock) {
-        std::unique_lock guard(mutex_);
-        locks_.push_back(&lock);
-        eventfd_write(bell_, 1);
-        const unsigned seen = arrivals_;
-        guard.unlock();
-        arrivals_.wait(seen);
-    }
-
-    void remove(SpinLock& lock) {
-        const std::lock_guard guard(mutex_);
-        std::erase(locks_, &lock);
-    }
-
-private:
-    /// The bell keeps ringing while there are locks, so the thread is back as soon as it has done its round.
+    /// The bell keeps ringing while there are gates, so the thread is back as soon as it has done its round.
     void detain() {
+        bool all_connected = false;
         if (std::exchange(was_let_out_, false)) {
-            for (SpinLock* lock : locks_) lock->unlock();
+            all_connected =
+                std::ranges::all_of(gates_, [](InterruptGate* gate) { return gate->connected_(); });
+            for (InterruptGate* gate : gates_) gate->lock_.unlock();
             mutex_.unlock();
         }
         ++arrivals_;
         arrivals_.notify_all();
-        std::this_thread::sleep_for(std::chrono::milliseconds(5));
+        std::this_thread::sleep_for(all_connected ? 50ms : 5ms);  // Connecting takes a dozen rounds.
 
         mutex_.lock();
-        for (SpinLock* lock : locks_) lock->lock();
-        was_let_out_ = !locks_.empty();
+        for (InterruptGate* gate : gates_) gate->lock_.lock();
+        was_let_out_ = !gates_.empty();
         if (was_let_out_) return;
         eventfd_t rings = 0;
         eventfd_read(bell_, &rings);
@@ -62,26 +74,19 @@ private:
     }
 
     int bell_ = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-    std::mutex mutex_;  ///< For locks_. The interrupt thread holds it while it is out.
-    std::vector<SpinLock*> locks_;
+    std::mutex mutex_;  ///< For gates_. The interrupt thread holds it while it is out.
+    std::vector<InterruptGate*> gates_;
     std::atomic<unsigned> arrivals_ = 0;
     bool was_let_out_ = false;
 };
 
-/// Never destroyed, like the thread that it serves.
-Gatehouse& gatehouse() {
-    static auto* const instance = new Gatehouse;
-    return *instance;
-}
-
-}  // namespace
-
-InterruptGate::InterruptGate(SpinLock& lock) : lock_(lock) {
-    gatehouse().add(lock_);
+InterruptGate::InterruptGate(SpinLock& lock, std::function<bool()> connected)
+    : lock_(lock), connected_(std::move(connected)) {
+    Gatehouse::instance().add(*this);
 }
 
 InterruptGate::~InterruptGate() {
-    gatehouse().remove(lock_);
+    Gatehouse::instance().remove(*this);
 }
 
 }  // namespace braid::driver::dpdk
