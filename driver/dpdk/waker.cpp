@@ -30,12 +30,10 @@ void Waker::clear_error() const noexcept {
     getsockopt(socket_, SOL_SOCKET, SO_ERROR, &error, &length);
 }
 
-// The longest nap keeps an idle process under 1% of a core. Naps must grow slowly: the sender takes them for
-// queueing delay and pauses for up to 16 round trips, which must not earn it a longer nap still.
 Duration Waker::nap(bool busy) noexcept {
     const Time now = std::chrono::steady_clock::now();
     if (busy) idle_since_ = now;
-    return std::clamp<Duration>((now - idle_since_) / 64, 25us, 5ms);
+    return std::clamp<Duration>((now - idle_since_) / 8, 25us, 5ms);
 }
 
 }  // namespace braid::driver::dpdk

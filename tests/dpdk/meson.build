@@ -77,17 +77,17 @@ test(
 
 # Each process spends a third of a second starting DPDK, so only the lossy switch gets the whole suite.
 dpdk_basics = '--gtest_filter=Addresses.A*Bare*:Messages.*:Rma.A*Range*:Close.A*Injects*:Keeper.Moves*:Waits.Idle*:PeerDeath.AKillAmid*'
-# Two pairs of hosts.
-on_memif = {}
-foreach host : [0, 1, 2, 3]
-  device = 'dpdk:memif:/run/netns/pair@0@+ip=10.9.0.@1@/24'.format(host / 2, host + 1)
-  on_memif += {'RIG_DEVICES_@0@'.format(host): device}
-endforeach
+# A memif joins two hosts only, and having no interrupts it idles at more than 1% of a core.
+not_on_memif = '*.AllToAll:*.AKillAmid*:*.Idle*'
+on_memif = {
+  'RIG_DEVICES_0': 'dpdk:memif:/run/netns/memif+ip=10.9.0.1/24',
+  'RIG_DEVICES_1': 'dpdk:memif:/run/netns/memif+ip=10.9.0.2/24',
+}
 foreach name, run : {
   'af-packet-lossy': dpdk_rigs['af-packet-lossy'] + '--gtest_filter=-*.Full*',
   'udp-peer': dpdk_rigs['udp-peer'] + (dpdk_basics + '-*.Full*'),
   'af-xdp': dpdk_rigs['af-xdp'] + (dpdk_basics + '-*.Full*'),
-  'memif': [[], on_memif, dpdk_basics + '-*.Full*:*.AllToAll:*.AKillAmid*'],
+  'memif': [[], on_memif, dpdk_basics + '-*.Full*:' + not_on_memif],
 }
   test(
     'dpdk-conformance-' + name,

@@ -50,7 +50,8 @@ ssize_t hear_log(void* /*cookie*/, const char* text, std::size_t size) {
     return static_cast<ssize_t>(size);
 }
 
-// Nothing is probed but the port that was asked for, and no file outlives the process.
+// Nothing is probed but the port that was asked for, and no file outlives the process (the EAL
+// still makes its empty runtime folder).
 std::vector<std::string> arguments_for(const NicRequest& request) {
     std::vector<std::string> arguments = {program_invocation_short_name, "--no-telemetry",
                                           fmt::format("--lcores=0@{}", sched_getcpu())};
