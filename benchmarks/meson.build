@@ -1,9 +1,19 @@
-# What count-instructions runs. It reaches providers through libfabric alone.
-bench_fabric_dep = dependency('libfabric', required: get_option('ofi'))
-if efa_dep.found() and bench_fabric_dep.found()
-  tagged_instructions = executable(
-    'tagged-instructions',
-    'tagged_instructions.cpp',
-    dependencies: [bench_fabric_dep, fmt_dep, dependency('dl')],
-  )
+if not efa_dep.found() or not is_variable('braid_provider')
+  subdir_done()
 endif
+
+# It reaches both providers through libfabric alone.
+tagged_instructions = executable(
+  'tagged-instructions',
+  'tagged_instructions.cpp',
+  dependencies: [libfabric_dep, fmt_dep, dependency('dl')],
+)
+
+test(
+  'efa-full-instructions',
+  find_program('count-instructions'),
+  args: [meson.project_build_root(), '100'],
+  depends: [tagged_instructions, braid_provider, efa_model_lib],
+  suite: ['efa', 'full'],
+  timeout: 1800,
+)

@@ -20,8 +20,9 @@ using namespace std::chrono_literals;
 /// Receive buffers go back this many at a time, since each visit costs a doorbell.
 constexpr std::uint32_t repost_batch = 32;
 
-/// The longest sleep on a device without interrupts.
-constexpr Duration nap = 200us;
+/// On a device without interrupts, sleeps grow from the one to the other while nothing happens.
+constexpr Duration shortest_nap = 20us;
+constexpr Duration longest_nap = 5ms;
 
 /// How long a link that is being destroyed waits for its last datagrams to leave.
 constexpr Duration linger = 100ms;
@@ -79,7 +80,7 @@ public:
         if (context_->inherited()) return;
         const Time deadline = std::chrono::steady_clock::now() + linger;
         while (send_packets_.available() < plan_.sends && std::chrono::steady_clock::now() < deadline) {
-            if (poll().empty()) std::this_thread::sleep_for(nap);
+            if (poll().empty()) std::this_thread::sleep_for(shortest_nap);
         }
     }
 
@@ -127,7 +128,9 @@ public:
     Duration arm() noexcept override {
         if (channel_ != nullptr) path_.arm(channel_->drain());
         if (routes_.has_failures()) return Duration::zero();
-        return channel_ != nullptr ? forever : nap;
+        if (channel_ != nullptr) return forever;
+        if (std::exchange(requests_at_nap_, requests_) != requests_) nap_ = shortest_nap;
+        return std::exchange(nap_, std::min(nap_ * 3 / 2, longest_nap));
     }
 
     int descriptor() const noexcept override { return channel_ != nullptr ? channel_->descriptor() : -1; }
@@ -176,6 +179,7 @@ private:
         if (spent_count_ >= repost_at_) {
             path_.post_receives({spent_.data(), std::exchange(spent_count_, 0)}, receive_packets_);
         }
+        nap_ = shortest_nap;
         received_.clear();
         sent_.clear();
         copied_.clear();
@@ -276,6 +280,8 @@ private:
     Findings<RdmaResult> copied_;
     std::uint32_t consumed_since_failure_ = 0;
 
+    Duration nap_ = shortest_nap;
+    std::uint64_t requests_at_nap_ = 0;
     std::uint64_t requests_ = 0;
     std::array<std::uint64_t, 256> errors_{};  ///< By VendorStatus.
 };

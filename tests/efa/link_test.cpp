@@ -215,11 +215,22 @@ TEST(EfaLink, InterruptsKeepComingAndTheDescriptorGoesQuiet) {
     }
 }
 
-TEST(EfaLink, WithoutInterruptsItAsksForShortSleeps) {
+TEST(EfaLink, WithoutInterruptsSleepsGrowWhileItIsIdle) {
+    using namespace std::chrono_literals;
     const ModelSetting device("CAPS", "no-interrupts");
-    const End end(0);
+    End end(0);
+    const auto idle = [&] {
+        for (int nap = 0; nap < 50; ++nap) end.link->arm();
+        return end.link->arm();
+    };
     EXPECT_EQ(end.link->descriptor(), -1);
-    EXPECT_LE(end.link->arm(), std::chrono::milliseconds(1));
+    EXPECT_EQ(idle(), 5ms);
+
+    ASSERT_TRUE(end.send(end.connect(end), nothing));
+    EXPECT_EQ(end.link->arm(), 20us);
+    EXPECT_EQ(idle(), 5ms);
+    ASSERT_TRUE(poll_until({&end}, [&] { return !end.received.empty(); }));
+    EXPECT_EQ(end.link->arm(), 20us);
 }
 
 TEST(EfaLink, MalformedLocatorsAreRefused) {

@@ -4,7 +4,13 @@ endif
 
 test(
   'efa-rings',
-  executable('efa-rings-test', 'rings_test.cpp', include_directories: internal_includes, dependencies: gtest_dep, override_options: ['optimization=0']),
+  executable(
+    'efa-rings-test',
+    'rings_test.cpp',
+    include_directories: internal_includes,
+    dependencies: gtest_dep,
+    override_options: ['optimization=0'],
+  ),
   suite: 'efa',
   timeout: 120,
 )
@@ -28,71 +34,86 @@ efa_link_test = executable(
   dependencies: efa_fixture_dep,
   override_options: ['optimization=0'],
 )
-efa_descriptors_test = executable('efa-descriptors-test', 'descriptors_test.cpp', dependencies: efa_fixture_dep, override_options: ['optimization=0'])
+efa_descriptors_test = executable(
+  'efa-descriptors-test',
+  'descriptors_test.cpp',
+  dependencies: efa_fixture_dep,
+  override_options: ['optimization=0'],
+)
 
-# Each run on the model: its name, its environment, and the arguments of on-model.
-efa_runs = [
-  ['link-verbs', {}, ['system', '--', efa_link_test]],
-  ['link-direct', {}, ['65', '--', efa_link_test]],
-  ['descriptors', {}, ['65', '--require', 'posts_direct', '--require', 'posts_by_libefa', '--', efa_descriptors_test]],
-]
-efa_full_runs = []
-
-# A seed makes the device hostile. The model's counters must show that this path, and no other, did the work.
-on_srd = {'BRAID_DEVICES': 'efa:efa_0'}
+# The model's counters must show that the intended path, and no other, did the work.
 by_libefa = ['--require', 'posts_by_libefa', '--forbid', 'posts_direct']
 by_braid = ['--require', 'posts_direct', '--forbid', 'posts_by_libefa']
 over_srd = ['--require', 'srd_sends', '--require', 'reordered', '--forbid', 'ud_sends']
 over_ud = ['--require', 'ud_sends', '--require', 'ud_drops', '--forbid', 'srd_sends']
-with_reads = ['--require', 'rdma_reads', '--forbid', 'rdma_writes']
+only_reads = ['--require', 'rdma_reads', '--forbid', 'rdma_writes']
 without_rdma = ['--forbid', 'rdma_reads', '--forbid', 'rdma_writes']
+on_srd = {'BRAID_DEVICES': 'efa:efa_0'}
+on_ud = {'BRAID_DEVICES': 'efa:efa_0+mode=ud', 'RIG_LOSSY': '1'}
+oldest = 'sub-cqs,no-read,no-write,no-wide-wqe,no-interrupts,no-rnr-retry'
 
+# Name: the environment, and the arguments of on-model. A seed makes the device hostile.
 efa_forms = {
-  'verbs': [on_srd, ['system', '--seed', '1', by_libefa, over_srd, with_reads]],
+  'verbs': [on_srd, ['system', '--seed', '1', by_libefa, over_srd, only_reads]],
   'direct': [on_srd, ['65', '--seed', '2', by_braid, over_srd, '--require', 'rdma_reads']],
-  'ud': [{'BRAID_DEVICES': 'efa:efa_0+mode=ud', 'RIG_LOSSY': '1'}, ['65', '--seed', '3', by_braid, over_ud]],
+  'ud': [on_ud, ['65', '--seed', '3', by_braid, over_ud, without_rdma]],
 }
-efa_other_devices = {
-  'first-generation': [
+efa_other_forms = {
+  'first-generation': [on_srd, ['65', '--seed', '4', '--caps', oldest, by_libefa, over_srd, without_rdma]],
+  'direct-no-rdma': [
     on_srd,
-    ['65', '--seed', '4', '--caps', 'sub-cqs,no-read,no-write,no-wide-wqe,no-interrupts,no-rnr-retry'] + [by_libefa, over_srd, without_rdma],
+    ['65', '--seed', '5', '--caps', 'no-read,no-write,no-wide-wqe', by_braid, over_srd, without_rdma],
   ],
-  'direct-no-rdma': [on_srd, ['65', '--seed', '5', '--caps', 'no-read,no-write,no-wide-wqe', by_braid, over_srd, without_rdma]],
-  'direct-read-only': [on_srd, ['65', '--seed', '6', '--caps', 'no-write,wide-ids', '--limits', 'batch=2', by_braid, over_srd, with_reads]],
-  'verbs-on-65': [{'BRAID_DEVICES': 'efa:efa_0+path=verbs'}, ['65', '--seed', '7', by_libefa, over_srd, '--require', 'rdma_writes']],
+  'direct-read-only': [
+    on_srd,
+    ['65', '--seed', '6', '--caps', 'no-write,wide-ids', '--limits', 'batch=2', by_braid, over_srd, only_reads],
+  ],
+  'verbs-on-65': [
+    {'BRAID_DEVICES': 'efa:efa_0+path=verbs'},
+    ['65', '--seed', '7', by_libefa, over_srd, '--require', 'rdma_writes'],
+  ],
 }
 
-foreach name, form : efa_forms + efa_other_devices
-  efa_runs += [['contract-' + name, form[0], [form[1], '--', link_contract]]]
-  if is_variable('conformance')
-  endpoint_run = [['endpoint-' + name, form[0], [form[1], '--', conformance, '--gtest_filter=-*.Full*']]]
-  if name in efa_forms
-    efa_runs += endpoint_run
-    efa_full_runs += [['endpoint-full-' + name, form[0], [form[1], '--', conformance, '--gtest_filter=*.Full*']]]
-  else
-    efa_full_runs += endpoint_run
-  endif
-  endif
-endforeach
+both_paths = ['--require', 'posts_direct', '--require', 'posts_by_libefa']
+efa_runs = {
+  'link-verbs': [{}, ['system', '--', efa_link_test]],
+  'link-direct': [{}, ['65', '--', efa_link_test]],
+  'descriptors': [{}, ['65', both_paths, '--', efa_descriptors_test]],
+}
+efa_needs = [efa_model_lib]
 
-if is_variable('mpi_job')
+# Runs whose names start with 'full' are in that suite.
+foreach name, form : efa_forms + efa_other_forms
+  rig = [form[1], name == 'direct' ? ['--require', 'rdma_writes'] : []]
+  endpoint = (name in efa_forms ? 'endpoint-' : 'full-endpoint-') + name
+  efa_runs += {
+    'contract-' + name: [form[0], [rig, '--', link_contract]],
+    endpoint: [form[0], [rig, '--', conformance, '--gtest_filter=-*.Full*']],
+  }
+endforeach
+efa_runs += {
+  'full-long-direct': [on_srd, ['65', '--seed', '8', by_braid, '--', conformance, '--gtest_filter=*.Full*']],
+}
+
+if is_variable('braid_preload')
+  efa_needs += braid_provider
   efa_job = [mpi_job.full_path(), mpi_preload, '--carried', 'efa=2000000', '--expect', 'one-sided passed']
+  all_checks = [mpi_checks, 'point-to-point', 'collectives', 'one-sided']
   foreach name, form : efa_forms
-    efa_runs += [['mpi-' + name, form[0], [form[1], '--', efa_job, all_parts]]]
+    efa_runs += {'mpi-' + name: [form[0], [form[1], '--', efa_job, '--', all_checks]]}
   endforeach
+  efa_runs += {'full-libfabric-direct': [on_srd, ['65', '--seed', '9', by_braid, '--', ofi_suite]]}
 endif
 
-foreach set : [[['efa'], efa_runs], [['efa', 'full'], efa_full_runs]]
-  foreach run : set[1]
-    test(
-      'efa-' + run[0],
-      find_program('on-model'),
-      args: [braid_tool, run[2]],
-      env: run[1],
-      depends: efa_model_lib,
-      suite: set[0],
-      is_parallel: false,
-      timeout: 1800,
-    )
-  endforeach
+foreach name, run : efa_runs
+  test(
+    'efa-' + name,
+    find_program('on-model'),
+    args: [braid_tool, run[1]],
+    env: run[0],
+    depends: efa_needs,
+    suite: name.startswith('full') ? ['efa', 'full'] : ['efa'],
+    is_parallel: not name.startswith('mpi'),
+    timeout: 1800,
+  )
 endforeach
