@@ -179,7 +179,6 @@ private:
         if (spent_count_ >= repost_at_) {
             path_.post_receives({spent_.data(), std::exchange(spent_count_, 0)}, receive_packets_);
         }
-        nap_ = shortest_nap;
         received_.clear();
         sent_.clear();
         copied_.clear();
@@ -187,6 +186,7 @@ private:
         std::uint32_t count = 0;
         do {
             count = path_.poll([this](const Completion& completion) { finish(completion); });
+            if (count != 0) nap_ = shortest_nap;
         } while (count == max_completions_per_poll && received_.empty() && sent_.empty() && copied_.empty());
 
         const auto failed = routes_.has_failures() ? due_failures(count) : std::span<const RouteFailure>{};
