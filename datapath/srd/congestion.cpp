@@ -1,5 +1,7 @@
 #include "datapath/srd/congestion.hpp"
 
+#include <utility>
+
 namespace braid::srd {
 namespace {
 
@@ -32,11 +34,22 @@ float min_window(const driver::Traits& link) {
 Congestion::Congestion(const driver::Traits& link)
     : window_(std::min(std::max(initial_window, 2.0F * link.mtu), static_cast<float>(link.max_window))) {}
 
-// Each hop takes longer over a larger packet, so the base is that of the largest ones.
-void Congestion::on_sample(std::uint32_t size, const RoundTrip& round_trip, const driver::Traits& link) {
+void Congestion::on_sample(std::uint32_t size, Time sent_at, const RoundTrip& round_trip,
+                           const driver::Traits& link, Time now) {
+    // Behind a queue, acks keep coming. Delay that is mostly silence is a receiver that did not poll, which
+    // no smaller window would cure.
     const Duration sample = round_trip.latest();
+    const Duration silence = now - std::max(std::exchange(last_sample_, now), sent_at);
+    if (base_size_ != 0 && silence > sample / 2 && sample > 4 * base_ + target(link)) {
+        stall_ended_ = now;
+        standing_ = base_;
+    }
+    // Each hop takes longer over a larger packet, so the base is that of the largest ones.
+    const bool is_largest = size > base_size_ * 5U / 4;
+    if (sent_at < stall_ended_ && !is_largest) return;
+
     standing_ = std::min(sample, standing_ + (sample - standing_) / 4);
-    if (size > base_size_ * 5U / 4) {
+    if (is_largest) {
         base_size_ = size;
         base_ = sample;
     } else if (size >= base_size_ * 3U / 4) {

@@ -15,8 +15,9 @@ public:
 
     std::uint32_t window() const { return static_cast<std::uint32_t>(window_); }
 
-    /// The round trip has just taken a sample, from a packet of this size.
-    void on_sample(std::uint32_t size, const RoundTrip& round_trip, const driver::Traits& link);
+    /// The round trip has just taken a sample, from a packet of this size that left at `sent_at`.
+    void on_sample(std::uint32_t size, Time sent_at, const RoundTrip& round_trip, const driver::Traits& link,
+                   Time now);
 
     struct Feedback {
         std::uint32_t acked_bytes = 0;
@@ -44,6 +45,8 @@ private:
     std::uint8_t shrinks_ = 0;
     Duration base_{};      ///< The round trip with empty queues.
     Duration standing_{};  ///< Follows the samples down at once, and up only if they stay there.
+    Time last_sample_{};
+    Time stall_ended_{};  ///< Packets sent before this may have waited for the receiver to poll.
     Time last_shrunk_{};
     Time last_loss_{};
 };

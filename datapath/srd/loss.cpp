@@ -106,7 +106,7 @@ void Sender::take_echo(const Ack& ack, Progress& progress, Time now) {
     if (is_latest) {
         Rail& rail = rail_of(*record);
         rail.round_trip.add_sample(now - record->sent_at, Duration(ack.hold_ns));
-        rail.congestion.on_sample(record->size(), rail.round_trip, *rail.link);
+        rail.congestion.on_sample(record->size(), record->sent_at, rail.round_trip, *rail.link, now);
         progress.rails[record->rail].sampled = true;
         credit_path(*record, progress);
     }
