@@ -206,6 +206,23 @@ TEST(Stalls, AReceiverThatLosesItsCpuCausesFewResends) {
     });
 }
 
+TEST(Stalls, AReceiverThatSeldomPollsDoesNotCollapseTheWindow) {
+    for (const FabricOptions& fabric : {FabricOptions{}, kernel_udp()}) {
+        const auto what = fmt::format("ms for 16 MiB to a receiver that polls every 3 ms, jitter {} us",
+                                      microseconds(fabric.jitter));
+        expect_between(0, 400, what, 2, [&](std::uint64_t seed) {
+            Cluster cluster(seed, {fabric});
+            deliver_one(cluster, 0, 1, 1 << 20);
+            const Stream stream(cluster, 0, 1, {.size = 16 << 20, .count = 1});
+            while (!stream.is_done() && cluster.world.elapsed() < 10s) {
+                cluster[1].stall(3ms);
+                cluster.world.run_for(3ms + cluster.world.random().up_to(10us));
+            }
+            return microseconds(cluster.world.elapsed()) / 1000;
+        });
+    }
+}
+
 TEST(ShallowQueue, ShrinksTheWindow) {
     // The queue is too short for its delay to stand out, so only loss tells of it.
     for (const Duration jitter : {2us, 400us}) {

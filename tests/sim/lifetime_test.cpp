@@ -90,11 +90,12 @@ TEST_P(Lifetime, ASleeperFinishesATransferWithoutItsTimeout) {
     const Buffer message = pattern(1, 3 << 20);
     Buffer buffer(message.size());
     for_each_cluster(4, [&](Cluster& cluster) {
+        buffer = pattern(2, message.size());
         ASSERT_EQ(cluster[1].endpoint().receive(buffer), Status::ok);
         ASSERT_EQ(cluster[0].endpoint().send(peer(1), message), Status::ok);
         EXPECT_EQ(cluster[cluster.world.random().below(2)].queue().next(10s).status, Status::ok);
         EXPECT_LT(cluster.world.elapsed(), 50ms);
-        EXPECT_TRUE(buffer == message);
+        EXPECT_TRUE(has_pattern(buffer, 1));
     });
 }
 

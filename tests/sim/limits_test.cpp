@@ -102,8 +102,9 @@ TEST(Credits, AllComeBackAfterEachFlood) {
 
 TEST(SizeLimit, BindsSendsOnly) {
     const Buffer source = pattern(1, 64 << 20);
-    Buffer sink(source.size());
+    Buffer sink;
     for_each_seed(1, [&](std::uint64_t seed) {
+        sink = pattern(2, source.size());
         Cluster cluster(seed, {{}}, 1, {.endpoint = {.max_send_size = 4096}});
         cluster.add();
         cluster.fabric().faults.loss = 0.05;
@@ -114,7 +115,7 @@ TEST(SizeLimit, BindsSendsOnly) {
         const MemoryRegion region(cluster[1].domain(), sink, {.remote_write = true});
         ASSERT_EQ(cluster[0].endpoint().write(peer(1), source, {region.key(), 0}), Status::ok);
         EXPECT_EQ(cluster[0].endpoint().flush(1s), Status::ok);
-        EXPECT_TRUE(sink == source);
+        EXPECT_TRUE(has_pattern(sink, 1));
     });
 }
 

@@ -1,0 +1,46 @@
+simulator = static_library(
+  'simulator',
+  'buffer.cpp',
+  'cluster.cpp',
+  'fabric.cpp',
+  'link.cpp',
+  'matching.cpp',
+  'model.cpp',
+  'node.cpp',
+  'program.cpp',
+  'rdma.cpp',
+  'scenario.cpp',
+  'stream.cpp',
+  'weather.cpp',
+  'world.cpp',
+  dependencies: core_dep,
+)
+
+sim_tests = executable(
+  'sim',
+  'seeds.cpp',
+  'congestion_test.cpp',
+  'exchange_test.cpp',
+  'lifetime_test.cpp',
+  'limits_test.cpp',
+  'program_test.cpp',
+  'rails_test.cpp',
+  'scale_test.cpp',
+  'session_test.cpp',
+  link_with: simulator,
+  dependencies: [core_dep, gtest_dep],
+  override_options: ['optimization=0'],
+)
+
+foreach part, filter : {'programs': 'Programs.*', 'scenes': '-Programs.*'}
+  arguments = ['--gtest_filter=' + filter]
+  test('sim-' + part, sim_tests, args: arguments, suite: 'sim', timeout: 900)
+  test(
+    'sim-@0@-many-seeds'.format(part),
+    sim_tests,
+    args: arguments,
+    env: {'SIM_SCALE': '10'},
+    suite: ['sim', 'full'],
+    timeout: 7200,
+  )
+endforeach

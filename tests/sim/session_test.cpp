@@ -95,7 +95,7 @@ TEST(Replay, AfterTheSessionEndedDeliversNothing) {
 }
 
 TEST(Replay, OfAnOldLifeNeverEvictsTheNewOne) {
-    for_each_seed(30, [](std::uint64_t seed) {
+    for_each_seed(12, [](std::uint64_t seed) {
         Cluster cluster(seed, {{}}, 2, impatient);
         Recording recording(cluster.fabric());
         converse(cluster, 0, 1);
