@@ -2,6 +2,7 @@
 
 #include <sched.h>
 
+#include <algorithm>
 #include <atomic>
 
 #include "datapath/progress/platform.hpp"
@@ -28,18 +29,31 @@ public:
     void yield(Platform& platform) {
         const Time before = platform.now();
         sched_yield();
-        crowded_.store(platform.now() - before > lone_yield_time, std::memory_order_relaxed);
+        const Duration away = platform.now() - before;
+        crowded_.store(away > lone_yield_time, std::memory_order_relaxed);
+        if (away > short_slice) {
+            hogged_until_.store(before + std::min(away * slices_to_remember, max_memory),
+                                std::memory_order_relaxed);
+        }
     }
+
+    /// Whether a yield lately lost the CPU to a process that computes. That costs a whole slice each time,
+    /// while a sleeper gets the CPU back as it wakes. So whoever may sleep should not spin.
+    bool is_hogged(Time now) const { return now < hogged_until_.load(std::memory_order_relaxed); }
 
 private:
     static constexpr std::uint32_t passes_between_looks = 64;
     static constexpr std::uint32_t passes_when_crowded = 4;
     static constexpr Duration patience = std::chrono::microseconds(100);
     static constexpr Duration lone_yield_time = std::chrono::nanoseconds(2500);
+    static constexpr Duration short_slice = std::chrono::microseconds(500);
+    static constexpr int slices_to_remember = 64;
+    static constexpr Duration max_memory = std::chrono::seconds(1);
 
     std::uint32_t idle_passes_ = 0;
     Time idle_since_{};
     std::atomic<bool> crowded_{false};
+    std::atomic<Time> hogged_until_{};
 };
 
 }  // namespace braid::progress

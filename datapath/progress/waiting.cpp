@@ -31,7 +31,7 @@ bool Domain::wait(Timeout timeout, Condition condition, const Bell* interrupter)
             courtesy_.on_work();
             wake_sleepers();
         }
-        if (now < spin_until) {
+        if (now < spin_until && (busy || !courtesy_.is_hogged(now))) {
             const bool should_yield = gate_.is_wanted() || (!busy && courtesy_.should_yield(*platform_));
             gate_.leave();
             if (should_yield) yield();

@@ -44,10 +44,10 @@ TEST(Limits, RmaIsNotBoundByTheSendLimit) {
         const Mapping source(size);
         fill_pattern(source, 1);
         node.post([&] { return node.endpoint.write(peer(1), source, at(0), {.level = Level::delivery}); });
-        node.complete();
+        ASSERT_EQ(node.queue.next(forever).status, Status::ok);
         EXPECT_TRUE(has_pattern(target, 1));
     };
-    run_against_region(size, initiator, limited);
+    run_against_region(size, initiator, {.endpoint = limited.endpoint, .hosts = {.limit = 300s}});
 }
 
 TEST(Limits, OffsetsAboveFourGibibytes) {
