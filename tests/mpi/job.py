@@ -87,8 +87,9 @@ def run_isolated(command: list[str], directory: Path, environment: dict[str, str
         try:
             status = job.wait(limit)
         except subprocess.TimeoutExpired:
-            job.send_signal(signal.SIGKILL)
             return [f"the job did not end within {limit:g} s"]
+        finally:
+            job.kill()
     return [f"the launcher exited with status {status}"] if status != 0 else []
 
 
@@ -118,6 +119,7 @@ def run(arguments: argparse.Namespace, directory: Path) -> list[str]:
 
 def main() -> int:
     arguments = parse_arguments()
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit("terminated"))
     os.environ["PATH"] += ":/usr/sbin:/sbin"
     with tempfile.TemporaryDirectory(prefix="braid-mpi-") as directory:
         problems = run(arguments, Path(directory))

@@ -26,7 +26,7 @@ foreach link, setup : {
   'udp': {'rig': ['--loss', '10'], 'checks': ['--resent']},
 }
   checks = setup['checks'] + ['--carried', link + '=2000000']
-  hpcc = ['--input', files('hpccinf.txt'), '--expect', 'Success=1', '--', 'hpcc']
+  hpcc = ['--limit', '800', '--input', files('hpccinf.txt'), '--expect', 'Success=1', '--', 'hpcc']
   jobs += {'hpcc-' + link: [setup['rig'], checks + hpcc]}
   foreach mpi : ['openmpi', 'mpich']
     jobs += {
