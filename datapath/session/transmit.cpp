@@ -23,6 +23,17 @@ bool has_packets(const Session& session) {
     return session.has_frames || session.owes_rails || session.sender.next_due() != nullptr;
 }
 
+/// The offset at which this attempt starts. A short queue drops the same fragments of each burst, and the
+/// receiver keeps those that it has, so a record that is stuck starts somewhere else every other time.
+std::size_t first_fragment(const srd::Record& record, std::size_t piece) {
+    constexpr unsigned attempts_until_stuck = 8;
+    const bool is_stuck = record.attempts >= attempts_until_stuck && record.attempts % 2 == 0;
+    if (record.resume_at != 0 || !is_stuck) return record.resume_at;
+    // Steps of the golden ratio spread the starts evenly.
+    const std::size_t fraction = record.attempts / 2 * 40503U % 65536;
+    return record.payload_size() * fraction / 65536 / piece * piece;
+}
+
 std::size_t hello_size(const Session& session) {
     return session.state == State::settled ? 0 : sizeof(wire::Hello);
 }
@@ -213,8 +224,9 @@ bool Sessions::add_to_batch(Session& session, srd::Rail& rail, srd::Record& reco
     const std::size_t whole = record.payload_size();
     const std::size_t room = limit - wire::numbered_overhead - hello - sizeof(wire::Fragment);
     const std::size_t piece = is_cut ? room - room % wire::Fragment::unit : whole;
-    const std::size_t resume_at = std::exchange(record.resume_at, 0);
-    for (std::size_t offset = is_cut ? resume_at : 0; offset < whole; offset += piece) {
+    const std::size_t start = is_cut ? first_fragment(record, piece) : 0;
+    record.resume_at = 0;
+    for (std::size_t offset = start; offset < whole; offset += piece) {
         wire::Writer writer = batch_.start_head();
         writer.put<wire::Header>(header);
         writer.put<wire::Numbers>(record.numbers);

@@ -145,6 +145,14 @@ TEST(PathMtu, ABlackHoleForLargePacketsIsUsedWithSmallerOnes) {
     report("ms to get a message through a black hole", samples);
 }
 
+TEST(PathMtu, FragmentsPassAQueueThatIsShorterThanTheirPacket) {
+    for_each_seed(1, [](std::uint64_t seed) {
+        Cluster cluster(seed, {{.mtu = 65'000, .receive_slots = 8}}, 2, {.poll_interval = 20us});
+        cluster.fabric().faults.black_hole = 1024;
+        deliver_one(cluster, 0, 1, 100'000);
+    });
+}
+
 TEST(PathMtu, AnOutageDoesNotLeavePacketsSmall) {
     for_each_seed(4, [](std::uint64_t seed) {
         Cluster cluster(seed, {{.mtu = 8900, .gbps = 1}});
