@@ -24,7 +24,7 @@ verbs_endpoint_test = executable(
 )
 
 # Each test from here on boots one guest, which keeps a core busy.
-in_guest = {'is_parallel': false, 'timeout': 3100}
+in_guest = {'is_parallel': false, 'timeout': 1300}
 endpoint_suites = find_program('endpoint-suites')
 
 # These repeat at great length what other links check too, and take most of the guest's time.
