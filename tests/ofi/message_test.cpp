@@ -158,12 +158,13 @@ TEST(Messages, TruncationReportsTheBytesCutOff) {
 TEST(Messages, CanBePeekedClaimedAndDiscarded) {
     run_pair(
         {},
-        [](Host&, Station& station) {
+        [](Host& host, Station& station) {
             for (const std::size_t size : small_and_large) {
                 for (const std::uint64_t tag : {1, 2, 3}) station.send_pattern(1, size, tag);
+                host.await(1);  // Or the next round's message would match the peek that is to miss.
             }
         },
-        [](Host&, Station& station) {
+        [](Host& host, Station& station) {
             fi_context claim{};
             for (const std::size_t size : small_and_large) {
                 const Entry seen = peek_until_found(station, 0, 1, context(1));
@@ -181,6 +182,7 @@ TEST(Messages, CanBePeekedClaimedAndDiscarded) {
                 peek_until_found(station, FI_CLAIM, 3, &claim);
                 must(receive_with(station, FI_CLAIM | FI_DISCARD, 3, &claim));
                 EXPECT_EQ(station.complete().op_context, &claim);
+                host.notify(0);
             }
         });
 }
