@@ -10,14 +10,14 @@ using Entry = progress::Domain::Entry;
 
 /// Runs a call inside the gate, if the endpoint is open.
 template <class Call>
-Status with_engine(progress::Endpoint& endpoint, Call&& call) {
+[[gnu::always_inline]] inline Status with_engine(progress::Endpoint& endpoint, Call&& call) {
     const Entry entry(endpoint.domain());
     Engine* engine = entry ? endpoint.engine_if_open() : nullptr;
     return engine != nullptr ? call(*engine) : Status::closed;
 }
 
 template <class Call>
-Status with_peer(progress::Endpoint& endpoint, PeerId id, Call&& call) {
+[[gnu::always_inline]] inline Status with_peer(progress::Endpoint& endpoint, PeerId id, Call&& call) {
     return with_engine(endpoint, [&](Engine& engine) {
         Status failure{};
         Peer* peer = engine.resolve(id, failure);
@@ -27,7 +27,7 @@ Status with_peer(progress::Endpoint& endpoint, PeerId id, Call&& call) {
 
 /// The peer is null for any_peer.
 template <class Call>
-Status with_source(progress::Endpoint& endpoint, PeerId id, Call&& call) {
+[[gnu::always_inline]] inline Status with_source(progress::Endpoint& endpoint, PeerId id, Call&& call) {
     return with_engine(endpoint, [&](Engine& engine) {
         Status failure{};
         Peer* peer = id == any_peer ? nullptr : engine.resolve(id, failure);
@@ -111,7 +111,9 @@ Status Endpoint::send(PeerId to, std::span<const ConstBytes> parts, const PostOp
 }
 
 Status Endpoint::receive(Bytes buffer, const ReceiveOptions& options) noexcept {
-    return receive({&buffer, 1}, options);
+    return with_source(*state_, options.from, [&](message::Inbox& inbox, Peer* from) {
+        return inbox.receive(from, buffer, options);
+    });
 }
 
 Status Endpoint::receive(std::span<const Bytes> parts, const ReceiveOptions& options) noexcept {

@@ -36,7 +36,11 @@ public:
         if (failures_ > 0) [[unlikely]]
             return take_carefully(out, stop_at_failure);
         const std::size_t count = std::min(out.size(), tail_ - head_);
-        for (std::size_t i = 0; i < count; ++i) out[i] = entries_[(head_ + i) & mask_];
+        // In locals, because a store to `out` might change members, for all that the compiler knows.
+        const Completion* entries = entries_.data();
+        const std::size_t head = head_;
+        const std::size_t mask = mask_;
+        for (std::size_t i = 0; i < count; ++i) out[i] = entries[(head + i) & mask];
         head_ += count;
         reserved_ -= count;
         return count;

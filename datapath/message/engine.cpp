@@ -44,7 +44,7 @@ void Engine::on_landed(Session& session) {
     auto& peer = static_cast<Peer&>(session);
     const wire::Serial landed = peer.sender.landed();
     while (!peer.landing.empty() && wire::precedes(peer.landing.first()->last_sequence, landed)) {
-        ledger_.settle(*peer.landing.pop_front());
+        ledger_.settle_landed(*peer.landing.pop_front());
     }
 }
 

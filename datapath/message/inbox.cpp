@@ -36,7 +36,8 @@ Pattern pattern_of(const Peer* from, const ReceiveOptions& options) {
     if (from->ever_heard && from->fate == Status::ok) sessions_.engage(*from);
 }
 
-Status Inbox::receive(Peer* from, std::span<const Bytes> parts, const ReceiveOptions& options) {
+[[gnu::always_inline]] inline Status Inbox::match_or_post(Peer* from, std::span<const Bytes> parts,
+                                                          const ReceiveOptions& options) {
     Status status{};
     Op* op = open_receive(Kind::receive, parts, options, status);
     if (op == nullptr) return status;
@@ -50,6 +51,14 @@ Status Inbox::receive(Peer* from, std::span<const Bytes> parts, const ReceiveOpt
     post(*op, from);
     if (from != nullptr && from->fate != Status::ok) end_posted(*op, from->fate);
     return Status::ok;
+}
+
+Status Inbox::receive(Peer* from, Bytes buffer, const ReceiveOptions& options) {
+    return match_or_post(from, {&buffer, 1}, options);
+}
+
+Status Inbox::receive(Peer* from, std::span<const Bytes> parts, const ReceiveOptions& options) {
+    return match_or_post(from, parts, options);
 }
 
 Status Inbox::receive_many(Peer* from, Bytes buffer, std::size_t min_free, const ReceiveOptions& options) {

@@ -16,6 +16,7 @@ public:
         : ledger_(ledger), transfers_(transfers), credits_(credits), sessions_(sessions), buffers_(buffers) {}
 
     // `from` is null for anyone.
+    Status receive(Peer* from, Bytes buffer, const ReceiveOptions& options);
     Status receive(Peer* from, std::span<const Bytes> parts, const ReceiveOptions& options);
     Status receive_many(Peer* from, Bytes buffer, std::size_t min_free, const ReceiveOptions& options);
     std::optional<Arrival> peek(const Peer* from, const ReceiveOptions& options, bool claim);
@@ -46,6 +47,7 @@ private:
 
     // inbox.cpp
     Op* open_receive(Kind kind, std::span<const Bytes> parts, const ReceiveOptions& options, Status& refusal);
+    Status match_or_post(Peer* from, std::span<const Bytes> parts, const ReceiveOptions& options);
     void post(Op& op, Peer* from);
     [[gnu::always_inline]] void unpost(Op& op) {
         queues_of(op.tagged).posted.remove(op);

@@ -40,16 +40,27 @@ void Ledger::report_early(Op& op) {
     if (op.kind == Kind::send) unlink<AsPosted>(op);
 }
 
-void Ledger::finish(Op& op) {
+void Ledger::settle_landed(Op& op) {
+    Peer& peer = *op.peer;
+    const bool is_plain_send = op.kind == Kind::send && op.status == Status::ok && op.waits == 0 &&
+                               op.rdma == nullptr && !op.reported;
+    if (!is_plain_send || diverted_ != nullptr) return settle(op);
+    if (outlets_.sends != nullptr) ++outlets_.sends->successes;
+    if (op.quiet) {
+        outlets_.transmit->unreserve();
+    } else {
+        outlets_.transmit->append() = {
+            .context = op.context, .length = op.total, .tag = op.tag, .peer = peer.id, .tagged = op.tagged};
+    }
+    strike_off(op);
+}
+
+[[gnu::noinline]] void Ledger::finish(Op& op) {
     Peer* peer = op.peer;
     if (op.owes_answer) answer(*peer, op.remote_id, op.status);
-    if (op.is_initiated()) {
-        release_slot(op);
-        staged_bytes_ -= op.staging.size();
-        if (op.status != Status::ok) {
-            failures_.add(op.status);
-            peer->failures.add(op.status);
-        }
+    if (op.is_initiated() && op.status != Status::ok) {
+        failures_.add(op.status);
+        peer->failures.add(op.status);
     }
     if (op.kind > Kind::stray) {
         --peer->served;
@@ -62,6 +73,13 @@ void Ledger::finish(Op& op) {
     } else {
         report(op, completion);
     }
+    strike_off(op);
+}
+
+[[gnu::always_inline]] inline void Ledger::strike_off(Op& op) {
+    Peer* peer = op.peer;
+    release_slot(op);
+    if (op.is_initiated()) staged_bytes_ -= op.staging.size();
     unlink<OfPeer>(op);
     unlink<AsPosted>(op);
     ops_.destroy(op);

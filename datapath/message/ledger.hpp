@@ -50,8 +50,8 @@ public:
         ops_.destroy(op);
     }
 
-    /// Counts a send, RMA or atomic for flushes, fences and the transmit depth. Call it before any packet
-    /// of the operation exists.
+    /// Counts a send, RMA or atomic for flushes, fences and the transmit depth. Call it before the next poll,
+    /// which is the soonest that anything can end.
     void initiate(Op& op, Peer& peer);
     /// The operation now needs the peer in order to end.
     void assist(Op& op, Peer& peer) {
@@ -83,6 +83,8 @@ public:
     void settle(Op& op) {
         if (op.waits == 0 && op.rdma == nullptr && !linked<Queued>(op)) finish(op);
     }
+    /// settle(), for an operation whose packets have landed. Most are sends that end here.
+    void settle_landed(Op& op);
     /// The common end of a receive, which was never anywhere but in the matcher.
     void finish_receive(Op& op, const Completion& success) {
         outlets_.receive->append() = success;
@@ -115,6 +117,7 @@ private:
     Completion completion_of(const Op& op) const;
 
     void finish(Op& op);
+    void strike_off(Op& op);
     void finish_child(Op& child, Completion& completion);
     void report(Op& op, const Completion& completion);
     Note* add_note(Peer& peer);

@@ -12,7 +12,8 @@ constexpr std::size_t request_overhead = 16;
 
 }  // namespace
 
-Op* Outbox::open(Kind kind, RemoteMemory remote, const PostOptions& options, Status& refusal) {
+[[gnu::always_inline]] inline Op* Outbox::open(Kind kind, RemoteMemory remote, const PostOptions& options,
+                                               Status& refusal) {
     refusal = ledger_.slots_in_use() >= depth_ ? Status::again : Status::out_of_memory;
     Op* op = refusal == Status::again ? nullptr : ledger_.open(kind, true);
     if (op == nullptr) return nullptr;
@@ -26,6 +27,25 @@ Op* Outbox::open(Kind kind, RemoteMemory remote, const PostOptions& options, Sta
     op->data = options.data.value_or(0);
     op->remote = remote;
     return op;
+}
+
+bool Outbox::send_recorded(Peer& peer, srd::Rail& rail, wire::Writer head, ConstBytes message,
+                           const PostOptions& options) {
+    const bool is_copied = message.size() <= head.room();
+    if (options.more || options.level == Level::inject || (options.copy && !is_copied)) return false;
+    Status refusal{};
+    Op* op = open(Kind::send, {}, options, refusal);
+    if (op == nullptr) return false;
+    op->length = op->total = message.size();
+    op->last_sequence = peer.sender.next_sequence();
+    if (is_copied) head.append(message);
+    if (!sessions_.send_recorded(peer, rail, head.written(), is_copied ? ConstBytes{} : message)) {
+        ledger_.withdraw(*op);
+        return false;
+    }
+    ledger_.initiate(*op, peer);
+    peer.landing.push_back(*op);
+    return true;
 }
 
 Status Outbox::refuse(Op& op, Status cause) {

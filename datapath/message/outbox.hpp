@@ -2,6 +2,7 @@
 
 #include "datapath/message/credit_office.hpp"
 #include "datapath/message/transfers.hpp"
+#include "datapath/session/direct.hpp"
 
 namespace braid::message {
 
@@ -17,8 +18,8 @@ public:
           sessions_(sessions),
           buffers_(buffers) {}
 
-    /// Over a local link with nothing queued, a small send is over when the link takes it, and needs no
-    /// Op. False: it was not sent, and nothing has changed.
+    /// The common case of push(): a message of one packet, on a reliable link with nothing outstanding.
+    /// False: it was not sent, and nothing has changed.
     bool send_direct(Peer& peer, ConstBytes message, const PostOptions& options);
 
     /// A send or a write.
@@ -29,6 +30,12 @@ public:
                   const PostOptions& options);
 
 private:
+    static constexpr std::size_t max_message_head = sizeof(wire::FrameHead) + 16;
+
+    bool send_landed(Peer& peer, srd::Rail& rail, Bytes head, ConstBytes message, const PostOptions& options);
+    bool send_recorded(Peer& peer, srd::Rail& rail, wire::Writer head, ConstBytes message,
+                       const PostOptions& options);
+
     Op* open(Kind kind, RemoteMemory remote, const PostOptions& options, Status& refusal);
     Status refuse(Op& op, Status cause);
     Status accept(Op& op, Peer& peer, const PostOptions& options);
@@ -43,17 +50,15 @@ private:
 
 [[gnu::always_inline]] inline bool Outbox::send_direct(Peer& peer, ConstBytes message,
                                                        const PostOptions& options) {
-    constexpr std::size_t max_head = sizeof(wire::FrameHead) + 16;
     const std::size_t size = message.size();
-    if (max_head + size > sessions_.direct_limit(peer) || size > max_send_size_) return false;
+    srd::Rail* rail = session::Sessions::direct_rail(peer, max_message_head + size);
+    if (rail == nullptr || size > max_send_size_) return false;
     if (size > max_inject_size && (options.copy || size > copier_.eager_limit(peer))) return false;
     if (!peer.requests.empty() || options.fence || options.level == Level::delivery) return false;
     const std::uint32_t charge = byte_charge(size);
     if (!peer.message_allowance.is_left() || (charge != 0 && !peer.byte_allowance.is_left())) return false;
 
-    const Outlets& outlets = ledger_.outlets();
-    if (!options.quiet && !outlets.transmit->reserve()) return false;
-    std::array<std::byte, wire::numbered_overhead + max_head> head;
+    std::array<std::byte, wire::numbered_overhead + srd::Record::max_head> head;
     wire::Writer writer(head);
     writer.skip(wire::numbered_overhead);
     const std::uint8_t flags =
@@ -61,17 +66,29 @@ private:
     writer.put<wire::FrameHead>({wire::FrameType::message, flags, static_cast<std::uint16_t>(size)});
     if (options.tag) writer.put<std::uint64_t>(*options.tag);
     if (options.data) writer.put<std::uint64_t>(*options.data);
-    if (!sessions_.send_direct(peer, writer.written(), message)) {
+
+    const bool sent = rail->is(driver::Reliability::local)
+                          ? send_landed(peer, *rail, writer.written(), message, options)
+                          : send_recorded(peer, *rail, writer, message, options);
+    if (!sent) return false;
+    peer.message_allowance.spend(1);
+    peer.byte_allowance.spend(charge);
+    return true;
+}
+
+// It is over when the link takes it, so it needs no Op.
+[[gnu::always_inline]] inline bool Outbox::send_landed(Peer& peer, srd::Rail& rail, Bytes head,
+                                                       ConstBytes message, const PostOptions& options) {
+    const Outlets& outlets = ledger_.outlets();
+    if (!options.quiet && !outlets.transmit->reserve()) return false;
+    if (!sessions_.send_landed(peer, rail, head, message)) {
         if (!options.quiet) outlets.transmit->unreserve();
         return false;
     }
-
-    peer.message_allowance.spend(1);
-    peer.byte_allowance.spend(charge);
     if (outlets.sends != nullptr) ++outlets.sends->successes;
     if (options.quiet) return true;
     outlets.transmit->append() = {.context = options.context,
-                                  .length = size,
+                                  .length = message.size(),
                                   .tag = options.tag.value_or(0),
                                   .peer = peer.id,
                                   .tagged = options.tag.has_value()};

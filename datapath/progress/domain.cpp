@@ -74,13 +74,6 @@ void Domain::forget_closed_descriptors() {
     if (keeper_ != nullptr) keeper_->synchronize();
 }
 
-bool Domain::poll(bool thorough) {
-    passes_.store(passes() + 1, std::memory_order_relaxed);
-    bool busy = false;
-    for (Endpoint* endpoint : endpoints_) busy |= endpoint->poll(thorough);
-    return busy;
-}
-
 Time Domain::deadline() {
     Time earliest = never;
     for (Endpoint* endpoint : endpoints_) earliest = std::min(earliest, endpoint->deadline());

@@ -12,7 +12,17 @@ constexpr Duration rdma_retry = std::chrono::microseconds(100);
 
 }  // namespace
 
-bool Endpoint::poll(bool thorough) {
+[[gnu::always_inline]] inline bool Endpoint::poll_port(session::Port& port, bool may_delay_acks) {
+    const driver::Events events = port.link->poll();
+    if (events.empty()) return false;
+    domain_.clock().start_batch();
+    engine_->sessions().on_events(port, events);
+    for (const driver::RdmaResult& result : events.copied) engine_->copier().on_result(result);
+    engine_->sessions().flush(may_delay_acks);
+    return true;
+}
+
+[[gnu::always_inline]] inline bool Endpoint::poll(bool thorough) {
     session::Sessions& sessions = engine_->sessions();
     const std::uint64_t sent_before = sessions.datagrams_sent();
     domain_.clock().start_batch();
@@ -30,18 +40,15 @@ bool Endpoint::poll(bool thorough) {
     return busy || sessions.datagrams_sent() != sent_before;
 }
 
-bool Endpoint::poll_port(session::Port& port, bool may_delay_acks) {
-    const driver::Events events = port.link->poll();
-    if (events.empty()) return false;
-    domain_.clock().start_batch();
-    engine_->sessions().on_events(port, events);
-    for (const driver::RdmaResult& result : events.copied) engine_->copier().on_result(result);
-    engine_->sessions().flush(may_delay_acks);
-    return true;
+bool Domain::poll(bool thorough) {
+    passes_.store(passes() + 1, std::memory_order_relaxed);
+    bool busy = false;
+    for (Endpoint* endpoint : endpoints_) busy |= endpoint->poll(thorough);
+    return busy;
 }
 
 // The coarse clock costs a few nanoseconds, so a pass reads the real one only when a timer is near.
-bool Endpoint::do_chores(bool thorough) {
+[[gnu::noinline]] bool Endpoint::do_chores(bool thorough) {
     session::Sessions& sessions = engine_->sessions();
     const Time coarse = domain_.platform().coarse_now();
     bool busy = false;

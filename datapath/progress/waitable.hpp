@@ -33,14 +33,14 @@ public:
 
     message::CompletionRing ring;
 
-    CompletionQueue::Batch poll(std::span<Completion> out, bool stop_at_failure) {
+    [[gnu::always_inline]] CompletionQueue::Batch poll(std::span<Completion> out, bool stop_at_failure) {
         CompletionQueue::Batch batch;
         bool yield = false;
         if (const Domain::Entry entry{domain()}) {
             // What is already here is handed over first, so that a reply can carry the ack.
             if (ring.empty() || out.empty() || ++reads_ % reads_per_pass == 0)
                 yield = domain().poll_politely();
-            batch = {ring.take(out, stop_at_failure), ring.failure_is_next()};
+            if (!ring.empty()) batch = {ring.take(out, stop_at_failure), ring.failure_is_next()};
         }
         if (yield && batch.count == 0) [[unlikely]]
             domain().yield();

@@ -121,7 +121,6 @@ void Sessions::accept_payload(Port& port, Session& session, const wire::Packet& 
     client_.on_frames(session, packet.payload, packet.has(flag::ordered), packet.numbers.order);
 }
 
-// A cookie is the session's index plus one, then the sequence number: an ack may have freed the record.
 void Sessions::on_send_results(std::span<const driver::SendResult> results) {
     for (const driver::SendResult& result : results) {
         Session* session = directory_.at((result.cookie >> 32) - 1);

@@ -74,6 +74,11 @@ struct Session : Lifetime, Timer, Hook<AtHome>, Hook<Ready>, Hook<HalfOpen> {
     List<KeptPacket, Kept> first_flight;  ///< Until the sender is bound.
 };
 
+/// Names a packet to a confirmed link. It is no pointer, because an ack may free the record first.
+inline std::uint64_t cookie_of(const Session& session, wire::Serial sequence) {
+    return (std::uint64_t{session.index} + 1) << 32 | sequence;
+}
+
 /// What Client::fill() adds to the frames that it wrote.
 struct Filled {
     ConstBytes body{};  ///< Ends the last frame, and stays valid until the packet has landed.

@@ -5,6 +5,7 @@
 //   handshake.cpp  packets with a Hello
 //   receive.cpp    all other packets, and the links' reports
 //   transmit.cpp   batches and acks going out
+//   direct.hpp     the short way out for a lone message
 //   rails.cpp      which links lead to a peer
 #pragma once
 
@@ -55,16 +56,15 @@ public:
     /// Copies what records still borrow from this memory.
     void detach(Session& session, ConstBytes memory);
 
-    /// The largest payload that send_direct() takes now: zero unless the session has a local link and
-    /// nothing is queued on it.
-    std::size_t direct_limit(const Session& session) const {
-        if (session.state != State::settled || !session.sender.idle() || session.doom != Status::ok) return 0;
-        const srd::Rail& rail = session.sender.rails.back();
-        return rail.is(driver::Reliability::local) ? rail.mtu.get() - wire::numbered_overhead : 0;
-    }
-    /// Sends an ordered packet with no record. `head` starts with wire::numbered_overhead bytes of space.
-    /// True: it has landed. False: the link is full, and nothing has changed.
-    bool send_direct(Session& session, Bytes head, ConstBytes body);
+    // direct.hpp: an ordered packet that is ready to go, on a reliable link with nothing outstanding.
+    // `head` starts with wire::numbered_overhead bytes of space. False: nothing has changed.
+
+    /// The rail for such a packet of so many bytes of frames, if there is one.
+    static srd::Rail* direct_rail(Session& session, std::size_t size);
+    /// On a local link, where it has landed at once and needs no record.
+    bool send_landed(Session& session, srd::Rail& rail, Bytes head, ConstBytes body);
+    /// On a confirmed link. `body` stays valid until the packet has landed.
+    bool send_recorded(Session& session, srd::Rail& rail, Bytes head, ConstBytes body);
 
     // For the progress engine.
 
@@ -146,6 +146,9 @@ private:
     bool send_bare(Session& session, srd::Rail& rail, wire::Signal signal, bool with_ack);
     std::size_t send_on(Port& port, driver::Route route, std::span<const driver::Outgoing> datagrams);
 
+    // direct.hpp
+    bool send_direct(Session& session, const srd::Rail& rail, driver::Outgoing datagram, Bytes head);
+
     // rails.cpp
     void connect(Session& session);
     void connect(Session& session, Port& port, const driver::Locator& remote, std::uint8_t name);
@@ -178,22 +181,5 @@ private:
     Batch batch_;
     std::array<std::byte, driver::max_mtu> frames_;
 };
-
-inline bool Sessions::send_direct(Session& session, Bytes head, ConstBytes body) {
-    constexpr std::uint8_t flags = wire::packet_flag::numbered | wire::packet_flag::ordered;
-    wire::Writer writer(head);
-    writer.put<wire::Header>({.flags = flags, .receiver = session.remote});
-    writer.put<wire::Numbers>({session.sender.next_sequence(), session.next_order});
-
-    const srd::Rail& rail = session.sender.rails.back();
-    Port& port = ports_[rail.port];
-    const driver::Outgoing datagram{head, body};
-    if (port.link->send(rail.route, {&datagram, 1}) == 0) return false;
-    session.sender.skip();
-    ++session.next_order;
-    ++port.statistics.packets_sent;
-    port.statistics.bytes_sent += head.size() + body.size();
-    return true;
-}
 
 }  // namespace braid::session

@@ -218,8 +218,7 @@ bool Sessions::add_to_batch(Session& session, srd::Rail& rail, srd::Record& reco
                               .path = record.path,
                               .attempt = static_cast<std::uint8_t>(record.attempts),
                               .receiver = session.remote};
-    const std::uint64_t cookie =
-        timed ? 0 : (std::uint64_t{session.index} + 1) << 32 | record.numbers.sequence;
+    const std::uint64_t cookie = timed ? 0 : cookie_of(session, record.numbers.sequence);
 
     const std::size_t whole = record.payload_size();
     const std::size_t room = limit - wire::numbered_overhead - hello - sizeof(wire::Fragment);

@@ -70,6 +70,7 @@ struct EndpointOptions {
     /// Overrides Settings::job_key.
     std::optional<std::string> job_key{};
     /// The pool for payloads that arrive before their receive. Past it, data waits at the sender.
+    /// Each sender may exceed it by its first 64 KiB.
     std::size_t unexpected_bytes = std::size_t{64} << 20;
     /// How many messages may wait for a receive. Past it, their senders stall.
     std::size_t unexpected_messages = 500'000;
