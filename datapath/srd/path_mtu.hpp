@@ -8,7 +8,7 @@
 namespace braid::srd {
 
 /// The largest packet that gets through. A packet that is lost again and again is resent in fragments; if
-/// those arrive while nothing larger does, the path is a black hole, and new packets are made smaller.
+/// several arrive so while nothing larger does, the path is a black hole, and new packets are made smaller.
 class PathMtu {
 public:
     std::uint32_t get() const { return current_; }
@@ -23,13 +23,16 @@ public:
         return std::min(size, current_) > tunnel_mtu ? tunnel_mtu : driver::min_mtu;
     }
 
-    /// A packet is first cut because of its losses: from now on, watch whether larger ones arrive.
-    void on_suspicion() { largest_delivered_ = 0; }
-    void on_delivered(std::uint32_t size) { largest_delivered_ = std::max(largest_delivered_, size); }
+    void on_delivered(std::uint32_t size) {
+        if (size > suspected_) strikes_ = 0;
+    }
 
     /// Fragments of this size arrived where the whole packet had not.
     void on_reassembled(std::uint32_t size, Time now) {
-        if (largest_delivered_ > size || size >= current_) return;
+        if (size >= current_) return;
+        suspected_ = size;
+        if (++strikes_ < strikes_to_shrink) return;
+        strikes_ = 0;
         current_ = size;
         retry_at_ = now + retry_interval;
     }
@@ -41,11 +44,14 @@ public:
 
 private:
     static constexpr std::uint32_t tunnel_mtu = 1360;  ///< Fits Ethernet, under the usual encapsulations.
+    /// At 5% loss, chance alone takes a packet three times in a row several times a second.
+    static constexpr std::uint32_t strikes_to_shrink = 4;
     static constexpr Duration retry_interval = 10s;
 
     std::uint32_t ceiling_ = driver::min_mtu;
     std::uint32_t current_ = driver::min_mtu;
-    std::uint32_t largest_delivered_ = 0;
+    std::uint32_t suspected_ = 0;
+    std::uint32_t strikes_ = 0;
     Time retry_at_{};
 };
 

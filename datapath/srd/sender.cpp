@@ -58,7 +58,7 @@ Rail* Sender::choose_rail(BatchClock& clock) {
 void Sender::on_sent(Record& record, Rail& rail, bool timed, std::uint32_t cut_to, BatchClock& clock) {
     unlink<Due>(record);
     probing_ = false;
-    if (cut_to != 0 && cut_to < rail.mtu.get() && cut_to != record.cut_to) rail.mtu.on_suspicion();
+
     record.rail = &rail - rails.data();
     record.timed = timed;
     record.cut_to = cut_to;

@@ -153,6 +153,18 @@ TEST(PathMtu, FragmentsPassAQueueThatIsShorterThanTheirPacket) {
     });
 }
 
+TEST(PathMtu, RandomLossDoesNotLeavePacketsSmall) {
+    for_each_seed(2, [](std::uint64_t seed) {
+        Cluster cluster(seed, {{.mtu = 8900}});
+        cluster.fabric().faults.loss = 0.1;
+        Stream stream(cluster, 0, 1, {.size = 32 << 10, .depth = 1});
+        stream.measure(200ms);
+        cluster.fabric().counts.largest_packet = 0;
+        stream.measure(5ms);
+        EXPECT_GT(cluster.fabric().counts.largest_packet, 8000);
+    });
+}
+
 TEST(PathMtu, AnOutageDoesNotLeavePacketsSmall) {
     for_each_seed(4, [](std::uint64_t seed) {
         Cluster cluster(seed, {{.mtu = 8900, .gbps = 1}});
