@@ -12,7 +12,7 @@ Engine::Engine(std::span<session::Port> ports, const session::Identity& identity
       credits_(options, sessions_),
       transfers_(ledger_, sessions_),
       outbox_(options, ledger_, transfers_.copier(), sessions_, buffers_),
-      packer_(options.ordered, ledger_, transfers_.copier()),
+      packer_(options.ordered, ledger_, transfers_.copier(), sessions_),
       inbox_(ledger_, transfers_, credits_, sessions_, buffers_),
       target_(surroundings.regions, ledger_, transfers_, sessions_, buffers_) {}
 

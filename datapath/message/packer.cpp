@@ -24,11 +24,6 @@ FrameType frame_type_of(Kind kind) {
     }
 }
 
-/// Whether the acks of this session come from the peer's software, after it has handled the packet.
-bool acks_mean_delivery(const Peer& peer) {
-    return peer.sender.rails.back().is(driver::Reliability::lossy);
-}
-
 }  // namespace
 
 session::Filled Packer::fill(Peer& peer, wire::Writer& frames) {
@@ -134,9 +129,10 @@ bool Packer::write_request(Peer& peer, Op& op, Packet& packet) {
 }
 
 /// Also sets what the operation will wait for.
-Request Packer::request_for(const Peer& peer, Op& op, bool is_offer) {
+Request Packer::request_for(const Peer& peer, Op& op, bool is_offer) const {
     const bool fetches = op.kind == Kind::read || op.kind == Kind::fetch_atomic;
-    const bool receipt = op.kind != Kind::send || (op.level == Level::delivery && !acks_mean_delivery(peer));
+    const bool receipt =
+        op.kind != Kind::send || (op.level == Level::delivery && !sessions_.acks_mean_delivery(peer));
     if (receipt) op.waits |= fetches ? wait::bytes : wait::answer;
     if (is_offer) op.waits |= wait::pull;
 

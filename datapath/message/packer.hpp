@@ -7,8 +7,8 @@ namespace braid::message {
 /// Cuts what a peer has queued into packets of frames.
 class Packer {
 public:
-    Packer(bool ordered, Ledger& ledger, Copier& copier)
-        : ordered_(ordered), ledger_(ledger), copier_(copier) {}
+    Packer(bool ordered, Ledger& ledger, Copier& copier, const session::Sessions& sessions)
+        : ordered_(ordered), ledger_(ledger), copier_(copier), sessions_(sessions) {}
 
     session::Filled fill(Peer& peer, wire::Writer& frames);
 
@@ -27,13 +27,14 @@ private:
     void write_notes(Peer& peer, Packet& packet);
     void write_requests(Peer& peer, Packet& packet);
     bool write_request(Peer& peer, Op& op, Packet& packet);
-    static wire::Request request_for(const Peer& peer, Op& op, bool is_offer);
+    wire::Request request_for(const Peer& peer, Op& op, bool is_offer) const;
     static void write_segments(Peer& peer, Packet& packet);
     static void write_payload(Op& op, std::size_t size, Packet& packet);
 
     bool ordered_;
     Ledger& ledger_;
     Copier& copier_;
+    const session::Sessions& sessions_;
 };
 
 }  // namespace braid::message

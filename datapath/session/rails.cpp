@@ -66,6 +66,13 @@ Status Sessions::add_rail(Session& session, Port& port, const wire::RailOffer& r
     return Status::ok;
 }
 
+bool Sessions::acks_mean_delivery(const Session& session) const {
+    const bool is_remote = session.state >= State::bound && !session.same_host;
+    return std::ranges::all_of(ports_, [&](const Port& port) {
+        return port.is_local() ? is_remote : port.traits.reliability == driver::Reliability::lossy;
+    });
+}
+
 void Sessions::write_rails(wire::Writer& writer) const {
     for (const Port& port : ports_) {
         writer.put<wire::RailOffer>(

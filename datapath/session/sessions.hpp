@@ -53,6 +53,9 @@ public:
     }
     /// Ends the session at the next timer pass. It takes and acks nothing more.
     void fail(Session& session, Status cause);
+    /// Whether a packet numbered now can land only by the peer's own ack, which it sends once it has handled
+    /// the packet. A reliable link vouches for arrival alone, and a resend may take one that is paired later.
+    bool acks_mean_delivery(const Session& session) const;
     /// Copies what records still borrow from this memory.
     void detach(Session& session, ConstBytes memory);
 
