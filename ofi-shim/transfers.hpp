@@ -32,7 +32,7 @@ inline PostOptions plain_options(const Endpoint& endpoint, void* context,
                                  std::optional<std::uint64_t> data = {}) noexcept {
     PostOptions options = endpoint.transmit_defaults;
     options.context = context;
-    if (data) options.data = *data;
+    if (data) options.data = data;
     return options;
 }
 
