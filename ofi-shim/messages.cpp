@@ -6,11 +6,6 @@
 namespace braid::ofi {
 namespace {
 
-PostOptions with_tag(PostOptions options, std::uint64_t tag) noexcept {
-    options.tag = tag;
-    return options;
-}
-
 [[gnu::always_inline]] inline ssize_t post_send(Endpoint& endpoint, const void* buffer, std::size_t length,
                                                 fi_addr_t to, const PostOptions& options) noexcept {
     return post(endpoint,
@@ -131,27 +126,27 @@ ssize_t receive_message(Endpoint& endpoint, const fi_msg* message, std::uint64_t
 
 ssize_t tagged_send(Endpoint& endpoint, const void* buffer, std::size_t length, void* /*desc*/, fi_addr_t to,
                     std::uint64_t tag, void* context) noexcept {
-    return post_send(endpoint, buffer, length, to, with_tag(plain_options(endpoint, context), tag));
+    return post_send(endpoint, buffer, length, to, plain_options(endpoint, context, {}, tag));
 }
 
 ssize_t tagged_send_data(Endpoint& endpoint, const void* buffer, std::size_t length, void* /*desc*/,
                          std::uint64_t data, fi_addr_t to, std::uint64_t tag, void* context) noexcept {
-    return post_send(endpoint, buffer, length, to, with_tag(plain_options(endpoint, context, data), tag));
+    return post_send(endpoint, buffer, length, to, plain_options(endpoint, context, data, tag));
 }
 
 ssize_t tagged_inject(Endpoint& endpoint, const void* buffer, std::size_t length, fi_addr_t to,
                       std::uint64_t tag) noexcept {
-    return post_send(endpoint, buffer, length, to, with_tag(inject_options(endpoint), tag));
+    return post_send(endpoint, buffer, length, to, inject_options(endpoint, {}, tag));
 }
 
 ssize_t tagged_inject_data(Endpoint& endpoint, const void* buffer, std::size_t length, std::uint64_t data,
                            fi_addr_t to, std::uint64_t tag) noexcept {
-    return post_send(endpoint, buffer, length, to, with_tag(inject_options(endpoint, data), tag));
+    return post_send(endpoint, buffer, length, to, inject_options(endpoint, data, tag));
 }
 
 ssize_t tagged_send_parts(Endpoint& endpoint, const iovec* list, void** /*desc*/, std::size_t count,
                           fi_addr_t to, std::uint64_t tag, void* context) noexcept {
-    return post_gather(endpoint, list, count, to, with_tag(plain_options(endpoint, context), tag));
+    return post_gather(endpoint, list, count, to, plain_options(endpoint, context, {}, tag));
 }
 
 /// FI_MULTI_RECV among the default flags is meant for untagged receives.

@@ -29,17 +29,24 @@ inline ConstBytes bytes_of(const void* buffer, std::size_t length) noexcept {
 
 /// For the calls that take no flags.
 inline PostOptions plain_options(const Endpoint& endpoint, void* context,
-                                 std::optional<std::uint64_t> data = {}) noexcept {
-    PostOptions options = endpoint.transmit_defaults;
-    options.context = context;
-    if (data) options.data = data;
-    return options;
+                                 std::optional<std::uint64_t> data = {},
+                                 std::optional<std::uint64_t> tag = {}) noexcept {
+    const PostOptions& defaults = endpoint.transmit_defaults;
+    return {.tag = tag,
+            .data = data,
+            .context = context,
+            .level = defaults.level,
+            .copy = defaults.copy,
+            .quiet = defaults.quiet,
+            .more = defaults.more,
+            .fence = defaults.fence};
 }
 
 /// For the inject calls. Braid still waits for the peer, so that a counter tells when it is safe to exit.
-inline PostOptions inject_options(const Endpoint& endpoint, std::optional<std::uint64_t> data = {}) noexcept {
+inline PostOptions inject_options(const Endpoint& endpoint, std::optional<std::uint64_t> data = {},
+                                  std::optional<std::uint64_t> tag = {}) noexcept {
     const Level level = std::max(Level::transmit, endpoint.transmit_defaults.level);
-    return {.data = data, .level = level, .copy = true, .quiet = true};
+    return {.tag = tag, .data = data, .level = level, .copy = true, .quiet = true};
 }
 
 /// Runs `action` on the enabled endpoint, and translates the status that it returns.

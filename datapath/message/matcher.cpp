@@ -4,10 +4,12 @@ namespace braid::message {
 
 Op* PostedReceives::search(std::uint64_t tag, const Peer& from) {
     if (Op* op = find_indexed(tag, from)) return op;
-    bool has_memory = true;
+    bool may_index = true;
     for (Op& op : fresh_) {
         if (wants(op, tag, from)) return &op;
-        has_memory = has_memory && index(op);
+        // Those behind one that stays must stay too, to keep the order.
+        may_index = may_index && op.passed_by && index(op);
+        op.passed_by = true;
     }
     return nullptr;
 }

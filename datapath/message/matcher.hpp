@@ -25,7 +25,7 @@ struct Pattern : MatchKey {
 };
 
 /// Receives that wait for a message. Most programs receive in the order in which messages come, so a receive
-/// goes into a table only once a message has passed it by.
+/// goes into a table only once a second message has passed it by.
 class PostedReceives {
 public:
     void add(Op& op) { fresh_.push_back(op); }

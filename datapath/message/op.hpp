@@ -63,7 +63,8 @@ struct Op : Hook<Queued>, Hook<OfPeer>, Hook<AsPosted> {
     bool owes_answer : 1 = false;  ///< The peer gets a Done for `remote_id` when this ends.
     bool streaming : 1 = false;    ///< It is in its peer's queue of streams.
     bool aborted : 1 = false;
-    bool indexed : 1 = false;  ///< See PostedReceives.
+    bool passed_by : 1 = false;  ///< See PostedReceives.
+    bool indexed : 1 = false;
 
     Peer* peer = nullptr;  ///< For a posted receive: its source, if it is directed.
     void* context = nullptr;

@@ -63,7 +63,8 @@ private:
     writer.skip(wire::numbered_overhead);
     const std::uint8_t flags =
         (options.tag ? wire::Request::tagged : 0) | (options.data ? wire::Request::has_data : 0);
-    writer.put<wire::FrameHead>({wire::FrameType::message, flags, static_cast<std::uint16_t>(size)});
+    writer.put<std::uint32_t>(static_cast<std::uint32_t>(wire::FrameType::message) | flags << 8 |
+                              size << 16);  // A FrameHead.
     if (options.tag) writer.put<std::uint64_t>(*options.tag);
     if (options.data) writer.put<std::uint64_t>(*options.data);
 

@@ -18,8 +18,12 @@ inline srd::Rail* Sessions::direct_rail(Session& session, std::size_t size) {
                                                          driver::Outgoing datagram, Bytes head) {
     constexpr std::uint8_t flags = wire::packet_flag::numbered | wire::packet_flag::ordered;
     wire::Writer writer(head);
-    writer.put<wire::Header>({.flags = flags, .receiver = session.remote});
-    writer.put<wire::Numbers>({session.sender.next_sequence(), session.next_order});
+    // A Header and Numbers, word by word: a struct built from narrow stores and then copied stalls the load.
+    writer.put<std::uint32_t>(wire::signature | flags << 8);
+    writer.put<std::uint32_t>(session.remote.index);
+    writer.put<std::uint64_t>(session.remote.nonce);
+    writer.put<wire::Serial>(session.sender.next_sequence());
+    writer.put<wire::Serial>(session.next_order);
     datagram.head = head;
 
     Port& port = ports_[rail.port];

@@ -24,6 +24,18 @@ public:
     std::uint32_t laps_done() const { return laps_done_; }
     std::uint32_t passed() const { return passed_; }
 
+    /// Takes a later slot's line from the reader now. Otherwise the store to it misses, and every store
+    /// behind that one waits.
+    void prefetch_for_writing() const {
+        constexpr std::uint32_t ahead = 8;
+        const Slot* later = slot_ - passed_ % slot_count + (passed_ + ahead) % slot_count;
+#ifdef __x86_64__
+        asm("prefetchw %0" : : "m"(*later));  // The builtin needs a compiler flag to ask for ownership.
+#else
+        __builtin_prefetch(later, 1);
+#endif
+    }
+
     void advance() {
         ++slot_;
         if (++passed_ % slot_count != 0) [[likely]]
@@ -53,7 +65,7 @@ public:
         const ConstBytes head = datagram.head;
         const ConstBytes body = datagram.body;
         std::byte* bytes = cursor_.slot().bytes.data();
-        copy_short(bytes, head);
+        copy_fresh(bytes, head);
         copy_short(bytes + head.size(), body);
         publish(head.size() + body.size());
     }
@@ -87,10 +99,23 @@ private:
         if (!from.empty()) *to = from[0];
     }
 
+    // A head has just been written field by field. A load that spans two such stores cannot be forwarded,
+    // and waits for every store before it, the previous slot's cache miss included.
+    static void copy_fresh(std::byte* to, ConstBytes from) {
+        using Word = std::uint32_t;
+        if (from.size() % sizeof(Word) != 0) return copy_short(to, from);
+#pragma GCC unroll 14
+        for (std::size_t at = 0; at < inline_size; at += sizeof(Word)) {
+            if (at == from.size()) return;
+            std::memcpy(to + at, from.data() + at, sizeof(Word));
+        }
+    }
+
     void publish(std::uint32_t length) {
         Cursor cursor = cursor_;
         cursor.slot().length.store(length, std::memory_order_relaxed);
         cursor.slot().lap.store(cursor.laps_done() + 1, std::memory_order_release);
+        cursor.prefetch_for_writing();
         cursor_.advance();
     }
 
