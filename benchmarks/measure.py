@@ -61,8 +61,9 @@ class Perf:
         first, second = (f"{braid} perf --devices {self.devices.replace('HOST', host)}" for host in "12")
         script = f"$a {first} --cpus 0,1 {arguments}"
         if self.network:
-            script = f"""exec 3< <($a {first} --cpus 0 --listen 10.77.0.1:7471); read -r <&3
-                $b {second} --cpus 1 10.77.0.1:7471 {arguments}; cat <&3 >/dev/null"""
+            script = f"""exec 3< <(exec $a {first} --cpus 0 --listen 10.77.0.1:7471); server=$!; read -r <&3
+                $b {second} --cpus 1 10.77.0.1:7471 {arguments} || {{ kill $server; exit 1; }}
+                cat <&3 >/dev/null"""
         variables = {"LD_LIBRARY_PATH": str(open_mpi() / "lib")} if self.provider else {}
         return json.loads(run(script, self.network, **variables))["results"]
 
