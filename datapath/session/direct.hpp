@@ -43,7 +43,8 @@ inline srd::Rail* Sessions::direct_rail(Session& session, std::size_t size) {
 
 [[gnu::always_inline]] inline bool Sessions::send_recorded(Session& session, srd::Rail& rail, Bytes head,
                                                            ConstBytes body) {
-    srd::Record* record = rail.is_down() ? nullptr : records_.create();
+    engage(session);  // First, because it finds out whether the session is in doubt.
+    srd::Record* record = rail.is_down() || session.in_doubt ? nullptr : records_.create();
     if (record == nullptr) return false;
     record->numbers.order = session.next_order;
     if (!send_direct(session, rail,
@@ -57,7 +58,6 @@ inline srd::Rail* Sessions::direct_rail(Session& session, std::size_t size) {
     record->body = body;
     record->flags = wire::packet_flag::ordered;
     session.sender.add_sent(*record, rail);
-    engage(session);
     return true;
 }
 

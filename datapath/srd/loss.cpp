@@ -31,7 +31,9 @@ bool covers(const Ack& ack, ConstBytes bitmap, Serial sequence) {
 Time timeout_at(const Rail& rail) {
     if (rail.timed == 0) return never;
     const Duration delay = rail.round_trip.probe_delay();
-    const int doublings = std::clamp(rail.timeouts - tail_probes + 1, 0, max_doublings);
+    // Each delay is tried twice. In an incast, a sender can lose several probes by chance, and would
+    // otherwise still be asleep long after the queue has drained.
+    const int doublings = std::clamp((rail.timeouts - tail_probes + 2) / 2, 0, max_doublings);
     return rail.last_activity + std::min(delay * (1 << doublings), std::max(delay, max_timeout));
 }
 

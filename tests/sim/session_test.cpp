@@ -152,6 +152,23 @@ Packet first_packet_of_a_stranger(Cluster& cluster, Station station) {
     return first;
 }
 
+TEST(Doubt, AConfirmedLinkDoesNotVouchForASessionThatThePeerGaveUp) {
+    for_each_seed(5, [](std::uint64_t seed) {
+        Cluster cluster(seed, {confirmed_fabric()}, 2, impatient);
+        converse(cluster, 0, 1);
+        cluster.fabric().faults.cut = true;
+        ASSERT_EQ(cluster[0].endpoint().inject(peer(1), pattern(1, 8)), Status::ok);
+        ASSERT_TRUE(cluster.await(0, 1));
+        EXPECT_EQ(cluster[0].completions[0].status, Status::peer_timed_out);
+        cluster.world.run_for(1s);
+        cluster.fabric().faults.cut = false;
+
+        ASSERT_EQ(cluster[1].endpoint().send(peer(0), ConstBytes{}), Status::ok);
+        ASSERT_TRUE(cluster.await(1, 1));
+        EXPECT_EQ(cluster[1].completions[0].status, Status::peer_reset);
+    });
+}
+
 TEST(Strangers, CannotGrowStateWithoutBoundOrKeepOthersOut) {
     for_each_seed(1, [](std::uint64_t seed) {
         constexpr Station wave = 10'000;
