@@ -159,6 +159,8 @@ public:
 
     /// Also works after close().
     Statistics statistics() const;
+    /// One entry for each peer that the endpoint holds state for, so it takes time in proportion.
+    std::vector<PeerStatistics> peer_statistics() const;
 
 private:
     std::unique_ptr<progress::Endpoint> state_;

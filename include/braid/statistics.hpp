@@ -1,9 +1,13 @@
 #pragma once
 
+#include <chrono>
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
+#include <braid/address.hpp>
+#include <braid/completion.hpp>
 #include <braid/types.hpp>
 
 namespace braid {
@@ -25,6 +29,61 @@ struct LinkStatistics {
     std::map<std::string, std::uint64_t> driver{};  ///< The driver's own counters.
 };
 
+/// What keeps an operation from ending.
+enum class Obstacle : std::uint8_t {
+    message,  ///< A receive that no message has matched.
+    match,    ///< A send whose bytes wait here until the peer posts a receive for them.
+    session,  ///< The peer has not answered the first packet.
+    credit,   ///< The peer holds too many unexpected messages.
+    fence,    ///< Earlier operations to the peer.
+    window,   ///< Room in the congestion window, or in the link.
+    ack,      ///< Its packets have left, and are not known to have arrived.
+    answer,   ///< The peer's word that it has carried the operation out.
+    data,     ///< Its bytes are on their way.
+};
+
+/// An operation that the program has posted, and that has not ended.
+struct PendingOperation {
+    Operation operation = Operation::send;
+    Obstacle waits_for = Obstacle::message;
+    PeerId peer = any_peer;
+    Address address{};  ///< Names nobody for a receive from anyone.
+    std::optional<std::uint64_t> tag{};
+    std::uint64_t ignore = 0;
+    std::uint64_t length = 0;
+    void* context = nullptr;
+};
+
+/// One way to a peer: a link of the endpoint, paired with one of the peer's.
+struct RailStatistics {
+    std::string device{};                   ///< As in Device::name.
+    bool in_use = true;                     ///< False if it is down, or a better link has taken over.
+    std::uint32_t mtu = 0;                  ///< The largest packet that is known to get through.
+    std::chrono::nanoseconds round_trip{};  ///< Smoothed. Zero if no ack has measured it.
+    std::uint64_t window_bytes = 0;
+    std::uint64_t bytes_in_flight = 0;
+    std::uint32_t paths = 0;
+    std::uint32_t shunned_paths = 0;  ///< Those avoided for losing several packets in a row.
+};
+
+/// What an endpoint knows of one peer. Counts are of the current session, and wrap.
+struct PeerStatistics {
+    PeerId id = any_peer;
+    Address address{};
+    bool connected = false;    ///< A session is open, and the peer has answered in it.
+    Status fate = Status::ok;  ///< Why this life of the peer is gone for good, if it is.
+    std::uint32_t messages_sent = 0;
+    std::uint32_t messages_received = 0;
+    std::uint32_t packets_sent = 0;
+    std::uint32_t packets_received = 0;
+    std::uint32_t packets_resent = 0;
+    std::uint64_t pending_operations = 0;
+    std::uint64_t unexpected_messages = 0;
+    std::uint64_t unexpected_bytes = 0;
+    std::optional<PendingOperation> oldest_pending{};
+    std::vector<RailStatistics> rails{};
+};
+
 struct Statistics {
     std::vector<LinkStatistics> links{};
     std::uint64_t peers = 0;                ///< Peers for which the endpoint holds state.
@@ -33,6 +92,7 @@ struct Statistics {
     std::uint64_t unexpected_messages = 0;  ///< Arrived, and waiting for a receive.
     std::uint64_t unexpected_bytes = 0;     ///< What their payloads draw from the pool.
     std::uint64_t buffer_bytes = 0;         ///< All pooled buffers in use, those payloads included.
+    std::optional<PendingOperation> oldest_pending{};
 };
 
 }  // namespace braid
