@@ -1,0 +1,78 @@
+#pragma once
+
+#include <sched.h>
+
+#include "tools/cli/command.hpp"
+#include "tools/perf.hpp"
+
+namespace braid::tools {
+
+inline Command add_perf(CLI::App& app) {
+    const auto given = std::make_shared<PerfOptions>();
+    PerfOptions& options = *given;
+    CLI::App& command =
+        add_command(app, "perf", "Measure latency, message rate and bandwidth, and check the data",
+                    "  braid perf                            both sides here, over shm\n"
+                    "  braid perf --devices udp:lo --tests latency --sizes 8:64k\n"
+                    "  braid perf --ofi tcp --cpus 0,1       libfabric, for comparison\n"
+                    "  braid perf --listen 0.0.0.0:7471      on one host, then on another:\n"
+                    "  braid perf 10.0.0.1:7471");
+    auto* server = command.add_flag("--server", options.server, "Print an address, and serve one client");
+    auto* listen = command.add_option("--listen", options.listen, "Serve one client at this address");
+    listen->type_name("IP:PORT");
+    command.add_option("--devices", options.devices, devices_help)->type_name("LIST");
+    auto* sleep = command.add_flag("--sleep", options.sleep, "Sleep for completions, instead of polling");
+    command
+        .add_option("--cpus", options.cpus, "Pin this side to a CPU, and a server started here to a second")
+        ->type_name("N[,M]")
+        ->delimiter(',')
+        ->allow_extra_args(false)
+        ->check(between(0, CPU_SETSIZE - 1));
+    command.add_option("--ofi-domain", options.ofi_domain, "This side's libfabric domain, such as eth0")
+        ->type_name("NAME");
+
+    perf::Effort& effort = options.effort;
+    auto* time = command.add_option("--time", effort.seconds, "How long to measure each size (0.2)");
+    const std::array client_only = {
+        time->type_name("SECONDS")->check(between(0.001, 3600)),
+        command.add_option("--iterations", effort.iterations, "Measure this many of each size instead")
+            ->type_name("N")
+            ->check(between(1, UINT32_MAX))
+            ->excludes(time),
+        command
+            .add_option("--tests", options.tests,
+                        "Of latency, rate, bandwidth, write, read (the first three)")
+            ->type_name("LIST")
+            ->delimiter(',')
+            ->allow_extra_args(false)
+            ->transform(
+                [](const std::string& name) { return CLI::detail::to_lower(CLI::detail::trim_copy(name)); }),
+        command
+            .add_option("--sizes", options.sizes, "Such as 8,4k,1m; FROM:TO doubles from one to the other")
+            ->type_name("LIST"),
+        command
+            .add_option("--window", effort.window,
+                        "Operations under way at once (up to 256 for rate, else 64)")
+            ->type_name("N")
+            ->check(between(1, perf::max_window)),
+        command.add_option("--ofi", options.ofi, "Measure this libfabric provider instead, such as tcp")
+            ->type_name("PROVIDER")
+            ->excludes(sleep),
+        command.add_flag("--check-all", effort.check_all,
+                         "Check every byte while timing, not just both ends"),
+        command.add_flag("--json", options.json, "Print JSON"),
+        command.add_option("ADDRESS", options.peer, "The server; without it, both sides run here"),
+    };
+    command.parse_complete_callback([=] {
+        for (const CLI::Option* option : client_only) {
+            if (option->empty() || (server->empty() && listen->empty())) continue;
+            throw CLI::ValidationError(option->get_name(), "this is for the client, not the server");
+        }
+    });
+    return {&command, [given] {
+                measure_performance(*given);
+                return 0;
+            }};
+}
+
+}  // namespace braid::tools
