@@ -35,9 +35,9 @@ struct Completion {
     PeerId peer = any_peer;
     Status status = Status::ok;
     Operation operation = Operation::send;
-    bool tagged : 1 = false;
-    bool has_data : 1 = false;
-    bool released : 1 = false;  ///< The last use of a multi-receive buffer: it is the caller's again.
+    bool tagged = false;
+    bool has_data = false;
+    bool released = false;  ///< The last use of a multi-receive buffer: it is the caller's again.
 };
 
 /// A completion whose status is not ok, with the address of the peer involved, if there is one.
