@@ -98,6 +98,23 @@ static void point_to_point(void) {
     free(in);
 }
 
+static void all_to_all_on(MPI_Comm comm, int count) {
+    uint32_t* out = words(count * ranks, rank);
+    uint32_t* in = words(count * ranks, -1);
+    MPI_Alltoall(out, count, MPI_UINT32_T, in, count, MPI_UINT32_T, comm);
+    for (int index = 0; index < count * ranks; ++index) {
+        CHECK(in[index] == word(index / count, rank * count + index % count));
+    }
+    free(out);
+    free(in);
+}
+
+// Blocks that share packets, that follow their request, and that wait for their receive.
+static void all_to_all(void) {
+    const int counts[] = {1, 1000, 20000};
+    for (int index = 0; index < COUNT(counts); ++index) all_to_all_on(MPI_COMM_WORLD, counts[index]);
+}
+
 static void collectives_on(MPI_Comm comm) {
     enum { count = 30000 };
     uint32_t* data = words(count, rank);
@@ -110,17 +127,10 @@ static void collectives_on(MPI_Comm comm) {
     MPI_Bcast(data, count, MPI_UINT32_T, ranks - 1, comm);
     CHECK(has_words(data, count, ranks - 1));
 
-    uint32_t* out = words(block * ranks, rank);
-    uint32_t* in = words(block * ranks, -1);
-    MPI_Alltoall(out, block, MPI_UINT32_T, in, block, MPI_UINT32_T, comm);
-    for (int index = 0; index < block * ranks; ++index) {
-        CHECK(in[index] == word(index / block, rank * block + index % block));
-    }
+    all_to_all_on(comm, block);
     MPI_Barrier(comm);
     free(data);
     free(sums);
-    free(out);
-    free(in);
 }
 
 static void collectives(void) {
@@ -213,7 +223,12 @@ int main(int count, char** arguments) {
     const struct {
         const char* name;
         void (*run)(void);
-    } parts[] = {{"point-to-point", point_to_point}, {"collectives", collectives}, {"one-sided", one_sided}};
+    } parts[] = {
+        {"point-to-point", point_to_point},
+        {"collectives", collectives},
+        {"all-to-all", all_to_all},
+        {"one-sided", one_sided},
+    };
 
     int threading = MPI_THREAD_SINGLE;
     MPI_Init_thread(NULL, NULL, MPI_THREAD_MULTIPLE, &threading);

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Runs an MPI job on the current rig with LD_PRELOAD alone, and checks that Braid carried its data.
+"""Runs an MPI job on the current rig, with the preload or the provider, and checks that Braid carried its data.
 
 Ranks are spread in blocks over the hosts that RIG_NETNS_i, RIG_DEVICES_i and RIG_ENV_i describe. The launcher
 has a network namespace of its own, with only loopback. A program that ends in .c is compiled first.
@@ -29,10 +29,13 @@ def skip(reason: str) -> NoReturn:
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--preload", type=Path, required=True, help="libbraid-preload.so")
+    way = parser.add_mutually_exclusive_group(required=True)
+    way.add_argument("--preload", type=Path, help="libbraid-preload.so, and no other setting")
+    way.add_argument("--provider", type=Path, help="the provider's directory, to be named by hand instead")
     parser.add_argument("--mpi", choices=["debian", *CONDA_PACKAGES], default="debian",
                         help="Debian's Open MPI, or conda-forge's Open MPI or MPICH")
     parser.add_argument("--ranks", type=int, default=2)
+    parser.add_argument("--cores", type=int, help="how many CPUs the whole job may use")
     parser.add_argument("--carried", action="append", default=[], metavar="DEVICE=BYTES",
                         help="the least that such links must carry, for example udp=1000000")
     parser.add_argument("--resent", action="store_true", help="some packets must have been resent")
@@ -74,6 +77,23 @@ def launcher(mpi: str, prefix: str | None, ranks: int) -> list[str]:
     return [mpirun, "--allow-run-as-root", "--oversubscribe", "--bind-to", "none", "-n", str(ranks)]
 
 
+def steering(arguments: argparse.Namespace) -> dict[str, str]:
+    """The variables that lead MPI to Braid, in either way of docs/libfabric.md."""
+    if arguments.preload:
+        return {"LD_PRELOAD": " ".join([str(arguments.preload.resolve()), *os.environ.get("LD_PRELOAD", "").split()])}
+    return {
+        "FI_PROVIDER_PATH": str(arguments.provider.resolve()),
+        "FI_PROVIDER": "braid",
+        "OMPI_MCA_pml": "cm",
+        "OMPI_MCA_mtl": "ofi",
+        "OMPI_MCA_osc": "rdma,sm",
+        "OMPI_MCA_btl": "self,ofi",
+        "OMPI_MCA_opal_common_ofi_provider_include": "braid",
+        "MPIR_CVAR_CH4_NETMOD": "ofi",
+        "MPIR_CVAR_NOLOCAL": "1",
+    }
+
+
 def run_isolated(command: list[str], directory: Path, environment: dict[str, str], limit: float) -> list[str]:
     """In a process namespace too, so that no rank outlives the launcher."""
     isolate = ["unshare", "--net", "--pid", "--mount-proc", "--kill-child"]
@@ -100,8 +120,7 @@ def run(arguments: argparse.Namespace, directory: Path) -> list[str]:
     for path in arguments.input:
         shutil.copy(path, directory)
 
-    preloads = [str(arguments.preload.resolve()), *os.environ.get("LD_PRELOAD", "").split()]
-    environment = os.environ | {"LD_PRELOAD": " ".join(preloads), "BRAID_LOG": "info", "TMPDIR": str(directory)}
+    environment = os.environ | steering(arguments) | {"BRAID_LOG": "info", "TMPDIR": str(directory)}
     rank = [sys.executable, str(HERE / "rank.py"), "/proc/1/fd/0", str(arguments.ranks), str(directory)]
     command = [*launcher(arguments.mpi, prefix, arguments.ranks), *rank, program, *program_arguments]
     problems = run_isolated(command, directory, environment, arguments.limit * float(os.environ.get("RIG_SLOW", 1)))
@@ -121,6 +140,7 @@ def main() -> int:
     arguments = parse_arguments()
     signal.signal(signal.SIGTERM, lambda *_: sys.exit("terminated"))
     os.environ["PATH"] += ":/usr/sbin:/sbin"
+    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: arguments.cores])
     with tempfile.TemporaryDirectory(prefix="braid-mpi-") as directory:
         problems = run(arguments, Path(directory))
     for problem in problems:

@@ -65,6 +65,26 @@ test(
   timeout: 900,
 )
 
+# On 4 hosts, each rank sends each other one a block of 80,000 bytes, among smaller ones.
+foreach suites : [['mpi'], ['mpi', 'full']]
+  ranks = 'full' in suites ? 32 : 8
+  neighbours = ranks / 4 - 1
+  test(
+    'mpi-all-to-all-@0@'.format(ranks),
+    mpi_rig,
+    args: [
+      ['--hosts', '4', job_on_rig, '--ranks', ranks.to_string(), '--cores', '2', '--limit', '800'],
+      ['--carried', 'shm=@0@'.format(ranks * neighbours * 80000)],
+      ['--carried', 'udp=@0@'.format(ranks * (ranks - 1 - neighbours) * 80000)],
+      ['--expect', 'all-to-all passed', '--', mpi_checks, 'all-to-all'],
+    ],
+    env: {'BRAID_DEVICES': 'shm,udp:wire0'},
+    suite: suites,
+    is_parallel: false,
+    timeout: 900,
+  )
+endforeach
+
 test(
   'fi-pingpong-loss',
   mpi_rig,
