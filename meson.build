@@ -79,7 +79,7 @@ subdir('ofi-shim')
 subdir('tools')
 subdir('examples')
 
-gtest_dep = dependency('gtest_main', required: get_option('tests'))
+gtest_dep = dependency('gtest_main', required: get_option('tests').disable_auto_if(meson.is_subproject()))
 if gtest_dep.found()
   subdir('tests')
   subdir('benchmarks')

@@ -17,3 +17,6 @@ subdir('dpdk')
 subdir('verbs')
 subdir('efa-model')
 subdir('efa')
+
+# These use all that is built above.
+subdir('install')

@@ -21,7 +21,8 @@ dpdk_module = shared_module(
   include_directories: internal_includes,
   dependencies: [dpdk_dep, fmt_dep, threads_dep],
   gnu_symbol_visibility: 'inlineshidden',
-  link_args: '-Wl,--no-undefined',
+  link_args: ['-Wl,--no-undefined', '-Wl,--version-script=' + meson.current_source_dir() / 'module/exports.map'],
+  link_depends: 'module/exports.map',
   install: true,
   install_dir: get_option('libdir') / 'braid',
 )

@@ -13,4 +13,4 @@ unit_tests = executable(
 )
 test('unit', unit_tests, suite: 'unit', timeout: 300)
 
-test('layers', find_program('check-layers'), args: [libbraid], suite: 'unit')
+test('layers', find_program('check-layers'), suite: 'unit')

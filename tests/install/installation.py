@@ -1,0 +1,158 @@
+"""What must hold for any installation of Braid, wherever it came from."""
+
+import json
+import os
+import re
+import subprocess
+import tempfile
+import unittest
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+SKIPPED = 77
+
+# All that the libraries without a header may export.
+ENTRY_POINTS = {
+    "libbraid-fi.so": r"fi_prov_ini",
+    "libbraid-dpdk.so": r"braid_dpdk_module",
+    "libbraid-preload.so": r"",
+    "libbraid-efa-model.so": r"efa_model_\w+|access|close|getenv|ioctl|socket|(mmap|open|stat|__xstat)(64)?",
+}
+
+
+def environment(**variables):
+    """Nothing in it may lead to another copy of Braid."""
+    leads = ("BRAID_", "LD_", "FI_", "PKG_CONFIG_", "DESTDIR")
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith(leads)}
+    return inherited | {"BRAID_DEVICES": "udp:lo"} | {name: str(value) for name, value in variables.items()}
+
+
+def run(*command, cwd="/", **variables):
+    finished = subprocess.run(command, cwd=cwd, env=environment(**variables), capture_output=True, text=True)
+    if finished.returncode == SKIPPED:
+        raise unittest.SkipTest(finished.stdout + finished.stderr)
+    if finished.returncode != 0:
+        raise AssertionError(f"{command} exited with {finished.returncode}:\n{finished.stdout}{finished.stderr}")
+    return finished.stdout
+
+
+def play_ping_pong(program, **variables):
+    """Runs both sides of examples/ping_pong.cpp, and returns what the client printed."""
+    with subprocess.Popen([program], env=environment(**variables), stdout=subprocess.PIPE, text=True) as server:
+        try:
+            return run(program, server.stdout.readline().strip(), **variables)
+        finally:
+            server.kill()
+
+
+def dynamic_entries(file, tag):
+    return re.findall(rf"^\s+{tag}\s+(\S+)", run("objdump", "--private-headers", file), re.MULTILINE)
+
+
+def exports(library):
+    """Demangled, and with their versions. The versions' own absolute symbols are left out."""
+    lines = run("nm", "--dynamic", "--defined-only", "--demangle", library).splitlines()
+    return [name for _, kind, name in (line.split(maxsplit=2) for line in lines) if kind != "A"]
+
+
+class Installation:
+    """For a TestCase. Its install(destination) installs Braid with that DESTDIR, and returns the build's options."""
+
+    @classmethod
+    def setUpClass(cls):
+        cls.scratch = Path(cls.enterClassContext(tempfile.TemporaryDirectory(prefix="braid-install-")))
+        options = cls.install(cls.scratch / "staged")
+        # It was configured for one place and is used in another, so nothing may rest on a compiled-in path.
+        cls.prefix = (cls.scratch / "staged" / options["prefix"].lstrip("/")).rename(cls.scratch / "prefix")
+        cls.lib = cls.prefix / options["libdir"]
+        cls.libraries = [file for file in cls.lib.rglob("*.so*") if not file.is_symlink()]
+
+    @staticmethod
+    def options_of(build):
+        options = json.loads((build / "meson-info/intro-buildoptions.json").read_text())
+        return {option["name"]: option["value"] for option in options}
+
+    def require(self, file):
+        if not file.exists():
+            self.skipTest(f"Braid was built without {file.name}")
+        return file
+
+    def pkg_config(self, *arguments):
+        relocation = f"--define-variable=prefix={self.prefix}"
+        return run("pkg-config", relocation, *arguments, PKG_CONFIG_PATH=self.lib / "pkgconfig").split()
+
+    def build_example(self, name, package):
+        program = self.scratch / name
+        flags = self.pkg_config("--cflags", "--libs", package)
+        run("c++", "-std=c++20", ROOT / f"examples/{name}.cpp", "-o", program, *flags, f"-Wl,-rpath,{self.lib}")
+        self.assertIn(f"{self.lib}/libbraid.so.", run("ldd", program))
+        return program
+
+    def test_the_example_builds_by_pkg_config_and_runs(self):
+        program = self.build_example("ping_pong", "braid")
+        for devices in ("udp:lo", "shm"):
+            self.assertEqual(play_ping_pong(program, BRAID_DEVICES=devices), "1000 round trips\n")
+
+    def test_the_headers_need_only_the_standard_library(self):
+        headers = list(self.prefix.glob("include/braid/*"))
+        self.assertIn("braid.hpp", [header.name for header in headers])
+        for header in headers:
+            for included in re.findall(r'#include [<"](.*)[>"]', header.read_text()):
+                is_standard = re.fullmatch(r"[a-z_]+", included)
+                self.assertTrue(is_standard or (self.prefix / "include" / included).exists(), (header, included))
+
+    def test_each_library_that_programs_link_has_a_versioned_soname(self):
+        packages = [file.stem for file in self.lib.glob("pkgconfig/*.pc")]
+        self.assertIn("braid", packages)
+        for package in packages:
+            [version] = self.pkg_config("--modversion", package)
+            [soname] = dynamic_entries(self.lib / f"lib{package}.so", "SONAME")
+            self.assertRegex(soname, rf"^lib{package}\.so\.\d+$")
+            self.assertEqual((self.lib / soname).resolve().name, f"lib{package}.so.{version}")
+
+    def test_each_library_exports_only_its_api(self):
+        headers = "".join(header.read_text() for header in self.prefix.glob("include/braid/*"))
+        classes = re.findall(r"(?:class|struct) BRAID_API (\w+)", headers)
+        functions = re.findall(r"(?<!class )(?<!struct )BRAID_API [^;({\n]*?(\w+)\(", headers)
+        members = rf"({'|'.join(classes)})(::(~?\w+|operator\S+?)(\[abi:\w+\])?\(.*)?"
+        free = rf"([A-Z]\w+::)?({'|'.join(functions)})(\[abi:\w+\])?\(.*"
+        api = rf"((typeinfo|typeinfo name|vtable) for )?braid::({members}|{free})@@BRAID_\d+"
+
+        self.assertTrue(any(name.startswith("braid::Endpoint::send(") for name in exports(self.lib / "libbraid.so")))
+        for library in self.libraries:
+            allowed = re.compile(ENTRY_POINTS.get(library.name, api))
+            with self.subTest(library.name):
+                self.assertEqual([name for name in exports(library) if not allowed.fullmatch(name)], [])
+
+    def test_nothing_points_back_at_the_build(self):
+        for file in [*self.libraries, *self.prefix.glob("bin/*")]:
+            for entry in dynamic_entries(file, "R(?:UN)?PATH"):
+                for folder in entry.split(":"):
+                    self.assertTrue(folder.startswith("$ORIGIN"), (file, folder))
+                    place = Path(folder.replace("$ORIGIN", str(file.parent))).resolve()
+                    self.assertEqual(place, self.lib.resolve(), file)
+
+
+class WithEveryFeature(Installation):
+    def braid(self, *arguments):
+        return run(self.require(self.prefix / "bin/braid"), *arguments)
+
+    def check_mpi_job(self, *steering):
+        job = ["--carried", "udp=160000", "--expect", "all-to-all passed"]
+        run(ROOT / "tests/mpi/job.py", *steering, *job, "--", ROOT / "tests/mpi/checks.c", "all-to-all")
+
+    def test_the_command_finds_the_preload(self):
+        preload = self.require(self.lib / "libbraid-preload.so")
+        self.assertEqual(self.braid("run", "--", "printenv", "LD_PRELOAD"), f"{preload.resolve()}\n")
+
+    def test_the_command_finds_the_efa_model(self):
+        self.require(self.lib / "libbraid-efa-model.so")
+        perf = [self.prefix / "bin/braid", "perf", "--devices", "efa:efa_0", "--tests", "latency", "--sizes", "8"]
+        fabric = f"install-{os.getpid()}"
+        self.braid("efa-model", "--fabric", fabric, "--require", "srd_sends", "--", *perf, "--iterations", "10")
+
+    def test_the_preload_runs_an_mpi_job(self):
+        self.check_mpi_job("--preload", self.require(self.lib / "libbraid-preload.so"))
+
+    def test_the_provider_runs_an_mpi_job(self):
+        self.check_mpi_job("--provider", self.require(self.lib / "libfabric/libbraid-fi.so").parent)
