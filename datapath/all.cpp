@@ -24,6 +24,7 @@
 #include "datapath/message/matcher.cpp"
 #include "datapath/message/outbox.cpp"
 #include "datapath/message/packer.cpp"
+#include "datapath/message/statistics.cpp"
 #include "datapath/message/target.cpp"
 #include "datapath/message/transfers.cpp"
 #include "datapath/progress/domain.cpp"

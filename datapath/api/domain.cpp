@@ -10,7 +10,7 @@ Domain::Domain(const Settings& settings) {
     if (settings.peer_timeout.count() < 0 || settings.peer_timeout > std::chrono::years(100)) {
         throw Error(Status::invalid_argument, "peer_timeout is out of range; for never, give zero");
     }
-    state_ = progress::make_domain(settings, progress::system_platform(settings.devices));
+    state_ = progress::make_domain(settings, progress::system_platform(settings));
 }
 
 Domain::Domain(std::shared_ptr<progress::Domain> state) noexcept : state_(std::move(state)) {}

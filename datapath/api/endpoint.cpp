@@ -200,4 +200,8 @@ Statistics Endpoint::statistics() const {
     return state_->statistics();
 }
 
+std::vector<PeerStatistics> Endpoint::peer_statistics() const {
+    return state_->peer_statistics();
+}
+
 }  // namespace braid

@@ -20,14 +20,14 @@ constexpr std::uint64_t max_timeout_ms = 1'000'000'000'000;
 
 // A misspelt name would otherwise do nothing, in silence.
 void warn_of_unknown_settings() {
-    constexpr std::array<std::string_view, 6> known = {"BRAID_DEVICES",  "BRAID_PEER_TIMEOUT_MS",
-                                                       "BRAID_PROGRESS", "BRAID_JOB_KEY",
-                                                       "BRAID_LOG",      "BRAID_REPLACE"};
+    constexpr std::array<std::string_view, 7> known = {
+        "BRAID_DEVICES", "BRAID_PEER_TIMEOUT_MS", "BRAID_PROGRESS", "BRAID_JOB_KEY", "BRAID_CAPTURE",
+        "BRAID_LOG",     "BRAID_REPLACE"};
     for (char** entry = environ; entry != nullptr && *entry != nullptr; ++entry) {
         const std::string_view name = split(*entry, '=').front();
         if (!fold(name).starts_with("braid_") || std::ranges::find(known, name) != known.end()) continue;
-        logf(LogLevel::warn, "{} is not a setting; the settings are {}, {}, {}, {}, {} and {}", name,
-             known[0], known[1], known[2], known[3], known[4], known[5]);
+        logf(LogLevel::warn, "{} is not a setting; the settings are {}, {}, {}, {}, {}, {} and {}", name,
+             known[0], known[1], known[2], known[3], known[4], known[5], known[6]);
     }
 }
 
@@ -41,6 +41,7 @@ Settings Settings::from_environment() {
     Settings settings;
     settings.devices = trim(environment("BRAID_DEVICES"));
     settings.job_key = trim(environment("BRAID_JOB_KEY"));
+    settings.capture = trim(environment("BRAID_CAPTURE"));
 
     if (const std::string timeout = fold(environment("BRAID_PEER_TIMEOUT_MS")); !timeout.empty()) {
         const auto milliseconds = parse_number(timeout);

@@ -106,13 +106,4 @@ void Engine::end_close() {
     });
 }
 
-void Engine::add_to(Statistics& statistics) const {
-    statistics.peers = peers_.size();
-    statistics.pending_operations = ledger_.ops().size();
-    statistics.packets_in_flight = sessions_.packets_in_flight();
-    statistics.unexpected_messages = credits_.held_messages();
-    statistics.unexpected_bytes = credits_.held_bytes();
-    statistics.buffer_bytes = buffers_.bytes_in_use();
-}
-
 }  // namespace braid::message

@@ -42,7 +42,9 @@ public:
     /// Last, cut off the rest. Afterwards, operations remain only while RDMA touches them.
     void end_close();
 
+    // statistics.cpp
     void add_to(Statistics& statistics) const;
+    std::vector<PeerStatistics> peer_statistics() const;
 
 private:
     session::Session* create_session() override;

@@ -37,6 +37,8 @@ public:
     /// Cancels every receive that has not matched.
     void cancel_all();
 
+    const UnexpectedMessages& tagged_unexpected() const { return queues_[1].unexpected; }
+
 private:
     struct Queues {
         PostedReceives posted;

@@ -76,6 +76,8 @@ public:
     /// Copies that senders hold for their callers.
     std::size_t staged_bytes() const { return staged_bytes_; }
 
+    /// What the operation would report if it ended now.
+    Completion completion_of(const Op& op) const;
     /// Reports success ahead of the end, for an operation that has its own copy of what is left to send.
     void report_early(Op& op);
 
@@ -114,7 +116,6 @@ private:
         return *(op.is_initiated() ? outlets_.transmit : outlets_.receive);
     }
     Tally* tally_of(const Op& op) const;
-    Completion completion_of(const Op& op) const;
 
     void finish(Op& op);
     void strike_off(Op& op);

@@ -11,6 +11,8 @@ public:
         : ordered_(ordered), ledger_(ledger), copier_(copier), sessions_(sessions) {}
 
     session::Filled fill(Peer& peer, wire::Writer& frames);
+    /// False while the request waits for credit, or behind a fence.
+    static bool may_start(const Peer& peer, const Op& op);
 
 private:
     /// The packet being filled. Once it has a body, it is closed.
@@ -21,7 +23,6 @@ private:
         std::size_t room() const { return filled.body.empty() ? frames.room() : 0; }
     };
 
-    static bool may_start(const Peer& peer, const Op& op);
     static bool has_requests(const Peer& peer);
 
     void write_notes(Peer& peer, Packet& packet);

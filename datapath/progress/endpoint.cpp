@@ -111,6 +111,11 @@ Statistics Endpoint::statistics() const {
     return entry && engine_ != nullptr ? collect_statistics() : final_statistics_;
 }
 
+std::vector<PeerStatistics> Endpoint::peer_statistics() const {
+    const Domain::Entry entry(domain_, Domain::Entry::Manner::quiet);
+    return entry && engine_ != nullptr ? engine_->peer_statistics() : std::vector<PeerStatistics>{};
+}
+
 Statistics Endpoint::collect_statistics() const {
     Statistics statistics;
     for (const session::Port& port : ports_) {

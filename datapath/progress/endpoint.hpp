@@ -29,6 +29,7 @@ public:
     Status flush(PeerId id, Timeout timeout);
     std::vector<Failure> close(Timeout linger);
     Statistics statistics() const;
+    std::vector<PeerStatistics> peer_statistics() const;
 
     // The rest is for callers inside the gate.
 
@@ -37,6 +38,7 @@ public:
     /// For as long as the endpoint is in its domain's list.
     message::Engine& engine() const { return *engine_; }
     std::span<const session::Port> ports() const { return ports_; }
+    Statistics collect_statistics() const;
 
     /// One pass. True if anything happened. Unless it is thorough, links that lead to no peer may be skipped.
     bool poll(bool thorough);
@@ -46,7 +48,6 @@ public:
 private:
     bool poll_port(session::Port& port, bool may_delay_acks);
     bool do_chores(bool thorough);
-    Statistics collect_statistics() const;
     void log_totals() const;
 
     Domain& domain_;

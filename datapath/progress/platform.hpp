@@ -45,8 +45,8 @@ public:
 /// Platform::sleep() on the real clock.
 void sleep_on(std::span<pollfd> descriptors, Time deadline) noexcept;
 
-/// The operating system, with the devices that this list (as in BRAID_DEVICES) chooses.
-std::unique_ptr<Platform> system_platform(const std::string& devices);
+/// The operating system, with the devices and the capture that the settings ask for. Throws Error.
+std::unique_ptr<Platform> system_platform(const Settings& settings);
 
 /// The state for a braid::Domain on this platform. `settings.devices` is the platform's business.
 std::shared_ptr<Domain> make_domain(const Settings& settings, std::unique_ptr<Platform> platform);

@@ -10,6 +10,7 @@
 
 #include "datapath/progress/platform.hpp"
 #include "datapath/wire/siphash.hpp"
+#include "driver/capture/link.hpp"
 #include "driver/selection.hpp"
 
 namespace braid::progress {
@@ -23,7 +24,8 @@ Time read_clock(clockid_t clock) {
 
 class System final : public Platform {
 public:
-    explicit System(std::string devices) : devices_(std::move(devices)) {}
+    System(std::string devices, std::string capture_directory)
+        : devices_(std::move(devices)), capture_directory_(std::move(capture_directory)) {}
 
     Time now() noexcept override { return read_clock(CLOCK_MONOTONIC); }
     Time coarse_now() noexcept override { return read_clock(CLOCK_MONOTONIC_COARSE); }
@@ -47,7 +49,10 @@ public:
     }
 
     std::vector<std::unique_ptr<driver::Link>> open_links(const driver::LinkRequest& request) override {
-        return driver::open_links(driver::all_drivers(), devices_, request);
+        auto links = driver::open_links(driver::all_drivers(), devices_, request);
+        if (!capture_directory_.empty())
+            driver::capture::wrap(links, capture_directory_, request.incarnation);
+        return links;
     }
 
     void sleep(std::span<pollfd> descriptors, Time deadline) noexcept override {
@@ -58,6 +63,7 @@ public:
 
 private:
     std::string devices_;
+    std::string capture_directory_;
 };
 
 }  // namespace
@@ -68,9 +74,10 @@ void sleep_on(std::span<pollfd> descriptors, Time deadline) noexcept {
     ppoll(descriptors.data(), descriptors.size(), deadline == never ? nullptr : &timeout, nullptr);
 }
 
-std::unique_ptr<Platform> system_platform(const std::string& devices) {
-    if (!devices.empty()) driver::survey(driver::all_drivers(), devices);  // For its errors.
-    return std::make_unique<System>(devices);
+std::unique_ptr<Platform> system_platform(const Settings& settings) {
+    if (!settings.devices.empty())
+        driver::survey(driver::all_drivers(), settings.devices);  // For its errors.
+    return std::make_unique<System>(settings.devices, driver::capture::resolve_directory(settings.capture));
 }
 
 }  // namespace braid::progress

@@ -21,6 +21,7 @@ public:
 
     bool is_left() const { return wire::precedes(used_, limit_); }
     void spend(std::uint32_t amount) { used_ += amount; }
+    std::uint32_t spent() const { return used_ - wire::first_serial; }
 
     /// The receiver has said that no more will come soon.
     bool is_denied() const { return denied_; }
@@ -56,6 +57,7 @@ public:
     wire::Serial limit() const { return limit_; }
     bool is_denied() const { return denied_; }
     std::size_t held() const { return held_; }
+    std::uint32_t charged() const { return used_ - wire::first_serial; }
 
     void charge(std::uint32_t amount) { used_ += amount; }
     bool is_low() const { return wire::distance(used_, limit_) < static_cast<std::int32_t>(window_ / 2); }

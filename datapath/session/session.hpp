@@ -51,6 +51,7 @@ struct Lifetime {
     std::uint32_t posting_pass = 0;
     std::uint32_t held_bytes = 0;  ///< Posted, and waiting to share a packet.
     std::uint32_t silent_ticks = 0;
+    std::uint32_t packets_resent = 0;
     wire::Serial next_order = wire::first_serial;
     Time last_reached{};  ///< To within a tick.
     Time next_tick = never;

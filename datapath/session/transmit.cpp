@@ -148,6 +148,7 @@ Sessions::Sent Sessions::send_batch(Session& session, srd::Rail& rail, std::size
             session.sender.on_delivered(record, records_);
         } else if (record.attempts > 1) {
             ++port.statistics.packets_resent;
+            ++session.packets_resent;
         }
     }
     if (port.is_local()) client_.on_landed(session);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <bit>
 #include <cstdint>
 
 #include "datapath/srd/round_trip.hpp"
@@ -44,6 +45,8 @@ public:
         if (shunned_ == 0) next_trial_ = now + trial_interval;
         shunned_ |= 1U << path;
     }
+
+    int shunned() const { return std::popcount(shunned_); }
 
 private:
     static constexpr int strikes_to_shun = 3;

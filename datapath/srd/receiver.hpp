@@ -23,6 +23,7 @@ public:
     }
 
     bool has(wire::Serial sequence) const;
+    wire::Serial first_missing() const { return cumulative_; }
 
     /// Notes a packet that asks for an ack. `events` are flags of wire::Ack.
     void owe_ack(const wire::Packet& packet, std::uint8_t events, Time arrival);

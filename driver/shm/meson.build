@@ -4,7 +4,6 @@ core_sources += files(
   'command.cpp',
   'driver.cpp',
   'errors.cpp',
-  'fork.cpp',
   'inbox.cpp',
   'outbound.cpp',
   'outbox.cpp',

@@ -4,7 +4,7 @@
 #include <cstddef>
 #include <memory>
 
-#include "driver/shm/fork.hpp"
+#include "driver/fork.hpp"
 
 namespace braid::driver::shm {
 

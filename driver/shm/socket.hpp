@@ -9,7 +9,7 @@
 #include <optional>
 
 #include "driver/descriptor.hpp"
-#include "driver/shm/fork.hpp"
+#include "driver/fork.hpp"
 
 namespace braid::driver::shm {
 

@@ -3,7 +3,7 @@
 #include <atomic>
 #include <cstdint>
 
-#include "driver/shm/fork.hpp"
+#include "driver/fork.hpp"
 
 namespace braid::driver::shm {
 

@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <span>
 
-#include "driver/shm/fork.hpp"
+#include "driver/fork.hpp"
 #include "driver/shm/tripwire.hpp"
 #include "driver/time.hpp"
 

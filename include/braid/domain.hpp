@@ -28,6 +28,8 @@ struct Settings {
     /// BRAID_JOB_KEY: only endpoints with the same key are heard. Traffic is not encrypted.
     std::string job_key{};
     Threading threading = Threading::single;
+    /// BRAID_CAPTURE: a directory in which each endpoint writes its network packets to a pcap file.
+    std::string capture{};
 
     /// The defaults, overridden by the variables above. Throws Error on a value that is not valid.
     BRAID_API static Settings from_environment();

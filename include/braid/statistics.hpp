@@ -32,18 +32,19 @@ struct LinkStatistics {
 /// What keeps an operation from ending.
 enum class Obstacle : std::uint8_t {
     message,  ///< A receive that no message has matched.
-    match,    ///< A send whose bytes wait here until the peer posts a receive for them.
+    match,    ///< A send whose bytes wait here until a receive of the peer has fetched them.
     session,  ///< The peer has not answered the first packet.
     credit,   ///< The peer holds too many unexpected messages.
-    fence,    ///< Earlier operations to the peer.
     window,   ///< Room in the congestion window, or in the link.
     ack,      ///< Its packets have left, and are not known to have arrived.
     answer,   ///< The peer's word that it has carried the operation out.
     data,     ///< Its bytes are on their way.
 };
 
-/// An operation that the program has posted, and that has not ended.
+/// The oldest operation that the program has posted, and that has not ended. A multi-receive buffer is
+/// meant to stay, so it counts as younger than all else.
 struct PendingOperation {
+    std::uint64_t serial = 0;  ///< No other operation of the endpoint has it. It tells stuck from busy.
     Operation operation = Operation::send;
     Obstacle waits_for = Obstacle::message;
     PeerId peer = any_peer;
@@ -60,7 +61,7 @@ struct RailStatistics {
     bool in_use = true;                     ///< False if it is down, or a better link has taken over.
     std::uint32_t mtu = 0;                  ///< The largest packet that is known to get through.
     std::chrono::nanoseconds round_trip{};  ///< Smoothed. Zero if no ack has measured it.
-    std::uint64_t window_bytes = 0;
+    std::uint64_t window_bytes = 0;  ///< How much may be in flight. Zero over shm, which needs no window.
     std::uint64_t bytes_in_flight = 0;
     std::uint32_t paths = 0;
     std::uint32_t shunned_paths = 0;  ///< Those avoided for losing several packets in a row.
@@ -77,9 +78,11 @@ struct PeerStatistics {
     std::uint32_t packets_sent = 0;
     std::uint32_t packets_received = 0;
     std::uint32_t packets_resent = 0;
-    std::uint64_t pending_operations = 0;
+    std::uint64_t pending_operations = 0;  ///< Posted here, to this peer or from it.
     std::uint64_t unexpected_messages = 0;
     std::uint64_t unexpected_bytes = 0;
+    /// Of the first tagged message among those. It shows a tag that the two ends disagree on.
+    std::optional<std::uint64_t> oldest_unexpected_tag{};
     std::optional<PendingOperation> oldest_pending{};
     std::vector<RailStatistics> rails{};
 };

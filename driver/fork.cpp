@@ -1,4 +1,4 @@
-#include "driver/shm/fork.hpp"
+#include "driver/fork.hpp"
 
 #include <pthread.h>
 #include <unistd.h>
@@ -7,7 +7,7 @@
 #include <mutex>
 #include <set>
 
-namespace braid::driver::shm {
+namespace braid::driver {
 namespace {
 
 unsigned forks = 0;
@@ -57,4 +57,4 @@ PrivateDescriptor::~PrivateDescriptor() {
     close(fd_);
 }
 
-}  // namespace braid::driver::shm
+}  // namespace braid::driver

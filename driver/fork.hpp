@@ -1,10 +1,10 @@
-// A peer's death shows as the closing of its sockets, so a forked child must not keep them open.
+// Others learn from a process's descriptors that it lives, so a forked child must not keep them open.
 #pragma once
 
 #include <functional>
 #include <utility>
 
-namespace braid::driver::shm {
+namespace braid::driver {
 
 /// Tells the process that made an object from a forked child that holds a copy.
 class Birthplace {
@@ -38,4 +38,4 @@ private:
     Birthplace birthplace_;
 };
 
-}  // namespace braid::driver::shm
+}  // namespace braid::driver

@@ -1,0 +1,123 @@
+#include "driver/capture/link.hpp"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <climits>
+#include <cstring>
+#include <unordered_map>
+
+#include "driver/capture/file.hpp"
+#include "driver/log.hpp"
+
+namespace braid::driver::capture {
+namespace {
+
+class CapturingLink final : public Link {
+public:
+    CapturingLink(std::unique_ptr<Link> link, std::shared_ptr<File> file)
+        : link_(std::move(link)), file_(std::move(file)) {}
+
+    Status connect(const Locator& remote, std::uint32_t owner, Route& route) noexcept override {
+        const Status status = link_->connect(remote, owner, route);
+        if (status != Status::ok) return status;
+        try {
+            destinations_[route] = remote;
+            return Status::ok;
+        } catch (const std::bad_alloc&) {
+            link_->disconnect(route);
+            return Status::out_of_memory;
+        }
+    }
+
+    void disconnect(Route route) noexcept override {
+        destinations_.erase(route);
+        link_->disconnect(route);
+    }
+
+    std::size_t send(Route route, std::span<const Outgoing> batch) noexcept override {
+        const auto now = File::Clock::now();
+        const std::size_t taken = link_->send(route, batch);
+        const Envelope envelope{
+            .flags = Envelope::sent, .local = traits().locator, .remote = destinations_[route]};
+        for (const Outgoing& datagram : batch.first(taken))
+            file_->add(now, envelope, datagram.head, datagram.body);
+        finish_batch(taken);
+        return taken;
+    }
+
+    Events poll() noexcept override {
+        const Events events = link_->poll();
+        if (events.received.empty()) return events;
+        const auto now = File::Clock::now();
+        Envelope envelope{.local = traits().locator};
+        for (const Incoming& datagram : events.received) {
+            envelope.flags = datagram.congested ? Envelope::congested : 0;
+            file_->add(now, envelope, datagram.bytes, {});
+        }
+        finish_batch(events.received.size());
+        return events;
+    }
+
+    std::map<std::string, std::uint64_t> counters() const override {
+        std::map<std::string, std::uint64_t> all = link_->counters();
+        all["capture_missed"] = missed_;
+        return all;
+    }
+
+    const Traits& traits() const noexcept override { return link_->traits(); }
+    int affinity(const Locator& remote) const noexcept override { return link_->affinity(remote); }
+    Duration arm() noexcept override { return link_->arm(); }
+    int descriptor() const noexcept override { return link_->descriptor(); }
+    Rdma* rdma() noexcept override { return link_->rdma(); }
+
+private:
+    void finish_batch(std::size_t packets) {
+        file_->flush();
+        if (file_->has_stopped()) missed_ += packets;
+    }
+
+    std::unique_ptr<Link> link_;
+    std::shared_ptr<File> file_;
+    std::unordered_map<Route, Locator> destinations_;
+    std::uint64_t missed_ = 0;
+};
+
+/// Hosts may share the directory. The incarnation is random, and is also in the endpoint's address.
+std::string file_name(std::uint64_t incarnation) {
+    std::array<char, HOST_NAME_MAX + 1> host{};
+    gethostname(host.data(), host.size() - 1);
+    std::ranges::replace(host, '/', '_');
+    return fmt::format("braid-{}-{}-{:016x}.pcap", host.data(), getpid(), incarnation);
+}
+
+}  // namespace
+
+std::string resolve_directory(const std::string& setting) {
+    if (setting.empty()) return {};
+    std::array<char, PATH_MAX> path{};
+    if (realpath((setting + "/.").c_str(), path.data()) != nullptr &&
+        faccessat(AT_FDCWD, path.data(), W_OK | X_OK, AT_EACCESS) == 0) {
+        return path.data();
+    }
+    throw Error(Status::invalid_argument,
+                fmt::format("BRAID_CAPTURE is '{}' ({}); name a directory that exists and can be written to",
+                            setting, std::strerror(errno)));
+}
+
+void wrap(std::vector<std::unique_ptr<Link>>& links, const std::string& directory,
+          std::uint64_t incarnation) {
+    const std::string path = directory + "/" + file_name(incarnation);
+    std::shared_ptr<File> file;
+    for (std::unique_ptr<Link>& link : links) {
+        if (link->traits().reliability == Reliability::local) continue;
+        if (file == nullptr) file = std::make_shared<File>(path);
+        link = std::make_unique<CapturingLink>(std::move(link), file);
+        logf(LogLevel::info, "{} is captured in {}", link->traits().device, path);
+    }
+    if (file == nullptr)
+        logf(LogLevel::warn, "BRAID_CAPTURE is set, but shm is not captured, and there is no other link");
+}
+
+}  // namespace braid::driver::capture
