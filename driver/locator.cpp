@@ -45,6 +45,12 @@ std::optional<Locator> parse_hex(Family family, std::string_view digits) {
 
 }  // namespace
 
+bool is_valid(const Locator& locator) {
+    if (locator.family != Family::ip) return locator.family > Family::ip && locator.family <= Family::shm;
+    sockaddr_storage socket{};
+    return to_socket(locator, socket) != 0 && ip_locator(reinterpret_cast<sockaddr&>(socket)) == locator;
+}
+
 Locator shm_locator(std::uint64_t incarnation) {
     Locator locator{.family = Family::shm};
     std::memcpy(locator.bytes.data(), &incarnation, sizeof incarnation);

@@ -12,7 +12,7 @@ struct sockaddr_storage;
 
 namespace braid::driver {
 
-/// Links of one family can talk to each other. A higher value is the better way to a peer.
+/// Links of one family can talk to each other. The values travel in packets.
 enum class Family : std::uint8_t {
     none = 0,
     ip = 1,      ///< udp and dpdk: IP version (4 or 6), a zero, port, address; in network order.
@@ -28,6 +28,14 @@ struct Locator {
 
     bool operator==(const Locator&) const = default;
 };
+
+/// Whether its family is known and, for IP, all unused bytes are zero: a later version may give them a
+/// meaning.
+bool is_valid(const Locator& locator);
+
+/// Changes with anything in shm/layout.hpp or shm/socket.hpp. Processes that differ in it meet over the
+/// network.
+inline constexpr unsigned shm_version = 1;
 
 Locator shm_locator(std::uint64_t incarnation);
 

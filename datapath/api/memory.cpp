@@ -37,7 +37,9 @@ public:
     std::uint64_t key() const { return key_; }
 
     void count_writes(const std::shared_ptr<Waitable>& counter) {
-        if (&counter->domain() != domain_.get()) return;
+        if (&counter->domain() != domain_.get()) {
+            throw Error(Status::invalid_argument, "a region and its counter must be of one domain");
+        }
         std::shared_ptr<Waitable> previous;  // Let go of outside the gate, which its end passes.
         const Domain::Entry entry(*domain_);
         previous = std::exchange(counter_, counter);
@@ -67,7 +69,7 @@ std::uint64_t MemoryRegion::key() const noexcept {
     return state_->key();
 }
 
-void MemoryRegion::count_writes(Counter& counter) noexcept {
+void MemoryRegion::count_writes(Counter& counter) {
     state_->count_writes(counter.state_);
 }
 

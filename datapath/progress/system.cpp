@@ -44,7 +44,8 @@ public:
         std::ifstream("/proc/sys/kernel/random/boot_id") >> boot;
         struct stat network{};
         stat("/proc/thread-self/ns/net", &network);
-        const std::string name = fmt::format("{}/{}/{}", boot, network.st_ino, geteuid());
+        const std::string name =
+            fmt::format("{}/{}/{}/{}", boot, network.st_ino, geteuid(), driver::shm_version);
         return boot.empty() ? random() : wire::siphash({}, std::as_bytes(std::span(name)));
     }
 

@@ -50,7 +50,7 @@ void Sessions::on_hello(Port& port, const wire::Packet& packet, const driver::In
     session->owes_reply = true;
     session->reply_port = port.index;
     schedule(*session);
-    if (hello.bound != 0) settle(*session);
+    if (hello.is_bound()) settle(*session);
     if (session->state == State::settled || port.is_local()) {
         accept(port, *session, packet, incoming.congested, never);
     } else if (packet.has(wire::packet_flag::numbered)) {
@@ -95,13 +95,13 @@ Session* Sessions::on_opening(Port& port, const Hello& hello) {
     }
     Session* session = directory_.find(hello.address);
     const bool is_open = session != nullptr && session->is_open();
-    if (hello.bound == 0 && is_open && session->remote == hello.sender) return session;
+    if (!hello.is_bound() && is_open && session->remote == hello.sender) return session;
 
     if (hello.signal == Signal::challenge) {
         ++port.statistics.dropped_stray;
         return nullptr;
     }
-    if (hello.bound != 0 || hello.signal == Signal::goodbye || !(listening_ || is_open)) {
+    if (hello.is_bound() || hello.signal == Signal::goodbye || !(listening_ || is_open)) {
         refuse(port, hello, listening_ ? Status::peer_reset : Status::peer_closed);
         return nullptr;
     }
@@ -232,7 +232,7 @@ void Sessions::write_hello(wire::Writer& writer, const Session& session, const P
                            Signal signal) const {
     Hello hello = hello_from(port);
     hello.signal = signal;
-    hello.bound = session.state >= State::bound ? 1 : 0;
+    hello.flags = session.state >= State::bound ? Hello::bound : 0;
     hello.sender = {session.index, session.nonce};
     hello.argument =
         signal == Signal::reset ? static_cast<std::uint64_t>(Status::peer_reset) : session.remote_incarnation;

@@ -7,9 +7,8 @@
 namespace braid::wire {
 
 bool Address::is_valid() const {
-    if (version != current_version) return false;
-    if (home.family == driver::Family::ip) return home.bytes[0] == 4 || home.bytes[0] == 6;
-    return home.family > driver::Family::ip && home.family <= driver::Family::shm && !is_bare();
+    if (version != current_version || !driver::is_valid(home)) return false;
+    return !is_bare() || (home.family == driver::Family::ip && host == 0);
 }
 
 std::uint64_t hash(const driver::Locator& locator) {

@@ -64,8 +64,15 @@ enum class Signal : std::uint8_t {
 
 /// Says who the sender is. It is in every packet until both ends are bound, and in every signal.
 struct Hello {
+    /// The sender has seen its nonce echoed, and talks to this receiver for good.
+    static constexpr std::uint8_t bound = 1;
+
+    bool is_bound() const { return (flags & bound) != 0; }
+
     Signal signal = Signal::none;
-    std::uint8_t bound = 0;  ///< The sender has seen its nonce echoed, and talks to this receiver for good.
+    /// Only `bound` is defined. The other bits are sent as zero and ignored, so that a later release can
+    /// offer features in them.
+    std::uint8_t flags = 0;
     std::uint16_t mtu = 0;
     Token sender{};
     Address address{};

@@ -1,5 +1,6 @@
 // All that two processes share. Zeroed memory is the valid first state of everything here. A peer can
 // write anything anywhere at any time, so readers take each value once and check it.
+// A change here needs a new shm_version.
 #pragma once
 
 #include <array>
@@ -10,9 +11,6 @@
 #include "driver/rdma.hpp"
 
 namespace braid::driver::shm {
-
-/// Changes with anything in this file or in socket.hpp. Processes that differ in it never meet.
-inline constexpr unsigned layout_version = 1;
 
 inline constexpr std::size_t cache_line = 64;
 /// Processors fetch lines in pairs, so what different processes write lies this far apart.

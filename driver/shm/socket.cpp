@@ -21,7 +21,7 @@ class Name {
 public:
     explicit Name(std::uint64_t incarnation) {
         const int written = std::snprintf(&address_.sun_path[1], sizeof address_.sun_path - 1,
-                                          "braid-%u-%016" PRIx64, layout_version, incarnation);
+                                          "braid-%u-%016" PRIx64, shm_version, incarnation);
         size_ = offsetof(sockaddr_un, sun_path) + 1 + written;
     }
 

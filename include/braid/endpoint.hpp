@@ -103,23 +103,25 @@ public:
 
     Address address() const noexcept;
 
-    Status send(PeerId to, ConstBytes message, const PostOptions& options = {}) noexcept;
-    Status send(PeerId to, std::span<const ConstBytes> parts, const PostOptions& options = {}) noexcept;
+    [[nodiscard]] Status send(PeerId to, ConstBytes message, const PostOptions& options = {}) noexcept;
+    [[nodiscard]] Status send(PeerId to, std::span<const ConstBytes> parts,
+                              const PostOptions& options = {}) noexcept;
 
     /// Sends and forgets: the bytes are copied, and only a failure writes a completion.
-    Status inject(PeerId to, ConstBytes message, PostOptions options = {}) noexcept {
+    [[nodiscard]] Status inject(PeerId to, ConstBytes message, PostOptions options = {}) noexcept {
         options.copy = true;
         options.quiet = true;
         return send(to, message, options);
     }
 
     /// Receives match in the order posted. A buffer may have any size.
-    Status receive(Bytes buffer, const ReceiveOptions& options = {}) noexcept;
-    Status receive(std::span<const Bytes> parts, const ReceiveOptions& options = {}) noexcept;
+    [[nodiscard]] Status receive(Bytes buffer, const ReceiveOptions& options = {}) noexcept;
+    [[nodiscard]] Status receive(std::span<const Bytes> parts, const ReceiveOptions& options = {}) noexcept;
 
     /// Packs message after message into one buffer, with a completion for each, until fewer than
     /// `min_free` bytes are left or the next one does not fit. Exactly one completion has `released`.
-    Status receive_many(Bytes buffer, std::size_t min_free, const ReceiveOptions& options = {}) noexcept;
+    [[nodiscard]] Status receive_many(Bytes buffer, std::size_t min_free,
+                                      const ReceiveOptions& options = {}) noexcept;
 
     /// Ends one receive with this context that has not matched yet. Status::no_message if there is none.
     Status cancel(void* context) noexcept;
@@ -129,21 +131,24 @@ public:
     /// Like peek(), and no other receive can match the message afterwards.
     std::optional<Arrival> claim(const ReceiveOptions& options) noexcept;
     /// Receives a claimed message. Of the options, context and quiet apply.
-    Status receive(Claim claim, std::span<const Bytes> parts, const ReceiveOptions& options = {}) noexcept;
+    [[nodiscard]] Status receive(Claim claim, std::span<const Bytes> parts,
+                                 const ReceiveOptions& options = {}) noexcept;
     /// Drops a claimed message, with no completion here. Its send succeeds.
     Status discard(Claim claim) noexcept;
 
-    Status write(PeerId to, ConstBytes source, RemoteMemory target, const PostOptions& options = {}) noexcept;
-    Status write(PeerId to, std::span<const ConstBytes> parts, RemoteMemory target,
-                 const PostOptions& options = {}) noexcept;
-    Status read(PeerId from, Bytes sink, RemoteMemory source, const PostOptions& options = {}) noexcept;
-    Status read(PeerId from, std::span<const Bytes> parts, RemoteMemory source,
-                const PostOptions& options = {}) noexcept;
-    Status atomic(PeerId to, const Atomic& atomic, RemoteMemory target,
-                  const PostOptions& options = {}) noexcept;
+    [[nodiscard]] Status write(PeerId to, ConstBytes source, RemoteMemory target,
+                               const PostOptions& options = {}) noexcept;
+    [[nodiscard]] Status write(PeerId to, std::span<const ConstBytes> parts, RemoteMemory target,
+                               const PostOptions& options = {}) noexcept;
+    [[nodiscard]] Status read(PeerId from, Bytes sink, RemoteMemory source,
+                              const PostOptions& options = {}) noexcept;
+    [[nodiscard]] Status read(PeerId from, std::span<const Bytes> parts, RemoteMemory source,
+                              const PostOptions& options = {}) noexcept;
+    [[nodiscard]] Status atomic(PeerId to, const Atomic& atomic, RemoteMemory target,
+                                const PostOptions& options = {}) noexcept;
     /// Scatters the old values over `results`, in place of Atomic::result.
-    Status atomic(PeerId to, const Atomic& atomic, std::span<const Bytes> results, RemoteMemory target,
-                  const PostOptions& options = {}) noexcept;
+    [[nodiscard]] Status atomic(PeerId to, const Atomic& atomic, std::span<const Bytes> results,
+                                RemoteMemory target, const PostOptions& options = {}) noexcept;
 
     /// Blocks until the RMA and atomics accepted before the call are delivered and the sends have reached
     /// their own level, whatever other threads post meanwhile. It never waits for receives. Returns

@@ -40,8 +40,8 @@ public:
     std::uint64_t key() const noexcept;
 
     /// From now on, counts each remote write or modifying atomic that lands in the region.
-    /// The counter must be of the same domain.
-    void count_writes(Counter& counter) noexcept;
+    /// Throws Error if the counter is of another domain.
+    void count_writes(Counter& counter);
 
 private:
     std::shared_ptr<progress::Region> state_;

@@ -114,13 +114,14 @@ TEST(Coalescing, AcksRideOnReplies) {
         Cluster cluster(seed, {{}});
         std::uint64_t received = 0;
         for (const std::size_t node : {0, 1}) {
-            cluster[node].endpoint().receive(buffers[node]);
+            EXPECT_EQ(cluster[node].endpoint().receive(buffers[node]), Status::ok);
             cluster[node].on_completion = [&, node](const Completion& /*reply*/) {
-                cluster[node].endpoint().receive(buffers[node]);
-                if (++received < count) cluster[node].endpoint().inject(peer(1 - node), message);
+                EXPECT_EQ(cluster[node].endpoint().receive(buffers[node]), Status::ok);
+                if (++received < count)
+                    std::ignore = cluster[node].endpoint().inject(peer(1 - node), message);
             };
         }
-        cluster[0].endpoint().inject(peer(1), message);
+        EXPECT_EQ(cluster[0].endpoint().inject(peer(1), message), Status::ok);
         ASSERT_TRUE(cluster.world.run_until([&] { return received == count; }));
         EXPECT_LT(cluster.fabric().counts.packets, count + count / 20);
     });

@@ -34,7 +34,7 @@ std::string summarize(ConstBytes bytes) {
     if (packet.has(wire::packet_flag::ack))
         text += fmt::format(", ack {}", packet.ack.cumulative - wire::first_serial);
     if (wire::Hello hello; wire::parse_hello(packet.hello, hello)) {
-        text += fmt::format(", hello: signal {}, bound {}", static_cast<int>(hello.signal), hello.bound);
+        text += fmt::format(", hello: signal {}, bound {}", static_cast<int>(hello.signal), hello.is_bound());
     }
     return text;
 }

@@ -24,9 +24,9 @@ TEST(Scale, TenThousandActivePeers) {
         const std::size_t before = heap_in_use();
         for (Station station = 1; station <= count && !has_failed(); ++station) {
             Node spoke(cluster.world, {&cluster.fabric()}, station, {});
-            hub.endpoint().inject(hub.table().insert(spoke.address()), buffer);
-            hub.endpoint().receive(buffer);
-            spoke.endpoint().send(spoke.table().insert(hub.address()), pattern(1, 0));
+            EXPECT_EQ(hub.endpoint().inject(hub.table().insert(spoke.address()), buffer), Status::ok);
+            EXPECT_EQ(hub.endpoint().receive(buffer), Status::ok);
+            EXPECT_EQ(spoke.endpoint().send(spoke.table().insert(hub.address()), pattern(1, 0)), Status::ok);
             cluster.world.run_for(200us);
             ASSERT_EQ(spoke.completions.size(), 1);
             ASSERT_EQ(spoke.statistics().unexpected_messages, 1);

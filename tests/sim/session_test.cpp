@@ -147,7 +147,8 @@ Packet first_packet_of_a_stranger(Cluster& cluster, Station station) {
         first = packet;
         return true;
     };
-    stranger.endpoint().inject(stranger.table().insert(cluster[0].address()), pattern(1, 800));
+    EXPECT_EQ(stranger.endpoint().inject(stranger.table().insert(cluster[0].address()), pattern(1, 800)),
+              Status::ok);
     cluster.fabric().faults.drop = nullptr;
     return first;
 }
@@ -267,11 +268,12 @@ TEST(BadPackets, DamageInALiveSessionSparesOtherPeers) {
         const MemoryRegion region(cluster[1].domain(), sink, {.remote_read = true, .remote_write = true});
         for (const std::size_t size : {8, 3000, 20'000, 100'000}) {
             const ConstBytes bytes = ConstBytes(source).first(size);
-            cluster[1].endpoint().receive(sink);
-            cluster[0].endpoint().send(peer(1), bytes);
-            cluster[0].endpoint().write(peer(1), bytes, {region.key(), 0});
-            cluster[0].endpoint().read(peer(1), Bytes(sink).first(size), {region.key(), 0});
-            cluster[0].endpoint().atomic(peer(1), {.operand = bytes.first(8)}, {region.key(), 0});
+            std::ignore = cluster[1].endpoint().receive(sink);
+            std::ignore = cluster[0].endpoint().send(peer(1), bytes);
+            std::ignore = cluster[0].endpoint().write(peer(1), bytes, {region.key(), 0});
+            std::ignore = cluster[0].endpoint().read(peer(1), Bytes(sink).first(size), {region.key(), 0});
+            std::ignore =
+                cluster[0].endpoint().atomic(peer(1), {.operand = bytes.first(8)}, {region.key(), 0});
         }
         cluster.world.run_for(10ms);
         cluster.fabric().faults.drop = nullptr;
