@@ -38,10 +38,12 @@ Settings Settings::from_environment() {
     static std::once_flag warned;
     std::call_once(warned, warn_of_unknown_settings);
 
-    Settings settings;
-    settings.devices = trim(environment("BRAID_DEVICES"));
-    settings.job_key = trim(environment("BRAID_JOB_KEY"));
-    settings.capture = trim(environment("BRAID_CAPTURE"));
+    // Each field is named, because its default is this function's result.
+    Settings settings{.devices = std::string(trim(environment("BRAID_DEVICES"))),
+                      .peer_timeout = std::chrono::seconds(30),
+                      .progress = Progress::automatic,
+                      .job_key = std::string(trim(environment("BRAID_JOB_KEY"))),
+                      .capture = std::string(trim(environment("BRAID_CAPTURE")))};
 
     if (const std::string timeout = fold(environment("BRAID_PEER_TIMEOUT_MS")); !timeout.empty()) {
         const auto milliseconds = parse_number(timeout);

@@ -9,7 +9,7 @@
 #include <cstdio>
 #include <cstring>
 
-#include "driver/shm/layout.hpp"
+#include "driver/locator.hpp"
 
 namespace braid::driver::shm {
 namespace {

@@ -18,20 +18,22 @@ enum class Threading : std::uint8_t {
     safe,    ///< Any thread may make any call at any time.
 };
 
+/// A field that the program does not set takes the value of its variable, so making one throws Error if a
+/// variable is not valid.
 struct Settings {
     /// BRAID_DEVICES, such as "shm,udp:eth0". Empty: shm and the best of efa, verbs and udp.
-    std::string devices{};
+    std::string devices = from_environment().devices;
     /// BRAID_PEER_TIMEOUT_MS: the silence after which an awaited peer counts as dead. Zero is never.
-    std::chrono::milliseconds peer_timeout{30'000};
+    std::chrono::milliseconds peer_timeout = from_environment().peer_timeout;
     /// BRAID_PROGRESS: "auto" or "manual".
-    Progress progress = Progress::automatic;
+    Progress progress = from_environment().progress;
     /// BRAID_JOB_KEY: only endpoints with the same key are heard. Traffic is not encrypted.
-    std::string job_key{};
+    std::string job_key = from_environment().job_key;
     Threading threading = Threading::single;
     /// BRAID_CAPTURE: a directory in which each endpoint writes its network packets to a pcap file.
-    std::string capture{};
+    std::string capture = from_environment().capture;
 
-    /// The defaults, overridden by the variables above. Throws Error on a value that is not valid.
+    /// The same as Settings{}.
     BRAID_API static Settings from_environment();
 };
 
@@ -39,7 +41,7 @@ struct Settings {
 class BRAID_API Domain {
 public:
     /// Throws Error if the settings name a device that cannot be used.
-    explicit Domain(const Settings& settings = Settings::from_environment());
+    explicit Domain(const Settings& settings = {});
     /// For Braid's simulator, which supplies its own clock and links.
     explicit Domain(std::shared_ptr<progress::Domain> state) noexcept;
     Domain(Domain&&) noexcept = default;

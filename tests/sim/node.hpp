@@ -15,7 +15,12 @@
 namespace braid::sim {
 
 struct NodeOptions {
-    Settings settings{};  ///< With automatic progress, the world stands in for the keeper.
+    /// Whatever the environment says. With automatic progress, the world stands in for the keeper.
+    Settings settings{.devices = "",
+                      .peer_timeout = std::chrono::seconds(30),
+                      .progress = Progress::automatic,
+                      .job_key = "",
+                      .capture = ""};
     EndpointOptions endpoint{};
     std::uint32_t mtu = driver::max_mtu;  ///< If less than the fabric's.
     std::optional<std::uint64_t> host{};  ///< Nodes of one host can use a local fabric. Unset: its own.
