@@ -221,7 +221,7 @@ TEST(Admission, MemoryThatCanShrinkOrIsTooSmallIsRefused) {
     Bare receiver;
     const Descriptor unsealed(memfd_create("unsealed", MFD_CLOEXEC));
     ASSERT_EQ(ftruncate(unsealed.get(), sizeof(shm::Segment)), 0);
-    const shm::PrivateDescriptor small = shm::create_memory("small", 4096);
+    const PrivateDescriptor small = shm::create_memory("small", 4096);
     for (const int memory : {unsealed.get(), small.get(), -1}) {
         const auto socket = shm::Socket::connect(incarnation_of(receiver.traits().locator));
         ASSERT_TRUE(socket.send({shm::Note::Kind::hello, 1}, memory));
