@@ -30,7 +30,7 @@ std::uint64_t Identity::proof(const wire::Token& receiver, const wire::Hello& he
     wire::Writer writer(bytes);
     writer.put<wire::Token>(receiver);
     writer.put<wire::Hello>(hello);
-    return wire::siphash(job_key_, ConstBytes(bytes).first(bytes.size() - sizeof hello.proof));
+    return proof(ConstBytes(bytes).first(bytes.size() - sizeof hello.proof));
 }
 
 std::uint64_t Identity::keyed_host(std::uint64_t host, std::string_view job_key) {

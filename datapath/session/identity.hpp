@@ -23,6 +23,8 @@ public:
     std::uint64_t challenge(std::uint64_t own_nonce, std::uint64_t rival_nonce) const;
 
     std::uint64_t proof(const wire::Token& receiver, const wire::Hello& hello) const;
+    /// The hash covers the length too, so the proof of one kind of packet never fits another.
+    std::uint64_t proof(ConstBytes covered) const { return wire::siphash(job_key_, covered); }
 
     /// Mixes the job key into a host id. shm reports a send complete without asking the receiver, so
     /// endpoints with different keys must not meet there.

@@ -1,6 +1,7 @@
 // What a link's poll brings: packets, and its word on packets sent.
 
 #include "datapath/session/sessions.hpp"
+#include "datapath/wire/probe.hpp"
 
 namespace braid::session {
 
@@ -37,6 +38,7 @@ void Sessions::on_events(Port& port, const driver::Events& events) {
     wire::Packet packet;
     const wire::Parsed parsed = wire::parse_packet(incoming.bytes, packet);
     if (parsed != wire::Parsed::ok || incoming.bytes.size() > driver::max_mtu) [[unlikely]] {
+        if (wire::is_probe(incoming.bytes)) return on_probe(port, incoming.bytes);
         const bool foreign = parsed == wire::Parsed::foreign_version;
         ++(foreign ? port.statistics.dropped_version : port.statistics.dropped_malformed);
         return;

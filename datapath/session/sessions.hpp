@@ -7,6 +7,7 @@
 //   transmit.cpp   batches and acks going out
 //   direct.hpp     the short way out for a lone message
 //   rails.cpp      which links lead to a peer
+//   probes.cpp     answering `braid ping`, which needs no session
 #pragma once
 
 #include "datapath/base/clock.hpp"
@@ -160,6 +161,9 @@ private:
     bool on_rails(Session& session, ConstBytes payload);
     bool pair_rails(Session& session, driver::Family family, std::span<wire::RailOffer> offers);
     Port* best_port(const driver::Locator& remote);
+
+    // probes.cpp
+    [[gnu::cold]] void on_probe(Port& port, ConstBytes bytes);
 
     std::span<Port> ports_;
     Identity identity_;

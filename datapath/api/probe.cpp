@@ -1,0 +1,35 @@
+#include "datapath/progress/prober.hpp"
+
+namespace braid {
+
+unsigned protocol_version() noexcept {
+    return wire::protocol_version;
+}
+
+Prober::Prober(const Address& peer, const Settings& settings) {
+    if (!wire::unpack(peer).is_valid()) throw Error(Status::invalid_argument, "the address names nobody");
+    state_ = std::make_unique<progress::Prober>(progress::system_platform(settings), wire::unpack(peer),
+                                                settings.job_key);
+}
+
+Prober::Prober(Prober&&) noexcept = default;
+Prober& Prober::operator=(Prober&&) noexcept = default;
+Prober::~Prober() = default;
+
+std::vector<ProbeRail> Prober::rails() const {
+    return state_->rails();
+}
+
+Status Prober::send(const Probe& probe) {
+    return state_->send(probe);
+}
+
+std::optional<ProbeAnswer> Prober::receive(Timeout timeout) {
+    return state_->receive(timeout);
+}
+
+std::vector<LinkStatistics> Prober::statistics() const {
+    return state_->statistics();
+}
+
+}  // namespace braid

@@ -1,0 +1,61 @@
+#pragma once
+
+#include <deque>
+#include <map>
+
+#include "datapath/progress/platform.hpp"
+#include "datapath/session/port.hpp"
+#include "datapath/session/probes.hpp"
+
+namespace braid::progress {
+
+/// The asking end of probes. It has links, and no sessions, timers or domain.
+class Prober {
+public:
+    /// Throws Error.
+    Prober(std::unique_ptr<Platform> platform, const wire::Address& peer, const std::string& job_key);
+
+    std::vector<ProbeRail> rails() const;
+    Status send(const Probe& probe);
+    std::optional<ProbeAnswer> receive(Timeout timeout);
+    std::vector<LinkStatistics> statistics() const;
+
+private:
+    struct Rail {
+        session::Port* port = nullptr;
+        driver::Locator remote{};
+        std::uint32_t remote_mtu = driver::max_mtu;
+        Status status = Status::unreachable;  ///< `again` until the link has made the route.
+        driver::Route route = 0;
+
+        std::uint32_t mtu() const { return port != nullptr ? std::min(port->traits.mtu, remote_mtu) : 0; }
+    };
+
+    struct Unanswered {
+        Probe probe;
+        Time sent;
+    };
+
+    bool is_on_this_host(std::uint64_t host) const { return host != 0 && host == identity_.address().host; }
+    session::Port* closest_free_port(const driver::Locator& remote);
+    Rail& add_rail(session::Port* port, const driver::Locator& remote);
+    void connect(Rail& rail);
+    void add_other_rails(std::vector<wire::RailOffer> offers, bool same_host);
+
+    bool poll();
+    void sleep(Time deadline);
+    bool on_datagram(ConstBytes bytes, Time now);
+    bool read_body(const wire::ProbeHead& head, wire::Reader& reader, ProbeAnswer& answer);
+
+    std::unique_ptr<Platform> platform_;
+    wire::Address peer_;
+    std::vector<session::Port> ports_;
+    session::Identity identity_;
+    std::vector<Rail> rails_;
+    bool knows_all_rails_ = false;
+    std::uint32_t next_id_;
+    std::map<std::uint32_t, Unanswered> unanswered_;  ///< By id.
+    std::deque<ProbeAnswer> answers_;
+};
+
+}  // namespace braid::progress

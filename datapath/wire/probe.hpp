@@ -1,0 +1,52 @@
+// Probes stand outside sessions and outside protocol versions. docs/wire.md is the specification.
+#pragma once
+
+#include <braid/probe.hpp>
+
+#include "datapath/wire/packet.hpp"
+
+namespace braid::wire {
+
+inline constexpr std::uint8_t protocol_version = signature & 0xf;
+/// No protocol has the version 0.
+inline constexpr std::uint8_t probe_signature = signature & 0xf0;
+
+enum class ProbeKind : std::uint8_t {
+    question = 1,
+    answer = 2,
+    other_version = 3,  ///< Answers a question in a version that the sender does not speak. It has no body.
+};
+
+/// This layout is the same in every version: it is how any two releases learn that they cannot talk.
+struct ProbeHead {
+    std::uint8_t signature = probe_signature;
+    ProbeKind kind = ProbeKind::question;
+    std::uint8_t oldest_version = protocol_version;  ///< That the sender speaks.
+    std::uint8_t version = protocol_version;         ///< Of the body; without one, the sender's newest.
+    std::uint32_t id = 0;                            ///< An answer repeats it.
+    driver::Locator reply_to{};                      ///< Zero in an answer.
+    std::uint8_t path = 0;
+};
+static_assert(sizeof(ProbeHead) == 40 && std::has_unique_object_representations_v<ProbeHead>);
+
+/// In version 1. A question has only the proof, and a refusal only the status. Then come `links` RailOffers,
+/// and zeros up to the size of the question.
+struct ProbeBody {
+    std::uint64_t incarnation = 0;
+    std::uint64_t host = 0;
+    std::uint32_t hold_ns = 0;
+    Status status = Status::ok;
+    std::uint8_t links = 0;
+    std::uint16_t unused = 0;
+    std::uint64_t proof = 0;  ///< Of the job key: covers the head and the fields above.
+};
+static_assert(sizeof(ProbeBody) == 32 && std::has_unique_object_representations_v<ProbeBody>);
+
+inline constexpr std::size_t max_probe_links = 8;
+static_assert(min_probe_size == sizeof(ProbeHead) + sizeof(ProbeBody) + max_probe_links * sizeof(RailOffer));
+
+inline bool is_probe(ConstBytes bytes) {
+    return bytes.size() >= sizeof(ProbeHead) && bytes[0] == std::byte{probe_signature};
+}
+
+}  // namespace braid::wire
