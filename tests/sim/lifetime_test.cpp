@@ -153,7 +153,9 @@ TEST_P(Lifetime, AThirdNodeNeverNoticesACrash) {
         deliver_one(cluster, 0, 1);
         deliver_one(cluster, 0, 2);
         cluster[1].crash();
-        for (int i = 0; i < 100; ++i) cluster[0].endpoint().inject(peer(1), ConstBytes(message).first(4000));
+        for (int i = 0; i < 100; ++i) {
+            ASSERT_EQ(cluster[0].endpoint().inject(peer(1), ConstBytes(message).first(4000)), Status::ok);
+        }
         cluster.world.run_for(1ms);
         cluster[0].completions.clear();
         EXPECT_LT(Stream(cluster, 0, 2, {.size = 100'000, .count = 20}).finish(), 20ms);
