@@ -46,11 +46,16 @@ bool Domain::finish_entering(Entry::Manner manner) {
     const std::uint8_t found = gate_.finish_entering(is_quiet ? Gate::watched : 0);
     if ((found & Gate::forked) != 0) return false;
     if ((found & Gate::keeper_asleep) != 0) keeper_->wake();
+    if ((found & Gate::asked) != 0) answer_inspector();
     if (!is_quiet) wake_sleepers();
     return true;
 }
 
 void Domain::add(Endpoint& endpoint) {
+    const bool is_real = platform_->needs_keeper_thread();
+    if (is_real && board_ == nullptr && keeper_ == nullptr) {
+        board_ = inspect::Board::open(needs_keeper(settings_, *platform_));
+    }
     if (needs_keeper(settings_, *platform_) && keeper_ == nullptr) {
         std::shared_ptr<Keeper> keeper = Keeper::acquire();
         keeper->adopt(*this);
@@ -68,6 +73,28 @@ void Domain::remove(Endpoint& endpoint) {
 void Domain::yield() {
     if (gate_.is_wanted()) return gate_.give_way();
     courtesy_.yield(*platform_);
+    if (settings_.progress == Progress::manual) glance_at_doorbell();
+}
+
+[[gnu::cold]] void Domain::answer_inspector() {
+    board_->begin_answer();
+    try_to_grow([&] {
+        std::vector<EndpointSnapshot> snapshots;
+        snapshots.reserve(endpoints_.size());
+        for (const Endpoint* endpoint : endpoints_) {
+            snapshots.push_back({wire::pack(endpoint->address()), platform_->now(),
+                                 endpoint->collect_statistics(), endpoint->engine().peer_statistics()});
+        }
+        board_->end_answer(snapshots);
+    });
+}
+
+// It takes a system call, so at most one for each tick of the coarse clock.
+[[gnu::noinline]] void Domain::glance_at_doorbell() {
+    const Entry entry(*this, Entry::Manner::quiet);
+    if (!entry || !minds_doorbell()) return;
+    const Time coarse = platform_->coarse_now();
+    if (std::exchange(glanced_at_, coarse) != coarse && board_->take_questions()) answer_inspector();
 }
 
 void Domain::forget_closed_descriptors() {

@@ -3,6 +3,7 @@
 #include <memory>
 #include <vector>
 
+#include "datapath/inspect/board.hpp"
 #include "datapath/message/region.hpp"
 #include "datapath/progress/bell.hpp"
 #include "datapath/progress/courtesy.hpp"
@@ -84,6 +85,8 @@ public:
     std::uint32_t passes() const { return passes_.load(std::memory_order_relaxed); }
     /// Call outside the gate, after closing links.
     void forget_closed_descriptors();
+    /// Null if there is none. It is settled before the keeper adopts the domain.
+    const inspect::Board* board() const { return board_.get(); }
 
     // All the rest is for callers inside the gate.
 
@@ -132,6 +135,11 @@ private:
     void sleep(Time deadline, const Bell* interrupter);
     bool list_descriptors(std::vector<pollfd>& descriptors) const;
 
+    void answer_inspector();
+    /// With no keeper to mind the board's doorbell, the program does so when it has nothing else to do.
+    bool minds_doorbell() const { return keeper_ == nullptr && board_ != nullptr; }
+    void glance_at_doorbell();
+
     Gate gate_;
     std::atomic<std::uint32_t> passes_{0};
     Settings settings_;
@@ -146,6 +154,8 @@ private:
     std::vector<std::unique_ptr<SleepingThread>> spare_sleepers_;
     int sleeping_threads_ = 0;
     std::shared_ptr<Keeper> keeper_;
+    std::unique_ptr<inspect::Board> board_;
+    Time glanced_at_{};
 };
 
 }  // namespace braid::progress

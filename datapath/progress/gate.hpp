@@ -20,6 +20,7 @@ public:
     static constexpr std::uint8_t keeper_asleep = 2;  ///< And the program has not been in since.
     static constexpr std::uint8_t watched = 4;        ///< Threads or descriptors wait for the domain.
     static constexpr std::uint8_t forked = 8;         ///< This is a child's copy, and must not be used.
+    static constexpr std::uint8_t asked = 16;         ///< Whoever is in next answers `braid stat`.
 
     Gate(bool thread_safe, bool has_keeper);
     ~Gate();
@@ -55,6 +56,9 @@ public:
 
     // The keeper's side.
     bool is_left_to_keeper() const { return (state_.load(std::memory_order_relaxed) & keeper_asleep) != 0; }
+    /// The keeper could wait long for a program that is nearly always inside, so it leaves this word.
+    void ask() { state_.fetch_or(asked, std::memory_order_relaxed); }
+    bool is_asked() const { return (state_.load(std::memory_order_relaxed) & asked) != 0; }
     /// False if the program is inside, or wants to be. Never blocks.
     bool try_take_over();
     void hand_back();

@@ -2,6 +2,7 @@
 
 #include <pthread.h>
 
+#include <algorithm>
 #include <csignal>
 
 #include "datapath/progress/domain.hpp"
@@ -84,10 +85,13 @@ void Keeper::synchronize() {
 void Keeper::run() {
     pthread_setname_np(pthread_self(), "braid-keeper");
     std::unique_lock lock(mutex_);
+    bool has_rung = false;
     while (!stopping_) {
         ++rounds_;
         round_started_.notify_all();
         descriptors_.assign(1, {.fd = bell_.descriptor(), .events = POLLIN});
+        mind_doorbells(has_rung);
+        const std::size_t doorbells = descriptors_.size() - 1;
         const Time now = std::chrono::steady_clock::now();
         Time deadline = never;
         for (Ward& ward : wards_) deadline = std::min(deadline, visit(ward, now));
@@ -95,7 +99,18 @@ void Keeper::run() {
         lock.unlock();
         sleep_on(descriptors_, deadline);
         if (descriptors_[0].revents != 0) bell_.silence();
+        has_rung = std::ranges::any_of(std::span(descriptors_).subspan(1, doorbells), &pollfd::revents);
         lock.lock();
+    }
+}
+
+/// Passes on what `braid stat` has asked, and listens for more.
+void Keeper::mind_doorbells(bool has_rung) {
+    for (const Ward& ward : wards_) {
+        const inspect::Board* board = ward.domain->board();
+        if (board == nullptr) continue;
+        if (has_rung && board->take_questions()) ward.domain->gate().ask();
+        try_to_grow([&] { descriptors_.push_back({.fd = board->doorbell(), .events = POLLIN}); });
     }
 }
 

@@ -45,6 +45,7 @@ private:
     };
 
     void run();
+    void mind_doorbells(bool has_rung);
     Time visit(Ward& ward, Time now);
 
     Bell bell_;

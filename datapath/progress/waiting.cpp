@@ -62,9 +62,11 @@ void Domain::sleep(Time deadline, const Bell* interrupter) {
         self = std::move(spare_sleepers_.back());
         spare_sleepers_.pop_back();
     }
+    const bool listens = minds_doorbell();
     const auto prepare = [&] {
         if (self == nullptr) self = std::make_unique<SleepingThread>();
         self->descriptors = {{self->bell.descriptor(), POLLIN, 0}};
+        if (listens) self->descriptors.push_back({board_->doorbell(), POLLIN, 0});
         if (interrupter != nullptr) self->descriptors.push_back({interrupter->descriptor(), POLLIN, 0});
     };
     const bool can_be_interrupted = interrupter == nullptr || *interrupter;
@@ -83,6 +85,7 @@ void Domain::sleep(Time deadline, const Bell* interrupter) {
     --sleeping_threads_;
 
     if (!is_prepared) return;
+    if (listens && self->descriptors[1].revents != 0 && board_->take_questions()) answer_inspector();
     self->unlink();
     self->silence();
     try_to_grow([&] { spare_sleepers_.push_back(std::move(self)); });
@@ -107,6 +110,7 @@ void Domain::wake_sleepers() {
 }
 
 Time Domain::tend(std::vector<pollfd>& descriptors) {
+    if (gate_.is_asked()) answer_inspector();
     if (sleeping_threads_ > 0) return never;
     clock_.start_batch();
     int passes = 0;
