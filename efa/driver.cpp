@@ -1,26 +1,25 @@
 #include "efa/driver.hpp"
 
-#include <fmt/core.h>
-
-#include "driver/text.hpp"
 #include "efa/link.hpp"
 
 namespace braid::driver::efa {
 namespace {
 
-Device inspect(const verbs::Adapter& adapter, const Options& options) {
-    Device device = verbs::to_device(adapter);
+using verbs::Adapter;
+using verbs::Kind;
+
+Device inspect(const Adapter& adapter, const Options& options) {
     try {
         const Plan plan = make_plan(verbs::Context(adapter), options);
+        Device device = verbs::to_device(adapter);
         device.address = verbs::to_string(plan.gid);
         device.detail = summarize(plan);
         device.mtu = plan.mtu;
         device.bits_per_second = plan.bits_per_second;
+        return device;
     } catch (const Error& error) {
-        device.usable = false;
-        device.reason = error.what();
+        return verbs::to_unusable_device(adapter, error);
     }
-    return device;
 }
 
 class EfaDriver final : public Driver {
@@ -31,29 +30,20 @@ public:
 
     std::vector<Device> discover() const override {
         std::vector<Device> devices;
-        for (const verbs::Adapter& adapter : adapters()) devices.push_back(inspect(adapter, {}));
+        for (const Adapter& adapter : verbs::list_adapters(Kind::efa))
+            devices.push_back(inspect(adapter, {}));
         return devices;
     }
 
     std::optional<Device> describe(const DeviceSpec& spec) const override {
         const Options options = parse_options(spec);
-        for (const verbs::Adapter& adapter : adapters()) {
-            if (fold(adapter.name) == fold(spec.name)) return inspect(adapter, options);
-        }
-        return std::nullopt;
+        const std::optional<Adapter> adapter = verbs::find_adapter(Kind::efa, spec.name);
+        return adapter ? std::optional(inspect(*adapter, options)) : std::nullopt;
     }
 
     std::unique_ptr<Link> open(const DeviceSpec& spec, const LinkRequest& /*request*/) const override {
-        const std::vector<verbs::Adapter> all = adapters();
-        for (std::size_t rail = 0; rail < all.size(); ++rail) {
-            if (all[rail].name == spec.name) return open_link(all[rail], rail, parse_options(spec));
-        }
-        throw Error(Status::device_error,
-                    fmt::format("there is no EFA device '{}'; 'braid info' lists the devices", spec.name));
+        return open_link(verbs::require_adapter(Kind::efa, spec.name), parse_options(spec));
     }
-
-private:
-    static std::vector<verbs::Adapter> adapters() { return verbs::list_adapters(verbs::Kind::efa); }
 };
 
 }  // namespace

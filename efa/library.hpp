@@ -4,7 +4,7 @@
 #include <cstdint>
 
 #include "efa/rings.hpp"
-#include "verbs/adapter.hpp"
+#include "verbs/context.hpp"
 
 namespace braid::driver::efa {
 

@@ -56,7 +56,7 @@ Traits traits_of(const verbs::Context& context, const Plan& plan, const Place& p
 template <class Path>
 class EfaLink final : public Link {
 public:
-    EfaLink(std::unique_ptr<verbs::Context> context, const Plan& plan, std::uint16_t rail)
+    EfaLink(std::unique_ptr<verbs::Context> context, const Plan& plan)
         : context_(std::move(context)),
           plan_(plan),
           routes_(*context_),
@@ -65,7 +65,8 @@ public:
           copier_(*context_, plan, routes_, std::bind_front(&EfaLink::post_copy, this)),
           queue_pair_(*context_, plan),
           path_(*context_, queue_pair_.get()),
-          place_{std::to_array(plan.gid.raw), queue_pair_.key(), queue_pair_.number(), rail},
+          place_{std::to_array(plan.gid.raw), queue_pair_.key(), queue_pair_.number(),
+                 context_->adapter().rank},
           traits_(traits_of(*context_, plan, place_)),
           channel_(path_.can_arm() ? queue_pair_.channel() : nullptr),
           repost_at_(std::clamp(plan.receives / 8, 1U, repost_batch)),
@@ -288,12 +289,11 @@ private:
 
 }  // namespace
 
-std::unique_ptr<Link> open_link(const verbs::Adapter& adapter, std::uint16_t rail, const Options& options) {
+std::unique_ptr<Link> open_link(const verbs::Adapter& adapter, const Options& options) {
     auto context = std::make_unique<verbs::Context>(adapter);
     const Plan plan = make_plan(*context, options);
-    if (plan.path == DataPath::direct)
-        return std::make_unique<EfaLink<DirectPath>>(std::move(context), plan, rail);
-    return std::make_unique<EfaLink<VerbsPath>>(std::move(context), plan, rail);
+    if (plan.path == DataPath::direct) return std::make_unique<EfaLink<DirectPath>>(std::move(context), plan);
+    return std::make_unique<EfaLink<VerbsPath>>(std::move(context), plan);
 }
 
 }  // namespace braid::driver::efa

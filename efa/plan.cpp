@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 #include <fmt/core.h>
 
+#include "driver/options.hpp"
 #include "efa/library.hpp"
 #include "verbs/registrations.hpp"
 
@@ -15,16 +16,6 @@ constexpr std::uint32_t receive_queue_depth = 1024;
 
 constexpr std::uint32_t ud_prefix = 40;
 constexpr std::uint32_t part_with_sub_queues = 0xefa0;
-
-/// Whether the option is `second` rather than `first`. Empty if it is not given.
-std::optional<bool> choice(const DeviceSpec& spec, const std::string& option, std::string_view first,
-                           std::string_view second) {
-    const auto given = spec.options.find(option);
-    if (given == spec.options.end()) return std::nullopt;
-    if (given->second == first || given->second == second) return given->second == second;
-    throw Error(Status::invalid_argument, fmt::format("efa: +{}={} is not valid; the choices are {} and {}",
-                                                      option, given->second, first, second));
-}
 
 std::string_view obstacle_to_rings(const verbs::Context& context) {
     if (context.limits().vendor_part_id == part_with_sub_queues) {
@@ -75,9 +66,9 @@ void size_queues(Plan& plan, const Capabilities& device, std::uint32_t max_compl
 }  // namespace
 
 Options parse_options(const DeviceSpec& spec) {
-    Options options{.rdma = choice(spec, "rdma", "off", "on")};
-    if (choice(spec, "mode", "srd", "ud").value_or(false)) options.mode = Mode::ud;
-    if (const auto is_direct = choice(spec, "path", "verbs", "direct")) {
+    Options options{.rdma = switch_option(spec, "rdma")};
+    if (switch_option(spec, "mode", "ud", "srd").value_or(false)) options.mode = Mode::ud;
+    if (const auto is_direct = switch_option(spec, "path", "direct", "verbs")) {
         options.path = *is_direct ? DataPath::direct : DataPath::verbs;
     }
     return options;

@@ -6,7 +6,7 @@
 
 #include "driver/driver.hpp"
 #include "driver/rdma.hpp"
-#include "verbs/adapter.hpp"
+#include "verbs/context.hpp"
 
 namespace braid::driver::efa {
 

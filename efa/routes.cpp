@@ -27,7 +27,7 @@ std::optional<Place> to_place(Family family, const Locator& locator) {
 }
 
 Status Routes::connect(const Place& place, std::uint32_t owner, Route& route) noexcept try {
-    if (free_.empty()) grow();
+    failures_.reserve(std::bit_ceil(entries_.size() + 1));  // So that fail() allocates nothing.
 
     ibv_ah_attr attributes{.is_global = 1, .port_num = only_port};
     std::ranges::copy(place.gid, attributes.grh.dgid.raw);
@@ -35,16 +35,14 @@ Status Routes::connect(const Place& place, std::uint32_t owner, Route& route) no
     efadv_ah_attr number{};
     if (!handle || efadv_query_ah(handle.get(), &number, sizeof number) != 0) return Status::unreachable;
 
-    route = free_.back();
-    free_.pop_back();
-    entries_[route] = {
+    Entry entry{
         .destination = {handle.get(), number.ahn, place.queue_pair, place.queue_key},
         .state = State::open,
         .owner = owner,
         .gid = attributes.grh.dgid,
         .handle = std::move(handle),
     };
-    return Status::ok;
+    return entries_.add(std::move(entry), route);
 } catch (const std::bad_alloc&) {
     return Status::out_of_memory;
 }
@@ -70,20 +68,8 @@ std::span<const RouteFailure> Routes::take_failures() noexcept {
     return std::span(taken_).first(count);
 }
 
-// Makes room in the lists too, so that no later call allocates.
-void Routes::grow() {
-    const std::size_t room = std::bit_ceil(entries_.size() + 1);
-    free_.reserve(room);
-    failures_.reserve(room);
-    entries_.emplace_back();
-    free_.push_back(entries_.size() - 1);
-}
-
 void Routes::release_if_idle(Route route) noexcept {
-    Entry& entry = entries_[route];
-    if (entry.requests != 0) return;
-    entry.handle.reset();
-    free_.push_back(route);
+    if (entries_[route].requests == 0) entries_.remove(route);
 }
 
 }  // namespace braid::driver::efa

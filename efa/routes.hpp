@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "driver/link.hpp"
+#include "driver/slots.hpp"
 #include "efa/work.hpp"
 #include "verbs/address_handles.hpp"
 
@@ -64,12 +65,10 @@ public:
     std::size_t address_handles() const { return handles_.size(); }
 
 private:
-    void grow();
     void release_if_idle(Route route) noexcept;
 
     verbs::AddressHandles handles_;
-    std::vector<Entry> entries_;
-    std::vector<Route> free_;
+    Slots<Entry> entries_;
     std::vector<RouteFailure> failures_;
     std::array<RouteFailure, 16> taken_{};
 };

@@ -1,14 +1,13 @@
-// Finding RDMA devices, and opening one.
+// Finding RDMA devices in sysfs.
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include <braid/device.hpp>
 #include <braid/status.hpp>
-
-#include "verbs/handles.hpp"
 
 namespace braid::verbs {
 
@@ -21,6 +20,7 @@ struct Adapter {
     std::string name{};  ///< The kernel's: "mlx5_0".
     std::string pci_address{};
     int numa_node = -1;
+    std::uint16_t rank = 0;  ///< Its position among this host's devices of its kind.
 
     /// As in Device::name: "verbs:mlx5_0".
     std::string label() const { return (kind == Kind::efa ? "efa:" : "verbs:") + name; }
@@ -29,49 +29,17 @@ struct Adapter {
 /// The kernel's devices of that kind, by name, with those that libibverbs cannot open.
 std::vector<Adapter> list_adapters(Kind kind);
 
+/// Letter case does not matter.
+std::optional<Adapter> find_adapter(Kind kind, std::string_view name);
 /// Throws Error if there is none of that name.
-Adapter find_adapter(Kind kind, const std::string& name);
+Adapter require_adapter(Kind kind, std::string_view name);
 
-/// An open device with a protection domain. Each link has its own, so links share no lock and no key.
-class Context {
-public:
-    /// Throws Error, naming a missing device node or provider library.
-    explicit Context(Adapter adapter);
-    /// Throws Error also if there is no such device.
-    Context(Kind kind, const std::string& name);
-
-    ibv_context* get() const { return context_.get(); }
-    ibv_pd* domain() const { return domain_.get(); }
-    const Adapter& adapter() const { return adapter_; }
-    const std::string& label() const { return label_; }
-    const ibv_device_attr& limits() const { return limits_; }
-
-    /// Ports count from 1. Throws Error if there is no such port, or it is not active.
-    ibv_port_attr active_port(unsigned port) const;
-    /// Throws Error.
-    ibv_gid gid(unsigned port, unsigned index) const;
-
-    /// True in a forked child, which must leave the queues alone.
-    bool inherited() const { return context_.get_deleter().maker != getpid(); }
-
-private:
-    Adapter adapter_;
-    std::string label_;
-    ContextHandle context_;
-    ProtectionDomain domain_;
-    ibv_device_attr limits_{};
-};
+/// Why its device node cannot be opened, with the remedy. Empty if it can.
+std::string device_node_problem(const Adapter& adapter);
 
 /// A Device with the name, PCI address and NUMA node filled in.
 Device to_device(const Adapter& adapter);
-
-/// The error's text less the device's name, for Device::reason.
-std::string reason_of(const Error& error, const Adapter& adapter);
-
-/// Zero if unknown.
-std::uint64_t bits_per_second(const ibv_port_attr& port);
-
-/// In the notation of IPv6.
-std::string to_string(const ibv_gid& gid);
+/// The same, for one that could not be opened.
+Device to_unusable_device(const Adapter& adapter, const Error& cause);
 
 }  // namespace braid::verbs

@@ -4,7 +4,7 @@
 #include <map>
 #include <memory>
 
-#include "verbs/adapter.hpp"
+#include "verbs/context.hpp"
 
 namespace braid::verbs {
 

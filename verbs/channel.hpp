@@ -1,6 +1,6 @@
 #pragma once
 
-#include "verbs/adapter.hpp"
+#include "verbs/context.hpp"
 
 namespace braid::verbs {
 

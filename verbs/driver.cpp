@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <tuple>
 
-#include "driver/text.hpp"
 #include "verbs/link.hpp"
 #include "verbs/port.hpp"
 
@@ -23,10 +22,7 @@ Finding examine(const Adapter& adapter, const Options& options) {
         return {port.describe(), port.is_software()};
     } catch (const Error& error) {
         if (error.status() == Status::invalid_argument) throw;
-        Device device = to_device(adapter);
-        device.usable = false;
-        device.reason = reason_of(error, adapter);
-        return {device};
+        return {to_unusable_device(adapter, error)};
     }
 }
 
@@ -50,14 +46,12 @@ public:
 
     std::optional<Device> describe(const DeviceSpec& spec) const override {
         const Options options = Options::parse(spec);
-        for (const Adapter& adapter : list_adapters(Kind::verbs)) {
-            if (fold(adapter.name) == fold(spec.name)) return examine(adapter, options).device;
-        }
-        return std::nullopt;
+        const std::optional<Adapter> adapter = find_adapter(Kind::verbs, spec.name);
+        return adapter ? std::optional(examine(*adapter, options).device) : std::nullopt;
     }
 
     std::unique_ptr<Link> open(const DeviceSpec& spec, const LinkRequest& request) const override {
-        return open_link(find_adapter(Kind::verbs, spec.name), Options::parse(spec), request.incarnation);
+        return open_link(require_adapter(Kind::verbs, spec.name), Options::parse(spec), request.incarnation);
     }
 };
 

@@ -6,7 +6,14 @@ endif
 core_deps += verbs_dep
 
 # What efa/ builds on too.
-core_sources += files('adapter.cpp', 'address_handles.cpp', 'channel.cpp', 'errors.cpp', 'registrations.cpp')
+core_sources += files(
+  'adapter.cpp',
+  'address_handles.cpp',
+  'channel.cpp',
+  'context.cpp',
+  'errors.cpp',
+  'registrations.cpp',
+)
 
 core_sources += files(
   'addressing.cpp',

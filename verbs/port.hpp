@@ -2,8 +2,8 @@
 
 #include <string>
 
-#include "verbs/adapter.hpp"
 #include "verbs/addressing.hpp"
+#include "verbs/context.hpp"
 #include "verbs/options.hpp"
 
 namespace braid::verbs {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "driver/packet_pool.hpp"
-#include "verbs/adapter.hpp"
+#include "verbs/context.hpp"
 #include "verbs/errors.hpp"
 
 namespace braid::verbs {

@@ -53,18 +53,19 @@ Registrations::Lease Registrations::lease(ConstBytes buffer, Access access) noex
 
 std::optional<driver::Window> Registrations::expose(Bytes buffer, Access access) noexcept try {
     const Shared shared = obtain(buffer, access == Access::read ? Use::remote_read : Use::remote_write);
-    if (!shared) return std::nullopt;
-    windows_.emplace(++last_handle_, shared);
-    return driver::Window{.key = (*shared)->rkey, .handle = last_handle_};
+    std::uint32_t slot = 0;
+    if (!shared || windows_.add({shared}, slot) != Status::ok) return std::nullopt;
+    windows_[slot].handle = ++windows_opened_ << 32 | slot;
+    return driver::Window{.key = (*shared)->rkey, .handle = windows_[slot].handle};
 } catch (const std::bad_alloc&) {
     return std::nullopt;
 }
 
 void Registrations::revoke(const driver::Window& window, driver::Revocation why) noexcept {
-    const auto open = windows_.find(window.handle);
-    if (open == windows_.end()) return;
-    if (why == driver::Revocation::aborted) open->second->reset();
-    windows_.erase(open);
+    const auto slot = static_cast<std::uint32_t>(window.handle);
+    if (windows_[slot].handle != window.handle) return;
+    if (why == driver::Revocation::aborted) windows_[slot].registration->reset();
+    windows_.remove(slot);
 }
 
 void Registrations::add_counters(std::map<std::string, std::uint64_t>& counters) const {

@@ -8,10 +8,10 @@
 #include <map>
 #include <memory>
 #include <string>
-#include <unordered_map>
 
 #include "driver/rdma.hpp"
-#include "verbs/adapter.hpp"
+#include "driver/slots.hpp"
+#include "verbs/context.hpp"
 
 namespace braid::verbs {
 
@@ -35,7 +35,7 @@ public:
     /// reporting the copy's end.
     Lease lease(ConstBytes buffer, driver::Access access) noexcept;
 
-    /// Window::key is the 32-bit remote key, and Window::handle is never used twice.
+    /// Window::key is the 32-bit remote key. For a pinned buffer it allocates nothing.
     std::optional<driver::Window> expose(Bytes buffer, driver::Access access) noexcept;
 
     /// Ends at once. An abort in a pinned range changes its remote key, which fails the copies of its other
@@ -58,6 +58,12 @@ private:
         std::array<bool, 4> refused{};  ///< Too large or read-only: not worth another try.
     };
 
+    struct OpenWindow {
+        Shared registration{};
+        std::uint64_t handle =
+            0;  ///< A serial number above its slot's, so that an old handle closes nothing.
+    };
+
     Shared obtain(ConstBytes buffer, Use use);
     Shared from_pinned(Extent buffer, Use use);
     Shared make(Extent extent, Use use);
@@ -65,8 +71,8 @@ private:
     const Context& context_;
     std::map<Extent, PinnedRange> pinned_;
     std::size_t longest_pinned_ = 0;
-    std::unordered_map<std::uint64_t, Shared> windows_;
-    std::uint64_t last_handle_ = 0;
+    driver::Slots<OpenWindow> windows_;
+    std::uint64_t windows_opened_ = 0;
     bool warned_ = false;
 
     std::uint64_t made_single_ = 0;

@@ -53,25 +53,14 @@ UdSender::~UdSender() {
     }
 }
 
-Status UdSender::connect(const UdAddress& remote, Route& route) noexcept try {
+Status UdSender::connect(const UdAddress& remote, Route& route) noexcept {
     ibv_ah_attr path = port_.path_to(remote);
     if (remote.network == Network::roce_ipv4 || remote.network == Network::roce_ipv6) {
         if ((path.grh.traffic_class & 0b11) == 0) path.grh.traffic_class |= ecn_capable;
     }
     AddressHandles::Shared handle = handles_.acquire(path);
     if (!handle) return Status::unreachable;
-
-    if (free_routes_.empty()) {
-        destinations_.emplace_back();
-        free_routes_.reserve(destinations_.capacity());
-        free_routes_.push_back(destinations_.size() - 1);
-    }
-    route = free_routes_.back();
-    free_routes_.pop_back();
-    destinations_[route] = {.address = remote, .handle = std::move(handle), .users = 1};
-    return Status::ok;
-} catch (const std::bad_alloc&) {
-    return Status::out_of_memory;
+    return destinations_.add({.address = remote, .handle = std::move(handle), .users = 1}, route);
 }
 
 void UdSender::disconnect(Route route) noexcept {
@@ -216,9 +205,7 @@ void UdSender::abandon(Path& path, const char* cause) noexcept {
 }
 
 void UdSender::release(Route route) noexcept {
-    if (--destinations_[route].users > 0) return;
-    destinations_[route].handle.reset();
-    free_routes_.push_back(route);
+    if (--destinations_[route].users == 0) destinations_.remove(route);
 }
 
 }  // namespace braid::verbs

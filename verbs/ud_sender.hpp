@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "driver/link.hpp"
+#include "driver/slots.hpp"
 #include "verbs/address_handles.hpp"
 #include "verbs/port.hpp"
 #include "verbs/registered_pool.hpp"
@@ -77,8 +78,7 @@ private:
     const Port& port_;
     RegisteredPool pool_;
     AddressHandles handles_;
-    std::vector<Destination> destinations_;
-    std::vector<driver::Route> free_routes_;
+    driver::Slots<Destination> destinations_;
     CompletionQueue completions_;
     std::vector<Path> paths_;
 

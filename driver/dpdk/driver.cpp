@@ -10,7 +10,7 @@
 #include "driver/dpdk/link.hpp"
 #include "driver/dpdk/pci.hpp"
 #include "driver/dpdk/port.hpp"
-#include "driver/ip/options.hpp"
+#include "driver/options.hpp"
 #include "driver/text.hpp"
 
 namespace braid::driver::dpdk {
@@ -92,7 +92,7 @@ std::optional<ip::Subnet> choose_address(const Target& target, const DeviceSpec&
         const ip::Host host = ip::parse_host(parts[0]).value_or(ip::Host{});
         const std::uint64_t prefix = parts.size() == 2 ? parse_number(parts[1]).value_or(0) : 0;
         if (host.version != 4 || !host.is_unicast() || host.is_loopback() || prefix < 1 || prefix > 32) {
-            ip::refuse_option(spec, "ip", "an IPv4 address with its prefix length, such as 10.0.0.5/24");
+            refuse_option(spec, "ip", "an IPv4 address with its prefix length, such as 10.0.0.5/24");
         }
         return ip::Subnet{host, static_cast<unsigned>(prefix)};
     }
@@ -103,8 +103,7 @@ std::optional<ip::Host> choose_gateway(const Target& target, const DeviceSpec& s
     if (!spec.options.contains("gateway")) return target.interface ? target.interface->gateway : std::nullopt;
     const ip::Host gateway = ip::parse_host(spec.options.at("gateway")).value_or(ip::Host{});
     if (!own.contains(gateway) || gateway == own.host) {
-        ip::refuse_option(spec, "gateway",
-                          fmt::format("a neighbour of {}/{}", to_string(own.host), own.prefix));
+        refuse_option(spec, "gateway", fmt::format("a neighbour of {}/{}", to_string(own.host), own.prefix));
     }
     return gateway;
 }
@@ -112,14 +111,14 @@ std::optional<ip::Host> choose_gateway(const Target& target, const DeviceSpec& s
 MemifRole choose_role(const Target& target, const DeviceSpec& spec) {
     if (!spec.options.contains("role")) return MemifRole::either;
     const std::string& role = spec.options.at("role");
-    if (target.kind != Kind::memif) ip::refuse_option(spec, "role", "left out, as only memif has roles");
-    if (role != "server" && role != "client") ip::refuse_option(spec, "role", "server or client");
+    if (target.kind != Kind::memif) refuse_option(spec, "role", "left out, as only memif has roles");
+    if (role != "server" && role != "client") refuse_option(spec, "role", "server or client");
     return role == "server" ? MemifRole::server : MemifRole::client;
 }
 
 std::uint32_t choose_mtu(const Target& target, const DeviceSpec& spec) {
     const std::uint32_t most = target.interface ? std::min(target.interface->mtu, jumbo_mtu) : jumbo_mtu;
-    return ip::number_option(spec, "mtu", least_mtu, most).value_or(target.interface ? most : ethernet_mtu);
+    return number_option(spec, "mtu", least_mtu, most).value_or(target.interface ? most : ethernet_mtu);
 }
 
 std::string detail_of(Kind kind) {
@@ -142,7 +141,7 @@ Config configure(const Target& target, const DeviceSpec& spec) {
         device.numa_node = ip::numa_node_of(target.name);
     }
 
-    config.paths = ip::number_option(spec, "paths", 1, max_paths)
+    config.paths = number_option(spec, "paths", 1, max_paths)
                        .value_or(target.kind == Kind::memif ? 1 : ip::default_paths);
     config.port.nic = {.device = device.name,
                        .kind = target.kind,

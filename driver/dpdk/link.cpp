@@ -9,7 +9,7 @@
 #include "driver/dpdk/loader.hpp"
 #include "driver/dpdk/port.hpp"
 #include "driver/dpdk/waker.hpp"
-#include "driver/ip/route_table.hpp"
+#include "driver/slots.hpp"
 #include "driver/udp/socket.hpp"
 
 namespace braid::driver::dpdk {
@@ -170,7 +170,7 @@ private:
     Waker waker_;
     Inbox inbox_;
     Traits traits_;
-    ip::RouteTable<Destination> routes_;
+    Slots<Destination> routes_;
     bool busy_ = false;  ///< Since the last arm().
     bool refused_ = false;
 };

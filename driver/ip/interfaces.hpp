@@ -11,6 +11,9 @@
 
 namespace braid::driver::ip {
 
+/// Enough source ports to cover the uplinks of most switches.
+inline constexpr std::uint32_t default_paths = 8;
+
 using Mac = std::array<std::uint8_t, 6>;
 
 struct Interface {

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "driver/ip/options.hpp"
+#include "driver/options.hpp"
 #include "driver/udp/link.hpp"
 #include "driver/udp/socket.hpp"
 
@@ -28,7 +28,7 @@ std::optional<ip::Subnet> choose_address(const ip::Interface& interface, const D
         if (wanted == "4" || wanted == "6") return interface.address_of_version(wanted == "4" ? 4 : 6);
         const std::optional<ip::Host> host = ip::parse_host(wanted);
         const std::optional<ip::Subnet> own = host ? address_equal_to(interface, *host) : std::nullopt;
-        if (!own) ip::refuse_option(spec, "ip", "4, 6 or its address among " + ip::list_addresses());
+        if (!own) refuse_option(spec, "ip", "4, 6 or its address among " + ip::list_addresses());
         return own;
     }
     if (const auto own = interface.address_of_version(listen.version)) return own;
@@ -43,12 +43,13 @@ std::string describe_offloads(const Config& config) {
 }
 
 Config configure(const ip::Interface& interface, const DeviceSpec& spec, const Locator& listen) {
-    Config config{.device = ip::device_of(interface),
-                  .interface_index = interface.index,
-                  .listen = listen,
-                  .paths = ip::number_option(spec, "paths", 1, max_paths)
-                               .value_or(interface.loopback ? 1 : ip::default_paths),
-                  .offload = ip::switch_option(spec, "offload").value_or(true)};
+    Config config{
+        .device = ip::device_of(interface),
+        .interface_index = interface.index,
+        .listen = listen,
+        .paths =
+            number_option(spec, "paths", 1, max_paths).value_or(interface.loopback ? 1 : ip::default_paths),
+        .offload = switch_option(spec, "offload").value_or(true)};
     Device& device = config.device;
     device.name = "udp:" + interface.name;
     device.detail = describe_offloads(config);
@@ -70,7 +71,7 @@ Config configure(const ip::Interface& interface, const DeviceSpec& spec, const L
         return unusable(
             fmt::format("its MTU is {}; raise it to {} or more", interface.mtu, min_mtu + headers));
     }
-    const auto mtu = ip::number_option(spec, "mtu", min_mtu + headers, interface.mtu).value_or(interface.mtu);
+    const auto mtu = number_option(spec, "mtu", min_mtu + headers, interface.mtu).value_or(interface.mtu);
     device.mtu = std::min(mtu - headers, max_mtu);
     return config;
 }

@@ -5,8 +5,8 @@
 #include <array>
 #include <vector>
 
-#include "driver/ip/route_table.hpp"
 #include "driver/link.hpp"
+#include "driver/slots.hpp"
 #include "driver/udp/socket.hpp"
 
 namespace braid::driver::udp {
@@ -62,7 +62,7 @@ private:
     bool transmit(const Target& target, const Outgoing& datagram) noexcept;
 
     std::vector<Path> paths_;
-    ip::RouteTable<SocketAddress> routes_;
+    Slots<SocketAddress> routes_;
     bool segmentation_;
 
     std::array<std::byte, 512> joined_{};  ///< A small datagram's head and body.

@@ -34,7 +34,7 @@ struct Bench {
         return routes[route].destination;
     }
 
-    verbs::Context context{verbs::Kind::efa, "efa_0"};
+    verbs::Context context{verbs::require_adapter(verbs::Kind::efa, "efa_0")};
     Plan plan;
     Routes routes{context};
     verbs::RegisteredPool packets{context, plan.receives, plan.receive_prefix + plan.mtu};

@@ -259,5 +259,15 @@ TEST(EfaLink, MalformedLocatorsAreRefused) {
     EXPECT_EQ(end.link->affinity(to_locator(Family::efa, good)), 2);
 }
 
+// Addresses are stored and exchanged, so this may change only with the wire version.
+TEST(EfaLocator, HasAFixedLayout) {
+    const Place place{{0xfe, 0x80, 0, 0, 0, 0, 0, 0, 1, 2, 3, 4, 5, 6, 7, 8}, 0x1122'3344, 0x5566, 0x0102};
+    EXPECT_EQ(to_string(to_locator(Family::efa, place)),
+              "efa:fe800000000000000102030405060708"
+              "44332211"
+              "6655"
+              "0201");
+}
+
 }  // namespace
 }  // namespace braid::driver::efa

@@ -26,7 +26,7 @@ void expect_refusal(const OptionValues& options, const std::vector<std::string>&
     const Device device = driver().describe(spec_with(options)).value();
     EXPECT_FALSE(device.usable);
     EXPECT_TRUE(mentions(device.reason, phrases));
-    EXPECT_EQ(error_of_opening(options), device.reason);
+    EXPECT_EQ(error_of_opening(options), "efa:efa_0: " + device.reason);
 }
 
 std::string detail(const OptionValues& options = {}) {
@@ -78,12 +78,12 @@ TEST(EfaMessages, ALowMemlockLimit) {
 
 TEST(EfaMessages, APortThatIsDown) {
     const ModelSetting faults("FAULTS", "port-down");
-    expect_refusal({}, {"efa:efa_0", "port 1 is down", "attached"});
+    expect_refusal({}, {"port 1 is down", "attached"});
 }
 
 TEST(EfaMessages, AMissingDeviceNode) {
     const ModelSetting faults("FAULTS", "no-device-node");
-    expect_refusal({}, {"efa:efa_0", "/dev/infiniband/uverbs", "is missing", "--device"});
+    expect_refusal({}, {"/dev/infiniband/uverbs", "is missing", "--device"});
 }
 
 TEST(EfaMessages, AMissingCapability) {
@@ -92,7 +92,7 @@ TEST(EfaMessages, AMissingCapability) {
         expect_refusal({{"path", "direct"}}, {"rdma-core 59", "leave out +path=direct"});
 
     const ModelSetting device("CAPS", "no-read,no-write,sub-cqs");
-    expect_refusal({{"rdma", "on"}}, {"efa:efa_0", "RDMA read", "instance type"});
+    expect_refusal({{"rdma", "on"}}, {"RDMA read", "instance type"});
     expect_refusal({{"path", "direct"}}, {"first generation", "leave out +path=direct"});
     EXPECT_TRUE(mentions(detail(), {"ibv_wr_*", "first generation", "no RDMA"}));
 }
@@ -104,8 +104,8 @@ TEST(EfaMessages, TooManyEndpoints) {
 }
 
 TEST(EfaMessages, AWrongOptionValue) {
-    EXPECT_TRUE(mentions(error_of_opening({{"mode", "rc"}}), {"+mode=rc", "srd and ud"}));
-    EXPECT_TRUE(mentions(error_of_opening({{"path", ""}}), {"+path=", "verbs and direct"}));
+    EXPECT_TRUE(mentions(error_of_opening({{"mode", "rc"}}), {"'mode'", "'rc'", "ud or srd"}));
+    EXPECT_TRUE(mentions(error_of_opening({{"path", ""}}), {"'path'", "direct or verbs"}));
     EXPECT_THROW(driver().describe(spec_with({{"rdma", "1"}})), Error);
 }
 

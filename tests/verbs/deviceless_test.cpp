@@ -3,8 +3,8 @@
 #include <arpa/inet.h>
 
 #include "tests/link/rig.hpp"
-#include "verbs/adapter.hpp"
 #include "verbs/addressing.hpp"
+#include "verbs/context.hpp"
 #include "verbs/driver.hpp"
 #include "verbs/options.hpp"
 #include "verbs/rc_handshake.hpp"
@@ -97,6 +97,20 @@ TEST(Grh, OnlyCongestionExperiencedCounts) {
     }
 }
 
+TEST(Handshake, HasAFixedLayout) {
+    const Handshake handshake{.step = Handshake::accept,
+                              .ticket = 3,
+                              .attempt = 4,
+                              .queue_pair = 5,
+                              .first_sequence = 6,
+                              .mtu = IBV_MTU_256,
+                              .reads_in_flight = 7,
+                              .qkey = 8};
+    EXPECT_EQ(handshake.encode(), (Handshake::Words{htonl(2), htonl(3), htonl(4), htonl(5), htonl(6),
+                                                    htonl(1), htonl(7), htonl(8)}));
+    EXPECT_EQ(window_key(0xaabb'ccdd, 0x1122'3344), 0xaabb'ccdd'1122'3344U);
+}
+
 TEST(Handshake, IsRefusedUnlessEveryFieldIsInRange) {
     const Handshake sound{Handshake::accept, 0xdead'beef, 7, 0x11, 0xab'cdef, IBV_MTU_4096, 16};
     const Handshake::Words words = sound.encode();
@@ -120,8 +134,8 @@ TEST(Options, AWrongValueIsNamedWithTheRange) {
     };
     EXPECT_EQ(parse("rc", "0").rc, 0U);
     EXPECT_EQ(error_of(Status::invalid_argument, [&] { parse("paths", "17"); }),
-              "verbs:mlx5_0: paths is '17'; give a number from 1 to 16");
-    EXPECT_PRED_FORMAT2(IsSubstring, "rc is 'off'",
+              "BRAID_DEVICES: the option 'paths' of verbs:mlx5_0 is '17'; it must be a number from 1 to 16");
+    EXPECT_PRED_FORMAT2(IsSubstring, "'rc' of verbs:mlx5_0 is 'off'",
                         error_of(Status::invalid_argument, [&] { parse("rc", "off"); }));
 }
 

@@ -14,11 +14,8 @@ constexpr std::size_t bulk = 1 << 20;
 
 Domain domain_with(const std::string& options, std::chrono::milliseconds peer_timeout = patience(),
                    Progress progress = Progress::automatic) {
-    Settings settings = Settings::from_environment();
-    settings.devices += options;
-    settings.peer_timeout = peer_timeout;
-    settings.progress = progress;
-    return Domain(settings);
+    return Domain(
+        {.devices = Settings{}.devices + options, .peer_timeout = peer_timeout, .progress = progress});
 }
 
 LinkStatistics link_of(const Node& node) {

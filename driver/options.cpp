@@ -1,10 +1,10 @@
-#include "driver/ip/options.hpp"
+#include "driver/options.hpp"
 
 #include <fmt/core.h>
 
 #include "driver/text.hpp"
 
-namespace braid::driver::ip {
+namespace braid::driver {
 
 void refuse_option(const DeviceSpec& spec, const std::string& name, const std::string& valid) {
     throw Error(Status::invalid_argument,
@@ -22,11 +22,12 @@ std::optional<std::uint32_t> number_option(const DeviceSpec& spec, const std::st
     return *value;
 }
 
-std::optional<bool> switch_option(const DeviceSpec& spec, const std::string& name) {
+std::optional<bool> switch_option(const DeviceSpec& spec, const std::string& name, std::string_view first,
+                                  std::string_view second) {
     if (!spec.options.contains(name)) return std::nullopt;
     const std::string& value = spec.options.at(name);
-    if (value != "on" && value != "off") refuse_option(spec, name, "on or off");
-    return value == "on";
+    if (value != first && value != second) refuse_option(spec, name, fmt::format("{} or {}", first, second));
+    return value == first;
 }
 
-}  // namespace braid::driver::ip
+}  // namespace braid::driver

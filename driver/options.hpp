@@ -1,4 +1,4 @@
-// The options that udp and dpdk devices share.
+// Reading the values of a device's options, so that every driver refuses a wrong one in the same words.
 #pragma once
 
 #include <cstdint>
@@ -7,17 +7,17 @@
 
 #include "driver/driver.hpp"
 
-namespace braid::driver::ip {
-
-/// Enough source ports to cover the uplinks of most switches.
-inline constexpr std::uint32_t default_paths = 8;
+namespace braid::driver {
 
 /// Throws the Error for an option's wrong value. `valid` completes "it must be".
 [[noreturn]] void refuse_option(const DeviceSpec& spec, const std::string& name, const std::string& valid);
 
-/// These are empty if the option is absent, and throw Error if it is wrong.
+/// Empty if the option is absent. Throws Error if it is wrong.
 std::optional<std::uint32_t> number_option(const DeviceSpec& spec, const std::string& name,
                                            std::uint32_t least, std::uint32_t most);
-std::optional<bool> switch_option(const DeviceSpec& spec, const std::string& name);
 
-}  // namespace braid::driver::ip
+/// Likewise: whether the value is the first of two words.
+std::optional<bool> switch_option(const DeviceSpec& spec, const std::string& name,
+                                  std::string_view first = "on", std::string_view second = "off");
+
+}  // namespace braid::driver

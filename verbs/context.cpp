@@ -1,0 +1,80 @@
+#include "verbs/context.hpp"
+
+#include <arpa/inet.h>
+#include <fmt/core.h>
+
+#include <array>
+#include <bit>
+#include <span>
+
+#include "verbs/errors.hpp"
+
+namespace braid::verbs {
+namespace {
+
+ibv_context* open_adapter(const Adapter& adapter) {
+    int count = 0;
+    const std::unique_ptr<ibv_device*, Destroyer<ibv_free_device_list>> list(ibv_get_device_list(&count));
+    std::string problem = adapter.label() + ": libibverbs has no provider for it; install ibverbs-providers";
+    for (ibv_device* device : std::span(list.get(), list ? count : 0)) {
+        if (adapter.name != ibv_get_device_name(device)) continue;
+        if (ibv_context* context = ibv_open_device(device)) return context;
+        const int error = errno;
+        problem = explain(adapter.label(), "open the device", error);
+    }
+    const std::string node_problem = device_node_problem(adapter);
+    throw Error(Status::device_error, node_problem.empty() ? problem : node_problem);
+}
+
+}  // namespace
+
+Context::Context(Adapter adapter)
+    : adapter_(std::move(adapter)),
+      label_(adapter_.label()),
+      context_(open_adapter(adapter_)),
+      domain_(require(ibv_alloc_pd(get()), label_, "make a protection domain")) {
+    check(ibv_query_device(get(), &limits_), label_, "query the device");
+}
+
+ibv_port_attr Context::active_port(unsigned port) const {
+    if (port < 1 || port > limits_.phys_port_cnt) {
+        throw Error(Status::invalid_argument, fmt::format("{}: there is no port {}; the choices are 1 to {}",
+                                                          label_, port, limits_.phys_port_cnt));
+    }
+    ibv_port_attr attributes{};
+    check(ibv_query_port(get(), port, &attributes), label_, "query the port");
+    if (attributes.state == IBV_PORT_ACTIVE) return attributes;
+
+    const bool is_down = attributes.state == IBV_PORT_DOWN;
+    const char* remedy = "check the cable, and bring its network interface up with 'ip link set NAME up'";
+    if (attributes.link_layer == IBV_LINK_LAYER_INFINIBAND) {
+        remedy = is_down ? "check the cable and the switch" : "start a subnet manager, such as opensm";
+    }
+    if (adapter_.kind == Kind::efa) remedy = "check that the EFA interface is attached, and see dmesg";
+    throw Error(Status::device_error,
+                fmt::format("{}: port {} is {}; {}", label_, port, is_down ? "down" : "not active", remedy));
+}
+
+ibv_gid Context::gid(unsigned port, unsigned index) const {
+    ibv_gid gid{};
+    check(ibv_query_gid(get(), port, index, &gid), label_, "read its GID");
+    return gid;
+}
+
+std::uint64_t bits_per_second(const ibv_port_attr& port) {
+    // Each field has one bit set. Speeds run from SDR to NDR.
+    constexpr std::array<std::uint64_t, 8> lanes = {1, 4, 8, 12, 2};
+    constexpr std::array<std::uint64_t, 8> megabits = {2'500,  5'000,  10'000, 10'000,
+                                                       14'000, 25'000, 50'000, 100'000};
+    if (port.active_width == 0 || port.active_speed == 0) return 0;
+    return lanes[std::countr_zero(port.active_width)] * megabits[std::countr_zero(port.active_speed)] *
+           1'000'000;
+}
+
+std::string to_string(const ibv_gid& gid) {
+    std::array<char, INET6_ADDRSTRLEN> text{};
+    inet_ntop(AF_INET6, gid.raw, text.data(), text.size());
+    return text.data();
+}
+
+}  // namespace braid::verbs
