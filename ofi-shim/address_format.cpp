@@ -139,4 +139,14 @@ Address address_of(const sockaddr_storage& socket) {
     return Address::from_socket(reinterpret_cast<const sockaddr&>(socket));
 }
 
+std::optional<Address> bare_address(const Address& address) {
+    const sockaddr_storage socket = socket_of(address);
+    return socket.ss_family != AF_UNSPEC ? std::optional(address_of(socket)) : std::nullopt;
+}
+
+std::optional<Address> listen_address(const fi_info& info) {
+    if (info.src_addr == nullptr) return std::nullopt;
+    return bare_address(AddressFormat(info.addr_format).decode(info.src_addr, info.src_addrlen));
+}
+
 }  // namespace braid::ofi

@@ -1,8 +1,12 @@
+// libfabric's forms of an address, and Braid's.
 #pragma once
 
+#include <rdma/fabric.h>
 #include <sys/socket.h>
 
+#include <algorithm>
 #include <cstdint>
+#include <optional>
 #include <string>
 
 #include <braid/address.hpp>
@@ -46,5 +50,19 @@ Address resolve(const char* node, const char* service, std::uint64_t flags, int 
 /// Its IP address and port; the family is AF_UNSPEC if it has none.
 sockaddr_storage socket_of(const Address& address) noexcept;
 Address address_of(const sockaddr_storage& socket);
+/// Its IP address and port alone, if it has them.
+std::optional<Address> bare_address(const Address& address);
+
+/// The bare address in src_addr, if there is one.
+std::optional<Address> listen_address(const fi_info& info);
+
+/// Anything out of range, FI_ADDR_UNSPEC included, becomes any_peer, to which nothing can be sent.
+inline PeerId peer_of(fi_addr_t address) noexcept {
+    return static_cast<PeerId>(std::min(address, static_cast<fi_addr_t>(any_peer)));
+}
+
+inline fi_addr_t fi_addr_of(PeerId peer) noexcept {
+    return peer == any_peer ? FI_ADDR_NOTAVAIL : static_cast<fi_addr_t>(peer);
+}
 
 }  // namespace braid::ofi

@@ -2,8 +2,6 @@
 
 #include <arpa/inet.h>
 
-#include "ofi-shim/completion_queue.hpp"
-
 namespace braid::ofi {
 namespace {
 

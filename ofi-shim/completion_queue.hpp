@@ -24,13 +24,4 @@ private:
     std::array<char, max_error_data> error_data_{};
 };
 
-/// Anything out of range, FI_ADDR_UNSPEC included, becomes any_peer, to which nothing can be sent.
-inline PeerId peer_of(fi_addr_t address) noexcept {
-    return static_cast<PeerId>(std::min(address, static_cast<fi_addr_t>(any_peer)));
-}
-
-inline fi_addr_t fi_addr_of(PeerId peer) noexcept {
-    return peer == any_peer ? FI_ADDR_NOTAVAIL : static_cast<fi_addr_t>(peer);
-}
-
 }  // namespace braid::ofi

@@ -37,8 +37,7 @@ Threading threading_for(const fi_info& info) {
 
 Settings settings_for(const fi_info& info) {
     const fi_domain_attr& attributes = *info.domain_attr;
-    Settings settings = Settings::from_environment();
-    settings.threading = threading_for(info);
+    Settings settings{.threading = threading_for(info)};
     if (attributes.auth_key != nullptr && attributes.auth_key_size > 0) {
         settings.job_key.assign(reinterpret_cast<const char*>(attributes.auth_key), attributes.auth_key_size);
     }

@@ -18,11 +18,6 @@ constexpr std::array<std::size_t, 8> size_limits{max_transfer_size, max_transfer
                                                  max_atomic_size,   max_inject_size,   max_inject_size,
                                                  max_inject_size,   max_inject_size};
 
-std::optional<Address> bare_address(const Address& address) {
-    const sockaddr_storage socket = socket_of(address);
-    return socket.ss_family != AF_UNSPEC ? std::optional(address_of(socket)) : std::nullopt;
-}
-
 EndpointOptions options_for(const fi_info& info) {
     require(info.ep_attr != nullptr && info.tx_attr != nullptr && info.rx_attr != nullptr, FI_EINVAL,
             "fi_endpoint needs an fi_info from fi_getinfo");
@@ -32,7 +27,7 @@ EndpointOptions options_for(const fi_info& info) {
 
     EndpointOptions options;
     options.listen = listen_address(info);
-    options.transmit_depth = info.tx_attr->size != 0 ? info.tx_attr->size : default_transmit_depth;
+    if (info.tx_attr->size != 0) options.transmit_depth = info.tx_attr->size;
     options.ordered = ((info.tx_attr->msg_order | info.rx_attr->msg_order) & FI_ORDER_SAS) != 0;
     options.report_unknown_senders = (info.caps & FI_SOURCE_ERR) != 0;
     if (attributes.auth_key != nullptr && attributes.auth_key_size > 0) {
@@ -97,11 +92,6 @@ void install_tables(fid_ep& handle) noexcept {
 }
 
 }  // namespace
-
-std::optional<Address> listen_address(const fi_info& info) {
-    if (info.src_addr == nullptr) return std::nullopt;
-    return bare_address(AddressFormat(info.addr_format).decode(info.src_addr, info.src_addrlen));
-}
 
 Endpoint::Endpoint(Domain& domain, const fi_info& info, void* context)
     : Object(FI_CLASS_EP, context),

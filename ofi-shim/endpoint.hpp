@@ -105,7 +105,4 @@ private:
     std::optional<braid::Endpoint> owned_;
 };
 
-/// The bare address in src_addr, if there is one.
-std::optional<Address> listen_address(const fi_info& info);
-
 }  // namespace braid::ofi

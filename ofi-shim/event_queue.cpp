@@ -5,13 +5,6 @@
 namespace braid::ofi {
 namespace {
 
-Settings bell_settings() {
-    Settings settings = Settings::from_environment();
-    settings.progress = Progress::manual;
-    settings.threading = Threading::safe;
-    return settings;
-}
-
 const char* explain(EventQueue& /*queue*/, int error, const void* /*data*/, char* buffer,
                     std::size_t capacity) {
     return error_text(fi_strerror(error), buffer, capacity);
@@ -31,7 +24,7 @@ fi_ops_eq event_ops{
 EventQueue::EventQueue(Fabric& fabric, const fi_eq_attr& attributes, void* context)
     : Object(FI_CLASS_EQ, context),
       fabric_(fabric),
-      bell_domain_(bell_settings()),
+      bell_domain_({.progress = Progress::manual, .threading = Threading::safe}),
       bell_(bell_domain_),
       wait_object_(bell_, attributes.wait_obj, attributes.wait_set) {
     ops = &event_ops;

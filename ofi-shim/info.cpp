@@ -5,7 +5,7 @@
 #include <new>
 #include <string>
 
-#include <braid/domain.hpp>
+#include <braid/endpoint.hpp>
 
 #include "ofi-shim/abi.hpp"
 #include "ofi-shim/errors.hpp"
@@ -35,8 +35,8 @@ constexpr std::uint64_t orders =
 constexpr std::uint64_t default_flags = FI_COMPLETION | FI_INJECT | FI_INJECT_COMPLETE |
                                         FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE | FI_MULTI_RECV;
 
-/// Queues grow as needed and objects cost only memory, but libfabric wants numbers.
-constexpr std::size_t deepest_queue = 1 << 24;
+/// Receive queues grow as needed and objects cost only memory, but libfabric wants numbers.
+constexpr std::size_t max_receive_depth = 1 << 24;
 constexpr std::size_t default_receive_depth = 1 << 16;
 constexpr std::size_t many_objects = 1 << 16;
 
@@ -115,7 +115,6 @@ void describe_side(const Attributes& hint, std::size_t default_depth, Attributes
     expect_within(hint.op_flags, default_flags, FI_TYPE_OP_FLAGS, "op_flags");
     expect_within(hint.msg_order, orders, FI_TYPE_MSG_ORDER, "msg_order");
     expect(hint.comp_order == 0, "comp_order asks for ordered completions, which Braid lacks");
-    grant(hint.size, deepest_queue, "the queue size");
     out.op_flags = hint.op_flags;
     out.msg_order = orders;
     out.size = hint.size != 0 ? hint.size : default_depth;
@@ -123,10 +122,17 @@ void describe_side(const Attributes& hint, std::size_t default_depth, Attributes
 }
 
 void describe_transmit(const fi_tx_attr& hint, std::uint64_t caps, fi_tx_attr& out) {
-    describe_side(hint, default_transmit_depth, out);
+    grant(hint.size, max_transmit_depth, "tx_attr->size");
+    describe_side(hint, EndpointOptions().transmit_depth, out);
     out.caps = caps & transmit_caps;
     out.inject_size = grant(hint.inject_size, max_inject_size, "tx_attr->inject_size");
     out.rma_iov_limit = grant(hint.rma_iov_limit, 1, "tx_attr->rma_iov_limit");
+}
+
+void describe_receive(const fi_rx_attr& hint, std::uint64_t caps, fi_rx_attr& out) {
+    grant(hint.size, max_receive_depth, "rx_attr->size");
+    describe_side(hint, default_receive_depth, out);
+    out.caps = caps & (receive_caps | newer_caps);
 }
 
 void describe_endpoint(const fi_ep_attr& hint, bool impersonating, fi_ep_attr& out) {
@@ -280,8 +286,7 @@ Info make_info(const Request& request) {
     describe_endpoint(or_open(hints.ep_attr), request.provider != own_name, *info->ep_attr);
     info->caps = choose_caps(hints, request.version);
     describe_transmit(or_open(hints.tx_attr), info->caps, *info->tx_attr);
-    describe_side(or_open(hints.rx_attr), default_receive_depth, *info->rx_attr);
-    info->rx_attr->caps = info->caps & (receive_caps | newer_caps);
+    describe_receive(or_open(hints.rx_attr), info->caps, *info->rx_attr);
 
     describe_domain(or_open(hints.domain_attr), settings, *info->domain_attr);
     describe_newer_fields(hints.domain_attr, request.version, *info->domain_attr);

@@ -27,7 +27,6 @@ struct Request {
 /// The one description that answers a request. Throws Refusal, naming the hint that cannot be met.
 Info make_info(const Request& request);
 
-inline constexpr std::size_t default_transmit_depth = 1024;
 /// The most that an error entry holds in err_data.
 inline constexpr std::size_t max_error_data = 512;
 /// Completion levels beyond delivery.

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "ofi-shim/errors.hpp"
+#include "ofi-shim/nic.hpp"
 
 namespace braid::ofi {
 namespace {
@@ -72,11 +73,6 @@ Socket route_to(Socket peer) {
     return local;
 }
 
-/// "udp:eth0" is "eth0", and "shm" is "shm".
-std::string short_name(const Device& device) {
-    return device.name.substr(device.name.find(':') + 1);
-}
-
 const Device* find_device(const std::vector<Device>& devices, const std::string& domain) {
     const auto found = std::ranges::find_if(devices, [&](const Device& device) {
         // libfabric's efa provider names its domains DEVICE-rdm.
@@ -126,11 +122,6 @@ std::string settle_source(Location& place, AddressFormat format, const std::vect
     return interface.name;
 }
 
-bool is_bare(const Address& address) {
-    const sockaddr_storage socket = socket_of(address);
-    return socket.ss_family != AF_UNSPEC && address_of(socket) == address;
-}
-
 }  // namespace
 
 Location locate(Location wanted, AddressFormat format, const Settings& settings) {
@@ -141,7 +132,9 @@ Location locate(Location wanted, AddressFormat format, const Settings& settings)
     const Device& best = network != devices.end() ? *network : devices.front();
 
     // Only a udp link can be reached by a bare address, or reach one.
-    if (wanted.source || format.is_socket() || (wanted.destination && is_bare(*wanted.destination))) {
+    const bool is_to_bare_address =
+        wanted.destination && bare_address(*wanted.destination) == wanted.destination;
+    if (wanted.source || format.is_socket() || is_to_bare_address) {
         const std::string interface = settle_source(wanted, format, devices);
         if (wanted.domain.empty() || wanted.domain == interface) {
             wanted.domain = interface;

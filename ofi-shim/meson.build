@@ -19,6 +19,7 @@ provider_sources = files(
   'memory_region.cpp',
   'messages.cpp',
   'nic.cpp',
+  'peek.cpp',
   'poll_set.cpp',
   'provider.cpp',
   'rma.cpp',

@@ -22,7 +22,7 @@ public:
     explicit Nic(Device device)
         : Object(FI_CLASS_NIC, nullptr),
           device_(std::move(device)),
-          name_(device_.name.substr(device_.name.find(':') + 1)),
+          name_(short_name(device_)),
           driver_(device_.name.substr(0, device_.name.find(':'))),
           identity_{.name = name_.data(), .driver = driver_.data()},
           bus_(bus_of(device_.pci_address)),
@@ -70,6 +70,10 @@ private:
 };
 
 }  // namespace
+
+std::string short_name(const Device& device) {
+    return device.name.substr(device.name.find(':') + 1);
+}
 
 fid_nic* make_nic(const Device& device) {
     return new Nic(device);

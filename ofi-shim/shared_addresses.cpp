@@ -21,12 +21,12 @@ namespace {
 
 /// Pages that are never touched cost nothing.
 constexpr std::size_t capacity = 1 << 20;
+/// What a socket's name has room for, behind the prefix and any user's number.
+constexpr std::size_t max_name_size = 80;
 
 /// Calls bind or connect.
 bool use_name(decltype(&connect) action, int socket, const std::string& label) {
     sockaddr_un name{.sun_family = AF_UNIX};
-    require(label.size() < sizeof name.sun_path, FI_EINVAL,
-            "an address vector's name has 80 characters at most");
     label.copy(name.sun_path + 1, label.size());
     return action(socket, reinterpret_cast<const sockaddr*>(&name), sizeof name) == 0;
 }
@@ -70,6 +70,7 @@ void SharedAddresses::Descriptor::reset(int replacement) noexcept {
 }
 
 SharedAddresses::SharedAddresses(const std::string& name, bool read_only) : read_only_(read_only) {
+    require(name.size() <= max_name_size, FI_EINVAL, "an address vector's name has 80 characters at most");
     const std::string label = "braid-av-" + std::to_string(geteuid()) + "-" + name;
     // A rival creator may be between its bind and its listen.
     for (int attempt = 0; !attach(label); ++attempt) {

@@ -215,5 +215,22 @@ TEST(Addresses, NamedVectorIsSharedBetweenProcesses) {
     run_hosts(2, body, together);
 }
 
+TEST(Addresses, ANameOfMoreThan80CharactersIsRefused) {
+    run_alone([] {
+        const Station station;
+        std::string name = "test-" + std::to_string(getpid());
+        const auto open_with = [&](std::size_t length) {
+            name.resize(length, '.');
+            fi_av_attr attributes{.name = name.c_str()};
+            fid_av* vector = nullptr;
+            const int result = fi_av_open(station.domain, &attributes, &vector, nullptr);
+            return result == 0 ? fi_close(&vector->fid) : result;
+        };
+        EXPECT_EQ(open_with(80), 0);
+        EXPECT_NE(log_of([&] { EXPECT_EQ(open_with(81), -FI_EINVAL); }).find("80 characters"),
+                  std::string::npos);
+    });
+}
+
 }  // namespace
 }  // namespace braid::test

@@ -50,6 +50,7 @@ TEST(Info, NamesTheHintThatItDeclines) {
         {"FI_ORDER_WAW", [](fi_info& hints) { hints.tx_attr->msg_order = FI_ORDER_WAW; }},
         {"FI_COMMIT_COMPLETE", [](fi_info& hints) { hints.tx_attr->op_flags = FI_COMMIT_COMPLETE; }},
         {"inject_size is 4097", [](fi_info& hints) { hints.tx_attr->inject_size = 4097; }},
+        {"tx_attr->size is 65537", [](fi_info& hints) { hints.tx_attr->size = 65'537; }},
         {"iov_limit", [](fi_info& hints) { hints.rx_attr->iov_limit = 9; }},
         {"scalable", [](fi_info& hints) { hints.ep_attr->tx_ctx_cnt = 2; }},
         {"protocol", [](fi_info& hints) { hints.ep_attr->protocol = FI_PROTO_XNET; }},

@@ -50,6 +50,11 @@ class Preload(unittest.TestCase):
             self.assertEqual(len(lines), 1, lines)
             self.assertIn(cause, lines[0])
 
+    def test_takes_over_14_names_and_says_so_of_more(self) -> None:
+        names = ["tcp", *(f"name{number}" for number in range(2, 16))]
+        self.assertEqual(providers("-p", "name14", BRAID_REPLACE=",".join(names[:14])), [("name14", True)])
+        self.assertIn("14 is the most", run("fi_info", BRAID_REPLACE=",".join(names)).stderr)
+
     def test_never_falls_back_in_silence(self) -> None:
         self.assertIn("not Braid", run("fi_info", FI_PROVIDER="sockets").stderr)
         self.assertEqual(run("fi_info").stderr, "")

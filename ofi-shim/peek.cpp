@@ -1,0 +1,80 @@
+// FI_PEEK, FI_CLAIM and FI_DISCARD: the tagged receives that look for a message that has arrived.
+#include "ofi-shim/transfers.hpp"
+
+namespace braid::ofi {
+namespace {
+
+/// What FI_PEEK | FI_CLAIM leaves in the caller's fi_context for the FI_CLAIM that follows.
+struct Claimed {
+    Claim claim;
+    std::uint64_t length;
+    std::uint64_t tag;
+    PeerId peer;
+};
+static_assert(sizeof(Claimed) <= sizeof(fi_context));
+
+/// The entry for a message that was looked at or discarded, and not received.
+Completion sighting(const Arrival& arrival, void* context) noexcept {
+    return {.context = context,
+            .length = arrival.length,
+            .tag = arrival.tag,
+            .data = arrival.data.value_or(0),
+            .peer = arrival.peer,
+            .operation = Operation::receive,
+            .tagged = true,
+            .has_data = arrival.data.has_value()};
+}
+
+Status peek(Endpoint& endpoint, const ReceiveOptions& options, std::uint64_t flags) noexcept {
+    braid::Endpoint& core = *endpoint.core;
+    const bool takes = (flags & (FI_CLAIM | FI_DISCARD)) != 0;
+    const std::optional<Arrival> arrival = takes ? core.claim(options) : core.peek(options);
+    if (!arrival) {
+        Completion miss = sighting({.tag = *options.tag}, options.context);
+        miss.status = Status::no_message;
+        return endpoint.complete_receive(miss);
+    }
+    if ((flags & FI_DISCARD) != 0) {
+        core.discard(arrival->claim);
+    } else if (takes) {
+        *static_cast<Claimed*>(options.context) = {arrival->claim, arrival->length, arrival->tag,
+                                                   arrival->peer};
+    }
+    return endpoint.complete_receive(sighting(*arrival, options.context));
+}
+
+Status discard_claimed(Endpoint& endpoint, void* context) noexcept {
+    const Claimed claimed = *static_cast<Claimed*>(context);
+    if (const Status status = endpoint.core->discard(claimed.claim); status != Status::ok) return status;
+    return endpoint.complete_receive(
+        sighting({.length = claimed.length, .tag = claimed.tag, .peer = claimed.peer}, context));
+}
+
+std::span<const Bytes> as_list(const Bytes& part) noexcept {
+    return {&part, 1};
+}
+
+std::span<const Bytes> as_list(std::span<const Bytes> parts) noexcept {
+    return parts;
+}
+
+ssize_t receive_claimed(Endpoint& endpoint, const fi_msg_tagged& message,
+                        const ReceiveOptions& options) noexcept {
+    const Claim claim = static_cast<Claimed*>(message.context)->claim;
+    return post_parts<Bytes>(endpoint, message.msg_iov, message.iov_count, [&](auto& core, auto parts) {
+        return core.receive(claim, as_list(parts), options);
+    });
+}
+
+}  // namespace
+
+ssize_t peek_or_claim(Endpoint& endpoint, const fi_msg_tagged& message, const ReceiveOptions& options,
+                      std::uint64_t flags) noexcept {
+    if ((flags & FI_CLAIM) != 0 && message.context == nullptr) return endpoint.refuse(FI_EINVAL);
+    if ((flags & FI_PEEK) != 0) return post(endpoint, [&](auto&) { return peek(endpoint, options, flags); });
+    if ((flags & FI_CLAIM) == 0) return endpoint.refuse(FI_EBADFLAGS);
+    if ((flags & FI_DISCARD) == 0) return receive_claimed(endpoint, message, options);
+    return post(endpoint, [&](auto&) { return discard_claimed(endpoint, message.context); });
+}
+
+}  // namespace braid::ofi
