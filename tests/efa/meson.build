@@ -79,6 +79,8 @@ efa_runs = {
   'link-verbs': [{}, ['system', '--', efa_link_test]],
   'link-direct': [{}, ['65', '--', efa_link_test]],
   'descriptors': [{}, ['65', both_paths, '--', efa_descriptors_test]],
+  'cost-verbs': [on_srd, ['system', by_libefa, '--', nic_cost_test]],
+  'cost-direct': [on_srd, ['65', by_braid, '--', nic_cost_test]],
 }
 efa_needs = [efa_model_lib]
 

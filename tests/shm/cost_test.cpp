@@ -1,46 +1,16 @@
-// What the public API costs over shared memory, in counts. One thread drives all ends, so that the counts do
-// not depend on who is scheduled when.
+// What the public API costs over shared memory, in counts.
+#include <sys/resource.h>
 #include <sys/syscall.h>
 
 #include <algorithm>
 #include <deque>
 
-#include "tests/shm/probes.hpp"
-#include "tests/support/node.hpp"
+#include "tests/shm/lockstep.hpp"
 
 namespace braid::test {
 namespace {
 
 using namespace std::chrono_literals;
-
-struct End {
-    explicit End(Progress progress = Progress::automatic)
-        : domain({.devices = "shm", .progress = progress}) {}
-
-    std::size_t poll() {
-        const std::size_t count = queue.poll(completions);
-        for (std::size_t i = 0; i < count; ++i) EXPECT_EQ(completions[i].status, Status::ok);
-        return count;
-    }
-
-    std::uint64_t counter(const char* name) const { return endpoint.statistics().links[0].driver.at(name); }
-
-    Domain domain;
-    AddressTable table{domain};
-    CompletionQueue queue{domain};
-    Endpoint endpoint{table, queue};
-    std::array<Completion, 4> completions{};
-};
-
-void transfer(End& from, End& to, ConstBytes message, Bytes buffer, bool expected) {
-    if (expected) to.endpoint.receive(buffer, {.tag = 1});
-    ASSERT_EQ(from.endpoint.send(peer(0), message, {.tag = 1}), Status::ok);
-    std::size_t ended = from.poll() + to.poll();
-    if (!expected) to.endpoint.receive(buffer, {.tag = 1});
-    while (ended < 2) ended += from.poll() + to.poll();
-}
-
-using Calls = std::map<long, std::size_t>;
 
 class SteadyState : public testing::TestWithParam<Progress> {};
 
@@ -67,7 +37,7 @@ TEST_P(SteadyState, AllocatesNothingAndMakesNoSystemCallButAttach) {
             traffic();
 
             // When this thread loses its CPU for long, the keeper takes over. That round is no steady state.
-            Calls made;
+            SystemCalls::Counts made;
             std::size_t allocations = 0;
             for (int round = 0; round < (has_keeper ? 200 : 1); ++round) {
                 made = calls.during([&] { allocations = allocations_during(traffic); });
@@ -75,7 +45,7 @@ TEST_P(SteadyState, AllocatesNothingAndMakesNoSystemCallButAttach) {
                           attaches);
                 if (made.empty() && allocations == 0) break;
             }
-            EXPECT_EQ(made, Calls{}) << size;
+            EXPECT_EQ(made, SystemCalls::Counts{}) << size;
             EXPECT_EQ(allocations, 0U) << size;
             EXPECT_TRUE(has_pattern(buffer, size));
         }
@@ -109,6 +79,12 @@ std::size_t cost_of_an_empty_poll(std::size_t count) {
 
 TEST(EmptyPoll, CostsTheSameWith256IdlePeersAsWithOne) {
     run_hosts(1, [](Host&) {
+        // More descriptors than the 1,024 that a login allows by default.
+        rlimit descriptors{};
+        ASSERT_EQ(getrlimit(RLIMIT_NOFILE, &descriptors), 0);
+        descriptors.rlim_cur = descriptors.rlim_max;
+        ASSERT_EQ(setrlimit(RLIMIT_NOFILE, &descriptors), 0);
+
         const std::size_t with_one = cost_of_an_empty_poll(1);
         const std::size_t with_many = cost_of_an_empty_poll(256);
         std::printf("instructions in an empty poll: %zu with 1 peer, %zu with 256\n", with_one, with_many);

@@ -4,38 +4,37 @@ test('shm-link-contract', link_contract, env: on_shm, suite: 'shm', timeout: 300
 
 shm_probes = static_library('shm-probes', 'probes.cpp', include_directories: internal_includes)
 
-test(
-  'shm-link',
-  executable(
-    'shm-link-test',
-    'attach_test.cpp',
-    'bare.cpp',
-    'peer_test.cpp',
-    'ring_test.cpp',
-    link_whole: shm_probes,
-    dependencies: [link_rig_dep, test_support_dep],
-    override_options: ['optimization=0'],
-  ),
-  env: on_shm,
-  suite: 'shm',
-  timeout: 600,
+shm_link_test = executable(
+  'shm-link-test',
+  'attach_test.cpp',
+  'bare.cpp',
+  'peer_test.cpp',
+  'ring_test.cpp',
+  link_whole: shm_probes,
+  dependencies: [link_rig_dep, test_support_dep],
+  override_options: ['optimization=0'],
+)
+shm_endpoint_test = executable(
+  'shm-endpoint-test',
+  'cost_test.cpp',
+  'endpoint_test.cpp',
+  link_whole: shm_probes,
+  dependencies: [core_dep, test_support_dep],
+  override_options: ['optimization=0'],
 )
 
-test(
-  'shm-endpoint',
-  executable(
-    'shm-endpoint-test',
-    'cost_test.cpp',
-    'endpoint_test.cpp',
-    link_whole: shm_probes,
-    dependencies: [core_dep, test_support_dep],
-    override_options: ['optimization=0'],
-  ),
-  env: on_shm,
-  suite: 'shm',
-  timeout: 900,
-  is_parallel: false,
-)
+# These run apart, so that an ordinary user sees that they were skipped.
+need_root = '*AnotherUser*:*LeaveNoFileBehind'
+foreach name, program : {'link': shm_link_test, 'endpoint': shm_endpoint_test}
+  settings = {'env': on_shm, 'suite': 'shm', 'timeout': 900, 'is_parallel': name == 'link'}
+  test('shm-' + name, program, args: '--gtest_filter=-' + need_root, kwargs: settings)
+  test(
+    'shm-@0@-as-root'.format(name),
+    find_program(rigs / 'as-root'),
+    args: [program, '--gtest_filter=' + need_root],
+    kwargs: settings,
+  )
+endforeach
 
 test('shm-conformance', conformance, args: '--gtest_filter=-*.Full*', env: on_shm, suite: 'shm', timeout: 900)
 test(

@@ -39,10 +39,12 @@ void scribble(Bytes bytes, unsigned seed);
 /// Counts the system calls of the thread that makes it, for the rest of that thread's life.
 class SystemCalls {
 public:
+    /// By system call number.
+    using Counts = std::map<long, std::size_t>;
+
     SystemCalls();
 
-    /// By system call number.
-    std::map<long, std::size_t> during(const std::function<void()>& work);
+    Counts during(const std::function<void()>& work);
 
 private:
     struct Tally;

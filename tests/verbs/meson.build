@@ -23,6 +23,15 @@ verbs_endpoint_test = executable(
   override_options: ['optimization=0'],
 )
 
+# The efa link runs it too.
+nic_cost_test = executable(
+  'nic-cost-test',
+  'cost_test.cpp',
+  link_whole: shm_probes,
+  dependencies: [test_support_dep, braid_dep],
+  override_options: ['optimization=0'],
+)
+
 # Each test from here on boots one guest, which keeps a core busy.
 in_guest = {'is_parallel': false, 'timeout': 1300}
 endpoint_suites = find_program('endpoint-suites')
@@ -34,7 +43,7 @@ lengthy = ':'.join(
   'Flood.InjectedMessagesSurvive*',
   'Guest.SteadyTraffic*',
 )
-rc_suites = ['rc', '-*.Full*:' + lengthy, verbs_endpoint_test, conformance]
+rc_suites = ['rc', '-*.Full*:' + lengthy, verbs_endpoint_test, nic_cost_test, conformance]
 ud_suites = ['ud', 'Messages.*:Matching.*:Rma.*:Close.*-*.Full*:' + lengthy, conformance]
 
 test(
