@@ -23,6 +23,25 @@ TEST(Settings, TolerateSpacesAndLetterCase) {
     });
 }
 
+TEST(Settings, AFieldThatIsLeftOutTakesItsVariable) {
+    run_hosts(1, [](Host& host) {
+        ::setenv("BRAID_DEVICES", "shm", 1);
+        ::setenv("BRAID_PROGRESS", "manual", 1);
+        ::setenv("BRAID_PEER_TIMEOUT_MS", "1234", 1);
+        ::setenv("BRAID_JOB_KEY", "secret", 1);
+        const Settings settings{.threading = Threading::safe};
+        EXPECT_EQ(settings.progress, Progress::manual);
+        EXPECT_EQ(settings.peer_timeout, 1234ms);
+        EXPECT_EQ(settings.job_key, "secret");
+        EXPECT_EQ(Node(host, {}, Domain(settings)).endpoint.statistics().links.at(0).device, "shm");
+
+        const Settings own{.peer_timeout = 5s, .job_key = ""};
+        EXPECT_EQ(own.peer_timeout, 5s);
+        EXPECT_EQ(own.job_key, "");
+        EXPECT_EQ(own.devices, "shm");
+    });
+}
+
 TEST(Settings, AWrongValueIsNamedWithTheValidChoices) {
     struct Mistake {
         const char* variable;

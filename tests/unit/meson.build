@@ -6,6 +6,8 @@ endif
 unit_tests = executable(
   'unit-test',
   'containers_test.cpp',
+  'golden_test.cpp',
+  'limits_test.cpp',
   'properties_test.cpp',
   'wire_test.cpp',
   dependencies: [core_dep, gtest_dep, rapidcheck_dep],

@@ -86,15 +86,7 @@ TEST(Request, EveryShapeTakesTheRoomItAnnounces) {
     }
 }
 
-// People store these, so each must read back in every later version.
-TEST(AddressText, ReadsBackAsWritten) {
-    for (const char* text :
-         {"10.0.0.1:7471", "[fd00::1]:7471", "10.0.0.1:7471/00000000000000ff/0",
-          "shm:01020304050607ff/ff07060504030201/abc", "efa:fe8000000001/0123456789abcdef/1"}) {
-        EXPECT_EQ(braid::Address::parse(text).to_string(), text);
-        const braid::Address address = braid::Address::parse(text);
-        EXPECT_EQ(braid::Address::from_bytes(address.bytes()), address);
-    }
+TEST(AddressText, ToleratesSpacesAndLetterCase) {
     EXPECT_EQ(braid::Address::parse(" EFA:FE80/00000000000000FF/0\n").to_string(),
               "efa:fe80/00000000000000ff/0");
 }
