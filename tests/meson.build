@@ -20,3 +20,4 @@ subdir('efa')
 
 # These use all that is built above.
 subdir('install')
+subdir('docs')
