@@ -7,7 +7,7 @@
 
 #include "datapath/session/identity.hpp"
 #include "datapath/wire/frames.hpp"
-#include "datapath/wire/packet.hpp"
+#include "datapath/wire/probe.hpp"
 
 namespace braid::wire {
 namespace {
@@ -109,6 +109,21 @@ TEST(Golden, APacketWithEverySection) {
 TEST(Golden, AnOfferOfARail) {
     const RailOffer offer{.locator = *driver::parse_locator("10.0.0.1:7471"), .link_name = 17, .mtu = 8972};
     EXPECT_EQ(hex(written([&](Writer& writer) { writer.put<RailOffer>(offer); })), ip_locator + "110c23");
+}
+
+// The head may not change even with the version.
+TEST(Golden, AProbe) {
+    const std::vector<std::byte> bytes = written([](Writer& writer) {
+        writer.put<ProbeHead>({.id = 7, .reply_to = *driver::parse_locator("10.0.0.1:7471"), .path = 3});
+        writer.put<ProbeBody>({.incarnation = 1,
+                               .host = 2,
+                               .hold_ns = 3,
+                               .status = Status::peer_closed,
+                               .links = 4,
+                               .proof = 5});
+    });
+    EXPECT_EQ(hex(bytes), spelled("b0 01 01 01  07000000" + ip_locator + "03" +
+                                  "0100000000000000 0200000000000000 03000000 11 04 0000 0500000000000000"));
 }
 
 TEST(Golden, Requests) {
