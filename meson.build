@@ -76,6 +76,7 @@ import('pkgconfig').generate(
 
 subdir('efa-model')
 subdir('ofi-shim')
+subdir('group')
 subdir('tools')
 subdir('examples')
 

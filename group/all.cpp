@@ -1,0 +1,19 @@
+// One translation unit, so that the standard headers are read once. Each file also compiles alone.
+
+// NOLINTBEGIN(bugprone-suspicious-include)
+#include "group/activity.cpp"
+#include "group/api.cpp"
+#include "group/contacts.cpp"
+#include "group/context.cpp"
+#include "group/courier.cpp"
+#include "group/engine.cpp"
+#include "group/following.cpp"
+#include "group/formation.cpp"
+#include "group/launcher.cpp"
+#include "group/leading.cpp"
+#include "group/membership.cpp"
+#include "group/message.cpp"
+#include "group/pmix.cpp"
+#include "group/runtime.cpp"
+#include "group/seating.cpp"
+// NOLINTEND(bugprone-suspicious-include)

@@ -1,0 +1,61 @@
+// The Directory, on PMIx.
+//
+// The launcher's collective brings the contacts to every host, and nothing else rests on it: it can neither
+// drop a member nor take in another. So when it fails or is slow, each contact is asked for singly.
+// A Process's contact never changes, so each set of ranks needs only one collective.
+#pragma once
+
+#include "group/engine.hpp"
+#include "group/mailbox.hpp"
+#include "group/pmix.hpp"
+
+namespace braid::group {
+
+class Launcher final : public Directory {
+public:
+    /// Publishes the contact, if there is a launcher. PMIx's answers come back through the mailbox.
+    Launcher(const Address& contact, bool is_wanted, std::shared_ptr<Mailbox> mailbox);
+
+    /// For any thread.
+    std::optional<Placement> placement() const;
+    /// With a placement.
+    const std::string& job() const { return pmix_->job(); }
+    /// Without one: why.
+    const std::string& absence() const { return absence_; }
+
+    void meet(GroupId group, const std::vector<std::size_t>& ranks, Time limit) override;
+    void look_up(GroupId group, Ticket ticket) override;
+    void adjourn(GroupId group) override { meetings_.erase(group); }
+
+    /// Passes on what has been found, and asks for what is due. Returns when to call it again at the latest.
+    Time deliver(Engine& engine, Time now);
+
+private:
+    using Ranks = std::vector<std::size_t>;
+
+    struct Meeting {
+        Ranks ranks;
+        std::uint64_t collective = 0;
+        Time limit{};
+        std::set<Ticket> wanted{};
+    };
+
+    struct Entry {
+        Address contact{};
+        Time ask_at{};  ///< Never while a question is out.
+    };
+
+    Pmix::OnAnswer after_collective(std::uint64_t collective, const Ranks& ranks, bool is_fence);
+    void ask_for(std::size_t rank);
+    void on_value(std::size_t rank, const std::optional<std::string>& text);
+
+    std::shared_ptr<Mailbox> mailbox_;
+    std::shared_ptr<Pmix> pmix_;
+    std::string absence_;
+    std::string key_;
+    std::map<GroupId, Meeting> meetings_;
+    std::map<std::uint64_t, bool> has_ended_;  ///< Of each collective that was started.
+    std::map<std::size_t, Entry> entries_;     ///< By rank.
+};
+
+}  // namespace braid::group

@@ -1,0 +1,164 @@
+#include "group/membership.hpp"
+
+namespace braid::group {
+namespace {
+
+/// To destruct is to enter every barrier there will ever be.
+constexpr std::uint64_t all_barriers = UINT64_MAX;
+
+}  // namespace
+
+Membership::Membership(Context& context, const Formation& formation)
+    : Activity(context, formation.id(), formation.name()) {
+    ticket_ = formation.epitaph()->ticket;
+    roster_id_ = formation.epitaph()->roster_id;
+    formed_ = true;
+    options_ = formation.options();
+    seating_ = formation.seating();
+}
+
+void Membership::start() {
+    if (!seating_.unexcused()) return;
+    turn_to_leader();
+    advance();
+}
+
+void Membership::begin(Step step, Timeout timeout, Done done) {
+    if (step == Step::leave && pending_ && !is_leaving()) {
+        finish({Outcome::left, "this process left group '" + name_ + "' while it waited"});
+    }
+    if (pending_ || (step == Step::barrier && entered() == all_barriers)) {
+        return context_.fail(std::move(done), Outcome::busy,
+                             "a barrier, leave or destruct of group '" + name_ + "' is under way");
+    }
+    pending_ = {step, after(context_.now, timeout), std::move(done)};
+    if (step == Step::leave) return offer_to_leave();
+
+    entered() = step == Step::destruct ? all_barriers : passed_ + 1;
+    if (!leads()) report({.kind = Kind::arrive, .number = entered()});
+    advance();
+}
+
+void Membership::on_message(const Message& message) {
+    const Kind kind = message.kind;
+    const bool is_leave = kind == Kind::quit && message.outcome == Outcome::left;
+    if (is_leave && message.from.ticket > ticket_) dismiss(message.from, Outcome::left);
+
+    Place* sender = place_of(message);
+    const bool is_of_another_roster = message.formed && message.roster_id != roster_id_;
+    if (sender == nullptr || sender->is_gone() || is_of_another_roster) {
+        if (message.needs_answer()) dismiss(message.from, Outcome::excluded);
+        return;
+    }
+
+    if (kind == Kind::join || kind == Kind::call || kind == Kind::propose) {
+        send(sender->member.contact, {.kind = Kind::commit});
+    } else if (kind == Kind::arrive) {
+        sender->barriers = std::max(sender->barriers, message.number);
+        if (!leads()) unanswered_[message.from.ticket] = message;
+    } else if (kind == Kind::release) {
+        released_ = std::max(released_, message.number);
+    } else if (kind == Kind::quit) {
+        lose(message.from.ticket, message.outcome,
+             "it gave up" + (message.text.empty() ? "" : ": " + message.text));
+    } else if (kind == Kind::gone && message.subject != ticket_) {
+        const Place* place = seating_.find(message.subject);
+        if (place != nullptr && !place->is_gone()) lose(message.subject, message.outcome, message.text);
+    } else if (kind == Kind::dismiss && message.subject == ticket_) {
+        return is_leaving() ? end_as_left({}) : withdraw(exclusion());
+    }
+    advance();
+}
+
+void Membership::lose(Ticket ticket, Outcome fate, const std::string& cause) {
+    const bool was_leader = ticket == seating_.leader();
+    if (fate == Outcome::left) {
+        seating_.mark_gone(ticket, fate, "");
+        announce(describe(seating_[ticket]));
+    } else {
+        seating_.mark_gone(ticket, Outcome::member_failed, cause);
+    }
+    if (was_leader) return turn_to_leader();
+    if (leads()) tell_gone(ticket);
+}
+
+void Membership::turn_to_leader() {
+    if (leads()) {
+        unanswered_.clear();
+        // The last leader may not have told everyone.
+        for (const auto& [ticket, place] : seating_) {
+            if (place.is_gone()) tell_gone(ticket);
+        }
+    } else {
+        report({.kind = Kind::arrive, .number = entered()});
+    }
+    if (is_leaving()) offer_to_leave();
+}
+
+void Membership::tell_gone(Ticket ticket) {
+    const Place& place = seating_[ticket];
+    send_to_all({.kind = Kind::gone, .outcome = place.fate, .subject = ticket, .text = place.cause});
+}
+
+// A follower stays until a leader has heard it, or the next one would take it for failed.
+void Membership::offer_to_leave() {
+    report({.kind = Kind::quit, .outcome = Outcome::left});
+    if (leads()) end_as_left({});
+}
+
+void Membership::advance() {
+    if (epitaph_ || is_leaving()) return;
+    if (leads()) release();
+    const bool wants_failures = pending_ || (options_.notify && options_.handler);
+    if (!wants_failures || !settle_failures()) return;
+    if (!pending_ || released_ < entered()) return;
+    passed_ = entered();
+    return pending_->step == Step::destruct ? end_as_left({}) : finish({});
+}
+
+void Membership::release() {
+    std::uint64_t lowest = all_barriers;
+    for (const auto& [ticket, place] : seating_) {
+        if (!place.is_gone()) lowest = std::min(lowest, place.barriers);
+    }
+    if (lowest <= announced_) return;
+    announced_ = lowest;
+    released_ = std::max(released_, lowest);
+    send_to_all({.kind = Kind::release, .number = lowest});
+}
+
+void Membership::on_deadline() {
+    if (is_leaving()) {
+        return end_as_left({Outcome::timed_out, "group '" + name_ + "' did not confirm the leave in time"});
+    }
+    std::string message = "not all members of group '" + name_ + "' arrived in time";
+    if (leads())
+        message += seating_.name_those([&](const Place& place) { return place.barriers < entered(); });
+    finish({Outcome::timed_out, message});
+}
+
+void Membership::withdraw(const Result& result) {
+    report({.kind = Kind::quit, .outcome = Outcome::member_failed, .text = result.message});
+    end(result);
+}
+
+void Membership::close() {
+    end({Outcome::closed, "the Process was destroyed while it was in group '" + name_ + "'"});
+}
+
+void Membership::finish(const Result& result) {
+    if (pending_) context_.finish(std::move(pending_->done), {.result = result});
+    pending_.reset();
+}
+
+void Membership::end_as_left(const Result& result) {
+    finish(result);
+    end({Outcome::left, "this process is no longer in group '" + name_ + "'"});
+}
+
+void Membership::end(const Result& result) {
+    finish(result);
+    epitaph_ = {ticket_, Kind::quit, result, formed_, roster_id_};
+}
+
+}  // namespace braid::group

@@ -1,0 +1,130 @@
+#include "group/pmix.hpp"
+
+#include <pmix.h>
+#include <unistd.h>
+
+#include <cstdlib>
+
+#include "group/signals.hpp"
+
+namespace braid::group {
+namespace {
+
+/// The arguments of a call that does not block. PMIx may read them until it answers.
+struct Request {
+    std::string name{};
+    std::vector<pmix_proc_t> procs{};
+    pmix_info_t directive{};
+    Pmix::OnAnswer on_answer{};
+    Pmix::OnValue on_value{};
+};
+
+void require_success(pmix_status_t status, const char* call) {
+    if (status == PMIX_SUCCESS) return;
+    throw Error(Status::unreachable,
+                std::string("the launcher cannot be used: ") + call + " says " + PMIx_Error_string(status));
+}
+
+pmix_proc_t proc_of(const std::string& job, std::size_t rank) {
+    pmix_proc_t proc{.rank = static_cast<pmix_rank_t>(rank)};
+    job.copy(proc.nspace, PMIX_MAX_NSLEN);
+    return proc;
+}
+
+// Ranks are listed even when they are the whole job. A fence is known by its list, and the wildcard's is
+// MPI's.
+Request* collective_among(const std::string& job, const std::vector<std::size_t>& ranks,
+                          Pmix::OnAnswer done) {
+    auto request = std::make_unique<Request>(Request{.on_answer = std::move(done)});
+    for (const std::size_t rank : ranks) request->procs.push_back(proc_of(job, rank));
+    return request.release();
+}
+
+void on_collective(pmix_status_t status, void* context) {
+    const std::unique_ptr<Request> request(static_cast<Request*>(context));
+    if (status == PMIX_SUCCESS || status == PMIX_OPERATION_SUCCEEDED)
+        return request->on_answer(Pmix::Answer::ok);
+    request->on_answer(status == PMIX_ERR_NOT_SUPPORTED ? Pmix::Answer::unsupported : Pmix::Answer::failed);
+}
+
+void on_constructed(pmix_status_t status, pmix_info_t*, std::size_t, void* context,
+                    pmix_release_cbfunc_t release, void* release_context) {
+    if (release != nullptr) release(release_context);
+    on_collective(status, context);
+}
+
+void on_fetched(pmix_status_t status, pmix_value_t* value, void* context) {
+    const std::unique_ptr<Request> request(static_cast<Request*>(context));
+    const bool is_text = status == PMIX_SUCCESS && value != nullptr && value->type == PMIX_STRING;
+    request->on_value(is_text ? std::optional<std::string>(value->data.string) : std::nullopt);
+}
+
+}  // namespace
+
+std::shared_ptr<Pmix> Pmix::connect() {
+    // Without this, PMIx_Init would look for a server of its own accord, or act as a job of one.
+    if (std::getenv("PMIX_NAMESPACE") == nullptr) {
+        throw Error(Status::unreachable,
+                    "no PMIx launcher started this process; use mpirun or srun --mpi=pmix");
+    }
+    static const auto connection = std::make_shared<Pmix>();
+    if (connection->owner_ != getpid()) {
+        throw Error(Status::closed, "the connection to the launcher belongs to the parent of a fork");
+    }
+    return connection;
+}
+
+Pmix::Pmix() : owner_(getpid()) {
+    const SignalsBlocked for_its_thread;
+    pmix_proc_t self{};
+    pmix_status_t status = PMIx_Init(&self, nullptr, 0);
+    // A failed call may still have counted, and then the next one would seem to succeed.
+    if (status != PMIX_SUCCESS && PMIx_Initialized() != 0) PMIx_Finalize(nullptr, 0);
+    require_success(status, "PMIx_Init");
+    job_ = self.nspace;
+
+    const pmix_proc_t everyone = proc_of(job_, PMIX_RANK_WILDCARD);
+    pmix_value_t* size = nullptr;
+    status = PMIx_Get(&everyone, PMIX_JOB_SIZE, nullptr, 0, &size);
+    if (status != PMIX_SUCCESS) PMIx_Finalize(nullptr, 0);
+    require_success(status, "PMIx_Get of the job's size");
+    placement_ = {self.rank, size->data.uint32};
+    std::free(size);  // A number holds no other memory.
+}
+
+Pmix::~Pmix() {
+    if (owner_ == getpid()) PMIx_Finalize(nullptr, 0);
+}
+
+void Pmix::publish(const std::string& key, const std::string& value) {
+    std::string text = value;
+    pmix_value_t wrapped{.type = PMIX_STRING, .data = {.string = text.data()}};
+    require_success(PMIx_Put(PMIX_GLOBAL, key.c_str(), &wrapped), "PMIx_Put");
+    require_success(PMIx_Commit(), "PMIx_Commit");
+}
+
+void Pmix::construct_group(const std::string& name, const std::vector<std::size_t>& ranks, OnAnswer done) {
+    Request* request = collective_among(job_, ranks, std::move(done));
+    request->name = name;
+    const pmix_status_t status = PMIx_Group_construct_nb(request->name.c_str(), request->procs.data(),
+                                                         ranks.size(), nullptr, 0, on_constructed, request);
+    if (status != PMIX_SUCCESS) on_collective(status, request);
+}
+
+void Pmix::fence(const std::vector<std::size_t>& ranks, OnAnswer done) {
+    Request* request = collective_among(job_, ranks, std::move(done));
+    std::string_view(PMIX_COLLECT_DATA).copy(request->directive.key, PMIX_MAX_KEYLEN);
+    request->directive.value = {.type = PMIX_BOOL, .data = {.flag = true}};
+    const pmix_status_t status =
+        PMIx_Fence_nb(request->procs.data(), ranks.size(), &request->directive, 1, on_collective, request);
+    if (status != PMIX_SUCCESS) on_collective(status, request);
+}
+
+void Pmix::fetch(std::size_t rank, const std::string& key, OnValue done) {
+    auto* request = new Request{.name = key, .procs = {proc_of(job_, rank)}, .on_value = std::move(done)};
+    const pmix_status_t status =
+        PMIx_Get_nb(request->procs.data(), request->name.c_str(), nullptr, 0, on_fetched, request);
+    if (status != PMIX_SUCCESS) on_fetched(status, nullptr, request);
+}
+
+}  // namespace braid::group

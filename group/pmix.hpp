@@ -1,0 +1,43 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <braid/group.hpp>
+
+namespace braid::group {
+
+/// This process's connection to its launcher, and the only code that knows PMIx.
+///
+/// Answers come on PMIx's thread, if they come at all, and must not call back in: PMIx_Finalize waits for
+/// that thread while it holds the lock that every call takes.
+class Pmix {
+public:
+    enum class Answer : std::uint8_t { ok, unsupported, failed };
+    using OnAnswer = std::function<void(Answer)>;
+    using OnValue = std::function<void(std::optional<std::string>)>;
+
+    /// It is made once and lasts until exit, as a launcher may refuse a second. Throws Error.
+    static std::shared_ptr<Pmix> connect();
+
+    Pmix();
+    Pmix(const Pmix&) = delete;
+    ~Pmix();
+
+    const std::string& job() const { return job_; }
+    Placement placement() const { return placement_; }
+
+    /// Throws Error.
+    void publish(const std::string& key, const std::string& value);
+    /// Either collective brings what these ranks have published to each of their hosts.
+    void construct_group(const std::string& name, const std::vector<std::size_t>& ranks, OnAnswer done);
+    void fence(const std::vector<std::size_t>& ranks, OnAnswer done);
+    /// Needs no collective, but without one it costs a round trip to that rank's host.
+    void fetch(std::size_t rank, const std::string& key, OnValue done);
+
+private:
+    pid_t owner_;
+    std::string job_;
+    Placement placement_;
+};
+
+}  // namespace braid::group

@@ -1,0 +1,119 @@
+#include "group/runtime.hpp"
+
+#include <unistd.h>
+
+#include <future>
+
+#include "group/signals.hpp"
+
+namespace braid::group {
+namespace {
+
+/// In one turn. Then deadlines and callbacks get theirs, however much else there is.
+constexpr int max_batches = 256;
+
+/// Set on progress threads.
+thread_local const Runtime* running = nullptr;
+
+Result closed_result() {
+    return {Outcome::closed, "the Process is gone, or belongs to the parent of a fork"};
+}
+
+Time read_clock() {
+    return std::chrono::steady_clock::now();
+}
+
+}  // namespace
+
+Runtime::Runtime(const Address& address, const ProcessOptions& options)
+    : owner_(getpid()),
+      courier_(options),
+      contact_(courier_.contact()),
+      mailbox_(std::make_shared<Mailbox>([this] { courier_.wake(); })),
+      launcher_(contact_, options.use_launcher, mailbox_),
+      engine_({address, contact_}, courier_, launcher_) {}
+
+std::shared_ptr<Runtime> Runtime::start(const Address& address, const ProcessOptions& options) {
+    if (address == Address{})
+        throw Error(Status::invalid_argument, "a Process needs the address of an endpoint");
+    std::shared_ptr<Runtime> runtime(new Runtime(address, options));
+    try {
+        const SignalsBlocked for_the_thread;
+        // The thread's share also keeps a forked child from ever destroying its copy.
+        runtime->thread_ = std::thread([runtime] { runtime->run(); });
+    } catch (const std::system_error& error) {
+        throw Error(Status::out_of_memory, std::string("cannot start a progress thread: ") + error.what());
+    }
+    return runtime;
+}
+
+void Runtime::stop() {
+    if (owner_ != getpid()) return;
+    if (running == this) thread_.detach();
+    mailbox_->close();
+    if (running != this) thread_.join();
+}
+
+void Runtime::submit(Runtime* runtime, Call call, Done done) {
+    if (runtime != nullptr && runtime->owner_ == getpid()) {
+        // At once, so that a handler's invitation is in place before its verdict counts.
+        if (running == runtime) return runtime->execute(call, std::move(done));
+        const auto task = [runtime, call = std::move(call), done] { runtime->execute(call, done); };
+        if (runtime->mailbox_->post(task)) return;
+    }
+    run_guarded([&] { done({.result = closed_result()}); });
+}
+
+// Even another Process's progress thread may not wait, as this one may be waiting for that one's answer.
+Ending Runtime::await(Runtime* runtime, Call call) {
+    if (running != nullptr) {
+        return {
+            .result = {Outcome::would_deadlock, "a handler or callback must use the form with a callback"}};
+    }
+    const auto promise = std::make_shared<std::promise<Ending>>();
+    std::future<Ending> future = promise->get_future();
+    submit(runtime, std::move(call), [promise](const Ending& ending) { promise->set_value(ending); });
+    return future.get();
+}
+
+Formed Runtime::to_formed(const std::weak_ptr<Runtime>& runtime, const Ending& ending) {
+    Formed formed{ending.result};
+    if (formed) formed.group.state_.reset(new Group::State{runtime, ending});
+    return formed;
+}
+
+void Runtime::execute(const Call& call, Done done) {
+    if (is_closing_) return engine_.refuse(std::move(done), closed_result());
+    engine_.set_time(read_clock());
+    call(engine_, launcher_, std::move(done));
+}
+
+void Runtime::run() {
+    running = this;
+    pthread_setname_np(pthread_self(), "braid-group");
+    for (;;) {
+        Mailbox::Batch batch = mailbox_->take();
+        for (const Mailbox::Task& task : std::exchange(batch.tasks, {})) run_guarded(task);
+        if (batch.is_last) break;
+        run_guarded([this] { take_turn(); });
+    }
+    is_closing_ = true;
+    engine_.close();
+    while (engine_.run()) continue;
+    courier_.close();
+}
+
+void Runtime::take_turn() {
+    const Time now = read_clock();
+    engine_.set_time(now);
+    const Time next_look_up = launcher_.deliver(engine_, now);
+    // What has arrived comes before the deadlines, or a slow handler would make the others late.
+    bool has_news = false;
+    for (int batch = 0; batch < max_batches && courier_.deliver(engine_); ++batch) has_news = true;
+    if (engine_.run() || has_news || courier_.deliver(engine_)) return;
+
+    const Time deadline = std::min(engine_.deadline(), next_look_up);
+    courier_.wait(deadline == never ? forever : std::max<Timeout>(deadline - read_clock(), Timeout::zero()));
+}
+
+}  // namespace braid::group
