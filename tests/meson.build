@@ -9,6 +9,7 @@ subdir('endpoint')
 subdir('ofi')
 subdir('mpi')
 subdir('tools')
+subdir('stat')
 
 # Each link runs the suites above on its own rig, and adds what is special to it.
 subdir('udp')

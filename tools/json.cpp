@@ -1,6 +1,9 @@
 #include "tools/json.hpp"
 
+#include <fmt/core.h>
 #include <nlohmann/json.hpp>
+
+#include "tools/stat/wording.hpp"
 
 namespace braid::tools {
 namespace {
@@ -38,6 +41,17 @@ Json describe(const Device& device) {
             {"detail", or_null(device.detail, {})}};
 }
 
+Json describe_shares(const perf::Result& result) {
+    Json ranks = Json::array();
+    for (const perf::Share& share : result.ranks) {
+        ranks.push_back({{"sent", share.sent},
+                         {"received", share.received},
+                         {"seconds", share.seconds},
+                         {"packets_resent", share.packets_resent}});
+    }
+    return ranks;
+}
+
 Json describe(const perf::Result& result) {
     Json row = {{"test", result.test->name},
                 {"size", result.size},
@@ -49,19 +63,37 @@ Json describe(const perf::Result& result) {
                              {"p99", or_null(latency->p99)},
                              {"p99.9", or_null(latency->p999)},
                              {"max", latency->most}};
+        for (const auto& [from, to, count] : latency->histogram)
+            row["histogram_us"].push_back({from, to, count});
     } else {
         row["window"] = result.window;
         row["per_second"] = result.per_second();
         row["bytes_per_second"] = result.bytes_per_second();
     }
+    if (result.test->needs_launcher()) {
+        row["fairness"] = result.fairness();
+        row["ranks"] = describe_shares(result);
+    }
     return row;
 }
 
-Json describe(const perf::Traffic& link) {
-    return {{"device", std::string(link.device)},    {"packets_sent", link.packets_sent},
-            {"bytes_sent", link.bytes_sent},         {"packets_received", link.packets_received},
-            {"bytes_received", link.bytes_received}, {"packets_resent", link.packets_resent},
-            {"rdma_bytes", link.rdma_bytes}};
+Json describe(const LinkStatistics& link) {
+    return {{"device", link.device},
+            {"packets_sent", link.packets_sent},
+            {"bytes_sent", link.bytes_sent},
+            {"packets_received", link.packets_received},
+            {"bytes_received", link.bytes_received},
+            {"packets_resent", link.packets_resent},
+            {"rdma_bytes", link.rdma_bytes_read + link.rdma_bytes_written}};
+}
+
+Json describe(const perf::Side& side) {
+    return {{"role", side.role},
+            {"host", side.host},
+            {"system", side.system},
+            {"processor", or_null(side.processor, {})},
+            {"cpus", or_null(side.cpus, {})},
+            {"sleeps", side.sleeps}};
 }
 
 template <class T>
@@ -69,6 +101,116 @@ Json describe_each(const std::vector<T>& items) {
     Json list = Json::array();
     for (const T& item : items) list.push_back(describe(item));
     return list;
+}
+
+// braid stat. A tag is text, since many readers of JSON would round 64 bits.
+
+Json hex(std::optional<std::uint64_t> tag) {
+    return tag ? Json(fmt::format("{:#x}", *tag)) : Json();
+}
+
+Json mpi_tag(std::optional<std::uint64_t> tag, const stat::Identity& owner) {
+    return tag && owner.uses_mpi ? Json(stat::mpi_tag_of(*tag)) : Json();
+}
+
+Json index_of(PeerId peer) {
+    return or_null(static_cast<std::uint32_t>(peer), static_cast<std::uint32_t>(any_peer));
+}
+
+Json describe(const std::optional<stat::Wait>& wait, const stat::Identity& owner) {
+    if (!wait) return {};
+    const PendingOperation& operation = wait->operation;
+    return {{"operation", stat::name_of(operation.operation)},
+            {"waits_for", stat::name_of(operation.waits_for)},
+            {"seconds_at_least", wait->seconds},
+            {"serial", operation.serial},
+            {"length", operation.length},
+            {"peer", index_of(operation.peer)},
+            {"peer_address", operation.address == Address() ? Json() : Json(operation.address.to_string())},
+            {"peer_rank", wait->peer_process ? or_null(wait->peer_process->rank) : Json()},
+            {"tag", hex(operation.tag)},
+            {"ignore", hex(operation.ignore)},
+            {"mpi_tag", stat::is_mpi_any_tag(operation) ? Json() : mpi_tag(operation.tag, owner)}};
+}
+
+/// Gives each of these counters under its name, and its rate under the same name in "per_second".
+template <class Counters, class Count>
+void add_rates(Json& object, const stat::Trend<Counters>& trend,
+               std::initializer_list<std::pair<const char*, Count Counters::*>> fields) {
+    for (const auto& [name, field] : fields) object[name] = trend.now.*field;
+    for (const auto& [name, field] : fields) object["per_second"][name] = or_null(trend.per_second(field));
+}
+
+Json describe(const stat::Trend<LinkStatistics>& trend) {
+    using Link = LinkStatistics;
+    Json link = {{"device", trend.now.device}};
+    add_rates<Link, std::uint64_t>(link, trend,
+                                   {{"packets_sent", &Link::packets_sent},
+                                    {"bytes_sent", &Link::bytes_sent},
+                                    {"packets_received", &Link::packets_received},
+                                    {"bytes_received", &Link::bytes_received},
+                                    {"packets_resent", &Link::packets_resent},
+                                    {"duplicates", &Link::duplicates},
+                                    {"dropped_malformed", &Link::dropped_malformed},
+                                    {"dropped_version", &Link::dropped_version},
+                                    {"dropped_stray", &Link::dropped_stray},
+                                    {"rdma_bytes_read", &Link::rdma_bytes_read},
+                                    {"rdma_bytes_written", &Link::rdma_bytes_written}});
+    link["driver"] = trend.now.driver;
+    return link;
+}
+
+Json describe(const RailStatistics& rail) {
+    const std::chrono::duration<double, std::micro> round_trip = rail.round_trip;
+    return {{"device", rail.device},
+            {"in_use", rail.in_use},
+            {"mtu", rail.mtu},
+            {"round_trip_us", or_null(round_trip.count(), {})},
+            {"window_bytes", or_null(rail.window_bytes, {})},
+            {"bytes_in_flight", rail.bytes_in_flight},
+            {"paths", rail.paths},
+            {"shunned_paths", rail.shunned_paths}};
+}
+
+Json describe(const stat::Peer& peer, const stat::Identity& owner) {
+    const PeerStatistics& now = peer.counters.now;
+    Json object = {{"id", index_of(now.id)},
+                   {"address", now.address.to_string()},
+                   {"pid", peer.process ? Json(peer.process->pid) : Json()},
+                   {"rank", peer.process ? or_null(peer.process->rank) : Json()},
+                   {"connected", now.connected},
+                   {"fate", now.fate == Status::ok ? Json() : Json(braid::describe(now.fate))},
+                   {"pending_operations", now.pending_operations},
+                   {"oldest_pending", describe(peer.oldest, owner)},
+                   {"unexpected_messages", now.unexpected_messages},
+                   {"unexpected_bytes", now.unexpected_bytes},
+                   {"oldest_unexpected_tag", hex(now.oldest_unexpected_tag)},
+                   {"oldest_unexpected_mpi_tag", mpi_tag(now.oldest_unexpected_tag, owner)}};
+    add_rates<PeerStatistics, std::uint32_t>(object, peer.counters,
+                                             {{"messages_sent", &PeerStatistics::messages_sent},
+                                              {"messages_received", &PeerStatistics::messages_received},
+                                              {"packets_sent", &PeerStatistics::packets_sent},
+                                              {"packets_received", &PeerStatistics::packets_received},
+                                              {"packets_resent", &PeerStatistics::packets_resent}});
+    object["rails"] = Json::array();
+    for (const RailStatistics& rail : now.rails) object["rails"].push_back(describe(rail));
+    return object;
+}
+
+Json describe(const stat::Endpoint& endpoint, const stat::Identity& owner) {
+    Json links = Json::array();
+    for (const auto& link : endpoint.links) links.push_back(describe(link));
+    Json peers = Json::array();
+    for (const stat::Peer& peer : endpoint.peers) peers.push_back(describe(peer, owner));
+    return {{"address", endpoint.address.to_string()},
+            {"pending_operations", endpoint.totals.pending_operations},
+            {"oldest_pending", describe(endpoint.oldest, owner)},
+            {"packets_in_flight", endpoint.totals.packets_in_flight},
+            {"unexpected_messages", endpoint.totals.unexpected_messages},
+            {"unexpected_bytes", endpoint.totals.unexpected_bytes},
+            {"buffer_bytes", endpoint.totals.buffer_bytes},
+            {"links", links},
+            {"peers", peers}};
 }
 
 }  // namespace
@@ -87,12 +229,28 @@ std::string to_json(const HostInfo& host) {
                     {{"devices", describe_each(host.devices)}, {"settings", settings}, {"limits", limits}});
 }
 
-std::string to_json(const PerfReport& report) {
-    const Json links = {{"client", describe_each(report.client_links)},
-                        {"server", describe_each(report.server_links)}};
-    return document(
-        "perf",
-        {{"transport", report.transport}, {"results", describe_each(report.results)}, {"links", links}});
+std::string to_json(const perf::Report& report) {
+    Json links;
+    for (const perf::Side& side : report.sides) links[side.role] = describe_each(side.links);
+    return document("perf", {{"transport", report.transport},
+                             {"started", report.started},
+                             {"results", describe_each(report.results)},
+                             {"links", links},
+                             {"sides", describe_each(report.sides)}});
+}
+
+std::string to_json(const stat::Report& report) {
+    Json processes = Json::array();
+    for (const auto& [identity, silence, endpoints] : report.processes) {
+        Json described = Json::array();
+        for (const stat::Endpoint& endpoint : endpoints) described.push_back(describe(endpoint, identity));
+        processes.push_back({{"pid", identity.pid},
+                             {"command", identity.command},
+                             {"rank", or_null(identity.rank)},
+                             {"silence", or_null(silence, {})},
+                             {"endpoints", described}});
+    }
+    return document("stat", {{"processes", processes}});
 }
 
 std::string to_json(const std::vector<ModelCounter>& counters) {

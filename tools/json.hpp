@@ -6,7 +6,8 @@
 
 #include "tools/efa_model.hpp"
 #include "tools/info.hpp"
-#include "tools/perf.hpp"
+#include "tools/perf/report.hpp"
+#include "tools/stat/report.hpp"
 
 namespace braid::tools {
 
@@ -14,7 +15,8 @@ namespace braid::tools {
 inline constexpr int json_format_version = 1;
 
 std::string to_json(const HostInfo& host);
-std::string to_json(const PerfReport& report);
+std::string to_json(const perf::Report& report);
+std::string to_json(const stat::Report& report);
 std::string to_json(const std::vector<ModelCounter>& counters);
 
 }  // namespace braid::tools

@@ -3,6 +3,7 @@
 #include "tools/cli/info.hpp"
 #include "tools/cli/perf.hpp"
 #include "tools/cli/run.hpp"
+#include "tools/cli/stat.hpp"
 
 namespace braid::tools {
 namespace {
@@ -18,10 +19,7 @@ int dispatch(int count, char** arguments) {
     app.get_formatter()->column_width(24);
 
     const std::vector<Command> commands = {
-        add_info(app),
-        add_perf(app),
-        add_run(app),
-        add_efa_model(app),
+        add_info(app), add_stat(app), add_perf(app), add_run(app), add_efa_model(app),
     };
 
     try {

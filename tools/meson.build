@@ -10,18 +10,28 @@ perf_lib = static_library(
   'braid-perf',
   'perf/braid_channel.cpp',
   'perf/client.cpp',
+  'perf/flows.cpp',
+  'perf/html.cpp',
+  'perf/job.cpp',
+  braid_group_dep.found() ? 'perf/launcher.cpp' : 'perf/launcher_absent.cpp',
   libfabric_dep.found() ? 'perf/ofi_channel.cpp' : 'perf/ofi_absent.cpp',
+  'perf/plot.cpp',
+  'perf/progress.cpp',
+  'perf/report.cpp',
   'perf/server.cpp',
+  'perf/side.cpp',
+  'perf/sweeps.cpp',
   'perf/table.cpp',
   'perf/tests.cpp',
   'sizes.cpp',
+  'text.cpp',
   include_directories: include_directories('..'),
-  dependencies: [braid_dep, fmt_dep, libfabric_dep.partial_dependency(compile_args: true)],
+  dependencies: [braid_dep, braid_group_dep, fmt_dep, libfabric_dep.partial_dependency(compile_args: true)],
 )
 perf_dep = declare_dependency(
   link_with: perf_lib,
   include_directories: include_directories('..'),
-  dependencies: [braid_dep, fmt_dep],
+  dependencies: [braid_dep, braid_group_dep, fmt_dep, threads_dep],
 )
 
 # The installed command finds libbraid under whatever prefix it is moved to.
@@ -39,7 +49,13 @@ braid_tool = executable(
   'main.cpp',
   'perf.cpp',
   'run.cpp',
+  'stat.cpp',
+  'stat/identity.cpp',
+  'stat/monitor.cpp',
+  'stat/wording.cpp',
   dependencies: [perf_dep, cli11_dep, json_dep, dependency('dl')],
   install: true,
   install_rpath: to_libdir / get_option('libdir'),
 )
+
+install_data('wireshark/braid.lua', install_dir: get_option('datadir') / 'braid')

@@ -6,6 +6,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstdio>
 #include <cstdlib>
 #include <stdexcept>
@@ -14,31 +15,26 @@
 #include "tools/json.hpp"
 #include "tools/launch.hpp"
 #include "tools/perf/braid_channel.hpp"
+#include "tools/perf/html.hpp"
+#include "tools/perf/job.hpp"
+#include "tools/perf/launcher.hpp"
 #include "tools/perf/ofi_channel.hpp"
 #include "tools/perf/server.hpp"
+#include "tools/perf/sweeps.hpp"
 #include "tools/perf/table.hpp"
-#include "tools/sizes.hpp"
 
 namespace braid::tools {
 namespace {
 
-struct Sweep {
-    const perf::Test* test;
-    std::vector<std::uint64_t> sizes;
-};
+using perf::Sweep;
 
-std::vector<Sweep> plan_sweeps(const PerfOptions& options) {
-    std::vector<Sweep> sweeps;
-    for (const std::string& name : options.tests) {
-        const perf::Test& test = perf::find_test(name);
-        sweeps.push_back({&test, parse_sizes(options.sizes.empty() ? test.default_sizes : options.sizes)});
-        for (const std::uint64_t size : sweeps.back().sizes) {
-            if (size <= perf::max_size) continue;
-            throw std::runtime_error(fmt::format("{} is too large; the most is {}", format_size(size),
-                                                 format_size(perf::max_size)));
-        }
+void publish(const perf::Report& report, const PerfOptions& options) {
+    if (options.json) {
+        fmt::print("{}", to_json(report));
+    } else {
+        perf::print_ending(report);
     }
-    return sweeps;
+    if (!options.html.empty()) perf::write_html(report, options.html);
 }
 
 void pin_to(const std::vector<int>& cpus, std::size_t side) {
@@ -54,28 +50,26 @@ void pin_to(const std::vector<int>& cpus, std::size_t side) {
 perf::OfiChoice choose_transport(const std::vector<Sweep>& sweeps, const PerfOptions& options) {
     perf::OfiChoice choice{.on_one_host = options.peer.empty()};
     options.ofi.copy(choice.provider, sizeof choice.provider - 1);
-    for (const Sweep& sweep : sweeps) choice.needs_rma |= sweep.test->uses_rma;
+    for (const Sweep& sweep : sweeps) {
+        choice.needs_rma |= sweep.test->uses == perf::Uses::rma;
+        choice.needs_atomics |= sweep.test->uses == perf::Uses::atomics;
+    }
     return choice;
 }
 
-void report_on(perf::Channel& channel, const std::string& transport, const std::vector<Sweep>& sweeps,
-               const PerfOptions& options) {
+std::string braid_transport() {
+    return fmt::format("Braid {}", version());
+}
+
+void report_on(perf::Channel& channel, const std::string& transport, const Settings& settings,
+               const std::vector<Sweep>& sweeps, const PerfOptions& options) {
     perf::Client client(channel, options.effort);
-    PerfReport report{.transport = transport};
-    for (const auto& [test, sizes] : sweeps) {
-        for (const std::uint64_t& size : sizes) {
-            report.results.push_back(client.measure(*test, size));
-            if (options.json) continue;
-            if (&size == &sizes.front()) perf::print_heading(*test);
-            perf::print_row(report.results.back());
-        }
-        if (!options.json) fmt::print("\n");
-    }
-    report.server_links = client.finish();
-    report.client_links = channel.traffic();
-    if (options.json) return fmt::print("{}", to_json(report));
-    if (!report.client_links.empty()) perf::print_traffic(report.client_links, report.server_links);
-    fmt::print("Data check passed, over {}.\n", transport);
+    perf::Report report = perf::run_sweeps(sweeps, options, std::bind_front(&perf::Client::measure, &client));
+    client.finish();
+    const perf::Side server = perf::Side::unpack(channel.hear_text());
+    report.transport = transport;
+    report.sides = {perf::Side::here("client", settings, options.sleep, channel.links()), server};
+    publish(report, options);
 }
 
 void run_client(const Address& server, const Settings& settings, const std::vector<Sweep>& sweeps,
@@ -84,13 +78,19 @@ void run_client(const Address& server, const Settings& settings, const std::vect
     std::unique_ptr<perf::OfiChannel> ofi;
     if (!options.ofi.empty()) ofi = perf::OfiChannel::open(choice, options.ofi_domain, settings.peer_timeout);
     {
-        perf::BraidChannel channel(settings, {}, options.sleep || ofi);
-        channel.connect(server);
+        perf::Port port(settings, {}, options.sleep || ofi);
+        perf::BraidChannel channel(port, port.connect(server));
+        channel.greet();
         channel.tell(choice);
-        if (!ofi) return report_on(channel, fmt::format("Braid {}", version()), sweeps, options);
+        if (!ofi) return report_on(channel, braid_transport(), settings, sweeps, options);
         ofi->meet(channel);
     }
-    report_on(*ofi, ofi->describe(), sweeps, options);
+    report_on(*ofi, ofi->describe(), settings, sweeps, options);
+}
+
+void serve_and_report(perf::Channel& channel, const Settings& settings, bool sleeps) {
+    perf::serve(channel);
+    channel.tell_text(perf::Side::here("server", settings, sleeps, channel.links()).pack());
 }
 
 /// Serves one client. `announce` is given the address at which it waits.
@@ -100,16 +100,17 @@ void run_server(const Settings& settings, const PerfOptions& options, Announce a
     if (!options.listen.empty()) endpoint.listen = Address::parse(options.listen);
     std::unique_ptr<perf::OfiChannel> ofi;
     {
-        perf::BraidChannel channel(settings, endpoint, options.sleep);
-        announce(channel.address().to_string());
-        channel.accept();
+        perf::Port port(settings, endpoint, options.sleep);
+        announce(port.address().to_string());
+        perf::BraidChannel channel(port, port.accept());
+        channel.greet();
         auto choice = channel.hear<perf::OfiChoice>();
         choice.provider[sizeof choice.provider - 1] = '\0';
-        if (choice.provider[0] == '\0') return perf::serve(channel);
+        if (choice.provider[0] == '\0') return serve_and_report(channel, settings, options.sleep);
         ofi = perf::OfiChannel::open(choice, options.ofi_domain, settings.peer_timeout);
         ofi->meet(channel);
     }
-    perf::serve(*ofi);
+    serve_and_report(*ofi, settings, false);
 }
 
 /// A server in a child process, for one client in this one.
@@ -155,11 +156,32 @@ private:
     Address address_;
 };
 
-}  // namespace
+/// Returns the exit status, or nothing if this is the only rank and the tests can do without others.
+std::optional<int> run_job(const Settings& settings, const PerfOptions& options, bool needs_ranks) {
+    if (!options.cpus.empty())
+        throw std::runtime_error("under a launcher, let that pin the ranks, not --cpus");
+    perf::Job job(settings, options.sleep, options.effort);
+    if (job.size() == 1 && !needs_ranks) return std::nullopt;
+    if (job.size() == 1) throw std::runtime_error("incast and all-to-all need 2 ranks or more");
+    if (job.rank() != 0) {
+        try {
+            job.follow();
+            return 0;
+        } catch (const Error& error) {
+            if (error.status() != Status::peer_closed) throw;
+            return 1;  // That rank has said why.
+        }
+    }
+    if (!options.html.empty()) perf::check_html_path(options.html);
+    const std::vector<Sweep> sweeps = perf::plan_sweeps(options, job.size());
+    perf::Report report = perf::run_sweeps(sweeps, options, std::bind_front(&perf::Job::measure, &job));
+    report.transport = braid_transport();
+    report.sides = job.finish();
+    publish(report, options);
+    return 0;
+}
 
-void measure_performance(const PerfOptions& options) {
-    Settings settings = Settings::from_environment();
-    if (!options.devices.empty()) settings.devices = options.devices;
+void run_pair(Settings settings, const PerfOptions& options) {
     const bool is_server = options.server || !options.listen.empty();
     const bool is_both = !is_server && options.peer.empty();
     if (is_both && settings.devices.empty()) settings.devices = "shm";
@@ -176,12 +198,33 @@ void measure_performance(const PerfOptions& options) {
             std::fflush(stdout);
         });
     }
-    const std::vector<Sweep> sweeps = plan_sweeps(options);
+    if (!options.html.empty()) perf::check_html_path(options.html);
+    const std::vector<Sweep> sweeps = perf::plan_sweeps(options, 1);
     std::optional<LocalServer> local;
     if (is_both) local.emplace(settings, options);
     pin_to(options.cpus, 0);
     run_client(local ? local->address() : Address::parse(options.peer), settings, sweeps, options);
     if (local) local->await_exit();
+}
+
+}  // namespace
+
+int measure_performance(const PerfOptions& options) {
+    Settings settings = Settings::from_environment();
+    if (!options.devices.empty()) settings.devices = options.devices;
+
+    const auto is_for_ranks = [](const Sweep& sweep) { return sweep.test->needs_launcher(); };
+    const bool needs_ranks = std::ranges::any_of(perf::plan_sweeps(options, 1), is_for_ranks);
+    const bool is_pair =
+        options.server || !options.listen.empty() || !options.peer.empty() || !options.ofi.empty();
+    if (needs_ranks && is_pair) {
+        throw std::runtime_error("incast and all-to-all run under a launcher, with no ADDRESS and no --ofi");
+    }
+    if (needs_ranks || (perf::is_launched() && !is_pair)) {
+        if (const std::optional<int> status = run_job(settings, options, needs_ranks)) return *status;
+    }
+    run_pair(settings, options);
+    return 0;
 }
 
 }  // namespace braid::tools

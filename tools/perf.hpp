@@ -23,21 +23,17 @@ struct PerfOptions {
     std::string ofi;
     std::string ofi_domain;
 
-    std::vector<std::string> tests = {"latency", "rate", "bandwidth"};
+    /// Empty: the usual ones.
+    std::vector<std::string> tests;
     /// Empty: each test's own.
     std::string sizes;
     perf::Effort effort;
     bool json = false;
+    /// Where to write the HTML report, if anywhere.
+    std::string html;
 };
 
-struct PerfReport {
-    std::string transport;
-    std::vector<perf::Result> results;
-    std::vector<perf::Traffic> client_links;
-    std::vector<perf::Traffic> server_links;
-};
-
-/// braid perf: measures and prints, or serves one client.
-void measure_performance(const PerfOptions& options);
+/// braid perf: measures and prints, or serves one client. Returns the exit status.
+int measure_performance(const PerfOptions& options);
 
 }  // namespace braid::tools

@@ -46,3 +46,24 @@ test(
   suite: 'tools',
   timeout: 300,
 )
+
+perf_command_test = find_program('perf_command_test.py')
+test(
+  'tools-perf-reports',
+  perf_command_test,
+  args: [build_root, 'Reports', libfabric_dep.found() ? 'Ofi' : []],
+  depends: braid_tool,
+  suite: 'tools',
+  timeout: 600,
+)
+if braid_group_dep.found()
+  test(
+    'tools-perf-launched',
+    find_program(rigs / 'netns'),
+    args: ['--loss', '10', '--', perf_command_test.full_path(), build_root, 'Launched'],
+    depends: braid_tool,
+    suite: 'tools',
+    is_parallel: false,
+    timeout: 600,
+  )
+endif

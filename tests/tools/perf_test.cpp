@@ -1,18 +1,22 @@
 // The parts of braid perf that its figures and its data check rest on.
 #include <gtest/gtest.h>
 
+#include <cmath>
+
 #include "tests/support/hosts.hpp"
 #include "tools/perf/braid_channel.hpp"
 #include "tools/perf/client.hpp"
+#include "tools/perf/flows.hpp"
 #include "tools/perf/server.hpp"
 #include "tools/sizes.hpp"
+#include "tools/text.hpp"
 
 namespace braid::tools::perf {
 namespace {
 
 using Sizes = std::vector<std::uint64_t>;
 
-/// Flips a bit in the middle of one message or RMA, on its way out or as it comes in.
+/// Flips a bit in the middle of one message, RMA or atomic, on its way out or as it comes in.
 class DamagingChannel : public BraidChannel {
 public:
     using BraidChannel::BraidChannel;
@@ -33,6 +37,12 @@ public:
         damage_once(sink);
     }
 
+    void atomic(AtomicKind kind, AtomicWords& words, Place target, Request& request) override {
+        BraidChannel::atomic(kind, words, target, request);
+        wait(request);
+        damage_once(std::as_bytes(std::span(&words.fetched, 1)));
+    }
+
 private:
     void damage_once(ConstBytes bytes) {
         if (++operations_ == 2) const_cast<std::byte&>(bytes[bytes.size() / 2]) ^= std::byte{1};
@@ -42,8 +52,8 @@ private:
 };
 
 std::string failure_of(const Test& test, const Address& server) {
-    DamagingChannel channel(Settings::from_environment(), {}, true);
-    channel.connect(server);
+    Port port(Settings::from_environment(), {}, true);
+    DamagingChannel channel(port, port.connect(server));
     Client client(channel, {.iterations = 10});
     std::string failure;
     try {
@@ -57,19 +67,58 @@ std::string failure_of(const Test& test, const Address& server) {
 
 TEST(DataCheck, OneFlippedBitFailsEveryTest) {
     for (const perf::Test& test : all_tests()) {
+        if (test.needs_launcher()) continue;
         const auto client = [&](test::Host& host) {
             const std::string failure = failure_of(test, host.hear<Address>(1));
             EXPECT_EQ(failure, "the data check failed: 1 damaged in the " + std::string(test.name) +
                                    " test at 1000 B");
         };
         const auto server = [](test::Host& host) {
-            BraidChannel channel(Settings::from_environment(), {}, true);
-            host.tell(0, channel.address());
-            channel.accept();
+            Port port(Settings::from_environment(), {}, true);
+            host.tell(0, port.address());
+            BraidChannel channel(port, port.accept());
             serve(channel);
         };
         test::run_hosts({client, server});
     }
+}
+
+TEST(DataCheck, OneFlippedBitShowsInAStreamAmongRanks) {
+    test::run_hosts(2, [](test::Host& host) {
+        Port port(Settings::from_environment(), {}, true);
+        DamagingChannel channel(port, port.insert(host.exchange(port.address())[1 - host.index()]));
+        Flows flows(port, {.check = Check::all, .size = 1000, .count = 10, .window = 4});
+        std::vector<std::byte> out;
+        std::vector<std::byte> in;
+        flows.add_outflow(channel, host.index(), out);
+        flows.add_inflow(channel, 1 - host.index(), in);
+        flows.prepare();
+        const Share share = flows.run(std::chrono::hours(1));
+        EXPECT_EQ(share.sent, 10U);
+        EXPECT_EQ(share.received, 10U);
+        EXPECT_EQ(share.damaged, 1U);
+    });
+}
+
+TEST(Fairness, IsJainsIndexOfTheSenders) {
+    const Share receiver{.received = 40};
+    const Share slow{.sent = 10, .seconds = 1};
+    const Share fast{.sent = 30, .seconds = 1};
+    EXPECT_DOUBLE_EQ((Result{.ranks = {receiver, slow, slow}}.fairness()), 1);
+    EXPECT_DOUBLE_EQ((Result{.ranks = {receiver, slow, fast}}.fairness()), 0.8);
+}
+
+TEST(Names, KeepTheirTextAndLoseTheirPower) {
+    EXPECT_EQ(printable("zürich \033[2J \xc2\x9b \xff"), "zürich \ufffd[2J \ufffd\ufffd \ufffd");
+    EXPECT_EQ(escape_html("<a b='c'>&\""), "&lt;a b=&#39;c&#39;&gt;&amp;&quot;");
+
+    const Side side{
+        .host = "a \"b\\\n", .devices = {{.name = " ", .numa_node = -1}}, .links = {{.bytes_sent = 7}}};
+    const Side copy = Side::unpack(side.pack());
+    EXPECT_EQ(copy.host, side.host);
+    EXPECT_EQ(copy.devices.at(0).name, " ");
+    EXPECT_EQ(copy.links.at(0).bytes_sent, 7U);
+    EXPECT_THROW(Side::unpack("\"server\""), std::runtime_error);
 }
 
 TEST(DataCheck, SeesEveryByteOrBothEnds) {
@@ -92,17 +141,24 @@ TEST(DataCheck, SeesEveryByteOrBothEnds) {
 TEST(Percentiles, AreOfHalfRoundTripsByNearestRank) {
     std::vector<Clock::duration> round_trips;
     for (int i = 1000; i > 0; --i) round_trips.emplace_back(std::chrono::microseconds(2 * i));
-    const Latency latency = Latency::of(round_trips);
+    const Latency latency = Latency::of(round_trips, 0.5);
     EXPECT_EQ(latency.least, 1);
     EXPECT_EQ(latency.median, 500);
     EXPECT_EQ(latency.p99, 990);
     EXPECT_EQ(latency.p999, 999);
     EXPECT_EQ(latency.most, 1000);
 
+    std::uint64_t samples = 0;
+    for (const auto& [from, to, count] : latency.histogram) {
+        EXPECT_EQ(count, std::min(std::ceil(to), 1001.0) - std::ceil(from)) << from;
+        samples += count;
+    }
+    EXPECT_EQ(samples, 1000U);
+
     round_trips.resize(999);
-    EXPECT_EQ(Latency::of(round_trips).p999, std::nullopt);
+    EXPECT_EQ(Latency::of(round_trips, 0.5).p999, std::nullopt);
     round_trips.resize(1);
-    EXPECT_EQ(Latency::of(round_trips).p99, std::nullopt);
+    EXPECT_EQ(Latency::of(round_trips, 0.5).p99, std::nullopt);
 }
 
 TEST(SizeLists, TakeUnitsAndRanges) {

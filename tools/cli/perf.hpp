@@ -14,6 +14,8 @@ inline Command add_perf(CLI::App& app) {
         add_command(app, "perf", "Measure latency, message rate and bandwidth, and check the data",
                     "  braid perf                            both sides here, over shm\n"
                     "  braid perf --devices udp:lo --tests latency --sizes 8:64k\n"
+                    "  braid perf --tests all --html report.html\n"
+                    "  mpirun -n 8 braid perf --tests incast,all-to-all\n"
                     "  braid perf --ofi tcp --cpus 0,1       libfabric, for comparison\n"
                     "  braid perf --listen 0.0.0.0:7471      on one host, then on another:\n"
                     "  braid perf 10.0.0.1:7471");
@@ -41,7 +43,9 @@ inline Command add_perf(CLI::App& app) {
             ->excludes(time),
         command
             .add_option("--tests", options.tests,
-                        "Of latency, rate, bandwidth, write, read (the first three)")
+                        "Of latency, rate, bandwidth (these by default), bidirectional,\n"
+                        "write, read, write-latency, read-latency, atomic-latency,\n"
+                        "swap-latency, atomic-rate, incast, all-to-all; or all")
             ->type_name("LIST")
             ->delimiter(',')
             ->allow_extra_args(false)
@@ -61,6 +65,7 @@ inline Command add_perf(CLI::App& app) {
         command.add_flag("--check-all", effort.check_all,
                          "Check every byte while timing, not just both ends"),
         command.add_flag("--json", options.json, "Print JSON"),
+        command.add_option("--html", options.html, "Also write a report with plots")->type_name("FILE"),
         command.add_option("ADDRESS", options.peer, "The server; without it, both sides run here"),
     };
     command.parse_complete_callback([=] {
@@ -69,10 +74,7 @@ inline Command add_perf(CLI::App& app) {
             throw CLI::ValidationError(option->get_name(), "this is for the client, not the server");
         }
     });
-    return {&command, [given] {
-                measure_performance(*given);
-                return 0;
-            }};
+    return {&command, [given] { return measure_performance(*given); }};
 }
 
 }  // namespace braid::tools

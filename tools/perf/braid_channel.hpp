@@ -8,16 +8,43 @@
 
 namespace braid::tools::perf {
 
-/// Tagged messages and RMA on one Braid endpoint.
-class BraidChannel : public Channel {
+/// A Braid endpoint, with all that it needs. The channels to its peers share it.
+class Port {
 public:
     /// It polls for completions, unless it may `sleep`.
-    BraidChannel(const Settings& settings, const EndpointOptions& options, bool sleep);
+    Port(const Settings& settings, const EndpointOptions& options, bool sleep);
 
     Address address() const { return endpoint_.address(); }
-    void connect(const Address& server);
+    PeerId insert(const Address& peer) { return peers_.insert(peer); }
+    PeerId connect(const Address& server);
     /// Waits for a client, however long that takes.
-    void accept();
+    PeerId accept();
+
+    /// Ends the requests that have completed. If it may sleep, it first waits for one.
+    void await();
+    void set_sleep(bool sleep) { sleep_ = sleep; }
+
+private:
+    friend class BraidChannel;
+
+    void collect();
+    /// Closes the endpoint before it throws, since unwinding frees buffers that operations still use.
+    [[noreturn]] void fail(PeerId peer, Status status);
+
+    Domain domain_;
+    AddressTable peers_;
+    CompletionQueue queue_;
+    Endpoint endpoint_;
+    std::optional<MemoryRegion> region_;
+    bool sleep_;
+    unsigned idle_polls_ = 0;
+    std::array<Completion, 64> batch_;
+};
+
+/// Tagged messages, RMA and atomics to one peer of a port.
+class BraidChannel : public Channel {
+public:
+    BraidChannel(Port& port, PeerId peer) : port_(port), peer_(peer) {}
 
     void send(Lane lane, ConstBytes message, Request& request) override;
     void send_alone(Lane lane, ConstBytes message, Request& request) override;
@@ -26,24 +53,21 @@ public:
     Place expose(Bytes memory) override;
     void write(ConstBytes source, Place target, Request& request) override;
     void read(Bytes sink, Place source, Request& request) override;
-    std::vector<Traffic> traffic() const override;
+    void atomic(AtomicKind kind, AtomicWords& words, Place target, Request& request) override;
+    std::vector<LinkStatistics> links() const override;
 
 private:
     /// Calls `attempt` until the endpoint has room.
     template <class Attempt>
     void post(Attempt attempt);
-    void collect();
-    [[noreturn]] void fail(Status status);
 
-    Domain domain_;
-    AddressTable peers_;
-    CompletionQueue queue_;
-    Endpoint endpoint_;
-    std::optional<MemoryRegion> region_;
-    PeerId peer_ = any_peer;
-    const bool sleep_;
-    unsigned idle_polls_ = 0;
-    std::array<Completion, 64> batch_;
+    Port& port_;
+    const PeerId peer_;
 };
+
+/// The same in every version, so that unlike ones get as far as Channel::greet().
+constexpr std::uint64_t tag_of(Lane lane) {
+    return 0x7065'7266'0000'0100 + static_cast<std::uint64_t>(lane);
+}
 
 }  // namespace braid::tools::perf

@@ -3,9 +3,10 @@
 
 #include <cstdint>
 #include <stdexcept>
+#include <string>
 #include <vector>
 
-#include <braid/types.hpp>
+#include <braid/statistics.hpp>
 
 namespace braid::tools::perf {
 
@@ -17,7 +18,10 @@ inline constexpr unsigned polls_before_yielding = 256;
 /// The most that send_alone() copies.
 inline constexpr std::size_t largest_copied = 256;
 
-/// Messages of one lane arrive in order, and never match the other's receives.
+/// Changes with any control message, so that unlike versions never misread each other.
+inline constexpr std::uint64_t protocol_version = 2;
+
+/// Messages of one lane arrive in order, and never match another's receives.
 enum class Lane : std::uint8_t { control, data };
 
 /// An operation that may be under way. It must stay where it is until it has been waited for.
@@ -34,15 +38,13 @@ struct Place {
     Place operator+(std::uint64_t bytes) const { return {key, offset + bytes}; }
 };
 
-/// What one link of one side has carried. Plain data, since the server sends its own to the client.
-struct Traffic {
-    char device[64];
-    std::uint64_t packets_sent;
-    std::uint64_t bytes_sent;
-    std::uint64_t packets_received;
-    std::uint64_t bytes_received;
-    std::uint64_t packets_resent;
-    std::uint64_t rdma_bytes;
+enum class AtomicKind : std::uint8_t { fetch_add, compare_swap };
+
+/// The words of one atomic operation. Like a request, they must stay where they are.
+struct AtomicWords {
+    std::uint64_t operand = 0;
+    std::uint64_t compare = 0;
+    std::uint64_t fetched = 0;
 };
 
 /// One end of a pair. Every failure throws, and no buffer or request is touched after that.
@@ -62,26 +64,61 @@ public:
     /// Ends when the data is visible at the peer.
     virtual void write(ConstBytes source, Place target, Request& request) = 0;
     virtual void read(Bytes sink, Place source, Request& request) = 0;
+    virtual void atomic(AtomicKind kind, AtomicWords& words, Place target, Request& request) = 0;
 
-    virtual std::vector<Traffic> traffic() const = 0;
+    /// Empty if the transport does not tell.
+    virtual std::vector<LinkStatistics> links() const = 0;
 
     /// Sends plain data on the control lane, and waits.
     template <class T>
     void tell(const T& value) {
-        Request request;
-        send(Lane::control, std::as_bytes(std::span(&value, 1)), request);
-        wait(request);
+        tell_bytes(std::as_bytes(std::span(&value, 1)));
     }
 
     template <class T>
     T hear() {
         T value{};
-        Request request;
-        receive(Lane::control, std::as_writable_bytes(std::span(&value, 1)), request);
-        wait(request);
-        if (request.length != sizeof value)
-            throw std::runtime_error("the peer is not this version of braid perf");
+        hear_bytes(std::as_writable_bytes(std::span(&value, 1)));
         return value;
+    }
+
+    void tell_text(const std::string& text) {
+        tell<std::uint64_t>(text.size());
+        tell_bytes(std::as_bytes(std::span(text)));
+    }
+
+    std::string hear_text() {
+        const auto length = hear<std::uint64_t>();
+        expect(length <= longest_text);
+        std::string text(length, '\0');
+        hear_bytes(std::as_writable_bytes(std::span(text)));
+        return text;
+    }
+
+    /// Both sides call it first. From then on each has heard from the other, and would notice its end.
+    void greet() {
+        tell(protocol_version);
+        expect(hear<std::uint64_t>() == protocol_version);
+    }
+
+private:
+    static constexpr std::uint64_t longest_text = 1 << 20;
+
+    static void expect(bool understood) {
+        if (!understood) throw std::runtime_error("the peer is not this version of braid perf");
+    }
+
+    void tell_bytes(ConstBytes message) {
+        Request request;
+        send(Lane::control, message, request);
+        wait(request);
+    }
+
+    void hear_bytes(Bytes buffer) {
+        Request request;
+        receive(Lane::control, buffer, request);
+        wait(request);
+        expect(request.length == buffer.size());
     }
 };
 

@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 #include <fmt/core.h>
 #include <rdma/fabric.h>
+#include <rdma/fi_atomic.h>
 #include <rdma/fi_cm.h>
 #include <rdma/fi_endpoint.h>
 #include <rdma/fi_rma.h>
@@ -70,7 +71,7 @@ Info copy_of(const fi_info* info) {
 
 Info find_provider(const OfiChoice& choice, const std::string& domain) {
     const Info hints = copy_of(nullptr);
-    hints->caps = FI_TAGGED | (choice.needs_rma ? FI_RMA : 0);
+    hints->caps = FI_TAGGED | (choice.needs_rma ? FI_RMA : 0) | (choice.needs_atomics ? FI_ATOMIC : 0);
     hints->ep_attr->type = FI_EP_RDM;
     hints->tx_attr->msg_order = hints->rx_attr->msg_order = FI_ORDER_SAS;
     hints->domain_attr->threading = FI_THREAD_DOMAIN;
@@ -81,9 +82,9 @@ Info find_provider(const OfiChoice& choice, const std::string& domain) {
     load<decltype(fi_getinfo)>("fi_getinfo")(FI_VERSION(1, 17), nullptr, nullptr, 0, hints.get(), &first);
     const Info found(first, hints.get_deleter());
     if (!found) {
-        throw std::runtime_error(
-            fmt::format("libfabric has no provider '{}' with tagged messages{}; see fi_info -l",
-                        choice.provider, choice.needs_rma ? " and RMA" : ""));
+        throw std::runtime_error(fmt::format(
+            "libfabric has no provider '{}' with tagged messages{}{}; see fi_info -l", choice.provider,
+            choice.needs_rma ? " and RMA" : "", choice.needs_atomics ? " and atomics" : ""));
     }
 
     // Unless one is named: loopback on one host, and anything else between two.
@@ -197,7 +198,22 @@ public:
         });
     }
 
-    std::vector<Traffic> traffic() const override { return {}; }
+    void atomic(AtomicKind kind, AtomicWords& words, Place target, Request& request) override {
+        request.pending = true;
+        if (kind == AtomicKind::fetch_add) {
+            return post("fi_fetch_atomic", [&] {
+                return fi_fetch_atomic(endpoint_.get(), &words.operand, 1, nullptr, &words.fetched, nullptr,
+                                       peer_, target.offset, target.key, FI_UINT64, FI_SUM, &request);
+            });
+        }
+        post("fi_compare_atomic", [&] {
+            return fi_compare_atomic(endpoint_.get(), &words.operand, 1, nullptr, &words.compare, nullptr,
+                                     &words.fetched, nullptr, peer_, target.offset, target.key, FI_UINT64,
+                                     FI_CSWAP, &request);
+        });
+    }
+
+    std::vector<LinkStatistics> links() const override { return {}; }
 
 private:
     static std::uint64_t tag_of(Lane lane) { return static_cast<std::uint64_t>(lane); }

@@ -14,6 +14,7 @@ struct OfiChoice {
     /// Empty for no libfabric at all.
     char provider[64];
     bool needs_rma;
+    bool needs_atomics;
     bool on_one_host;
 };
 

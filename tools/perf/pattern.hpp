@@ -14,9 +14,14 @@ enum class Check : std::uint32_t {
     all,
 };
 
+/// A different word for each number, with all of its bits in use.
+constexpr std::uint64_t scatter(std::uint64_t number) {
+    return (number + 1) * 0x9e3779b97f4a7c15;
+}
+
 class Pattern {
 public:
-    Pattern(std::uint64_t number, Check check) : seed_((number + 1) * 0x9e3779b97f4a7c15), check_(check) {}
+    Pattern(std::uint64_t number, Check check) : seed_(scatter(number)), check_(check) {}
 
     void fill(Bytes message) const {
         visit(message.size(), [&](std::size_t offset, std::uint64_t word, std::size_t length) {

@@ -1,31 +1,37 @@
 #include "tools/perf/server.hpp"
 
-#include "tools/perf/tests.hpp"
-
 namespace braid::tools::perf {
 namespace {
 
-bool is_valid(const Plan& plan) {
-    if (plan.test >= all_tests().size() || plan.count == 0 || plan.size > max_size) return false;
-    const std::uint64_t least_window = all_tests()[plan.test].times_round_trips() ? 2 : 1;
-    return plan.window >= least_window && plan.window <= max_window &&
-           plan.size * plan.window <= 2 * max_size;
+[[noreturn]] void refuse() {
+    throw std::runtime_error("the client asked for a test that this version lacks");
 }
 
 }  // namespace
 
+const Test& test_of(const Plan& plan) {
+    if (plan.test >= all_tests().size() || plan.count == 0 || plan.size > max_size) refuse();
+    const Test& test = all_tests()[plan.test];
+    const std::uint64_t window = plan.window / test.directions();
+    const bool has_slots = plan.window % test.directions() == 0 && window >= 1 && window <= max_window;
+    if (!has_slots || plan.size * plan.window > 2 * max_size) refuse();
+    return test;
+}
+
+void serve_round(Channel& channel, const Plan& plan, std::vector<std::byte>& memory) {
+    const Test& test = test_of(plan);
+    if (test.needs_launcher()) refuse();
+    Round round(channel, plan, memory);
+    test.server(round);
+    round.drain();
+    channel.tell(round.damaged);
+}
+
 void serve(Channel& channel) {
     std::vector<std::byte> memory;
     for (Plan plan = channel.hear<Plan>(); plan.test != end_of_tests; plan = channel.hear<Plan>()) {
-        if (!is_valid(plan)) throw std::runtime_error("the client asked for a test that this version lacks");
-        Round round(channel, plan, memory);
-        all_tests()[plan.test].server(round);
-        round.drain();
-        channel.tell(round.damaged);
+        serve_round(channel, plan, memory);
     }
-    const std::vector<Traffic> links = channel.traffic();
-    channel.tell<std::uint64_t>(links.size());
-    for (const Traffic& link : links) channel.tell(link);
 }
 
 }  // namespace braid::tools::perf

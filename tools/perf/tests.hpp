@@ -21,7 +21,7 @@ struct Plan {
     Check check;
     std::uint64_t size;
     std::uint64_t count;
-    std::uint64_t window;        ///< Operations under way at once.
+    std::uint64_t window;        ///< Slots: operations under way at once, in all directions.
     std::uint64_t first_number;  ///< Numbers go on from round to round, so an old message never passes.
 };
 inline constexpr std::uint32_t end_of_tests = UINT32_MAX;
@@ -60,17 +60,32 @@ private:
     std::vector<Request> requests_;
 };
 
+enum class Kind : std::uint8_t {
+    ping_pong,      ///< Times each round trip, and reports half of it.
+    one_at_a_time,  ///< Times each operation, from post to completion.
+    stream,
+    two_streams,  ///< One each way.
+    incast,       ///< Among the ranks of a job, as is the next.
+    all_to_all,
+};
+
+enum class Uses : std::uint8_t { messages, rma, atomics };
+
 struct Test {
     std::string_view name;
     std::string_view title;
+    Kind kind;
+    Uses uses;
     std::string_view default_sizes;
-    /// 0 for a test that times round trips.
-    std::uint64_t default_window;
-    void (*client)(Round&);
-    void (*server)(Round&);
-    bool uses_rma = false;
+    std::uint64_t default_window;  ///< For each stream.
+    void (*client)(Round&) = nullptr;
+    void (*server)(Round&) = nullptr;
 
-    bool times_round_trips() const { return default_window == 0; }
+    bool is_latency() const { return kind == Kind::ping_pong || kind == Kind::one_at_a_time; }
+    bool needs_launcher() const { return kind == Kind::incast || kind == Kind::all_to_all; }
+    /// In how many directions a pair sends. Each has its own slots.
+    std::uint64_t directions() const { return kind == Kind::ping_pong || kind == Kind::two_streams ? 2 : 1; }
+    std::uint32_t index() const;
 };
 
 std::span<const Test> all_tests();

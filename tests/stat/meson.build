@@ -1,0 +1,43 @@
+statistics_test = executable(
+  'statistics-test',
+  'statistics_test.cpp',
+  dependencies: [test_support_dep, core_dep],
+  override_options: ['optimization=0'],
+)
+test('statistics-udp', statistics_test, env: {'BRAID_DEVICES': 'udp:lo'}, suite: 'stat', timeout: 600)
+test(
+  'statistics-shm',
+  statistics_test,
+  args: '--gtest_filter=-*.OnANetwork*',
+  env: {'BRAID_DEVICES': 'shm'},
+  suite: 'stat',
+  timeout: 600,
+)
+
+if is_disabler(braid_tool)
+  subdir_done()
+endif
+
+stat_test = find_program('stat_test.py')
+test('stat-command', stat_test, args: [build_root, 'Command'], depends: braid_tool, suite: 'stat', timeout: 600)
+if is_variable('braid_preload')
+  test(
+    'stat-stuck-mpi-job',
+    find_program(rigs / 'netns'),
+    args: ['--', stat_test.full_path(), build_root, 'StuckJob'],
+    env: {'BRAID_DEVICES': 'udp:wire0'},
+    depends: [braid_tool, braid_preload],
+    suite: 'stat',
+    is_parallel: false,
+    timeout: 900,
+  )
+endif
+
+test(
+  'capture',
+  find_program('capture_test.py'),
+  args: [build_root, 'Udp', 'Dissector', is_disabler(efa_model_lib) ? [] : 'Efa'],
+  depends: braid_tool,
+  suite: 'stat',
+  timeout: 600,
+)

@@ -1,0 +1,356 @@
+// The counters of the C++ API, and the same as another process sees them.
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+
+#include <algorithm>
+#include <thread>
+
+#include <braid/inspect.hpp>
+
+#include "datapath/inspect/snapshot.hpp"
+#include "tests/support/node.hpp"
+
+namespace braid::test {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr std::size_t large = 1 << 20;
+constexpr uid_t nobody = 65534;
+
+using Role = std::function<void(Node&)>;
+
+/// Host 0 plays `first`, and host 1 `second`. Neither closes before both have finished.
+void run_pair(const Role& first, const Role& second, const EndpointOptions& options = {}) {
+    run_hosts(2, [&](Host& host) {
+        Node node(host, options);
+        (host.index() == 0 ? first : second)(node);
+        host.barrier();
+        node.endpoint.close(0s);
+    });
+}
+
+void stand_by(Node& /*node*/) {}
+
+void answer_greeting(Node& node) {
+    node.receive_pattern(8, 1);
+    node.send_pattern(0, 8, 2);
+    node.host.notify(0);
+}
+
+void greet(Node& node) {
+    node.send_pattern(1, 8, 1);
+    node.receive_pattern(8, 2);
+    node.host.await(1);
+}
+
+bool is_on_shm() {
+    return Settings().devices == "shm";
+}
+
+/// The oldest pending operation, once it waits for that.
+PendingOperation await_obstacle(Node& node, Obstacle obstacle, Where where = Where::current()) {
+    std::optional<PendingOperation> oldest;
+    node.until(
+        [&] {
+            oldest = node.endpoint.statistics().oldest_pending;
+            return oldest && oldest->waits_for == obstacle;
+        },
+        where);
+    return oldest.value();
+}
+
+TEST(Statistics, CountTrafficByLinkAndByPeer) {
+    const auto sender = [](Node& node) {
+        EXPECT_TRUE(node.endpoint.peer_statistics().empty());
+        for (int i = 0; i < 10; ++i) node.send_pattern(1, 500, i);
+        node.receive_pattern(0, 0);
+        const PeerStatistics other = node.endpoint.peer_statistics().at(0);
+        EXPECT_EQ(other.id, peer(1));
+        EXPECT_EQ(other.address, node.addresses[1]);
+        EXPECT_TRUE(other.connected);
+        EXPECT_EQ(other.messages_sent, 10U);
+        EXPECT_EQ(other.messages_received, 1U);
+        EXPECT_GE(other.packets_sent, 10U);
+        EXPECT_FALSE(other.oldest_pending);
+
+        const RailStatistics rail = other.rails.at(0);
+        const LinkStatistics link = node.endpoint.statistics().links.at(0);
+        EXPECT_EQ(rail.device, link.device);
+        EXPECT_GT(link.bytes_sent, 5000U);
+        EXPECT_EQ(rail.round_trip > 0ns, !is_on_shm());
+        EXPECT_EQ(rail.window_bytes > 0, !is_on_shm());
+    };
+    run_pair(sender, [](Node& node) {
+        for (int i = 0; i < 10; ++i) node.receive_pattern(500, i);
+        EXPECT_EQ(node.endpoint.peer_statistics().at(0).messages_received, 10U);
+        EXPECT_GT(node.endpoint.statistics().links.at(0).bytes_received, 5000U);
+        node.send_pattern(0, 0, 0);
+    });
+}
+
+TEST(Statistics, ShowBothSidesOfATagThatDiffers) {
+    const auto receiver = [](Node& node) {
+        Buffer buffer(100);
+        node.post_receive(buffer, {.tag = 0x70, .ignore = 0x100, .from = peer(1), .context = &buffer});
+        node.post_receive(buffer, {.tag = 0x71});
+        node.until([&] { return node.endpoint.statistics().unexpected_messages == 2; });
+
+        const PendingOperation oldest = await_obstacle(node, Obstacle::message);
+        EXPECT_EQ(oldest.operation, Operation::receive);
+        EXPECT_EQ(oldest.peer, peer(1));
+        EXPECT_EQ(oldest.address, node.addresses[1]);
+        EXPECT_EQ(oldest.tag, 0x70U);
+        EXPECT_EQ(oldest.ignore, 0x100U);
+        EXPECT_EQ(oldest.length, 100U);
+        EXPECT_EQ(oldest.context, &buffer);
+
+        const PeerStatistics other = node.endpoint.peer_statistics().at(0);
+        EXPECT_EQ(other.pending_operations, 1U);
+        EXPECT_EQ(other.oldest_pending.value().serial, oldest.serial);
+        EXPECT_EQ(other.unexpected_messages, 2U);
+        EXPECT_EQ(other.unexpected_bytes, 2048U);
+        EXPECT_EQ(other.oldest_unexpected_tag, 0x80U);
+
+        ASSERT_EQ(node.endpoint.cancel(&buffer), Status::ok);
+        EXPECT_EQ(await_obstacle(node, Obstacle::message).peer, any_peer);
+    };
+    run_pair(receiver, [](Node& node) {
+        for (const std::uint64_t tag : {0x80, 0x81}) node.send_pattern(0, 1024, 1, {.tag = tag});
+    });
+}
+
+TEST(Obstacles, ALargeSendWaitsForItsMatchAndOutranksAnOlderMultiReceive) {
+    Buffer buffer(large);
+    const auto sender = [&](Node& node) {
+        ASSERT_EQ(node.endpoint.receive_many(buffer, 100), Status::ok);
+        node.post_send(1, buffer, {.tag = 9});
+        const PendingOperation oldest = await_obstacle(node, Obstacle::match);
+        EXPECT_EQ(oldest.tag, 9U);
+        EXPECT_EQ(oldest.length, large);
+    };
+    run_pair(sender, stand_by);
+}
+
+TEST(Obstacles, AFloodWaitsForCredit) {
+    const auto sender = [](Node& node) {
+        for (int i = 0; i < 1500; ++i) node.post([&] { return node.endpoint.inject(peer(1), {}); });
+        await_obstacle(node, Obstacle::credit);
+    };
+    run_pair(sender, stand_by, {.unexpected_messages = 10});
+}
+
+TEST(Obstacles, OnANetworkAStoppedPeerOwesASession) {
+    const auto sender = [](Node& node) {
+        node.host.stop(1);
+        node.post_send(1, {});
+        await_obstacle(node, Obstacle::session);
+        EXPECT_FALSE(node.endpoint.peer_statistics().at(0).connected);
+        node.host.resume(1);
+        node.complete();
+    };
+    run_pair(sender, stand_by);
+}
+
+TEST(Obstacles, AStoppedPeerOwesAnAckOrAnAnswer) {
+    Buffer sink(8);
+    const auto initiator = [&](Node& node) {
+        greet(node);
+        node.host.stop(1);
+        if (is_on_shm()) {
+            ASSERT_EQ(node.endpoint.read(peer(1), sink, {.key = 1}), Status::ok);
+            EXPECT_EQ(await_obstacle(node, Obstacle::answer).operation, Operation::read);
+        } else {
+            node.post_send(1, {});
+            await_obstacle(node, Obstacle::ack);
+            node.until([&] { return node.endpoint.peer_statistics().at(0).packets_resent > 0; });
+        }
+        node.host.resume(1);
+        node.next();
+    };
+    run_pair(initiator, answer_greeting);
+}
+
+// Another process asks.
+
+Inspection inspect_host(Node& node, int host) {
+    return inspect_process(node.host.pid(host), patience());
+}
+
+TEST(Inspection, GivesWhatTheApiGives) {
+    Buffer buffer(8);
+    const auto subject = [&](Node& node) {
+        greet(node);
+        node.post_receive(buffer, {.tag = 5, .ignore = 2, .from = peer(1), .context = &buffer});
+        node.until([&] { return node.endpoint.statistics().unexpected_messages == 1; });
+
+        // Probes of the awaited peer move the counters now and then, so one of a few tries must agree.
+        bool agree = false;
+        for (int attempt = 0; attempt < 20 && !agree; ++attempt) {
+            const Inspection seen = inspect_host(node, 0);
+            const EndpointSnapshot own{node.endpoint.address(), seen.endpoints.at(0).taken,
+                                       node.endpoint.statistics(), node.endpoint.peer_statistics()};
+            agree = inspect::encode(seen.endpoints) == inspect::encode({own});
+            EXPECT_EQ(seen.endpoints[0].peers.at(0).oldest_unexpected_tag, 64U);
+            EXPECT_EQ(seen.endpoints[0].statistics.oldest_pending.value().context, &buffer);
+            EXPECT_EQ(seen.endpoints[0].statistics.links.at(0).driver, own.statistics.links.at(0).driver);
+        }
+        EXPECT_TRUE(agree);
+
+        const std::vector<std::byte> bytes = inspect::encode(inspect_host(node, 0).endpoints);
+        for (std::size_t size = 0; size < bytes.size(); ++size) {
+            EXPECT_FALSE(inspect::decode(std::span(bytes).first(size))) << size;
+        }
+    };
+    run_pair(subject, [](Node& node) {
+        answer_greeting(node);
+        node.send_pattern(0, 8, 3, {.tag = 64});
+    });
+}
+
+enum class Habit : std::uint8_t { computes, polls, sleeps };
+
+/// Host 1 keeps to its habit until it gets a message, or word from host 0, which meanwhile runs `asker`.
+void run_with_habit(Habit habit, Progress progress, Threading threading, const Role& asker) {
+    run_hosts(2, [&](Host& host) {
+        Node node(host, {},
+                  host.index() == 0 ? Domain() : Domain({.progress = progress, .threading = threading}));
+        if (host.index() == 0) {
+            host.await(1);
+            asker(node);
+            host.notify(1);
+            if (habit != Habit::computes) node.send_pattern(1, 0, 0);
+            return;
+        }
+        node.post_receive({});
+        host.notify(0);
+        Completion done;
+        while (habit == Habit::polls && node.queue.poll({&done, 1}) == 0) continue;
+        if (habit == Habit::sleeps) node.queue.next(forever);
+        host.await(0);
+    });
+}
+
+void expect_fresh_answers(Node& node) {
+    for (int i = 0; i < 5; ++i) {
+        const Clock::time_point asked = Clock::now();
+        const Inspection seen = inspect_host(node, 1);
+        ASSERT_EQ(seen.silence, "");
+        EXPECT_EQ(seen.endpoints.at(0).address, node.addresses[1]);
+        EXPECT_GT(seen.endpoints.at(0).taken, asked);
+    }
+}
+
+TEST(Inspection, IsAnsweredWhateverTheProgramDoes) {
+    for (const Threading threading : {Threading::single, Threading::safe}) {
+        for (const Habit habit : {Habit::computes, Habit::polls, Habit::sleeps}) {
+            run_with_habit(habit, Progress::automatic, threading, expect_fresh_answers);
+        }
+    }
+}
+
+TEST(Inspection, UnderManualProgressOnlyWhileTheProgramWaits) {
+    run_with_habit(Habit::polls, Progress::manual, Threading::single, expect_fresh_answers);
+    run_with_habit(Habit::sleeps, Progress::manual, Threading::safe, expect_fresh_answers);
+    run_with_habit(Habit::computes, Progress::manual, Threading::single, [](Node& node) {
+        const Inspection seen = inspect_process(node.host.pid(1), 50ms);
+        EXPECT_TRUE(seen.endpoints.empty());
+        EXPECT_NE(seen.silence.find("BRAID_PROGRESS=manual"), std::string::npos) << seen.silence;
+    });
+}
+
+TEST(Inspection, ManyMayAskAtOnce) {
+    run_with_habit(Habit::sleeps, Progress::automatic, Threading::single, [](Node& node) {
+        std::vector<std::jthread> askers(6);
+        for (std::jthread& asker : askers) asker = std::jthread([&] { expect_fresh_answers(node); });
+    });
+}
+
+TEST(Inspection, AStoppedProcessIsNotWaitedFor) {
+    const auto asker = [](Node& node) {
+        node.host.stop(1);
+        EXPECT_TRUE(inspect_process(node.host.pid(1), forever).silence.starts_with("it is stopped"));
+        node.host.resume(1);
+        expect_fresh_answers(node);
+    };
+    run_pair(asker, stand_by);
+}
+
+TEST(Inspection, ALimitOnFileSizesDoesNotKillTheProgram) {
+    run_hosts(1, [](Host& host) {
+        Node node(host, {}, Domain({.progress = Progress::manual}));
+        rlimit limit{};
+        ::getrlimit(RLIMIT_FSIZE, &limit);
+        const rlimit none{0, limit.rlim_max};
+        ASSERT_EQ(::setrlimit(RLIMIT_FSIZE, &none), 0);
+        inspect_process(::getpid(), 0s);
+        node.queue.wait(20ms);
+        ASSERT_EQ(::setrlimit(RLIMIT_FSIZE, &limit), 0);
+    });
+}
+
+std::string refusal_of(int pid) {
+    try {
+        inspect_process(pid, 0s);
+    } catch (const Error& error) {
+        return std::string(error.what()).substr(("process " + std::to_string(pid) + " ").size());
+    }
+    return "none";
+}
+
+bool is_listed(int pid) {
+    return std::ranges::count(inspectable_processes(), pid) == 1;
+}
+
+TEST(Inspection, AForkedChildAndAKilledProcessLeaveNoTrace) {
+    run_hosts(2, [](Host& host) {
+        const Node node(host);
+        if (host.index() == 1) return host.await(0);
+        EXPECT_TRUE(is_listed(host.pid(1)));
+        host.kill(1);
+        EXPECT_FALSE(is_listed(host.pid(1)));
+
+        const pid_t child = ::fork();
+        if (child == 0) ::_exit(refusal_of(::getpid()) == "has no Braid endpoint" ? 0 : 1);
+        int status = -1;
+        ::waitpid(child, &status, 0);
+        EXPECT_EQ(status, 0);
+    });
+}
+
+TEST(Inspection, AnotherUserIsRefusedAndSoIsRoot) {
+    if (::geteuid() != 0) GTEST_SKIP() << "becoming another user needs root";
+    run_hosts(2, [](Host& host) {
+        const Node node(host);
+        if (host.index() == 1) {
+            ASSERT_EQ(::setuid(nobody), 0);
+        }
+        host.barrier();
+        const int other = host.pid(1 - host.index());
+        EXPECT_FALSE(is_listed(other));
+        EXPECT_TRUE(refusal_of(other).starts_with("belongs to user ")) << refusal_of(other);
+        host.barrier();
+    });
+}
+
+TEST(Inspection, AnotherFormatIsNamed) {
+    run_hosts(1, [](Host&) {
+        ASSERT_GE(::memfd_create("braid-stat-2-anything", MFD_CLOEXEC), 0);
+        EXPECT_TRUE(refusal_of(::getpid()).starts_with("has statistics of format 2, not 1"));
+    });
+}
+
+TEST(Inspection, NeverWritesToADescriptorThatWasReused) {
+    run_hosts(1, [](Host&) {
+        const int file = ::memfd_create("precious", MFD_CLOEXEC);
+        const std::string stale = "braid-stat-1-auto-" + std::to_string(file) + "-1";
+        ASSERT_GE(::memfd_create(stale.c_str(), MFD_CLOEXEC), 0);
+        EXPECT_NE(inspect_process(::getpid(), forever).silence, "");
+        EXPECT_EQ(::lseek(file, 0, SEEK_END), 0);
+    });
+}
+
+}  // namespace
+}  // namespace braid::test

@@ -1,0 +1,160 @@
+#!/usr/bin/env python3
+"""braid perf's reports, and its tests among ranks. Usage: perf_command_test.py BUILD_DIRECTORY CLASS..."""
+
+import json
+import os
+import pty
+import subprocess
+import sys
+import tempfile
+import unittest
+from html.parser import HTMLParser
+from pathlib import Path
+
+sys.dont_write_bytecode = True
+from command_test import BRAID, BUILD, PATIENCE, Case, environment, run  # noqa: E402
+
+JOB = str(Path(__file__).resolve().parents[1] / "mpi/job.py")
+LATENCIES = ["latency", "write-latency", "read-latency", "atomic-latency", "swap-latency"]
+STREAMS = ["rate", "bandwidth", "bidirectional", "write", "read", "atomic-rate"]
+
+
+class Page(HTMLParser):
+    """None of these elements or attributes can run or load anything."""
+
+    ELEMENTS = set("""html head meta style title body header h1 h2 p nav a b section div figure figcaption svg g path
+                      text polyline circle ul li i table thead tbody tr th td""".split())
+    ATTRIBUTES = set("""lang charset http-equiv content name id class href viewbox role aria-label d x y cx cy r points
+                        transform""".split())
+
+    def __init__(self, file):
+        super().__init__()
+        self.texts, self.plots, self.open = [], [], []
+        self.feed(file.read_text(encoding="utf-8"))
+        assert self.open == []
+
+    def handle_starttag(self, tag, attributes):
+        values = dict(attributes)
+        assert tag in self.ELEMENTS and values.keys() <= self.ATTRIBUTES, (tag, values)
+        assert values.get("href", "#").startswith("#")
+        assert not any("nan" in values.get(name, "") or "inf" in values.get(name, "") for name in ("d", "points"))
+        self.open += [tag] if tag != "meta" else []
+        self.plots += [values["aria-label"]] if tag == "svg" else []
+
+    def handle_endtag(self, tag):
+        assert self.open.pop() == tag
+
+    def handle_data(self, data):
+        self.texts.append(data)
+
+
+class WithFolder(Case):
+    def setUp(self):
+        self.folder = Path(self.enterContext(tempfile.TemporaryDirectory(prefix="braid-perf-")))
+        self.html = self.folder / "report.html"
+
+
+class Reports(WithFolder):
+    def test_all_tests_on_both_local_links_as_json_and_html(self):
+        for device in ("udp:lo", "shm"):
+            options = f"--devices {device} --tests all --sizes 0,9,70000 --iterations 50 --check-all --sleep"
+            report = self.report(BRAID, "perf", *options.split(), "--html", str(self.html))
+            self.assertEqual({row["test"] for row in report["results"]}, {*LATENCIES, *STREAMS})
+            self.assertEqual([side["role"] for side in report["sides"]], ["client", "server"])
+            page = Page(self.html)
+            for row in report["results"]:
+                self.assertEqual(row["iterations"], 100 if row["test"] == "bidirectional" else 50)
+                if row["test"] in LATENCIES:
+                    self.assertEqual(sum(count for _, _, count in row["histogram_us"]), 50)
+                    self.assertIn(f"{row['latency_us']['median']:.2f}", page.texts)
+            self.assertEqual([row["size"] for row in report["results"] if row["test"] == "atomic-rate"], [8])
+            self.assertEqual(page.plots.count("Latency distribution"), len(LATENCIES))
+            self.assertEqual(page.plots.count("Bandwidth by size"), 1)
+
+    @unittest.skipUnless(os.geteuid() == 0, "making namespaces needs root")
+    def test_hostile_names_stay_text(self):
+        host, device = b"</title><script>alert(1)</script>\"'&amp;\033[2J\xff", "<img>&lt;\"'"
+        script = """import os, socket, subprocess, sys
+socket.sethostname(bytes.fromhex(sys.argv[1]))
+subprocess.run(["ip", "link", "set", "lo", "name", sys.argv[2], "up"], check=True)
+os.execv(sys.argv[3], sys.argv[3:])"""
+        perf = [BRAID, "perf", "--devices", f"udp:{device}", "--iterations", "2", "--sizes", "8", "--sleep"]
+        command = ["unshare", "--uts", "--net", sys.executable, "-c", script, host.hex(), device, *perf]
+        report = self.report(*command, "--html", str(self.html))
+        self.assertEqual(report["sides"][1]["host"], host.decode(errors="replace"))
+
+        texts = Page(self.html).texts
+        shown = host.decode(errors="replace").replace("\033", "\ufffd")
+        self.assertEqual(texts.count(f"braid perf on {shown}"), 2)
+        self.assertIn(shown, texts)
+        self.assertGreaterEqual(texts.count(f"udp:{device}"), 3)
+
+    def test_progress_shows_on_a_terminal_only(self):
+        perf = [BRAID, *"perf --tests rate --sizes 8,64 --iterations 10 --sleep --json".split()]
+        screen, terminal = pty.openpty()
+        self.addCleanup(os.close, screen)
+        finished = subprocess.run(perf, env=environment({}), stdout=subprocess.PIPE, stderr=terminal, timeout=PATIENCE)
+        os.write(terminal, b"end")
+        os.close(terminal)
+        shown = b""
+        while not shown.endswith(b"end"):
+            shown += os.read(screen, 4096)
+        self.assertRegex(shown.decode(), r"\] 1/2 .* rate at 8 B\r.*#\.+\] 2/2 .* rate at 64 B *\r\r +\rend$")
+        self.assertEqual(len(json.loads(finished.stdout)["results"]), 2)
+        self.assertEqual(run(*perf).stderr, "")
+
+    def test_bad_input_gets_one_line(self):
+        self.assert_refused("perf --html /nowhere/report.html", "cannot write '/nowhere/report.html'")
+        self.assert_refused(f"perf --html {self.folder}", "Is a directory")
+        self.assert_refused("perf --server --html report.html", "for the client")
+        self.assert_refused("perf --tests incast", "launcher")
+        self.assert_refused("perf --tests incast --sizes 0", "1 B or more")
+        self.assert_refused("perf --tests all-to-all 127.0.0.1:1", "no ADDRESS")
+        full = run(BRAID, *"perf --tests rate --iterations 1 --sleep --html /dev/full".split())
+        self.assertEqual((full.returncode, full.stderr), (1, "braid: cannot write '/dev/full': No space left on device\n"))
+
+
+class Ofi(Case):
+    def test_all_tests_over_libfabrics_provider_and_braids(self):
+        for provider in ("tcp;ofi_rxm", "braid"):
+            options = f"--ofi {provider} --tests all --sizes 9 --iterations 20 --window 4 --check-all".split()
+            report = self.report(BRAID, "perf", *options, FI_PROVIDER_PATH=str(BUILD / "ofi-shim/libfabric"))
+            self.assertEqual({row["test"] for row in report["results"]}, {*LATENCIES, *STREAMS})
+
+
+class Launched(WithFolder):
+    """Runs under tests/rigs/netns, with loss."""
+
+    def launch(self, ranks, options):
+        perf = f"exec {BRAID} perf --sleep {options} >>{self.folder}/output"
+        job = [JOB, "--provider", str(self.folder), "--ranks", str(ranks), "--", "sh", "-c", perf]
+        return run(*job, BRAID_DEVICES="udp:wire0"), (self.folder / "output").read_text()
+
+    def test_incast_and_all_to_all_by_count(self):
+        options = f"--tests incast,all-to-all,latency --sizes 100,70000 --iterations 20 --json --html {self.html}"
+        finished, output = self.launch(4, options + " --check-all")
+        self.assertEqual(finished.returncode, 0, finished.stdout)
+        report = json.loads(output)
+        shares = {"incast": [(0, 60), (20, 0), (20, 0), (20, 0)], "all-to-all": [(60, 60)] * 4}
+        for row in report["results"][:4]:
+            self.assertEqual([(rank["sent"], rank["received"]) for rank in row["ranks"]], shares[row["test"]])
+            self.assertEqual(row["iterations"], sum(sent for sent, _ in shares[row["test"]]))
+            self.assertTrue(0.25 <= row["fairness"] <= 1)
+        self.assertGreater(sum(rank["packets_resent"] for rank in report["results"][3]["ranks"]), 0)
+        self.assertEqual([row["test"] for row in report["results"][4:]], ["latency"] * 2)
+        for rank in range(4):
+            self.assertGreater(report["links"][f"rank {rank}"][0]["bytes_sent"], 60 * 70000)
+        self.assertEqual(Page(self.html).plots.count("Sending rate by rank"), 2)
+
+    def test_the_usual_tests_by_time(self):
+        finished, output = self.launch(3, "--sizes 4k --time 0.02")
+        self.assertEqual(finished.returncode, 0, finished.stdout)
+        self.assertRegex(output, r"(?s)^Latency.*\nIncast.*fairness\n.* rank 2 +\d+.*\nAll-to-all.*check passed")
+
+    def test_one_rank_reports_a_failure(self):
+        finished, output = self.launch(3, "--tests incast --html /nowhere/report.html")
+        self.assertEqual((finished.returncode, output), (1, ""))
+        self.assertEqual(finished.stdout.count("braid: cannot write"), 1, finished.stdout)
+
+
+unittest.main(verbosity=2)

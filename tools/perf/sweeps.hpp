@@ -1,0 +1,23 @@
+// Which tests run at which sizes, and what is shown meanwhile.
+#pragma once
+
+#include <functional>
+
+#include "tools/perf.hpp"
+
+namespace braid::tools::perf {
+
+struct Sweep {
+    const Test* test;
+    std::vector<std::uint64_t> sizes;
+};
+
+/// `ranks` is 1 without a launcher. Throws.
+std::vector<Sweep> plan_sweeps(const PerfOptions& options, std::size_t ranks);
+
+using Measure = std::function<Result(const Test&, std::uint64_t size)>;
+
+/// Prints each result as it comes, unless the report is to be JSON. It leaves the transport and the sides.
+Report run_sweeps(const std::vector<Sweep>& sweeps, const PerfOptions& options, const Measure& measure);
+
+}  // namespace braid::tools::perf

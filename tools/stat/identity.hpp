@@ -1,0 +1,23 @@
+// What /proc says of a process.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+namespace braid::tools::stat {
+
+struct Identity {
+    int pid = 0;
+    std::string command;
+    /// As a launcher gave it in the environment.
+    std::optional<std::uint64_t> rank;
+    bool uses_mpi = false;
+};
+
+Identity identify(int pid);
+
+/// Whether `pid` is `ancestor`, or descends from it.
+bool descends_from(int pid, int ancestor);
+
+}  // namespace braid::tools::stat
