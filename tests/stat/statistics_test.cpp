@@ -11,6 +11,7 @@
 
 #include "datapath/inspect/snapshot.hpp"
 #include "tests/support/node.hpp"
+#include "tools/stat/report.hpp"
 
 namespace braid::test {
 namespace {
@@ -171,6 +172,18 @@ TEST(Obstacles, AStoppedPeerOwesAnAckOrAnAnswer) {
         node.next();
     };
     run_pair(initiator, answer_greeting);
+}
+
+TEST(Rates, SurviveAWrapAndANewSession) {
+    const auto rate = [](std::uint32_t before, std::uint32_t now, double seconds) {
+        const tools::stat::Trend<PeerStatistics> trend{
+            {.packets_sent = now}, {.packets_sent = before}, seconds};
+        return trend.per_second(&PeerStatistics::packets_sent);
+    };
+    EXPECT_EQ(rate(100, 300, 2), 100);
+    EXPECT_EQ(rate(UINT32_MAX, 19, 2), 10);
+    EXPECT_EQ(rate(5000, 8, 2), 4);
+    EXPECT_EQ(rate(0, 8, 0), std::nullopt);
 }
 
 // Another process asks.
