@@ -34,7 +34,7 @@ void CreditOffice::review(Peer& peer) {
     stalled_.push_back(peer);
     if (std::exchange(stall_logged_, true)) return;
     logf(LogLevel::warn, "{} messages wait for a receive, so {} is stalled until some are received",
-         messages_.held, wire::to_string(peer.address));
+         messages_.held, peer.address);
 }
 
 }  // namespace braid::message

@@ -156,7 +156,7 @@ void Ledger::report(Op& op, const Completion& completion) {
             try_to_grow([&] { diverted_->push_back(failure); });
         } else if (op.reported) {
             logf(LogLevel::warn, "an operation that completed at the inject level never reached {}: {}",
-                 wire::to_string(*address), describe(completion.status));
+                 *address, describe(completion.status));
         }
     }
     if (Tally* tally = is_silent ? nullptr : tally_of(op)) {

@@ -25,9 +25,8 @@ Session* Directory::resolve_afresh(PeerId id, Status& failure) {
 // tied to that life, and when the life ends the bare entry moves on alone.
 Session* Directory::find_for_entry(PeerId id, const wire::Address& address) {
     if (address.is_bare()) {
-        Session* open = by_home_.find({wire::hash(address.home)}, [&](const Session& session) {
-            return session.address.home == address.home && session.state >= State::bound;
-        });
+        Session* open = by_home_.find(address.home,
+                                      [&](const Session& session) { return session.state >= State::bound; });
         return open != nullptr ? open : find(address);
     }
     Session* session = find(address);
@@ -40,12 +39,11 @@ Session* Directory::find_for_entry(PeerId id, const wire::Address& address) {
 
 // The same life of the endpoint if there is one; else, across a bare address, one that is not known dead.
 Session* Directory::find(const wire::Address& address) const {
-    const HomeKey key{wire::hash(address.home)};
-    Session* same = by_home_.find(key, [&](const Session& session) {
-        return session.address.home == address.home && session.address.incarnation == address.incarnation;
+    Session* same = by_home_.find(address.home, [&](const Session& session) {
+        return session.address.incarnation == address.incarnation;
     });
     if (same != nullptr) return same;
-    return by_home_.find(key, [&](const Session& session) {
+    return by_home_.find(address.home, [&](const Session& session) {
         return session.address.overlaps(address) && session.fate == Status::ok;
     });
 }
@@ -56,7 +54,7 @@ Session* Directory::find_or_create(const wire::Address& address) {
 }
 
 Session* Directory::create(const wire::Address& address) {
-    if (!by_home_.reserve() || !timers_.reserve(size_ + 1)) return nullptr;
+    if (!by_home_.reserve() || !timers_.reserve(size() + 1)) return nullptr;
     Session* session = client_.create_session();
     if (session == nullptr) return nullptr;
     if (!make_room(by_index_, session->index)) {
@@ -65,16 +63,14 @@ Session* Directory::create(const wire::Address& address) {
     }
     session->address = address;
     by_index_[session->index] = session;
-    by_home_.push({wire::hash(address.home)}, *session);
-    ++size_;
+    by_home_.add(*session);
     name(*session, book_.find(address));
     return session;
 }
 
 void Directory::destroy(Session& session) {
-    by_home_.remove({wire::hash(session.address.home)}, session);
+    by_home_.remove(session);
     by_index_[session.index] = nullptr;
-    --size_;
     client_.destroy_session(session);
 }
 
@@ -94,8 +90,7 @@ void Directory::on_inserted(PeerId id) {
 Session* Directory::on_removed(PeerId id, const wire::Address& address) {
     const auto index = static_cast<std::uint32_t>(id);
     if (index < by_id_.size()) by_id_[index] = nullptr;
-    Session* session =
-        by_home_.find({wire::hash(address.home)}, [&](const Session& at) { return at.id == id; });
+    Session* session = by_home_.find(address.home, [&](const Session& at) { return at.id == id; });
     if (session != nullptr) session->id = book_.find(session->address);
     return session;
 }

@@ -2,9 +2,8 @@
 
 #include <vector>
 
-#include "datapath/base/keyed_queues.hpp"
 #include "datapath/session/address_book.hpp"
-#include "datapath/session/session.hpp"
+#include "datapath/session/homes.hpp"
 
 namespace braid::session {
 
@@ -40,7 +39,7 @@ public:
     /// Call after the entry has left the table. Returns a session that it named: call until there is none.
     Session* on_removed(PeerId id, const wire::Address& address);
 
-    std::size_t size() const { return size_; }
+    std::size_t size() const { return by_home_.size(); }
 
     template <class Visitor>
     void for_each(Visitor&& visit) const {
@@ -50,13 +49,6 @@ public:
     }
 
 private:
-    struct HomeKey {
-        std::uint64_t digest = 0;
-
-        std::uint64_t hash() const { return digest; }
-        bool operator==(const HomeKey&) const = default;
-    };
-
     Session* resolve_afresh(PeerId id, Status& failure);
     Session* find_for_entry(PeerId id, const wire::Address& address);
     Session* create(const wire::Address& address);
@@ -67,8 +59,7 @@ private:
     Timers& timers_;
     std::vector<Session*> by_id_;
     std::vector<Session*> by_index_;
-    KeyedQueues<HomeKey, Session, AtHome> by_home_;
-    std::size_t size_ = 0;
+    Homes by_home_;
 };
 
 }  // namespace braid::session

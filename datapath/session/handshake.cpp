@@ -43,6 +43,7 @@ void Sessions::on_hello(Port& port, const wire::Packet& packet, const driver::In
         return;
     }
     if (!holds_key) return refuse(port, hello, Status::job_key_mismatch);
+    if (port.is_local() && refuse_if_start_was_lost(port, packet, hello)) return;
 
     session = session != nullptr ? on_echo(port, *session, hello) : on_opening(port, hello);
     if (session == nullptr || session->broken) return;
@@ -62,6 +63,22 @@ void Sessions::on_hello(Port& port, const wire::Packet& packet, const driver::In
             answer(port, hello, Signal::reset, static_cast<std::uint64_t>(Status::peer_reset));
         end_when_drained(*session, Status::peer_closed);
     }
+}
+
+// A local link never resends. If there was no memory for a session when its first packet came, taking it up
+// now would leave a gap that nothing fills.
+bool Sessions::refuse_if_start_was_lost(Port& port, const wire::Packet& packet, const Hello& hello) {
+    const bool is_later =
+        packet.has(wire::packet_flag::numbered) && packet.numbers.sequence != wire::first_serial;
+    if (!is_later && !hello.is_under_way()) return false;
+    Session* session = directory_.find(packet.header.receiver);
+    if (session == nullptr) session = directory_.find(hello.address);
+    if (session != nullptr && session->remote == hello.sender) return false;
+
+    refuse(port, hello, listening_ ? Status::peer_reset : Status::peer_closed);
+    // One that this end has opened meanwhile is, at the peer, part of the one that was just refused.
+    if (session != nullptr && session->state == State::opening) fail(*session, Status::peer_reset);
+    return true;
 }
 
 // The packet bears our nonce, so its sender has heard from this very session.
@@ -151,6 +168,7 @@ void Sessions::bind(Session& session, const Hello& hello) {
     session.remote_incarnation = hello.address.incarnation;
     session.same_host = hello.address.host != 0 && hello.address.host == address().host;
     session.fate = Status::ok;
+    session.disowned = false;
     session.heard = session.ever_heard = true;
     for (srd::Rail& rail : session.sender.rails) {
         rail.mtu.set_ceiling(std::min<std::uint32_t>(rail.link->mtu, hello.mtu));
@@ -189,7 +207,7 @@ void Sessions::drop_first_flight(Session& session) {
 
 void Sessions::refuse(Port& port, const Hello& asker, Status cause) {
     ++port.statistics.dropped_stray;
-    logf(LogLevel::debug, "refused {}: {}", wire::to_string(asker.address), describe(cause));
+    logf(LogLevel::debug, "refused {}: {}", asker.address, describe(cause));
     answer(port, asker, Signal::reset, static_cast<std::uint64_t>(cause));
 }
 
@@ -233,6 +251,7 @@ void Sessions::write_hello(wire::Writer& writer, const Session& session, const P
     Hello hello = hello_from(port);
     hello.signal = signal;
     hello.flags = session.state >= State::bound ? Hello::bound : 0;
+    if (session.sender.landed() != wire::first_serial) hello.flags |= Hello::under_way;
     hello.sender = {session.index, session.nonce};
     hello.argument =
         signal == Signal::reset ? static_cast<std::uint64_t>(Status::peer_reset) : session.remote_incarnation;

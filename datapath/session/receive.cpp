@@ -49,6 +49,8 @@ void Sessions::on_events(Port& port, const driver::Events& events) {
     Session* session = directory_.find(packet.header.receiver);
     if (session == nullptr || session->state == State::opening) [[unlikely]] {
         ++port.statistics.dropped_stray;
+        if (port.traits.reliability != driver::Reliability::lossy)
+            remind_disowned(packet.header.receiver.index);
         return;
     }
     if (session->state == State::bound) [[unlikely]] {

@@ -9,7 +9,6 @@
 
 namespace braid::session {
 
-struct AtHome;
 struct Ready;
 struct HalfOpen;
 struct Kept;
@@ -59,17 +58,19 @@ struct Lifetime {
 };
 
 /// What an endpoint knows of one peer. It outlives the sessions with that peer, one after another.
-struct Session : Lifetime, Timer, Hook<AtHome>, Hook<Ready>, Hook<HalfOpen> {
+struct Session : Lifetime, Hook<Ready>, Hook<HalfOpen>, Timer {
     bool is_open() const { return state != State::closed; }
 
+    std::uint32_t index = 0;
     srd::Sender sender;
     srd::Receiver receiver;
 
     wire::Address address;
+    Session* next_in_bucket = nullptr;  ///< See Homes.
     PeerId id = any_peer;
-    std::uint32_t index = 0;
     Status fate = Status::ok;  ///< Set once this incarnation of the peer is gone for good.
     bool ever_heard = false;
+    bool disowned = false;  ///< This end gave up the last session, and the peer may not have heard so.
 
     srd::Reassembly reassembly;
     List<KeptPacket, Kept> first_flight;  ///< Until the sender is bound.

@@ -132,8 +132,7 @@ void Sessions::review_doubt(Session& session, Time now) const {
 
 void Sessions::fail(Session& session, Status cause) {
     if (!session.is_open() || session.broken) return;
-    logf(LogLevel::error, "ending the session with {}: {}", wire::to_string(session.address),
-         describe(cause));
+    logf(LogLevel::error, "ending the session with {}: {}", session.address, describe(cause));
     session.broken = true;
     session.doom = cause;
     step_at(session, clock_.now());
@@ -161,11 +160,22 @@ void Sessions::abandon(Session& session, Status cause) {
         const int copies = rail.is(driver::Reliability::lossy) ? 3 : 1;
         for (int i = 0; i < copies; ++i) send_bare(session, rail, signal, closing && !session.broken);
     }
+    session.disowned = true;
     end(session, cause);
 }
 
+// The reset may have been lost, and a reliable link goes on telling the peer that its packets arrive. So they
+// are answered with a new session, which replaces the old one there.
+void Sessions::remind_disowned(std::uint32_t index) {
+    Session* session = directory_.at(index);
+    if (session == nullptr || !session->disowned || session->fate != Status::ok || !listening_) return;
+    engage(*session);
+    session->owed_signal = wire::Signal::probe;
+    schedule(*session);
+}
+
 void Sessions::end(Session& session, Status cause) {
-    logf(LogLevel::debug, "session with {} ended: {}", wire::to_string(session.address), describe(cause));
+    logf(LogLevel::debug, "session with {} ended: {}", session.address, describe(cause));
     for (const srd::Rail& rail : session.sender.rails) {
         ports_[rail.port].link->disconnect(rail.route);
         --ports_[rail.port].routes;

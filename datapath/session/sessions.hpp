@@ -110,10 +110,12 @@ private:
     void on_step(Session& session, Time now);
     void on_tick(Session& session, Time now);
     void step_at(Session& session, Time deadline);
+    void remind_disowned(std::uint32_t index);
     void leave_half_open(Session& session);
 
     // handshake.cpp
     void on_hello(Port& port, const wire::Packet& packet, const driver::Incoming& incoming);
+    bool refuse_if_start_was_lost(Port& port, const wire::Packet& packet, const wire::Hello& hello);
     Session* on_echo(Port& port, Session& session, const wire::Hello& hello);
     Session* on_opening(Port& port, const wire::Hello& hello);
     bool may_replace(Port& port, const Session& session, const wire::Hello& hello);

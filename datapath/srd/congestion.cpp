@@ -40,40 +40,40 @@ void Congestion::on_sample(std::uint32_t size, Time sent_at, const RoundTrip& ro
     // no smaller window would cure.
     const Duration sample = round_trip.latest();
     const Duration silence = now - std::max(std::exchange(last_sample_, now), sent_at);
-    if (base_size_ != 0 && silence > sample / 2 && sample > 4 * base_ + target(link)) {
+    if (base_size_ != 0 && silence > sample / 2 && sample > 4 * base() + target(link)) {
         stall_ended_ = now;
-        standing_ = base_;
+        standing_ = base();
     }
     // Each hop takes longer over a larger packet, so the base is that of the largest ones.
     const bool is_largest = size > base_size_ * 5U / 4;
     if (sent_at < stall_ended_ && !is_largest) return;
 
-    standing_ = std::min(sample, standing_ + (sample - standing_) / 4);
+    standing_ = std::min(sample, standing() + (sample - standing()) / 4);
     if (is_largest) {
         base_size_ = size;
         base_ = sample;
     } else if (size >= base_size_ * 3U / 4) {
-        base_ = std::min(base_, sample);
+        base_ = std::min(base(), sample);
     }
     // Delay that outlasts the smallest window is no queue of ours: the route has become longer.
-    if (window_ <= min_window(link) && standing_ > base_) base_ += (standing_ - base_) / 4;
+    if (window_ <= min_window(link) && standing() > base()) base_ = base() + (standing() - base()) / 4;
 }
 
 // Paths of unequal length scatter the samples, while a queue lifts them all.
 Duration Congestion::queueing(const RoundTrip& round_trip) const {
-    return std::max(standing_ - base_ - 2 * round_trip.variation(), Duration::zero());
+    return std::max(standing() - base() - 2 * round_trip.variation(), Duration::zero());
 }
 
 /// The queueing delay that senders settle at.
 Duration Congestion::target(const driver::Traits& link) const {
-    return base_ / 2 + link.jitter + 1ns;
+    return base() / 2 + link.jitter + 1ns;
 }
 
 void Congestion::on_ack(const Feedback& feedback, const RoundTrip& round_trip, const driver::Traits& link,
                         Time now) {
     const Duration queue = queueing(round_trip);
     const Duration allowed = target(link);
-    if (queue > allowed) return shrink(1 - 0.8F * ratio(queue - allowed, standing_), round_trip, link, now);
+    if (queue > allowed) return shrink(1 - 0.8F * ratio(queue - allowed, standing()), round_trip, link, now);
     if (feedback.marked) return shrink(0.9F, round_trip, link, now);
     if (2.0F * feedback.in_flight_before < window_) return;  // An unused window has proved nothing.
 
@@ -93,7 +93,7 @@ void Congestion::on_loss(std::uint32_t size, const RoundTrip& round_trip, const 
     // Loss alone leaves enough for later packets to reveal the next one.
     const float floor = std::max(2.0F * std::max(link.mtu, link.path_burst), min_window(link));
     if (window_ > floor) {
-        const float cost = queue > base_ / 8 ? loss_cost_with_queue : loss_cost_without_queue;
+        const float cost = queue > base() / 8 ? loss_cost_with_queue : loss_cost_without_queue;
         window_ = std::max(window_ - cost * static_cast<float>(size), floor);
     } else if (queue > target(link) / 2) {
         shrink(0.7F, round_trip, link, now);

@@ -36,6 +36,8 @@ public:
     }
 
 private:
+    Duration base() const { return base_.get(); }
+    Duration standing() const { return standing_.get(); }
     Duration queueing(const RoundTrip& round_trip) const;
     Duration target(const driver::Traits& link) const;
     void shrink(float factor, const RoundTrip& round_trip, const driver::Traits& link, Time now);
@@ -43,8 +45,8 @@ private:
     float window_;
     std::uint16_t base_size_ = 0;  ///< Of the packets that base_ is for.
     std::uint8_t shrinks_ = 0;
-    Duration base_{};      ///< The round trip with empty queues.
-    Duration standing_{};  ///< Follows the samples down at once, and up only if they stay there.
+    Delay base_;      ///< The round trip with empty queues.
+    Delay standing_;  ///< Follows the samples down at once, and up only if they stay there.
     Time last_sample_{};
     Time stall_ended_{};  ///< Packets sent before this may have waited for the receiver to poll.
     Time last_shrunk_{};

@@ -20,7 +20,7 @@ public:
     std::uint32_t limit_for(std::uint32_t size, unsigned attempts) const {
         if (attempts >= 5) return driver::min_mtu;
         if (attempts < 3) return current_;
-        return std::min(size, current_) > tunnel_mtu ? tunnel_mtu : driver::min_mtu;
+        return std::min(size, get()) > tunnel_mtu ? tunnel_mtu : driver::min_mtu;
     }
 
     void on_delivered(std::uint32_t size) {
@@ -48,10 +48,11 @@ private:
     static constexpr std::uint32_t strikes_to_shrink = 4;
     static constexpr Duration retry_interval = 10s;
 
-    std::uint32_t ceiling_ = driver::min_mtu;
-    std::uint32_t current_ = driver::min_mtu;
-    std::uint32_t suspected_ = 0;
-    std::uint32_t strikes_ = 0;
+    static_assert(driver::max_mtu <= UINT16_MAX);
+    std::uint16_t ceiling_ = driver::min_mtu;
+    std::uint16_t current_ = driver::min_mtu;
+    std::uint16_t suspected_ = 0;
+    std::uint8_t strikes_ = 0;
     Time retry_at_{};
 };
 

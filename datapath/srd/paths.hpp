@@ -1,6 +1,5 @@
 #pragma once
 
-#include <array>
 #include <bit>
 #include <cstdint>
 
@@ -36,20 +35,22 @@ public:
     }
 
     void on_delivered(std::uint8_t path) {
-        strikes_[path] = 0;
+        lost_one_ &= ~(1U << path);
+        lost_two_ &= ~(1U << path);
         shunned_ &= ~(1U << path);
     }
 
     void on_lost(std::uint8_t path, Time now) {
-        if (is_shunned(path) || ++strikes_[path] < strikes_to_shun) return;
-        if (shunned_ == 0) next_trial_ = now + trial_interval;
-        shunned_ |= 1U << path;
+        const unsigned bit = 1U << path;
+        if (shunned_ == 0 && (lost_two_ & bit) != 0) next_trial_ = now + trial_interval;
+        shunned_ |= lost_two_ & bit;
+        lost_two_ |= lost_one_ & bit;
+        lost_one_ |= bit;
     }
 
     int shunned() const { return std::popcount(shunned_); }
 
 private:
-    static constexpr int strikes_to_shun = 3;
     static constexpr Duration trial_interval = 2ms;
 
     bool is_shunned(unsigned path) const { return (shunned_ >> path & 1) != 0; }
@@ -73,10 +74,13 @@ private:
 
     Time next_trial_{};
     std::uint32_t burst_bytes_ = 0;
+    // A bit for each path that has lost at least one, two and three packets in a row.
+    static_assert(driver::max_paths <= 16);
+    std::uint16_t lost_one_ = 0;
+    std::uint16_t lost_two_ = 0;
     std::uint16_t shunned_ = 0;
     std::uint8_t current_ = 0;
     std::uint8_t tried_ = 0;
-    std::array<std::uint8_t, driver::max_paths> strikes_{};
 };
 
 }  // namespace braid::srd

@@ -31,29 +31,34 @@ Buffer Reassembly::add(const wire::Packet& packet, const Receiver& receiver, Buf
     if (partial->units.count() < units_in(partial->payload.size())) return {};
 
     Buffer whole = std::move(partial->payload);
-    partials_.erase(partials_.begin() + (partial - partials_.data()));
+    partials_->erase(partials_->begin() + (partial - partials_->data()));
     return whole;
 }
 
 void Reassembly::prune(const Receiver& receiver) {
-    std::erase_if(partials_, [&](const Partial& partial) { return receiver.has(partial.sequence); });
+    if (empty()) return;
+    std::erase_if(*partials_, [&](const Partial& partial) { return receiver.has(partial.sequence); });
 }
 
 // When full, the newest packet gives way, so the oldest always gets through.
 Reassembly::Partial* Reassembly::find_or_start(const wire::Packet& packet, BufferPool& buffers) {
+    const auto create = [&] { partials_ = std::make_unique<std::vector<Partial>>(); };
+    if (partials_ == nullptr && !try_to_grow(create)) return nullptr;
+    std::vector<Partial>& partials = *partials_;
+
     const wire::Serial sequence = packet.numbers.sequence;
-    const auto later = std::find_if(partials_.begin(), partials_.end(), [&](const Partial& partial) {
+    const auto later = std::find_if(partials.begin(), partials.end(), [&](const Partial& partial) {
         return !wire::precedes(partial.sequence, sequence);
     });
-    if (later != partials_.end() && later->sequence == sequence) return &*later;
+    if (later != partials.end() && later->sequence == sequence) return &*later;
 
-    const std::size_t position = later - partials_.begin();
+    const std::size_t position = later - partials.begin();
     if (position == max_partials) return nullptr;
-    if (partials_.size() == max_partials) partials_.pop_back();
+    if (partials.size() == max_partials) partials.pop_back();
 
     Partial partial{.sequence = sequence, .payload = buffers.take(packet.fragment.whole_size)};
-    const auto insert = [&] { partials_.insert(partials_.begin() + position, std::move(partial)); };
-    return partial.payload && try_to_grow(insert) ? &partials_[position] : nullptr;
+    const auto insert = [&] { partials.insert(partials.begin() + position, std::move(partial)); };
+    return partial.payload && try_to_grow(insert) ? &partials[position] : nullptr;
 }
 
 }  // namespace braid::srd

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <bitset>
+#include <memory>
 #include <vector>
 
 #include "datapath/srd/receiver.hpp"
@@ -19,7 +20,7 @@ public:
     /// Drops the pieces of packets that have arrived whole.
     void prune(const Receiver& receiver);
 
-    bool empty() const { return partials_.empty(); }
+    bool empty() const { return partials_ == nullptr || partials_->empty(); }
 
 private:
     static constexpr std::size_t max_partials = 64;
@@ -32,7 +33,7 @@ private:
 
     Partial* find_or_start(const wire::Packet& packet, BufferPool& buffers);
 
-    std::vector<Partial> partials_;
+    std::unique_ptr<std::vector<Partial>> partials_;  ///< Null for the many peers that never send a fragment.
 };
 
 }  // namespace braid::srd

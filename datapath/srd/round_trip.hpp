@@ -1,12 +1,28 @@
 #pragma once
 
 #include <algorithm>
+#include <cstdint>
 
 #include "driver/time.hpp"
 
 namespace braid::srd {
 
 using namespace std::chrono_literals;
+
+/// A round trip, in half the room of a Duration. It saturates: anything longer is a peer that did not run,
+/// and taken for the path it would make each later loss wait several times as long.
+class Delay {
+public:
+    static constexpr Duration longest = 200ms;
+
+    Delay() = default;
+    Delay(Duration duration) : nanoseconds_(std::clamp(duration, Duration::zero(), longest).count()) {}
+
+    Duration get() const { return Duration(nanoseconds_); }
+
+private:
+    std::uint32_t nanoseconds_ = 0;
+};
 
 /// What acks have shown of one rail's round trip.
 class RoundTrip {
@@ -16,30 +32,32 @@ public:
         const bool is_first = !measured();
         latest_ = std::max<Duration>(elapsed - held, 1ns);
         if (is_first) {
-            smoothed_ = latest_;
-            variation_ = latest_ / 2;
+            smoothed_ = latest();
+            variation_ = latest() / 2;
             return;
         }
-        variation_ += (std::chrono::abs(latest_ - smoothed_) - variation_) / 4;
-        smoothed_ += (latest_ - smoothed_) / 8;
-        hold_ += (std::min<Duration>(held, 4 * hold_ + smoothed_) - hold_) / 8;
+        variation_ = variation() + (std::chrono::abs(latest() - smoothed()) - variation()) / 4;
+        smoothed_ = smoothed() + (latest() - smoothed()) / 8;
+        hold_ = hold() + (std::min(held, 4 * hold() + smoothed()) - hold()) / 8;
     }
 
-    bool measured() const { return latest_ != Duration::zero(); }
-    Duration latest() const { return latest_; }
-    Duration smoothed() const { return smoothed_; }
-    Duration variation() const { return variation_; }
+    bool measured() const { return latest() != Duration::zero(); }
+    Duration latest() const { return latest_.get(); }
+    Duration smoothed() const { return smoothed_.get(); }
+    Duration variation() const { return variation_.get(); }
 
     /// The silence after which a packet is sent again to draw an ack.
     Duration probe_delay() const {
-        return std::max<Duration>(smoothed_ + std::max(smoothed_, 4 * variation_) + 2 * hold_, 30us);
+        return std::max<Duration>(smoothed() + std::max(smoothed(), 4 * variation()) + 2 * hold(), 30us);
     }
 
 private:
-    Duration latest_{};
-    Duration smoothed_ = 500us;
-    Duration variation_{};
-    Duration hold_{};
+    Duration hold() const { return hold_.get(); }
+
+    Delay latest_;
+    Delay smoothed_{500us};
+    Delay variation_;
+    Delay hold_;
 };
 
 }  // namespace braid::srd

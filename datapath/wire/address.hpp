@@ -1,5 +1,7 @@
 #pragma once
 
+#include <fmt/core.h>
+
 #include <optional>
 #include <string>
 
@@ -46,3 +48,13 @@ std::string to_string(const Address& address);
 std::optional<Address> parse_address(std::string_view text);
 
 }  // namespace braid::wire
+
+/// For logf(). Unlike an argument that calls to_string(), it runs only if the line is wanted, and cannot
+/// throw into the data path.
+template <>
+struct fmt::formatter<braid::wire::Address> {
+    static constexpr auto parse(format_parse_context& context) { return context.begin(); }
+    static auto format(const braid::wire::Address& address, format_context& context) {
+        return fmt::format_to(context.out(), "{}", braid::wire::to_string(address));
+    }
+};

@@ -66,11 +66,14 @@ enum class Signal : std::uint8_t {
 struct Hello {
     /// The sender has seen its nonce echoed, and talks to this receiver for good.
     static constexpr std::uint8_t bound = 1;
+    /// It counts numbered packets of this session as delivered.
+    static constexpr std::uint8_t under_way = 2;
 
     bool is_bound() const { return (flags & bound) != 0; }
+    bool is_under_way() const { return (flags & under_way) != 0; }
 
     Signal signal = Signal::none;
-    /// Only `bound` is defined. The other bits are sent as zero and ignored, so that a later release can
+    /// The other bits are sent as zero and ignored, so that a later release can
     /// offer features in them.
     std::uint8_t flags = 0;
     std::uint16_t mtu = 0;
