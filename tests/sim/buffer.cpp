@@ -36,18 +36,28 @@ bool is_blank(ConstBytes bytes) {
     return is_filled_with(bytes, blank);
 }
 
-Scattered::Scattered(ConstBytes content, std::size_t parts, Random& random) {
-    for (; parts > 0; --parts) {
-        const std::size_t size = parts == 1 ? content.size() : random.between(0, content.size());
-        pieces_.emplace_back(content.begin(), content.begin() + size);
-        content = content.subspan(size);
+Scattered::Scattered(Buffer content, std::size_t parts, Random& random) {
+    if (parts == 1) {
+        pieces_.push_back(std::move(content));
+    } else {
+        for (ConstBytes rest = content; parts > 0; --parts) {
+            const std::size_t size = parts == 1 ? rest.size() : random.between(0, rest.size());
+            pieces_.emplace_back(rest.begin(), rest.begin() + size);
+            rest = rest.subspan(size);
+        }
     }
     parts_.assign(pieces_.begin(), pieces_.end());
+    const_parts_.assign(pieces_.begin(), pieces_.end());
 }
 
-Buffer Scattered::gather() const {
+Buffer Scattered::gather(std::size_t offset, std::size_t size) const {
     Buffer whole;
-    for (const Buffer& piece : pieces_) whole.insert(whole.end(), piece.begin(), piece.end());
+    for (ConstBytes piece : const_parts_) {
+        const std::size_t skipped = std::min(offset, piece.size());
+        offset -= skipped;
+        piece = piece.subspan(skipped, std::min(piece.size() - skipped, size - whole.size()));
+        whole.insert(whole.end(), piece.begin(), piece.end());
+    }
     return whole;
 }
 

@@ -24,11 +24,11 @@ bool is_blank(ConstBytes bytes);
 class Scattered {
 public:
     Scattered() = default;
-    Scattered(ConstBytes content, std::size_t parts, Random& random);
+    Scattered(Buffer content, std::size_t parts, Random& random);
 
     std::span<const Bytes> parts() const { return parts_; }
-    std::vector<ConstBytes> const_parts() const { return {parts_.begin(), parts_.end()}; }
-    Buffer gather() const;
+    std::span<const ConstBytes> const_parts() const { return const_parts_; }
+    Buffer gather(std::size_t offset = 0, std::size_t size = SIZE_MAX) const;
 
     /// The buffer is the test's again: a later read sends garbage, and a later write shows.
     void poison();
@@ -38,6 +38,7 @@ public:
 private:
     std::vector<Buffer> pieces_;
     std::vector<Bytes> parts_;
+    std::vector<ConstBytes> const_parts_;
 };
 
 }  // namespace braid::sim

@@ -56,8 +56,8 @@ driver::Locator Fabric::locator(Station station, std::uint64_t incarnation) cons
 
 std::optional<Station> Fabric::station_at(const driver::Locator& wanted) const {
     if (options_.reliability == Reliability::local) {
-        for (const auto& [station, port] : ports_) {
-            if (port.link != nullptr && port.link->traits().locator == wanted) return station;
+        for (const Port& port : ports_) {
+            if (port.link != nullptr && port.link->traits().locator == wanted) return port.link->station();
         }
         return std::nullopt;
     }
@@ -66,22 +66,30 @@ std::optional<Station> Fabric::station_at(const driver::Locator& wanted) const {
     return station;
 }
 
+Fabric::Port& Fabric::port_of(Station station) {
+    if (station >= ports_.size()) ports_.resize(station + 1);
+    return ports_[station];
+}
+
 void Fabric::plug(Station station, Link& link) {
-    check(ports_[station].link == nullptr, "station {} is taken", station);
+    check(port_of(station).link == nullptr, "station {} is taken", station);
     ports_[station].link = &link;
 }
 
 void Fabric::unplug(Station station) {
     ports_[station].link = nullptr;
     if (options_.reliability != Reliability::local) return;
-    for (const auto& [other, port] : ports_) {
+    for (const Port& port : ports_) {
         if (port.link != nullptr) port.link->on_peer_gone(station);
     }
 }
 
 Link* Fabric::link_at(Station station) const {
-    const auto found = ports_.find(station);
-    return found == ports_.end() ? nullptr : found->second.link;
+    return station < ports_.size() ? ports_[station].link : nullptr;
+}
+
+void Fabric::stall(Station from, Station to, Duration duration) {
+    stalled_until_[{from, to}] = world_.now() + duration;
 }
 
 bool Fabric::connects(Station from, Station to) const {
@@ -163,7 +171,12 @@ void Fabric::enter_path(const Flight& packet) {
 }
 
 void Fabric::enter_port(const Flight& packet) {
-    const auto through = pass_through(ports_[packet->to].in, options_.gbps, *packet);
+    const auto stall = stalled_until_.find({packet->from, packet->to});
+    if (stall != stalled_until_.end() && world_.now() < stall->second) {
+        const Time release = stall->second + world_.random().up_to(faults.reorder_delay);
+        return world_.at(release, [this, packet] { enter_port(packet); });
+    }
+    const auto through = pass_through(port_of(packet->to).in, options_.gbps, *packet);
     if (through) world_.at(*through, [this, packet] { deliver(std::move(*packet)); });
 }
 

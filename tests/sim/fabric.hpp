@@ -75,6 +75,7 @@ struct Faults {
     double not_ready = 0;
 
     // On any fabric.
+    double send_refusal = 0;  ///< That the link takes no more of a batch, although it has room.
     double connect_refusal = 0;
     double rdma_refusal = 0;
     double rdma_failure = 0;
@@ -115,6 +116,10 @@ public:
     /// Puts a packet straight into its receiver's slots, whatever the faults.
     void deliver(Packet packet);
 
+    /// Holds the packets that go this way for so long, and then lets them go in any order. Not if it is
+    /// local.
+    void stall(Station from, Station to, Duration duration);
+
     bool connects(Station from, Station to) const;
     Duration time_to_send(std::size_t bytes) const;
 
@@ -136,6 +141,7 @@ private:
     using Flight = std::shared_ptr<Packet>;
 
     bool is_lossy() const { return options_.reliability == driver::Reliability::lossy; }
+    Port& port_of(Station station);
     bool loses(const Packet& packet);
     std::optional<Time> pass_through(Queue& queue, double gbps, Packet& packet);
     void enter_path(const Flight& packet);
@@ -144,7 +150,8 @@ private:
     World& world_;
     std::uint8_t rail_;
     FabricOptions options_;
-    std::map<Station, Port> ports_;
+    std::vector<Port> ports_;  ///< By station.
+    std::map<std::pair<Station, Station>, Time> stalled_until_;
     std::array<std::array<Queue, 2>, driver::max_paths> paths_{};  ///< Each way.
     std::uint32_t burst_left_ = 0;
     std::unique_ptr<Transfers> transfers_;

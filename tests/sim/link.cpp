@@ -4,6 +4,8 @@
 #include <cstring>
 #include <utility>
 
+#include "tests/sim/heap.hpp"
+
 namespace braid::sim {
 namespace {
 
@@ -30,6 +32,7 @@ Link::Link(Fabric& fabric, LinkOwner& owner, Station station, std::uint32_t mtu,
 }
 
 Link::~Link() {
+    const OutsideProcess outside;
     if (plugged_) rdma_.check_idle();
     unplug();
     owner_.on_link_closed(*this);
@@ -47,43 +50,50 @@ int Link::affinity(const driver::Locator& remote) const noexcept {
 }
 
 Status Link::connect(const driver::Locator& remote, std::uint32_t owner, driver::Route& route) noexcept {
+    const OutsideProcess outside;
     if (fabric_.world().random().chance(fabric_.faults.connect_refusal)) return Status::again;
     const auto station = fabric_.station_at(remote);
     if (!station) return is_local() ? Status::peer_died : Status::unreachable;
 
     // Numbers are reused at once, so that a stale one does visible harm.
-    route = routes_.size();
-    if (!free_routes_.empty()) {
-        route = free_routes_.back();
-        free_routes_.pop_back();
+    if (free_routes_.empty()) {
+        free_routes_.push_back(routes_.size());
+        routes_.emplace_back();
     }
+    route = free_routes_.back();
+    free_routes_.pop_back();
     routes_[route] = {.to = *station, .owner = owner, .serial = ++routes_made_};
     return Status::ok;
 }
 
 void Link::disconnect(driver::Route route) noexcept {
+    const OutsideProcess outside;
     if (!destination(route)) return;
     rdma_.cut_short(route);
-    routes_.erase(route);
+    routes_[route] = {};
     free_routes_.push_back(route);
     std::erase_if(fates_, [&](const Fate& fate) { return fate.route == route; });
 }
 
 std::optional<Station> Link::destination(driver::Route route) const {
-    const auto found = routes_.find(route);
-    if (!check(found != routes_.end(), "station {} used route {}, which is not open", station_, route))
-        return {};
-    return found->second.to;
+    const bool is_open = route < routes_.size() && routes_[route].serial != 0;
+    if (!check(is_open, "station {} used route {}, which is not open", station_, route)) return {};
+    return routes_[route].to;
 }
 
 std::size_t Link::send(driver::Route route, std::span<const driver::Outgoing> batch) noexcept {
+    const OutsideProcess outside;
     if (!destination(route) || !plugged_ || routes_[route].peer_gone) return batch.size();
     std::size_t taken = 0;
-    while (taken < batch.size() && has_room(routes_[route])) transmit(route, batch[taken++]);
+    for (; taken < batch.size() && has_room(routes_[route]); ++taken) {
+        if (fabric_.world().random().chance(fabric_.faults.send_refusal)) break;
+        transmit(route, batch[taken]);
+    }
     if (taken > 0) owner_.on_link_used();
     if (taken == batch.size()) return taken;
 
     ++fabric_.counts.refused_sends;
+    if (has_room(routes_[route])) return taken;  // No signal will follow.
     if (!std::exchange(refused_, true) && !is_local()) {
         agenda_.at(busy_slots_.front(), [this] {
             refused_ = false;
@@ -127,10 +137,9 @@ void Link::on_report(driver::Route route, std::uint64_t serial, driver::SendResu
     // A late report may come after the peer's answer to the very packet.
     const Duration delay = fabric_.world().random().up_to(fabric_.faults.completion_delay);
     agenda_.in(delay, [=, this] {
-        const auto found = routes_.find(route);
-        if (!plugged_ || found == routes_.end() || found->second.serial != serial) return;
+        if (!plugged_ || routes_[route].serial != serial) return;
         if (is_local()) {
-            --found->second.unread;
+            --routes_[route].unread;
             if (!std::exchange(refused_, false)) return;
         } else {
             fates_.push_back({route, result});
@@ -147,8 +156,8 @@ bool Link::accept(Packet packet) {
 }
 
 void Link::on_peer_gone(Station station) {
-    for (auto& [route, state] : routes_) {
-        if (state.to != station) continue;
+    for (RouteState& state : routes_) {
+        if (state.serial == 0 || state.to != station) continue;
         state.peer_gone = true;
         failures_due_ = true;
         signal();
@@ -169,6 +178,7 @@ bool Link::has_events() const {
 }
 
 driver::Events Link::poll() noexcept {
+    const OutsideProcess outside;
     release_polled();
     while (!arrived_.empty() && polled_.size() < poll_batch) {
         polled_.push_back(std::move(arrived_.front()));
@@ -191,7 +201,8 @@ driver::Events Link::poll() noexcept {
 void Link::collect_failures() {
     failed_.clear();
     if (!arrived_.empty() || !std::exchange(failures_due_, false)) return;
-    for (auto& [route, state] : routes_) {
+    for (driver::Route route = 0; route < routes_.size(); ++route) {
+        RouteState& state = routes_[route];
         if (!state.peer_gone || std::exchange(state.failure_reported, true)) continue;
         failed_.push_back({route, state.owner, Status::peer_died});
     }
@@ -206,6 +217,7 @@ void Link::release_polled() {
 }
 
 Duration Link::arm() noexcept {
+    const OutsideProcess outside;
     release_polled();
     armed_ = true;
     return forever;

@@ -42,7 +42,8 @@ public:
 
     Station station() const { return station_; }
     bool has_events() const;
-    std::size_t open_routes() const { return routes_.size(); }
+    bool is_armed() const { return armed_; }
+    std::size_t open_routes() const { return routes_.size() - free_routes_.size(); }
     /// Where an open route leads. Using any other route fails the test.
     std::optional<Station> destination(driver::Route route) const;
 
@@ -59,7 +60,7 @@ private:
     struct RouteState {
         Station to = 0;
         std::uint32_t owner = 0;
-        std::uint64_t serial = 0;  ///< Tells it from earlier routes with the same number.
+        std::uint64_t serial = 0;  ///< Tells it from earlier routes with the same number. Zero if closed.
         std::size_t unread = 0;    ///< On a local link: packets that the peer has not polled yet.
         bool peer_gone = false;
         bool failure_reported = false;
@@ -89,7 +90,7 @@ private:
     bool refused_ = false;  ///< The owner waits for room.
     bool failures_due_ = false;
 
-    std::map<driver::Route, RouteState> routes_;
+    std::vector<RouteState> routes_;
     std::vector<driver::Route> free_routes_;
     std::uint64_t routes_made_ = 0;
     std::deque<Time> busy_slots_;  ///< When each send slot in use comes back.

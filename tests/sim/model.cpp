@@ -22,6 +22,10 @@ bool owes_completion(const Record& record) {
     return is_outgoing(record) && !record.outcome && !record.post.quiet;
 }
 
+bool is_atomic(const Record& record) {
+    return record.kind == Operation::atomic || record.kind == Operation::fetch_atomic;
+}
+
 bool fetches(const Record& record) {
     return record.kind == Operation::read || record.kind == Operation::fetch_atomic;
 }
@@ -39,7 +43,9 @@ Model::~Model() {
 }
 
 void Model::watch(std::size_t node) {
+    histories_.resize(cluster_.size());
     cluster_[node].counter().set_successes(0);
+    cluster_[node].receive_counter().set_successes(0);
     cluster_[node].on_completion = [this, node](const Completion& done) { on_completion(node, done); };
 }
 
@@ -61,8 +67,14 @@ void Model::posted(Record& record, Status status) {
                          record.length, static_cast<int>(tag.value_or(-1)),
                          static_cast<int>(record.post.level), record.post.fence, describe(status));
     record.accepted = status == Status::ok;
-    if (status != Status::ok && status != Status::again && status != Status::unknown_peer) {
-        check_status(record, status);
+    if (status == Status::out_of_memory) {
+        check(ran_out_of_memory(record.node), "operation {} was refused for memory that was there",
+              record.id);
+        ++histories_[record.node].refused_for_memory;
+    } else if (status != Status::again) {
+        const Status expected =
+            record.post.copy && record.length > max_inject_size ? Status::too_large : Status::ok;
+        check(status == expected, "the post of operation {} returned \"{}\"", record.id, describe(status));
     }
     if (!record.accepted || record.post.copy) release(record.memory, record);
 }
@@ -70,17 +82,35 @@ void Model::posted(Record& record, Status status) {
 void Model::discarded(const Record& record) {
     Arrival arrival = *record.announced;
     if (arrival.data) arrival.peer = peer(records_[*arrival.data].node);
-    matches_[record.node].push_back({.receive = record.id, .wanted = record.wanted, .arrival = arrival});
+    histories_[record.node].matches.push_back(
+        {.receive = record.id, .wanted = record.wanted, .arrival = arrival});
+}
+
+/// A failed allocation that only refused a post excuses nothing else.
+bool Model::ran_out_of_memory(std::size_t node) const {
+    return cluster_[node].heap().failures > histories_[node].refused_for_memory;
+}
+
+bool Model::is_troubled(std::size_t node) const {
+    return histories_[node].leaving || histories_[node].stopped || ran_out_of_memory(node);
 }
 
 bool Model::is_disrupted(std::size_t node, PeerId other) const {
-    if (other == any_peer) return !leaving_.empty() || !severed_.empty();
-    const std::size_t index = index_of(other);
-    return leaving_.contains(node) || leaving_.contains(index) || severed_.contains(std::minmax(node, index));
+    if (other != any_peer) {
+        const std::size_t index = index_of(other);
+        return is_troubled(node) || is_troubled(index) || severed_.contains(std::minmax(node, index));
+    }
+    for (std::size_t index = 0; index < histories_.size(); ++index) {
+        if (is_disrupted(node, peer(index))) return true;
+    }
+    return false;
 }
 
 void Model::on_completion(std::size_t node, const Completion& completion) {
-    if (completion.operation == Operation::remote_write) return on_remote_write(node, completion);
+    if (completion.operation == Operation::remote_write || completion.operation == Operation::remote_atomic) {
+        return on_notice(node, completion);
+    }
+    if (completion.operation == Operation::receive) ++histories_[node].receives_ended;
     if (!check(completion.context != nullptr, "a completion at node {} has no context", node)) return;
     Record& record = *static_cast<Record*>(completion.context);
     cluster_.world.trace("node {} completes {}: {} bytes, {}", node, record.id, completion.length,
@@ -103,7 +133,7 @@ void Model::on_completion(std::size_t node, const Completion& completion) {
 }
 
 void Model::on_message(Record& record, const Completion& completion) {
-    Match match{.receive = record.id, .wanted = record.wanted, .bytes = record.memory.gather()};
+    Match match{.receive = record.id, .wanted = record.wanted};
     if (record.many && completion.buffer != nullptr)
         match.offset = completion.buffer - record.memory.parts()[0].data();
     const bool inside = match.offset <= record.length && completion.length <= record.length - match.offset;
@@ -113,10 +143,9 @@ void Model::on_message(Record& record, const Completion& completion) {
     const bool truncated = completion.status == Status::truncated;
     check(truncated == (completion.cut_off > 0) && (!truncated || end == record.length),
           "receive {} misreports truncation", record.id);
-    check(record.many || is_blank(ConstBytes(match.bytes).subspan(end)), "receive {} overran", record.id);
+    check(record.many || is_blank(record.memory.gather(end)), "receive {} overran", record.id);
     check(completion.tagged == record.wanted.tag.has_value(), "receive {} misreports its kind", record.id);
-    match.bytes.resize(end);
-    match.bytes.erase(match.bytes.begin(), match.bytes.begin() + match.offset);
+    match.bytes = record.memory.gather(match.offset, completion.length);
 
     match.arrival = {
         .length = completion.length + completion.cut_off, .tag = completion.tag, .peer = completion.peer};
@@ -130,16 +159,19 @@ void Model::on_message(Record& record, const Completion& completion) {
         check(announced->length == match.arrival.length && announced->data == match.arrival.data,
               "receive {} got another message than was announced", record.id);
     }
-    matches_[record.node].push_back(std::move(match));
+    histories_[record.node].matches.push_back(std::move(match));
 }
 
-void Model::on_remote_write(std::size_t node, const Completion& completion) {
-    if (!check(completion.has_data && completion.data < records_.size(), "a write has wrong remote data"))
+void Model::on_notice(std::size_t node, const Completion& completion) {
+    if (!check(completion.has_data && completion.data < records_.size(), "node {} got wrong remote data",
+               node))
         return;
     Record& record = records_[completion.data];
-    check(record.kind == Operation::write && record.peer == peer(node) && completion.length == record.length,
-          "write {} was announced wrongly", record.id);
-    check(++record.notices == 1, "write {} was announced twice", record.id);
+    const bool is_its_kind =
+        completion.operation == Operation::remote_write ? record.kind == Operation::write : is_atomic(record);
+    check(is_its_kind && record.peer == peer(node) && completion.length == record.length,
+          "operation {} was announced wrongly", record.id);
+    check(++record.notices == 1, "operation {} was announced twice", record.id);
     check_landed(record);
 }
 
@@ -155,6 +187,7 @@ void Model::check_status(const Record& record, Status status) const {
         allowed |= status == Status::truncated || status == Status::cancelled;
     if (record.region_closed_early) allowed |= status == Status::bad_key;
     if (is_disrupted(record.node, record.peer)) allowed |= is_peer_failure(status);
+    if (ran_out_of_memory(record.node)) allowed |= status == Status::out_of_memory;
     // It may be over before the target has had its say.
     if (record.post.level == Level::inject && !fetches(record)) allowed |= status == Status::ok;
     check(allowed, "operation {} ended with \"{}\"", record.id, describe(status));
@@ -195,14 +228,36 @@ void Model::release(Scattered& memory, const Record& record) {
     memory.poison();
 }
 
-void Model::flush(std::size_t node, std::optional<PeerId> only, Timeout timeout) {
-    Endpoint& endpoint = cluster_[node].endpoint();
-    const Time start = cluster_.world.now();
-    const Status status = only ? endpoint.flush(*only, timeout) : endpoint.flush(timeout);
+void Model::check_duration(Time start, Timeout timeout, Status status) const {
     const Duration took = cluster_.world.now() - start;
+    check(took <= timeout + 10us, "a blocking call overran its timeout");
+    check(status != Status::timed_out || took >= timeout, "a blocking call timed out early");
+}
+
+void Model::wait(std::size_t node, bool on_counter, Timeout timeout) {
+    Node& process = cluster_[node];
+    CompletionQueue& queue = process.queue();
+    const Time start = cluster_.world.now();
+    const Status status = process.call([&](Endpoint& /*endpoint*/) {
+        Counter& counter = process.counter();
+        return on_counter ? counter.wait(counter.read().successes + 1, timeout) : queue.wait(timeout);
+    });
+    cluster_.world.trace("node {} waited: {}", node, describe(status));
+    check_duration(start, timeout, status);
+}
+
+void Model::stop(std::size_t node, Duration duration) {
+    cluster_.world.trace("node {} stops for {} us", node, microseconds(duration));
+    histories_[node].stopped = true;
+    cluster_[node].stall(duration);
+}
+
+void Model::flush(std::size_t node, std::optional<PeerId> only, Timeout timeout) {
+    const Time start = cluster_.world.now();
+    const Status status = cluster_[node].call(
+        [&](Endpoint& endpoint) { return only ? endpoint.flush(*only, timeout) : endpoint.flush(timeout); });
     cluster_.world.trace("node {} flushed: {}", node, describe(status));
-    check(took <= timeout + 10us, "a flush overran its timeout");
-    check(status != Status::timed_out || took >= timeout, "a flush timed out early");
+    check_duration(start, timeout, status);
     if (status != Status::ok) return;
 
     cluster_[node].collect();
@@ -215,28 +270,34 @@ void Model::flush(std::size_t node, std::optional<PeerId> only, Timeout timeout)
 
 void Model::close(std::size_t node, Timeout linger) {
     cluster_.world.trace("node {} closes", node);
-    leaving_.insert(node);
+    histories_[node].leaving = true;
+    const std::uint64_t failed_allocations = cluster_[node].heap().failures;
     const Time start = cluster_.world.now();
     const std::vector<Failure> failures = cluster_[node].close(linger);
-    check(cluster_.world.now() - start <= linger + 10ms, "close lingered too long");
+    const Duration took = cluster_.world.now() - start;
+    check(took <= linger + 10ms, "close lingered too long");
 
     for (const Failure& failure : failures) {
         if (failure.completion.context == nullptr) continue;
         Record& record = *static_cast<Record*>(failure.completion.context);
         cluster_.world.trace("node {} gives up {}: {}", node, record.id, describe(failure.completion.status));
         check(failure.completion.status != Status::ok, "close lists operation {} as a success", record.id);
+        check(failure.completion.status != Status::closed || took >= linger,
+              "close gave up operation {} without lingering", record.id);
         check(!record.outcome || record.post.level == Level::inject, "operation {} ended twice", record.id);
         if (record.outcome || !record.many) end(record, failure.completion.status);
     }
+    // The list itself needs memory.
+    const bool is_complete = cluster_[node].heap().failures == failed_allocations;
     for (Record& record : records_) {
         if (record.node != node || !record.accepted || record.outcome) continue;
-        end(record, record.kind == Operation::receive ? Status::cancelled : Status::ok);
+        end(record, is_complete && record.kind != Operation::receive ? Status::ok : Status::cancelled);
     }
 }
 
 void Model::crash(std::size_t node) {
     cluster_.world.trace("node {} crashes", node);
-    leaving_.insert(node);
+    histories_[node].leaving = true;
     cluster_[node].on_completion = nullptr;
     cluster_[node].crash();
     for (Record& record : records_) {
@@ -251,8 +312,7 @@ void Model::close_region(Record& record) {
         check(is_blank(record.remote.gather()), "refused write {} changed its target", record.id);
     }
     record.region_closed_early = true;
-    cluster_[index_of(record.peer)].domain();
-    record.region.reset();
+    cluster_[index_of(record.peer)].call([&](Endpoint& /*endpoint*/) { record.region.reset(); });
     release(record.remote, record);
 }
 
@@ -265,16 +325,27 @@ const Record* Model::unfinished() const {
 bool Model::took_effect(const Record& record) const {
     if (!record.accepted || record.outcome.value_or(Status::ok) != Status::ok) return false;
     if (!is_disrupted(record.node, record.peer)) return true;
-    return record.post.level != Level::inject && record.outcome && !leaving_.contains(index_of(record.peer));
+    if (histories_[index_of(record.peer)].leaving || may_vanish(record)) return false;
+    return record.post.level != Level::inject && record.outcome;
+}
+
+/// A reliable link vouches for a message without asking its receiver, which may have ended the session.
+bool Model::may_vanish(const Record& record) const {
+    const bool has_reliable_link = std::ranges::any_of(cluster_.fabrics(), [](const Fabric& fabric) {
+        return fabric.options().reliability != driver::Reliability::lossy;
+    });
+    if (!has_reliable_link || record.kind != Operation::send || record.post.level == Level::delivery)
+        return false;
+    return ran_out_of_memory(index_of(record.peer)) || histories_[record.node].stopped;
 }
 
 void Model::check_all() {
     for (std::size_t node = 0; node < cluster_.size(); ++node) check_node(node);
     for (Record& record : records_) {
-        if (record.kind == Operation::write && record.region && record.refusal == Status::ok &&
-            took_effect(record)) {
+        const bool wrote = record.kind == Operation::write && record.region && record.refusal == Status::ok;
+        if ((wrote || is_atomic(record)) && took_effect(record)) {
             check_landed(record);
-            check(record.notices == (record.post.data ? 1 : 0), "write {} was not announced", record.id);
+            check(record.notices == (record.post.data ? 1 : 0), "operation {} was not announced", record.id);
         }
         close_region(record);
         check(!record.accepted || record.outcome || record.post.quiet, "operation {} never ended", record.id);
@@ -294,12 +365,15 @@ void Model::check_node(std::size_t node) {
         sent.push_back({record.id, peer(record.node), record.post.tag, record.post.data, record.length,
                         took_effect(record)});
     }
-    check_matches(sent, std::move(matches_[node]), ordered_);
+    check_matches(sent, std::move(histories_[node].matches), ordered_);
 
-    if (leaving_.contains(node)) return;
+    if (histories_[node].leaving || !cluster_[node].options().counts) return;
     const Counter::Value counted = cluster_[node].counter().read();
     check(counted.successes + counted.failures == accepted, "node {} counted {} of its {} operations", node,
           counted.successes + counted.failures, accepted);
+    const Counter::Value received = cluster_[node].receive_counter().read();
+    check(received.successes + received.failures == histories_[node].receives_ended,
+          "node {} miscounted its receives", node);
 }
 
 }  // namespace braid::sim

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <deque>
-#include <map>
 #include <set>
 
 #include "tests/sim/cluster.hpp"
@@ -31,7 +30,7 @@ struct Record {
     Status refusal = Status::ok;  ///< The target must answer so.
     bool region_closed_early = false;
     std::uint64_t source = 0;   ///< The id of the pattern that a read must find.
-    std::uint32_t notices = 0;  ///< remote_write completions at the target.
+    std::uint32_t notices = 0;  ///< Completions at the target, for its remote data.
 
     /// The old values that a fetching atomic must return.
     std::vector<std::uint64_t> expected{};
@@ -58,6 +57,10 @@ public:
     bool is_disrupted(std::size_t node, PeerId other) const;
 
     void flush(std::size_t node, std::optional<PeerId> only, Timeout timeout);
+    /// Sleeps on the node's queue, or on its counter.
+    void wait(std::size_t node, bool on_counter, Timeout timeout);
+    /// Stalls the node for so long that its peers may give up on it.
+    void stop(std::size_t node, Duration duration);
     void close(std::size_t node, Timeout linger);
     void crash(std::size_t node);
     void close_region(Record& record);
@@ -68,12 +71,25 @@ public:
     void check_all();
 
 private:
+    /// What is known of one node.
+    struct History {
+        std::vector<Match> matches;
+        std::uint64_t receives_ended = 0;
+        std::uint64_t refused_for_memory = 0;
+        bool leaving = false;
+        bool stopped = false;
+    };
+
+    bool ran_out_of_memory(std::size_t node) const;
+    bool is_troubled(std::size_t node) const;
+    bool may_vanish(const Record& record) const;
     void on_completion(std::size_t node, const Completion& completion);
     void on_message(Record& record, const Completion& completion);
-    void on_remote_write(std::size_t node, const Completion& completion);
+    void on_notice(std::size_t node, const Completion& completion);
     void end(Record& record, Status status);
     void check_status(const Record& record, Status status) const;
     void check_result(const Record& record) const;
+    void check_duration(Time start, Timeout timeout, Status status) const;
     void check_fence(const Record& record) const;
     void check_landed(const Record& record) const;
     void release(Scattered& memory, const Record& record);
@@ -83,9 +99,8 @@ private:
     Cluster& cluster_;
     bool ordered_;
     std::deque<Record> records_;
-    std::map<std::size_t, std::vector<Match>> matches_;  ///< By node.
+    std::vector<History> histories_;  ///< By node.
     std::set<std::pair<std::size_t, std::size_t>> severed_;
-    std::set<std::size_t> leaving_;
 };
 
 }  // namespace braid::sim

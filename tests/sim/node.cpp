@@ -44,12 +44,17 @@ Node::Node(World& world, std::vector<Fabric*> fabrics, Station station, NodeOpti
       station_(station),
       options_(std::move(options)),
       agenda_(world),
+      heap_{world.random()},
       state_(make_domain()),
       domain_(state_),
       table_(domain_),
       queue_(domain_),
-      counter_(domain_) {
-    options_.endpoint.counters = {.send = &counter_, .write = &counter_, .read = &counter_};
+      counter_(domain_),
+      receive_counter_(domain_) {
+    if (options_.counts) {
+        options_.endpoint.counters = {
+            .send = &counter_, .receive = &receive_counter_, .write = &counter_, .read = &counter_};
+    }
     endpoint_.emplace(table_, queue_, options_.endpoint);
     address_ = endpoint_->address();
 }
@@ -88,7 +93,7 @@ void Node::stall(Duration duration) {
 }
 
 std::vector<Failure> Node::close(Timeout linger) {
-    std::vector<Failure> failures = endpoint_->close(linger);
+    std::vector<Failure> failures = call([&](Endpoint& closing) { return closing.close(linger); });
     collect();
     open_ = false;
     for (Link* link : links_) link->unplug();
@@ -139,10 +144,23 @@ void Node::poll() {
     poll_at(world_.now() + options_.poll_interval * (1 << std::min(idle_polls_ / 4, max_doublings)));
 }
 
+std::size_t Node::take_completions(std::span<Completion> out) {
+    const HeapScope scope(&heap_);
+    if (!options_.takes_failures_apart) return queue_.poll(out);
+    std::size_t count = 0;
+    while (count < out.size()) {
+        const CompletionQueue::Batch batch = queue_.poll_until_failure(out.subspan(count));
+        count += batch.count;
+        if (!batch.failure_is_next || count == out.size()) break;
+        out[count++] = queue_.take_failure()->completion;
+    }
+    return count;
+}
+
 void Node::collect() {
     std::array<Completion, 32> batch;
     for (std::size_t count = batch.size(); count == batch.size();) {
-        count = queue_.poll(batch);
+        count = take_completions(batch);
         for (const Completion& completion : std::span(batch).first(count)) {
             if (on_completion) {
                 on_completion(completion);
@@ -155,6 +173,9 @@ void Node::collect() {
 
 // Only an armed link ends a sleep early.
 void Node::sleep(Time deadline) {
+    const OutsideProcess outside;
+    check(woken_ || std::ranges::all_of(links_, &Link::is_armed),
+          "station {} sleeps on a link that is not armed", station_);
     asleep_ = true;
     world_.run_for(std::max(options_.poll_interval, stalled_until_ - world_.now()));
     if (deadline > world_.now()) {

@@ -10,6 +10,7 @@
 #include <braid/braid.hpp>
 
 #include "tests/sim/fabric.hpp"
+#include "tests/sim/heap.hpp"
 #include "tests/sim/link.hpp"
 
 namespace braid::sim {
@@ -25,6 +26,8 @@ struct NodeOptions {
     std::uint32_t mtu = driver::max_mtu;  ///< If less than the fabric's.
     std::optional<std::uint64_t> host{};  ///< Nodes of one host can use a local fabric. Unset: its own.
     Duration poll_interval = 250ns;       ///< The least time from one poll to the next.
+    bool counts = true;                   ///< Whether the endpoint has counters.
+    bool takes_failures_apart = false;    ///< By poll_until_failure() and take_failure(), not poll().
 };
 
 class Node final : LinkOwner {
@@ -42,10 +45,21 @@ public:
     CompletionQueue& queue();
     Domain& domain();
 
+    /// Calls the endpoint as the process, on its heap. Polls and close() always do.
+    template <class Call>
+    auto call(Call body) {
+        Endpoint& target = endpoint();
+        const HeapScope scope(&heap_);
+        return body(target);
+    }
+
+    Heap& heap() { return heap_; }
+    const NodeOptions& options() const { return options_; }
     AddressTable& table() { return table_; }
     Statistics statistics() const { return endpoint_->statistics(); }
     /// Counts the endpoint's sends, RMA and atomics.
     Counter& counter() { return counter_; }
+    Counter& receive_counter() { return receive_counter_; }
     std::size_t open_routes() const;
     std::uint64_t polls() const { return polls_; }
 
@@ -73,6 +87,7 @@ private:
     void poll_soon();
     void poll_at(Time time);
     void poll();
+    std::size_t take_completions(std::span<Completion> out);
     void sleep(Time deadline);
 
     World& world_;
@@ -80,6 +95,7 @@ private:
     Station station_;
     NodeOptions options_;
     Agenda agenda_;
+    Heap heap_;
     std::vector<Link*> links_;
 
     Time next_poll_ = never;
@@ -96,6 +112,7 @@ private:
     AddressTable table_;
     CompletionQueue queue_;
     Counter counter_;
+    Counter receive_counter_;
     std::optional<Endpoint> endpoint_;
     Address address_;
 };

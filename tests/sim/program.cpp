@@ -3,22 +3,13 @@
 #include <algorithm>
 
 namespace braid::sim {
-namespace {
-
-constexpr std::uint64_t tag_count = 4;
-constexpr std::size_t tally_length = max_atomic_size / sizeof(std::uint64_t);
-
-}  // namespace
 
 Program::Program(std::uint64_t seed, const Scenario& scenario)
     : scenario_(scenario),
       cluster_(seed, scenario.rails, 0),
       random_(cluster_.world.random()),
       model_(cluster_, scenario.ordered),
-      weather_(cluster_, model_, scenario.lethal) {
-    for (std::size_t rail = 0; rail < scenario.rails.size(); ++rail) {
-        cluster_.fabric(rail).faults = scenario.faults[rail];
-    }
+      weather_(cluster_, model_, scenario) {
     for (const NodeOptions& options : scenario.nodes) {
         cluster_.add(options);
         model_.watch(cluster_.size() - 1);
@@ -26,6 +17,7 @@ Program::Program(std::uint64_t seed, const Scenario& scenario)
 }
 
 void Program::run() {
+    weather_.start();
     for (std::size_t i = 0; i < scenario_.steps && !has_failed(); ++i) {
         const std::size_t node = random_.below(cluster_.size());
         if (cluster_[node].is_open() && !cluster_[node].is_stalled()) step(node);
@@ -34,6 +26,7 @@ void Program::run() {
     // Loss alone must not stop anything, so half of the programs finish under their faults.
     if (random_.chance(0.5)) weather_.clear();
     drain();
+    if (scenario_.may_disrupt()) check_recovery();
     if (has_failed()) return;
 
     model_.check_all();
@@ -45,10 +38,12 @@ void Program::run() {
 }
 
 void Program::step(std::size_t node) {
+    if (scenario_.brisk && random_.chance(0.6)) return exchange(node);
     const std::uint64_t roll = random_.below(100);
-    if (roll < 34) return send(node);
-    if (roll < 56) return receive(node);
-    if (roll < 59) return receive_many(node);
+    if (roll < 32) return send(node, random_peer(node), random_tag());
+    if (roll < 54) return receive(node, random_filter(node));
+    if (roll < 57) return receive_many(node);
+    if (roll < 59) return model_.wait(node, random_.chance(0.5), random_timeout());
     if (roll < 64) return void(probe(node, random_filter(node)));
     if (roll < 66) return receive_claimed();
     if (roll < 68) return cancel();
@@ -103,6 +98,26 @@ void Program::drain() {
     }
 }
 
+/// Once the faults are over, two nodes that lost their session must find each other again. The first
+/// messages may go down with the old session, but not all.
+void Program::check_recovery() {
+    constexpr int attempts = 3;
+    const std::size_t from = random_.below(cluster_.size());
+    const std::size_t to = random_.below(cluster_.size());
+    if (!cluster_[from].is_open() || !cluster_[to].is_open() || !model_.is_disrupted(from, peer(to))) return;
+
+    weather_.clear();
+    const auto has_arrived = [&] { return cluster_[to].statistics().unexpected_messages > 0; };
+    for (int i = 0; i < attempts && !has_arrived(); ++i) {
+        Record& record = model_.prepare(Operation::send, from, peer(to), 0);
+        record.post.data = record.id;
+        model_.posted(record, cluster_[from].endpoint().send(record.peer, ConstBytes{}, record.post));
+        cluster_.world.run_for(1200ms);
+    }
+    check(has_arrived(), "node {} never reaches node {} again", from, to);
+    drain();
+}
+
 bool Program::receive_what_waits() {
     bool found = false;
     for (std::size_t node = 0; node < cluster_.size(); ++node) {
@@ -111,145 +126,6 @@ bool Program::receive_what_waits() {
     }
     while (!claimed_.empty()) receive_claimed();
     return found;
-}
-
-void Program::send(std::size_t node) {
-    Record& record = prepare_post(Operation::send, node, random_peer(node), random_size());
-    if (random_.chance(0.7)) record.post.tag = random_.below(tag_count);
-    // Where messages may go missing or change places, the model needs to tell even empty ones apart.
-    if (scenario_.lethal || scenario_.removes_addresses || !scenario_.ordered) record.post.data = record.id;
-    give_memory(record, pattern(record.id, record.length));
-    model_.posted(record,
-                  cluster_[node].endpoint().send(record.peer, record.memory.const_parts(), record.post));
-}
-
-void Program::receive(std::size_t node) {
-    Record& record = prepare_receive(node, random_filter(node));
-    record.length = random_.chance(0.3) ? random_size() : 30'000;
-    give_memory(record, Buffer(record.length, blank));
-    model_.posted(record, cluster_[node].endpoint().receive(record.memory.parts(), record.wanted));
-}
-
-void Program::receive_many(std::size_t node) {
-    Record& record = prepare_receive(node, random_filter(node));
-    record.many = true;
-    record.length = random_.pick({2000, 40'000, 200'000});
-    record.memory = Scattered(Buffer(record.length, blank), 1, random_);
-    const std::size_t min_free = random_.pick({1, 1000});
-    model_.posted(record,
-                  cluster_[node].endpoint().receive_many(record.memory.parts()[0], min_free, record.wanted));
-}
-
-/// Peeks and receives at once, or claims and leaves the message for later.
-bool Program::probe(std::size_t node, const ReceiveOptions& filter) {
-    Endpoint& endpoint = cluster_[node].endpoint();
-    const bool claims = random_.chance(0.5);
-    const auto arrival = claims ? endpoint.claim(filter) : endpoint.peek(filter);
-    if (!arrival) return false;
-
-    Record& record = prepare_receive(node, filter);
-    record.announced = arrival;
-    record.length = random_.chance(0.1) ? arrival->length / 2 : arrival->length;
-    give_memory(record, Buffer(record.length, blank));
-    if (claims) {
-        claimed_.push_back(&record);
-    } else {
-        model_.posted(record, endpoint.receive(record.memory.parts(), record.wanted));
-    }
-    return true;
-}
-
-void Program::receive_claimed() {
-    if (claimed_.empty()) return;
-    std::swap(claimed_[random_.below(claimed_.size())], claimed_.back());
-    Record& record = *claimed_.back();
-    claimed_.pop_back();
-
-    Node& node = cluster_[record.node];
-    const Claim claim = record.announced->claim;
-    if (!node.is_open()) return model_.posted(record, Status::again);
-    if (random_.chance(0.8)) {
-        return model_.posted(record, node.endpoint().receive(claim, record.memory.parts(), record.wanted));
-    }
-    check(node.endpoint().discard(claim) == Status::ok, "discarding a claimed message failed");
-    model_.posted(record, Status::again);
-    model_.discarded(record);
-}
-
-void Program::cancel() {
-    if (model_.records().empty()) return;
-    Record& record = model_.records()[random_.below(model_.records().size())];
-    Node& node = cluster_[record.node];
-    if (!node.is_open()) return;
-    const bool may_cancel = record.kind == Operation::receive && record.accepted && !record.outcome;
-    if (node.endpoint().cancel(&record) != Status::ok) return;
-    node.collect();
-    check(may_cancel && (record.many || record.outcome == Status::cancelled), "cancel of {} misfired",
-          record.id);
-}
-
-Record& Program::write(std::size_t node) {
-    Record& record = prepare_post(Operation::write, node, random_peer(node), random_size());
-    give_memory(record, pattern(record.id, record.length));
-    const RemoteMemory target = open_region(record, Buffer(record.length, blank));
-    Endpoint& endpoint = cluster_[node].endpoint();
-    model_.posted(record, endpoint.write(record.peer, record.memory.const_parts(), target, record.post));
-    return record;
-}
-
-void Program::read(std::size_t node) {
-    Record& record = prepare_post(Operation::read, node, random_peer(node), random_size());
-    record.source = record.id;
-    give_memory(record, Buffer(record.length, blank));
-    const RemoteMemory source = open_region(record, pattern(record.id, record.length));
-    model_.posted(record,
-                  cluster_[node].endpoint().read(record.peer, record.memory.parts(), source, record.post));
-}
-
-/// A fenced read must see the write before it.
-void Program::write_then_read(std::size_t node) {
-    const Record& written = write(node);
-    if (!written.accepted || written.refusal != Status::ok) return;
-    Record& record = prepare_post(Operation::read, node, written.peer, written.length);
-    record.post.fence = true;
-    record.source = scenario_.lethal ? 0 : written.id;
-    record.region_closed_early = true;  // It borrows the write's region, which may close at any time.
-    give_memory(record, Buffer(record.length, blank));
-    const RemoteMemory source{written.region->key(), 0};
-    model_.posted(record,
-                  cluster_[node].endpoint().read(record.peer, record.memory.parts(), source, record.post));
-}
-
-void Program::atomic(std::size_t node) {
-    const PeerId to = random_peer(node);
-    if (!tallies_.contains({node, to})) {
-        std::vector<std::uint64_t> values(tally_length);
-        MemoryRegion region(cluster_[static_cast<std::size_t>(to)].domain(),
-                            std::as_writable_bytes(std::span(values)),
-                            {.remote_read = true, .remote_write = true});
-        tallies_.emplace(
-            std::pair(node, to),
-            Tally{std::move(values), std::vector<std::uint64_t>(tally_length), std::move(region)});
-    }
-    Tally& tally = tallies_.at({node, to});
-
-    std::vector<std::uint64_t> operand(random_.chance(0.7) ? 1 : random_.between(1, tally_length));
-    for (std::uint64_t& value : operand) value = random_.between(1, 1000);
-    const ConstBytes bytes = std::as_bytes(std::span(operand));
-    const bool fetches = random_.chance(0.6);
-    Record& record =
-        prepare_post(fetches ? Operation::fetch_atomic : Operation::atomic, node, to, bytes.size());
-    record.expected = tally.expected;
-    record.memory = Scattered(Buffer(fetches ? bytes.size() : 0, blank), 1, random_);
-
-    const Atomic sum{.operand = bytes, .result = record.memory.parts()[0]};
-    model_.posted(record, cluster_[node].endpoint().atomic(to, sum, {tally.region.key(), 0}, record.post));
-    for (std::size_t i = 0; i < operand.size() && record.accepted; ++i) tally.expected[i] += operand[i];
-}
-
-void Program::flush(std::size_t node) {
-    const auto only = random_.chance(0.5) ? std::optional(random_peer(node)) : std::nullopt;
-    model_.flush(node, only, random_.pick({0us, 100us, 3000us}));
 }
 
 /// Takes a peer out of the table for a while. It gets the same index back.
@@ -276,79 +152,6 @@ void Program::leave(std::size_t node) {
     cluster_.world.trace("node {} starts on station {}", cluster_.size(), station);
     cluster_.add(scenario_.nodes[station], station);
     model_.watch(cluster_.size() - 1);
-}
-
-/// Sizes crowd around the limits at which protocols change.
-std::size_t Program::random_size() {
-    const std::uint64_t roll = random_.below(100);
-    if (roll < 10) return 0;
-    if (roll < 45) return random_.between(1, 100);
-    if (roll < 70) return random_.pick({1024, 1472, 2000, 4096, 8192, 16384}) + 8 - random_.below(128);
-    if (roll < 93) return random_.between(1, 30'000);
-    if (roll < 96) return random_.pick({32768, 65536}) + 1 - random_.below(3);
-    return random_.between(1, 300'000);
-}
-
-PeerId Program::random_peer(std::size_t node) {
-    if (random_.chance(0.04)) return peer(node);
-    std::size_t other = node;
-    // Mostly a live one.
-    for (int tries = 0; other == node || (tries < 3 && !cluster_[other].is_open()); ++tries) {
-        other = random_.below(cluster_.size());
-    }
-    return peer(other);
-}
-
-ReceiveOptions Program::random_filter(std::size_t node) {
-    ReceiveOptions filter;
-    if (random_.chance(0.4)) filter.from = random_peer(node);
-    if (random_.chance(0.7)) {
-        filter.tag = random_.below(tag_count);
-        filter.ignore = random_.pick<std::uint64_t>({0, 0, 1, UINT64_MAX});
-    }
-    return filter;
-}
-
-Record& Program::prepare_post(Operation kind, std::size_t node, PeerId to, std::size_t size) {
-    Record& record = model_.prepare(kind, node, to, size);
-    PostOptions& post = record.post;
-    post.level = random_.pick({Level::inject, Level::transmit, Level::transmit, Level::delivery});
-    post.fence = random_.chance(0.03);
-    post.more = random_.chance(0.1);
-    if (kind == Operation::send || kind == Operation::write) {
-        if (random_.chance(0.3)) post.data = record.id;
-        post.copy = size <= max_inject_size && random_.chance(0.3);
-        post.quiet = post.copy && random_.chance(0.5);
-    }
-    return record;
-}
-
-Record& Program::prepare_receive(std::size_t node, const ReceiveOptions& filter) {
-    Record& record = model_.prepare(Operation::receive, node, filter.from, 0);
-    record.wanted = filter;
-    record.wanted.context = &record;
-    return record;
-}
-
-void Program::give_memory(Record& record, const Buffer& content) {
-    record.memory = Scattered(content, random_.chance(0.7) ? 1 : random_.between(2, max_parts), random_);
-}
-
-/// Gives the operation a region at its target, and now and then a reason to be refused there.
-RemoteMemory Program::open_region(Record& record, const Buffer& content) {
-    if (random_.chance(0.1)) {
-        record.refusal = random_.pick({Status::bad_key, Status::out_of_bounds, Status::access_denied});
-    }
-    const bool denied = record.refusal == Status::access_denied;
-    record.remote = Scattered(content, 1, random_);
-    record.region.emplace(cluster_[static_cast<std::size_t>(record.peer)].domain(), record.remote.parts()[0],
-                          RegionOptions{.remote_read = !denied || record.kind != Operation::read,
-                                        .remote_write = !denied || record.kind != Operation::write,
-                                        .pinned = random_.chance(0.3)});
-    RemoteMemory place{record.region->key(), 0};
-    if (record.refusal == Status::bad_key) place.key = ~place.key;
-    if (record.refusal == Status::out_of_bounds) place.offset = random_.pick<std::uint64_t>({1, UINT64_MAX});
-    return place;
 }
 
 }  // namespace braid::sim

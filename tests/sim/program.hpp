@@ -20,7 +20,7 @@ public:
     Model& model() { return model_; }
 
 private:
-    /// An array that one node adds to at another.
+    /// An array that one node updates at another.
     struct Tally {
         std::vector<std::uint64_t> values;
         std::vector<std::uint64_t> expected;
@@ -28,11 +28,16 @@ private:
     };
 
     void step(std::size_t node);
+    void remove_address(std::size_t node);
+    void leave(std::size_t node);
     void drain();
+    void check_recovery();
     bool receive_what_waits();
 
-    void send(std::size_t node);
-    void receive(std::size_t node);
+    // operations.cpp
+    void exchange(std::size_t node);
+    void send(std::size_t node, PeerId to, std::optional<std::uint64_t> tag);
+    void receive(std::size_t node, const ReceiveOptions& filter);
     void receive_many(std::size_t node);
     bool probe(std::size_t node, const ReceiveOptions& filter);
     void receive_claimed();
@@ -42,16 +47,24 @@ private:
     void write_then_read(std::size_t node);
     void atomic(std::size_t node);
     void flush(std::size_t node);
-    void remove_address(std::size_t node);
-    void leave(std::size_t node);
 
     std::size_t random_size();
+    Timeout random_timeout();
+    std::optional<std::uint64_t> random_tag();
     PeerId random_peer(std::size_t node);
     ReceiveOptions random_filter(std::size_t node);
     Record& prepare_post(Operation kind, std::size_t node, PeerId to, std::size_t size);
     Record& prepare_receive(std::size_t node, const ReceiveOptions& filter);
-    void give_memory(Record& record, const Buffer& content);
-    RemoteMemory open_region(Record& record, const Buffer& content);
+    void give_memory(Record& record, Buffer content);
+    RemoteMemory open_region(Record& record, Buffer content);
+    Tally& tally_of(std::size_t node, PeerId target);
+    void post_receive(Record& record);
+    void post_read(Record& record, RemoteMemory source);
+
+    template <class Call>
+    void post(Record& record, Call call) {
+        model_.posted(record, cluster_[record.node].call(call));
+    }
 
     const Scenario& scenario_;
     Cluster cluster_;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "tests/sim/heap.hpp"
 #include "tests/sim/link.hpp"
 
 namespace braid::sim {
@@ -36,10 +37,12 @@ void Transfers::finish_revokes() {
 }
 
 void Rdma::pin(Bytes memory) noexcept {
+    const OutsideProcess outside;
     pinned_.push_back(memory);
 }
 
 void Rdma::unpin(Bytes memory) noexcept {
+    const OutsideProcess outside;
     const auto found = std::ranges::find_if(pinned_, [&](Bytes pinned) {
         return pinned.data() == memory.data() && pinned.size() == memory.size();
     });
@@ -47,6 +50,7 @@ void Rdma::unpin(Bytes memory) noexcept {
 }
 
 std::optional<driver::Window> Rdma::expose(driver::Route route, Bytes buffer, Access access) noexcept {
+    const OutsideProcess outside;
     const auto peer = link_.destination(route);
     if (!peer || !link_.is_plugged() || fabric_.world().random().chance(fabric_.faults.rdma_refusal))
         return {};
@@ -57,6 +61,7 @@ std::optional<driver::Window> Rdma::expose(driver::Route route, Bytes buffer, Ac
 }
 
 bool Rdma::revoke(const driver::Window& window, driver::Revocation why, std::uint64_t cookie) noexcept {
+    const OutsideProcess outside;
     if (!link_.is_plugged()) return true;
     Transfers& transfers = fabric_.transfers();
     const auto found = transfers.windows_.find(window.handle);
@@ -75,12 +80,14 @@ bool Rdma::revoke(const driver::Window& window, driver::Revocation why, std::uin
 }
 
 Status Rdma::read(driver::Route route, Bytes sink, driver::RemoteSpot source, std::uint64_t cookie) noexcept {
+    const OutsideProcess outside;
     check(rdma_traits().can_read, "read() on a link that cannot read");
     return start({.route = route, .local = sink, .remote = source, .access = Access::read, .cookie = cookie});
 }
 
 Status Rdma::write(driver::Route route, ConstBytes source, driver::RemoteSpot sink,
                    std::uint64_t cookie) noexcept {
+    const OutsideProcess outside;
     check(rdma_traits().can_write, "write() on a link that cannot write");
     const Bytes local(const_cast<std::byte*>(source.data()), source.size());
     return start({.route = route, .local = local, .remote = sink, .access = Access::write, .cookie = cookie});

@@ -39,6 +39,7 @@ Faults random_faults(Random& random) {
         .reorder_delay = random.pick({5us, 50us, 500us}),
         .completion_delay = random.pick({0us, 0us, 20us, 300us}),
         .not_ready = sometimes(random, {0.02, 0.3}),
+        .send_refusal = sometimes(random, {0.01, 0.1}),
         .connect_refusal = sometimes(random, {0.3}),
         .rdma_refusal = sometimes(random, {0.3}),
         .rdma_failure = sometimes(random, {0.3}),
@@ -54,13 +55,25 @@ NodeOptions random_node(Random& random) {
     node.endpoint.transmit_depth = random.pick({4, 1024, 1024});
     if (random.chance(0.3)) node.endpoint.unexpected_bytes = random.pick({0, 20'000});
     if (random.chance(0.2)) node.endpoint.unexpected_messages = random.pick({1, 8});
+    node.counts = random.chance(0.7);
+    node.takes_failures_apart = random.chance(0.3);
     return node;
+}
+
+std::size_t random_node_count(Random& random) {
+    const std::uint64_t roll = random.below(100);
+    if (roll < 95) return random.between(2, 4);
+    return roll < 99 ? random.between(5, 16) : random.between(17, 64);
 }
 
 }  // namespace
 
 Scenario::Scenario(Random& random, Network network, bool peers_end)
-    : ordered(random.chance(0.85)), removes_addresses(random.chance(0.2)), lethal(peers_end) {
+    : brisk(random.chance(0.5)),
+      ordered(random.chance(0.85)),
+      fails_allocations(random.chance(0.2)),
+      removes_addresses(random.chance(0.2)),
+      lethal(peers_end) {
     if (network != Network::local) {
         const bool lossy = network == Network::lossy || (network == Network::mixed && random.chance(0.5));
         const int count = lossy ? random.pick({1, 1, 2, 3}) : random.pick({1, 1, 2});
@@ -73,12 +86,12 @@ Scenario::Scenario(Random& random, Network network, bool peers_end)
     }
     while (faults.size() < rails.size()) faults.push_back(random_faults(random));
 
-    const std::size_t count = random.chance(0.03) ? random.between(5, 64) : random.between(2, 4);
+    const std::size_t count = random_node_count(random);
     while (nodes.size() < count) {
         NodeOptions& node = nodes.emplace_back(random_node(random));
         node.host = network == Network::local ? 1 : 1 + random.below(2);
         node.endpoint.ordered = ordered;
-        if (lethal) node.settings.peer_timeout = 2s;
+        if (may_disrupt()) node.settings.peer_timeout = 2s;
     }
     steps = random.between(10, 150) + 5 * count;
 }

@@ -17,13 +17,19 @@ enum class Network : std::uint8_t {
 struct Scenario {
     Scenario(Random& random, Network network, bool peers_end);
 
+    /// Whether sessions may end, and operations with them.
+    bool may_disrupt() const { return lethal || fails_allocations; }
+
     std::vector<FabricOptions> rails;
     std::vector<Faults> faults;  ///< For each rail.
     std::vector<NodeOptions> nodes;
     std::size_t steps = 0;
+    /// Mostly small, plain messages that find their receive posted, so that the short cuts are taken.
+    bool brisk = false;
     bool ordered = true;
+    bool fails_allocations = false;
     bool removes_addresses = false;
-    /// Whether nodes close, crash and restart, and partitions outlast the peer timeout.
+    /// Whether nodes close, crash and restart, and partitions and stalls outlast the peer timeout.
     bool lethal = false;
 };
 

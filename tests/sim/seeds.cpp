@@ -34,10 +34,12 @@ void print_hint_and_die(int signal) {
 }  // namespace
 
 void for_each_seed(std::uint64_t count, const std::function<void(std::uint64_t)>& body) {
-    // The faults are deliberate, so the warnings about them are noise.
-    if (!tracing()) set_log_level(LogLevel::off);
+    // The faults are deliberate, so the warnings about them are noise. They also allocate, so a
+    // trace with them would be of another run.
+    set_log_level(LogLevel::off);
     // A crash, or a hang that the test runner ends, has a seed too.
-    for (const int signal : {SIGSEGV, SIGABRT, SIGFPE, SIGTERM}) std::signal(signal, print_hint_and_die);
+    for (const int signal : {SIGSEGV, SIGABRT, SIGFPE, SIGTERM, SIGTRAP})
+        std::signal(signal, print_hint_and_die);
 
     const auto chosen = number_from("SIM_SEED");
     const std::uint64_t first = chosen.value_or(1);

@@ -69,6 +69,24 @@ TEST(Opening, APeerThatIsNotPollingYetGetsItLater) {
     });
 }
 
+TEST(Opening, APeerThatStartsToPollLateIsNotTakenForADistantOne) {
+    for_each_seed(1, [](std::uint64_t seed) {
+        Cluster cluster(seed, {{}});
+        cluster[1].stall(4s);
+        // Only first attempts arrive, so the packet that the first ack echoes has waited all that time.
+        cluster.fabric().faults.drop = [&](const Packet&) {
+            return cluster.world.elapsed() > 100us && cluster[1].is_stalled();
+        };
+        deliver_one(cluster, 0, 1, 2000);
+        cluster.world.run_for(1ms);
+
+        cluster.fabric().faults.drop = [first = true](const Packet&) mutable {
+            return std::exchange(first, false);
+        };
+        EXPECT_LT(deliver_one(cluster, 0, 1), 1s);
+    });
+}
+
 TEST(Replay, IntoALiveSessionDeliversNothing) {
     for_each_seed(30, [](std::uint64_t seed) {
         Cluster cluster(seed, {{}});
@@ -139,8 +157,8 @@ TEST(Replay, OfATimedOutSessionNeverEvictsTheNextOne) {
 }
 
 /// The first packet of a node that is gone at once.
-Packet first_packet_of_a_stranger(Cluster& cluster, Station station) {
-    Node stranger(cluster.world, {&cluster.fabric()}, station, {});
+Packet first_packet_of_a_stranger(Cluster& cluster, Station station, const NodeOptions& options = {}) {
+    Node stranger(cluster.world, {&cluster.fabric()}, station, options);
     Packet first;
     cluster.fabric().faults.drop = [&](const Packet& packet) {
         if (!first.bytes.empty() || packet.from != station) return false;
@@ -175,14 +193,15 @@ TEST(Strangers, CannotGrowStateWithoutBoundOrKeepOthersOut) {
         constexpr Station wave = 10'000;
         Cluster cluster(seed, {{}}, 3);
         deliver_one(cluster, 1, 0);
-        std::vector<Statistics> held;
+        std::vector<std::int64_t> held;
         for (Station station = 0; station < 3 * wave; ++station) {
             cluster.fabric().deliver(first_packet_of_a_stranger(cluster, 10 + station));
             cluster.world.run_for(1us);
-            if ((station + 1) % wave == 0) held.push_back(cluster[0].statistics());
+            if ((station + 1) % wave == 0) held.push_back(cluster[0].heap().bytes_held);
         }
-        EXPECT_LE(held[2].peers, held[1].peers);
-        EXPECT_LE(held[2].buffer_bytes, held[1].buffer_bytes);
+        report("heap MB after 30,000 strangers", {static_cast<double>(held[2]) / 1e6});
+        EXPECT_LE(held[2], held[1]);
+        EXPECT_LT(held[2], 16'000'000);
         EXPECT_LT(deliver_one(cluster, 1, 0), 1ms);
         EXPECT_LT(deliver_one(cluster, 2, 0), 10ms);
 
@@ -190,6 +209,32 @@ TEST(Strangers, CannotGrowStateWithoutBoundOrKeepOthersOut) {
         EXPECT_EQ(cluster[0].statistics().peers, 2);
         EXPECT_EQ(cluster[0].open_routes(), 2);
         cluster.check_settles();
+    });
+}
+
+TEST(Strangers, WithoutTheJobKeyOrATokenAllocateNothing) {
+    for_each_seed(1, [](std::uint64_t seed) {
+        Cluster cluster(seed, {{}}, 2, {.settings = {.job_key = "ours"}});
+        Recording recording(cluster.fabric());
+        converse(cluster, 0, 1);
+        recording.stop();
+        cluster.world.run_for(1s);
+        const std::uint64_t allocated = cluster[0].heap().bytes_allocated;
+
+        Random& random = cluster.world.random();
+        const Packet hello = first_packet_of_a_stranger(cluster, 10, {.settings = {.job_key = "theirs"}});
+        for (int i = 0; i < 10'000; ++i) {
+            // Packets of every kind, for the live session's index but with a guess at its nonce.
+            Packet packet = i % 2 == 0 ? hello : recording.packets[random.below(recording.packets.size())];
+            const std::uint64_t guess = random.next();
+            std::memcpy(&packet.bytes[sizeof(wire::Header) - sizeof guess], &guess, sizeof guess);
+            packet.to = 0;
+            cluster.fabric().deliver(packet);
+            cluster.world.run_for(1us);
+        }
+        EXPECT_GE(cluster.total(0, &LinkStatistics::dropped_stray), 10'000);
+        EXPECT_EQ(cluster[0].heap().bytes_allocated, allocated);
+        converse(cluster, 0, 1);
     });
 }
 

@@ -2,8 +2,8 @@
 
 namespace braid::sim {
 
-Weather::Weather(Cluster& cluster, Model& model, bool lethal)
-    : cluster_(cluster), model_(model), lethal_(lethal), random_(cluster.world.random()) {
+Weather::Weather(Cluster& cluster, Model& model, const Scenario& scenario)
+    : cluster_(cluster), model_(model), scenario_(scenario), random_(cluster.world.random()) {
     for (Fabric& fabric : cluster.fabrics()) {
         if (fabric.options().reliability != driver::Reliability::lossy) continue;
         fabric.tap = [this, &fabric](const Packet& packet) {
@@ -14,25 +14,50 @@ Weather::Weather(Cluster& cluster, Model& model, bool lethal)
     }
 }
 
+void Weather::start() {
+    for (std::size_t rail = 0; rail < scenario_.rails.size(); ++rail) {
+        cluster_.fabric(rail).faults = scenario_.faults[rail];
+    }
+    // Pools grow when they are first used, so most allocations come early.
+    if (scenario_.fails_allocations)
+        cluster_[random_node()].heap().failure_chance = random_.pick({0.03, 0.2});
+}
+
 void Weather::change() {
     World& world = cluster_.world;
     Fabric& fabric = cluster_.fabric(random_.below(cluster_.fabrics().size()));
     const Duration duration = random_.up_to(random_.pick({100us, 2000us, 50'000us}));
-    switch (random_.below(lethal_ ? 6 : 5)) {
-    case 0: return cluster_[random_.below(cluster_.size())].stall(duration);
+    if (scenario_.fails_allocations && random_.chance(0.5)) return run_short_of_memory(duration);
+    switch (random_.below(scenario_.lethal ? 7 : 6)) {
+    case 0: return cluster_[random_node()].stall(duration);
     case 1: return partition(duration);
     case 2: return replay();
     case 3:
         fabric.faults.dead_paths = random_.next();
         return world.in(duration, [&fabric] { fabric.faults.dead_paths = 0; });
     case 4: fabric.faults.cut = true; return world.in(duration, [&fabric] { fabric.faults.cut = false; });
-    default: return partition_for_long();
+    case 5: return stall_link(fabric, duration);
+    default: return outlast_the_peer_timeout();
     }
 }
 
+void Weather::stall_link(Fabric& fabric, Duration duration) {
+    const Station from = cluster_[random_node()].station();
+    const Station to = cluster_[random_node()].station();
+    cluster_.world.trace("stall {} > {} for {} us", from, to, microseconds(duration));
+    fabric.stall(from, to, duration);
+}
+
+void Weather::run_short_of_memory(Duration duration) {
+    const std::size_t node = random_node();
+    cluster_.world.trace("node {} is short of memory for {} us", node, microseconds(duration));
+    Heap& heap = cluster_[node].heap();
+    heap.failure_chance = random_.pick({0.05, 0.3, 1.0});
+    cluster_.world.in(duration, [&heap] { heap.failure_chance = 0; });
+}
+
 void Weather::partition(Duration duration) {
-    const std::pair way(cluster_[random_.below(cluster_.size())].station(),
-                        cluster_[random_.below(cluster_.size())].station());
+    const std::pair way{cluster_[random_node()].station(), cluster_[random_node()].station()};
     cluster_.world.trace("partition {} > {} for {} us", way.first, way.second, microseconds(duration));
     for (Fabric& fabric : cluster_.fabrics()) {
         fabric.faults.partitions.insert(way);
@@ -47,9 +72,13 @@ void Weather::partition(Duration duration) {
     }
 }
 
-void Weather::partition_for_long() {
+void Weather::outlast_the_peer_timeout() {
     const Duration duration = 1500ms + random_.up_to(2s);
-    partition(duration);
+    if (random_.chance(0.7)) {
+        partition(duration);
+    } else {
+        model_.stop(random_node(), duration);
+    }
     cluster_.world.run_for(duration);
 }
 
@@ -64,6 +93,7 @@ void Weather::replay() {
 void Weather::clear() {
     cluster_.world.trace("all faults end");
     for (Fabric& fabric : cluster_.fabrics()) fabric.faults = {};
+    for (std::size_t node = 0; node < cluster_.size(); ++node) cluster_[node].heap().failure_chance = 0;
 }
 
 }  // namespace braid::sim

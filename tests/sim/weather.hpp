@@ -2,27 +2,32 @@
 #pragma once
 
 #include "tests/sim/model.hpp"
+#include "tests/sim/scenario.hpp"
 
 namespace braid::sim {
 
 class Weather {
 public:
-    /// Only lethal weather has outages that outlast the peer timeout.
-    Weather(Cluster& cluster, Model& model, bool lethal);
+    Weather(Cluster& cluster, Model& model, const Scenario& scenario);
 
+    /// Starts the standing faults.
+    void start();
     /// Starts one fault, which ends by itself.
     void change();
     /// Ends all faults, the standing ones too.
     void clear();
 
 private:
+    std::size_t random_node() { return random_.below(cluster_.size()); }
+    void stall_link(Fabric& fabric, Duration duration);
     void partition(Duration duration);
-    void partition_for_long();
+    void run_short_of_memory(Duration duration);
+    void outlast_the_peer_timeout();
     void replay();
 
     Cluster& cluster_;
     Model& model_;
-    bool lethal_;
+    const Scenario& scenario_;
     Random& random_;
     std::vector<std::pair<Fabric*, Packet>> old_packets_;
 };

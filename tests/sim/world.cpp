@@ -4,9 +4,26 @@
 
 namespace braid::sim {
 
-void World::at(Time time, std::function<void()> action) {
-    events_.push_back({std::max(time, now_), events_made_++, std::move(action)});
-    std::ranges::push_heap(events_, [](const Event& a, const Event& b) { return a > b; });
+void World::at(Time time, std::function<void()> action, std::weak_ptr<void> owner) {
+    if (free_tasks_.empty()) {
+        free_tasks_.push_back(tasks_.size());
+        tasks_.emplace_back();
+    }
+    const std::size_t task = free_tasks_.back();
+    free_tasks_.pop_back();
+    tasks_[task] = {std::move(action), std::move(owner)};
+    events_.push_back({std::max(time, now_), events_made_++, task});
+    std::push_heap(events_.begin(), events_.end(), std::greater{});
+}
+
+void World::run_next() {
+    std::pop_heap(events_.begin(), events_.end(), std::greater{});
+    const Event event = events_.back();
+    events_.pop_back();
+    const Task task = std::move(tasks_[event.task]);
+    free_tasks_.push_back(event.task);
+    now_ = event.time;
+    if (!task.owner.expired()) task.action();
 }
 
 bool World::run_until(const std::function<bool()>& done, Duration limit) {
@@ -18,12 +35,7 @@ bool World::run_until(const std::function<bool()>& done, Duration limit) {
             return false;
         }
         if (count % events_between_failure_checks == 0 && has_failed()) return false;
-
-        std::ranges::pop_heap(events_, [](const Event& a, const Event& b) { return a > b; });
-        const Event event = std::move(events_.back());
-        events_.pop_back();
-        now_ = event.time;
-        event.action();
+        run_next();
     }
     return true;
 }

@@ -28,7 +28,9 @@ public:
     Random& random() { return random_; }
 
     /// Events of one instant run in the order in which they were made.
-    void at(Time time, std::function<void()> action);
+    void at(Time time, std::function<void()> action) { at(time, std::move(action), lifetime_); }
+    /// The event is void once its owner is gone.
+    void at(Time time, std::function<void()> action, std::weak_ptr<void> owner);
     void in(Duration delay, std::function<void()> action) { at(now_ + delay, std::move(action)); }
 
     /// False if the limit passes first, or the test has failed.
@@ -48,17 +50,28 @@ private:
     struct Event {
         Time time;
         std::uint64_t order = 0;
-        std::function<void()> action;
+        std::size_t task = 0;
 
         bool operator>(const Event& other) const {
             return time != other.time ? time > other.time : order > other.order;
         }
     };
 
+    /// Apart from its event, so that the heap moves little.
+    struct Task {
+        std::function<void()> action;
+        std::weak_ptr<void> owner;
+    };
+
+    void run_next();
+
     Time now_ = start;
     Random random_;
     std::vector<Event> events_;  ///< A heap, earliest first.
+    std::vector<Task> tasks_;
+    std::vector<std::size_t> free_tasks_;
     std::uint64_t events_made_ = 0;
+    std::shared_ptr<bool> lifetime_ = std::make_shared<bool>();
 };
 
 /// Makes events that are void once their maker is gone.
@@ -66,17 +79,8 @@ class Agenda {
 public:
     explicit Agenda(World& world) : world_(world) {}
 
-    template <class Action>
-    void at(Time time, Action action) {
-        world_.at(time, [alive = std::weak_ptr(alive_), action = std::move(action)] {
-            if (!alive.expired()) action();
-        });
-    }
-
-    template <class Action>
-    void in(Duration delay, Action action) {
-        at(world_.now() + delay, std::move(action));
-    }
+    void at(Time time, std::function<void()> action) { world_.at(time, std::move(action), alive_); }
+    void in(Duration delay, std::function<void()> action) { at(world_.now() + delay, std::move(action)); }
 
 private:
     World& world_;

@@ -1,0 +1,289 @@
+// The operations that a random program posts, and their random arguments.
+
+#include "tests/sim/program.hpp"
+
+namespace braid::sim {
+namespace {
+
+constexpr std::uint64_t tag_count = 4;
+constexpr std::size_t tally_length = max_atomic_size / sizeof(std::uint64_t);
+
+std::uint64_t apply(AtomicOp op, std::uint64_t target, std::uint64_t operand, std::uint64_t compare) {
+    switch (op) {
+    case AtomicOp::sum: return target + operand;
+    case AtomicOp::product: return target * operand;
+    case AtomicOp::bitwise_xor: return target ^ operand;
+    case AtomicOp::write: return operand;
+    case AtomicOp::swap_if_equal: return compare == target ? operand : target;
+    default: return target;
+    }
+}
+
+}  // namespace
+
+/// A message that most likely finds its receive posted.
+void Program::exchange(std::size_t node) {
+    const PeerId to = random_peer(node);
+    const auto receiver = static_cast<std::size_t>(to);
+    const auto tag = random_tag();
+    if (cluster_[receiver].is_open() && !cluster_[receiver].is_stalled()) {
+        receive(receiver, {.tag = tag, .from = random_.chance(0.5) ? peer(node) : any_peer});
+    }
+    send(node, to, tag);
+}
+
+void Program::send(std::size_t node, PeerId to, std::optional<std::uint64_t> tag) {
+    Record& record = prepare_post(Operation::send, node, to, random_size());
+    record.post.tag = tag;
+    // Where messages may go missing or change places, the model needs to tell even empty ones apart.
+    if (scenario_.may_disrupt() || scenario_.removes_addresses || !scenario_.ordered)
+        record.post.data = record.id;
+    give_memory(record, pattern(record.id, record.length));
+    post(record,
+         [&](Endpoint& endpoint) { return endpoint.send(to, record.memory.const_parts(), record.post); });
+}
+
+void Program::receive(std::size_t node, const ReceiveOptions& filter) {
+    Record& record = prepare_receive(node, filter);
+    const std::size_t ample = scenario_.brisk ? 8192 : 30'000;
+    record.length = random_.chance(0.3) ? random_size() : ample;
+    give_memory(record, Buffer(record.length, blank));
+    post_receive(record);
+}
+
+void Program::post_receive(Record& record) {
+    const std::span<const Bytes> parts = record.memory.parts();
+    post(record, [&](Endpoint& endpoint) {
+        return parts.size() == 1 ? endpoint.receive(parts[0], record.wanted)
+                                 : endpoint.receive(parts, record.wanted);
+    });
+}
+
+void Program::receive_many(std::size_t node) {
+    Record& record = prepare_receive(node, random_filter(node));
+    record.many = true;
+    record.length = random_.pick({2000, 40'000, 200'000});
+    record.memory = Scattered(Buffer(record.length, blank), 1, random_);
+    const std::size_t min_free = random_.pick({1, 1000});
+    post(record, [&](Endpoint& endpoint) {
+        return endpoint.receive_many(record.memory.parts()[0], min_free, record.wanted);
+    });
+}
+
+/// Peeks and receives at once, or claims and leaves the message for later.
+bool Program::probe(std::size_t node, const ReceiveOptions& filter) {
+    const bool claims = random_.chance(0.5);
+    const auto arrival = cluster_[node].call(
+        [&](Endpoint& endpoint) { return claims ? endpoint.claim(filter) : endpoint.peek(filter); });
+    if (!arrival) return false;
+
+    Record& record = prepare_receive(node, filter);
+    record.announced = arrival;
+    record.length = random_.chance(0.1) ? arrival->length / 2 : arrival->length;
+    give_memory(record, Buffer(record.length, blank));
+    if (claims) {
+        claimed_.push_back(&record);
+    } else {
+        post_receive(record);
+    }
+    return true;
+}
+
+void Program::receive_claimed() {
+    if (claimed_.empty()) return;
+    std::swap(claimed_[random_.below(claimed_.size())], claimed_.back());
+    Record& record = *claimed_.back();
+    claimed_.pop_back();
+
+    Node& node = cluster_[record.node];
+    const Claim claim = record.announced->claim;
+    if (!node.is_open()) return model_.posted(record, Status::again);
+    if (random_.chance(0.8)) {
+        post(record, [&](Endpoint& endpoint) {
+            return endpoint.receive(claim, record.memory.parts(), record.wanted);
+        });
+        if (record.accepted) return;
+    } else {
+        model_.posted(record, Status::again);
+    }
+    const Status status = node.call([&](Endpoint& endpoint) { return endpoint.discard(claim); });
+    check(status == Status::ok, "discarding a claimed message failed");
+    model_.discarded(record);
+}
+
+void Program::cancel() {
+    if (model_.records().empty()) return;
+    Record& record = model_.records()[random_.below(model_.records().size())];
+    Node& node = cluster_[record.node];
+    if (!node.is_open()) return;
+    const bool may_cancel = record.kind == Operation::receive && record.accepted && !record.outcome;
+    if (node.call([&](Endpoint& endpoint) { return endpoint.cancel(&record); }) != Status::ok) return;
+    node.collect();
+    check(may_cancel && (record.many || record.outcome == Status::cancelled), "cancel of {} misfired",
+          record.id);
+}
+
+Record& Program::write(std::size_t node) {
+    Record& record = prepare_post(Operation::write, node, random_peer(node), random_size());
+    give_memory(record, pattern(record.id, record.length));
+    const RemoteMemory target = open_region(record, Buffer(record.length, blank));
+    post(record, [&](Endpoint& endpoint) {
+        return endpoint.write(record.peer, record.memory.const_parts(), target, record.post);
+    });
+    return record;
+}
+
+void Program::read(std::size_t node) {
+    Record& record = prepare_post(Operation::read, node, random_peer(node), random_size());
+    record.source = record.id;
+    give_memory(record, Buffer(record.length, blank));
+    post_read(record, open_region(record, pattern(record.id, record.length)));
+}
+
+void Program::post_read(Record& record, RemoteMemory source) {
+    post(record, [&](Endpoint& endpoint) {
+        return endpoint.read(record.peer, record.memory.parts(), source, record.post);
+    });
+}
+
+/// A fenced read must see the write before it.
+void Program::write_then_read(std::size_t node) {
+    const Record& written = write(node);
+    if (!written.accepted || written.refusal != Status::ok) return;
+    Record& record = prepare_post(Operation::read, node, written.peer, written.length);
+    record.post.fence = true;
+    record.source = scenario_.may_disrupt() ? 0 : written.id;
+    record.region_closed_early = true;  // It borrows the write's region, which may close at any time.
+    give_memory(record, Buffer(record.length, blank));
+    post_read(record, {written.region->key(), 0});
+}
+
+Program::Tally& Program::tally_of(std::size_t node, PeerId target) {
+    const auto found = tallies_.find({node, target});
+    if (found != tallies_.end()) return found->second;
+    std::vector<std::uint64_t> values(tally_length);
+    MemoryRegion region(cluster_[static_cast<std::size_t>(target)].domain(),
+                        std::as_writable_bytes(std::span(values)),
+                        {.remote_read = true, .remote_write = true});
+    Tally tally{std::move(values), std::vector<std::uint64_t>(tally_length), std::move(region)};
+    return tallies_.emplace(std::pair(node, target), std::move(tally)).first->second;
+}
+
+void Program::atomic(std::size_t node) {
+    const PeerId to = random_peer(node);
+    Tally& tally = tally_of(node, to);
+    // Where some may go missing, only a sum still shows that none was applied twice.
+    const AtomicOp op = scenario_.may_disrupt() || random_.chance(0.5)
+                            ? AtomicOp::sum
+                            : random_.pick({AtomicOp::product, AtomicOp::bitwise_xor, AtomicOp::read,
+                                            AtomicOp::write, AtomicOp::swap_if_equal});
+    const std::size_t count = random_.chance(0.7) ? 1 : random_.between(1, tally_length);
+    std::vector<std::uint64_t> operand(count);
+    std::vector<std::uint64_t> compare(count);
+    for (std::size_t i = 0; i < count; ++i) {
+        operand[i] = random_.between(1, 1000);
+        compare[i] = tally.expected[i] + operand[i] % 2;
+    }
+
+    const bool fetches = op == AtomicOp::read || random_.chance(0.6);
+    Record& record = prepare_post(fetches ? Operation::fetch_atomic : Operation::atomic, node, to,
+                                  count * sizeof operand[0]);
+    record.expected.assign(tally.expected.begin(), tally.expected.begin() + count);
+    give_memory(record, Buffer(fetches ? record.length : 0, blank));
+    const Atomic request{
+        .op = op, .operand = std::as_bytes(std::span(operand)), .compare = std::as_bytes(std::span(compare))};
+    post(record, [&](Endpoint& endpoint) {
+        return endpoint.atomic(to, request, record.memory.parts(), {tally.region.key(), 0}, record.post);
+    });
+    for (std::size_t i = 0; i < count && record.accepted; ++i) {
+        tally.expected[i] = apply(op, tally.expected[i], operand[i], compare[i]);
+    }
+}
+
+void Program::flush(std::size_t node) {
+    const auto only = random_.chance(0.5) ? std::optional(random_peer(node)) : std::nullopt;
+    model_.flush(node, only, random_timeout());
+}
+
+/// Sizes crowd around the limits at which protocols change.
+std::size_t Program::random_size() {
+    const std::uint64_t roll = random_.below(scenario_.brisk && random_.chance(0.9) ? 55 : 100);
+    if (roll < 10) return 0;
+    if (roll < 45) return random_.between(1, 100);
+    if (roll < 70) return random_.pick({1024, 1472, 2000, 4096, 8192, 16384}) + 8 - random_.below(128);
+    if (roll < 93) return random_.between(1, 30'000);
+    if (roll < 96) return random_.pick({32768, 65536}) + 1 - random_.below(3);
+    return random_.between(1, 300'000);
+}
+
+Timeout Program::random_timeout() {
+    return random_.pick({0us, 100us, 3000us});
+}
+
+std::optional<std::uint64_t> Program::random_tag() {
+    return random_.chance(0.7) ? std::optional(random_.below(tag_count)) : std::nullopt;
+}
+
+PeerId Program::random_peer(std::size_t node) {
+    if (random_.chance(0.04)) return peer(node);
+    std::size_t other = node;
+    // Mostly a live one.
+    for (int tries = 0; other == node || (tries < 3 && !cluster_[other].is_open()); ++tries) {
+        other = random_.below(cluster_.size());
+    }
+    return peer(other);
+}
+
+ReceiveOptions Program::random_filter(std::size_t node) {
+    ReceiveOptions filter;
+    if (random_.chance(0.4)) filter.from = random_peer(node);
+    filter.tag = random_tag();
+    if (filter.tag) filter.ignore = random_.pick<std::uint64_t>({0, 0, 1, UINT64_MAX});
+    return filter;
+}
+
+Record& Program::prepare_post(Operation kind, std::size_t node, PeerId to, std::size_t size) {
+    Record& record = model_.prepare(kind, node, to, size);
+    PostOptions& post = record.post;
+    post.level = random_.pick({Level::inject, Level::transmit, Level::transmit, Level::delivery});
+    post.fence = random_.chance(0.03);
+    post.more = random_.chance(0.1);
+    if (scenario_.brisk && random_.chance(0.7)) post.level = Level::transmit;
+    if (kind != Operation::read && random_.chance(0.3)) post.data = record.id;
+    if (kind == Operation::send || kind == Operation::write) {
+        post.copy = random_.chance(size <= max_inject_size ? 0.3 : 0.02);  // The latter must be refused.
+        post.quiet = post.copy && random_.chance(0.5);
+    }
+    return record;
+}
+
+Record& Program::prepare_receive(std::size_t node, const ReceiveOptions& filter) {
+    Record& record = model_.prepare(Operation::receive, node, filter.from, 0);
+    record.wanted = filter;
+    record.wanted.context = &record;
+    return record;
+}
+
+void Program::give_memory(Record& record, Buffer content) {
+    const bool is_whole = random_.chance(scenario_.brisk ? 0.9 : 0.7);
+    record.memory = Scattered(std::move(content), is_whole ? 1 : random_.between(2, max_parts), random_);
+}
+
+/// Gives the operation a region at its target, and now and then a reason to be refused there.
+RemoteMemory Program::open_region(Record& record, Buffer content) {
+    if (random_.chance(0.1)) {
+        record.refusal = random_.pick({Status::bad_key, Status::out_of_bounds, Status::access_denied});
+    }
+    const bool denied = record.refusal == Status::access_denied;
+    record.remote = Scattered(std::move(content), 1, random_);
+    record.region.emplace(cluster_[static_cast<std::size_t>(record.peer)].domain(), record.remote.parts()[0],
+                          RegionOptions{.remote_read = !denied || record.kind != Operation::read,
+                                        .remote_write = !denied || record.kind != Operation::write,
+                                        .pinned = random_.chance(0.3)});
+    RemoteMemory place{record.region->key(), 0};
+    if (record.refusal == Status::bad_key) place.key = ~place.key;
+    if (record.refusal == Status::out_of_bounds) place.offset = random_.pick<std::uint64_t>({1, UINT64_MAX});
+    return place;
+}
+
+}  // namespace braid::sim
