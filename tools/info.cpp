@@ -1,31 +1,61 @@
 #include "tools/info.hpp"
 
 #include <fmt/core.h>
-#include <sys/resource.h>
+
+#include <algorithm>
+
+#include <braid/endpoint.hpp>
 
 #include "tools/json.hpp"
 #include "tools/sizes.hpp"
+#include "tools/text.hpp"
 
 namespace braid::tools {
 namespace {
 
-std::optional<std::uint64_t> locked_memory_limit() {
-    rlimit limit{};
-    if (getrlimit(RLIMIT_MEMLOCK, &limit) != 0 || limit.rlim_cur == RLIM_INFINITY) return std::nullopt;
-    return limit.rlim_cur;
+bool is_in_this_build(const std::string& kind, Settings settings) {
+    settings.devices = kind;
+    try {
+        list_devices(settings);
+    } catch (const Error& error) {
+        return error.status() != Status::invalid_argument;
+    }
+    return true;
 }
 
-void print_field(const char* label, const std::string& value) {
-    if (!value.empty()) fmt::print("  {:<16}{}\n", label, value);
+/// Without its kernel module or its driver in Braid, a NIC is not even listed as unusable.
+std::vector<AbsentKind> absent_kinds(const HostInfo& host) {
+    std::vector<AbsentKind> absent = {
+        {"efa", "on EC2, attach an EFA interface to the instance and run 'modprobe efa'"},
+        {"verbs", "if there is an RDMA NIC, load its kernel module, such as mlx5_ib"},
+        {"dpdk", "it takes an Ethernet NIC, or an Ethernet interface that is up"},
+    };
+    std::erase_if(absent, [&](const AbsentKind& candidate) {
+        const auto is_one = [&](const Device& device) {
+            return device.name.starts_with(candidate.kind + ":");
+        };
+        return std::ranges::any_of(host.devices, is_one);
+    });
+    for (auto& [kind, reason] : absent) {
+        if (!is_in_this_build(kind, host.settings))
+            reason = fmt::format("this build has no driver; configure with -D{}=enabled", kind);
+    }
+    return absent;
+}
+
+void print_field(const std::string& label, const std::string& value) {
+    if (!value.empty()) fmt::print("  {:<15} {}\n", printable(label), printable(value));
 }
 
 void print_device(const Device& device) {
     const char* verdict = device.usable ? "not chosen" : "not usable";
     const std::string because = device.reason.empty() ? "" : ": " + device.reason;
-    fmt::print("\n{:<17} {}\n", device.name, device.chosen ? "chosen" : verdict + because);
+    fmt::print("\n{:<17} {}\n", printable(device.name),
+               device.chosen ? "chosen" : verdict + printable(because));
     print_field("address", device.address);
     print_field("PCI address", device.pci_address);
-    if (device.numa_node >= 0) print_field("NUMA node", std::to_string(device.numa_node));
+    if (device.numa_node >= 0 || !device.pci_address.empty())
+        print_field("NUMA node", device.numa_node >= 0 ? std::to_string(device.numa_node) : "unknown");
     if (device.bits_per_second > 0) {
         print_field("speed", fmt::format("{:g} Gb/s", static_cast<double>(device.bits_per_second) / 1e9));
     }
@@ -38,18 +68,29 @@ void print_text(const HostInfo& host) {
     const auto timeout = settings.peer_timeout.count();
     fmt::print("Braid {}\n", version());
     for (const Device& device : host.devices) print_device(device);
+    for (const auto& [kind, reason] : host.absent) fmt::print("\n{:<17} none found: {}\n", kind, reason);
+
+    fmt::print("\nHost\n");
+    for (const Fact& fact : host.facts) print_field(fact.label, fact.value);
 
     fmt::print("\nSettings\n");
     print_field("devices", settings.devices.empty() ? "automatic" : settings.devices);
     print_field("peer timeout", timeout == 0 ? "never" : fmt::format("{} ms", timeout));
     print_field("progress", settings.progress == Progress::manual ? "manual" : "auto");
     print_field("job key", settings.job_key.empty() ? "none" : "set");
+    print_field("capture", settings.capture.empty() ? "off" : settings.capture);
 
     fmt::print("\nLimits\n");
     print_field("message or RMA", format_size(max_transfer_size));
     print_field("inject", format_size(max_inject_size));
     print_field("atomic operand", format_size(max_atomic_size));
     print_field("scatter/gather", fmt::format("{} buffers", max_parts));
+    const EndpointOptions defaults;
+    print_field("under way", fmt::format("{} operations by default, {} at most", defaults.transmit_depth,
+                                         max_transmit_depth));
+    print_field("unexpected",
+                fmt::format("{} and {} messages by default", format_size(defaults.unexpected_bytes),
+                            defaults.unexpected_messages));
     print_field("locked memory",
                 host.locked_memory ? format_size(*host.locked_memory) + " (ulimit -l)" : "unlimited");
 }
@@ -60,6 +101,8 @@ void show_info(const InfoOptions& options) {
     HostInfo host{.settings = Settings::from_environment(), .locked_memory = locked_memory_limit()};
     if (!options.devices.empty()) host.settings.devices = options.devices;
     host.devices = list_devices(host.settings);
+    host.absent = absent_kinds(host);
+    host.facts = describe_host(host.devices);
     if (options.json) return fmt::print("{}", to_json(host));
     print_text(host);
 }

@@ -7,6 +7,8 @@
 
 #include <braid/device.hpp>
 
+#include "tools/host.hpp"
+
 namespace braid::tools {
 
 struct InfoOptions {
@@ -15,9 +17,17 @@ struct InfoOptions {
     bool json = false;
 };
 
+/// A kind of device of which the host has none, as far as this build can see.
+struct AbsentKind {
+    std::string kind;
+    std::string reason;
+};
+
 struct HostInfo {
     Settings settings;
     std::vector<Device> devices;
+    std::vector<AbsentKind> absent;
+    std::vector<Fact> facts;
     /// How many bytes a process may register with a NIC. Empty if there is no limit.
     std::optional<std::uint64_t> locked_memory;
 };

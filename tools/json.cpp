@@ -3,6 +3,8 @@
 #include <fmt/core.h>
 #include <nlohmann/json.hpp>
 
+#include <braid/endpoint.hpp>
+
 #include "tools/stat/wording.hpp"
 
 namespace braid::tools {
@@ -39,6 +41,65 @@ Json describe(const Device& device) {
             {"bits_per_second", or_null(device.bits_per_second, {})},
             {"mtu", or_null(device.mtu, {})},
             {"detail", or_null(device.detail, {})}};
+}
+
+Json describe(const AbsentKind& absent) {
+    return {{"kind", absent.kind}, {"reason", absent.reason}};
+}
+
+Json describe(const std::vector<Fact>& facts) {
+    Json values;
+    for (const Fact& fact : facts) values[fact.label] = fact.value;
+    return values;
+}
+
+Json describe(const ping::Path& path) {
+    Json round_trip;
+    if (path.answered() > 0) {
+        round_trip = {{"min", path.round_trips_us.front()},
+                      {"median", path.median_us()},
+                      {"max", path.round_trips_us.back()}};
+    }
+    return {{"sent", path.sent},
+            {"lost", path.lost()},
+            {"round_trip_us", round_trip},
+            {"working_mtu", or_null(path.mtu)}};
+}
+
+Json describe(const ping::Rail& rail) {
+    Json paths = Json::array();
+    for (const ping::Path& path : rail.measured) paths.push_back(describe(path));
+    return {{"device", or_null(rail.device, {})},
+            {"remote", rail.remote},
+            {"works", rail.works()},
+            {"mtu", or_null(rail.mtu, {})},
+            {"paths", paths}};
+}
+
+Json describe(const ping::Finding& finding) {
+    return {{"cause", finding.cause},
+            {"rail", or_null(finding.rail)},
+            {"what", finding.what},
+            {"remedy", finding.remedy}};
+}
+
+Json describe(const selftest::Outcome& outcome) {
+    return {{"failure", or_null(outcome.failure, {})}, {"log", outcome.log}};
+}
+
+Json describe(const selftest::Round& round) {
+    Json checks = Json::array();
+    for (const selftest::Result& result : round.results) {
+        checks.push_back({{"name", result.check.name},
+                          {"verdict", result.verdict()},
+                          {"skipped_because", or_null(result.skipped_because, {})},
+                          {"seconds", result.seconds},
+                          {"local", describe(result.local)},
+                          {"peer", describe(result.peer)}});
+    }
+    const Json counters = {{"local", round.total(&selftest::Result::local)},
+                           {"peer", round.total(&selftest::Result::peer)}};
+    return {{"devices", round.devices}, {"checks", checks}, {"counters", counters}};
 }
 
 Json describe_shares(const perf::Result& result) {
@@ -219,14 +280,39 @@ std::string to_json(const HostInfo& host) {
     const Json settings = {{"devices", or_null(host.settings.devices, {})},
                            {"peer_timeout_ms", host.settings.peer_timeout.count()},
                            {"progress", host.settings.progress == Progress::manual ? "manual" : "auto"},
-                           {"has_job_key", !host.settings.job_key.empty()}};
+                           {"has_job_key", !host.settings.job_key.empty()},
+                           {"capture", or_null(host.settings.capture, {})}};
+    const EndpointOptions defaults;
     const Json limits = {{"transfer_bytes", max_transfer_size},
                          {"inject_bytes", max_inject_size},
                          {"atomic_bytes", max_atomic_size},
                          {"parts", max_parts},
+                         {"transmit_depth", defaults.transmit_depth},
+                         {"max_transmit_depth", max_transmit_depth},
+                         {"unexpected_bytes", defaults.unexpected_bytes},
+                         {"unexpected_messages", defaults.unexpected_messages},
                          {"locked_memory_bytes", or_null(host.locked_memory)}};
-    return document("info",
-                    {{"devices", describe_each(host.devices)}, {"settings", settings}, {"limits", limits}});
+    return document("info", {{"devices", describe_each(host.devices)},
+                             {"absent", describe_each(host.absent)},
+                             {"host", describe(host.facts)},
+                             {"settings", settings},
+                             {"limits", limits}});
+}
+
+std::string to_json(const ping::Report& report) {
+    const Json address = report.is_reachable() ? Json(report.answer->address.to_string()) : Json();
+    return document("ping", {{"peer", report.peer.to_string()},
+                             {"reachable", report.is_reachable()},
+                             {"address", address},
+                             {"rails", describe_each(report.rails)},
+                             {"findings", describe_each(report.findings)}});
+}
+
+std::string to_json(const selftest::Report& report) {
+    return document("selftest", {{"passed", report.passed()},
+                                 {"host", describe(report.host)},
+                                 {"peer", describe(report.peer)},
+                                 {"rounds", describe_each(report.rounds)}});
 }
 
 std::string to_json(const perf::Report& report) {

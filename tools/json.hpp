@@ -7,6 +7,8 @@
 #include "tools/efa_model.hpp"
 #include "tools/info.hpp"
 #include "tools/perf/report.hpp"
+#include "tools/ping/report.hpp"
+#include "tools/selftest/report.hpp"
 #include "tools/stat/report.hpp"
 
 namespace braid::tools {
@@ -15,6 +17,8 @@ namespace braid::tools {
 inline constexpr int json_format_version = 1;
 
 std::string to_json(const HostInfo& host);
+std::string to_json(const ping::Report& report);
+std::string to_json(const selftest::Report& report);
 std::string to_json(const perf::Report& report);
 std::string to_json(const stat::Report& report);
 std::string to_json(const std::vector<ModelCounter>& counters);

@@ -2,7 +2,9 @@
 #include "tools/cli/efa_model.hpp"
 #include "tools/cli/info.hpp"
 #include "tools/cli/perf.hpp"
+#include "tools/cli/ping.hpp"
 #include "tools/cli/run.hpp"
+#include "tools/cli/selftest.hpp"
 #include "tools/cli/stat.hpp"
 
 namespace braid::tools {
@@ -19,7 +21,8 @@ int dispatch(int count, char** arguments) {
     app.get_formatter()->column_width(24);
 
     const std::vector<Command> commands = {
-        add_info(app), add_stat(app), add_perf(app), add_run(app), add_efa_model(app),
+        add_info(app), add_ping(app), add_selftest(app),  add_stat(app),
+        add_perf(app), add_run(app),  add_efa_model(app),
     };
 
     try {

@@ -34,6 +34,30 @@ perf_dep = declare_dependency(
   dependencies: [braid_dep, braid_group_dep, fmt_dep, threads_dep],
 )
 
+# braid ping and braid selftest. They spend their time in libbraid, so they are built to compile fast.
+checking_lib = static_library(
+  'braid-checking',
+  'ping.cpp',
+  'ping/diagnose.cpp',
+  'ping/knock.cpp',
+  'ping/measure.cpp',
+  'selftest.cpp',
+  'selftest/buffer.cpp',
+  'selftest/lifetime_checks.cpp',
+  'selftest/line.cpp',
+  'selftest/memory_checks.cpp',
+  'selftest/message_checks.cpp',
+  'selftest/network_checks.cpp',
+  'selftest/progress_checks.cpp',
+  'selftest/report.cpp',
+  'selftest/session.cpp',
+  'selftest/side.cpp',
+  'selftest/supervisor.cpp',
+  include_directories: include_directories('..'),
+  dependencies: [braid_dep, fmt_dep, threads_dep],
+  override_options: ['optimization=g'],
+)
+
 # The installed command finds libbraid under whatever prefix it is moved to.
 to_libdir = '$ORIGIN'
 foreach folder : get_option('bindir').split('/')
@@ -43,6 +67,7 @@ endforeach
 braid_tool = executable(
   'braid',
   'efa_model.cpp',
+  'host.cpp',
   'info.cpp',
   'json.cpp',
   'launch.cpp',
@@ -53,6 +78,7 @@ braid_tool = executable(
   'stat/identity.cpp',
   'stat/monitor.cpp',
   'stat/wording.cpp',
+  link_with: checking_lib,
   dependencies: [perf_dep, cli11_dep, json_dep, dependency('dl')],
   install: true,
   install_rpath: to_libdir / get_option('libdir'),

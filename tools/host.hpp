@@ -1,0 +1,24 @@
+// What a bug report needs to know of this host's software and hardware.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include <braid/device.hpp>
+
+namespace braid::tools {
+
+struct Fact {
+    std::string label;
+    std::string value;
+};
+
+/// What is unknown is left out. Nothing in it names the host.
+std::vector<Fact> describe_host(const std::vector<Device>& devices);
+
+/// How many bytes a process may register with a NIC. Empty if there is no limit.
+std::optional<std::uint64_t> locked_memory_limit();
+
+}  // namespace braid::tools

@@ -1,0 +1,100 @@
+#include "tools/ping.hpp"
+
+#include <fmt/core.h>
+#include <poll.h>
+#include <sys/socket.h>
+
+#include <braid/braid.hpp>
+
+#include "tools/json.hpp"
+#include "tools/ping/diagnose.hpp"
+#include "tools/ping/measure.hpp"
+
+namespace braid::tools {
+namespace {
+
+/// How long the answering side polls before it sleeps again.
+constexpr std::chrono::microseconds alertness{200};
+
+[[noreturn]] void answer_probes(const Settings& settings, const std::string& listen) {
+    EndpointOptions options;
+    if (!listen.empty()) options.listen = Address::parse(listen);
+    Domain domain(settings);
+    AddressTable peers(domain);
+    CompletionQueue queue(domain);
+    const Endpoint endpoint(peers, queue, options);
+    fmt::print("Waiting for: braid ping {}\n", endpoint.address().to_string());
+    std::fflush(stdout);
+    // A blocking wait looks at links without sessions only as it falls asleep, which would add to each
+    // round trip. A wait of no time looks at all of them.
+    pollfd watched{.fd = queue.descriptor(), .events = POLLIN};
+    for (;;) {
+        const auto end = std::chrono::steady_clock::now() + alertness;
+        while (std::chrono::steady_clock::now() < end) queue.next(Timeout::zero());
+        if (queue.prepare_wait() == Status::ok) poll(&watched, 1, -1);
+    }
+}
+
+/// A host with an RDMA NIC does not choose udp by itself, but needs it for first contact with an IP address.
+std::string devices_that_reach(const Address& peer, const Settings& settings) {
+    sockaddr_storage socket{};
+    if (!settings.devices.empty() || peer.to_socket(socket) == 0) return settings.devices;
+    std::string devices;
+    for (const Device& device : list_devices(settings)) {
+        if (device.chosen && !device.name.starts_with("udp:")) devices += device.name + ",";
+    }
+    return devices + (socket.ss_family == AF_INET6 ? "udp+ip=6" : "udp");
+}
+
+void print_path(std::size_t number, const ping::Path& path) {
+    const double loss = path.sent == 0 ? 0 : 100.0 * path.lost() / path.sent;
+    fmt::print("  {:>4} {:>6} {:>6} {:>6.1f}%", number, path.sent, path.lost(), loss);
+    if (path.answered() == 0) return fmt::print("\n");
+    fmt::print(" {:>10.1f} {:>10.1f} {:>10.1f} {:>12}\n", path.round_trips_us.front(), path.median_us(),
+               path.round_trips_us.back(), path.mtu ? fmt::format("{} B", *path.mtu) : "unknown");
+}
+
+void print_rail(const ping::Rail& rail) {
+    if (rail.device.empty()) return fmt::print("\n{}: this side has no link for it\n", rail.remote);
+    fmt::print("\n{} to {}", rail.device, rail.remote);
+    if (rail.measured.empty()) return fmt::print(": no answer\n");
+    fmt::print(", packets up to {} B\n", rail.mtu);
+    fmt::print("  path   sent   lost    loss     min us  median us     max us  working MTU\n");
+    for (std::size_t number = 0; number < rail.measured.size(); ++number)
+        print_path(number, rail.measured[number]);
+}
+
+void print_text(const ping::Report& report) {
+    if (report.is_reachable()) {
+        fmt::print("{} is reachable.\n", report.answer->address.to_string());
+        for (const ping::Rail& rail : report.rails) print_rail(rail);
+    } else {
+        fmt::print("{} {}.\n", report.peer.to_string(),
+                   report.answer ? "answers, and refuses" : "does not answer");
+    }
+    if (report.findings.empty()) fmt::print("\nNothing is wrong.\n");
+    for (const ping::Finding& finding : report.findings)
+        fmt::print("\n{}: {}\n  {}\n", finding.cause, finding.what, finding.remedy);
+}
+
+}  // namespace
+
+bool ping_peer(const PingOptions& options) {
+    Settings settings = Settings::from_environment();
+    if (!options.devices.empty()) settings.devices = options.devices;
+    if (options.peer.empty()) answer_probes(settings, options.listen);
+
+    const Address peer = Address::parse(options.peer);
+    const auto patience = std::chrono::round<Timeout>(std::chrono::duration<double>(options.timeout_seconds));
+    settings.devices = devices_that_reach(peer, settings);
+    ping::Report report = ping::measure(peer, settings, options.count, patience);
+    report.findings = ping::diagnose(report, settings, patience);
+    if (options.json) {
+        fmt::print("{}", to_json(report));
+    } else {
+        print_text(report);
+    }
+    return report.findings.empty();
+}
+
+}  // namespace braid::tools

@@ -1,0 +1,259 @@
+#include "tools/ping/diagnose.hpp"
+
+#include <fmt/format.h>
+
+#include "tools/ping/knock.hpp"
+
+namespace braid::tools::ping {
+namespace {
+
+/// What every path must carry, since a session's first packets have this size.
+constexpr std::uint32_t least_mtu = 1024;
+
+constexpr const char* open_the_firewall =
+    "Admit UDP between the two hosts in both directions. Answers go to a port from "
+    "net.ipv4.ip_local_port_range, not to a packet's source, so neither connection tracking nor NAT will do.";
+constexpr const char* fix_the_security_group =
+    "Put both instances in one availability zone, and in a security group whose inbound and outbound rules "
+    "allow all traffic from and to that group itself. A rule for 0.0.0.0/0 does not cover EFA.";
+constexpr const char* or_not_polling =
+    "The peer would also be silent if it were stopped, or not polling under BRAID_PROGRESS=manual.";
+
+/// The family of the peer's link, as an address spells it; "udp" for IP.
+std::string kind_of(const Rail& rail) {
+    for (const char* kind : {"shm", "verbs", "efa", "efa-ud"}) {
+        if (rail.remote.starts_with(fmt::format("{}:", kind))) return kind;
+    }
+    return "udp";
+}
+
+bool is_ipv6(const Rail& rail) {
+    return rail.remote.starts_with('[');
+}
+
+std::uint64_t driver_counter(const Report& report, const Rail& rail, const std::string& name) {
+    const auto link = std::ranges::find(report.links, rail.device, &LinkStatistics::device);
+    return link != report.links.end() && link->driver.contains(name) ? link->driver.at(name) : 0;
+}
+
+Finding explain_refusal(const ProbeAnswer& answer, const Settings& settings) {
+    switch (answer.status) {
+    case Status::job_key_mismatch:
+        return {"job_key",
+                settings.job_key.empty() ? "The peer has a job key, and this side has none."
+                                         : "The peer does not have this side's job key.",
+                "Set the same BRAID_JOB_KEY at both ends. Under libfabric, an auth_key takes its place."};
+    case Status::unsupported: {
+        const std::string versions =
+            answer.oldest_version == answer.newest_version
+                ? fmt::format("version {}", answer.newest_version)
+                : fmt::format("versions {} to {}", answer.oldest_version, answer.newest_version);
+        return {"version",
+                fmt::format("The peer speaks protocol {}, and this Braid {} speaks version {}.", versions,
+                            version(), protocol_version()),
+                "Install the same release of Braid at both ends."};
+    }
+    case Status::peer_restarted:
+        return {
+            "restarted",
+            fmt::format("The peer was restarted. The endpoint there now is {}.", answer.address.to_string()),
+            "Use the new address, or a bare IP:PORT, which follows restarts."};
+    default:
+        return {"closing", fmt::format("The peer takes no new sessions: {}.", describe(answer.status)),
+                "See why its program is ending."};
+    }
+}
+
+Finding explain_missing_link(const Report& report, const Rail& rail) {
+    std::vector<std::string> own;
+    own.reserve(report.links.size());
+    for (const LinkStatistics& link : report.links) own.push_back(link.device);
+    const std::string kind = kind_of(rail);
+    return {
+        "no_common_link",
+        fmt::format("The peer is reached by {}, and this side has only {}.", kind, fmt::join(own, ", ")),
+        fmt::format("Compare `braid info` at both ends, and give them one kind of device in BRAID_DEVICES{}.",
+                    kind.starts_with("efa") ? ", with the same +mode" : "")};
+}
+
+/// For a rail on which the link would not send.
+Finding explain_status(const Rail& rail) {
+    const std::string kind = kind_of(rail);
+    if (rail.status == Status::peer_died) {
+        return {"nobody_listening",
+                kind == "shm" ? "No endpoint of this host and network namespace has that address."
+                              : fmt::format("The peer's device has no queue pair at {}.", rail.remote),
+                "Check that the peer's process runs. Once restarted, it has a new address."};
+    }
+    if (rail.status != Status::unreachable) {
+        return {"device", fmt::format("{} cannot send to the peer: {}.", rail.device, describe(rail.status)),
+                "Run again with BRAID_LOG=info, and see dmesg."};
+    }
+    if (kind == "verbs") {
+        return {"gid", fmt::format("The GID of {} does not lead to the peer's.", rail.device),
+                "Compare the addresses in `braid info`. With +gid=N, choose GIDs of one type (InfiniBand, "
+                "RoCE v1, or RoCE v2 with one IP version) that have a route between them."};
+    }
+    if (kind.starts_with("efa"))
+        return {"security_group", fmt::format("{} refuses the peer's address.", rail.device),
+                fix_the_security_group};
+    return {"no_common_link", fmt::format("{} cannot reach {}.", rail.device, rail.remote),
+            fmt::format("Name an interface that leads there in BRAID_DEVICES, with +ip={}.",
+                        is_ipv6(rail) ? 6 : 4)};
+}
+
+Finding explain_silent_port(const Rail& rail, Timeout patience) {
+    const std::string& port = rail.remote;
+    switch (knock(Address::parse(port), patience)) {
+    case Knock::port_closed:
+        return {"nobody_listening", fmt::format("The host answers that the UDP port {} is closed.", port),
+                "Check that the peer's process runs, and the address. If it does listen there, a firewall "
+                "rejects the port."};
+    case Knock::prohibited:
+        return {"firewall", fmt::format("A firewall rejects UDP to {}.", port), open_the_firewall};
+    case Knock::blocked_here:
+        return {"firewall", fmt::format("This host's own firewall blocks UDP to {}.", port),
+                open_the_firewall};
+    case Knock::no_route:
+        return {"no_route", fmt::format("There is no route to {}.", port),
+                "Check the address, and `ip route`."};
+    case Knock::no_host:
+        return {"no_host", fmt::format("No host answers at {}.", port),
+                "Check the address, that the host is up, and its cable and switch port."};
+    case Knock::silence: break;
+    }
+    return {"firewall",
+            fmt::format("UDP to {}, or the answer to it, vanishes: likely a firewall blocks the port. {}",
+                        port, or_not_polling),
+            open_the_firewall};
+}
+
+Finding explain_silence(const Report& report, const Rail& rail, Timeout patience) {
+    const std::string kind = kind_of(rail);
+    if (kind == "udp") return explain_silent_port(rail, patience);
+    if (kind == "verbs") {
+        return {"gid",
+                fmt::format("Nothing comes back over {}: likely the two GIDs are on different networks or "
+                            "VLANs. Verbs gives no word if the peer's process has ended. {}",
+                            rail.device, or_not_polling),
+                "Compare the addresses in `braid info`, and choose with +gid=N. For RoCE v2, admit UDP port "
+                "4791."};
+    }
+    if (kind == "shm" || driver_counter(report, rail, "receiver_not_ready") > 0) {
+        return {"not_polling", "The peer's endpoint exists, and does not take its packets.",
+                "See whether its process is stopped, or is not polling under BRAID_PROGRESS=manual."};
+    }
+    if (driver_counter(report, rail, "unresponsive") > 0) {
+        return {"unresponsive", "The peer's EFA has answered before, and has stopped (status 13).",
+                "Check that its instance runs, and that its security group is unchanged."};
+    }
+    if (driver_counter(report, rail, "unreachable") > 0) {
+        return {"security_group",
+                "The peer's EFA has never answered (status 15): likely its security group blocks it, "
+                "unless its instance is down.",
+                fix_the_security_group};
+    }
+    return {"security_group",
+            fmt::format("Nothing comes back over {}: likely a security group blocks it. {}", rail.device,
+                        or_not_polling),
+            fix_the_security_group};
+}
+
+std::string name_paths(const std::vector<std::size_t>& numbers, const Rail& rail) {
+    if (numbers.size() == rail.measured.size()) return rail.device;
+    return fmt::format("path{} {} of {}", numbers.size() == 1 ? "" : "s", fmt::join(numbers, ", "),
+                       rail.device);
+}
+
+std::optional<Finding> explain_mtu(const Rail& rail) {
+    std::vector<std::size_t> narrow;
+    std::uint32_t working = rail.mtu;
+    for (std::size_t number = 0; number < rail.measured.size(); ++number) {
+        const std::uint32_t mtu = rail.measured[number].mtu.value_or(rail.mtu);
+        if (mtu < rail.mtu) narrow.push_back(number);
+        working = std::min(working, mtu);
+    }
+    if (narrow.empty()) return std::nullopt;
+
+    Finding finding{
+        "mtu",
+        fmt::format("An MTU black hole: on {}, packets above {} B vanish, though both ends take {} B.",
+                    name_paths(narrow, rail), working, rail.mtu),
+        "Raise the MTU of the switches and tunnels on the way"};
+    if (working < least_mtu) {
+        finding.remedy += fmt::format(": Braid needs {} B.", least_mtu);
+    } else if (kind_of(rail) == "udp") {
+        const std::uint32_t ip_and_udp_headers = is_ipv6(rail) ? 48 : 28;
+        finding.remedy +=
+            fmt::format(", or use {}+mtu={} in BRAID_DEVICES.", rail.device, working + ip_and_udp_headers);
+    } else {
+        finding.remedy += ", or lower that of the two ports.";
+    }
+    return finding;
+}
+
+/// Paths that lose most of their probes stand out, unless the rest fare little better.
+std::vector<Finding> explain_loss(const Rail& rail) {
+    std::vector<std::size_t> bad;
+    struct {
+        std::uint32_t sent = 0;
+        std::uint32_t lost = 0;
+    } on_bad, on_rest;
+    for (std::size_t number = 0; number < rail.measured.size(); ++number) {
+        const Path& path = rail.measured[number];
+        const bool is_bad = path.lost() > path.answered();
+        if (is_bad) bad.push_back(number);
+        (is_bad ? on_bad : on_rest).sent += path.sent;
+        (is_bad ? on_bad : on_rest).lost += path.lost();
+    }
+
+    std::vector<Finding> findings;
+    if (!bad.empty() && on_rest.lost * 5 < on_rest.sent) {
+        findings.push_back({"bad_path",
+                            fmt::format("{} of {} probes were lost on {}, though other paths work.",
+                                        on_bad.lost, on_bad.sent, name_paths(bad, rail)),
+                            "Look for a faulty member of an ECMP group or a bond, or a rule on source ports. "
+                            "Braid avoids such paths, after some losses."});
+    } else {
+        on_rest = {on_rest.sent + on_bad.sent, on_rest.lost + on_bad.lost};
+    }
+    if (on_rest.lost > 0) {
+        findings.push_back(
+            {"loss", fmt::format("{} of {} probes were lost on {}.", on_rest.lost, on_rest.sent, rail.device),
+             "Look at the drop and error counters of the NICs and switches. Braid resends, at a "
+             "cost in speed."});
+    }
+    return findings;
+}
+
+std::vector<Finding> explain_rail(const Report& report, const Rail& rail, Timeout patience) {
+    if (rail.device.empty()) {
+        if (report.is_reachable()) return {};
+        return {explain_missing_link(report, rail)};
+    }
+    if (rail.status != Status::ok) return {explain_status(rail)};
+    if (!rail.works()) return {explain_silence(report, rail, patience)};
+    std::vector<Finding> findings = explain_loss(rail);
+    if (const auto hole = explain_mtu(rail)) findings.push_back(*hole);
+    return findings;
+}
+
+}  // namespace
+
+std::vector<Finding> diagnose(const Report& report, const Settings& settings, Timeout patience) {
+    if (report.answer && !report.is_reachable()) return {explain_refusal(*report.answer, settings)};
+    std::vector<Finding> findings;
+    // Of a peer that never answered, shm is the last rail and the surest witness.
+    const std::size_t first =
+        report.answer || report.rails.back().device.empty() ? 0 : report.rails.size() - 1;
+    for (std::size_t rail = first; rail < report.rails.size(); ++rail) {
+        for (Finding& finding : explain_rail(report, report.rails[rail], patience)) {
+            finding.rail = rail;
+            findings.push_back(std::move(finding));
+        }
+        if (!report.answer) break;
+    }
+    return findings;
+}
+
+}  // namespace braid::tools::ping

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "tools/ping/report.hpp"
+
+namespace braid::tools::ping {
+
+/// Fills in all but the findings. A probe counts as lost only after `patience`.
+Report measure(const Address& peer, const Settings& settings, std::uint32_t probes_per_path,
+               Timeout patience);
+
+}  // namespace braid::tools::ping

@@ -1,0 +1,202 @@
+// RMA and atomics, and the registrations beneath them.
+
+#include <sys/mman.h>
+
+#include <algorithm>
+
+#include "tools/selftest/side.hpp"
+
+namespace braid::tools::selftest {
+namespace {
+
+constexpr std::array<std::size_t, 6> rma_sizes = {1, 100, 9 * kib, 64 * kib + 1, 300 * kib, 2 * mib + 1};
+constexpr RegionOptions open_to_all{.remote_read = true, .remote_write = true};
+
+/// A region of this side's, and the start of the one that the other side made at the same step.
+class Regions {
+public:
+    Regions(Side& side, Bytes memory, const RegionOptions& options = open_to_all,
+            Where where = Where::current())
+        : own_(side.domain, memory, options), key_(side.meet(own_.key(), where)) {}
+
+    RemoteMemory theirs(std::uint64_t offset = 0) const { return {key_, offset}; }
+
+private:
+    MemoryRegion own_;
+    std::uint64_t key_;
+};
+
+void write(Side& side) {
+    for (const std::size_t size : rma_sizes) {
+        const Buffer source = side.source(size, size);
+        Buffer target(size);
+        const Regions regions(side, target.bytes());
+        side.post([&] {
+            return side.endpoint.write(side.peer, source.bytes(), regions.theirs(),
+                                       {.level = Level::delivery});
+        });
+        side.complete();
+        side.meet();
+        side.expect_from_peer(target, size);
+    }
+}
+
+void write_with_data(Side& side) {
+    for (const std::size_t size : rma_sizes) {
+        const Buffer source = side.source(size, size);
+        Buffer target(size);
+        const Regions regions(side, target.bytes());
+        side.post([&] {
+            return side.endpoint.write(side.peer, source.bytes(), regions.theirs(),
+                                       {.data = ~size, .quiet = true});
+        });
+        const Completion landed = side.complete();
+        side.expect(landed.operation == Operation::remote_write && landed.data == ~size,
+                    "the remote data is wrong");
+        side.expect_from_peer(target, size);
+        side.flush();
+    }
+}
+
+void read(Side& side) {
+    for (const std::size_t size : rma_sizes) {
+        Buffer source = side.source(size, size);
+        Buffer sink(size);
+        const Regions regions(side, source.bytes());
+        side.post([&] { return side.endpoint.read(side.peer, sink.bytes(), regions.theirs()); });
+        side.complete();
+        side.expect_from_peer(sink, size);
+        side.meet();
+    }
+}
+
+void pinned(Side& side) {
+    Buffer source = side.source(mib, 0);
+    Buffer target(mib);
+    Buffer sink(mib);
+    const MemoryRegion pinned_source(side.domain, source.bytes(), {.pinned = true});
+    const MemoryRegion pinned_sink(side.domain, sink.bytes(), {.pinned = true});
+    const Regions regions(side, target.bytes(), {.remote_read = true, .remote_write = true, .pinned = true});
+    side.post(
+        [&] { return side.endpoint.write(side.peer, source.bytes(), regions.theirs(), {.quiet = true}); });
+    side.flush();
+    side.post([&] { return side.endpoint.read(side.peer, sink.bytes(), regions.theirs()); });
+    side.complete();
+    side.meet();
+    side.expect_from_peer(target, 0);
+    side.expect_bytes(sink, source.bytes());
+}
+
+void refusals(Side& side) {
+    for (const std::size_t size : {std::size_t{8}, mib}) {
+        const Buffer source = side.source(size, size);
+        Buffer target(size);
+        Buffer sink(size);
+        const Regions readable(side, target.bytes(), {.remote_read = true});
+        const Regions writable(side, target.bytes(), {.remote_write = true});
+        const auto write_to = [&](RemoteMemory place, Where where = Where::current()) {
+            return side.outcome([&] { return side.endpoint.write(side.peer, source.bytes(), place); }, where);
+        };
+        const auto read_from = [&](RemoteMemory place, Where where = Where::current()) {
+            return side.outcome([&] { return side.endpoint.read(side.peer, sink.bytes(), place); }, where);
+        };
+        side.expect_status(write_to({~writable.theirs().key}), Status::bad_key);
+        side.expect_status(write_to(writable.theirs(1)), Status::out_of_bounds);
+        side.expect_status(write_to(readable.theirs()), Status::access_denied);
+        side.expect_status(read_from({~readable.theirs().key}), Status::bad_key);
+        side.expect_status(read_from(readable.theirs(1)), Status::out_of_bounds);
+        side.expect_status(read_from(writable.theirs()), Status::access_denied);
+        side.meet();
+        side.expect_bytes(target, {});
+        side.meet();
+        side.expect_status(write_to(writable.theirs()), Status::ok);
+        side.meet();
+        side.expect_from_peer(target, size);
+    }
+}
+
+void fence(Side& side) {
+    const Buffer large = side.source(mib, 0);
+    const Buffer small = side.source(100, 1);
+    Buffer target(mib);
+    Buffer sink(small.size());
+    const Regions regions(side, target.bytes());
+    // Without the fences, the small operations would overtake the end of the large one.
+    const RemoteMemory end = regions.theirs(large.size() - small.size());
+    side.post(
+        [&] { return side.endpoint.write(side.peer, large.bytes(), regions.theirs(), {.quiet = true}); });
+    side.post(
+        [&] { return side.endpoint.write(side.peer, small.bytes(), end, {.quiet = true, .fence = true}); });
+    side.post([&] { return side.endpoint.read(side.peer, sink.bytes(), end, {.fence = true}); });
+    side.complete();
+    side.expect_bytes(sink, small.bytes());
+    side.flush();
+    side.meet();
+    Buffer wanted = side.source_of_peer(mib, 0);
+    std::ranges::copy(side.source_of_peer(small.size(), 1).bytes(),
+                      wanted.bytes().last(small.size()).begin());
+    side.expect_bytes(target, wanted.bytes());
+}
+
+void atomics(Side& side) {
+    constexpr std::uint64_t count = 2000;
+    constexpr std::uint64_t one = 1;
+    constexpr std::uint64_t last = 0x0123'4567'89ab'cdef;
+    const auto operand = [](const std::uint64_t& value) { return std::as_bytes(std::span(&value, 1)); };
+    const auto place = [](std::uint64_t& value) { return std::as_writable_bytes(std::span(&value, 1)); };
+
+    std::uint64_t counter = 0;
+    const Regions regions(side, place(counter));
+    std::vector<std::uint64_t> fetched(count + 1, UINT64_MAX);
+    const auto apply = [&](const Atomic& atomic) {
+        side.post([&] { return side.endpoint.atomic(side.peer, atomic, regions.theirs(), {.quiet = true}); });
+    };
+    for (std::uint64_t i = 0; i < count; ++i) apply({.operand = operand(one), .result = place(fetched[i])});
+    apply({.op = AtomicOp::swap_if_equal,
+           .operand = operand(last),
+           .compare = operand(count),
+           .result = place(fetched[count])});
+    side.flush();
+    for (std::uint64_t i = 0; i <= count; ++i)
+        side.expect(fetched[i] == i, "a sum was lost, repeated or out of order");
+    side.meet();
+    side.expect(counter == last, "the compare-and-swap did not take effect");
+}
+
+// A registration that outlived its operation would lead the device to the pages of an earlier round.
+void remap(Side& side) {
+    void* address = nullptr;
+    for (std::uint64_t round = 0; round < 3; ++round) {
+        const int flags = MAP_PRIVATE | MAP_ANONYMOUS | (round > 0 ? MAP_FIXED : 0);
+        address = mmap(address, 2 * mib, PROT_READ | PROT_WRITE, flags, -1, 0);
+        side.expect(address != MAP_FAILED, "there is no memory to map");
+        const Bytes outgoing(static_cast<std::byte*>(address), mib);
+        const Bytes incoming(outgoing.data() + mib, mib);
+        std::ranges::copy(side.source(mib, round).bytes(), outgoing.begin());
+        side.post([&] { return side.endpoint.receive(incoming); });
+        side.send(outgoing);
+        side.complete();
+        side.flush();
+        Buffer copy(mib);
+        std::ranges::copy(incoming, copy.bytes().begin());
+        side.expect_from_peer(copy, round);
+    }
+    munmap(address, 2 * mib);
+}
+
+}  // namespace
+
+std::vector<Check> memory_checks() {
+    return {
+        {"write", "A write that has completed is in the target's memory", write},
+        {"write-data", "Remote data arrives after all the bytes of its write", write_with_data},
+        {"read", "Reads bring the target's bytes", read},
+        {"pinned", "Transfers between regions that stay registered arrive whole", pinned},
+        {"refusals", "A wrong key, range or right is refused, and harms nothing", refusals},
+        {"fence", "A fenced operation waits for those before it", fence},
+        {"atomics", "Atomics apply once, in the order posted", atomics},
+        {"remap", "New pages at an old address are the ones that are used", remap},
+    };
+}
+
+}  // namespace braid::tools::selftest
