@@ -67,3 +67,56 @@ if braid_group_dep.found()
     timeout: 600,
   )
 endif
+
+test(
+  'probe',
+  executable(
+    'probe-test',
+    'probe_test.cpp',
+    include_directories: internal_includes,
+    objects: checking_lib.extract_objects('ping/diagnose.cpp', 'ping/knock.cpp'),
+    dependencies: [braid_dep, fmt_dep, gtest_dep],
+    override_options: ['optimization=0'],
+  ),
+  suite: 'tools',
+  timeout: 300,
+)
+
+ping_test = [find_program('ping_test.py').full_path(), build_root]
+selftest_test = [find_program('selftest_test.py').full_path(), build_root]
+on_two_rails = [rigs / 'netns', '--rails', '2', '--']
+checking_runs = {
+  'ping-loopback': ping_test + 'Loopback',
+  'ping-network': on_two_rails + ping_test + 'Network',
+  'selftest-alone': selftest_test + 'Alone',
+  'selftest-mishaps': selftest_test + 'Mishaps',
+  'selftest-network': on_two_rails + selftest_test + 'Network',
+}
+if dpdk_dep.found()
+  checking_runs += {'selftest-dpdk': on_two_rails + selftest_test + 'Dpdk'}
+endif
+if not is_disabler(efa_model_lib)
+  on_model = [meson.project_source_root() / 'tests/efa/on-model', braid_tool.full_path()]
+  checking_runs += {
+    'ping-efa': on_model + ['system', '--devices', '2', '--'] + ping_test + 'Efa',
+    'selftest-efa': on_model + ['65', '--require', 'posts_direct', '--'] + selftest_test + 'Efa',
+  }
+endif
+if verbs_dep.found()
+  checking_runs += {
+    'ping-verbs': [rigs / 'softroce', '--loss', '0', '--reorder', '0', '--'] + ping_test + 'Verbs',
+    'selftest-verbs': [rigs / 'softroce', '--loss', '2', '--reorder', '2', '--'] + selftest_test + 'Verbs',
+  }
+endif
+foreach name, words : checking_runs
+  in_guest = name.endswith('-verbs')
+  test(
+    name,
+    find_program('env'),
+    args: words,
+    depends: [braid_tool, ping_pong],
+    suite: in_guest ? ['tools', 'full'] : 'tools',
+    is_parallel: not in_guest,
+    timeout: 700,
+  )
+endforeach

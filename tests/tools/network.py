@@ -1,0 +1,32 @@
+"""The hosts of tests/rigs/netns, for the tests of commands that run across them."""
+
+import contextlib
+import os
+import subprocess
+from typing import Iterator
+
+
+def on(host: int) -> list[str]:
+    """What makes a command run on that host."""
+    return ["ip", "netns", "exec", os.environ[f"RIG_NETNS_{host}"]]
+
+
+@contextlib.contextmanager
+def fault(name: str, value: int) -> Iterator[None]:
+    """One of netns-control's faults that 0 ends."""
+    subprocess.run([os.environ["RIG_CONTROL"], name, str(value)], check=True)
+    try:
+        yield
+    finally:
+        subprocess.run([os.environ["RIG_CONTROL"], name, "0"], check=True)
+
+
+@contextlib.contextmanager
+def firewall(host: int, hook: str, rule: str) -> Iterator[None]:
+    """An nftables rule on the host's input or output."""
+    table = f"table inet test {{ chain only {{ type filter hook {hook} priority 0; {rule}; }}; }}"
+    subprocess.run([*on(host), "nft", table], check=True)
+    try:
+        yield
+    finally:
+        subprocess.run([*on(host), "nft", "delete table inet test"], check=True)
