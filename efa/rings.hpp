@@ -8,6 +8,7 @@
 
 #include <braid/types.hpp>
 
+#include "driver/gather.hpp"
 #include "efa/barriers.hpp"
 #include "efa/work.hpp"
 
@@ -25,12 +26,6 @@ struct RingMemory {
     }
     bool on_odd_lap(std::uint32_t position) const { return (position & size) != 0; }
 };
-
-/// Copies a datagram's two parts to one place.
-inline void gather(std::byte* to, ConstBytes head, ConstBytes body) {
-    if (!head.empty()) std::memcpy(to, head.data(), head.size());
-    if (!body.empty()) std::memcpy(to + head.size(), body.data(), body.size());
-}
 
 /// This ring lies in the device, write-combined and unreadable. So descriptors are put together in host
 /// memory, and go over in whole blocks at flush().

@@ -1,5 +1,6 @@
 // fi_atomic(3).
 #include <algorithm>
+#include <cstring>
 
 #include "ofi-shim/transfers.hpp"
 
@@ -47,7 +48,10 @@ std::size_t elements_in(List list) noexcept {
 ConstBytes gather(List list, std::size_t size, std::byte* spare) noexcept {
     if (list.size() == 1) return bytes_of(list[0].addr, list[0].count * size);
     std::byte* end = spare;
-    for (const fi_ioc& part : list) end = std::ranges::copy(bytes_of(part.addr, part.count * size), end).out;
+    for (const fi_ioc& part : list) {
+        if (part.count != 0) std::memcpy(end, part.addr, part.count * size);
+        end += part.count * size;
+    }
     return {spare, end};
 }
 

@@ -3,8 +3,8 @@
 #include <sched.h>
 
 #include <algorithm>
-#include <cstring>
 
+#include "driver/gather.hpp"
 #include "driver/log.hpp"
 #include "verbs/queues.hpp"
 
@@ -162,8 +162,7 @@ std::uint32_t UdSender::gather(const Outgoing& datagram, ibv_send_wr& request) n
         return no_packet;
     }
     const std::uint32_t packet = pool_.take();
-    std::byte* const after_head = std::ranges::copy(datagram.head, pool_.packet(packet).data()).out;
-    std::ranges::copy(datagram.body, after_head);
+    driver::gather(pool_.packet(packet).data(), datagram.head, datagram.body);
     request.sg_list[0] = pool_.element(packet, size);
     request.num_sge = 1;
     return packet;
