@@ -116,7 +116,7 @@ class Installation:
         functions = re.findall(r"(?<!class )(?<!struct )BRAID_API [^;({\n]*?(\w+)\(", headers)
         members = rf"({'|'.join(classes)})(::(~?\w+|operator\S+?)(\[abi:\w+\])?\(.*)?"
         free = rf"([A-Z]\w+::)?({'|'.join(functions)})(\[abi:\w+\])?\(.*"
-        api = rf"((typeinfo|typeinfo name|vtable) for )?braid::({members}|{free})@@BRAID_\d+"
+        api = rf"((typeinfo|typeinfo name|vtable) for )?braid::(group::)?({members}|{free})@@BRAID_\d+"
 
         self.assertTrue(any(name.startswith("braid::Endpoint::send(") for name in exports(self.lib / "libbraid.so")))
         for library in self.libraries:
@@ -128,6 +128,8 @@ class Installation:
         for file in [*self.libraries, *self.prefix.glob("bin/*")]:
             for entry in dynamic_entries(file, "R(?:UN)?PATH"):
                 for folder in entry.split(":"):
+                    if any(Path(folder).glob("libpmix.so*")):  # Its pkg-config file asks for that.
+                        continue
                     self.assertTrue(folder.startswith("$ORIGIN"), (file, folder))
                     place = Path(folder.replace("$ORIGIN", str(file.parent))).resolve()
                     self.assertEqual(place, self.lib.resolve(), file)
@@ -136,6 +138,20 @@ class Installation:
 class WithEveryFeature(Installation):
     def braid(self, *arguments):
         return run(self.require(self.prefix / "bin/braid"), *arguments)
+
+    def test_the_dissector_is_installed(self):
+        self.require(self.prefix / "bin/braid")
+        self.assertIn("Proto", (self.prefix / "share/braid/braid.lua").read_text())
+
+    def test_only_the_group_library_needs_pmix(self):
+        group = self.require(self.lib / "libbraid-group.so").resolve()
+        needs = {library.resolve(): " ".join(dynamic_entries(library, "NEEDED")) for library in self.libraries}
+        self.assertEqual([library for library in needs if "libpmix" in needs[library]], [group])
+
+    def test_the_ring_builds_by_pkg_config_and_runs_under_a_launcher(self):
+        self.require(self.lib / "libbraid-group.so")
+        job = ["--provider", self.lib / "libfabric", "--ranks", "3", "--expect", "10 laps of 3 ranks, whose sum is 3"]
+        run(ROOT / "tests/mpi/job.py", *job, "--", self.build_example("ring", "braid-group"))
 
     def check_mpi_job(self, *steering):
         job = ["--carried", "udp=160000", "--expect", "all-to-all passed"]
