@@ -1,26 +1,5 @@
-#include <cstdlib>
-#include <new>
-
 #include "tests/link/rig.hpp"
-
-namespace {
-thread_local std::size_t allocations = 0;
-}
-
-// Not inlined, or the compiler would see malloc paired with delete.
-[[gnu::noinline]] void* operator new(std::size_t size) {
-    ++allocations;
-    if (void* memory = std::malloc(size)) return memory;
-    throw std::bad_alloc();
-}
-
-[[gnu::noinline]] void operator delete(void* memory) noexcept {
-    std::free(memory);
-}
-
-[[gnu::noinline]] void operator delete(void* memory, std::size_t /*size*/) noexcept {
-    std::free(memory);
-}
+#include "tests/support/allocations.hpp"
 
 namespace braid::driver::rig {
 namespace {
@@ -38,10 +17,8 @@ TEST_F(Contract, SteadyTrafficAllocatesNothing) {
     ASSERT_TRUE(eventually(exchange));
 
     arrived = 0;
-    const std::size_t before = allocations;
-    ASSERT_GT(before, 0U);
-    const bool finished = eventually(exchange);
-    EXPECT_EQ(allocations, before);
+    bool finished = false;
+    EXPECT_EQ(test::allocations_during([&] { finished = eventually(exchange); }), 0U);
     EXPECT_TRUE(finished);
 }
 

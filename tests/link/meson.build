@@ -7,6 +7,7 @@ link_contract = executable(
   'allocation_test.cpp',
   'datagram_test.cpp',
   'rdma_test.cpp',
+  link_with: allocation_counter,
   dependencies: link_rig_dep,
 )
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "tests/shm/probes.hpp"
+#include "tests/support/allocations.hpp"
 #include "tests/support/node.hpp"
 
 namespace braid::test {

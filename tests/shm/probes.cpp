@@ -24,7 +24,6 @@ namespace {
 
 std::atomic<int> attaches_to_go = 0;
 std::function<void()> attach_action;
-thread_local std::size_t allocations = 0;
 
 void count_attach() {
     if (attaches_to_go == 0) return;
@@ -55,20 +54,6 @@ ssize_t process_vm_writev(pid_t pid, const iovec* local, unsigned long local_cou
                           unsigned long remote_count, unsigned long flags) noexcept {
     count_attach();
     return syscall(SYS_process_vm_writev, pid, local, local_count, remote, remote_count, flags);
-}
-
-[[gnu::noinline]] void* operator new(std::size_t size) {
-    ++allocations;
-    void* memory = std::malloc(size);
-    return memory != nullptr ? memory : throw std::bad_alloc();
-}
-
-[[gnu::noinline]] void operator delete(void* memory) noexcept {
-    std::free(memory);
-}
-
-void operator delete(void* memory, std::size_t /*size*/) noexcept {
-    operator delete(memory);
 }
 
 namespace braid::test {
@@ -174,12 +159,6 @@ std::map<long, std::size_t> SystemCalls::during(const std::function<void()>& wor
         if (tally_->calls[number] != 0) made[number] = tally_->calls[number];
     }
     return made;
-}
-
-std::size_t allocations_during(const std::function<void()>& work) {
-    const std::size_t before = allocations;
-    work();
-    return allocations - before;
 }
 
 std::vector<std::size_t> count_instructions(int repeats,

@@ -51,8 +51,6 @@ private:
     std::shared_ptr<Tally> tally_;
 };
 
-std::size_t allocations_during(const std::function<void()>& work);
-
 using Work = std::function<void()>;
 /// Single-steps a forked child. That runs `prepare`, which passes the work to be measured to its argument.
 /// Returns the instructions of each of `repeats` calls of that work.

@@ -7,6 +7,7 @@
 
 #include "driver/shm/layout.hpp"
 #include "tests/shm/bare.hpp"
+#include "tests/support/allocations.hpp"
 
 namespace braid::driver::rig {
 namespace {

@@ -11,6 +11,9 @@ test_support_dep = declare_dependency(
   dependencies: [gtest_dep, threads_dep],
 )
 
+# Apart, because it replaces operator new.
+allocation_counter = static_library('allocation-counter', 'allocations.cpp', include_directories: internal_includes)
+
 test(
   'support',
   executable('support-test', 'support_test.cpp', dependencies: test_support_dep),

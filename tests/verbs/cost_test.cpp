@@ -111,10 +111,11 @@ TEST(NicCost, SteadyTrafficAllocatesNothingAndMakesNoSystemCallButRegistration) 
             EXPECT_EQ(cost.rdma_bytes, size == bulk ? 2 * bulk * Pair::trips : 0) << size;
         }
 
-        // The count can fail: a buffer that is not pinned has to be registered.
+        // The counts can fail: a buffer that is not pinned has to be registered.
         const Mapping memory(2 * bulk);
         const Cost cost = pair.cost_of(memory);
         EXPECT_NE(cost.calls, cost.calls_of_the_provider());
+        EXPECT_GT(cost.allocations, 0U);
     };
     run_hosts(1, body, {.limit = 200s});
 }

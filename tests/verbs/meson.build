@@ -27,6 +27,7 @@ verbs_endpoint_test = executable(
 nic_cost_test = executable(
   'nic-cost-test',
   'cost_test.cpp',
+  link_with: allocation_counter,
   link_whole: shm_probes,
   dependencies: [test_support_dep, braid_dep],
   override_options: ['optimization=0'],
