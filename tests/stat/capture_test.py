@@ -147,7 +147,8 @@ class Dissector(Capturing):
     def test_version_1_later_versions_and_damage(self):
         fragment = b"\xb1\x03" + HI[2:24] + struct.pack("<2H", 256, 1000) + b"\xff" * 10
         refusal = bytes.fromhex("b0 03 02 03 07000000") + bytes(32)
-        whole = [as_sent(HI + bytes(3)), as_sent(fragment), as_sent(refusal), as_sent(HI, version=2), as_sent(b"\xb2" + HI[1:])]
+        whole = [as_sent(HI + bytes(3)), as_sent(fragment), as_sent(refusal)]
+        whole += [as_sent(HI, version=2), as_sent(b"\xb2" + HI[1:])]
         cut = [as_sent(HI)[:size] for size in range(len(CHOICE) + 1, len(as_sent(HI)))]
         columns = ("_ws.col.Source", "_ws.col.Destination", "_ws.col.Info", "braid.tag", "braid.payload")
         packets = self.decode(pcap(whole + cut), *columns)

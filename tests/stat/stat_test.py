@@ -3,7 +3,6 @@
 
 import json
 import os
-import shutil
 import signal
 import subprocess
 import sys
@@ -17,6 +16,7 @@ sys.dont_write_bytecode = True
 sys.path.append(str(TESTS / "tools"))
 from command_test import BRAID, BUILD, PATIENCE, Case, run, started  # noqa: E402
 
+SKIPPED = 77
 QUICKLY = ("--interval", "0.05", "--timeout", str(PATIENCE))
 
 
@@ -95,7 +95,7 @@ class Command(Case):
         script = f"""{BRAID} stat
             for i in 1 2; do read -r _ < <(exec {BRAID} perf --server --sleep); done
             {BRAID} stat {" ".join(QUICKLY)}"""
-        text = self.output(shutil.which("unshare"), "--pid", "--fork", "--mount-proc", "bash", "-ec", script)
+        text = self.output("unshare", "--pid", "--fork", "--mount-proc", "bash", "-ec", script)
         self.assertTrue(text.startswith("No process"))
         self.assertEqual(text.count("(braid)\n  endpoint 127.0.0.1:"), 2)
 
@@ -105,6 +105,8 @@ class StuckJob(Case):
 
     def check(self, mpi):
         def stuck_rank():
+            if job.poll() == SKIPPED:
+                self.skipTest(f"{mpi} is not to be had")
             self.assertIsNone(job.poll())
             ranks = look_at(job.pid)
             endpoints = ranks[0]["endpoints"] if len(ranks) == 3 else []
@@ -144,4 +146,5 @@ class StuckJob(Case):
         self.check("mpich")
 
 
-unittest.main(verbosity=2)
+result = unittest.main(exit=False, verbosity=2).result
+sys.exit(1 if not result.wasSuccessful() else SKIPPED if result.skipped else 0)

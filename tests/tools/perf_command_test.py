@@ -14,6 +14,7 @@ from pathlib import Path
 sys.dont_write_bytecode = True
 from command_test import BRAID, BUILD, PATIENCE, Case, environment, run  # noqa: E402
 
+SKIPPED = 77
 JOB = str(Path(__file__).resolve().parents[1] / "mpi/job.py")
 LATENCIES = ["latency", "write-latency", "read-latency", "atomic-latency", "swap-latency"]
 STREAMS = ["rate", "bandwidth", "bidirectional", "write", "read", "atomic-rate"]
@@ -111,7 +112,8 @@ os.execv(sys.argv[3], sys.argv[3:])"""
         self.assert_refused("perf --tests incast --sizes 0", "1 B or more")
         self.assert_refused("perf --tests all-to-all 127.0.0.1:1", "no ADDRESS")
         full = run(BRAID, *"perf --tests rate --iterations 1 --sleep --html /dev/full".split())
-        self.assertEqual((full.returncode, full.stderr), (1, "braid: cannot write '/dev/full': No space left on device\n"))
+        self.assertEqual(full.returncode, 1)
+        self.assertEqual(full.stderr, "braid: cannot write '/dev/full': No space left on device\n")
 
 
 class Ofi(Case):
@@ -128,7 +130,10 @@ class Launched(WithFolder):
     def launch(self, ranks, options):
         perf = f"exec {BRAID} perf --sleep {options} >>{self.folder}/output"
         job = [JOB, "--provider", str(self.folder), "--ranks", str(ranks), "--", "sh", "-c", perf]
-        return run(*job, BRAID_DEVICES="udp:wire0"), (self.folder / "output").read_text()
+        finished = run(*job, BRAID_DEVICES="udp:wire0")
+        if finished.returncode == SKIPPED:
+            self.skipTest(finished.stdout)
+        return finished, (self.folder / "output").read_text()
 
     def test_incast_and_all_to_all_by_count(self):
         options = f"--tests incast,all-to-all,latency --sizes 100,70000 --iterations 20 --json --html {self.html}"
@@ -157,4 +162,5 @@ class Launched(WithFolder):
         self.assertEqual(finished.stdout.count("braid: cannot write"), 1, finished.stdout)
 
 
-unittest.main(verbosity=2)
+result = unittest.main(exit=False, verbosity=2).result
+sys.exit(1 if not result.wasSuccessful() else SKIPPED if result.skipped else 0)

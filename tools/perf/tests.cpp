@@ -75,14 +75,14 @@ void pong(Round& round) {
     }
 }
 
-void send_in_turn(Round& round, std::uint64_t i) {
+[[gnu::always_inline]] inline void send_in_turn(Round& round, std::uint64_t i) {
     round.channel.wait(round.request(i));
     round.fill(round.buffer(i), i);
     round.channel.send(Lane::data, round.buffer(i), round.request(i));
 }
 
 /// Posts a receive for message `i`, if it is one of the first `total`.
-void expect_in_turn(Round& round, std::uint64_t i, std::uint64_t total) {
+[[gnu::always_inline]] inline void expect_in_turn(Round& round, std::uint64_t i, std::uint64_t total) {
     if (i < total) round.channel.receive(Lane::data, round.buffer(i), round.request(i));
 }
 

@@ -76,7 +76,7 @@ std::string home_of(const Address& address) {
 }
 
 std::string describe_tag(std::uint64_t tag, const Identity& owner) {
-    const std::string plain = fmt::format("tag {:#x}", tag);
+    std::string plain = fmt::format("tag {:#x}", tag);
     if (!owner.uses_mpi) return plain;
     if (mpi_tag_of(tag) < 0) return fmt::format("a tag of MPI's own, as in a collective ({:#x})", tag);
     return fmt::format("MPI tag {} ({:#x})", mpi_tag_of(tag), tag);
@@ -85,7 +85,7 @@ std::string describe_tag(std::uint64_t tag, const Identity& owner) {
 std::string describe_tag(const PendingOperation& operation, const Identity& owner) {
     if (owner.uses_mpi && is_mpi_any_tag(operation))
         return fmt::format("MPI_ANY_TAG ({:#x})", *operation.tag);
-    const std::string text = describe_tag(*operation.tag, owner);
+    std::string text = describe_tag(*operation.tag, owner);
     if (owner.uses_mpi || operation.ignore == 0) return text;
     return fmt::format("{} ignoring {:#x}", text, operation.ignore);
 }

@@ -99,7 +99,7 @@ number("braid.fragment.whole", 2, "Size of the whole payload")
 bytes("braid.payload", "Payload")
 
 number("braid.hello.signal", 1, "Signal", base.DEC, signals)
-flags("braid.hello.flags", "Flags", { bound = 1 })
+flags("braid.hello.flags", "Flags", { bound = 1, under_way = 2 })
 number("braid.hello.mtu", 2, "MTU")
 number("braid.hello.session", 4, "Sender's session")
 number("braid.hello.nonce", 8, "Sender's nonce", base.HEX)
