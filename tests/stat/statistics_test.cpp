@@ -1,6 +1,7 @@
 // The counters of the C++ API, and the same as another process sees them.
 #include <fcntl.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
 
@@ -344,6 +345,22 @@ TEST(Inspection, AnotherUserIsRefusedAndSoIsRoot) {
         const int other = host.pid(1 - host.index());
         EXPECT_FALSE(is_listed(other));
         EXPECT_TRUE(refusal_of(other).starts_with("belongs to user ")) << refusal_of(other);
+        host.barrier();
+    });
+}
+
+TEST(Inspection, AnOrdinaryUserMayAskUnlessTheProcessHides) {
+    run_hosts(2, [](Host& host) {
+        ASSERT_TRUE(::geteuid() != 0 || ::setuid(nobody) == 0);
+        ::prctl(PR_SET_DUMPABLE, 0);
+        Node node(host);
+        if (host.index() == 0) {
+            EXPECT_TRUE(refusal_of(host.pid(1)).starts_with("hides its descriptors"));
+        }
+        host.barrier();
+        ::prctl(PR_SET_DUMPABLE, 1);
+        host.barrier();
+        if (host.index() == 0) expect_fresh_answers(node);
         host.barrier();
     });
 }

@@ -24,7 +24,7 @@ struct Phrase {
 Phrase phrase_of(Obstacle obstacle) {
     switch (obstacle) {
     case Obstacle::message: return {"message", "a message that matches"};
-    case Obstacle::match: return {"match", "the peer to post a receive that matches"};
+    case Obstacle::match: return {"match", "a receive of the peer to match and fetch it"};
     case Obstacle::session: return {"session", "the peer's first answer; try braid ping"};
     case Obstacle::credit: return {"credit", "credit: the peer holds too many unexpected messages"};
     case Obstacle::window: return {"window", "room in the window, or in the link"};
