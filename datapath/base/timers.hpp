@@ -27,15 +27,21 @@ public:
     }
     void cancel(Timer& timer);
 
-    Time earliest() const { return heap_.empty() ? never : heap_.front()->deadline_; }
+    Time earliest() const { return heap_.empty() ? never : heap_.front().deadline; }
     Timer* pop_expired(Time now);
 
 private:
-    void advance(Timer& timer, Time deadline);
-    void place(Timer& timer, std::size_t position);
-    void sift(Timer& timer, std::size_t position);
+    /// With a copy of the deadline, or each step through a large heap would wait for some cold session.
+    struct Entry {
+        Time deadline;
+        Timer* timer;
+    };
 
-    std::vector<Timer*> heap_;
+    void advance(Timer& timer, Time deadline);
+    void place(Entry entry, std::size_t position);
+    void sift(Entry entry, std::size_t position);
+
+    std::vector<Entry> heap_;
 };
 
 }  // namespace braid
