@@ -4,10 +4,13 @@
 #include <rapidcheck.h>
 
 #include <list>
+#include <map>
 #include <set>
 
 #include "datapath/message/matcher.hpp"
+#include "datapath/srd/reassembly.hpp"
 #include "datapath/srd/receiver.hpp"
+#include "datapath/srd/sender.hpp"
 
 namespace braid {
 namespace {
@@ -20,6 +23,16 @@ TEST(Property, SerialsCompareAcrossTheWrap) {
         RC_ASSERT(wire::precedes(start, start + step));
         RC_ASSERT(!wire::precedes(start + step, start));
         RC_ASSERT(!wire::precedes(start, start));
+    }));
+}
+
+TEST(Property, SerialsBehaveAsTheWideCountersThatTheyAreCutFrom) {
+    EXPECT_TRUE(rc::check([](std::uint8_t laps, std::int16_t from_wrap, std::int32_t step) {
+        const std::int64_t first = (std::int64_t{laps} << 32) + from_wrap;
+        const std::int64_t second = first + step;
+        RC_ASSERT(wire::distance(static_cast<Serial>(first), static_cast<Serial>(second)) == step);
+        RC_ASSERT(wire::precedes(static_cast<Serial>(first), static_cast<Serial>(second)) ==
+                  (first < second));
     }));
 }
 
@@ -49,6 +62,74 @@ TEST(Property, AnAckNamesExactlyThePacketsThatArrived) {
             }
         }
         RC_ASSERT(acked == seen);
+    }));
+}
+
+TEST(Property, AcksInAnyOrderRetireExactlyThePacketsThatArrived) {
+    EXPECT_TRUE(rc::check([](const std::vector<std::pair<std::uint16_t, std::uint8_t>>& arrivals) {
+        const auto sent = *rc::gen::inRange<std::uint32_t>(1, srd::Sender::max_span);
+        BufferPool buffers;
+        srd::Records records;
+        srd::Sender sender;
+        std::set<Serial> missing;
+        for (std::uint32_t i = 0; i < sent; ++i) {
+            missing.insert(sender.next_sequence());
+            sender.add(*records.create());
+        }
+
+        // Each arrival makes an ack, and a random rank says when that reaches the sender.
+        srd::Receiver receiver;
+        std::multimap<std::uint8_t, std::vector<std::byte>> acks;
+        for (const auto& [number, rank] : arrivals) {
+            const Serial sequence =
+                number % 2 == 0 ? receiver.first_missing() : wire::first_serial + number % sent;
+            if (missing.erase(sequence) == 0) continue;
+            receiver.admit(sequence, buffers);
+            wire::Writer writer(acks.emplace(rank, receiver.ack_size())->second);
+            receiver.write_ack(writer, {});
+        }
+        for (const auto& [rank, bytes] : acks) {
+            wire::Reader reader(bytes);
+            const auto ack = reader.get<wire::Ack>();
+            RC_ASSERT(sender.on_ack(ack, reader.rest(), records, {}));
+        }
+
+        std::set<Serial> kept;
+        for (const srd::Record& record : sender.records()) kept.insert(record.numbers.sequence);
+        const bool agree = kept == missing && sender.landed() == receiver.first_missing();
+        RC_ASSERT(agree);
+    }));
+}
+
+TEST(Property, FragmentsOfAnyCutsYieldThePacketOnceAllOfItHasCome) {
+    EXPECT_TRUE(rc::check([] {
+        constexpr std::size_t unit = wire::Fragment::unit;
+        std::vector<std::byte> original(*rc::gen::inRange<std::size_t>(1, driver::max_mtu));
+        for (std::size_t i = 0; i < original.size(); ++i)
+            original[i] = static_cast<std::byte>(i * 7 + i / 256);
+        std::set<std::size_t> missing;
+        for (std::size_t offset = 0; offset < original.size(); offset += unit) missing.insert(offset);
+
+        BufferPool buffers;
+        const srd::Receiver receiver;
+        srd::Reassembly reassembly;
+        while (!missing.empty()) {
+            // It overlaps earlier ones at either end, and brings something new.
+            const std::size_t fresh = *rc::gen::elementOf(missing);
+            const std::size_t start = fresh - std::min(fresh, unit * *rc::gen::inRange(0, 8));
+            const std::size_t end = std::min(original.size(), fresh + unit * *rc::gen::inRange(1, 40));
+            missing.erase(missing.lower_bound(start), missing.lower_bound(end));
+
+            const wire::Packet packet{
+                .numbers = {.sequence = wire::first_serial},
+                .fragment = {static_cast<std::uint16_t>(start), static_cast<std::uint16_t>(original.size())},
+                .payload = ConstBytes(original).subspan(start, end - start)};
+            RC_ASSERT(srd::Reassembly::is_valid(packet));
+            const Buffer whole = reassembly.add(packet, receiver, buffers);
+            const bool is_right = missing.empty() ? std::ranges::equal(whole.bytes(), original) : !whole;
+            RC_ASSERT(is_right);
+        }
+        RC_ASSERT(buffers.bytes_in_use() == 0U);
     }));
 }
 
@@ -102,6 +183,36 @@ TEST(Property, AMessageMatchesTheFirstReceivePostedForIt) {
             RC_ASSERT(agree);
             if (first == model.end()) continue;
             posted.remove(*first);
+            model.erase(first);
+        }
+    }));
+}
+
+TEST(Property, AReceiveMatchesTheFirstMessageThatArrivedForIt) {
+    EXPECT_TRUE(rc::check([](const std::vector<std::uint16_t>& steps) {
+        std::array<message::Peer, 2> peers;
+        std::list<message::Unexpected> model;
+        message::UnexpectedMessages waiting;
+        for (const std::uint16_t step : steps) {
+            const std::uint64_t tag = step & 7;
+            message::Peer& peer = peers[step >> 3 & 1];
+            if (step % 3 != 0) {
+                message::Unexpected& arrived = model.emplace_back();
+                arrived.tag = tag;
+                arrived.peer = &peer;
+                RC_ASSERT(waiting.add(arrived));
+                continue;
+            }
+            const std::uint64_t ignore = step % 5 == 0 ? 3 : 0;
+            const message::Peer* source = step % 7 < 3 ? &peer : nullptr;
+            const auto first = std::ranges::find_if(model, [&](const message::Unexpected& held) {
+                return (held.tag | ignore) == (tag | ignore) && (source == nullptr || source == held.peer);
+            });
+            const bool agree =
+                waiting.find({{tag, source}, ignore}) == (first == model.end() ? nullptr : &*first);
+            RC_ASSERT(agree);
+            if (first == model.end()) continue;
+            waiting.remove(*first);
             model.erase(first);
         }
     }));
