@@ -35,6 +35,15 @@ sim_tests = executable(
   override_options: ['optimization=0'],
 )
 
+peers_benchmark = executable(
+  'peers-benchmark',
+  'peers_benchmark.cpp',
+  objects: sim_tests.extract_objects('seeds.cpp'),
+  link_with: simulator,
+  dependencies: [core_dep, gtest_dep],
+)
+benchmark('sim-peers', peers_benchmark, timeout: 600)
+
 foreach part, filter : {'programs': 'Programs.*', 'scenes': '-Programs.*'}
   arguments = ['--gtest_filter=' + filter]
   test('sim-' + part, sim_tests, args: arguments, suite: 'sim', timeout: 900)
