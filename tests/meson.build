@@ -4,6 +4,7 @@ rigs = meson.current_source_dir() / 'rigs'
 subdir('support')
 subdir('unit')
 subdir('sim')
+subdir('planted')
 subdir('link')
 subdir('endpoint')
 subdir('ofi')

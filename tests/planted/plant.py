@@ -1,0 +1,103 @@
+#!/usr/bin/env python3
+"""Shows that the simulator's checks can fail: tests/planted/plant.py BUILD
+
+It plants the faults of faults.py in a copy of the datapath, each behind a switch, so that one unoptimised
+compile serves for all. The random programs must pass with every switch off, and fail with any one on.
+"""
+
+import json
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+sys.dont_write_bytecode = True
+from faults import FAULTS  # noqa: E402
+
+ROOT = Path(__file__).resolve().parents[2]
+SEEDS = 300  # For each of the eight tests.
+
+SWITCH = """
+#include <cstdlib>
+inline bool planted(int number) {
+    static const int chosen = std::atoi(std::getenv("PLANTED_FAULT"));
+    return number == chosen;
+}
+"""
+
+
+def plant(copy: Path) -> None:
+    shutil.copytree(ROOT / "datapath", copy / "datapath")
+    (copy / "switch.hpp").write_text(SWITCH)
+    for number, fault in enumerate(FAULTS, 1):
+        file = copy / "datapath" / fault.file
+        text = file.read_text() if file.exists() else ""
+        if text.count(fault.sound) != 1:
+            sys.exit(f'"{fault.name}" no longer applies: datapath/{fault.file} must hold `{fault.sound}` once')
+        file.write_text(text.replace(fault.sound, fault.faulty.replace("PLANTED", f"planted({number})")))
+
+
+def with_output(command: list[str], output: Path) -> list[str]:
+    at = command.index("-o") + 1
+    return [*command[:at], str(output), *command[at + 1 :]]
+
+
+def build_simulator(build: Path, copy: Path) -> Path:
+    """Repeats the build's own commands, with the copy in the place of the datapath."""
+    entries = json.loads((build / "compile_commands.json").read_text())
+    entry = next(entry for entry in entries if entry["file"].endswith("datapath/all.cpp"))
+    words = [word for word in shlex.split(entry["command"]) if word not in ("ccache", entry["file"])]
+    compiler, *flags = with_output(words, copy / "all.o")
+    overrides = ["-O0", "-w", "-MF", str(copy / "all.d"), "-include", str(copy / "switch.hpp")]
+    subprocess.run([compiler, f"-I{copy}", *flags, *overrides, copy / "datapath/all.cpp"], cwd=build, check=True)
+
+    commands = subprocess.check_output(["ninja", "-t", "commands", "-s", "tests/sim/sim"], cwd=build, text=True)
+    linker, *inputs = with_output(shlex.split(commands), copy / "sim")
+    subprocess.run([linker, copy / "all.o", *inputs], cwd=build, check=True)
+    return copy / "sim"
+
+
+def run_programs(sim: Path, number: int) -> tuple[bool, str]:
+    """Whether they pass with that fault on, and what they print. The first failed check ends them."""
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("SIM_")}
+    result = subprocess.run(
+        [sim, "--gtest_filter=Programs.*", "--gtest_brief=1", "--gtest_break_on_failure"],
+        env={**environment, "SIM_SEEDS": str(SEEDS), "PLANTED_FAULT": str(number)},
+        cwd=sim.parent,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        timeout=900,
+    )
+    return result.returncode == 0, result.stdout
+
+
+def main() -> int:
+    if len(sys.argv) != 2:
+        sys.exit(__doc__)
+    with tempfile.TemporaryDirectory(prefix="braid-planted-") as folder:
+        plant(Path(folder))
+        sim = build_simulator(Path(sys.argv[1]).resolve(), Path(folder))
+        passed, output = run_programs(sim, 0)
+        if not passed:
+            sys.exit(f"the programs fail with no fault planted:\n{output}")
+
+        missed = 0
+        for number, fault in enumerate(FAULTS, 1):
+            passed, output = run_programs(sim, number)
+            # A crash does not count: it is the checks that are on trial.
+            catch = re.search(r"Failed\n(.*)\n.*SIM_SEED=(\d+) .*=(\S+)", output)
+            if catch and not passed:
+                print(f"caught: {fault.name}\n    {catch[3]}, seed {catch[2]}: {catch[1]}")
+            else:
+                print(f"MISSED: {fault.name}\n{output}")
+                missed += 1
+    return 1 if missed else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
