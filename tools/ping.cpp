@@ -1,8 +1,8 @@
 #include "tools/ping.hpp"
 
 #include <fmt/core.h>
+#include <netinet/in.h>
 #include <poll.h>
-#include <sys/socket.h>
 
 #include <braid/braid.hpp>
 
@@ -33,6 +33,19 @@ constexpr std::chrono::microseconds alertness{200};
         while (std::chrono::steady_clock::now() < end) queue.next(Timeout::zero());
         if (queue.prepare_wait() == Status::ok) poll(&watched, 1, -1);
     }
+}
+
+/// Such as the 0.0.0.0 that the peer was told to listen on.
+bool names_no_one_endpoint(const Address& peer) {
+    sockaddr_storage socket{};
+    if (peer.to_socket(socket) == 0) return false;
+    if (socket.ss_family == AF_INET6) {
+        const auto& ip = reinterpret_cast<const sockaddr_in6&>(socket);
+        return ip.sin6_port == 0 || IN6_IS_ADDR_UNSPECIFIED(&ip.sin6_addr) ||
+               IN6_IS_ADDR_MULTICAST(&ip.sin6_addr);
+    }
+    const auto& ip = reinterpret_cast<const sockaddr_in&>(socket);
+    return ip.sin_port == 0 || ip.sin_addr.s_addr == INADDR_ANY || IN_MULTICAST(ntohl(ip.sin_addr.s_addr));
 }
 
 /// A host with an RDMA NIC does not choose udp by itself, but needs it for first contact with an IP address.
@@ -85,6 +98,9 @@ bool ping_peer(const PingOptions& options) {
     if (options.peer.empty()) answer_probes(settings, options.listen);
 
     const Address peer = Address::parse(options.peer);
+    if (names_no_one_endpoint(peer))
+        throw std::runtime_error(fmt::format(
+            "'{}' is no endpoint's address; give the peer's own IP address and port", options.peer));
     const auto patience = std::chrono::round<Timeout>(std::chrono::duration<double>(options.timeout_seconds));
     settings.devices = devices_that_reach(peer, settings);
     ping::Report report = ping::measure(peer, settings, options.count, patience);

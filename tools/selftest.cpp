@@ -110,7 +110,7 @@ std::vector<selftest::Round> check_each_device(Settings settings, const std::vec
 
 Line await_peer(const std::string& address) {
     selftest::Listener listener(Address::parse(address));
-    fmt::print("Waiting for: braid selftest {}\n", listener.address().to_string());
+    fmt::print("Waiting for a peer on the TCP port {}\n", listener.address().to_string());
     std::fflush(stdout);
     return listener.accept();
 }

@@ -100,6 +100,15 @@ class Basics(Case):
         self.assertRegex(text, r"\nudp:lo +not chosen: ")
         self.assertNotIn("hush", text + json.dumps(info))
 
+    def test_info_accounts_for_nics_that_it_cannot_see_and_describes_the_host(self) -> None:
+        with tempfile.TemporaryDirectory() as no_devices:
+            info = self.report(BRAID, "info", SYSFS_PATH=no_devices)
+            text = self.output(BRAID, "info", SYSFS_PATH=no_devices)
+        self.assertEqual([absent["kind"] for absent in info["absent"]][:2], ["efa", "verbs"])
+        self.assertRegex(text, r"\nefa +none found: .*(modprobe efa|-Defa=enabled)")
+        self.assertIn(os.uname().release, info["host"]["kernel"])
+        self.assertEqual(info["limits"]["unexpected_bytes"], 64 << 20)
+
     def test_the_example(self) -> None:
         example = str(BUILD / "examples" / "ping_pong")
         with started(example) as (server, address):
@@ -212,6 +221,7 @@ class EfaModel(Case):
         chosen = info["devices"][0]
         self.assertEqual((chosen["name"], chosen["numa_node"]), ("efa:efa_1", 0))
         self.assertRegex(chosen["detail"], "ibv_wr|direct")
+        self.assertNotIn("efa", [absent["kind"] for absent in info["absent"]])
 
     def test_counters_demands_and_breaches_decide_the_status(self) -> None:
         perf = ["--", BRAID, *"perf --devices efa:efa_0 --sizes 8,1m --iterations 20 --sleep".split()]

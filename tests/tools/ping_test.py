@@ -163,6 +163,13 @@ class Network(PingCase):
         self.assert_finds(self.ask("10.77.0.9:7471", timeout=0.1), "no_host", "10.77.0.9")
         self.assert_finds(self.ask("10.77.9.1:7471", timeout=0.1), "no_route", "10.77.9.1")
 
+    def test_an_address_of_many_hosts_or_none(self):
+        for target in ("0.0.0.0:7471", "[::]:7471", "10.77.0.1:0", "224.0.0.1:7471"):
+            finished = run(*on(1), *PING, target)
+            self.assertEqual((finished.returncode, finished.stdout), (1, ""))
+            self.assertRegex(finished.stderr, r"\Abraid: .* is no endpoint's address; .*\n\Z")
+        self.assert_finds(self.ask("10.77.0.255:7471", timeout=0.1), "no_route", "10.77.0.255")
+
     def test_an_mtu_black_hole_and_its_remedy(self):
         with fault("drop-above", 1300):
             report = self.ask()

@@ -1,6 +1,8 @@
 // <braid/probe.hpp>, and the diagnoses of braid ping that need hardware to arise.
 #include <gtest/gtest.h>
 
+#include <thread>
+
 #include <braid/braid.hpp>
 #include <braid/probe.hpp>
 
@@ -43,6 +45,25 @@ TEST(Probe, AnAnswerIsNoLargerThanItsQuestionAndLeavesNothingBehind) {
         EXPECT_EQ(held.peers + held.packets_in_flight + held.buffer_bytes, 0U);
         EXPECT_EQ(answerer.queue.wait(0s), Status::timed_out);
     }
+}
+
+TEST(Probe, AnEndpointThatLingersSaysThatItIsClosing) {
+    Answerer answerer;
+    Prober prober(answerer.endpoint.address(), {.devices = loopback, .job_key = "ours"});
+    Domain unpolled({.devices = loopback, .progress = Progress::manual, .job_key = "ours"});
+    AddressTable table(unpolled);
+    CompletionQueue queue(unpolled);
+    Endpoint slow(table, queue);
+    ASSERT_EQ(answerer.endpoint.inject(answerer.peers.insert(slow.address()), {}), Status::ok);
+    const std::jthread closer([&] { answerer.endpoint.close(long_enough); });
+
+    Status status = Status::ok;
+    while (status == Status::ok && prober.send({}) == Status::ok)
+        status = prober.receive(long_enough).value().status;
+    EXPECT_EQ(status, Status::peer_closed);
+    EXPECT_EQ(slow.receive(Bytes()), Status::ok);
+    EXPECT_EQ(queue.next(long_enough).status, Status::ok);
+    slow.close();
 }
 
 TEST(Probe, WhatCannotBeSentIsRefused) {

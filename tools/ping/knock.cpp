@@ -55,7 +55,7 @@ Knock knock(const Address& address, Timeout patience) {
     const bool is_v6 = target.ss_family == AF_INET6;
     const int on = 1;
     setsockopt(socket.get(), is_v6 ? SOL_IPV6 : SOL_IP, is_v6 ? IPV6_RECVERR : IP_RECVERR, &on, sizeof on);
-    if (connect(socket.get(), reinterpret_cast<sockaddr*>(&target), length) != 0) return from_errno(errno);
+    if (connect(socket.get(), reinterpret_cast<sockaddr*>(&target), length) != 0) return Knock::no_route;
 
     for (Timeout waited{}; waited < std::max(patience, least_patience); waited += interval) {
         const Knock refusal = send(socket.get(), "", 0, 0) < 0 ? from_errno(errno) : Knock::silence;
