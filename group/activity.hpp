@@ -14,7 +14,7 @@ public:
     virtual void on_deadline() = 0;
     /// Ends it at once and tells nobody else.
     virtual void close() = 0;
-    void on_lost(const Address& contact, const std::string& cause);
+    virtual void on_lost(const Address& contact, const std::string& cause);
     /// That process lives, and has taken this one for dead.
     void on_written_off(const Address& contact);
 

@@ -36,7 +36,7 @@ void Engine::construct(const std::string& name, const std::vector<Address>& cont
     const GroupId id = next_meeting(Fingerprint().add(name).add_all(contacts).value());
     if (is_guest_of(id, name, done)) return;
     open(id, name).construct(contacts, self - contacts.begin(), std::move(options), std::move(done));
-    reap();
+    catch_up(id);
 }
 
 void Engine::construct(const std::string& name, const std::vector<std::size_t>& ranks, const std::string& job,
@@ -56,7 +56,7 @@ void Engine::construct(const std::string& name, const std::vector<std::size_t>& 
     if (ranks.size() > 1) context_.directory.meet(id, ranks, after(context_.now, patience(options)));
     const std::vector<Address> unknown(ranks.size());
     open(id, name).construct(unknown, self - ranks.begin(), std::move(options), std::move(done));
-    reap();
+    catch_up(id);
 }
 
 void Engine::invite(const std::string& name, const std::vector<Address>& guests, Options options, Done done) {
@@ -99,7 +99,7 @@ bool Engine::admits(const std::string& name, std::size_t size, bool has_twins, D
 }
 
 bool Engine::is_guest_of(GroupId id, const std::string& name, Done& done) {
-    if (find_formation(id) == nullptr && !memberships_.contains(id)) return false;
+    if (!is_in(id)) return false;
     refuse(std::move(done),
            {Outcome::busy, "group '" + name + "' has invited this process as a guest instead"});
     return true;
@@ -158,7 +158,24 @@ void Engine::on_message(const Message& message) {
         found->second->on_message(message);
         return reap();
     }
-    return message.kind == Kind::invite ? on_invite(message) : answer_for_the_dead(message);
+    const Grave* grave = grave_of(message.group);
+    if (message.kind == Kind::invite && (grave == nullptr || !grave->epitaph.formed)) {
+        on_invite(message);
+    } else if (grave != nullptr) {
+        if (message.needs_answer()) answer_for(grave->epitaph, message);
+    } else if (message.kind == Kind::join || message.kind == Kind::call) {
+        early_.push_back(message);
+        if (early_.size() > max_members) early_.pop_front();
+    }
+}
+
+void Engine::catch_up(GroupId group) {
+    reap();
+    const auto meant =
+        std::ranges::stable_partition(early_, [&](const Message& early) { return early.group != group; });
+    const std::vector<Message> messages(meant.begin(), meant.end());
+    early_.erase(meant.begin(), meant.end());
+    for (const Message& message : messages) on_message(message);
 }
 
 void Engine::on_invite(const Message& message) {
@@ -170,11 +187,7 @@ void Engine::on_invite(const Message& message) {
     invitations_.push_back({message.text, message.from.member, last_serial_});
 }
 
-void Engine::answer_for_the_dead(const Message& message) {
-    const Grave* grave = message.needs_answer() ? grave_of(message.group) : nullptr;
-    if (grave == nullptr) return;
-
-    const Epitaph& epitaph = grave->epitaph;
+void Engine::answer_for(const Epitaph& epitaph, const Message& message) {
     Message answer{.kind = epitaph.answer,
                    .outcome = epitaph.result.outcome,
                    .roster_id = epitaph.roster_id,

@@ -11,7 +11,7 @@ public:
     using InvitationHandler = std::function<void(const Invitation&)>;
 
     /// How many ended groups it answers for, and how many invitations may wait for an answer.
-    static constexpr std::size_t memory = 4096;
+    static constexpr std::size_t memory = 1024;
 
     Engine(const Member& self, Network& network, Directory& directory);
 
@@ -24,6 +24,8 @@ public:
     void join(std::uint64_t serial, Options options, Done done);
     void decline(std::uint64_t serial);
     void begin(GroupId group, Membership::Step step, Timeout timeout, Done done);
+    /// Whether this process takes part in that group, formed or not.
+    bool is_in(GroupId group) { return find_formation(group) != nullptr || memberships_.contains(group); }
     void refuse(Done done, const Result& result);
     /// Ends everything. Only run() may follow.
     void close();
@@ -57,7 +59,8 @@ private:
     bool is_guest_of(GroupId id, const std::string& name, Done& done);
 
     void on_invite(const Message& message);
-    void answer_for_the_dead(const Message& message);
+    void answer_for(const Epitaph& epitaph, const Message& message);
+    void catch_up(GroupId group);
     void reply(const Message& to, Ticket as, Message message);
     bool deliver_invitation();
 
@@ -74,6 +77,9 @@ private:
     std::map<GroupId, std::shared_ptr<Membership>> memberships_;
     std::deque<Grave> graves_;                           ///< The latest first.
     std::map<std::uint64_t, std::uint64_t> constructs_;  ///< How many there were with each name and list.
+    /// For constructs that have not been called here yet. If one then ends before the launcher has named all
+    /// members, these are the only way to tell those that wait.
+    std::deque<Message> early_;
     Serial last_serial_ = 0;
     std::shared_ptr<InvitationHandler> invitation_handler_;
     std::deque<Invitation> invitations_;

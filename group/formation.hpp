@@ -7,8 +7,8 @@
 // - One that holds a proposal cannot know. It is the proposal's heir: it may neither change it nor abort, and
 //   sees it through, unless a member tells it that the group was aborted.
 //
-// Nothing is kept for a construct that has not been called here yet. Members join the leader when they
-// start, the leader calls the members when it starts, and one of the two comes second.
+// In a construct, members join the leader when they start, and the leader calls the members when it starts.
+// So either finds out if the other has died or has given up already.
 //
 // Invitations with the same name and people are to one *party*. When they cross, the lowest inviter's wins.
 // It never joins another, so no other can form, and all the rest turn to it as its invitation reaches them.

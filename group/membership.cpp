@@ -70,6 +70,12 @@ void Membership::on_message(const Message& message) {
     advance();
 }
 
+// Another group's watch may tell of a follower's end. The leader's word of it comes in order with its
+// releases.
+void Membership::on_lost(const Address& contact, const std::string& cause) {
+    if (leads() || contact == seating_[*seating_.leader()].member.contact) Activity::on_lost(contact, cause);
+}
+
 void Membership::lose(Ticket ticket, Outcome fate, const std::string& cause) {
     const bool was_leader = ticket == seating_.leader();
     if (fate == Outcome::left) {
@@ -85,10 +91,10 @@ void Membership::lose(Ticket ticket, Outcome fate, const std::string& cause) {
 void Membership::turn_to_leader() {
     if (leads()) {
         unanswered_.clear();
-        // The last leader may not have told everyone.
-        for (const auto& [ticket, place] : seating_) {
-            if (place.is_gone()) tell_gone(ticket);
-        }
+        // The last leader's news may not have reached everyone. A member that passed a barrier and then went
+        // must not fail that barrier for others, so the release comes first.
+        announce_release(released_);
+        for (const Ticket ticket : seating_.gone()) tell_gone(ticket);
     } else {
         report({.kind = Kind::arrive, .number = entered()});
     }
@@ -121,10 +127,12 @@ void Membership::release() {
     for (const auto& [ticket, place] : seating_) {
         if (!place.is_gone()) lowest = std::min(lowest, place.barriers);
     }
-    if (lowest <= announced_) return;
-    announced_ = lowest;
-    released_ = std::max(released_, lowest);
-    send_to_all({.kind = Kind::release, .number = lowest});
+    if (lowest > released_) announce_release(lowest);
+}
+
+void Membership::announce_release(std::uint64_t barriers) {
+    released_ = barriers;
+    send_to_all({.kind = Kind::release, .number = barriers});
 }
 
 void Membership::on_deadline() {

@@ -20,6 +20,7 @@ public:
     void begin(Step step, Timeout timeout, Done done);
 
     void on_message(const Message& message) override;
+    void on_lost(const Address& contact, const std::string& cause) override;
     Time deadline() const override { return pending_ ? pending_->deadline : never; }
     void on_deadline() override;
     void close() override;
@@ -41,6 +42,7 @@ private:
     void tell_gone(Ticket ticket);
     void offer_to_leave();
     void release();
+    void announce_release(std::uint64_t barriers);
     bool is_leaving() const { return pending_ && pending_->step == Step::leave; }
     std::uint64_t& entered() { return seating_[ticket_].barriers; }
     void finish(const Result& result);
@@ -48,9 +50,8 @@ private:
     void end(const Result& result);
 
     std::optional<Pending> pending_;
-    std::uint64_t passed_ = 0;     ///< Barriers that the program has been told are over.
-    std::uint64_t released_ = 0;   ///< Barriers that are over.
-    std::uint64_t announced_ = 0;  ///< Barriers that this process, as the leader, has released.
+    std::uint64_t passed_ = 0;    ///< Barriers that the program has been told are over.
+    std::uint64_t released_ = 0;  ///< Barriers that are over.
 };
 
 }  // namespace braid::group

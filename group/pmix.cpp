@@ -31,6 +31,12 @@ pmix_proc_t proc_of(const std::string& job, std::size_t rank) {
     return proc;
 }
 
+pmix_info_t flag(std::string_view key) {
+    pmix_info_t info{.value = {.type = PMIX_BOOL, .data = {.flag = true}}};
+    key.copy(info.key, PMIX_MAX_KEYLEN);
+    return info;
+}
+
 // Ranks are listed even when they are the whole job. A fence is known by its list, and the wildcard's is
 // MPI's.
 Request* collective_among(const std::string& job, const std::vector<std::size_t>& ranks,
@@ -106,15 +112,18 @@ void Pmix::publish(const std::string& key, const std::string& value) {
 void Pmix::construct_group(const std::string& name, const std::vector<std::size_t>& ranks, OnAnswer done) {
     Request* request = collective_among(job_, ranks, std::move(done));
     request->name = name;
-    const pmix_status_t status = PMIx_Group_construct_nb(request->name.c_str(), request->procs.data(),
-                                                         ranks.size(), nullptr, 0, on_constructed, request);
+    // The id goes unused. Unless it is asked for one, Open MPI 5's launcher answers a group on a single host
+    // with no list of members, and PMIx 5 takes that for an error.
+    request->directive = flag(PMIX_GROUP_ASSIGN_CONTEXT_ID);
+    const pmix_status_t status =
+        PMIx_Group_construct_nb(request->name.c_str(), request->procs.data(), ranks.size(),
+                                &request->directive, 1, on_constructed, request);
     if (status != PMIX_SUCCESS) on_collective(status, request);
 }
 
 void Pmix::fence(const std::vector<std::size_t>& ranks, OnAnswer done) {
     Request* request = collective_among(job_, ranks, std::move(done));
-    std::string_view(PMIX_COLLECT_DATA).copy(request->directive.key, PMIX_MAX_KEYLEN);
-    request->directive.value = {.type = PMIX_BOOL, .data = {.flag = true}};
+    request->directive = flag(PMIX_COLLECT_DATA);
     const pmix_status_t status =
         PMIx_Fence_nb(request->procs.data(), ranks.size(), &request->directive, 1, on_collective, request);
     if (status != PMIX_SUCCESS) on_collective(status, request);

@@ -36,10 +36,6 @@ std::vector<Ticket> Seating::holders_of(const Address& contact) const {
     return holders;
 }
 
-std::size_t Seating::present() const {
-    return std::ranges::count_if(places_, [](const auto& entry) { return !entry.second.is_gone(); });
-}
-
 std::string Seating::name_those(const std::function<bool(const Place&)>& is_missing) const {
     std::string text;
     std::size_t count = 0;
@@ -53,6 +49,7 @@ std::string Seating::name_those(const std::function<bool(const Place&)>& is_miss
 void Seating::mark_gone(Ticket ticket, Outcome fate, const std::string& cause) {
     places_[ticket].fate = fate;
     places_[ticket].cause = cause;
+    gone_.push_back(ticket);
     if (fate != Outcome::left) unexcused_.push_back(ticket);
 }
 
@@ -83,7 +80,9 @@ void Seating::adopt(const Roster& roster) {
         adopted.emplace(seat.ticket, std::move(place));
     }
     places_ = std::move(adopted);
-    std::erase_if(unexcused_, [&](Ticket ticket) { return !places_.contains(ticket); });
+    const auto is_unseated = [&](Ticket ticket) { return !places_.contains(ticket); };
+    std::erase_if(gone_, is_unseated);
+    std::erase_if(unexcused_, is_unseated);
 }
 
 void Seating::list_watched(Ticket self, Contacts& contacts) const {

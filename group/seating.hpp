@@ -45,11 +45,13 @@ public:
     bool all_reached(Place::Stage stage) const;
     /// Those that are not gone and have this contact.
     std::vector<Ticket> holders_of(const Address& contact) const;
-    std::size_t present() const;
+    std::size_t present() const { return places_.size() - gone_.size(); }
     /// For the end of a message, such as "; still missing: rank 2 and 5 more". Empty if none is.
     std::string name_those(const std::function<bool(const Place&)>& is_missing) const;
 
     void mark_gone(Ticket ticket, Outcome fate, const std::string& cause);
+    /// In the order in which they went.
+    const std::vector<Ticket>& gone() const { return gone_; }
     /// The earliest failure that the handler has not agreed to. Later ones may be its consequences.
     std::optional<Ticket> unexcused() const;
     void excuse(Ticket ticket) { std::erase(unexcused_, ticket); }
@@ -64,6 +66,7 @@ public:
 
 private:
     std::map<Ticket, Place> places_;
+    std::vector<Ticket> gone_;
     std::deque<Ticket> unexcused_;
 };
 
