@@ -9,6 +9,7 @@ subdir('link')
 subdir('endpoint')
 subdir('ofi')
 subdir('mpi')
+subdir('group')
 subdir('tools')
 subdir('stat')
 

@@ -1,8 +1,9 @@
 #!/usr/bin/env python3
-"""Runs an MPI job on the current rig, with the preload or the provider, and checks that Braid carried its data.
+"""Runs an MPI job on the current rig, and checks that Braid carried its data.
 
 Ranks are spread in blocks over the hosts that RIG_NETNS_i, RIG_DEVICES_i and RIG_ENV_i describe. The launcher
-has a network namespace of its own, with only loopback. A program that ends in .c is compiled first.
+has a network namespace of its own, with only loopback. A program that ends in .c is compiled first. One that uses
+MPI needs the preload or the provider.
 """
 
 import argparse
@@ -29,12 +30,14 @@ def skip(reason: str) -> NoReturn:
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
-    way = parser.add_mutually_exclusive_group(required=True)
+    way = parser.add_mutually_exclusive_group()
     way.add_argument("--preload", type=Path, help="libbraid-preload.so, and no other setting")
     way.add_argument("--provider", type=Path, help="the provider's directory, to be named by hand instead")
     parser.add_argument("--mpi", choices=["debian", *CONDA_PACKAGES], default="debian",
                         help="Debian's Open MPI, or conda-forge's Open MPI or MPICH")
     parser.add_argument("--ranks", type=int, default=2)
+    parser.add_argument("--killed", type=int, metavar="RANK", help="it dies, and Open MPI lets the others go on")
+    parser.add_argument("--launchers-pmix", action="store_true", help="ranks load conda-forge's PMIx library")
     parser.add_argument("--cores", type=int, help="how many CPUs the whole job may use")
     parser.add_argument("--carried", action="append", default=[], metavar="DEVICE=BYTES",
                         help="the least that such links must carry, for example udp=1000000")
@@ -70,17 +73,24 @@ def compile_program(source: str, prefix: str | None, output: Path) -> str:
     return str(output)
 
 
-def launcher(mpi: str, prefix: str | None, ranks: int) -> list[str]:
-    if mpi == "mpich":
-        return [f"{prefix}/bin/mpiexec", "-launcher", "fork", "-iface", "lo", "-n", str(ranks)]
+def launcher(arguments: argparse.Namespace, prefix: str | None) -> list[str]:
+    if arguments.mpi == "mpich":
+        return [f"{prefix}/bin/mpiexec", "-launcher", "fork", "-iface", "lo", "-n", str(arguments.ranks)]
     mpirun = find("mpirun.openmpi") if prefix is None else f"{prefix}/bin/mpirun"
-    return [mpirun, "--allow-run-as-root", "--oversubscribe", "--bind-to", "none", "-n", str(ranks)]
+    command = [mpirun, "--allow-run-as-root", "--oversubscribe", "--bind-to", "none", "-n", str(arguments.ranks)]
+    if arguments.killed is not None:
+        command += ["--enable-recovery"] if prefix is None else ["--runtime-options", "recoverable"]
+    if arguments.launchers_pmix:
+        command += ["-x", f"LD_PRELOAD={prefix}/lib/libpmix.so.2"]
+    return command
 
 
 def steering(arguments: argparse.Namespace) -> dict[str, str]:
     """The variables that lead MPI to Braid, in either way of docs/libfabric.md."""
     if arguments.preload:
         return {"LD_PRELOAD": " ".join([str(arguments.preload.resolve()), *os.environ.get("LD_PRELOAD", "").split()])}
+    if not arguments.provider:
+        return {}
     return {
         "FI_PROVIDER_PATH": str(arguments.provider.resolve()),
         "FI_PROVIDER": "braid",
@@ -122,7 +132,7 @@ def run(arguments: argparse.Namespace, directory: Path) -> list[str]:
 
     environment = os.environ | steering(arguments) | {"BRAID_LOG": "info", "TMPDIR": str(directory)}
     rank = [sys.executable, str(HERE / "rank.py"), "/proc/1/fd/0", str(arguments.ranks), str(directory)]
-    command = [*launcher(arguments.mpi, prefix, arguments.ranks), *rank, program, *program_arguments]
+    command = [*launcher(arguments, prefix), *rank, program, *program_arguments]
     problems = run_isolated(command, directory, environment, arguments.limit * float(os.environ.get("RIG_SLOW", 1)))
 
     paths = [directory / f"rank{index}.log" for index in range(arguments.ranks)]
@@ -133,7 +143,8 @@ def run(arguments: argparse.Namespace, directory: Path) -> list[str]:
     problems += [f'the output lacks "{text}"' for text in arguments.expect if text not in output]
     problems += [f'the output has "{text}"' for text in arguments.reject if text in output]
     least_bytes = {kind: int(count) for kind, count in (item.split("=") for item in arguments.carried)}
-    return problems + traffic.shortfalls(logs, least_bytes, arguments.resent)
+    survivors = [log for index, log in enumerate(logs) if index != arguments.killed]
+    return problems + traffic.shortfalls(survivors, least_bytes, arguments.resent)
 
 
 def main() -> int:

@@ -1,0 +1,59 @@
+if not braid_group_dep.found()
+  subdir_done()
+endif
+
+group_protocol_test = executable(
+  'protocol-test',
+  'cluster.cpp',
+  'protocol_test.cpp',
+  link_with: group_core,
+  include_directories: internal_includes,
+  dependencies: [gtest_dep, braid_dep],
+  override_options: ['optimization=0'],
+)
+test('group-protocol', group_protocol_test, suite: 'group', timeout: 300)
+test('group-protocol-long', group_protocol_test, env: {'GROUP_SEEDS': '20000'}, suite: ['group', 'full'], timeout: 3600)
+
+group_process_test = executable(
+  'process-test',
+  'forming_test.cpp',
+  'living_test.cpp',
+  dependencies: [test_support_dep, braid_group_dep],
+  override_options: ['optimization=0'],
+)
+foreach link, devices : {'udp': 'udp:lo', 'shm': 'shm'}
+  test('group-' + link, group_process_test, env: {'BRAID_DEVICES': devices}, suite: 'group', timeout: 600)
+endforeach
+
+launched = executable('launched', 'launched.cpp', dependencies: braid_group_dep, override_options: ['optimization=0'])
+
+survivors_agree = []
+foreach rank : [0, 1, 3, 4, 5]
+  survivors_agree += ['--expect', 'rank @0@ sees job: 0 1 5 3 4.'.format(rank)]
+endforeach
+
+# Each job spans two hosts, and runs under Debian's Open MPI 4, whose launcher has no groups, and under
+# Open MPI 5, whose launcher has.
+ring_job = ['--ranks', '8', '--expect', '10 laps of 8 ranks, whose sum is 28']
+foreach mpi, collective : {'debian': 'PMIx_Fence', 'openmpi': 'PMIx_Group_construct'}
+  scenario = ['--ranks', '6', '--reject', 'failed to join', '--reject', 'PMIX ERROR']
+  if mpi == 'openmpi'
+    scenario += '--launchers-pmix' # The ring has Debian's library talk to this launcher.
+  endif
+  jobs = {
+    'ring': [ring_job, '--expect', collective + ' joined 8 ranks', '--carried', 'udp=80', '--', ring],
+    'subsets': [scenario, '--expect', collective + ' joined 6 ranks', '--', launched, 'subsets'],
+    'absence': [scenario, '--', launched, 'absence'],
+    'replacement': ['--ranks', '6', '--killed', '2', survivors_agree, '--', launched, 'replacement'],
+  }
+  foreach name, job : jobs
+    test(
+      'group-@0@-@1@'.format(name, mpi),
+      find_program(rigs / 'netns'),
+      args: ['--', files('../mpi/job.py'), '--mpi', mpi, job],
+      env: {'BRAID_DEVICES': 'shm,udp:wire0'},
+      suite: 'group',
+      timeout: 900,
+    )
+  endforeach
+endforeach
