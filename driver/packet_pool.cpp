@@ -61,6 +61,7 @@ PacketPool::PacketPool(std::uint32_t count, std::size_t packet_size, int numa_no
 }
 
 PacketPool::~PacketPool() {
+    unpoison(memory_.data(), memory_.size());
     munmap(memory_.data(), memory_.size());
 }
 

@@ -6,6 +6,8 @@
 
 #include <braid/types.hpp>
 
+#include "driver/poison.hpp"
+
 namespace braid::driver {
 
 /// Equal, cache-aligned packet buffers in one mapping, so that one registration covers them all. It lies
@@ -27,9 +29,13 @@ public:
     std::uint32_t take() {
         const std::uint32_t index = free_.back();
         free_.pop_back();
+        unpoison(packet(index).data(), packet_size_);
         return index;
     }
-    void give_back(std::uint32_t index) { free_.push_back(index); }
+    void give_back(std::uint32_t index) {
+        poison(packet(index).data(), packet_size_);
+        free_.push_back(index);
+    }
 
 private:
     Bytes memory_;

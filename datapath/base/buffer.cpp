@@ -2,6 +2,8 @@
 
 #include <new>
 
+#include "driver/poison.hpp"
+
 namespace braid {
 
 BufferPool::~BufferPool() {
@@ -20,6 +22,8 @@ Buffer BufferPool::take(std::size_t size) {
         block = ::operator new(footprint(size), std::nothrow);
         if (block == nullptr) return {};
     }
+    poison(block, footprint(size));
+    unpoison(block, size);
     bytes_in_use_ += footprint(size);
     return {*this, {static_cast<std::byte*>(block), size}};
 }
@@ -37,6 +41,8 @@ void BufferPool::give_back(Bytes block) {
         ::operator delete(block.data());
         return;
     }
+    poison(block.data(), footprint(block.size()));
+    unpoison(block.data(), sizeof(Spare));
     shelf.top = new (block.data()) Spare{shelf.top};
     shelf.bytes += footprint(block.size());
 }

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "datapath/base/grow.hpp"
+#include "driver/poison.hpp"
 
 namespace braid {
 
@@ -28,12 +29,14 @@ public:
         free_ = slot->next_free;
         ++slot->generation;
         ++size_;
+        unpoison(slot->storage, sizeof(T));
         return new (slot->storage) T;
     }
 
     void destroy(T& object) {
         Slot& slot = slot_of(object);
         object.~T();
+        poison(slot.storage, sizeof(T));
         ++slot.generation;
         --size_;
         slot.next_free = free_;
