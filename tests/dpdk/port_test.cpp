@@ -2,72 +2,14 @@
 
 #include "driver/dpdk/port.hpp"
 
-#include <deque>
-
+#include "tests/dpdk/fake_nic.hpp"
 #include "tests/link/rig.hpp"
 
 namespace braid::driver::dpdk {
 namespace {
 
 using namespace std::chrono_literals;
-using rig::Payload;
-
-constexpr Station self{{2, 0, 0, 0, 0, 1}, {10, 0, 0, 1}};
-constexpr Station peer{{2, 0, 0, 0, 0, 2}, {10, 0, 0, 2}};
-constexpr std::size_t room = 1514;
-
-struct Wire {
-    std::deque<Payload> arriving;
-    std::vector<Payload> sent;
-    std::size_t transmit_room = SIZE_MAX;
-    std::set<Payload*> buffers;
-};
-
-class FakeNic final : public Nic {
-public:
-    explicit FakeNic(Wire& wire) : wire_(wire) {}
-
-    const NicTraits& traits() const noexcept override { return traits_; }
-    std::map<std::string, std::uint64_t> counters() const override { return {}; }
-
-    bool allocate(std::span<Frame> frames) noexcept override {
-        for (Frame& frame : frames) frame = wrap(Payload(room));
-        return true;
-    }
-
-    void release(std::span<const Frame> frames) noexcept override {
-        for (const Frame& frame : frames) {
-            ASSERT_EQ(wire_.buffers.erase(static_cast<Payload*>(frame.mbuf)), 1U) << "freed twice";
-            delete static_cast<Payload*>(frame.mbuf);
-        }
-    }
-
-    std::size_t transmit(std::span<const Frame> frames) noexcept override {
-        frames = frames.first(std::min(frames.size(), wire_.transmit_room));
-        wire_.transmit_room -= frames.size();
-        for (const Frame& frame : frames) wire_.sent.emplace_back(frame.data, frame.data + frame.size);
-        release(frames);
-        return frames.size();
-    }
-
-    std::size_t receive(std::span<Frame> frames) noexcept override {
-        frames = frames.first(std::min(frames.size(), wire_.arriving.size()));
-        for (Frame& frame : frames) {
-            frame = wrap(wire_.arriving.front());
-            wire_.arriving.pop_front();
-        }
-        return frames.size();
-    }
-
-private:
-    Frame wrap(const Payload& bytes) {
-        Payload* buffer = *wire_.buffers.insert(std::make_unique<Payload>(bytes).release()).first;
-        return {buffer, buffer->data(), static_cast<std::uint32_t>(buffer->size()), false};
-    }
-
-    Wire& wire_;
-    NicTraits traits_{.mac = self.mac};
-};
+using namespace fake;
 
 class OverFakeNic : public ::testing::Test {
 protected:
