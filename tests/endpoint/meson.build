@@ -28,6 +28,7 @@ conformance = executable(
 executable(
   'conformance-threads',
   threaded_sources,
+  '../sanitizers/race_test.cpp',
   dependencies: [test_support_dep, braid_dep],
   override_options: ['optimization=0'],
   build_by_default: false,

@@ -63,6 +63,7 @@ Buffer Scattered::gather(std::size_t offset, std::size_t size) const {
 
 void Scattered::poison() {
     for (Buffer& piece : pieces_) {
+        ASAN_UNPOISON_MEMORY_REGION(piece.data(), piece.size());  // A copied send is poisoned twice.
         if (!piece.empty()) std::memset(piece.data(), static_cast<int>(poison_byte), piece.size());
         ASAN_POISON_MEMORY_REGION(piece.data(), piece.size());
     }

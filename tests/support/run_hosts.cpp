@@ -15,6 +15,9 @@
 #include "tests/support/pattern.hpp"
 #include "tests/support/stage.hpp"
 
+// Null unless the program is linked with AddressSanitizer.
+extern "C" [[gnu::weak]] void __lsan_do_leak_check();
+
 namespace braid::test {
 namespace {
 
@@ -71,6 +74,8 @@ std::string position(const HostState& host) {
         GTEST_MESSAGE_AT_(nullptr, 0, "", TestPartResult::kFatalFailure)
             << "exception after " << position(stage.hosts[index]) << ": " << error.what();
     }
+    // A host runs no exit handlers, which is where LeakSanitizer would look.
+    if (__lsan_do_leak_check != nullptr) __lsan_do_leak_check();
     Host::exit();
 }
 
