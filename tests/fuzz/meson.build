@@ -1,0 +1,42 @@
+# Between them, the targets reach into every driver and the provider.
+if not clang.found() or not dpdk_dep.found() or not efa_dep.found() or not libfabric_dep.found()
+  subdir_done()
+endif
+
+# It has no counters: the fuzzer should explore the product, not its harness.
+fuzz_harness = static_library(
+  'fuzz-harness',
+  'addresses.cpp',
+  'devices.cpp',
+  'forger.cpp',
+  'frames.cpp',
+  'machine.cpp',
+  'main.cpp',
+  'packets.cpp',
+  'probes.cpp',
+  'puppet.cpp',
+  'setup.cpp',
+  'shm.cpp',
+  'user.cpp',
+  include_directories: internal_includes,
+  dependencies: fmt_dep,
+  override_options: ['optimization=1'],
+)
+
+# The linker keeps the first definition of a function: machine.cpp's, then the product's, then the harness's.
+fuzz = custom_target(
+  input: [fuzz_harness.extract_objects('machine.cpp'), sanitized['core'], sanitized['provider'], fuzz_harness],
+  output: 'fuzz',
+  command: [sanitized_link, '-fsanitize=fuzzer', '-Wl,--allow-multiple-definition'],
+)
+
+fuzz_runs = {'addresses': 20000, 'devices': 10000, 'frames': 10000, 'packets': 3000, 'probes': 2000, 'shm': 2000}
+foreach target, runs : fuzz_runs
+  test(
+    'fuzz-' + target,
+    find_program('run'),
+    args: ['--program', fuzz, '--runs', runs.to_string(), target],
+    suite: 'fuzz',
+    timeout: 900,
+  )
+endforeach

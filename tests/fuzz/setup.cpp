@@ -1,0 +1,43 @@
+#include "tests/fuzz/setup.hpp"
+
+#include "datapath/wire/address.hpp"
+
+namespace braid::fuzz {
+namespace {
+
+using enum driver::Reliability;
+
+const std::vector<std::vector<driver::Reliability>> layouts = {
+    {lossy}, {confirmed}, {local}, {lossy, lossy}, {lossy, local}, {confirmed, confirmed}};
+
+}  // namespace
+
+Setup::Setup(Input& input) : links_(input.one_of(layouts)), bits_(input.byte()) {}
+
+std::vector<Strings> Setup::strings(std::uint8_t host) const {
+    std::vector<Strings> all;
+    for (const driver::Reliability reliability : links_) {
+        const auto family = reliability == lossy ? driver::Family::ip : driver::Family::efa;
+        const auto rail = static_cast<std::uint8_t>(all.size());
+        all.push_back({.traits = {.device = "puppet",
+                                  .locator = {family, {4, 0, 0x1d, 0x2f, 10, 0, rail, host}},
+                                  .reliability = reliability,
+                                  .mtu = has(small_mtu) ? driver::min_mtu : 8192,
+                                  .paths = reliability == lossy ? 4U : 1U},
+                       .rdma = {has(rdma_reads), has(rdma_writes), 2048, 32 << 10}});
+    }
+    return all;
+}
+
+EndpointOptions Setup::endpoint() const {
+    EndpointOptions options{.ordered = !has(unordered)};
+    if (has(small_pools)) options.unexpected_bytes = options.unexpected_messages = 2;
+    return options;
+}
+
+Address Setup::as_known(const Address& address) const {
+    if (!has(bare) || links_.front() != lossy) return address;
+    return wire::pack({.home = wire::unpack(address).home});
+}
+
+}  // namespace braid::fuzz

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <braid/endpoint.hpp>
+
+#include "tests/fuzz/puppet.hpp"
+
+namespace braid::fuzz {
+
+/// The links and options of two endpoints, as the first two bytes of an input choose them.
+class Setup {
+public:
+    // The bits of the second byte.
+    static constexpr std::uint8_t cold = 1;  ///< No session is open at the start.
+    static constexpr std::uint8_t bare = 2;
+    static constexpr std::uint8_t small_mtu = 4;
+    static constexpr std::uint8_t rdma_reads = 8;
+    static constexpr std::uint8_t rdma_writes = 16;
+    static constexpr std::uint8_t unordered = 32;
+    static constexpr std::uint8_t small_pools = 64;
+
+    explicit Setup(Input& input);
+
+    bool starts_cold() const { return has(cold); }
+    std::vector<Strings> strings(std::uint8_t host) const;
+    EndpointOptions endpoint() const;
+    /// What peers are told of an endpoint's address.
+    Address as_known(const Address& address) const;
+
+private:
+    bool has(std::uint8_t bit) const { return (bits_ & bit) != 0; }
+
+    std::vector<driver::Reliability> links_;
+    std::uint8_t bits_;
+};
+
+}  // namespace braid::fuzz
