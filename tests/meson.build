@@ -22,5 +22,8 @@ subdir('efa-model')
 subdir('efa')
 
 # These use all that is built above.
+subdir('sanitizers')
+subdir('fuzz')
+subdir('soak')
 subdir('install')
 subdir('docs')
