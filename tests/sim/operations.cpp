@@ -113,7 +113,7 @@ void Program::receive_claimed() {
 
 void Program::cancel() {
     if (model_.records().empty()) return;
-    Record& record = model_.records()[random_.below(model_.records().size())];
+    Record& record = random_record();
     Node& node = cluster_[record.node];
     if (!node.is_open()) return;
     const bool may_cancel = record.kind == Operation::receive && record.accepted && !record.outcome;
@@ -133,11 +133,12 @@ Record& Program::write(std::size_t node) {
     return record;
 }
 
-void Program::read(std::size_t node) {
+Record& Program::read(std::size_t node) {
     Record& record = prepare_post(Operation::read, node, random_peer(node), random_size());
     record.source = record.id;
     give_memory(record, Buffer(record.length, blank));
     post_read(record, open_region(record, pattern(record.id, record.length)));
+    return record;
 }
 
 void Program::post_read(Record& record, RemoteMemory source) {
@@ -214,6 +215,13 @@ std::size_t Program::random_size() {
     if (roll < 93) return random_.between(1, 30'000);
     if (roll < 96) return random_.pick({32768, 65536}) + 1 - random_.below(3);
     return random_.between(1, 300'000);
+}
+
+/// Often a recent one, which is likely still under way.
+Record& Program::random_record() {
+    std::deque<Record>& records = model_.records();
+    const std::size_t range = std::min<std::size_t>(records.size(), random_.chance(0.5) ? 8 : SIZE_MAX);
+    return records[records.size() - 1 - random_.below(range)];
 }
 
 Timeout Program::random_timeout() {

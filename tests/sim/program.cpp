@@ -48,15 +48,13 @@ void Program::step(std::size_t node) {
     if (roll < 66) return receive_claimed();
     if (roll < 68) return cancel();
     if (roll < 74) return void(write(node));
-    if (roll < 79) return read(node);
+    if (roll < 79) return void(read(node));
     if (roll < 81) return write_then_read(node);
     if (roll < 88) return atomic(node);
     if (roll < 91) return flush(node);
     if (roll < 95) return weather_.change();
-    if (roll < 97 && !model_.records().empty()) {
-        Record& record = model_.records()[random_.below(model_.records().size())];
-        return model_.close_region(record);
-    }
+    if (roll < 96 && !model_.records().empty()) return model_.close_region(random_record());
+    if (roll < 97) return close_region_in_use(node);
     if (roll < 98 && scenario_.removes_addresses) return remove_address(node);
     if (scenario_.lethal) leave(node);
 }
@@ -126,6 +124,12 @@ bool Program::receive_what_waits() {
     }
     while (!claimed_.empty()) receive_claimed();
     return found;
+}
+
+void Program::close_region_in_use(std::size_t node) {
+    Record& record = random_.chance(0.5) ? write(node) : read(node);
+    cluster_.world.run_for(random_.up_to(2 * cluster_.fabric().options().round_trip));
+    model_.close_region(record);
 }
 
 /// Takes a peer out of the table for a while. It gets the same index back.

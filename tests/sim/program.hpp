@@ -28,6 +28,7 @@ private:
     };
 
     void step(std::size_t node);
+    void close_region_in_use(std::size_t node);
     void remove_address(std::size_t node);
     void leave(std::size_t node);
     void drain();
@@ -43,12 +44,13 @@ private:
     void receive_claimed();
     void cancel();
     Record& write(std::size_t node);
-    void read(std::size_t node);
+    Record& read(std::size_t node);
     void write_then_read(std::size_t node);
     void atomic(std::size_t node);
     void flush(std::size_t node);
 
     std::size_t random_size();
+    Record& random_record();
     Timeout random_timeout();
     std::optional<std::uint64_t> random_tag();
     PeerId random_peer(std::size_t node);
