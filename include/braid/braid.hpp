@@ -13,6 +13,7 @@
 #include <braid/endpoint.hpp>
 #include <braid/log.hpp>
 #include <braid/memory.hpp>
+#include <braid/probe.hpp>
 #include <braid/statistics.hpp>
 #include <braid/status.hpp>
 #include <braid/types.hpp>

@@ -4,7 +4,6 @@
 #include <thread>
 
 #include <braid/braid.hpp>
-#include <braid/probe.hpp>
 
 #include "tools/ping/diagnose.hpp"
 
