@@ -99,6 +99,7 @@ void Sessions::on_step(Session& session, Time now) {
 // Silence is counted in ticks that this end was awake for, so its own pauses condemn nobody. A peer that
 // no address names is watched even while nothing awaits it, or clients that vanish would pile up.
 void Sessions::on_tick(Session& session, Time now) {
+    session.reassembly.prune(session.receiver);  // accept_direct() does not.
     const bool awaited = !session.sender.idle() || has_gaps(session) || client_.awaits(session);
     const bool half_open = linked<HalfOpen>(session) && !awaited;
     session.next_tick = never;

@@ -3,6 +3,7 @@
 
 #include <numeric>
 
+#include "datapath/wire/packet.hpp"
 #include "tests/sim/stream.hpp"
 
 namespace braid::sim {
@@ -77,6 +78,30 @@ TEST(Rails, SmallMessagesLeaveACutRail) {
         Duration total{};
         for (int i = 0; i < 200; ++i) total += deliver_one(cluster, i % 2, 1 - i % 2);
         EXPECT_LT(microseconds(total) / 200, 20);
+    });
+}
+
+// A packet may be cut for one rail, and then be resent whole on another.
+TEST(Rails, TheFragmentsOfAPacketThatArrivesWholeAreDropped) {
+    for_each_seed(1, [](std::uint64_t seed) {
+        Cluster cluster(seed, {confirmed_fabric()});
+        deliver_one(cluster, 0, 1);
+        cluster.world.run_for(1ms);
+        cluster.fabric().tap = [&](const Packet& whole) {
+            wire::Packet parsed;
+            ASSERT_EQ(wire::parse_packet(whole.bytes, parsed), wire::Parsed::ok);
+            if (parsed.payload.size() < 2000) return;
+            parsed.header.flags |= wire::packet_flag::fragment;
+            Buffer bytes(wire::numbered_overhead + sizeof(wire::Fragment) + wire::Fragment::unit);
+            wire::Writer writer(bytes);
+            writer.put<wire::Header>(parsed.header);
+            writer.put<wire::Numbers>(parsed.numbers);
+            writer.put<wire::Fragment>({.whole_size = static_cast<std::uint16_t>(parsed.payload.size())});
+            writer.append(parsed.payload.first(wire::Fragment::unit));
+            cluster.fabric().deliver({.from = whole.from, .to = whole.to, .bytes = bytes});
+        };
+        deliver_one(cluster, 0, 1, 2000);
+        cluster.check_settles();
     });
 }
 
