@@ -114,7 +114,7 @@ class Installation:
         headers = "".join(header.read_text() for header in self.prefix.glob("include/braid/*"))
         classes = re.findall(r"(?:class|struct) BRAID_API (\w+)", headers)
         functions = re.findall(r"(?<!class )(?<!struct )BRAID_API [^;({\n]*?(\w+)\(", headers)
-        members = rf"({'|'.join(classes)})(::(~?\w+|operator\S+?)(\[abi:\w+\])?\(.*)?"
+        members = rf"({'|'.join(classes)})(::(~?\w+|operator\S+?)(\[abi:\w+\])?(\(.*)?)?"
         free = rf"([A-Z]\w+::)?({'|'.join(functions)})(\[abi:\w+\])?\(.*"
         api = rf"((typeinfo|typeinfo name|vtable) for )?braid::(group::)?({members}|{free})@@BRAID_\d+"
 
