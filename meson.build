@@ -47,7 +47,8 @@ core = static_library(
   include_directories: internal_includes,
   dependencies: core_deps,
   gnu_symbol_visibility: 'inlineshidden',
-  cpp_args: ['-fno-semantic-interposition'],
+  # The datapath is one large unit, in which GCC would stop inlining even the smallest functions.
+  cpp_args: cpp.get_supported_arguments('-fno-semantic-interposition', '--param=inline-unit-growth=200'),
   pic: true,
 )
 core_dep = declare_dependency(link_with: core, include_directories: internal_includes, dependencies: core_deps)

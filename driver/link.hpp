@@ -41,8 +41,10 @@ struct Traits {
     Reliability reliability = Reliability::lossy;
     std::uint32_t mtu = min_mtu;  ///< The largest datagram, in and out.
     std::uint32_t paths = 1;      ///< Ways through the network: source ports, queue pairs.
-    /// Bytes worth keeping on one path before moving on, because they leave as one (UDP_SEGMENT).
+    /// Bytes worth keeping on one path before moving on, because they leave with one call or doorbell.
     std::uint32_t path_burst = 0;
+    /// They do so only as a run: datagrams of one size, and a shorter one to end with (UDP_SEGMENT).
+    bool sends_runs = false;
     /// Delay that the hosts add to a round trip under load. It is not taken for congestion.
     Duration jitter{};
     /// The most bytes worth having in flight to one peer: about what its receive queue holds.
@@ -118,6 +120,11 @@ public:
 
     /// Takes the first so many datagrams, and returns how many. The rest are offered again later.
     virtual std::size_t send(Route route, std::span<const Outgoing> batch) noexcept = 0;
+
+    /// A local link may let the caller build a datagram where the peer will read it. Null: use send().
+    virtual std::byte* reserve(Route /*route*/, std::size_t /*size*/) noexcept { return nullptr; }
+    /// Sends what was just reserved, with no other call in between.
+    virtual void commit(Route /*route*/, std::size_t /*size*/) noexcept {}
 
     /// Does a bounded amount of work, and reposts the buffers of the previous poll.
     virtual Events poll() noexcept = 0;

@@ -164,7 +164,7 @@ private:
             return;
         }
         const Bytes packet = send_packets_.packet(request).first(size);
-        gather(packet.data(), datagram.head, datagram.body);
+        copy_bytes(packet.data(), datagram.head, datagram.body);
         path_.send(request, to, segment_of(packet, send_packets_.local_key()));
     }
 

@@ -8,7 +8,7 @@
 
 #include <braid/types.hpp>
 
-#include "driver/gather.hpp"
+#include "driver/copy.hpp"
 #include "efa/barriers.hpp"
 #include "efa/work.hpp"
 

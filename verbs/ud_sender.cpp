@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "driver/gather.hpp"
+#include "driver/copy.hpp"
 #include "driver/log.hpp"
 #include "verbs/queues.hpp"
 
@@ -162,7 +162,7 @@ std::uint32_t UdSender::gather(const Outgoing& datagram, ibv_send_wr& request) n
         return no_packet;
     }
     const std::uint32_t packet = pool_.take();
-    driver::gather(pool_.packet(packet).data(), datagram.head, datagram.body);
+    copy_bytes(pool_.packet(packet).data(), datagram.head, datagram.body);
     request.sg_list[0] = pool_.element(packet, size);
     request.num_sge = 1;
     return packet;

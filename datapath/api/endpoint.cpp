@@ -98,8 +98,7 @@ Address Endpoint::address() const noexcept {
 
 Status Endpoint::send(PeerId to, ConstBytes message, const PostOptions& options) noexcept {
     return with_peer(*state_, to, [&](message::Outbox& outbox, Peer& peer) {
-        if (outbox.send_direct(peer, message, options)) return Status::ok;
-        return outbox.push(Kind::send, peer, {&message, 1}, {}, options);
+        return outbox.send(peer, message, options);
     });
 }
 

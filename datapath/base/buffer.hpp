@@ -8,18 +8,9 @@
 
 #include <braid/types.hpp>
 
-namespace braid {
+#include "driver/copy.hpp"
 
-/// memcpy for spans that may be empty, and without a call for the shortest.
-inline void copy_bytes(std::byte* to, ConstBytes from) {
-    const std::size_t size = from.size();
-    if (size >= 8 && size <= 16) {
-        std::memcpy(to, from.data(), 8);
-        std::memcpy(to + size - 8, from.data() + size - 8, 8);
-    } else if (size != 0) {
-        std::memcpy(to, from.data(), size);
-    }
-}
+namespace braid {
 
 class Buffer;
 

@@ -1,6 +1,7 @@
 // Where the ends of operations are written. Nothing here wakes anyone: the domain's gate does that.
 #pragma once
 
+#include <cstring>
 #include <deque>
 #include <optional>
 #include <vector>
@@ -27,6 +28,12 @@ public:
 
     /// The next entry, for the caller to fill with a success. Needs a reservation.
     Completion& append() { return entries_[tail_++ & mask_]; }
+    /// For an operation that ends as it is accepted, and has found room.
+    bool has_room() const { return reserved_ != capacity_; }
+    Completion& append_unreserved() {
+        ++reserved_;
+        return append();
+    }
     void push(const Completion& completion, const wire::Address* peer);
 
     bool empty() const { return head_ == tail_; }
@@ -40,7 +47,10 @@ public:
         const Completion* entries = entries_.data();
         const std::size_t head = head_;
         const std::size_t mask = mask_;
-        for (std::size_t i = 0; i < count; ++i) out[i] = entries[(head + i) & mask];
+        for (std::size_t i = 0; i < count; ++i) {
+            // With its padding, or the last two moves would overlap and stall whoever reads the copy.
+            std::memcpy(&out[i], &entries[(head + i) & mask], sizeof(Completion));
+        }
         head_ += count;
         reserved_ -= count;
         return count;

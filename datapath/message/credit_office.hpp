@@ -5,14 +5,6 @@
 
 namespace braid::message {
 
-/// A payload this small is held inside the record of its message, and needs no byte credit.
-inline constexpr std::size_t max_inline_payload = 64;
-
-/// The byte credit for a payload that travels with its request: what holding it would occupy.
-inline std::uint32_t byte_charge(std::size_t size) {
-    return size <= max_inline_payload ? 0 : BufferPool::footprint(size);
-}
-
 /// Hands out an endpoint's receiver credits.
 class CreditOffice {
 public:

@@ -8,19 +8,14 @@ using session::KeptPacket;
 using wire::FrameType;
 
 [[gnu::always_inline]] inline void Engine::dispatch(Peer& peer, ConstBytes frames) {
-    wire::Reader reader(frames);
-    while (reader.remaining() > 0) {
-        const auto head = reader.get<wire::FrameHead>();
-        if (inbox_.place_direct(peer, head, reader)) [[likely]]
-            continue;
-        wire::Reader rest = reader;  // So that the first can stay in registers.
-        const Status status = on_frame(peer, head, rest);
-        if (status != Status::ok) return sessions_.fail(peer, status);
-        reader = rest;
+    while (!frames.empty()) {
+        const std::size_t placed = inbox_.place_direct(peer, frames);
+        frames = placed != 0 ? frames.subspan(placed) : take_frame(peer, frames);
     }
 }
 
-void Engine::on_frames(session::Session& session, ConstBytes frames, bool ordered, wire::Serial order) {
+[[gnu::always_inline]] inline void Engine::deliver(session::Session& session, ConstBytes frames, bool ordered,
+                                                   wire::Serial order) {
     auto& peer = static_cast<Peer&>(session);
     if (ordered && order != peer.expected_order) [[unlikely]]
         return keep_early(peer, frames, order);
@@ -29,6 +24,17 @@ void Engine::on_frames(session::Session& session, ConstBytes frames, bool ordere
     ++peer.expected_order;
     if (!peer.early.empty()) [[unlikely]]
         catch_up(peer);
+}
+
+void Engine::on_frames(session::Session& session, ConstBytes frames, bool ordered, wire::Serial order) {
+    deliver(session, frames, ordered, order);
+}
+
+void Engine::on_events(session::Port& port, const driver::Events& events) {
+    sessions_.on_events(port, events,
+                        [this](session::Session& session, ConstBytes frames, wire::Serial order)
+                            __attribute__((always_inline)) { deliver(session, frames, true, order); });
+    for (const driver::RdmaResult& result : events.copied) copier().on_result(result);
 }
 
 [[gnu::noinline]] void Engine::catch_up(Peer& peer) {
@@ -58,7 +64,18 @@ void Engine::on_frames(session::Session& session, ConstBytes frames, bool ordere
     peer.early.insert_after(*before, *packet);
 }
 
-[[gnu::noinline]] Status Engine::on_frame(Peer& peer, wire::FrameHead head, wire::Reader& reader) {
+/// Handles the first frame, and returns those that are left to handle.
+[[gnu::noinline]] ConstBytes Engine::take_frame(Peer& peer, ConstBytes frames) {
+    if (static_cast<FrameType>(frames[0]) == FrameType::padding) return {};
+    wire::Reader reader(frames);
+    const Status status = on_frame(peer, reader);
+    if (status == Status::ok) return reader.rest();
+    sessions_.fail(peer, status);
+    return {};
+}
+
+Status Engine::on_frame(Peer& peer, wire::Reader& reader) {
+    const auto head = reader.get<wire::FrameHead>();
     if (head.type < FrameType::message || head.type > FrameType::atomic)
         return on_control(peer, head, reader);
     wire::Request request;

@@ -36,8 +36,8 @@ bool Engine::awaits(const Session& session) const {
     return !peer.initiated.empty() || !peer.assisting.empty() || peer.directed_receives > 0;
 }
 
-session::Filled Engine::fill(Session& session, wire::Writer& frames) {
-    return packer_.fill(static_cast<Peer&>(session), frames);
+session::Filled Engine::fill(Session& session, wire::Writer& frames, bool in_runs) {
+    return packer_.fill(static_cast<Peer&>(session), frames, in_runs);
 }
 
 void Engine::on_landed(Session& session) {

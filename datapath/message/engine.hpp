@@ -33,6 +33,8 @@ public:
     Inbox& inbox() { return inbox_; }
     Target& target() { return target_; }
 
+    /// What one poll of a link has brought.
+    void on_events(session::Port& port, const driver::Events& events);
     void on_address_removed(PeerId id, const wire::Address& address);
 
     /// Closing has three steps. First, give up what need not be delivered.
@@ -50,16 +52,18 @@ private:
     session::Session* create_session() override;
     bool is_disposable(const session::Session& session) const override;
     void destroy_session(session::Session& session) override;
-    session::Filled fill(session::Session& session, wire::Writer& frames) override;
+    session::Filled fill(session::Session& session, wire::Writer& frames, bool in_runs) override;
     void on_frames(session::Session& session, ConstBytes frames, bool ordered, wire::Serial order) override;
     void on_landed(session::Session& session) override;
     void on_ended(session::Session& session, Status cause) override;
     bool awaits(const session::Session& session) const override;
 
     // dispatch.cpp
+    void deliver(session::Session& session, ConstBytes frames, bool ordered, wire::Serial order);
     void dispatch(Peer& peer, ConstBytes frames);
     void catch_up(Peer& peer);
-    Status on_frame(Peer& peer, wire::FrameHead head, wire::Reader& reader);
+    ConstBytes take_frame(Peer& peer, ConstBytes frames);
+    Status on_frame(Peer& peer, wire::Reader& reader);
     Status on_control(Peer& peer, wire::FrameHead head, wire::Reader& reader);
     Status on_continuation(Peer& peer, ConstBytes bytes);
     void keep_early(Peer& peer, ConstBytes frames, wire::Serial order);

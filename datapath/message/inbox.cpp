@@ -30,7 +30,6 @@ Pattern pattern_of(const Peer* from, const ReceiveOptions& options) {
 [[gnu::always_inline]] inline void Inbox::post(Op& op, Peer* from) {
     op.peer = from;
     queues_of(op.tagged).posted.add(op);
-    posted_.push_back(op);
     if (from == nullptr) return;
     ++from->directed_receives;
     if (from->ever_heard && from->fate == Status::ok) sessions_.engage(*from);
@@ -53,7 +52,7 @@ Pattern pattern_of(const Peer* from, const ReceiveOptions& options) {
     return Status::ok;
 }
 
-Status Inbox::receive(Peer* from, Bytes buffer, const ReceiveOptions& options) {
+[[gnu::always_inline]] inline Status Inbox::receive(Peer* from, Bytes buffer, const ReceiveOptions& options) {
     return match_or_post(from, {&buffer, 1}, options);
 }
 
@@ -69,7 +68,7 @@ Status Inbox::receive_many(Peer* from, Bytes buffer, std::size_t min_free, const
     post(*op, from);
 
     const wire::OpId id = Pool<Op>::id_of(*op);
-    const auto still_posted = [&] { return ledger_.ops().find(id) != nullptr && linked<AsPosted>(*op); };
+    const auto still_posted = [&] { return ledger_.ops().find(id) != nullptr && linked<Queued>(*op); };
     UnexpectedMessages& waiting = queues_of(options.tag.has_value()).unexpected;
     while (Unexpected* message = still_posted() ? waiting.find(pattern_of(from, options)) : nullptr) {
         Op* child = carve(*op, message->length);
@@ -177,17 +176,28 @@ void Inbox::end_posted(Op& op, Status status) {
     ledger_.settle(op);
 }
 
-Status Inbox::cancel(void* context) {
-    for (Op& op : posted_) {
-        if (op.context != context) continue;
-        end_posted(op, Status::cancelled);
-        return Status::ok;
+template <class Predicate>
+void Inbox::end_posted_if(Status status, Predicate is_meant) {
+    for (const Queues& queues : queues_) {
+        queues.posted.any_of([&](Op& op) {
+            if (is_meant(op)) end_posted(op, status);
+            return false;
+        });
     }
-    return Status::no_message;
+}
+
+Status Inbox::cancel(void* context) {
+    const auto cancel_if_meant = [&](Op& op) {
+        if (op.context != context) return false;
+        end_posted(op, Status::cancelled);
+        return true;
+    };
+    const bool found = queues_[0].posted.any_of(cancel_if_meant) || queues_[1].posted.any_of(cancel_if_meant);
+    return found ? Status::ok : Status::no_message;
 }
 
 void Inbox::cancel_all() {
-    for (Op& op : posted_) end_posted(op, Status::cancelled);
+    end_posted_if(Status::cancelled, [](const Op&) { return true; });
 }
 
 void Inbox::on_session_ended(Peer& peer, Status cause) {
@@ -206,9 +216,7 @@ void Inbox::on_session_ended(Peer& peer, Status cause) {
 
     // A peer that has never been heard from may just not have started yet.
     if (peer.directed_receives == 0 || (cause == Status::peer_timed_out && !peer.ever_heard)) return;
-    for (Op& op : posted_) {
-        if (op.peer == &peer) end_posted(op, cause);
-    }
+    end_posted_if(cause, [&](const Op& op) { return op.peer == &peer; });
 }
 
 }  // namespace braid::message

@@ -24,9 +24,9 @@ public:
     Status discard(Claim claim);
     Status cancel(void* context);
 
-    /// The common case of on_message(): a whole message that fits a plain receive. If it takes the frame,
-    /// the reader moves past it; if not, nothing has changed.
-    bool place_direct(Peer& peer, wire::FrameHead head, wire::Reader& frames);
+    /// The common case of on_message(): the first frame is a whole message that fits a plain receive.
+    /// Returns the frame's size; or zero, and nothing has changed.
+    std::size_t place_direct(Peer& peer, ConstBytes frames);
     /// A failure means that the session cannot go on.
     Status on_message(Peer& peer, const wire::Request& request);
     /// The last continuation of a receive or a stray has arrived.
@@ -53,13 +53,14 @@ private:
     void post(Op& op, Peer* from);
     [[gnu::always_inline]] void unpost(Op& op) {
         queues_of(op.tagged).posted.remove(op);
-        unlink<AsPosted>(op);
         if (op.peer == nullptr) return;
         --op.peer->directed_receives;
         // A buffer may outlast its source's session, which its children keep track of.
         if (op.children > 0) op.peer = nullptr;
     }
     void end_posted(Op& op, Status status);
+    template <class Predicate>
+    void end_posted_if(Status status, Predicate is_meant);
 
     Op* carve(Op& parent, std::uint64_t length);
     Unexpected* claimed(Claim claim) const;
@@ -78,43 +79,33 @@ private:
     session::Sessions& sessions_;
     BufferPool& buffers_;
     std::array<Queues, 2> queues_;
-    List<Op, AsPosted> posted_;
     Pool<Unexpected> unexpected_;
     List<Unexpected, ByArrival> claimed_;
 };
 
-[[gnu::always_inline]] inline bool Inbox::place_direct(Peer& peer, wire::FrameHead head,
-                                                       wire::Reader& frames) {
-    using wire::Request;
-    if (head.type != wire::FrameType::message || (head.flags & ~(Request::tagged | Request::has_data)) != 0)
-        return false;
-    wire::Reader reader = frames;
-    const bool tagged = (head.flags & Request::tagged) != 0;
-    const bool has_data = (head.flags & Request::has_data) != 0;
-    const std::uint64_t tag = tagged ? reader.get<std::uint64_t>() : 0;
-    const std::uint64_t data = has_data ? reader.get<std::uint64_t>() : 0;
-    const ConstBytes payload = reader.take(head.size);
-    if (!reader.ok() || peer.id == any_peer) return false;
+[[gnu::always_inline]] inline std::size_t Inbox::place_direct(Peer& peer, ConstBytes frames) {
+    wire::PlainMessage message;
+    if (!message.parse(frames) || peer.id == any_peer) return 0;
+    const ConstBytes payload = message.payload;
+    Op* op = queues_of(message.tagged).posted.find(message.tag, peer);
+    if (op == nullptr || op->kind != Kind::receive || op->quiet || !op->parts.is_one_run()) return 0;
+    if (payload.size() > op->length) return 0;
 
-    Op* op = queues_of(tagged).posted.find(tag, peer);
-    if (op == nullptr || op->kind != Kind::receive || op->quiet || !op->parts.is_one_run()) return false;
-    if (payload.size() > op->length) return false;
-
-    frames = reader;
+    std::byte* buffer = op->parts.start();
     unpost(*op);
-    copy_bytes(op->parts.start(), payload);
     ledger_.finish_receive(*op, {.context = op->context,
-                                 .buffer = op->parts.start(),
+                                 .buffer = buffer,
                                  .length = payload.size(),
-                                 .tag = tag,
-                                 .data = data,
+                                 .tag = message.tag,
+                                 .data = message.data,
                                  .peer = peer.id,
                                  .operation = Operation::receive,
-                                 .tagged = tagged,
-                                 .has_data = has_data});
+                                 .tagged = message.tagged,
+                                 .has_data = message.has_data});
     // It holds nothing here, so a sender that was over its credit has done no harm.
     credits_.charge(peer, byte_charge(payload.size()));
-    return true;
+    copy_bytes(buffer, payload);
+    return payload.data() + payload.size() - frames.data();
 }
 
 }  // namespace braid::message

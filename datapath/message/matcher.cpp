@@ -33,14 +33,12 @@ bool PostedReceives::index(Op& op) {
     } else {
         masked_.push_back(op);
     }
-    op.indexed = true;
-    ++indexed_;
+    indexed_.push_back(op);
     return true;
 }
 
 void PostedReceives::remove_indexed(Op& op) {
-    op.indexed = false;
-    --indexed_;
+    unlink<AsPosted>(op);
     if (op.ignore != 0) return unlink<Queued>(op);
     table_of(op).remove({op.tag, op.peer}, op);
 }

@@ -31,7 +31,7 @@ public:
     void add(Op& op) { fresh_.push_back(op); }
 
     void remove(Op& op) {
-        if (op.indexed) [[unlikely]]
+        if (linked<AsPosted>(op)) [[unlikely]]
             return remove_indexed(op);
         unlink<Queued>(op);
     }
@@ -39,9 +39,21 @@ public:
     /// The first to be posted of those that match.
     Op* find(std::uint64_t tag, const Peer& from) {
         Op* first = fresh_.first();
-        if (indexed_ == 0 && (first == nullptr || wants(*first, tag, from))) [[likely]]
+        if (indexed_.empty() && (first == nullptr || wants(*first, tag, from))) [[likely]]
             return first;
         return search(tag, from);
+    }
+
+    /// In the order posted, until the visitor returns true. It may remove the receive that it is given.
+    template <class Visitor>
+    bool any_of(Visitor visit) const {
+        for (Op& op : indexed_) {
+            if (visit(op)) return true;
+        }
+        for (Op& op : fresh_) {
+            if (visit(op)) return true;
+        }
+        return false;
     }
 
 private:
@@ -58,7 +70,7 @@ private:
     void remove_indexed(Op& op);
 
     List<Op, Queued> fresh_;  ///< All later than those below.
-    std::size_t indexed_ = 0;
+    List<Op, AsPosted> indexed_;
     Table from_anyone_;
     Table directed_;
     List<Op, Queued> masked_;

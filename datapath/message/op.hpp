@@ -14,7 +14,7 @@ struct RdmaState;
 
 struct Queued;    ///< In the matcher, or in one of its peer's queues: requests, streams, landing.
 struct OfPeer;    ///< Among the operations that fail with the session.
-struct AsPosted;  ///< Among those that a flush waits for, or among the receives that have not matched.
+struct AsPosted;  ///< Among those that a flush waits for, or among the posted receives that are in a table.
 
 enum class Kind : std::uint8_t {
     // Posted here.
@@ -64,7 +64,6 @@ struct Op : Hook<Queued>, Hook<OfPeer>, Hook<AsPosted> {
     bool streaming : 1 = false;    ///< It is in its peer's queue of streams.
     bool aborted : 1 = false;
     bool passed_by : 1 = false;  ///< See PostedReceives.
-    bool indexed : 1 = false;
 
     Peer* peer = nullptr;  ///< For a posted receive: its source, if it is directed.
     void* context = nullptr;

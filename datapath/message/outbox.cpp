@@ -29,20 +29,28 @@ constexpr std::size_t request_overhead = 16;
     return op;
 }
 
-bool Outbox::send_recorded(Peer& peer, srd::Rail& rail, wire::Writer head, ConstBytes message,
-                           const PostOptions& options) {
-    const bool is_copied = message.size() <= head.room();
-    if (options.more || options.level == Level::inject || (options.copy && !is_copied)) return false;
+[[gnu::always_inline]] inline bool Outbox::send_recorded(Peer& peer, ConstBytes message,
+                                                         const PostOptions& options) {
+    if (!may_go_direct(peer, message.size(), options) || options.more || options.level == Level::inject)
+        return false;
+    const wire::PlainMessage frame = plain(message, options);
+    const bool is_copied = frame.size() <= srd::Record::max_head;
+    srd::Rail* rail = options.copy && !is_copied ? nullptr : sessions_.direct_rail(peer, frame.size());
     Status refusal{};
-    Op* op = open(Kind::send, {}, options, refusal);
+    Op* op = rail != nullptr ? open(Kind::send, {}, options, refusal) : nullptr;
     if (op == nullptr) return false;
+
     op->length = op->total = message.size();
     op->last_sequence = peer.sender.next_sequence();
-    if (is_copied) head.append(message);
-    if (!sessions_.send_recorded(peer, rail, head.written(), is_copied ? ConstBytes{} : message)) {
+    const auto write = [&](wire::Writer& writer) {
+        frame.write_head(writer);
+        if (is_copied) writer.append(message);
+    };
+    if (!sessions_.send_recorded(peer, *rail, write, is_copied ? ConstBytes{} : message)) {
         ledger_.withdraw(*op);
         return false;
     }
+    peer.spend_credit_on(message.size());
     ledger_.initiate(*op, peer);
     peer.landing.push_back(*op);
     return true;
@@ -53,7 +61,7 @@ Status Outbox::refuse(Op& op, Status cause) {
     return cause;
 }
 
-Status Outbox::accept(Op& op, Peer& peer, const PostOptions& options) {
+[[gnu::always_inline]] inline Status Outbox::accept(Op& op, Peer& peer, const PostOptions& options) {
     ledger_.initiate(op, peer);
     if (peer.fate != Status::ok) [[unlikely]] {
         op.status = peer.fate;
@@ -70,8 +78,8 @@ Status Outbox::accept(Op& op, Peer& peer, const PostOptions& options) {
     return Status::ok;
 }
 
-Status Outbox::push(Kind kind, Peer& peer, std::span<const ConstBytes> parts, RemoteMemory target,
-                    const PostOptions& options) {
+[[gnu::always_inline]] inline Status Outbox::enqueue(Kind kind, Peer& peer, std::span<const ConstBytes> parts,
+                                                     RemoteMemory target, const PostOptions& options) {
     if (parts.size() > max_parts) return Status::invalid_argument;
     const std::uint64_t size = total_size(parts);
     if (size > (kind == Kind::send ? max_send_size_ : max_transfer_size)) return Status::too_large;
@@ -93,6 +101,16 @@ Status Outbox::push(Kind kind, Peer& peer, std::span<const ConstBytes> parts, Re
         return refuse(*op, Status::out_of_memory);
     }
     return accept(*op, peer, options);
+}
+
+Status Outbox::push(Kind kind, Peer& peer, std::span<const ConstBytes> parts, RemoteMemory target,
+                    const PostOptions& options) {
+    return enqueue(kind, peer, parts, target, options);
+}
+
+[[gnu::noinline]] Status Outbox::send_with_op(Peer& peer, ConstBytes message, const PostOptions& options) {
+    if (send_recorded(peer, message, options)) return Status::ok;
+    return enqueue(Kind::send, peer, {&message, 1}, {}, options);
 }
 
 Status Outbox::read(Peer& peer, std::span<const Bytes> parts, RemoteMemory source,

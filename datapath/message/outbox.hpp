@@ -18,9 +18,10 @@ public:
           sessions_(sessions),
           buffers_(buffers) {}
 
-    /// The common case of push(): a message of one packet, on a reliable link with nothing outstanding.
-    /// False: it was not sent, and nothing has changed.
-    bool send_direct(Peer& peer, ConstBytes message, const PostOptions& options);
+    /// push(), for a send of one buffer. It takes a short way if there is one.
+    [[gnu::always_inline]] Status send(Peer& peer, ConstBytes message, const PostOptions& options) {
+        return send_landed(peer, message, options) ? Status::ok : send_with_op(peer, message, options);
+    }
 
     /// A send or a write.
     Status push(Kind kind, Peer& peer, std::span<const ConstBytes> parts, RemoteMemory target,
@@ -30,12 +31,18 @@ public:
                   const PostOptions& options);
 
 private:
-    static constexpr std::size_t max_message_head = sizeof(wire::FrameHead) + 16;
+    static wire::PlainMessage plain(ConstBytes message, const PostOptions& options) {
+        return {options.tag.has_value(), options.data.has_value(), options.tag.value_or(0),
+                options.data.value_or(0), message};
+    }
+    bool may_go_direct(const Peer& peer, std::size_t size, const PostOptions& options) const;
+    // False: it was not sent, and nothing has changed.
+    bool send_landed(Peer& peer, ConstBytes message, const PostOptions& options);
+    bool send_recorded(Peer& peer, ConstBytes message, const PostOptions& options);
+    Status send_with_op(Peer& peer, ConstBytes message, const PostOptions& options);
 
-    bool send_landed(Peer& peer, srd::Rail& rail, Bytes head, ConstBytes message, const PostOptions& options);
-    bool send_recorded(Peer& peer, srd::Rail& rail, wire::Writer head, ConstBytes message,
-                       const PostOptions& options);
-
+    Status enqueue(Kind kind, Peer& peer, std::span<const ConstBytes> parts, RemoteMemory target,
+                   const PostOptions& options);
     Op* open(Kind kind, RemoteMemory remote, const PostOptions& options, Status& refusal);
     Status refuse(Op& op, Status cause);
     Status accept(Op& op, Peer& peer, const PostOptions& options);
@@ -48,51 +55,35 @@ private:
     BufferPool& buffers_;
 };
 
-[[gnu::always_inline]] inline bool Outbox::send_direct(Peer& peer, ConstBytes message,
-                                                       const PostOptions& options) {
-    const std::size_t size = message.size();
-    srd::Rail* rail = session::Sessions::direct_rail(peer, max_message_head + size);
-    if (rail == nullptr || size > max_send_size_) return false;
-    if (size > max_inject_size && (options.copy || size > copier_.eager_limit(peer))) return false;
+/// Whether a send is a plain message that need not queue behind anything.
+[[gnu::always_inline]] inline bool Outbox::may_go_direct(const Peer& peer, std::size_t size,
+                                                         const PostOptions& options) const {
     if (!peer.requests.empty() || options.fence || options.level == Level::delivery) return false;
-    const std::uint32_t charge = byte_charge(size);
-    if (!peer.message_allowance.is_left() || (charge != 0 && !peer.byte_allowance.is_left())) return false;
-
-    std::array<std::byte, wire::numbered_overhead + srd::Record::max_head> head;
-    wire::Writer writer(head);
-    writer.skip(wire::numbered_overhead);
-    const std::uint8_t flags =
-        (options.tag ? wire::Request::tagged : 0) | (options.data ? wire::Request::has_data : 0);
-    writer.put<std::uint32_t>(static_cast<std::uint32_t>(wire::FrameType::message) | flags << 8 |
-                              size << 16);  // A FrameHead.
-    if (options.tag) writer.put<std::uint64_t>(*options.tag);
-    if (options.data) writer.put<std::uint64_t>(*options.data);
-
-    const bool sent = rail->is(driver::Reliability::local)
-                          ? send_landed(peer, *rail, writer.written(), message, options)
-                          : send_recorded(peer, *rail, writer, message, options);
-    if (!sent) return false;
-    peer.message_allowance.spend(1);
-    peer.byte_allowance.spend(charge);
-    return true;
+    if (size > max_send_size_ || !peer.has_credit_for(size)) return false;
+    return size <= max_inject_size ||
+           (!options.copy && !peer.sender.rails.empty() && size <= copier_.eager_limit(peer));
 }
 
 // It is over when the link takes it, so it needs no Op.
-[[gnu::always_inline]] inline bool Outbox::send_landed(Peer& peer, srd::Rail& rail, Bytes head,
-                                                       ConstBytes message, const PostOptions& options) {
+[[gnu::always_inline]] inline bool Outbox::send_landed(Peer& peer, ConstBytes message,
+                                                       const PostOptions& options) {
     const Outlets& outlets = ledger_.outlets();
-    if (!options.quiet && !outlets.transmit->reserve()) return false;
-    if (!sessions_.send_landed(peer, rail, head, message)) {
-        if (!options.quiet) outlets.transmit->unreserve();
-        return false;
-    }
+    if (!may_go_direct(peer, message.size(), options) || !outlets.transmit->has_room()) return false;
+    const wire::PlainMessage frame = plain(message, options);
+    const auto write = [&](wire::Writer& writer) {
+        frame.write_head(writer);
+        writer.append(message);
+    };
+    if (!sessions_.send_landed(peer, frame.size(), write)) return false;
+
+    peer.spend_credit_on(message.size());
     if (outlets.sends != nullptr) ++outlets.sends->successes;
     if (options.quiet) return true;
-    outlets.transmit->append() = {.context = options.context,
-                                  .length = message.size(),
-                                  .tag = options.tag.value_or(0),
-                                  .peer = peer.id,
-                                  .tagged = options.tag.has_value()};
+    outlets.transmit->append_unreserved() = {.context = options.context,
+                                             .length = message.size(),
+                                             .tag = frame.tag,
+                                             .peer = peer.id,
+                                             .tagged = frame.tagged};
     return true;
 }
 

@@ -11,7 +11,9 @@ using wire::Request;
 /// From this size, a payload is not copied into its packet, though nothing can then follow it there.
 constexpr std::size_t min_borrowed_size = 2048;
 /// A payload is not cut to fill less room than this.
-constexpr std::size_t min_piece = 256;
+constexpr std::size_t min_piece = 64;
+/// The most room that such rules leave unused.
+constexpr std::size_t max_padding = Request::max_head_size + min_piece;
 /// A stream gives way to the next at each multiple, so that a small read is not stuck behind a huge one.
 constexpr std::uint64_t stream_turn = 1 << 20;
 
@@ -26,8 +28,8 @@ FrameType frame_type_of(Kind kind) {
 
 }  // namespace
 
-session::Filled Packer::fill(Peer& peer, wire::Writer& frames) {
-    Packet packet{frames};
+session::Filled Packer::fill(Peer& peer, wire::Writer& frames, bool in_runs) {
+    Packet packet{frames, in_runs};
     if (peer.owes_credit || !peer.notes.empty()) write_notes(peer, packet);
     if (peer.streams_go_first) write_segments(peer, packet);
     write_requests(peer, packet);
@@ -36,6 +38,9 @@ session::Filled Packer::fill(Peer& peer, wire::Writer& frames) {
     const bool requests_left = has_requests(peer);
     peer.streams_go_first = requests_left && !peer.streams_go_first;
     peer.has_frames = requests_left || !peer.streams.empty() || !peer.notes.empty();
+    if (const std::size_t room = packet.room(); in_runs && peer.has_frames && room <= max_padding) {
+        std::memset(frames.skip(room), static_cast<int>(FrameType::padding), room);
+    }
     return packet.filled;
 }
 
@@ -70,7 +75,7 @@ void Packer::write_requests(Peer& peer, Packet& packet) {
     while (packet.room() > 0 && has_requests(peer)) {
         Op& op = *peer.requests.first();
         if (!op.started) {
-            if (!write_request(peer, op, packet)) return;
+            if (!write_plain(peer, op, packet) && !write_request(peer, op, packet)) return;
             continue;
         }
         if (packet.room() < sizeof(wire::FrameHead) + min_piece) return;
@@ -84,6 +89,22 @@ void Packer::write_requests(Peer& peer, Packet& packet) {
     }
 }
 
+/// The common case of write_request(): a small send that fits whole. False: nothing has changed.
+[[gnu::always_inline]] inline bool Packer::write_plain(Peer& peer, Op& op, Packet& packet) const {
+    if (op.kind != Kind::send || op.level == Level::delivery || !op.parts.is_one_run()) return false;
+    if (op.total >= min_borrowed_size || !peer.has_credit_for(op.total)) return false;
+    const wire::PlainMessage frame{op.tagged, op.has_data, op.tag, op.data, {op.parts.start(), op.total}};
+    if (frame.size() > packet.room()) return false;
+
+    frame.write_head(packet.frames);
+    packet.frames.append(frame.payload);
+    packet.filled.ordered |= ordered_;
+    peer.spend_credit_on(op.total);
+    op.started = true;
+    Transfers::land(op);
+    return true;
+}
+
 /// False if the packet has no room for more requests.
 bool Packer::write_request(Peer& peer, Op& op, Packet& packet) {
     const std::uint64_t payload_size = op.kind == Kind::read ? 0 : op.total;
@@ -93,13 +114,9 @@ bool Packer::write_request(Peer& peer, Op& op, Packet& packet) {
     const bool is_send = op.kind == Kind::send;
     const bool can_offer = is_send || op.kind == Kind::write;
     const bool is_large = op.total > max_inject_size && op.total > copier_.eager_limit(peer);
-    const bool lacks_credit =
-        is_send && !is_large && byte_charge(op.total) > 0 && !peer.byte_allowance.is_left();
+    const bool lacks_credit = is_send && !is_large && !peer.has_credit_for(op.total);
     const bool is_offer = can_offer && (is_large || lacks_credit);
-    if (is_send) {
-        peer.message_allowance.spend(1);
-        if (!is_offer) peer.byte_allowance.spend(byte_charge(op.total));
-    }
+    if (is_send) peer.spend_credit_on(is_offer ? 0 : op.total);
 
     Request request = request_for(peer, op, is_offer);
     EncodedWindow window;
@@ -158,8 +175,8 @@ void Packer::write_segments(Peer& peer, Packet& packet) {
         const std::uint64_t left = op->length - offset;
         if (packet.room() < head_size + std::min<std::uint64_t>(left, min_piece)) return;
         // Behind other frames, a large piece would have to be copied. It gets a packet of its own.
-        if (left >= min_borrowed_size && packet.frames.written().size() + head_size > srd::Record::max_head)
-            return;
+        const bool is_behind = packet.frames.written().size() + head_size > srd::Record::max_head;
+        if (left >= min_borrowed_size && is_behind && !packet.in_runs) return;
 
         const std::size_t size = std::min<std::uint64_t>(left, packet.room() - head_size);
         wire::write_frame(packet.frames, wire::Segment{op->remote_id, offset}, 0, size);
@@ -173,6 +190,15 @@ void Packer::write_segments(Peer& peer, Packet& packet) {
     }
 }
 
+/// Whether other operations wait for a packet too.
+bool Packer::is_followed(const Op& op) {
+    const Peer& peer = *op.peer;
+    const auto has_other = [&](const List<Op, Queued>& queue) {
+        return !queue.empty() && (queue.first() != &op || queue.last() != &op);
+    };
+    return has_other(peer.requests) || has_other(peer.streams);
+}
+
 void Packer::write_payload(Op& op, std::size_t size, Packet& packet) {
     if (size == 0) return;
     const std::uint64_t offset = std::exchange(op.moved, op.moved + size);
@@ -181,7 +207,7 @@ void Packer::write_payload(Op& op, std::size_t size, Packet& packet) {
     const Bytes run = is_atomic ? op.staging.bytes().subspan(offset) : op.parts.run_at(offset);
     if (run.size() < size) {
         op.parts.gather(offset, {packet.frames.skip(size), size});
-    } else if (size >= min_borrowed_size || size == packet.room()) {
+    } else if (size == packet.room() || (size >= min_borrowed_size && !(packet.in_runs && is_followed(op)))) {
         packet.filled.body = run.first(size);
     } else {
         packet.frames.append(run.first(size));

@@ -44,8 +44,10 @@ public:
     }
 
     void scatter(std::uint64_t offset, ConstBytes bytes) const {
-        if (!list_) [[likely]]
-            return copy_bytes(only_.data() + offset, bytes);
+        if (!list_) [[likely]] {
+            copy_bytes(only_.data() + offset, bytes);
+            return;
+        }
         while (!bytes.empty()) {
             const Bytes run = run_at(offset);
             const std::size_t size = std::min(run.size(), bytes.size());

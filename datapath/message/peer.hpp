@@ -11,6 +11,14 @@ struct Stalled;
 /// Payloads up to this size travel with their request; larger ones wait at the sender to be pulled.
 inline constexpr std::size_t max_eager_size = 64 << 10;
 
+/// A payload this small is held inside the record of its message, and needs no byte credit.
+inline constexpr std::size_t max_inline_payload = 64;
+
+/// The byte credit for a payload that travels with its request: what holding it would occupy.
+inline std::uint32_t byte_charge(std::size_t size) {
+    return size <= max_inline_payload ? 0 : BufferPool::footprint(size);
+}
+
 /// A Pull or a Done, encoded and waiting for a packet.
 struct Note : Hook<Queued> {
     std::uint8_t size = 0;
@@ -31,6 +39,15 @@ struct FailureLog {
 
 /// A session, and what the message layer has under way on it.
 struct Peer : session::Session, Hook<Stalled> {
+    /// For a message that travels with its payload.
+    bool has_credit_for(std::size_t size) const {
+        return message_allowance.is_left() && (byte_charge(size) == 0 || byte_allowance.is_left());
+    }
+    void spend_credit_on(std::size_t size) {
+        message_allowance.spend(1);
+        byte_allowance.spend(byte_charge(size));
+    }
+
     // Going out.
     List<Op, Queued> requests;  ///< In the order posted.
     List<Op, Queued> streams;   ///< Sources of segments.

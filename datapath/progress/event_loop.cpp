@@ -16,8 +16,7 @@ constexpr Duration rdma_retry = std::chrono::microseconds(100);
     const driver::Events events = port.link->poll();
     if (events.empty()) return false;
     domain_.clock().start_batch();
-    engine_->sessions().on_events(port, events);
-    for (const driver::RdmaResult& result : events.copied) engine_->copier().on_result(result);
+    engine_->on_events(port, events);
     engine_->sessions().flush(may_delay_acks);
     return true;
 }
@@ -35,7 +34,7 @@ constexpr Duration rdma_retry = std::chrono::microseconds(100);
     if (engine_->copier().has_waiting()) busy |= engine_->copier().resume();
     if (!busy || ++busy_passes_ == max_busy_passes) {
         busy_passes_ = 0;
-        busy |= do_chores(thorough);
+        if (skips_idle_links_ || sessions.next_timer() != never) busy |= do_chores(thorough);
     }
     return busy || sessions.datagrams_sent() != sent_before;
 }

@@ -8,31 +8,7 @@ namespace braid::session {
 namespace flag = wire::packet_flag;
 using Verdict = srd::Receiver::Verdict;
 
-/// The common case of on_datagram() where the link is reliable: the next packet, and nothing but frames.
-[[gnu::always_inline]] inline bool Sessions::accept_direct(ConstBytes bytes) {
-    wire::Reader reader(bytes);
-    if (bytes.size() < wire::numbered_overhead || bytes.size() > driver::max_mtu) return false;
-    const auto header = reader.get<wire::Header>();
-    if (header.signature != wire::signature || header.flags != (flag::numbered | flag::ordered)) return false;
-    const auto numbers = reader.get<wire::Numbers>();
-    Session* session = directory_.find(header.receiver);
-    if (session == nullptr || session->state != State::settled || session->broken) return false;
-    if (!session->receiver.admit_if_next(numbers.sequence)) return false;
-    session->heard = true;
-    client_.on_frames(*session, reader.rest(), true, numbers.order);
-    return true;
-}
 constexpr int max_pairing_attempts = 8;
-
-void Sessions::on_events(Port& port, const driver::Events& events) {
-    if (!events.sent.empty()) on_send_results(events.sent);
-    port.statistics.packets_received += events.received.size();
-    for (const driver::Incoming& incoming : events.received) {
-        port.statistics.bytes_received += incoming.bytes.size();
-        if (!accept_direct(incoming.bytes)) on_datagram(port, incoming);
-    }
-    for (const driver::RouteFailure& failure : events.failed) on_route_failure(port, failure);
-}
 
 [[gnu::noinline]] void Sessions::on_datagram(Port& port, const driver::Incoming& incoming) {
     wire::Packet packet;

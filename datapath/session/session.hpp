@@ -97,8 +97,9 @@ public:
     virtual void destroy_session(Session& session) = 0;
 
     /// Writes the frames of the packet numbered sender.next_sequence(), and clears has_frames if they are
-    /// the last. Writing nothing is fine.
-    virtual Filled fill(Session& session, wire::Writer& frames) = 0;
+    /// the last. Writing nothing is fine. `in_runs`: packets of equal size leave as one, so while more
+    /// frames wait, filling this one to the last byte is worth a copy.
+    virtual Filled fill(Session& session, wire::Writer& frames, bool in_runs) = 0;
     virtual void on_frames(Session& session, ConstBytes frames, bool ordered, wire::Serial order) = 0;
     /// sender.landed() may have advanced.
     virtual void on_landed(Session& session) = 0;

@@ -5,7 +5,7 @@
 //   handshake.cpp  packets with a Hello
 //   receive.cpp    all other packets, and the links' reports
 //   transmit.cpp   batches and acks going out
-//   direct.hpp     the short way out for a lone message
+//   direct.hpp     the short ways, in and out, for a packet that is nothing but frames
 //   rails.cpp      which links lead to a peer
 //   probes.cpp     answering `braid ping`, which needs no session
 #pragma once
@@ -60,15 +60,17 @@ public:
     /// Copies what records still borrow from this memory.
     void detach(Session& session, ConstBytes memory);
 
-    // direct.hpp: an ordered packet that is ready to go, on a reliable link with nothing outstanding.
-    // `head` starts with wire::numbered_overhead bytes of space. False: nothing has changed.
+    // direct.hpp: an ordered packet of so many bytes of frames, which leaves at once and alone.
+    // False: it does not, and nothing has changed.
 
-    /// The rail for such a packet of so many bytes of frames, if there is one.
-    static srd::Rail* direct_rail(Session& session, std::size_t size);
-    /// On a local link, where it has landed at once and needs no record.
-    bool send_landed(Session& session, srd::Rail& rail, Bytes head, ConstBytes body);
-    /// On a confirmed link. `body` stays valid until the packet has landed.
-    bool send_recorded(Session& session, srd::Rail& rail, Bytes head, ConstBytes body);
+    /// On a local link, where it lands at once and needs no record. `write` puts the frames into a Writer.
+    template <class Write>
+    bool send_landed(Session& session, std::size_t size, Write write);
+    /// On a network: the rail for it, unless it should wait for company or for the window.
+    srd::Rail* direct_rail(Session& session, std::size_t size);
+    /// `write` puts up to Record::max_head bytes. `body` follows them, and stays valid until it has landed.
+    template <class Write>
+    bool send_recorded(Session& session, srd::Rail& rail, Write write, ConstBytes body);
 
     // For the progress engine.
 
@@ -77,7 +79,9 @@ public:
         ++pass_;
         if (!ready_.empty() || !blocked_.empty()) resume();
     }
-    void on_events(Port& port, const driver::Events& events);
+    /// `deliver` is Client::on_frames() for an ordered packet, where the compiler can inline it.
+    template <class Deliver>
+    void on_events(Port& port, const driver::Events& events, Deliver deliver);
     /// Transmits on all scheduled sessions. With `may_delay_acks`, a lone ack waits for the next pass.
     void flush(bool may_delay_acks) {
         if (!ready_.empty()) take_turns(may_delay_acks);
@@ -132,7 +136,6 @@ private:
                      wire::Signal signal) const;
 
     // receive.cpp
-    bool accept_direct(ConstBytes bytes);
     void on_datagram(Port& port, const driver::Incoming& incoming);
     /// `arrival` is `never` for a packet of the current batch.
     void accept(Port& port, Session& session, const wire::Packet& packet, bool congested, Time arrival);
@@ -144,7 +147,9 @@ private:
     // transmit.cpp
     void resume();
     void take_turns(bool may_delay_acks);
-    void transmit(Session& session);
+    bool may_post_alone(Session& session) const;
+    static bool may_carry_ack(const Session& session, const srd::Rail& rail);
+    void transmit(Session& session, std::size_t budget);
     Sent send_batch(Session& session, srd::Rail& rail, std::size_t& budget);
     srd::Record* next_record(Session& session, const srd::Rail& rail);
     bool add_to_batch(Session& session, srd::Rail& rail, srd::Record& record, bool with_ack);
@@ -153,7 +158,7 @@ private:
     std::size_t send_on(Port& port, driver::Route route, std::span<const driver::Outgoing> datagrams);
 
     // direct.hpp
-    bool send_direct(Session& session, const srd::Rail& rail, driver::Outgoing datagram, Bytes head);
+    Session* admit_direct(ConstBytes bytes, wire::Serial& order);
 
     // rails.cpp
     void connect(Session& session);

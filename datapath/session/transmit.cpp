@@ -1,7 +1,7 @@
 // Packets going out. Frames are cut into packets only when a rail has room, so whatever has queued up by
 // then shares them.
 
-#include "datapath/session/sessions.hpp"
+#include "datapath/session/direct.hpp"
 
 namespace braid::session {
 namespace {
@@ -15,9 +15,6 @@ constexpr std::size_t bytes_per_turn = 256 << 10;
 constexpr std::size_t bytes_per_stripe = 48 << 10;
 /// Packets that may leave before the peer has answered; it has to keep copies of them.
 constexpr std::int32_t max_first_flight = 16;
-/// Posts that leave one by one between two polls, before the rest wait for company.
-constexpr int lone_posts_with_keeper = 1;
-constexpr int lone_posts_without_keeper = 8;
 
 bool has_packets(const Session& session) {
     return session.has_frames || session.owes_rails || session.sender.next_due() != nullptr;
@@ -40,25 +37,26 @@ std::size_t hello_size(const Session& session) {
 
 }  // namespace
 
-void Sessions::on_posted(Session& session, std::size_t size, bool more) {
+[[gnu::always_inline]] inline void Sessions::on_posted(Session& session, std::size_t size, bool more) {
     session.has_frames = true;
-    if (session.posting_pass != pass_) {
-        session.posting_pass = pass_;
-        session.posts_sent = 0;
+    const bool is_alone = may_post_alone(session) && !more;
+    if (is_alone || session.sender.rails.empty()) {
+        ++session.posts_sent;
+        unlink<Ready>(session);
+        return transmit(session, bytes_per_turn);
     }
-    const int lone_posts = policy_.has_keeper ? lone_posts_with_keeper : lone_posts_without_keeper;
-    const bool has_company = more || (session.posts_sent >= lone_posts && !session.sender.idle());
-    if (has_company && !session.sender.rails.empty()) {
-        const srd::Rail& rail = session.sender.rails.back();
-        const std::size_t worth_sending = std::max(rail.mtu.get(), rail.link->path_burst);
-        if (session.held_bytes + size < worth_sending) {
-            session.held_bytes += size;
-            return schedule(session);
-        }
+
+    // Whole packets or bursts leave, and the rest waits for more company, or for the next pass.
+    const srd::Rail& rail = session.sender.rails.back();
+    const std::size_t unit = std::max(rail.mtu.get(), rail.link->path_burst);
+    const std::size_t held = session.held_bytes + size;
+    if (held < unit) {
+        session.held_bytes = held;
+        return schedule(session);
     }
-    if (session.posts_sent < lone_posts) ++session.posts_sent;
     unlink<Ready>(session);
-    transmit(session);
+    transmit(session, std::min(held - held % unit, bytes_per_turn));
+    if (session.has_frames) session.held_bytes = held % unit;
 }
 
 void Sessions::resume() {
@@ -81,17 +79,16 @@ void Sessions::take_turns(bool may_delay_acks) {
         if (only_ack && may_delay_acks && policy_.has_keeper) {
             ready_.push_back(*session);
         } else {
-            transmit(*session);
+            transmit(*session, bytes_per_turn);
         }
     }
 }
 
-void Sessions::transmit(Session& session) {
+void Sessions::transmit(Session& session, std::size_t budget) {
     session.held_bytes = 0;
     if (session.doom != Status::ok || session.sender.rails.empty()) return;
 
     Sent outcome = Sent::all;
-    std::size_t budget = bytes_per_turn;
     while (outcome == Sent::all && has_packets(session)) {
         srd::Rail* rail = session.sender.choose_rail(clock_);
         if (rail == nullptr) break;
@@ -114,9 +111,10 @@ void Sessions::transmit(Session& session) {
 
 Sessions::Sent Sessions::send_batch(Session& session, srd::Rail& rail, std::size_t& budget) {
     Port& port = ports_[rail.port];
-    const bool is_alone = session.sender.rails.size() == 1;
-    const std::size_t limit = is_alone ? budget : std::min(budget, bytes_per_stripe);
-    const bool may_ack = session.receiver.owes_ack() && (is_alone || rail.port == session.reply_port);
+    // A batch is one whole run, where there are runs: it ends when another full packet would not fit.
+    std::size_t limit = rail.sends_runs() ? rail.link->path_burst - rail.mtu.get() + 1 : budget;
+    if (session.sender.rails.size() > 1) limit = std::min(limit, bytes_per_stripe);
+    const bool may_ack = may_carry_ack(session, rail);
 
     batch_.clear();
     rail.paths.start_batch(*rail.link);
@@ -168,7 +166,7 @@ srd::Record* Sessions::next_record(Session& session, const srd::Rail& rail) {
         write_rails(frames);
         flags = flag::rails;
     } else {
-        const Filled filled = client_.fill(session, frames);
+        const Filled filled = client_.fill(session, frames, rail.sends_runs());
         body = filled.body;
         flags = filled.ordered ? flag::ordered : 0;
     }
@@ -188,8 +186,7 @@ srd::Record* Sessions::next_record(Session& session, const srd::Rail& rail) {
         record->head_size = head.size();
         record->body = body;
     } else {
-        copy_bytes(owned.data(), head);
-        copy_bytes(owned.data() + head.size(), body);
+        copy_bytes(owned.data(), head, body);
         record->body = owned.bytes();
         record->owned = std::move(owned);
     }
@@ -228,8 +225,7 @@ bool Sessions::add_to_batch(Session& session, srd::Rail& rail, srd::Record& reco
     record.resume_at = 0;
     for (std::size_t offset = start; offset < whole; offset += piece) {
         wire::Writer writer = batch_.start_head();
-        writer.put<wire::Header>(header);
-        writer.put<wire::Numbers>(record.numbers);
+        write_numbered(writer, header, record.numbers);
         if (is_cut)
             writer.put<wire::Fragment>(
                 {static_cast<std::uint16_t>(offset), static_cast<std::uint16_t>(whole)});

@@ -59,6 +59,7 @@ struct Sender::Progress {
     /// Valid where paths_heard has the bit.
     std::array<std::array<Serial, driver::max_paths>, driver::max_links> newest_on_path;
     std::optional<Serial> newest;
+    const Record* echoed = nullptr;
 };
 
 bool Sender::on_ack(const Ack& ack, ConstBytes bitmap, Records& pool, Time now) {
@@ -73,7 +74,7 @@ bool Sender::on_ack(const Ack& ack, ConstBytes bitmap, Records& pool, Time now) 
         if (!precedes(record.numbers.sequence, end)) break;
         if (!covers(ack, bitmap, record.numbers.sequence)) continue;
         if (record.timed) {
-            if (record.attempts == 1) credit_path(record, progress);
+            if (record.attempts == 1 && &record != progress.echoed) credit_path(record, progress);
             if (record.cut_to != 0 && (ack.flags & Ack::reassembled) != 0) {
                 rail_of(record).mtu.on_reassembled(record.cut_to, now);
             }
@@ -93,7 +94,10 @@ bool Sender::on_ack(const Ack& ack, ConstBytes bitmap, Records& pool, Time now) 
         // With one rail, any news ends the back-off. With more, it may have come by another.
         if (rails.size() == 1) rail.timeouts = 0;
     }
-    if (idle()) next_loss_ = never;
+    if (idle()) {
+        next_loss_ = never;
+        return true;
+    }
     if (progress.newest) suspect_overtaken(progress, now);
     detect_losses(now);
     return true;
@@ -110,6 +114,7 @@ void Sender::take_echo(const Ack& ack, Progress& progress, Time now) {
         rail.round_trip.add_sample(now - record->sent_at, Duration(ack.hold_ns));
         rail.congestion.on_sample(record->size(), record->sent_at, rail.round_trip, *rail.link, now);
         progress.rails[record->rail].sampled = true;
+        progress.echoed = record;
         credit_path(*record, progress);
     }
     // An earlier attempt arrived after all, or both did, though no timeout was involved: it was only late.

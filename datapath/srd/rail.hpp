@@ -16,6 +16,7 @@ struct Rail {
     static constexpr int timeouts_until_down = 4;
 
     bool is(driver::Reliability reliability) const { return link->reliability == reliability; }
+    bool sends_runs() const { return link->sends_runs && link->path_burst >= 2 * mtu.get(); }
     bool is_down() const { return timeouts >= timeouts_until_down; }
 
     const driver::Traits* link;

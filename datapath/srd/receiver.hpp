@@ -33,8 +33,6 @@ public:
     bool ack_can_wait() const {
         return unacked_packets_ == 1 && !arrived_ && echo_.flags == wire::Ack::has_echo;
     }
-    /// The sender shows signs of missing our acks.
-    bool saw_duplicate() const { return (echo_.flags & wire::Ack::duplicate) != 0; }
 
     std::size_t ack_size() const { return sizeof(wire::Ack) + words() * sizeof(std::uint64_t); }
     void write_ack(wire::Writer& writer, Time now) const;

@@ -34,7 +34,7 @@ bool Sender::has_room(Rail& rail, BatchClock& clock) {
 }
 
 // Each rail takes packets as its own window opens, so a transfer is striped by what the rails deliver.
-Rail* Sender::choose_rail(BatchClock& clock) {
+Rail* Sender::weigh_rails(BatchClock& clock) {
     if (rails.size() == 1) return has_room(rails[0], clock) ? rails.data() : nullptr;
 
     int best_rank = INT32_MAX;

@@ -34,21 +34,16 @@ public:
         records_.push_back(record);
         due_.push_back(record);
     }
-    /// Numbers a new record that a confirmed link has already taken.
-    void add_sent(Record& record, Rail& rail) {
-        record.numbers.sequence = next_sequence_++;
-        record.rail = &rail - rails.data();
-        record.attempts = 1;
-        rail.in_flight += record.size();
-        records_.push_back(record);
-    }
-    /// Accounts for a packet that needed no record: a local link took it at once.
-    void skip() { ++next_sequence_; }
+    /// Numbers a packet that needs no record: a local link takes it at once.
+    wire::Serial skip() { return next_sequence_++; }
 
     Record* next_due() const { return due_.first(); }
 
     /// The rail that should carry the next packets; null if none has room.
-    Rail* choose_rail(BatchClock& clock);
+    Rail* choose_rail(BatchClock& clock) {
+        const bool is_free = rails.size() == 1 && rails[0].in_flight == 0 && rails[0].paused_until == Time{};
+        return is_free ? rails.data() : weigh_rails(clock);
+    }
     bool has_room(Rail& rail, BatchClock& clock);
 
     /// Puts a due record in flight and picks its path. `cut_to` is as in Record.
@@ -74,6 +69,7 @@ private:
     struct Progress;
 
     Rail& rail_of(const Record& record) { return rails[record.rail]; }
+    Rail* weigh_rails(BatchClock& clock);
     void leave_flight(Record& record);
     void retire(Record& record, Records& pool);
     void take_echo(const wire::Ack& ack, Progress& progress, Time now);

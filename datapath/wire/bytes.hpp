@@ -12,6 +12,14 @@ namespace braid::wire {
 
 static_assert(std::endian::native == std::endian::little, "Braid runs on little-endian hosts");
 
+/// The caller has checked the bounds.
+template <class T>
+T load(const std::byte* from) {
+    T value;
+    std::memcpy(&value, from, sizeof value);
+    return value;
+}
+
 /// Reading past the end gives zeros and clears ok(), so a parser checks once, when it is done. Each byte is
 /// read once: a peer that scribbles on shared memory cannot change a value after its check.
 class Reader {

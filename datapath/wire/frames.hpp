@@ -12,7 +12,8 @@
 namespace braid::wire {
 
 enum class FrameType : std::uint8_t {
-    message = 1,  ///< These four are Requests.
+    padding,  ///< This one byte ends the frames. It has no head.
+    message,  ///< These four are Requests.
     write,
     read,
     atomic,
@@ -112,6 +113,44 @@ struct Request {
         payload = reader.take(head.size);
         return reader.ok() && head.size <= length && window.size() <= max_window_size;
     }
+};
+
+/// The most common Request, at a fraction of the cost: a whole message that wants no receipt.
+struct PlainMessage {
+    bool tagged = false;
+    bool has_data = false;
+    std::uint64_t tag = 0;
+    std::uint64_t data = 0;
+    ConstBytes payload{};
+
+    std::size_t head_size() const { return sizeof(FrameHead) + (tagged ? 8 : 0) + (has_data ? 8 : 0); }
+    std::size_t size() const { return head_size() + payload.size(); }
+
+    // The FrameHead goes as one word: a struct built from narrow stores and then copied stalls the load.
+    [[gnu::always_inline]] void write_head(Writer& writer) const {
+        const unsigned flags = (tagged ? Request::tagged : 0) | (has_data ? Request::has_data : 0);
+        writer.put<std::uint32_t>(type | flags << 8 | payload.size() << 16);
+        if (tagged) writer.put<std::uint64_t>(tag);
+        if (has_data) writer.put<std::uint64_t>(data);
+    }
+
+    /// False if the first frame is anything else, or malformed.
+    [[gnu::always_inline]] bool parse(ConstBytes frames) {
+        if (frames.size() < sizeof(FrameHead)) return false;
+        const auto head = load<std::uint32_t>(frames.data());
+        if (static_cast<std::uint16_t>(head & ~((Request::tagged | Request::has_data) << 8)) != type)
+            return false;
+        tagged = (head & Request::tagged << 8) != 0;
+        has_data = (head & Request::has_data << 8) != 0;
+        if (frames.size() < head_size() + (head >> 16)) return false;
+        payload = frames.subspan(head_size(), head >> 16);
+        if (tagged) tag = load<std::uint64_t>(&frames[sizeof(FrameHead)]);
+        if (has_data) data = load<std::uint64_t>(payload.data() - sizeof data);
+        return true;
+    }
+
+private:
+    static constexpr auto type = static_cast<std::uint32_t>(FrameType::message);
 };
 
 /// Asks for the first `length` bytes of an offer. The frame's bytes are the sink's window, if it has one.

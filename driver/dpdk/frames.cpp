@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <cstring>
 
+#include "driver/copy.hpp"
+
 namespace braid::driver::dpdk {
 namespace {
 
@@ -173,7 +175,7 @@ std::size_t write_datagram(std::byte* frame, const Envelope& envelope, ConstByte
     std::byte* const udp_at = store(store(frame, ethernet), ip);
 
     UdpHeader udp{envelope.source_port, envelope.destination_port, udp_length};
-    std::byte* const end = std::ranges::copy(body, std::ranges::copy(head, store(udp_at, udp)).out).out;
+    std::byte* const end = copy_bytes(store(udp_at, udp), head, body);
     if (envelope.checksum != Checksum::none) {
         udp.checksum = fold(pseudo_header_sum(ip, udp_length));
         if (envelope.checksum == Checksum::software) {

@@ -47,10 +47,30 @@ public:
 
     std::size_t send(Route route, std::span<const Outgoing> batch) noexcept override {
         Outbound& outbound = outbox_.behind(route);
-        if (batch.size() != 1 || !outbound.ring.fits_inline(batch[0])) return send_any(outbound, batch);
-        outbound.ring.push_inline(batch[0]);
+        std::size_t count = 0;
+        while (count < batch.size() && outbound.ring.push(batch[count])) {
+            // The receiver can start on the first while the rest are copied.
+            if (++count == 1 && batch.size() > 1 && batch[0].body.size() > inline_size) outbound.notify();
+        }
+        if (count != 0) outbound.notify();
+        if (outbound.ring.is_corrupt() && outbound.failure == Status::ok) {
+            logf(LogLevel::error,
+                 "shm: the ring to {:016x} holds garbage; look for a stray write in either process",
+                 outbound.peer);
+            outbound.report_corruption();
+            outbox_.fail(outbound, Status::protocol_error);
+        }
+        return count;
+    }
+
+    std::byte* reserve(Route route, std::size_t size) noexcept override {
+        return outbox_.behind(route).ring.reserve(size);
+    }
+
+    void commit(Route route, std::size_t size) noexcept override {
+        Outbound& outbound = outbox_.behind(route);
+        outbound.ring.commit(size);
         outbound.notify();
-        return 1;
     }
 
     Events poll() noexcept override {
@@ -75,23 +95,6 @@ public:
     }
 
 private:
-    [[gnu::noinline]] std::size_t send_any(Outbound& outbound, std::span<const Outgoing> batch) {
-        std::size_t count = 0;
-        while (count < batch.size() && outbound.ring.push(batch[count])) {
-            // The receiver can start on the first while the rest are copied.
-            if (++count == 1 && batch.size() > 1 && batch[0].body.size() > inline_size) outbound.notify();
-        }
-        if (count != 0) outbound.notify();
-        if (outbound.ring.is_corrupt() && outbound.failure == Status::ok) {
-            logf(LogLevel::error,
-                 "shm: the ring to {:016x} holds garbage; look for a stray write in either process",
-                 outbound.peer);
-            outbound.report_corruption();
-            outbox_.fail(outbound, Status::protocol_error);
-        }
-        return count;
-    }
-
     [[gnu::noinline]] Events poll_thoroughly() {
         watch_.stand_down();
         read_sockets();

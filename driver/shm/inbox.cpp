@@ -2,6 +2,7 @@
 #include "driver/shm/inbox.hpp"
 
 #include <bit>
+#include <cstring>
 #include <utility>
 
 namespace braid::driver::shm {
@@ -27,6 +28,7 @@ constexpr Duration cooling_time = 1ms;
 
 std::span<const Incoming> Inbox::gather_from(std::vector<Inbound*>::iterator inbound, Incoming* end,
                                              unsigned room) {
+    was_busy_ = true;
     end = take(**inbound, end, room);
     while (++inbound != watched_.end()) {
         (*inbound)->ring.release();

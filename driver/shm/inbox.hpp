@@ -34,14 +34,17 @@ public:
     /// Releases the previous datagrams, and takes a bounded number from each ring.
     /// All that is rare happens in tail calls, so the common poll saves no registers.
     std::span<const Incoming> gather() {
+        // After a pause, the first datagram goes up alone: a look at the slot behind it is a cache miss.
+        const unsigned share = was_busy_ ? datagrams_per_ring : 1;
         Incoming* end = datagrams_.data();
         for (auto inbound = watched_.begin(); inbound != watched_.end(); ++inbound) {
             RingReader& ring = (*inbound)->ring;
             ring.release();
-            for (unsigned room = datagrams_per_ring; room > 0 && !ring.is_empty(); --room, ++end) {
+            for (unsigned room = share; room > 0 && !ring.is_empty(); --room, ++end) {
                 if (!ring.pop_inline(*end)) return gather_from(inbound, end, room);
             }
         }
+        was_busy_ = end != datagrams_.data();
         if (has_chores()) [[unlikely]]
             return do_chores(end);
         return {datagrams_.data(), end};
@@ -120,6 +123,7 @@ private:
     std::vector<Inbound*> watched_;
     std::shared_ptr<Doorbell> doorbell_;
     std::uint32_t polls_to_review_ = 1;
+    bool was_busy_ = false;  ///< The latest poll found something in a watched ring.
     std::vector<Inbound*> called_;
     std::uint64_t sleeps_ = 0;
 

@@ -1,46 +1,38 @@
 #include "driver/shm/ring.hpp"
 
-#include <algorithm>
+#include "driver/copy.hpp"
 
 namespace braid::driver::shm {
 
-bool RingWriter::find_room(std::uint32_t bulk) {
-    const auto has_room = [&] {
-        return cursor_.passed() != limit_ && bulk_written_ - bulk_released_ + bulk <= bulk_size;
-    };
-    if (segment_ == nullptr) return false;
-    if (has_room()) return true;
+/// reserve(), with a look at how far the reader has come if need be.
+std::byte* RingWriter::find_room(std::size_t size) {
+    if (segment_ == nullptr) return nullptr;
+    if (std::byte* room = reserve(size)) return room;
 
     const Position released = segment_->released.load(std::memory_order_acquire);
     if (cursor_.passed() - released.slots > slot_count || bulk_written_ - released.bulk > bulk_size) {
         corrupt_ = true;
         close();
-        return false;
+        return nullptr;
     }
     limit_ = released.slots + slot_count;
     bulk_released_ = released.bulk;
-    return has_room();
+    return reserve(size);
 }
 
 bool RingWriter::push(const Outgoing& datagram) {
     const std::size_t size = datagram.head.size() + datagram.body.size();
-    if (size <= inline_size) {
-        if (!find_room(0)) return false;
-        push_inline(datagram);
-        return true;
-    }
-    if (size > mtu || !find_room(bulk_taken_by(size))) return false;
-
-    std::byte* start = &segment_->bulk[bulk_written_ % bulk_size];
-    std::ranges::copy(datagram.body, std::ranges::copy(datagram.head, start).out);
-    bulk_written_ += bulk_taken_by(size);
-    publish(size);
+    std::byte* room = find_room(size);
+    if (room == nullptr) return false;
+    copy_bytes(room, datagram.head, datagram.body);
+    commit(size);
     return true;
 }
 
 bool RingWriter::push(const Return& returned) {
-    if (!find_room(0)) return false;
-    std::memcpy(cursor_.slot().bytes.data(), &returned, sizeof returned);
+    std::byte* room = find_room(sizeof returned);
+    if (room == nullptr) return false;
+    std::memcpy(room, &returned, sizeof returned);
     publish(return_mark);
     return true;
 }

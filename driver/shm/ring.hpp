@@ -2,8 +2,6 @@
 // reads the reader's position only when the ring seems full, and neither end needs a fence.
 #pragma once
 
-#include <cstring>
-
 #include "driver/link.hpp"
 #include "driver/shm/layout.hpp"
 
@@ -56,18 +54,16 @@ public:
     RingWriter() = default;
     explicit RingWriter(Segment& segment) : cursor_(segment), limit_(slot_count), segment_(&segment) {}
 
-    /// Whether push_inline() can take it. False is no refusal: push() looks harder.
-    bool fits_inline(const Outgoing& datagram) const {
-        return datagram.head.size() + datagram.body.size() <= inline_size && cursor_.passed() != limit_;
+    /// Where a datagram of this size goes, if the room that is already known will do. Else null.
+    std::byte* reserve(std::size_t size) const {
+        if (cursor_.passed() == limit_) return nullptr;
+        if (size <= inline_size) return cursor_.slot().bytes.data();
+        return size <= mtu && has_bulk_for(size) ? &segment_->bulk[bulk_written_ % bulk_size] : nullptr;
     }
 
-    void push_inline(const Outgoing& datagram) {
-        const ConstBytes head = datagram.head;
-        const ConstBytes body = datagram.body;
-        std::byte* bytes = cursor_.slot().bytes.data();
-        copy_fresh(bytes, head);
-        copy_short(bytes + head.size(), body);
-        publish(head.size() + body.size());
+    void commit(std::uint32_t size) {
+        if (size > inline_size) bulk_written_ += bulk_taken_by(size);
+        publish(size);
     }
 
     /// False if the ring is full, closed or corrupt, or the datagram is above the MTU.
@@ -82,33 +78,8 @@ public:
     }
 
 private:
-    template <std::size_t Width>
-    static void copy_both_ends(std::byte* to, ConstBytes from) {
-        std::memcpy(to, from.data(), Width);
-        std::memcpy(to + from.size() - Width, from.data() + from.size() - Width, Width);
-    }
-
-    // Up to 64 bytes with no call. The stores stay close together, so that the polling reader cannot take
-    // the line away between them.
-    static void copy_short(std::byte* to, ConstBytes from) {
-        if (from.size() > 32) return copy_both_ends<32>(to, from);
-        if (from.size() >= 16) return copy_both_ends<16>(to, from);
-        if (from.size() >= 8) return copy_both_ends<8>(to, from);
-        if (from.size() >= 4) return copy_both_ends<4>(to, from);
-        if (from.size() >= 2) return copy_both_ends<2>(to, from);
-        if (!from.empty()) *to = from[0];
-    }
-
-    // A head has just been written field by field. A load that spans two such stores cannot be forwarded,
-    // and waits for every store before it, the previous slot's cache miss included.
-    static void copy_fresh(std::byte* to, ConstBytes from) {
-        using Word = std::uint32_t;
-        if (from.size() % sizeof(Word) != 0) return copy_short(to, from);
-#pragma GCC unroll 14
-        for (std::size_t at = 0; at < inline_size; at += sizeof(Word)) {
-            if (at == from.size()) return;
-            std::memcpy(to + at, from.data() + at, sizeof(Word));
-        }
+    bool has_bulk_for(std::uint32_t size) const {
+        return bulk_written_ - bulk_released_ + bulk_taken_by(size) <= bulk_size;
     }
 
     void publish(std::uint32_t length) {
@@ -119,7 +90,7 @@ private:
         cursor_.advance();
     }
 
-    bool find_room(std::uint32_t bulk);
+    std::byte* find_room(std::size_t size);
 
     Cursor cursor_;
     std::uint32_t limit_ = 0;  ///< The cursor may go this far on what is known of the reader.

@@ -9,6 +9,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "driver/copy.hpp"
 #include "driver/log.hpp"
 
 namespace braid::driver::udp {
@@ -186,7 +187,7 @@ std::size_t Sender::send_singly(const Target& target, Batch batch) noexcept {
 bool Sender::transmit(const Target& target, const Outgoing& datagram) noexcept {
     ConstBytes whole = datagram.head;
     if (!datagram.body.empty() && size_of(datagram) <= joined_.size()) {
-        std::ranges::copy(datagram.body, std::ranges::copy(datagram.head, joined_.begin()).out);
+        copy_bytes(joined_.data(), datagram.head, datagram.body);
         whole = std::span(joined_).first(size_of(datagram));
     }
     if (whole.size() == size_of(datagram)) {

@@ -25,6 +25,7 @@ Link::Link(Fabric& fabric, LinkOwner& owner, Station station, std::uint32_t mtu,
         .mtu = options.reliability == Reliability::local ? options.mtu : std::min(mtu, options.mtu),
         .paths = options.reliability == Reliability::lossy ? options.paths : 1,
         .path_burst = options.path_burst,
+        .sends_runs = options.path_burst != 0,
         .jitter = options.jitter,
         .max_window = options.max_window,
     };
@@ -101,6 +102,21 @@ std::size_t Link::send(driver::Route route, std::span<const driver::Outgoing> ba
         });
     }
     return taken;
+}
+
+std::byte* Link::reserve(driver::Route route, std::size_t size) noexcept {
+    const OutsideProcess outside;
+    if (!is_local() || !destination(route) || !has_room(routes_[route])) return nullptr;
+    reserved_.assign(size, std::byte{0xee});
+    return reserved_.data();
+}
+
+void Link::commit(driver::Route route, std::size_t size) noexcept {
+    const OutsideProcess outside;
+    check(size == reserved_.size(), "{} bytes were reserved, and {} committed", reserved_.size(), size);
+    const driver::Outgoing datagram{.head = reserved_};
+    check(send(route, {&datagram, 1}) == 1, "a reserved datagram found no room");
+    reserved_.clear();
 }
 
 bool Link::has_room(const RouteState& route) {

@@ -35,6 +35,8 @@ public:
                    driver::Route& route) noexcept override;
     void disconnect(driver::Route route) noexcept override;
     std::size_t send(driver::Route route, std::span<const driver::Outgoing> batch) noexcept override;
+    std::byte* reserve(driver::Route route, std::size_t size) noexcept override;
+    void commit(driver::Route route, std::size_t size) noexcept override;
     driver::Events poll() noexcept override;
     Duration arm() noexcept override;
     int descriptor() const noexcept override { return -1; }
@@ -94,6 +96,7 @@ private:
     std::vector<driver::Route> free_routes_;
     std::uint64_t routes_made_ = 0;
     std::deque<Time> busy_slots_;  ///< When each send slot in use comes back.
+    std::vector<std::byte> reserved_;
 
     // Waiting for the next poll.
     std::deque<Packet> arrived_;
