@@ -45,6 +45,8 @@ public:
 
     /// How many are in use.
     std::uint32_t size() const noexcept { return size_; }
+    /// Above every number in use.
+    std::uint32_t bound() const noexcept { return items_.size(); }
 
 private:
     std::vector<Item> items_;

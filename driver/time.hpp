@@ -15,4 +15,7 @@ constexpr Time after(Time from, Duration wait) {
     return wait >= never - from ? never : from + wait;
 }
 
+/// Long enough for any use, and short enough to add to a Time.
+inline constexpr std::chrono::milliseconds max_peer_timeout{1'000'000'000'000};
+
 }  // namespace braid

@@ -7,7 +7,7 @@
 namespace braid {
 
 Domain::Domain(const Settings& settings) {
-    if (settings.peer_timeout.count() < 0 || settings.peer_timeout > std::chrono::years(100)) {
+    if (settings.peer_timeout.count() < 0 || settings.peer_timeout > max_peer_timeout) {
         throw Error(Status::invalid_argument, "peer_timeout is out of range; for never, give zero");
     }
     state_ = progress::make_domain(settings, progress::system_platform(settings));

@@ -2,17 +2,17 @@
 
 #include <algorithm>
 #include <mutex>
+#include <utility>
 
 #include <braid/domain.hpp>
 #include <braid/status.hpp>
 
 #include "driver/log.hpp"
 #include "driver/text.hpp"
+#include "driver/time.hpp"
 
 namespace braid {
 namespace {
-
-constexpr std::uint64_t max_timeout_ms = 1'000'000'000'000;
 
 [[noreturn]] void reject(const char* name, const char* choices) {
     throw Error(Status::invalid_argument, fmt::format("{} is '{}'; {}", name, environment(name), choices));
@@ -47,7 +47,7 @@ Settings Settings::from_environment() {
 
     if (const std::string timeout = fold(environment("BRAID_PEER_TIMEOUT_MS")); !timeout.empty()) {
         const auto milliseconds = parse_number(timeout);
-        if (!milliseconds || *milliseconds > max_timeout_ms) {
+        if (!milliseconds || std::cmp_greater(*milliseconds, max_peer_timeout.count())) {
             reject("BRAID_PEER_TIMEOUT_MS", "give a whole number of milliseconds, or 0 for never");
         }
         settings.peer_timeout = std::chrono::milliseconds(*milliseconds);

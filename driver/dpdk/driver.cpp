@@ -110,10 +110,8 @@ std::optional<ip::Host> choose_gateway(const Target& target, const DeviceSpec& s
 
 MemifRole choose_role(const Target& target, const DeviceSpec& spec) {
     if (!spec.options.contains("role")) return MemifRole::either;
-    const std::string& role = spec.options.at("role");
     if (target.kind != Kind::memif) refuse_option(spec, "role", "left out, as only memif has roles");
-    if (role != "server" && role != "client") refuse_option(spec, "role", "server or client");
-    return role == "server" ? MemifRole::server : MemifRole::client;
+    return switch_option(spec, "role", "server", "client") == true ? MemifRole::server : MemifRole::client;
 }
 
 std::uint32_t choose_mtu(const Target& target, const DeviceSpec& spec) {

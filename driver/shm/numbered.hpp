@@ -1,39 +1,30 @@
 #pragma once
 
-#include <algorithm>
-#include <cstdint>
 #include <memory>
-#include <vector>
+
+#include "driver/slots.hpp"
 
 namespace braid::driver::shm {
 
-/// Owns objects that never move, each under the lowest free number, which it writes into their `id`.
+/// Owns objects that never move, each under a small number, which it writes into their `id`.
 template <class T>
 class Numbered {
 public:
+    /// Throws std::bad_alloc.
     T& add(std::unique_ptr<T> item) {
-        auto place = std::find(items_.begin(), items_.end(), nullptr);
-        if (place == items_.end()) place = items_.emplace(place);
-        item->id = place - items_.begin();
-        *place = std::move(item);
-        ++count_;
-        return **place;
+        T& added = *item;
+        if (items_.add(std::move(item), added.id) != Status::ok) throw std::bad_alloc();
+        return added;
     }
 
-    void remove(const T& item) {
-        items_[item.id].reset();
-        --count_;
-    }
+    void remove(const T& item) { items_.remove(item.id); }
 
-    T* find(std::size_t id) const { return id < items_.size() ? items_[id].get() : nullptr; }
-
-    /// Above every number in use.
-    std::size_t bound() const { return items_.size(); }
-    std::size_t count() const { return count_; }
+    T* find(std::size_t id) const { return id < bound() ? items_[id].get() : nullptr; }
+    std::size_t bound() const { return items_.bound(); }
+    std::size_t count() const { return items_.size(); }
 
 private:
-    std::vector<std::unique_ptr<T>> items_;
-    std::size_t count_ = 0;
+    Slots<std::unique_ptr<T>> items_;
 };
 
 }  // namespace braid::driver::shm
