@@ -43,7 +43,7 @@ public:
     /// The bytes must fit the ring's entries.
     void send_inline(RequestId request, const Destination& to, ConstBytes head, ConstBytes body) {
         SendDescriptor& descriptor = stage(request, to, SendDescriptor::is_inline, head.size() + body.size());
-        gather(descriptor.bytes.data(), head, body);
+        copy_bytes(descriptor.bytes.data(), head, body);
     }
 
     void copy(RequestId request, const Destination& to, Operation operation, const Segment& here,
