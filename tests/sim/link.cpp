@@ -107,6 +107,7 @@ std::size_t Link::send(driver::Route route, std::span<const driver::Outgoing> ba
 std::byte* Link::reserve(driver::Route route, std::size_t size) noexcept {
     const OutsideProcess outside;
     if (!is_local() || !destination(route) || !has_room(routes_[route])) return nullptr;
+    if (fabric_.world().random().chance(fabric_.faults.send_refusal)) return nullptr;
     reserved_.assign(size, std::byte{0xee});
     return reserved_.data();
 }
@@ -114,8 +115,10 @@ std::byte* Link::reserve(driver::Route route, std::size_t size) noexcept {
 void Link::commit(driver::Route route, std::size_t size) noexcept {
     const OutsideProcess outside;
     check(size == reserved_.size(), "{} bytes were reserved, and {} committed", reserved_.size(), size);
-    const driver::Outgoing datagram{.head = reserved_};
-    check(send(route, {&datagram, 1}) == 1, "a reserved datagram found no room");
+    if (plugged_ && !routes_[route].peer_gone) {
+        transmit(route, {.head = reserved_});
+        owner_.on_link_used();
+    }
     reserved_.clear();
 }
 
