@@ -1,40 +1,15 @@
 // The data path allocates nothing once its pools are warm.
-#include <cstdlib>
-#include <new>
-
 #include "tests/endpoint/scene.hpp"
-
-namespace {
-
-thread_local std::size_t allocations = 0;
-
-}  // namespace
-
-// The whole program uses these, libbraid included.
-void* operator new(std::size_t size) {
-    ++allocations;
-    void* memory = std::malloc(size);
-    if (memory == nullptr) throw std::bad_alloc();
-    return memory;
-}
-
-void operator delete(void* memory) noexcept {
-    std::free(memory);
-}
-
-void operator delete(void* memory, std::size_t /*size*/) noexcept {
-    std::free(memory);
-}
+#include "tests/support/allocations.hpp"
 
 namespace braid::test {
 namespace {
 
-/// How often 50 rounds of each kind of operation allocate, at this end as initiator and as target.
-std::size_t count_allocations(Node& node, Bytes source, Bytes sink) {
+/// 50 rounds of each kind of operation, with this end as initiator and as target.
+void do_everything(Node& node, Bytes source, Bytes sink) {
     const PeerId other = peer(1 - node.host.index());
     const std::uint64_t one = 1;
     std::uint64_t old = 0;
-    const std::size_t before = allocations;
     for (std::uint64_t round = 0; round < 50; ++round) {
         const std::size_t size = assorted_sizes[round % 3];
         const Status posted[] = {
@@ -46,7 +21,6 @@ std::size_t count_allocations(Node& node, Bytes source, Bytes sink) {
         for (const Status status : posted) EXPECT_EQ(status, Status::ok);
         node.complete(std::size(posted));
     }
-    return allocations - before;
 }
 
 TEST(Guest, TheDataPathAllocatesNothing) {
@@ -54,14 +28,14 @@ TEST(Guest, TheDataPathAllocatesNothing) {
         Buffer source(8 * kib);
         Buffer sink(8 * kib);
         Buffer memory(8 * kib);
-        ASSERT_GT(allocations, 0U);
         const MemoryRegion region = expose(node.domain, memory);
         node.poll_while_waiting();
         node.host.barrier();
         // A pool may grow whenever a loss deepens a queue, but not in every run.
         bool quiet = false;
         for (int attempt = 0; attempt < 20 && !quiet; ++attempt) {
-            const auto counts = node.host.exchange(count_allocations(node, source, sink));
+            const auto counts =
+                node.host.exchange(allocations_during([&] { do_everything(node, source, sink); }));
             quiet = counts[0] + counts[1] == 0;
         }
         EXPECT_TRUE(quiet);

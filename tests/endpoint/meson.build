@@ -20,6 +20,7 @@ conformance = executable(
     'rma_test.cpp',
     'settings_test.cpp',
   ),
+  link_with: allocation_counter,
   dependencies: [test_support_dep, braid_dep],
   override_options: ['optimization=0'],
 )

@@ -64,8 +64,12 @@ sanitizer_support = static_library(
 programs = {
   'unit': [unit_tests, sanitized['core'], []],
   'sim': [sim_tests, [sanitized['core'], sanitized['sim-buffers']], simulator],
-  'link-contract': [link_contract, sanitized['core'], link_rig],
-  'conformance': [conformance, [sanitized['core'], sanitizer_support.extract_objects('faults_test.cpp')], test_support],
+  'link-contract': [link_contract, sanitized['core'], [link_rig, allocation_counter]],
+  'conformance': [
+    conformance,
+    [sanitized['core'], sanitizer_support.extract_objects('faults_test.cpp')],
+    [test_support, allocation_counter],
+  ],
 }
 if libfabric_dep.found()
   programs += {'ofi': [ofi_suite, [], test_support]}
