@@ -4,15 +4,13 @@ statistics_test = executable(
   dependencies: [test_support_dep, core_dep],
   override_options: ['optimization=0'],
 )
-test('statistics-udp', statistics_test, env: {'BRAID_DEVICES': 'udp:lo'}, suite: 'stat', timeout: 600)
-test(
-  'statistics-shm',
-  statistics_test,
-  args: '--gtest_filter=-*.OnANetwork*',
-  env: {'BRAID_DEVICES': 'shm'},
-  suite: 'stat',
-  timeout: 600,
-)
+foreach name, run : {
+  'udp': ['udp:lo', statistics_test, ['--gtest_filter=-*.AnotherUser*']],
+  'shm': ['shm', statistics_test, ['--gtest_filter=-*.AnotherUser*:*.OnANetwork*']],
+  'as-root': ['udp:lo', find_program(rigs / 'as-root'), [statistics_test, '--gtest_filter=*.AnotherUser*']],
+}
+  test('statistics-' + name, run[1], args: run[2], env: {'BRAID_DEVICES': run[0]}, suite: 'stat', timeout: 600)
+endforeach
 
 if is_disabler(braid_tool)
   subdir_done()
