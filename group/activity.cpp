@@ -40,6 +40,10 @@ void Activity::dismiss(const Seat& seat, Outcome outcome) {
     send(seat.member.contact, {.kind = Kind::dismiss, .outcome = outcome, .subject = seat.ticket});
 }
 
+void Activity::turn_away(const Message& message) {
+    if (message.needs_answer()) dismiss(message.from, Outcome::excluded);
+}
+
 std::vector<Address> Activity::others() const {
     std::vector<Address> contacts;
     for (const auto& [ticket, place] : seating_) {

@@ -48,6 +48,8 @@ protected:
     /// As the leader, to all the others. Else to the leader.
     void report(Message message);
     void dismiss(const Seat& seat, Outcome outcome);
+    /// For a message from one that is gone, or has no place.
+    void turn_away(const Message& message);
     /// All that can be reached and are not gone, but this process.
     std::vector<Address> others() const;
     /// The sender's place, unless it has none or claims this process's.

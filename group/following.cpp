@@ -62,7 +62,7 @@ void Formation::on_call(const Message& call) {
     if (knows_only_inviter && caller.ticket > *seating_.leader()) {
         seating_[caller.ticket] = {.member = caller.member};
     }
-    if (place_of(call) == nullptr) return dismiss(caller, Outcome::excluded);
+    if (place_of(call) == nullptr) return turn_away(call);
 
     // It would not call unless all before it were gone.
     while (seating_.leader() != caller.ticket) {

@@ -40,19 +40,25 @@ void Formation::on_message(const Message& message) {
     if (kind == Kind::invite) return on_second_invitation(message);
 
     const Place* sender = place_of(message);
-    if (sender != nullptr && sender->is_gone()) {
-        if (message.needs_answer()) dismiss(message.from, Outcome::excluded);
-    } else if (kind == Kind::dismiss && message.outcome != Outcome::left) {
+    if (sender != nullptr && sender->is_gone()) return turn_away(message);
+
+    // These may come from anyone: this process may not know of the roster that seats their sender.
+    if (kind == Kind::dismiss && message.outcome != Outcome::left) {
         if (message.subject == ticket_) withdraw(exclusion(message.outcome));
-    } else if (message.formed) {
-        return !proposal_.empty() && message.roster_id == roster_id_ ? commit() : withdraw(exclusion());
-    } else if (kind == Kind::call) {
-        on_call(message);
-    } else if (kind == Kind::join && !leads()) {
+        return;
+    }
+    if (message.formed) {
+        const bool holds_that_roster = !proposal_.empty() && message.roster_id == roster_id_;
+        return holds_that_roster ? commit() : withdraw(exclusion());
+    }
+    if (kind == Kind::call) return on_call(message);
+    if (kind == Kind::join && !leads()) {
         unanswered_[message.from.ticket] = message;
-    } else if (sender == nullptr) {
-        if (message.needs_answer()) dismiss(message.from, Outcome::excluded);
-    } else if (kind == Kind::quit) {
+        return;
+    }
+
+    if (sender == nullptr) return turn_away(message);
+    if (kind == Kind::quit) {
         lose(message.from.ticket, message.outcome, "");
     } else if (leads()) {
         on_follower(message);

@@ -46,10 +46,7 @@ void Membership::on_message(const Message& message) {
 
     Place* sender = place_of(message);
     const bool is_of_another_roster = message.formed && message.roster_id != roster_id_;
-    if (sender == nullptr || sender->is_gone() || is_of_another_roster) {
-        if (message.needs_answer()) dismiss(message.from, Outcome::excluded);
-        return;
-    }
+    if (sender == nullptr || sender->is_gone() || is_of_another_roster) return turn_away(message);
 
     if (kind == Kind::join || kind == Kind::call || kind == Kind::propose) {
         send(sender->member.contact, {.kind = Kind::commit});

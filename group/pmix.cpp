@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <cstdlib>
+#include <variant>
 
 #include "group/signals.hpp"
 
@@ -73,7 +74,17 @@ std::shared_ptr<Pmix> Pmix::connect() {
         throw Error(Status::unreachable,
                     "no PMIx launcher started this process; use mpirun or srun --mpi=pmix");
     }
-    static const auto connection = std::make_shared<Pmix>();
+    // A failure is final. PMIx_Init counts it as a use, so a second would seem to succeed, and PMIx_Finalize
+    // would crash on it.
+    static const auto attempt = []() -> std::variant<std::shared_ptr<Pmix>, Error> {
+        try {
+            return std::make_shared<Pmix>();
+        } catch (const Error& error) {
+            return error;
+        }
+    }();
+    if (const Error* error = std::get_if<Error>(&attempt)) throw *error;
+    std::shared_ptr<Pmix> connection = std::get<std::shared_ptr<Pmix>>(attempt);
     if (connection->owner_ != getpid()) {
         throw Error(Status::closed, "the connection to the launcher belongs to the parent of a fork");
     }
@@ -83,15 +94,12 @@ std::shared_ptr<Pmix> Pmix::connect() {
 Pmix::Pmix() : owner_(getpid()) {
     const SignalsBlocked for_its_thread;
     pmix_proc_t self{};
-    pmix_status_t status = PMIx_Init(&self, nullptr, 0);
-    // A failed call may still have counted, and then the next one would seem to succeed.
-    if (status != PMIX_SUCCESS && PMIx_Initialized() != 0) PMIx_Finalize(nullptr, 0);
-    require_success(status, "PMIx_Init");
+    require_success(PMIx_Init(&self, nullptr, 0), "PMIx_Init");
     job_ = self.nspace;
 
     const pmix_proc_t everyone = proc_of(job_, PMIX_RANK_WILDCARD);
     pmix_value_t* size = nullptr;
-    status = PMIx_Get(&everyone, PMIX_JOB_SIZE, nullptr, 0, &size);
+    const pmix_status_t status = PMIx_Get(&everyone, PMIX_JOB_SIZE, nullptr, 0, &size);
     if (status != PMIX_SUCCESS) PMIx_Finalize(nullptr, 0);
     require_success(status, "PMIx_Get of the job's size");
     placement_ = {self.rank, size->data.uint32};

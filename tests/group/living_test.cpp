@@ -286,6 +286,19 @@ TEST(Calls, BadOnesSayWhatIsWrong) {
     });
 }
 
+TEST(Calls, ALaunchersVariablesWithNoLauncherAreAnErrorEachTime) {
+    run_hosts(1, [](Host&) {
+        setenv("PMIX_NAMESPACE", "long-gone", 1);
+        setenv("PMIX_RANK", "0", 1);
+        setenv("PMIX_SYSTEM_TMPDIR", "/nonexistent", 1);  // Or PMIx would look for a server of this host.
+        EXPECT_TRUE(
+            ended(Process(address_of(0), {.use_launcher = false}).world(), Outcome::no_launcher, "is off"));
+        for (int attempt = 0; attempt < 2; ++attempt) {
+            EXPECT_TRUE(ended(Process(address_of(0)).world(), Outcome::no_launcher, "PMIx_Init says"));
+        }
+    });
+}
+
 TEST(Calls, InAForkedChildFindTheProcessClosed) {
     run_hosts(1, [](Host& host) {
         Scene scene(host);
