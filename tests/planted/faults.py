@@ -55,10 +55,10 @@ FAULTS = [
         "!PLANTED && op.fence && peer.initiated.first() != &op",
     ),
     Fault(
-        "a buffer goes back while a revoked RDMA copy still runs",
+        "an RDMA window stays open after its transfer",
         "message/copier.cpp",
-        "++state.revokes;",
-        "state.revokes += PLANTED ? 0 : 1;",
+        "!ports_[lane.port].rdma->revoke(",
+        "!PLANTED && !ports_[lane.port].rdma->revoke(",
     ),
     Fault(
         "a credit update is lost",
