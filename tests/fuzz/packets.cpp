@@ -194,7 +194,8 @@ std::vector<std::string> incidents() {
 // Each operation meets each incident, on links that take turns.
 std::vector<std::string> seeds() {
     constexpr std::array<std::uint8_t, 5> choices = {0, Setup::rdma_reads | Setup::rdma_writes, Setup::cold,
-                                                     Setup::rdma_writes, Setup::bare | Setup::small_mtu};
+                                                     Setup::rdma_writes,
+                                                     Setup::bare | Setup::small_mtu | Setup::runs};
     std::vector<std::string> all;
     for (const int size : {2, 5, 7}) {
         for (const std::string& operation : operations(size)) {

@@ -74,6 +74,18 @@ public:
         return batch.size();
     }
 
+    std::byte* reserve(Route /*route*/, std::size_t size) noexcept override {
+        if (strings_.is_full) return nullptr;
+        reserved_ = Buffer(size);
+        return reserved_.data();
+    }
+
+    void commit(Route route, std::size_t size) noexcept override {
+        require(size == reserved_.size(), "what was reserved is committed");
+        const driver::Outgoing datagram{.head = reserved_};
+        send(route, {&datagram, 1});
+    }
+
     driver::Events poll() noexcept override {
         polled_ = std::exchange(strings_.arriving, {});
         received_.clear();
@@ -163,6 +175,7 @@ private:
     std::map<std::uint64_t, Use> windows_;
     std::vector<Use> accesses_;
 
+    Buffer reserved_;
     std::vector<Buffer> polled_;
     std::vector<driver::Incoming> received_;
     std::vector<driver::SendResult> sent_;

@@ -18,12 +18,15 @@ std::vector<Strings> Setup::strings(std::uint8_t host) const {
     std::vector<Strings> all;
     for (const driver::Reliability reliability : links_) {
         const auto family = reliability == lossy ? driver::Family::ip : driver::Family::efa;
+        const bool sends_runs = has(runs) && reliability == lossy;
         const auto rail = static_cast<std::uint8_t>(all.size());
         all.push_back({.traits = {.device = "puppet",
                                   .locator = {family, {4, 0, 0x1d, 0x2f, 10, 0, rail, host}},
                                   .reliability = reliability,
                                   .mtu = has(small_mtu) ? driver::min_mtu : 8192,
-                                  .paths = reliability == lossy ? 4U : 1U},
+                                  .paths = reliability == lossy ? 4U : 1U,
+                                  .path_burst = sends_runs ? 60'000U : 0U,
+                                  .sends_runs = sends_runs},
                        .rdma = {has(rdma_reads), has(rdma_writes), 2048, 32 << 10}});
     }
     return all;

@@ -17,6 +17,7 @@ public:
     static constexpr std::uint8_t rdma_writes = 16;
     static constexpr std::uint8_t unordered = 32;
     static constexpr std::uint8_t small_pools = 64;
+    static constexpr std::uint8_t runs = 128;  ///< As with UDP_SEGMENT, for which packets are padded.
 
     explicit Setup(Input& input);
 

@@ -26,6 +26,7 @@ enum class Step : std::uint8_t {
     poll,
     arm,
     send,
+    send_in_place,
     expose,
     revoke,
     copy,
@@ -96,6 +97,7 @@ public:
         case Step::poll: return poll();
         case Step::arm: link_->arm(); return;
         case Step::send: return send();
+        case Step::send_in_place: return send_in_place();
         case Step::expose: return expose();
         case Step::revoke: return revoke();
         case Step::copy: return copy();
@@ -149,6 +151,14 @@ private:
         scratch_.resize(std::min(input_.one_of(sizes), mtu));
         const std::vector<driver::Outgoing> batch(input_.flag() ? slot_count : 1, {.body = scratch_});
         if (connected_) link_->send(route_, batch);
+    }
+
+    void send_in_place() {
+        const std::size_t size = std::clamp(input_.one_of(sizes), 1U, mtu);
+        std::byte* room = connected_ ? link_->reserve(route_, size) : nullptr;
+        if (room == nullptr) return;
+        std::memset(room, 1, size);
+        link_->commit(route_, size);
     }
 
     Loan& new_loan() { return loans.emplace_back(Buffer(input_.one_of(sizes)), input_.flag(), ++cookies_); }

@@ -13,6 +13,8 @@ clang_compile = [
   ['-gline-tables-only', '-fno-omit-frame-pointer', '-fPIC', '-pthread', '-w', '-D_GLIBCXX_ASSERTIONS'],
   # Calls are left to the linker, so that tests/fuzz can replace a function.
   ['-fsemantic-interposition'],
+  # Later releases name some templates otherwise than GCC, which built libfmt and the tests.
+  ['-fclang-abi-compat=17'],
   ['-DBRAID_VERSION="@0@"'.format(meson.project_version()), driver_flags],
   ['-I' + meson.project_source_root(), '-I' + meson.project_source_root() / 'include'],
   ['-MD', '-MF', '@DEPFILE@', '-o', '@OUTPUT@'],
@@ -100,7 +102,7 @@ measuring = ':'.join(
   'Guest.SteadyTraffic*',
 )
 all_but_measuring = '--gtest_filter=-' + measuring
-long_streams = 'Incast.*:Paths.*:Reordering.*:RandomLoss.*:Stalls.*:*Queue.*:Fairness.*:LongPath.*'
+long_scenes = 'Strangers.*:Incast.*:Paths.*:Reordering.*:RandomLoss.*:Stalls.*:*Queue.*:Fairness.*:LongPath.*'
 # Each process spends a tenth of a second starting libfabric.
 ofi_transfers = '--gtest_filter=Messages.*:Rma.*:Atomics.*'
 
@@ -108,9 +110,9 @@ ofi_transfers = '--gtest_filter=Messages.*:Rma.*:Atomics.*'
 asan_runs = {
   'unit': [{}, [asan['unit']]],
   'sim-programs': [{'SIM_SEEDS': '25'}, [asan['sim'], '--gtest_filter=Programs.*']],
-  'sim-scenes': [{'SIM_SEEDS': '1'}, [asan['sim'], all_but_measuring + ':Programs.*:' + long_streams]],
+  'sim-scenes': [{'SIM_SEEDS': '1'}, [asan['sim'], all_but_measuring + ':Programs.*:' + long_scenes]],
   'full-sim-programs': [{}, [asan['sim'], '--gtest_filter=Programs.*']],
-  'full-sim-streams': [{'SIM_SEEDS': '1'}, [asan['sim'], '--gtest_filter=' + long_streams]],
+  'full-sim-scenes': [{'SIM_SEEDS': '1'}, [asan['sim'], '--gtest_filter=' + long_scenes]],
   'link-udp': [on_udp, [asan['link-contract']]],
   'link-shm': [on_shm, [asan['link-contract']]],
   'endpoint-udp': [on_udp, [asan['conformance'], all_but_measuring]],
