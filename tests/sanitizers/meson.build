@@ -13,8 +13,6 @@ clang_compile = [
   ['-gline-tables-only', '-fno-omit-frame-pointer', '-fPIC', '-pthread', '-w', '-D_GLIBCXX_ASSERTIONS'],
   # Calls are left to the linker, so that tests/fuzz can replace a function.
   ['-fsemantic-interposition'],
-  # Later releases name some templates otherwise than GCC, which built libfmt and the tests.
-  ['-fclang-abi-compat=17'],
   ['-DBRAID_VERSION="@0@"'.format(meson.project_version()), driver_flags],
   ['-I' + meson.project_source_root(), '-I' + meson.project_source_root() / 'include'],
   ['-MD', '-MF', '@DEPFILE@', '-o', '@OUTPUT@'],
@@ -27,7 +25,7 @@ precompiled = custom_target(
 )
 
 sanitized_sources = {
-  'core': core_sources + files('../../drivers.cpp'),
+  'core': core_sources + files('../../drivers.cpp', 'format_to.cpp'),
   'provider': get_variable('provider_sources', []),
   'sim-buffers': files('../sim/buffer.cpp'), # It poisons the buffers that have completed.
 }
@@ -55,6 +53,7 @@ endforeach
 sanitizer_support = static_library(
   'sanitizer-support',
   'faults_test.cpp',
+  'format_to.cpp', # Only so that the linters see it.
   'options.cpp',
   cpp_args: '-fsanitize=address',
   dependencies: [test_support_dep, braid_dep],
