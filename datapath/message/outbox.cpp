@@ -46,7 +46,7 @@ constexpr std::size_t request_overhead = 16;
         frame.write_head(writer);
         if (is_copied) writer.append(message);
     };
-    if (!sessions_.send_recorded(peer, *rail, write, is_copied ? ConstBytes{} : message)) {
+    if (!sessions_.send_recorded(peer, *rail, write, {is_copied ? ConstBytes{} : message, ordered_})) {
         ledger_.withdraw(*op);
         return false;
     }

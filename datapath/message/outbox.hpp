@@ -13,6 +13,7 @@ public:
            BufferPool& buffers)
         : depth_(options.transmit_depth),
           max_send_size_(std::min(options.max_send_size, max_transfer_size)),
+          ordered_(options.ordered),
           ledger_(ledger),
           copier_(copier),
           sessions_(sessions),
@@ -49,6 +50,7 @@ private:
 
     std::size_t depth_;
     std::uint64_t max_send_size_;
+    bool ordered_;
     Ledger& ledger_;
     Copier& copier_;
     session::Sessions& sessions_;

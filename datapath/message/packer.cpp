@@ -9,6 +9,7 @@ using wire::FrameType;
 using wire::Request;
 
 /// From this size, a payload is not copied into its packet, though nothing can then follow it there.
+/// The exception is a run, which a short packet would end.
 constexpr std::size_t min_borrowed_size = 2048;
 /// A payload is not cut to fill less room than this.
 constexpr std::size_t min_piece = 64;

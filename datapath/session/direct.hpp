@@ -1,4 +1,4 @@
-// The short ways for the most common packet: ordered, whole, and between ends that have settled. Most of
+// The short ways for the most common packet: whole, alone, and between ends that have settled. Most of
 // transmit.cpp and receive.cpp is there for batches, hellos and fragments, which such a packet has none of.
 #pragma once
 
@@ -68,16 +68,16 @@ template <class Write>
 
 template <class Write>
 [[gnu::always_inline]] inline bool Sessions::send_recorded(Session& session, srd::Rail& rail, Write write,
-                                                           ConstBytes body) {
+                                                           Filled filled) {
     engage(session);  // First, because it finds out whether the session is in doubt.
     srd::Record* record = session.in_doubt ? nullptr : records_.create();
     if (record == nullptr) return false;
     wire::Writer frames(record->head_bytes);
     write(frames);
     record->head_size = frames.written().size();
-    record->body = body;
-    record->flags = wire::packet_flag::ordered;
-    record->numbers.order = session.next_order++;
+    record->body = filled.body;
+    record->flags = filled.ordered ? wire::packet_flag::ordered : 0;
+    if (filled.ordered) record->numbers.order = session.next_order++;
     session.sender.add(*record);
     ++session.posts_sent;
 
@@ -85,7 +85,8 @@ template <class Write>
     const bool with_ack =
         may_carry_ack(session, rail) && record->size() + session.receiver.ack_size() <= rail.mtu.get();
     session.sender.on_sent(*record, rail, is_timed, 0, clock_);
-    const std::uint8_t flags = direct_flags | (is_timed ? wire::packet_flag::wants_ack : 0) |
+    const std::uint8_t flags = wire::packet_flag::numbered | record->flags |
+                               (is_timed ? wire::packet_flag::wants_ack : 0) |
                                (with_ack ? wire::packet_flag::ack : 0);
     wire::Writer head(frames_);
     write_numbered(head, {.flags = flags, .path = record->path, .attempt = 1, .receiver = session.remote},
@@ -94,7 +95,7 @@ template <class Write>
     write(head);
 
     const std::uint64_t cookie = is_timed ? 0 : cookie_of(session, record->numbers.sequence);
-    const driver::Outgoing datagram{head.written(), body, cookie, record->path};
+    const driver::Outgoing datagram{head.written(), filled.body, cookie, record->path};
     if (send_on(ports_[rail.port], rail.route, {&datagram, 1}) == 0) [[unlikely]] {
         session.sender.undo_sent(*record, 0);
         schedule(session);

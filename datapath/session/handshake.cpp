@@ -71,13 +71,15 @@ bool Sessions::refuse_if_start_was_lost(Port& port, const wire::Packet& packet, 
     const bool is_later =
         packet.has(wire::packet_flag::numbered) && packet.numbers.sequence != wire::first_serial;
     if (!is_later && !hello.is_under_way()) return false;
-    Session* session = directory_.find(packet.header.receiver);
-    if (session == nullptr) session = directory_.find(hello.address);
+    Session* named = directory_.find(packet.header.receiver);
+    Session* session = named != nullptr ? named : directory_.find(hello.address);
     if (session != nullptr && session->remote == hello.sender) return false;
 
     refuse(port, hello, listening_ ? Status::peer_reset : Status::peer_closed);
-    // One that this end has opened meanwhile is, at the peer, part of the one that was just refused.
-    if (session != nullptr && session->state == State::opening) fail(*session, Status::peer_reset);
+    // One that this end has opened meanwhile is, at the peer, part of the one that was just refused, unless
+    // that was bound to an earlier one.
+    const bool is_part = session != nullptr && (session == named || !hello.is_bound());
+    if (is_part && session->state == State::opening) fail(*session, Status::peer_reset);
     return true;
 }
 
@@ -145,24 +147,23 @@ bool Sessions::may_replace(Port& port, const Session& session, const Hello& hell
 }
 
 Session* Sessions::open_passively(Port& port, const Hello& hello) {
-    if (half_open_count_ == max_half_open) {
-        Session& oldest = *half_open_.first();
-        leave_half_open(oldest);
+    if (half_open_.size() == max_half_open) {
+        Session& oldest = half_open_.oldest();
+        half_open_.remove(oldest);
         if (!client_.awaits(oldest)) end(oldest, Status::peer_timed_out);
     }
     Session* session = directory_.find_or_create(hello.address);
     if (session == nullptr) return nullptr;
     open(*session);
     connect(*session, port, hello.reply_to, hello.link_name);
-    half_open_.push_back(*session);
-    ++half_open_count_;
+    half_open_.add(*session);
     start_watching(*session);
     return session;
 }
 
 void Sessions::bind(Session& session, const Hello& hello) {
     if (session.remote != hello.sender) drop_first_flight(session);
-    leave_half_open(session);
+    half_open_.remove(session);
     session.state = State::bound;
     session.remote = hello.sender;
     session.remote_incarnation = hello.address.incarnation;

@@ -10,7 +10,7 @@
 namespace braid::session {
 
 struct Ready;
-struct HalfOpen;
+struct Waiting;
 struct Kept;
 
 /// A copy of a packet, or of its payload, that came too early.
@@ -58,7 +58,7 @@ struct Lifetime {
 };
 
 /// What an endpoint knows of one peer. It outlives the sessions with that peer, one after another.
-struct Session : Lifetime, Hook<Ready>, Hook<HalfOpen>, Timer {
+struct Session : Lifetime, Hook<Ready>, Hook<Waiting>, Timer {
     bool is_open() const { return state != State::closed; }
 
     std::uint32_t index = 0;
@@ -70,10 +70,32 @@ struct Session : Lifetime, Hook<Ready>, Hook<HalfOpen>, Timer {
     PeerId id = any_peer;
     Status fate = Status::ok;  ///< Set once this incarnation of the peer is gone for good.
     bool ever_heard = false;
-    bool disowned = false;  ///< This end gave up the last session, and the peer may not have heard so.
+    bool disowned =
+        false;  ///< This end gave up the last session, and a reliable link may hide that from the peer.
 
     srd::Reassembly reassembly;
     List<KeptPacket, Kept> first_flight;  ///< Until the sender is bound.
+};
+
+/// Sessions that are kept only while there are few of them, oldest first. A session can be in one such room:
+/// in that of the half-open while it is open, and in that of the disowned while it is closed.
+class WaitingRoom {
+public:
+    std::size_t size() const { return size_; }
+    Session& oldest() const { return *sessions_.first(); }
+
+    void add(Session& session) {
+        sessions_.push_back(session);
+        ++size_;
+    }
+    void remove(Session& session) {
+        size_ -= linked<Waiting>(session) ? 1 : 0;
+        unlink<Waiting>(session);
+    }
+
+private:
+    List<Session, Waiting> sessions_;
+    std::size_t size_ = 0;
 };
 
 /// Names a packet to a confirmed link. It is no pointer, because an ack may free the record first.

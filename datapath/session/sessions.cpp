@@ -9,6 +9,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
+constexpr std::size_t max_disowned = 1024;
 constexpr int max_goodbyes = 8;
 constexpr Duration first_goodbye_wait = 500us;
 /// How long a half-open session lasts when the peer timeout is "never".
@@ -42,6 +43,7 @@ Sessions::Sessions(std::span<Port> ports, const Identity& identity, const Policy
       directory_(book, client, timers_) {}
 
 void Sessions::open(Session& session) {
+    disowned_.remove(session);
     session.state = State::opening;
     session.nonce = identity_.next_nonce();
     session.last_reached = clock_.now();
@@ -99,9 +101,9 @@ void Sessions::on_step(Session& session, Time now) {
 // Silence is counted in ticks that this end was awake for, so its own pauses condemn nobody. A peer that
 // no address names is watched even while nothing awaits it, or clients that vanish would pile up.
 void Sessions::on_tick(Session& session, Time now) {
-    session.reassembly.prune(session.receiver);  // accept_direct() does not.
+    session.reassembly.prune(session.receiver);  // admit_direct() does not.
     const bool awaited = !session.sender.idle() || has_gaps(session) || client_.awaits(session);
-    const bool half_open = linked<HalfOpen>(session) && !awaited;
+    const bool half_open = linked<Waiting>(session) && !awaited;
     session.next_tick = never;
     review_doubt(session, now);
     if (!awaited && !half_open && session.id != any_peer) return;
@@ -147,7 +149,7 @@ void Sessions::doom(Session& session, Status cause, Duration grace) {
 
 void Sessions::say_goodbye(Session& session) {
     if (session.goodbyes > 0 || session.doom != Status::ok) return;
-    if (session.sender.rails.empty() || linked<HalfOpen>(session)) return abandon(session, Status::closed);
+    if (session.sender.rails.empty() || linked<Waiting>(session)) return abandon(session, Status::closed);
     session.goodbyes = 1;
     session.owed_signal = wire::Signal::goodbye;
     step_at(session, clock_.now() + first_goodbye_wait);
@@ -161,8 +163,27 @@ void Sessions::abandon(Session& session, Status cause) {
         const int copies = rail.is(driver::Reliability::lossy) ? 3 : 1;
         for (int i = 0; i < copies; ++i) send_bare(session, rail, signal, closing && !session.broken);
     }
-    session.disowned = true;
+    const auto confirms = [](const Port& port) {
+        return port.traits.reliability == driver::Reliability::confirmed;
+    };
+    session.disowned = session.same_host || std::ranges::any_of(ports_, confirms);
     end(session, cause);
+}
+
+// The latest of the disowned stay, so that their peers can be reminded.
+void Sessions::dispose_if_unused(Session& session) {
+    if (session.id != any_peer || !client_.is_disposable(session)) return;
+    if (!session.disowned || session.fate != Status::ok) {
+        disowned_.remove(session);
+        return directory_.destroy(session);
+    }
+    if (linked<Waiting>(session)) return;
+    disowned_.add(session);
+    if (disowned_.size() <= max_disowned) return;
+    Session& oldest = disowned_.oldest();
+    disowned_.remove(oldest);
+    oldest.disowned = oldest.id != any_peer;
+    schedule(oldest);
 }
 
 // The reset may have been lost, and a reliable link goes on telling the peer that its packets arrive. So they
@@ -185,7 +206,7 @@ void Sessions::end(Session& session, Status cause) {
     session.receiver = {};
     session.reassembly = {};
     drop_first_flight(session);
-    leave_half_open(session);
+    half_open_.remove(session);
     timers_.cancel(session);
     static_cast<Lifetime&>(session) = {};
     if (is_final(cause) && !session.address.is_bare()) session.fate = cause;
@@ -205,12 +226,6 @@ void Sessions::end_when_drained(Session& session, Status cause) {
     if (!may_have_other && !has_other) return end(session, cause);
     if (cause == Status::peer_closed && session.doom == Status::peer_died) session.doom = cause;
     doom(session, cause, 5ms);
-}
-
-void Sessions::leave_half_open(Session& session) {
-    if (!linked<HalfOpen>(session)) return;
-    unlink<HalfOpen>(session);
-    --half_open_count_;
 }
 
 // A full link gives no signal when it has room again, so it is tried at a pace that slackens.

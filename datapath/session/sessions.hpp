@@ -60,7 +60,7 @@ public:
     /// Copies what records still borrow from this memory.
     void detach(Session& session, ConstBytes memory);
 
-    // direct.hpp: an ordered packet of so many bytes of frames, which leaves at once and alone.
+    // direct.hpp: a packet of so many bytes of frames, which leaves at once and alone.
     // False: it does not, and nothing has changed.
 
     /// On a local link, where it lands at once and needs no record. `write` puts the frames into a Writer.
@@ -68,9 +68,9 @@ public:
     bool send_landed(Session& session, std::size_t size, Write write);
     /// On a network: the rail for it, unless it should wait for company or for the window.
     srd::Rail* direct_rail(Session& session, std::size_t size);
-    /// `write` puts up to Record::max_head bytes. `body` follows them, and stays valid until it has landed.
+    /// `write` puts up to Record::max_head bytes. The rest is as for Client::fill().
     template <class Write>
-    bool send_recorded(Session& session, srd::Rail& rail, Write write, ConstBytes body);
+    bool send_recorded(Session& session, srd::Rail& rail, Write write, Filled filled);
 
     // For the progress engine.
 
@@ -115,7 +115,7 @@ private:
     void on_tick(Session& session, Time now);
     void step_at(Session& session, Time deadline);
     void remind_disowned(std::uint32_t index);
-    void leave_half_open(Session& session);
+    void dispose_if_unused(Session& session);
 
     // handshake.cpp
     void on_hello(Port& port, const wire::Packet& packet, const driver::Incoming& incoming);
@@ -147,8 +147,6 @@ private:
     // transmit.cpp
     void resume();
     void take_turns(bool may_delay_acks);
-    bool may_post_alone(Session& session) const;
-    static bool may_carry_ack(const Session& session, const srd::Rail& rail);
     void transmit(Session& session, std::size_t budget);
     Sent send_batch(Session& session, srd::Rail& rail, std::size_t& budget);
     srd::Record* next_record(Session& session, const srd::Rail& rail);
@@ -158,6 +156,8 @@ private:
     std::size_t send_on(Port& port, driver::Route route, std::span<const driver::Outgoing> datagrams);
 
     // direct.hpp
+    bool may_post_alone(Session& session) const;
+    static bool may_carry_ack(const Session& session, const srd::Rail& rail);
     Session* admit_direct(ConstBytes bytes, wire::Serial& order);
 
     // rails.cpp
@@ -184,9 +184,9 @@ private:
     srd::Records records_;
     Pool<KeptPacket> first_flights_;
     List<Session, Ready> ready_;
-    List<Session, Ready> blocked_;       ///< Their link refused a datagram.
-    List<Session, HalfOpen> half_open_;  ///< Opened by a peer that has not proved itself, oldest first.
-    std::size_t half_open_count_ = 0;
+    List<Session, Ready> blocked_;  ///< Their link refused a datagram.
+    WaitingRoom half_open_;         ///< Opened by a peer that has not proved itself.
+    WaitingRoom disowned_;          ///< Closed, and named by no address.
     Time blocked_since_ = never;
     std::uint64_t datagrams_sent_ = 0;
     std::uint32_t pass_ = 0;

@@ -71,7 +71,7 @@ void Sessions::take_turns(bool may_delay_acks) {
 
     while (Session* session = turns.pop_front()) {
         if (!session->is_open()) {
-            if (session->id == any_peer && client_.is_disposable(*session)) directory_.destroy(*session);
+            dispose_if_unused(*session);
             continue;
         }
         const bool only_ack =

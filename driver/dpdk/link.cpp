@@ -130,10 +130,15 @@ public:
         const ip::Host host = ip::host_of(remote);
         Neighbour* const next_hop = port_.neighbour(to_ipv4(address_.contains(host) ? host : *gateway_));
         if (next_hop == nullptr) return Status::out_of_memory;
-        return routes_.add({next_hop, to_ipv4(host), ip::port_of(remote)}, route);
+        const Status status = routes_.add({next_hop, to_ipv4(host), ip::port_of(remote)}, route);
+        if (status != Status::ok) port_.release(*next_hop);
+        return status;
     }
 
-    void disconnect(Route route) noexcept override { routes_.remove(route); }
+    void disconnect(Route route) noexcept override {
+        port_.release(*routes_[route].next_hop);
+        routes_.remove(route);
+    }
 
     std::size_t send(Route route, std::span<const Outgoing> batch) noexcept override {
         const std::size_t taken = port_.send(inbox_, routes_[route], batch);

@@ -11,13 +11,15 @@ using namespace std::chrono_literals;
 /// An address can move to another port. The old MAC stays in use until there is a new one.
 constexpr Duration trust_for = 10s;
 constexpr Duration hold_for = 1s;
+/// Any stranger can name an address to be answered at, so entries that nobody uses do not stay for good.
+constexpr std::size_t spare_entries = 1024;
 /// So that one dead host leaves room for the others.
 constexpr std::size_t max_waiting_for_one = Neighbours::max_waiting / 4;
 
 }  // namespace
 
-Neighbours::Neighbours(Nic& nic, const Station& self) : nic_(nic), self_(self) {
-    table_[self.ip] = {.station = self, .known = true, .ask_at = never};
+Neighbours::Neighbours(Nic& nic, const Station& self) : nic_(nic), self_(self), forget_at_(spare_entries) {
+    table_[self.ip] = {.station = self, .known = true, .ask_at = never, .users = 1};
     waiting_.reserve(max_waiting);
 }
 
@@ -26,11 +28,32 @@ Neighbours::~Neighbours() {
 }
 
 Neighbour* Neighbours::find_or_add(const Ipv4& address) noexcept {
+    if (table_.size() >= forget_at_) forget_unused();
     try {
-        return &table_.try_emplace(address, Neighbour{.station = {.ip = address}}).first->second;
+        Neighbour& neighbour =
+            table_.try_emplace(address, Neighbour{.station = {.ip = address}}).first->second;
+        ++neighbour.users;
+        return &neighbour;
     } catch (const std::bad_alloc&) {
         return nullptr;
     }
+}
+
+// Half of the queue is kept for neighbours that are in use.
+void Neighbours::release(Neighbour& neighbour) noexcept {
+    if (--neighbour.users > 0 || waiting_.size() <= max_waiting / 2) return;
+    std::erase_if(waiting_, [&](const Waiting& entry) {
+        if (entry.neighbour == &neighbour) lose({&entry.frame, 1});
+        return entry.neighbour == &neighbour;
+    });
+}
+
+void Neighbours::forget_unused() noexcept {
+    std::erase_if(table_, [&](const auto& entry) {
+        const Neighbour& neighbour = entry.second;
+        return neighbour.users == 0 && std::ranges::count(waiting_, &neighbour, &Waiting::neighbour) == 0;
+    });
+    forget_at_ = table_.size() + spare_entries;
 }
 
 void Neighbours::hold(Neighbour& neighbour, std::span<const Frame> frames, Time now) noexcept {
@@ -48,7 +71,7 @@ void Neighbours::hear(const Arp& arp, Time now) noexcept {
     const auto found = table_.find(arp.sender.ip);
     if (found == table_.end()) return;
     Neighbour& neighbour = found->second;
-    neighbour = {.station = arp.sender, .known = true, .ask_at = now + trust_for};
+    neighbour = {.station = arp.sender, .known = true, .ask_at = now + trust_for, .users = neighbour.users};
     std::erase_if(waiting_, [&](const Waiting& entry) {
         if (entry.neighbour != &neighbour) return false;
         set_destination(entry.frame.data, neighbour.station.mac);

@@ -13,6 +13,7 @@ struct Neighbour {
     Station station{};
     bool known = false;  ///< Whether the MAC is.
     Time ask_at{};       ///< Sending after this time draws an ARP request.
+    std::uint32_t users = 0;
 };
 
 /// A port's ARP: asks, answers, and keeps frames until their next hop is known. Needs the Nic's lock.
@@ -26,8 +27,10 @@ public:
     Neighbours& operator=(const Neighbours&) = delete;
     ~Neighbours();
 
-    /// The entry lasts as long as the port. Null if memory is short.
+    /// The entry lasts at least until release(). Null if memory is short.
     Neighbour* find_or_add(const Ipv4& address) noexcept;
+    void release(Neighbour& neighbour) noexcept;
+    std::size_t size() const { return table_.size(); }
 
     /// To be called before sending through a neighbour.
     void use(Neighbour& neighbour, Time now) noexcept {
@@ -52,6 +55,7 @@ private:
         Time give_up_at;
     };
 
+    void forget_unused() noexcept;
     void ask(Neighbour& neighbour, Time now) noexcept;
     void send(const Arp& arp) noexcept;
     void lose(std::span<const Frame> frames) noexcept;
@@ -59,6 +63,7 @@ private:
     Nic& nic_;
     Station self_;
     std::map<Ipv4, Neighbour> table_;
+    std::size_t forget_at_;  ///< So many entries.
     std::vector<Waiting> waiting_;
     Time ticked_at_{};
     std::uint64_t lost_ = 0;

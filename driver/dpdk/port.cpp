@@ -60,6 +60,11 @@ Neighbour* Port::neighbour(const Ipv4& address) noexcept {
     return neighbours_.find_or_add(address);
 }
 
+void Port::release(Neighbour& neighbour) noexcept {
+    const std::lock_guard guard(nic_->lock);
+    neighbours_.release(neighbour);
+}
+
 std::size_t Port::send(const Inbox& from, const Destination& to, std::span<const Outgoing> batch) noexcept {
     const std::lock_guard guard(nic_->lock);
     neighbours_.use(*to.next_hop, coarse_now());

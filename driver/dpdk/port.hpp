@@ -60,8 +60,9 @@ public:
     void attach(Inbox& inbox);
     void detach(Inbox& inbox) noexcept;
 
-    /// Null if memory is short.
+    /// It lasts until release(). Null if memory is short.
     Neighbour* neighbour(const Ipv4& address) noexcept;
+    void release(Neighbour& neighbour) noexcept;
 
     /// As Link::send() and Link::poll().
     std::size_t send(const Inbox& from, const Destination& to, std::span<const Outgoing> batch) noexcept;

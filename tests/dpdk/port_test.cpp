@@ -55,6 +55,21 @@ TEST_F(Resolving, FramesWaitForTheAnswerToOneRequest) {
     for (const Payload& frame : wire.sent) EXPECT_TRUE(goes_to(frame, peer.mac));
 }
 
+TEST_F(Resolving, AddressesThatStrangersNameFillNeitherTheTableNorTheQueue) {
+    for (int i = 0; i < 10'000; ++i) {
+        const Ipv4 address{10, 1, static_cast<std::uint8_t>(i / 256), static_cast<std::uint8_t>(i)};
+        Neighbour& named = *neighbours.find_or_add(address);
+        send(named, 1s);
+        neighbours.release(named);
+    }
+    EXPECT_LT(neighbours.size(), 2000U);
+
+    send(next_hop, 1s);
+    take_sent();
+    neighbours.hear({false, peer, self}, Time(1s));
+    EXPECT_EQ(take_sent().size(), 1U);
+}
+
 TEST_F(Resolving, ASilentHostIsAskedAgainAndThenCostsItsFramesOnly) {
     Neighbour& dead = *neighbours.find_or_add({10, 0, 0, 3});
     for (int i = 0; i < 1000; ++i) send(dead, 1s);

@@ -74,7 +74,7 @@ TEST(LostReset, OnAConfirmedLinkIsMadeGood) {
 }
 
 TEST(LostReset, BehindTheFullRingOfAStoppedProcessIsMadeGood) {
-    for_each_seed(1, [](std::uint64_t seed) {
+    for_each_seed(2, [](std::uint64_t seed) {
         Cluster cluster(seed, {local_fabric()}, 2, neighbours);
         deliver_one(cluster, 0, 1);
         deliver_one(cluster, 1, 0);
@@ -83,6 +83,7 @@ TEST(LostReset, BehindTheFullRingOfAStoppedProcessIsMadeGood) {
             ASSERT_EQ(cluster[0].endpoint().inject(peer(1), ConstBytes{}), Status::ok);
         ASSERT_TRUE(cluster.await(0, 1));
         EXPECT_EQ(cluster[0].completions[0].status, Status::peer_timed_out);
+        if (seed % 2 == 0) cluster[0].table().remove(peer(1));
         cluster.world.run_for(1s);
         EXPECT_TRUE(gets_through(cluster, 1, 0));
     });

@@ -36,6 +36,25 @@ private:
     Fabric& fabric_;
 };
 
+TEST(Unordered, ALostMessageHoldsNoLaterOneBack) {
+    for_each_seed(1, [](std::uint64_t seed) {
+        Cluster cluster(seed, {{}}, 2, {.endpoint = {.ordered = false}});
+        for (int i = 0; i < 3; ++i) deliver_one(cluster, 0, 1);
+        cluster.world.run_for(1ms);
+
+        // The sender polls in between, so each leaves alone.
+        cluster.fabric().faults.cut = true;
+        ASSERT_EQ(cluster[0].endpoint().send(peer(1), ConstBytes{}), Status::ok);
+        cluster.world.run_for(1us);
+        cluster[0].collect();
+        cluster.fabric().faults.cut = false;
+        ASSERT_EQ(cluster[0].endpoint().send(peer(1), ConstBytes{}), Status::ok);
+        cluster[0].stall(1ms);  // So that it cannot resend.
+        cluster.world.run_for(500us);
+        EXPECT_EQ(cluster[1].statistics().unexpected_messages, 1);
+    });
+}
+
 void converse(Cluster& cluster, std::size_t a, std::size_t b) {
     for (const std::size_t size : {8, 10'000, 100'000}) {
         deliver_one(cluster, a, b, size);
