@@ -68,6 +68,8 @@ TEST_F(Resolving, AddressesThatStrangersNameFillNeitherTheTableNorTheQueue) {
     take_sent();
     neighbours.hear({false, peer, self}, Time(1s));
     EXPECT_EQ(take_sent().size(), 1U);
+    neighbours.tick(Time(3s));
+    EXPECT_FALSE(neighbours.waiting());
 }
 
 TEST_F(Resolving, ASilentHostIsAskedAgainAndThenCostsItsFramesOnly) {
