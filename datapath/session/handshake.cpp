@@ -200,6 +200,7 @@ void Sessions::keep_first_flight(Port& port, Session& session, ConstBytes bytes)
     kept->port = port.index;
     kept->arrival = clock_.now();
     session.first_flight.push_back(*kept);
+    engage(session);  // So that it is not kept for good.
 }
 
 void Sessions::drop_first_flight(Session& session) {

@@ -106,7 +106,7 @@ void Sessions::on_tick(Session& session, Time now) {
     const bool half_open = linked<Waiting>(session) && !awaited;
     session.next_tick = never;
     review_doubt(session, now);
-    if (!awaited && !half_open && session.id != any_peer) return;
+    if (!awaited && !half_open && session.id != any_peer) return drop_first_flight(session);
 
     const Duration interval = tick_interval(policy_.peer_timeout);
     session.next_tick = now + interval;

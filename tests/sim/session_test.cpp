@@ -55,6 +55,28 @@ TEST(Unordered, ALostMessageHoldsNoLaterOneBack) {
     });
 }
 
+TEST(FirstFlight, IsNotKeptOnceNothingWaitsForItsSender) {
+    for_each_seed(1, [](std::uint64_t seed) {
+        Cluster cluster(seed, {{}}, 2, {.settings = {.peer_timeout = 200ms}});
+        deliver_one(cluster, 0, 1);
+        cluster.fabric().faults.cut = true;
+        ASSERT_EQ(cluster[0].endpoint().inject(peer(1), ConstBytes{}), Status::ok);
+        ASSERT_EQ(cluster[1].endpoint().inject(peer(0), ConstBytes{}), Status::ok);
+        cluster.world.run_for(1s);
+
+        // Both open a new session, and the sender of the first flight never hears an answer.
+        cluster.fabric().faults = {};
+        cluster.fabric().faults.partitions.insert({1, 0});
+        ASSERT_EQ(cluster[1].endpoint().receive(Bytes{}, {.from = peer(0)}), Status::ok);
+        ASSERT_EQ(cluster[0].endpoint().inject(peer(1), ConstBytes{}), Status::ok);
+        cluster.world.run_for(100us);
+        ASSERT_GT(cluster[1].statistics().buffer_bytes, 0);
+        cluster[0].crash();
+        ASSERT_EQ(cluster[1].endpoint().cancel(nullptr), Status::ok);
+        cluster.check_settles();
+    });
+}
+
 void converse(Cluster& cluster, std::size_t a, std::size_t b) {
     for (const std::size_t size : {8, 10'000, 100'000}) {
         deliver_one(cluster, a, b, size);
