@@ -186,7 +186,7 @@ std::vector<std::string> incidents() {
     const std::string header = seed_of(flag::numbered | flag::ordered | flag::wants_ack, 0, 0, 0, 0);
     for (int type = 0; type < static_cast<int>(wire::FrameType::credit); ++type) {
         const std::string frame = seed_of(1, type, 1, 0) + std::string(16, '\0');
-        for (const int side : {0, 1}) all.push_back(half_way + seed_of(Step::forge, side) + header + frame);
+        for (const int side : {0, 1}) all.push_back(seed_of(half_way, Step::forge, side, header, frame));
     }
     return all;
 }
@@ -201,8 +201,7 @@ std::vector<std::string> seeds() {
         for (const std::string& operation : operations(size)) {
             for (const std::string& incident : incidents()) {
                 const std::size_t turn = all.size();
-                std::string seed = seed_of(turn % 7, choices[turn % choices.size()]);
-                all.push_back(seed.append(operation).append(incident).append(settle));
+                all.push_back(seed_of(turn % 7, choices[turn % choices.size()], operation, incident, settle));
             }
         }
     }

@@ -98,8 +98,8 @@ std::vector<std::string> seeds() {
     const std::string intact = seed_of(0, false, false, true);
     const std::string round_trip = seed_of(Step::ask, 0, 0, 0, 0, Step::pass_question, 0) + intact +
                                    seed_of(Step::pass_answer, 0) + intact;
-    std::vector<std::string> all;
-    for (int layout = 0; layout < 6; ++layout) all.push_back(seed_of(layout, 0).append(round_trip));
+    std::vector<std::string> all(Setup::layout_count);
+    for (std::size_t layout = 0; layout < all.size(); ++layout) all[layout] = seed_of(layout, 0, round_trip);
     return all;
 }
 

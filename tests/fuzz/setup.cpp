@@ -1,5 +1,7 @@
 #include "tests/fuzz/setup.hpp"
 
+#include <array>
+
 #include "datapath/wire/address.hpp"
 
 namespace braid::fuzz {
@@ -7,8 +9,8 @@ namespace {
 
 using enum driver::Reliability;
 
-const std::vector<std::vector<driver::Reliability>> layouts = {
-    {lossy}, {confirmed}, {local}, {lossy, lossy}, {lossy, local}, {confirmed, confirmed}};
+const std::array<std::vector<driver::Reliability>, Setup::layout_count> layouts = {
+    {{lossy}, {confirmed}, {local}, {lossy, lossy}, {lossy, local}, {confirmed, confirmed}}};
 
 }  // namespace
 

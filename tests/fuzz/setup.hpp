@@ -9,6 +9,8 @@ namespace braid::fuzz {
 /// The links and options of two endpoints, as the first two bytes of an input choose them.
 class Setup {
 public:
+    static constexpr std::size_t layout_count = 6;
+
     // The bits of the second byte.
     static constexpr std::uint8_t cold = 1;  ///< No session is open at the start.
     static constexpr std::uint8_t bare = 2;

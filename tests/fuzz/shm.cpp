@@ -294,10 +294,10 @@ std::vector<std::string> seeds() {
         met + seed_of(Step::send, 1, true, Step::write_positions, false, 1, 50, 0, 1, Step::send, 4, false),
     };
     for (const bool inward : {false, true}) {
-        const std::string lent = met + seed_of(Step::lend, large, !inward, units_in(sizes[large]));
-        all.push_back(lent + seed_of(Step::copy, large, inward, 0, 0) + polls);
-        all.push_back(lent + seed_of(Step::expose, large, inward, Step::give_back, 0, 0, 0, 0, 0, 0, inward) +
-                      polls);
+        const std::string lent = seed_of(met, Step::lend, large, !inward, units_in(sizes[large]));
+        all.push_back(seed_of(lent, Step::copy, large, inward, 0, 0, polls));
+        all.push_back(
+            seed_of(lent, Step::expose, large, inward, Step::give_back, 0, 0, 0, 0, 0, 0, inward, polls));
     }
     return all;
 }

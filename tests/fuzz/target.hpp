@@ -66,10 +66,21 @@ private:
     ConstBytes rest_;
 };
 
-/// A seed that is a run of small numbers, flags and enumerators.
-template <class... Values>
-std::string seed_of(Values... values) {
-    return {static_cast<char>(values)...};
+inline void extend(std::string& seed, const std::string& more) {
+    seed += more;
+}
+
+template <class Value>
+void extend(std::string& seed, Value value) {
+    seed += static_cast<char>(value);
+}
+
+/// Joins shorter seeds, and small numbers, flags and enumerators of one byte each.
+template <class... Parts>
+std::string seed_of(const Parts&... parts) {
+    std::string seed;
+    (extend(seed, parts), ...);
+    return seed;
 }
 
 struct Target {
