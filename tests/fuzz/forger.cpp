@@ -18,31 +18,50 @@ void advance(wire::Serial& next, wire::Serial seen) {
     if (!wire::precedes(seen, next)) next = seen + 1;
 }
 
-/// An endpoint's first operations have ids like this.
-wire::OpId id_from(Input& input) {
-    const std::uint64_t generation = 1 + 2 * input.below(4);
-    return generation << 32 | input.below(8);
+void remember(Ids& ids, wire::OpId id) {
+    if (id == 0 || std::ranges::count(ids, id) > 0) return;
+    std::shift_right(ids.begin(), ids.end(), 1);
+    ids.front() = id;
+}
+
+/// Reads as far as the frames are requests and pulls, in which their sender names operations of its own.
+void learn_ids(Ids& ids, ConstBytes frames) {
+    for (wire::Reader reader(frames); reader.remaining() > 0;) {
+        const auto head = reader.get<wire::FrameHead>();
+        if (head.type == FrameType::pull) return remember(ids, reader.get<wire::Pull>().sink);
+        const bool is_request = head.type >= FrameType::message && head.type <= FrameType::atomic;
+        wire::Request request;
+        if (!is_request || !request.parse(head, reader)) return;
+        remember(ids, request.id);
+    }
+}
+
+/// An id is a generation and an index, so those nearby name operations that the peer was never told of.
+wire::OpId id_from(Input& input, const Ids& ids) {
+    const std::uint8_t choice = input.byte();
+    const wire::OpId known = ids[choice % ids.size()];
+    return choice < 128 ? known : known ^ (input.below(4) << 33 | input.below(4));
 }
 
 std::uint64_t length_from(Input& input) {
     return input.near(input.one_of(User::sizes));
 }
 
-void write_request(wire::Writer& writer, FrameType type, Input& input, std::size_t size) {
+void write_request(wire::Writer& writer, FrameType type, Input& input, const Ids& ids, std::size_t size) {
     const wire::Request request{.type = type,
                                 .flags = input.byte(),
                                 .op = input.get<AtomicOp>(),
                                 .datatype = input.get<Datatype>(),
                                 .tag = input.below(4),
                                 .length = length_from(input),
-                                .id = id_from(input),
+                                .id = id_from(input, ids),
                                 .key = input.below(4),
                                 .offset = input.near(input.flag() ? User::region_size - size : 0),
                                 .window = input.take(input.below(wire::max_window_size + 2))};
     request.write_head(writer, size);
 }
 
-void write_frame(wire::Writer& writer, Input& input) {
+void write_frame(wire::Writer& writer, Input& input, const Ids& ids) {
     const auto type = static_cast<FrameType>(1 + input.below(static_cast<int>(FrameType::credit)));
     const std::size_t size = std::min<std::uint64_t>(length_from(input), max_atomic_size);
     switch (type) {
@@ -50,20 +69,21 @@ void write_frame(wire::Writer& writer, Input& input) {
         writer.put<wire::FrameHead>({type, 0, static_cast<std::uint16_t>(size)});
         break;
     case FrameType::pull:
-        wire::write_frame(writer, wire::Pull{id_from(input), id_from(input), length_from(input)}, 0, size);
+        wire::write_frame(writer, wire::Pull{id_from(input, ids), id_from(input, ids), length_from(input)}, 0,
+                          size);
         break;
     case FrameType::segment:
-        wire::write_frame(writer, wire::Segment{id_from(input), length_from(input)}, 0, size);
+        wire::write_frame(writer, wire::Segment{id_from(input, ids), length_from(input)}, 0, size);
         break;
     case FrameType::done: {
-        const wire::Done done{id_from(input)};
+        const wire::Done done{id_from(input, ids)};
         return wire::write_frame(writer, done, input.byte());
     }
     case FrameType::credit: {
         const auto credit = input.get<wire::Credit>();
         return wire::write_frame(writer, credit, input.byte());
     }
-    default: write_request(writer, type, input, size);
+    default: write_request(writer, type, input, ids, size);
     }
     const Bytes bytes(writer.skip(size), size);
     std::memset(bytes.data(), input.byte(), size);
@@ -103,7 +123,9 @@ void Forger::overhear(ConstBytes bytes) {
 void Forger::overhear_reply(ConstBytes bytes) {
     wire::Packet packet;
     wire::parse_packet(bytes, packet);
-    if (packet.has(flag::numbered)) forger::advance(next_reply_, packet.numbers.sequence);
+    if (!packet.has(flag::numbered)) return;
+    forger::advance(next_reply_, packet.numbers.sequence);
+    if (!packet.has(flag::fragment | flag::rails)) forger::learn_ids(ids_, packet.payload);
 }
 
 Buffer Forger::forge(Input& input) {
@@ -135,7 +157,7 @@ Buffer Forger::forge(Input& input) {
     }
     if ((header.flags & flag::ack) != 0) forger::write_ack(writer, input, next_reply_);
     for (auto frames = input.below(forger::max_frames + 1); frames > 0; --frames)
-        forger::write_frame(writer, input);
+        forger::write_frame(writer, input, ids_);
 
     Buffer packet(writer.written().begin(), writer.written().end());
     if (input.flag()) input.damage(packet);

@@ -64,7 +64,10 @@ public:
         case Step::replay:
             if (!side.heard.empty()) arriving.push_back(input_.one_of(side.heard));
             break;
-        case Step::forge: arriving.push_back(side.forger.forge(input_)); break;
+        case Step::forge:
+            for (const Strings::Sent& reply : side.links[rail].sent) side.forger.overhear_reply(reply.bytes);
+            arriving.push_back(side.forger.forge(input_));
+            break;
         case Step::raw: {
             const ConstBytes bytes = input_.take(input_.byte());
             arriving.emplace_back(bytes.begin(), bytes.end());
@@ -164,6 +167,26 @@ std::vector<std::string> operations(int size) {
             seed_of(Step::call, 0, Call::atomic, size) + fetch_and_add};
 }
 
+/// One of each type for the Forger, with eight bytes. They name the latest operation, and the largest size.
+std::vector<std::string> frames() {
+    using enum wire::FrameType;
+    const auto frame = [](wire::FrameType type, const auto&... fields) {
+        return seed_of(static_cast<int>(type) - 1, 1, 0, fields..., std::string(16, '\0'));
+    };
+    const std::string largest = seed_of(User::sizes.size() - 1, 0);
+    constexpr int latest = 0;
+    return {frame(message),
+            frame(write, wire::Request::receipt),
+            frame(read, wire::Request::receipt),
+            frame(atomic, wire::Request::receipt),
+            frame(continuation),
+            frame(pull, latest, latest, largest),
+            frame(segment, latest, largest),
+            frame(done, latest, Status::ok),
+            frame(done, latest, Status::bad_key),
+            frame(credit)};
+}
+
 /// What may happen while an operation is under way.
 std::vector<std::string> incidents() {
     const std::string half_way = seed_of(Step::pass, 1, 0);
@@ -184,9 +207,8 @@ std::vector<std::string> incidents() {
         half_way + seed_of(Step::weather, 1, Strings::slow_copies | Strings::failing_copies),
     };
     const std::string header = seed_of(flag::numbered | flag::ordered | flag::wants_ack, 0, 0, 0, 0);
-    for (int type = 0; type < static_cast<int>(wire::FrameType::credit); ++type) {
-        const std::string frame = seed_of(1, type, 1, 0) + std::string(16, '\0');
-        for (const int side : {0, 1}) all.push_back(seed_of(half_way, Step::forge, side, header, frame));
+    for (const std::string& frame : frames()) {
+        for (const int side : {0, 1}) all.push_back(seed_of(half_way, Step::forge, side, header, 1, frame));
     }
     return all;
 }

@@ -293,9 +293,21 @@ std::vector<std::string> seeds() {
         met + seed_of(Step::push, 1, 20) + polls + seed_of(Step::push, 4, 20, Step::arm) + polls,
         met + seed_of(Step::send, 1, true, Step::write_positions, false, 1, 50, 0, 1, Step::send, 4, false),
     };
+    for (std::size_t size = 0; size < sizes.size(); ++size) {
+        const std::string first_slot = seed_of(Step::write_slot, 0, 0, 0);
+        all.push_back(seed_of(met, first_slot, false, size, 0, 0, polls));
+    }
+    for (const Note::Kind kind : {Note::Kind::hello, Note::Kind::welcome, Note::Kind::corrupt}) {
+        for (const bool to_link : {false, true})
+            all.push_back(seed_of(met, Step::note, to_link, kind, 0, 1, polls));
+    }
     for (const bool inward : {false, true}) {
         const std::string lent = seed_of(met, Step::lend, large, !inward, units_in(sizes[large]));
-        all.push_back(seed_of(lent, Step::copy, large, inward, 0, 0, polls));
+        const std::string copy = seed_of(Step::copy, large, inward, 0, 0);
+        const std::string withdraw = seed_of(Step::write_command, true, 0, 0, 0, true, false, 0, 0, 0, 0);
+        all.push_back(seed_of(lent, copy, polls));
+        all.push_back(seed_of(lent, copy, withdraw, polls));
+        all.push_back(seed_of(lent, Step::fail_attach, inward, copy, polls));
         all.push_back(
             seed_of(lent, Step::expose, large, inward, Step::give_back, 0, 0, 0, 0, 0, 0, inward, polls));
     }
