@@ -69,7 +69,7 @@ Event Activity::describe(const Place& place) const {
 void Activity::announce(const Event& event) {
     if (!options_.notify || !options_.handler) return;
     context_.upcalls.emplace_back([self = shared_from_this(), event] {
-        if (!self->silenced_) self->options_.handler(event);
+        if (!self->silenced_) run_guarded([&] { self->options_.handler(event); });
     });
 }
 

@@ -16,7 +16,7 @@ public:
     virtual void close() = 0;
     virtual void on_lost(const Address& contact, const std::string& cause);
     /// That process lives, and has taken this one for dead.
-    void on_written_off(const Address& contact);
+    virtual void on_written_off(const Address& contact);
 
     GroupId id() const { return id_; }
     const std::string& name() const { return name_; }

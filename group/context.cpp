@@ -18,7 +18,8 @@ std::pair<Event::Kind, const char*> kind_and_verb(Outcome fate) {
 }  // namespace
 
 void Context::finish(Done done, Ending ending) {
-    upcalls.emplace_back([done = std::move(done), ending = std::move(ending)] { done(ending); });
+    upcalls.emplace_back(
+        [done = std::move(done), ending = std::move(ending)] { run_guarded([&] { done(ending); }); });
 }
 
 void Context::fail(Done done, Outcome outcome, std::string message) {

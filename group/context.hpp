@@ -27,6 +27,8 @@ public:
     virtual void watch(const Address& contact) = 0;
     /// Stops watching all others. What they were sent is still delivered.
     virtual void watch_only(const Contacts& contacts) = 0;
+    /// Whether something that was sent to one of these has neither arrived nor failed yet.
+    virtual bool is_sending_to(const Contacts& contacts) = 0;
 };
 
 /// Finds the contacts of a launcher's ranks.
@@ -61,6 +63,13 @@ struct Epitaph {
     RosterId roster_id = 0;
 };
 
+/// An operation that has succeeded, and ends once its messages have arrived, or else at the deadline.
+struct Farewell {
+    Contacts to;
+    Time deadline;
+    Done done;
+};
+
 struct Context {
     Member self;
     Network& network;
@@ -68,6 +77,7 @@ struct Context {
     Time now{};
     /// The program's code runs only from here, between steps of the protocol, so it may call back in.
     std::deque<std::function<void()>> upcalls{};
+    std::vector<Farewell> farewells{};
 
     void send(const Address& to, const Message& message) { network.send({&to, 1}, message); }
     void finish(Done done, Ending ending);

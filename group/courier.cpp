@@ -5,8 +5,6 @@
 namespace braid::group {
 namespace {
 
-constexpr std::uint64_t watch_tag = 0;
-
 Settings for_one_thread(Settings settings) {
     settings.threading = Threading::single;
     return settings;
@@ -39,6 +37,13 @@ void Courier::watch_only(const Contacts& contacts) {
         const std::shared_ptr<Peer> peer = (entry++)->second;
         if (!contacts.contains(peer->contact)) unwatch(*peer);
     }
+}
+
+bool Courier::is_sending_to(const Contacts& contacts) {
+    return std::ranges::any_of(errands_, [&](const auto& entry) {
+        const Errand& errand = *entry.second;
+        return errand.bytes != nullptr && contacts.contains(errand.peer->contact);
+    });
 }
 
 std::shared_ptr<Courier::Peer> Courier::watched(const Address& contact) {
@@ -79,7 +84,8 @@ void Courier::settle(void* context, Status status) {
 void Courier::post_backlog() {
     while (!backlog_.empty()) {
         Errand* errand = backlog_.front();
-        const Status status = endpoint_.send(errand->peer->id, *errand->bytes, {.context = errand});
+        const Status status =
+            endpoint_.send(errand->peer->id, *errand->bytes, {.tag = message_tag, .context = errand});
         if (status == Status::again) return;
         backlog_.pop_front();
         if (status != Status::ok) settle(errand, status);
@@ -88,8 +94,10 @@ void Courier::post_backlog() {
 
 bool Courier::deliver(Engine& engine) {
     post_backlog();
-    if (!is_receiving_)
-        is_receiving_ = endpoint_.receive(Bytes(buffer_.get(), Message::max_size)) == Status::ok;
+    if (!is_receiving_) {
+        const Bytes buffer(buffer_.get(), Message::max_size);
+        is_receiving_ = endpoint_.receive(buffer, {.tag = message_tag}) == Status::ok;
+    }
 
     std::array<Completion, 64> completions;
     const std::size_t count = queue_.poll(completions);
@@ -117,7 +125,7 @@ void Courier::on_arrival(const Completion& completion, Engine& engine) {
 
 // The last words of a peer come first. They may still wait behind a long message of another.
 bool Courier::report_loss(Engine& engine) {
-    if (losses_.empty() || endpoint_.peek({.from = losses_.front()->id})) return false;
+    if (losses_.empty() || endpoint_.peek({.tag = message_tag, .from = losses_.front()->id})) return false;
     const std::shared_ptr<Peer> peer = std::move(losses_.front());
     losses_.pop_front();
     const auto found = watched_.find(peer->contact);

@@ -8,7 +8,7 @@
 
 namespace braid::group {
 
-/// The Network, on an endpoint of its own. Messages are untagged. A watch is a receive for a tag that nobody
+/// The Network, on an endpoint of its own. A watch is a receive for a tag that nobody
 /// sends: it has Braid probe the peer, and fails with the cause of the peer's end.
 class Courier final : public Network {
 public:
@@ -20,6 +20,7 @@ public:
     void send(std::span<const Address> to, const Message& message) override;
     void watch(const Address& contact) override;
     void watch_only(const Contacts& contacts) override;
+    bool is_sending_to(const Contacts& contacts) override;
 
     /// Passes on some of what has happened. Returns whether there may be more.
     bool deliver(Engine& engine);

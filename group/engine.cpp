@@ -145,6 +145,7 @@ void Engine::refuse(Done done, const Result& result) {
 void Engine::close() {
     invitation_handler_ = nullptr;
     for_each_activity([](Activity& activity) { activity.close(); });
+    end_farewells(never);
 }
 
 void Engine::on_message(const Message& message) {
@@ -224,11 +225,12 @@ bool Engine::run() {
         if (activity.deadline() <= context_.now) activity.on_deadline();
     });
     if (watches_too_many_) prune_watches();
+    end_farewells(context_.now);
 
     if (context_.upcalls.empty()) return deliver_invitation();
     const std::function<void()> upcall = std::move(context_.upcalls.front());
     context_.upcalls.pop_front();
-    run_guarded(upcall);
+    upcall();
     reap();
     return true;
 }
@@ -242,10 +244,19 @@ bool Engine::deliver_invitation() {
     return true;
 }
 
+void Engine::end_farewells(Time due) {
+    std::erase_if(context_.farewells, [&](Farewell& farewell) {
+        if (farewell.deadline > due && context_.network.is_sending_to(farewell.to)) return false;
+        context_.finish(std::move(farewell.done), {});
+        return true;
+    });
+}
+
 Time Engine::deadline() const {
     Time earliest = never;
     for (const auto& [serial, formation] : formations_) earliest = std::min(earliest, formation->deadline());
     for (const auto& [id, membership] : memberships_) earliest = std::min(earliest, membership->deadline());
+    for (const Farewell& farewell : context_.farewells) earliest = std::min(earliest, farewell.deadline);
     return earliest;
 }
 

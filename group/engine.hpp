@@ -63,6 +63,7 @@ private:
     void catch_up(GroupId group);
     void reply(const Message& to, Ticket as, Message message);
     bool deliver_invitation();
+    void end_farewells(Time due);
 
     void for_each_activity(const std::function<void(Activity&)>& visit);
     /// Replaces each activity that is over by what follows it: a Membership or a Grave.

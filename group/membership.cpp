@@ -6,6 +6,9 @@ namespace {
 /// To destruct is to enter every barrier there will ever be.
 constexpr std::uint64_t all_barriers = UINT64_MAX;
 
+/// How long a leader's last words may take to arrive. A member that exits on them may never acknowledge them.
+constexpr Timeout linger = std::chrono::seconds(2);
+
 }  // namespace
 
 Membership::Membership(Context& context, const Formation& formation)
@@ -32,7 +35,7 @@ void Membership::begin(Step step, Timeout timeout, Done done) {
                              "a barrier, leave or destruct of group '" + name_ + "' is under way");
     }
     pending_ = {step, after(context_.now, timeout), std::move(done)};
-    if (step == Step::leave) return offer_to_leave();
+    if (step == Step::leave) return is_dissolved() ? end_as_left({}) : offer_to_leave();
 
     entered() = step == Step::destruct ? all_barriers : passed_ + 1;
     if (!leads()) report({.kind = Kind::arrive, .number = entered()});
@@ -73,9 +76,15 @@ void Membership::on_lost(const Address& contact, const std::string& cause) {
     if (leads() || contact == seating_[*seating_.leader()].member.contact) Activity::on_lost(contact, cause);
 }
 
+void Membership::on_written_off(const Address& contact) {
+    if (!is_dissolved()) Activity::on_written_off(contact);
+}
+
 void Membership::lose(Ticket ticket, Outcome fate, const std::string& cause) {
     const bool was_leader = ticket == seating_.leader();
-    if (fate == Outcome::left) {
+    if (is_dissolved()) {
+        seating_.mark_gone(ticket, Outcome::left, "");
+    } else if (fate == Outcome::left) {
         seating_.mark_gone(ticket, fate, "");
         announce(describe(seating_[ticket]));
     } else {
@@ -110,13 +119,22 @@ void Membership::offer_to_leave() {
 }
 
 void Membership::advance() {
-    if (epitaph_ || is_leaving()) return;
+    if (epitaph_) return;
+    if (is_leaving()) {
+        if (is_dissolved()) end_as_left({});  // No leader is left to hear it.
+        return;
+    }
     if (leads()) release();
-    const bool wants_failures = pending_ || (options_.notify && options_.handler);
-    if (!wants_failures || !settle_failures()) return;
-    if (!pending_ || released_ < entered()) return;
-    passed_ = entered();
-    return pending_->step == Step::destruct ? end_as_left({}) : finish({});
+    if (!seating_.unexcused()) cleared_ = released_;
+    if (pending_ && cleared_ >= entered()) {
+        passed_ = entered();
+        return pending_->step == Step::destruct ? end_as_left({}) : finish({});
+    }
+    if (pending_ || (options_.notify && options_.handler)) settle_failures();
+}
+
+bool Membership::is_dissolved() const {
+    return released_ == all_barriers;
 }
 
 void Membership::release() {
@@ -156,7 +174,15 @@ void Membership::finish(const Result& result) {
     pending_.reset();
 }
 
+// The program may exit as soon as it is told, and a leader's last message is all that the others go by.
 void Membership::end_as_left(const Result& result) {
+    if (pending_ && result && leads()) {
+        const std::vector<Address> members = others();
+        context_.farewells.push_back({.to = Contacts(members.begin(), members.end()),
+                                      .deadline = std::min(pending_->deadline, after(context_.now, linger)),
+                                      .done = std::move(pending_->done)});
+        pending_.reset();
+    }
     finish(result);
     end({Outcome::left, "this process is no longer in group '" + name_ + "'"});
 }

@@ -21,6 +21,7 @@ public:
 
     void on_message(const Message& message) override;
     void on_lost(const Address& contact, const std::string& cause) override;
+    void on_written_off(const Address& contact) override;
     Time deadline() const override { return pending_ ? pending_->deadline : never; }
     void on_deadline() override;
     void close() override;
@@ -44,6 +45,8 @@ private:
     void release();
     void announce_release(std::uint64_t barriers);
     bool is_leaving() const { return pending_ && pending_->step == Step::leave; }
+    /// All have destructed, so whatever becomes of them is no failure. This process may have yet to be told.
+    bool is_dissolved() const;
     std::uint64_t& entered() { return seating_[ticket_].barriers; }
     void finish(const Result& result);
     void end_as_left(const Result& result);
@@ -52,6 +55,8 @@ private:
     std::optional<Pending> pending_;
     std::uint64_t passed_ = 0;    ///< Barriers that the program has been told are over.
     std::uint64_t released_ = 0;  ///< Barriers that are over.
+    /// Those of them that no failure stands in the way of. One that comes later does not fail a resumed call.
+    std::uint64_t cleared_ = 0;
 };
 
 }  // namespace braid::group

@@ -5,6 +5,11 @@
 
 namespace braid::group {
 
+/// A Process's endpoint uses only these, so that braid stat and a capture can tell it from the program's.
+/// They spell "braidgr" and a number.
+constexpr std::uint64_t message_tag = 0x6272'6169'6467'7200;
+constexpr std::uint64_t watch_tag = message_tag + 1;
+
 using GroupId = std::uint64_t;
 
 /// A member's seniority: the lowest ticket that is not gone leads. A founder's is its place in construct's

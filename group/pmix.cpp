@@ -4,7 +4,6 @@
 #include <unistd.h>
 
 #include <cstdlib>
-#include <variant>
 
 #include "group/signals.hpp"
 
@@ -68,6 +67,25 @@ void on_fetched(pmix_status_t status, pmix_value_t* value, void* context) {
 
 }  // namespace
 
+/// Ends the connection at exit, even if a Process still holds it: a launcher takes a rank that ends without
+/// PMIx_Finalize for failed.
+struct Pmix::Attempt {
+    Attempt() {
+        try {
+            connection = std::make_shared<Pmix>();
+        } catch (const Error& error) {
+            failure = error;
+        }
+    }
+    Attempt(const Attempt&) = delete;
+    ~Attempt() {
+        if (connection != nullptr) connection->disconnect();
+    }
+
+    std::shared_ptr<Pmix> connection;
+    std::optional<Error> failure;
+};
+
 std::shared_ptr<Pmix> Pmix::connect() {
     // Without this, PMIx_Init would look for a server of its own accord, or act as a job of one.
     if (std::getenv("PMIX_NAMESPACE") == nullptr) {
@@ -76,19 +94,12 @@ std::shared_ptr<Pmix> Pmix::connect() {
     }
     // A failure is final. PMIx_Init counts it as a use, so a second would seem to succeed, and PMIx_Finalize
     // would crash on it.
-    static const auto attempt = []() -> std::variant<std::shared_ptr<Pmix>, Error> {
-        try {
-            return std::make_shared<Pmix>();
-        } catch (const Error& error) {
-            return error;
-        }
-    }();
-    if (const Error* error = std::get_if<Error>(&attempt)) throw *error;
-    std::shared_ptr<Pmix> connection = std::get<std::shared_ptr<Pmix>>(attempt);
-    if (connection->owner_ != getpid()) {
+    static const Attempt attempt;
+    if (attempt.failure) throw Error(*attempt.failure);
+    if (attempt.connection->owner_ != getpid()) {
         throw Error(Status::closed, "the connection to the launcher belongs to the parent of a fork");
     }
-    return connection;
+    return attempt.connection;
 }
 
 Pmix::Pmix() : owner_(getpid()) {
@@ -106,15 +117,23 @@ Pmix::Pmix() : owner_(getpid()) {
     std::free(size);  // A number holds no other memory.
 }
 
-Pmix::~Pmix() {
-    if (owner_ == getpid()) PMIx_Finalize(nullptr, 0);
+void Pmix::disconnect() {
+    if (owner_ != getpid()) return;
+    const std::lock_guard lock(mutex_);
+    is_connected_ = false;
+    PMIx_Finalize(nullptr, 0);
+}
+
+pmix_status_t Pmix::if_connected(const std::function<pmix_status_t()>& call) {
+    const std::lock_guard lock(mutex_);
+    return is_connected_ ? call() : PMIX_ERR_INIT;
 }
 
 void Pmix::publish(const std::string& key, const std::string& value) {
     std::string text = value;
     pmix_value_t wrapped{.type = PMIX_STRING, .data = {.string = text.data()}};
-    require_success(PMIx_Put(PMIX_GLOBAL, key.c_str(), &wrapped), "PMIx_Put");
-    require_success(PMIx_Commit(), "PMIx_Commit");
+    require_success(if_connected([&] { return PMIx_Put(PMIX_GLOBAL, key.c_str(), &wrapped); }), "PMIx_Put");
+    require_success(if_connected(PMIx_Commit), "PMIx_Commit");
 }
 
 void Pmix::construct_group(const std::string& name, const std::vector<std::size_t>& ranks, OnAnswer done) {
@@ -123,24 +142,28 @@ void Pmix::construct_group(const std::string& name, const std::vector<std::size_
     // The id goes unused. Unless it is asked for one, Open MPI 5's launcher answers a group on a single host
     // with no list of members, and PMIx 5 takes that for an error.
     request->directive = flag(PMIX_GROUP_ASSIGN_CONTEXT_ID);
-    const pmix_status_t status =
-        PMIx_Group_construct_nb(request->name.c_str(), request->procs.data(), ranks.size(),
-                                &request->directive, 1, on_constructed, request);
+    const pmix_status_t status = if_connected([&] {
+        return PMIx_Group_construct_nb(request->name.c_str(), request->procs.data(), ranks.size(),
+                                       &request->directive, 1, on_constructed, request);
+    });
     if (status != PMIX_SUCCESS) on_collective(status, request);
 }
 
 void Pmix::fence(const std::vector<std::size_t>& ranks, OnAnswer done) {
     Request* request = collective_among(job_, ranks, std::move(done));
     request->directive = flag(PMIX_COLLECT_DATA);
-    const pmix_status_t status =
-        PMIx_Fence_nb(request->procs.data(), ranks.size(), &request->directive, 1, on_collective, request);
+    const pmix_status_t status = if_connected([&] {
+        return PMIx_Fence_nb(request->procs.data(), ranks.size(), &request->directive, 1, on_collective,
+                             request);
+    });
     if (status != PMIX_SUCCESS) on_collective(status, request);
 }
 
 void Pmix::fetch(std::size_t rank, const std::string& key, OnValue done) {
     auto* request = new Request{.name = key, .procs = {proc_of(job_, rank)}, .on_value = std::move(done)};
-    const pmix_status_t status =
-        PMIx_Get_nb(request->procs.data(), request->name.c_str(), nullptr, 0, on_fetched, request);
+    const pmix_status_t status = if_connected([&] {
+        return PMIx_Get_nb(request->procs.data(), request->name.c_str(), nullptr, 0, on_fetched, request);
+    });
     if (status != PMIX_SUCCESS) on_fetched(status, nullptr, request);
 }
 

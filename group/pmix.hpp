@@ -2,6 +2,8 @@
 
 #include <sys/types.h>
 
+#include <mutex>
+
 #include <braid/group.hpp>
 
 namespace braid::group {
@@ -21,7 +23,6 @@ public:
 
     Pmix();
     Pmix(const Pmix&) = delete;
-    ~Pmix();
 
     const std::string& job() const { return job_; }
     Placement placement() const { return placement_; }
@@ -35,6 +36,15 @@ public:
     void fetch(std::size_t rank, const std::string& key, OnValue done);
 
 private:
+    struct Attempt;
+
+    /// A Process may outlive this. Its calls then fail.
+    void disconnect();
+    /// Makes a call of PMIx, unless it is too late for that. Returns its status.
+    int if_connected(const std::function<int()>& call);
+
+    std::mutex mutex_;
+    bool is_connected_ = true;
     pid_t owner_;
     std::string job_;
     Placement placement_;

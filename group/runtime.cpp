@@ -4,6 +4,8 @@
 
 #include <future>
 
+#include <braid/log.hpp>
+
 #include "group/signals.hpp"
 
 namespace braid::group {
@@ -21,6 +23,15 @@ Result closed_result() {
 
 Time read_clock() {
     return std::chrono::steady_clock::now();
+}
+
+/// For Braid's own code. The program's is guarded where it is called, so it is not to blame for these.
+void run_or_log(const std::function<void()>& code) {
+    try {
+        code();
+    } catch (const std::exception& error) {
+        log(LogLevel::error, std::string("internal error on a group's progress thread: ") + error.what());
+    }
 }
 
 }  // namespace
@@ -93,9 +104,9 @@ void Runtime::run() {
     pthread_setname_np(pthread_self(), "braid-group");
     for (;;) {
         Mailbox::Batch batch = mailbox_->take();
-        for (const Mailbox::Task& task : std::exchange(batch.tasks, {})) run_guarded(task);
+        for (const Mailbox::Task& task : std::exchange(batch.tasks, {})) run_or_log(task);
         if (batch.is_last) break;
-        run_guarded([this] { take_turn(); });
+        run_or_log([this] { take_turn(); });
     }
     is_closing_ = true;
     engine_.close();

@@ -46,6 +46,14 @@ void Node::watch_only(const Contacts& contacts) {
     std::erase_if(watched_, [&](const Address& contact) { return !contacts.contains(contact); });
 }
 
+bool Node::is_sending_to(const Contacts& contacts) {
+    const bool is_sending = std::ranges::any_of(contacts, [&](const Address& contact) {
+        return !outgoing_[cluster_.owner_of(contact).index()].empty();
+    });
+    awaits_arrival_ |= is_sending;
+    return is_sending;
+}
+
 void Node::look_up(GroupId group, Ticket ticket) {
     cluster_.schedule(cluster_.below(20), [this, group, ticket] {
         if (is_alive_) engine().on_found(group, ticket, contact_of(ticket));
@@ -74,9 +82,10 @@ void Cluster::list_steps_of(Node& node, std::vector<Step>& steps) {
     for (auto& [to, messages] : node.outgoing_) {
         Node& receiver = nodes_[to];
         if (messages.empty() || !receiver.is_alive_ || !is_open(node.index_, to)) continue;
-        steps.emplace_back([&receiver, queue = &messages] {
+        steps.emplace_back([&node, &receiver, queue = &messages] {
             const Message message = decode(queue->front());
             queue->pop_front();
+            node.has_work_ |= std::exchange(node.awaits_arrival_, false);
             receiver.engine().on_message(message);
         });
     }

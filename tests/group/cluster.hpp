@@ -28,6 +28,7 @@ public:
     void send(std::span<const Address> to, const Message& message) override;
     void watch(const Address& contact) override { watched_.insert(contact); }
     void watch_only(const Contacts& contacts) override;
+    bool is_sending_to(const Contacts& contacts) override;
     void meet(GroupId, const std::vector<std::size_t>&, Time) override {}
     void look_up(GroupId group, Ticket ticket) override;
     void adjourn(GroupId) override {}
@@ -43,6 +44,7 @@ private:
     std::map<std::size_t, std::deque<std::vector<std::byte>>> outgoing_;  ///< By receiver.
     bool is_alive_ = true;
     bool has_work_ = false;
+    bool awaits_arrival_ = false;  ///< Of what it has sent.
 };
 
 class Cluster {

@@ -1,5 +1,7 @@
 // What needs a launcher. Usage: mpirun -n 6 launched SCENARIO. Each rank prints what it has seen.
 
+#include <unistd.h>
+
 #include <csignal>
 #include <future>
 #include <iostream>
@@ -47,7 +49,8 @@ void expect(const Result& result, Outcome outcome) {
         throw std::runtime_error(to_string(result.outcome) + (": " + result.message));
 }
 
-/// Subsets in an order of their own, two constructs at once, and a second Process after the first.
+/// Subsets in an order of their own, two constructs at once, and a second Process after the first. That one
+/// still stands at exit, which the launcher must not take for a failure.
 void subsets() {
     for (int generation = 0; generation < 2; ++generation) {
         std::promise<Formed> pending;
@@ -63,6 +66,7 @@ void subsets() {
         conclude(process, pending.get_future().get().value(), {0, 1, 2, 3, 4, 5});
         conclude(process, reversed, {5, 4, 3, 2, 1, 0});
         conclude(process, own_half, half);
+        if (generation == 1) std::exit(0);
     }
 }
 
@@ -92,6 +96,8 @@ void replacement() {
 
 /// Rank 5 lives and never calls, so the launcher's collective never ends. The others go on without it.
 void absence() {
+    // The ranks start far apart on a busy host. They meet in other Processes, so these contacts stay unknown.
+    start().world().value().destruct().check();
     Process process = start();
     if (rank_of(process) > 0 && rank_of(process) < 5) {
         const auto go_on = [](const Event&) { return Verdict::handled; };
@@ -101,11 +107,21 @@ void absence() {
     conclude(process, process.world().value(), {0, 1, 2, 3, 4, 5});
 }
 
+/// Needs no launcher. A healthy group with nothing to do, for braid stat to look at.
+void idle() {
+    Process host(label_of("0"));
+    Process guest(label_of("1"));
+    guest.on_invitation([&](const Invitation& invitation) { guest.join(invitation, {}, nullptr); });
+    host.invite("pair", {guest.contact()}).check();
+    std::cout << "formed\n" << std::flush;
+    pause();
+}
+
 }  // namespace
 
 int main(int argc, char** argv) try {
     const std::map<std::string, void (*)()> scenarios{
-        {"subsets", subsets}, {"replacement", replacement}, {"absence", absence}};
+        {"subsets", subsets}, {"replacement", replacement}, {"absence", absence}, {"idle", idle}};
     scenarios.at(argc == 2 ? argv[1] : "")();
 } catch (const std::exception& error) {
     std::cerr << "launched: " << error.what() << '\n';

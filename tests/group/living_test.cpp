@@ -6,6 +6,7 @@
 #include <csignal>
 #include <thread>
 
+#include "group/message.hpp"
 #include "tests/group/scene.hpp"
 
 namespace braid::group::test {
@@ -329,7 +330,8 @@ TEST(Calls, AMessageThatIsNoneOfTheGroupsIsDropped) {
         Endpoint endpoint(peers, queue);
         const PeerId process = peers.insert(scene.process.contact());
         for (const std::size_t size : {std::size_t{0}, std::size_t{200}, noise.size()}) {
-            ASSERT_EQ(endpoint.send(process, ConstBytes(noise).first(size)), Status::ok);
+            ASSERT_EQ(endpoint.send(process, ConstBytes(noise).first(size), {.tag = message_tag}),
+                      Status::ok);
             EXPECT_EQ(queue.next(default_timeout).status, Status::ok);
         }
         Process inviter(address_of(1));

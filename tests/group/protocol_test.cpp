@@ -1,11 +1,11 @@
 // The protocol under random schedules, crashes and timeouts.
-// GROUP_FIRST_SEED and GROUP_SEEDS choose the seeds that each test tries.
 
 #include <gtest/gtest.h>
 
 #include <numeric>
 
 #include "tests/group/cluster.hpp"
+#include "tests/group/seeds.hpp"
 
 namespace braid::group::test {
 namespace {
@@ -179,11 +179,13 @@ private:
     void finish(Part& part) {
         part.is_through = true;
         if (has_mishaps_ && cluster_.one_in(8)) return later(*part.node, &Node::exit);
-        const Done ended = counted(*part.node, [this, &part](const Ending& ending) {
-            EXPECT_TRUE(ending.result || has_mishaps_) << ending.result.message;
-            maybe_exit(*part.node);
-        });
         const Step step = cluster_.one_in(2) ? Step::destruct : Step::leave;
+        const Done ended = counted(*part.node, [this, &part, step](const Ending& ending) {
+            EXPECT_TRUE(ending.result || has_mishaps_) << ending.result.message;
+            if (step == Step::leave || ending.result.outcome != Outcome::timed_out)
+                return maybe_exit(*part.node);
+            later(*part.node, [this, &part](Node&) { finish(part); });
+        });
         part.node->engine().begin(part.group.group, step, some_timeout(), ended);
     }
 
@@ -228,20 +230,6 @@ private:
     std::deque<Call> calls_;
     std::deque<Part> parts_;
 };
-
-std::uint64_t setting(const char* name, std::uint64_t otherwise) {
-    const char* value = std::getenv(name);
-    return value != nullptr ? std::stoull(value) : otherwise;
-}
-
-void for_each_seed(const std::function<void(std::uint64_t)>& test) {
-    const std::uint64_t first = setting("GROUP_FIRST_SEED", 0);
-    const std::uint64_t end = first + setting("GROUP_SEEDS", 200);
-    for (std::uint64_t seed = first; seed < end && !testing::Test::HasFailure(); ++seed) {
-        SCOPED_TRACE("seed " + std::to_string(seed));
-        test(seed);
-    }
-}
 
 TEST(Protocol, AConstructThatNothingDisturbsFormsEverywhere) {
     for_each_seed([](std::uint64_t seed) {
