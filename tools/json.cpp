@@ -264,6 +264,7 @@ Json describe(const stat::Endpoint& endpoint, const stat::Identity& owner) {
     Json peers = Json::array();
     for (const stat::Peer& peer : endpoint.peers) peers.push_back(describe(peer, owner));
     return {{"address", endpoint.address.to_string()},
+            {"serves_groups", endpoint.serves_groups},
             {"pending_operations", endpoint.totals.pending_operations},
             {"oldest_pending", describe(endpoint.oldest, owner)},
             {"packets_in_flight", endpoint.totals.packets_in_flight},

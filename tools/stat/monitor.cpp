@@ -11,6 +11,12 @@ double seconds_between(std::chrono::steady_clock::time_point from, std::chrono::
     return std::chrono::duration<double>(to - from).count();
 }
 
+/// By the two tags that docs/groups.md gives.
+bool is_of_groups(const std::optional<PendingOperation>& operation) {
+    constexpr std::uint64_t message_tag = 0x6272'6169'6467'7200;
+    return operation && (operation->tag == message_tag || operation->tag == message_tag + 1);
+}
+
 Inspection inspect_or_explain(int pid, Timeout timeout) {
     try {
         return inspect_process(pid, timeout);
@@ -98,6 +104,7 @@ Endpoint Monitor::compare(History& now, const History& before) const {
 
     const auto wait_of = [&](const std::optional<PendingOperation>& operation) -> std::optional<Wait> {
         if (!operation) return std::nullopt;
+        if (is_of_groups(operation) && operation->waits_for == Obstacle::message) return std::nullopt;
         const auto seen = before.first_seen.find(operation->serial);
         const Clock::time_point since = seen != before.first_seen.end() ? seen->second : snapshot.taken;
         now.first_seen[operation->serial] = since;
@@ -105,6 +112,7 @@ Endpoint Monitor::compare(History& now, const History& before) const {
     };
 
     Endpoint endpoint{snapshot.address, snapshot.statistics, wait_of(snapshot.statistics.oldest_pending)};
+    endpoint.serves_groups = is_of_groups(snapshot.statistics.oldest_pending);
     for (const LinkStatistics& link : snapshot.statistics.links) {
         const std::size_t index = endpoint.links.size();
         endpoint.links.push_back({link, index < old_links.size() ? old_links[index] : link, seconds});

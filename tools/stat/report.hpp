@@ -49,6 +49,8 @@ struct Endpoint {
     std::optional<Wait> oldest;
     std::vector<Trend<LinkStatistics>> links;
     std::vector<Peer> peers;  ///< By id.
+    /// It is a group::Process's own. Its receives are meant to stay, so none of them is given as a Wait.
+    bool serves_groups = false;
 };
 
 struct Process {

@@ -204,7 +204,8 @@ std::string peers_table(const Endpoint& endpoint, const Identity& owner, bool al
 
 std::string describe(const Endpoint& endpoint, const Identity& owner, bool all_peers) {
     const Statistics& totals = endpoint.totals;
-    const std::string title = fmt::format("  endpoint {}", endpoint.address.to_string());
+    const std::string title = fmt::format("  endpoint {}{}", endpoint.address.to_string(),
+                                          endpoint.serves_groups ? " (for process groups)" : "");
     const auto has_heard = [](const LinkStatistics& link) {
         return link.packets_sent + link.packets_received > 0;
     };
