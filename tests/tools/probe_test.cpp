@@ -100,5 +100,29 @@ TEST(Diagnosis, SilenceOnANicIsBlamedOnWhatItsDeviceKnows) {
     EXPECT_EQ(cause_of_silence({efa.device, efa.remote, Status::device_error}), "device");
 }
 
+TEST(Diagnosis, TheKernelIsNotAskedAboutANicThatDpdkOwns) {
+    const Answerer answerer;  // Where a knock would go.
+    const std::string address = answerer.endpoint.address().to_string();
+    const std::string port = address.substr(0, address.find('/'));
+    for (const char* device : {"dpdk:0000:00:06.0", "dpdk:af_xdp:wire0", "dpdk:memif:pair"}) {
+        const tools::ping::Report report{.rails = {{{.device = device, .remote = port}}}};
+        const tools::ping::Finding finding = tools::ping::diagnose(report, {}, 0s).at(0);
+        EXPECT_EQ(finding.cause, "firewall");
+        EXPECT_NE(finding.what.find(device), std::string::npos) << finding.what;
+        EXPECT_EQ(cause_of_silence({device, port}, {{"dropped_unresolved", 1}}), "no_host");
+        EXPECT_EQ(cause_of_silence({device, port, Status::unreachable}), "no_route");
+    }
+}
+
+TEST(Diagnosis, APathThatFallsSilentInTheSearchForItsMtuIsAFinding) {
+    tools::ping::Rail rail{{.device = "udp:lo", .mtu = 1472}};
+    rail.measured = {{.sent = 1, .round_trips_us = {1}, .mtu = 1472},
+                     {.sent = 1, .round_trips_us = {1}, .fell_silent = true}};
+    const auto findings = tools::ping::diagnose({.answer = ProbeAnswer{}, .rails = {rail}}, {}, 0s);
+    ASSERT_EQ(findings.size(), 1U);
+    EXPECT_EQ(findings[0].cause, "bad_path");
+    EXPECT_NE(findings[0].what.find("path 1 of udp:lo"), std::string::npos) << findings[0].what;
+}
+
 }  // namespace
 }  // namespace braid::test

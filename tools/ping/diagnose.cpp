@@ -16,6 +16,8 @@ constexpr const char* open_the_firewall =
 constexpr const char* fix_the_security_group =
     "Put both instances in one availability zone, and in a security group whose inbound and outbound rules "
     "allow all traffic from and to that group itself. A rule for 0.0.0.0/0 does not cover EFA.";
+constexpr const char* check_the_dpdk_port =
+    "Check the address, that the peer's process runs, and this device's +ip and +gateway in BRAID_DEVICES.";
 constexpr const char* or_not_polling =
     "The peer would also be silent if it were stopped, or not polling under BRAID_PROGRESS=manual.";
 
@@ -29,6 +31,11 @@ std::string kind_of(const Rail& rail) {
 
 bool is_ipv6(const Rail& rail) {
     return rail.remote.starts_with('[');
+}
+
+/// Whether the kernel sends and receives on that NIC too. Only then does a knock go the way of the probes.
+bool is_shared_with_kernel(const Rail& rail) {
+    return !rail.device.starts_with("dpdk:") || rail.device.starts_with("dpdk:af_packet:");
 }
 
 std::uint64_t driver_counter(const Report& report, const Rail& rail, const std::string& name) {
@@ -97,6 +104,10 @@ Finding explain_status(const Rail& rail) {
     if (kind.starts_with("efa"))
         return {"security_group", fmt::format("{} refuses the peer's address.", rail.device),
                 fix_the_security_group};
+    if (rail.device.starts_with("dpdk:")) {
+        return {"no_route", fmt::format("{} cannot reach {}.", rail.device, rail.remote),
+                check_the_dpdk_port};
+    }
     return {"no_common_link", fmt::format("{} cannot reach {}.", rail.device, rail.remote),
             fmt::format("Name an interface that leads there in BRAID_DEVICES, with +ip={}.",
                         is_ipv6(rail) ? 6 : 4)};
@@ -128,8 +139,22 @@ Finding explain_silent_port(const Rail& rail, Timeout patience) {
             open_the_firewall};
 }
 
+Finding explain_silent_dpdk_port(const Report& report, const Rail& rail) {
+    if (driver_counter(report, rail, "dropped_unresolved") > 0) {
+        return {"no_host",
+                fmt::format("Nobody answers ARP on {} for {}, or for its gateway.", rail.device, rail.remote),
+                check_the_dpdk_port};
+    }
+    return {
+        "firewall",
+        fmt::format("Nothing comes back over {}: a firewall blocks UDP to {}, or nobody listens there. {}",
+                    rail.device, rail.remote, or_not_polling),
+        fmt::format("{} {}", check_the_dpdk_port, open_the_firewall)};
+}
+
 Finding explain_silence(const Report& report, const Rail& rail, Timeout patience) {
     const std::string kind = kind_of(rail);
+    if (!is_shared_with_kernel(rail)) return explain_silent_dpdk_port(report, rail);
     if (kind == "udp") return explain_silent_port(rail, patience);
     if (kind == "verbs") {
         return {"gid",
@@ -226,6 +251,18 @@ std::vector<Finding> explain_loss(const Rail& rail) {
     return findings;
 }
 
+std::optional<Finding> explain_silent_paths(const Rail& rail) {
+    std::vector<std::size_t> silent;
+    for (std::size_t number = 0; number < rail.measured.size(); ++number) {
+        if (rail.measured[number].fell_silent) silent.push_back(number);
+    }
+    if (silent.empty()) return std::nullopt;
+    return Finding{"bad_path",
+                   fmt::format("Answers stopped on {} during the search for the MTU, which is unknown.",
+                               name_paths(silent, rail)),
+                   "Run again. If it recurs, look for a link that flaps, or a peer that stalls."};
+}
+
 std::vector<Finding> explain_rail(const Report& report, const Rail& rail, Timeout patience) {
     if (rail.device.empty()) {
         if (report.is_reachable()) return {};
@@ -234,6 +271,9 @@ std::vector<Finding> explain_rail(const Report& report, const Rail& rail, Timeou
     if (rail.status != Status::ok) return {explain_status(rail)};
     if (!rail.works()) return {explain_silence(report, rail, patience)};
     std::vector<Finding> findings = explain_loss(rail);
+    // Loss is explanation enough for a path's silence.
+    if (const auto silence = explain_silent_paths(rail); silence && findings.empty())
+        findings.push_back(*silence);
     if (const auto hole = explain_mtu(rail)) findings.push_back(*hole);
     return findings;
 }

@@ -52,10 +52,17 @@ private:
 
     void examine(std::size_t rail, std::uint32_t probes_per_path) {
         sample(rail, probes_per_path);
-        // A peer that ends in mid-survey is not a network that loses packets.
-        report_.rails[rail].fell_silent = !contact(rail, rail + 1);
-        if (!report_.rails[rail].works()) return;
-        for (std::uint32_t path = 0; path < report_.rails[rail].paths; ++path) find_mtu(rail, path);
+        if (!still_works(rail)) return;
+        for (std::uint32_t path = 0; path < report_.rails[rail].paths; ++path) {
+            if (!find_mtu(rail, path) && !still_works(rail)) return;
+        }
+    }
+
+    /// A peer that ends in mid-survey is not a network that loses packets.
+    bool still_works(std::size_t rail) {
+        const bool answers = contact(rail, rail + 1);
+        report_.rails[rail].fell_silent = !answers;
+        return report_.rails[rail].works();
     }
 
     bool send(std::size_t rail, std::uint32_t path, std::uint64_t label,
@@ -69,7 +76,7 @@ private:
             report_.answer = answer;
         if (answer.status != Status::ok || answer.probe.label == for_contact) return;
         Path& path = report_.rails[answer.probe.rail].measured[answer.probe.path];
-        path.mtu = std::max(path.mtu.value_or(0), answer.probe.size);
+        if (!path.fell_silent) path.mtu = std::max(path.mtu.value_or(0), answer.probe.size);
         if (answer.probe.label == for_sample)
             path.round_trips_us.push_back(
                 std::chrono::duration<double, std::micro>(answer.round_trip).count());
@@ -125,17 +132,23 @@ private:
         if (!is_complete({})) await(patience_, is_complete);
     }
 
-    /// Bisects, starting with the largest size. `path.mtu` rises with each answer, however late.
-    void find_mtu(std::size_t rail, std::uint32_t number) {
+    /// Bisects, starting with the largest size. `path.mtu` rises with each answer, however late. False if
+    /// the path falls silent.
+    bool find_mtu(std::size_t rail, std::uint32_t number) {
         Path& path = report_.rails[rail].measured[number];
-        if (path.answered() == 0) return;
+        if (path.answered() == 0) return true;
         const std::uint32_t largest = report_.rails[rail].mtu;
         std::uint32_t too_large = largest + 1;
         for (std::uint32_t size = largest; *path.mtu + 1 < too_large; size = (*path.mtu + too_large) / 2) {
-            if (!try_size(rail, number, size)) return path.mtu.reset();
+            if (!try_size(rail, number, size)) {
+                path.fell_silent = true;
+                path.mtu.reset();
+                return false;
+            }
             if (*path.mtu < size) too_large = size;
             if (*path.mtu >= too_large) too_large = largest + 1;
         }
+        return true;
     }
 
     /// A loss counts against the size only if a small probe that followed was answered. False if the path

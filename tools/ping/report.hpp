@@ -15,6 +15,7 @@ struct Path {
     std::vector<double> round_trips_us{};  ///< One for each answer, in rising order.
     /// The largest packet that got there and back. Empty if too few probes were answered to tell.
     std::optional<std::uint32_t> mtu{};
+    bool fell_silent = false;  ///< During the search for that.
 
     std::uint32_t answered() const { return round_trips_us.size(); }
     std::uint32_t lost() const { return sent - answered(); }
