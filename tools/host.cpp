@@ -27,14 +27,14 @@ std::string first_line_of(const std::string& path) {
     return text_after("", path);
 }
 
-std::string kernel() {
+utsname system_names() {
     utsname names{};
     uname(&names);
-    return fmt::format("{} {} {}", names.sysname, names.release, names.machine);
+    return names;
 }
 
 std::string processors() {
-    const std::string model = text_after("model name", "/proc/cpuinfo");
+    const std::string model = processor_name();
     return fmt::format("{}{}{}", sysconf(_SC_NPROCESSORS_ONLN), model.empty() ? "" : " x ", model);
 }
 
@@ -46,11 +46,24 @@ std::string rdma_core_release() {
 
 }  // namespace
 
+std::string host_name() {
+    return system_names().nodename;
+}
+
+std::string kernel_name() {
+    const utsname names = system_names();
+    return fmt::format("{} {} {}", names.sysname, names.release, names.machine);
+}
+
+std::string processor_name() {
+    return text_after("model name", "/proc/cpuinfo");
+}
+
 std::vector<Fact> describe_host(const std::vector<Device>& devices) {
     const bool is_on_model = !text_after("/libbraid-efa-model", "/proc/self/maps").empty();
     std::vector<Fact> facts = {
         {"system", text_after("PRETTY_NAME=", "/etc/os-release")},
-        {"kernel", kernel()},
+        {"kernel", kernel_name()},
         {"machine", first_line_of("/sys/class/dmi/id/product_name")},  // On EC2, the instance type.
         {"processors", processors()},
         {"NUMA nodes", first_line_of("/sys/devices/system/node/online")},

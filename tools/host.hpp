@@ -10,6 +10,12 @@
 
 namespace braid::tools {
 
+std::string host_name();
+/// With its release and architecture.
+std::string kernel_name();
+/// Empty where the kernel gives none.
+std::string processor_name();
+
 struct Fact {
     std::string label;
     std::string value;

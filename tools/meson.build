@@ -8,6 +8,7 @@ endif
 # Apart from the command, so that tests can run the measurements over a channel of their own.
 perf_lib = static_library(
   'braid-perf',
+  'host.cpp',
   'perf/braid_channel.cpp',
   'perf/client.cpp',
   'perf/flows.cpp',
@@ -67,7 +68,6 @@ endforeach
 braid_tool = executable(
   'braid',
   'efa_model.cpp',
-  'host.cpp',
   'info.cpp',
   'json.cpp',
   'launch.cpp',

@@ -27,9 +27,9 @@ void append_range(std::vector<std::uint64_t>& sizes, std::string_view item) {
     const std::uint64_t from = parse_size(item.substr(0, colon));
     const std::uint64_t to = colon == std::string_view::npos ? from : parse_size(item.substr(colon + 1));
     if (from > to) throw std::runtime_error(fmt::format("the sizes '{}' run backwards; write FROM:TO", item));
-    for (std::uint64_t size = from;
-         size<to; size = size> to / 2 ? to : std::max<std::uint64_t>(2 * size, 1)) {
+    for (std::uint64_t size = from; size < to; size = std::max<std::uint64_t>(2 * size, 1)) {
         sizes.push_back(size);
+        if (size > to / 2) break;  // To double it might overflow.
     }
     sizes.push_back(to);
 }

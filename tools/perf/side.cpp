@@ -2,27 +2,18 @@
 
 #include <fmt/core.h>
 #include <sched.h>
-#include <sys/utsname.h>
 
 #include <algorithm>
-#include <fstream>
 #include <iomanip>
 #include <sstream>
 #include <stdexcept>
+
+#include "tools/host.hpp"
 
 namespace braid::tools::perf {
 namespace {
 
 constexpr std::size_t most_links = 256;
-
-std::string processor_name() {
-    std::ifstream facts("/proc/cpuinfo");
-    for (std::string line; std::getline(facts, line);) {
-        const std::size_t colon = line.find(": ");
-        if (line.starts_with("model name") && colon != std::string::npos) return line.substr(colon + 2);
-    }
-    return "";
-}
 
 std::string allowed_cpus() {
     cpu_set_t allowed;
@@ -66,11 +57,9 @@ decltype(auto) as_word(Field& field) {
 }  // namespace
 
 Side Side::here(std::string role, const Settings& settings, bool sleeps, std::vector<LinkStatistics> used) {
-    utsname kernel{};
-    uname(&kernel);
     Side side{.role = std::move(role),
-              .host = kernel.nodename,
-              .system = fmt::format("{} {} {}", kernel.sysname, kernel.release, kernel.machine),
+              .host = host_name(),
+              .system = kernel_name(),
               .processor = processor_name(),
               .cpus = allowed_cpus(),
               .device_setting = settings.devices,

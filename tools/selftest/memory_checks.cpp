@@ -3,6 +3,7 @@
 #include <sys/mman.h>
 
 #include <algorithm>
+#include <functional>
 
 #include "tools/selftest/side.hpp"
 
@@ -26,36 +27,37 @@ private:
     std::uint64_t key_;
 };
 
-void write(Side& side) {
+/// Both sides write at each size. `await` returns once the other's write must have landed.
+void write_each_size(Side& side, const std::function<PostOptions(std::size_t)>& options_for,
+                     const std::function<void(std::size_t)>& await) {
     for (const std::size_t size : rma_sizes) {
         const Buffer source = side.source(size, size);
         Buffer target(size);
         const Regions regions(side, target.bytes());
         side.post([&] {
-            return side.endpoint.write(side.peer, source.bytes(), regions.theirs(),
-                                       {.level = Level::delivery});
+            return side.endpoint.write(side.peer, source.bytes(), regions.theirs(), options_for(size));
         });
-        side.complete();
-        side.meet();
-        side.expect_from_peer(target, size);
-    }
-}
-
-void write_with_data(Side& side) {
-    for (const std::size_t size : rma_sizes) {
-        const Buffer source = side.source(size, size);
-        Buffer target(size);
-        const Regions regions(side, target.bytes());
-        side.post([&] {
-            return side.endpoint.write(side.peer, source.bytes(), regions.theirs(),
-                                       {.data = ~size, .quiet = true});
-        });
-        const Completion landed = side.complete();
-        side.expect(landed.operation == Operation::remote_write && landed.data == ~size,
-                    "the remote data is wrong");
+        await(size);
         side.expect_from_peer(target, size);
         side.flush();
     }
+}
+
+void write(Side& side) {
+    const auto options_for = [](std::size_t) { return PostOptions{.level = Level::delivery}; };
+    write_each_size(side, options_for, [&](std::size_t) {
+        side.complete();
+        side.meet();
+    });
+}
+
+void write_with_data(Side& side) {
+    const auto options_for = [](std::size_t size) { return PostOptions{.data = ~size, .quiet = true}; };
+    write_each_size(side, options_for, [&](std::size_t size) {
+        const Completion landed = side.complete();
+        side.expect(landed.operation == Operation::remote_write && landed.data == ~size,
+                    "the remote data is wrong");
+    });
 }
 
 void read(Side& side) {
