@@ -2,24 +2,26 @@
 """BRAID_CAPTURE, and tshark with the dissector. Usage: capture_test.py BUILD_DIRECTORY CLASS..."""
 
 import json
+import os
 import shutil
 import struct
 import sys
 import tempfile
-import unittest
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 sys.dont_write_bytecode = True
 sys.path.append(str(ROOT / "tests/tools"))
-from command_test import BRAID, BUILD, Case, run, started  # noqa: E402
+from commands import BRAID, BUILD, PATIENCE, SKIPPED, Case, main, run, started  # noqa: E402
+from network import on  # noqa: E402
 
 if shutil.which("tshark") is None:
     print("skipped: tshark is not installed")
-    sys.exit(77)
+    sys.exit(SKIPPED)
 
 DISSECTOR = ROOT / "tools/wireshark/braid.lua"
 DATA_TAG = "0x7065726600000101"
+TRAFFIC = "--tests latency,write,read,swap-latency --sizes 8,20000,300000 --iterations 2 --window 2 --sleep".split()
 FRAME_TYPES = "message write read atomic continuation pull segment done credit".split()
 
 # Version 1 of the file, as docs/capture.md gives it. These bytes may never change.
@@ -77,18 +79,28 @@ class Capturing(Case):
         self.assertEqual([packet for packet in packets if packet.keys() - set(names)], [])
         return packets
 
-    def check_every_kind_of_traffic(self, launcher, device, frame_types):
-        """Returns the decoded packets of both sides."""
-        tests = "--tests latency,write,read,swap-latency --sizes 8,20000,300000 --iterations 2 --window 2 --sleep"
-        report = self.report(*launcher, BRAID, "perf", "--devices", device, *tests.split(),
-                             BRAID_CAPTURE=str(self.folder))
+    def capture(self, *perf):
+        """Runs braid perf, and checks the files of its two sides against each other and its counters."""
+        self.check_files(self.report(*perf, *TRAFFIC, BRAID_CAPTURE=str(self.folder)))
+
+    def capture_across(self, server, client):
+        with started(*server, "--server", "--sleep", BRAID_CAPTURE=str(self.folder)) as (process, address):
+            report = self.report(*client, address, *TRAFFIC, BRAID_CAPTURE=str(self.folder))
+            self.assertEqual(process.wait(PATIENCE), 0)
+        self.check_files(report)
+
+    def check_files(self, report):
         first, second = self.files()
         self.assertEqual(first.stat().st_mode & 0o777, 0o600)
         for source, sink in ((first, second), (second, first)):
             self.assertLessEqual(set(packets_in(sink, sent=False)), set(packets_in(source, sent=True)))
         counted = sum(side[0]["packets_sent"] for side in report["links"].values())
         self.assertGreaterEqual(len(packets_in(first, sent=True) + packets_in(second, sent=True)), counted)
+        self.assertGreater(counted, 0)
 
+    def check_every_kind_of_traffic(self, frame_types):
+        """Returns the values that each field has in the packets of both sides."""
+        first, second = self.files()
         names = ("braid.frame.type", "braid.tag", "braid.length", "braid.atomic.op", "braid.hello.signal",
                  "braid.window.key", "braid.malformed", "braid.unknown_version", "braid_link.local",
                  "braid.hello.reply_to", "_ws.col.Info")
@@ -107,7 +119,8 @@ class Capturing(Case):
 
 class Udp(Capturing):
     def test_every_kind_of_frame_is_decoded(self):
-        seen = self.check_every_kind_of_traffic([], "udp:lo+mtu=9000", FRAME_TYPES)
+        self.capture(BRAID, "perf", "--devices", "udp:lo+mtu=9000")
+        seen = self.check_every_kind_of_traffic(FRAME_TYPES)
         self.assertRegex(" ".join(seen["braid_link.local"]), r"^127\.0\.0\.1:\d+ 127\.0\.0\.1:\d+$")
 
     def test_pings_are_decoded_from_the_file_of_a_killed_process(self):
@@ -137,10 +150,28 @@ class Udp(Capturing):
 
 class Efa(Capturing):
     def test_a_link_that_is_not_ip(self):
-        frame_types = set(FRAME_TYPES) - {"pull", "segment"}
-        seen = self.check_every_kind_of_traffic([BRAID, "efa-model", "--"], "efa:efa_0", frame_types)
+        self.capture(BRAID, "efa-model", "--", BRAID, "perf", "--devices", "efa:efa_0")
+        seen = self.check_every_kind_of_traffic(set(FRAME_TYPES) - {"pull", "segment"})
         self.assertRegex(" ".join(seen["braid_link.local"]), r"^efa:fe80\w+ efa:fe80\w+$")
         self.assertTrue(seen["braid.window.key"])
+
+
+class Dpdk(Capturing):
+    """Runs under tests/rigs/netns."""
+
+    def test_every_kind_of_frame_is_decoded(self):
+        self.capture_across(*([*on(host), BRAID, "perf", "--devices", "dpdk:af_packet:wire0"] for host in (0, 1)))
+        seen = self.check_every_kind_of_traffic(FRAME_TYPES)
+        self.assertEqual({local.split(":")[0] for local in seen["braid_link.local"]}, {"10.77.0.1", "10.77.0.2"})
+
+
+class Verbs(Capturing):
+    """Runs under tests/rigs/softroce."""
+
+    def test_every_kind_of_frame_is_decoded(self):
+        self.capture_across(*([BRAID, "perf", "--devices", os.environ[f"RIG_DEVICES_{host}"]] for host in (0, 1)))
+        seen = self.check_every_kind_of_traffic(set(FRAME_TYPES) - {"pull", "segment"})
+        self.assertRegex(" ".join(seen["braid_link.local"]), r"^verbs:\w+ verbs:\w+$")
 
 
 class Dissector(Capturing):
@@ -177,4 +208,5 @@ class Dissector(Capturing):
         self.assertTrue(installed[str(DISSECTOR)].endswith("share/braid/braid.lua"))
 
 
-unittest.main(verbosity=2)
+if __name__ == "__main__":
+    main()

@@ -18,6 +18,9 @@ endif
 
 stat_test = find_program('stat_test.py')
 test('stat-command', stat_test, args: [build_root, 'Command'], depends: braid_tool, suite: 'stat', timeout: 600)
+if braid_group_dep.found()
+  test('stat-groups', stat_test, args: [build_root, 'Groups'], depends: [braid_tool, launched], suite: 'stat', timeout: 600)
+endif
 if is_variable('braid_preload')
   test(
     'stat-stuck-mpi-job',
@@ -31,11 +34,33 @@ if is_variable('braid_preload')
   )
 endif
 
+capture_test = find_program('capture_test.py')
 test(
   'capture',
-  find_program('capture_test.py'),
+  capture_test,
   args: [build_root, 'Udp', 'Dissector', is_disabler(efa_model_lib) ? [] : 'Efa'],
   depends: braid_tool,
   suite: 'stat',
   timeout: 600,
 )
+if dpdk_dep.found()
+  test(
+    'capture-dpdk',
+    find_program(rigs / 'netns'),
+    args: ['--', capture_test.full_path(), build_root, 'Dpdk'],
+    depends: braid_tool,
+    suite: 'stat',
+    timeout: 600,
+  )
+endif
+if verbs_dep.found()
+  test(
+    'capture-verbs',
+    find_program(rigs / 'softroce'),
+    args: ['--loss', '0', '--reorder', '0', '--', capture_test.full_path(), build_root, 'Verbs'],
+    depends: braid_tool,
+    suite: ['stat', 'full'],
+    is_parallel: false,
+    timeout: 700,
+  )
+endif

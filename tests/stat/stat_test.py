@@ -8,15 +8,14 @@ import subprocess
 import sys
 import tempfile
 import time
-import unittest
 from pathlib import Path
 
 TESTS = Path(__file__).resolve().parents[1]
 sys.dont_write_bytecode = True
-sys.path.append(str(TESTS / "tools"))
-from command_test import BRAID, BUILD, PATIENCE, Case, run, started  # noqa: E402
+sys.path += [str(TESTS / "tools"), str(TESTS / "mpi")]
+from commands import BRAID, BUILD, PATIENCE, SKIPPED, Case, main, needs_namespaces, run, started  # noqa: E402
+from job import CONDA_PACKAGES  # noqa: E402
 
-SKIPPED = 77
 QUICKLY = ("--interval", "0.05", "--timeout", str(PATIENCE))
 
 
@@ -58,6 +57,7 @@ class Command(Case):
                 perf.kill()
         for process, other in (pair, reversed(pair)):
             [endpoint] = process["endpoints"]
+            self.assertFalse(endpoint["serves_groups"])
             [link], [peer] = endpoint["links"], endpoint["peers"]
             self.assertEqual((peer["pid"], peer["address"]), (other["pid"], other["endpoints"][0]["address"]))
             self.assertGreater(link["per_second"]["bytes_sent"], link["per_second"]["packets_sent"])
@@ -90,14 +90,31 @@ class Command(Case):
                     self.assertIn("No process", watcher.communicate(timeout=PATIENCE)[0])
                     self.assertEqual(watcher.returncode, 0)
 
-    @unittest.skipUnless(os.geteuid() == 0, "making namespaces needs root")
     def test_with_no_pid_it_finds_every_program(self):
+        needs_namespaces("--pid", "--fork", "--mount-proc")
         script = f"""{BRAID} stat
             for i in 1 2; do read -r _ < <(exec {BRAID} perf --server --sleep); done
             {BRAID} stat {" ".join(QUICKLY)}"""
         text = self.output("unshare", "--pid", "--fork", "--mount-proc", "bash", "-ec", script)
         self.assertTrue(text.startswith("No process"))
         self.assertEqual(text.count("(braid)\n  endpoint 127.0.0.1:"), 2)
+
+
+class Groups(Case):
+    def test_a_healthy_group_waits_for_nothing(self):
+        with started(str(BUILD / "tests/group/launched"), "idle") as (program, _):
+            def at_rest():
+                endpoints = look_at(program.pid)[0]["endpoints"]
+                return endpoints if [it["pending_operations"] for it in endpoints] == [2, 2] else None
+
+            endpoints = eventually(at_rest)
+            text = self.output(BRAID, "stat", *QUICKLY, str(program.pid))
+        for endpoint in endpoints:
+            [peer] = endpoint["peers"]
+            self.assertTrue(endpoint["serves_groups"])
+            self.assertEqual((endpoint["oldest_pending"], peer["oldest_pending"]), (None, None))
+        self.assertEqual(text.count(" (for process groups): peers 1,"), 2)
+        self.assertNotIn("wait", text)
 
 
 class StuckJob(Case):
@@ -117,6 +134,8 @@ class StuckJob(Case):
                     return ranks, oldest
             return None
 
+        if mpi in CONDA_PACKAGES:  # A download must not use up the patience. The job reports a failure of it.
+            subprocess.run([TESTS / "rigs/conda-env", mpi, *CONDA_PACKAGES[mpi]], check=False)
         with tempfile.TemporaryDirectory() as folder:
             release = Path(folder) / "release"
             options = ["--preload", BUILD / "ofi-shim/libbraid-preload.so", "--mpi", mpi, "--ranks", "3"]
@@ -146,5 +165,5 @@ class StuckJob(Case):
         self.check("mpich")
 
 
-result = unittest.main(exit=False, verbosity=2).result
-sys.exit(1 if not result.wasSuccessful() else SKIPPED if result.skipped else 0)
+if __name__ == "__main__":
+    main()

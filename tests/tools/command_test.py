@@ -1,63 +1,15 @@
 #!/usr/bin/env python3
 """The braid command and the example, as a user runs them. Usage: command_test.py BUILD_DIRECTORY CLASS..."""
 
-import contextlib
 import json
 import os
 import signal
-import subprocess
 import sys
 import tempfile
-import unittest
 from pathlib import Path
-from typing import Any, Iterator
 
-BUILD = Path(sys.argv.pop(1)).resolve()
-BRAID = str(BUILD / "tools" / "braid")
-PATIENCE = 120
-EVERY_TEST = ["latency", "rate", "bandwidth", "write", "read"]
-
-Finished = subprocess.CompletedProcess[str]
-
-
-def environment(variables: dict[str, str]) -> dict[str, str]:
-    return {**os.environ, "BRAID_DEVICES": "udp:lo", "EFA_MODEL_FABRIC": f"tools-{os.getpid()}", **variables}
-
-
-def run(*command: str, **variables: str) -> Finished:
-    return subprocess.run(command, env=environment(variables), capture_output=True, text=True, timeout=PATIENCE)
-
-
-@contextlib.contextmanager
-def started(*command: str, **variables: str) -> Iterator[tuple[subprocess.Popen[str], str]]:
-    """Yields the process, and the last word of the first line that it prints."""
-    pipe = subprocess.PIPE
-    with subprocess.Popen(command, env=environment(variables), stdout=pipe, stderr=pipe, text=True) as process:
-        try:
-            assert process.stdout
-            yield process, process.stdout.readline().split()[-1]
-        finally:
-            process.kill()
-
-
-class Case(unittest.TestCase):
-    def output(self, *command: str, **variables: str) -> str:
-        finished = run(*command, **variables)
-        self.assertEqual(finished.returncode, 0, finished.stderr)
-        return finished.stdout
-
-    def report(self, *command: str, **variables: str) -> Any:
-        document = json.loads(self.output(*command, "--json", **variables))
-        self.assertEqual(document["format_version"], 1)
-        return document
-
-    def assert_refused(self, arguments: str, mention: str, **variables: str) -> None:
-        with self.subTest(arguments):
-            finished = run(BRAID, *arguments.split(), **variables)
-            self.assertGreater(finished.returncode, 0)
-            self.assertEqual(finished.stdout, "")
-            self.assertRegex(finished.stderr, r"\Abraid: [^\n]*\n\Z")
-            self.assertIn(mention, finished.stderr)
+sys.dont_write_bytecode = True
+from commands import BRAID, BUILD, PATIENCE, Case, main, run, started  # noqa: E402
 
 
 class Basics(Case):
@@ -114,87 +66,6 @@ class Basics(Case):
         with started(example) as (server, address):
             self.assertEqual(self.output(example, address), "1000 round trips\n")
             self.assertEqual(server.wait(PATIENCE), 0)
-
-
-class Perf(Case):
-    def test_every_test_on_both_local_links(self) -> None:
-        sizes = [0, 9, 5000, 300000]
-        for device in ("udp:lo", "shm"):
-            options = f"--tests {','.join(EVERY_TEST)} --sizes 0,9,5000,300000 --iterations 100 --check-all"
-            report = self.report(BRAID, "perf", "--devices", device, "--sleep", *options.split())
-            rows = [(row["test"], row["size"], row["iterations"]) for row in report["results"]]
-            self.assertEqual(rows, [(test, size, 100) for test in EVERY_TEST for size in sizes])
-            latency = report["results"][0]["latency_us"]
-            self.assertTrue(0 < latency["min"] <= latency["median"] <= latency["p99"] <= latency["max"])
-            self.assertIsNone(latency["p99.9"])
-
-            links = report["links"]["client"] + report["links"]["server"]
-            self.assertEqual([link["device"] for link in links], [device, device])
-            carried = sum(link["bytes_sent"] + link["rdma_bytes"] for link in links)
-            self.assertGreater(carried, 6 * 100 * sum(sizes))
-
-    def test_with_no_options_it_runs_both_sides_on_shm(self) -> None:
-        text = self.output(BRAID, "perf", "--time", "0.005", BRAID_DEVICES="")
-        for part in ("median us", "p99.9 us", "Message rate", r"\n +4 MiB +\d+", "server +shm", "check passed"):
-            self.assertRegex(text, part)
-
-    def test_client_and_server_by_address(self) -> None:
-        for how in (["--server"], ["--listen", "127.0.0.1:0"]):
-            with started(BRAID, "perf", *how) as (server, address):
-                report = self.report(BRAID, "perf", address, "--tests", "Rate", "--iterations", "500")
-                self.assertEqual(len(report["results"]), 3)
-                self.assertEqual(server.wait(PATIENCE), 0)
-
-    def test_a_side_can_be_pinned(self) -> None:
-        cpu = max(os.sched_getaffinity(0))
-        with started(BRAID, "perf", "--server", "--cpus", str(cpu)) as (server, _):
-            self.assertEqual(os.sched_getaffinity(server.pid), {cpu})
-
-    def test_a_killed_server_is_an_error_and_not_a_hang(self) -> None:
-        with started(BRAID, "perf", "--server") as (server, address):
-            endless = f"perf {address} --tests latency --sizes 1:8g --time 0.05 --sleep".split()
-            with started(BRAID, *endless, BRAID_PEER_TIMEOUT_MS="2000") as (client, _):
-                server.kill()
-                _, complaint = client.communicate(timeout=PATIENCE)
-                self.assertEqual(client.returncode, 1)
-                self.assertIn(f"braid: {address}: ", complaint)
-
-
-class Ofi(Case):
-    def test_every_test_over_libfabrics_providers_and_braids(self) -> None:
-        options = f"--tests {','.join(EVERY_TEST)} --sizes 9,100000 --iterations 30 --window 8 --check-all".split()
-        for provider in ("shm", "tcp", "udp;ofi_rxd", "braid"):
-            with self.subTest(provider):
-                path = str(BUILD / "ofi-shim" / "libfabric")
-                report = self.report(BRAID, "perf", "--ofi", provider, *options, FI_PROVIDER_PATH=path)
-                self.assertRegex(report["transport"], f"^libfabric [0-9.]+, {provider}")
-                self.assertEqual([row["test"] for row in report["results"][::2]], EVERY_TEST)
-
-    def test_bad_input_gets_one_line(self) -> None:
-        self.assert_refused("perf --ofi pigeon", "no provider 'pigeon'")
-        self.assert_refused("perf --ofi tcp --ofi-domain nowhere0", " lo")
-
-
-class Lossy(Case):
-    """Runs under tests/rigs/netns."""
-
-    def across(self, options: str) -> Any:
-        hosts = [["ip", "netns", "exec", os.environ[f"RIG_NETNS_{i}"], BRAID, "perf"] for i in (0, 1)]
-        with started(*hosts[0], "--listen", "0.0.0.0:7471", "--sleep", BRAID_DEVICES="") as (server, _):
-            report = self.report(*hosts[1], "10.77.0.1:7471", "--check-all", *options.split(), BRAID_DEVICES="")
-            self.assertEqual(server.wait(PATIENCE), 0)
-        return report
-
-    def test_resends_are_reported(self) -> None:
-        report = self.across("--tests bandwidth --sizes 64k --iterations 100 --sleep")
-        links = {link["device"]: link for link in report["links"]["client"]}
-        self.assertGreater(links["udp:wire0"]["bytes_sent"], 100 * 65536)
-        self.assertGreater(links["udp:wire0"]["packets_resent"], 0)
-
-    @unittest.skipUnless((BUILD / "ofi-shim" / "libbraid-preload.so").exists(), "built without libfabric")
-    def test_a_libfabric_provider_takes_the_wire(self) -> None:
-        report = self.across("--ofi tcp --tests latency --sizes 8 --iterations 3")
-        self.assertRegex(report["transport"], "tcp.* on wire0")
 
 
 class EfaModel(Case):
@@ -261,4 +132,4 @@ class Preloading(Case):
 
 
 if __name__ == "__main__":
-    unittest.main(verbosity=2)
+    main()

@@ -16,10 +16,7 @@ test(
 
 command_test = find_program('command_test.py')
 build_root = meson.project_build_root()
-classes = {'basics': 'Basics', 'perf': 'Perf'}
-if libfabric_dep.found()
-  classes += {'ofi': 'Ofi'}
-endif
+classes = {'basics': 'Basics'}
 if not is_disabler(efa_model_lib)
   classes += {'efa-model': 'EfaModel'}
   if is_variable('braid_preload')
@@ -33,7 +30,19 @@ foreach name, class : classes
     args: [build_root, class],
     depends: [braid_tool, ping_pong],
     suite: 'tools',
-    is_parallel: name not in ['perf', 'ofi'],
+    timeout: 600,
+  )
+endforeach
+
+perf_command_test = find_program('perf_command_test.py')
+foreach class : ['Perf'] + (libfabric_dep.found() ? ['Ofi'] : [])
+  test(
+    'tools-' + class.to_lower(),
+    perf_command_test,
+    args: [build_root, class],
+    depends: braid_tool,
+    suite: 'tools',
+    is_parallel: false,
     timeout: 600,
   )
 endforeach
@@ -41,17 +50,16 @@ endforeach
 test(
   'tools-lossy',
   find_program(rigs / 'netns'),
-  args: ['--loss', '50', '--no-offload', '--', command_test.full_path(), build_root, 'Lossy'],
+  args: ['--loss', '50', '--no-offload', '--', perf_command_test.full_path(), build_root, 'Lossy'],
   depends: braid_tool,
   suite: 'tools',
   timeout: 300,
 )
 
-perf_command_test = find_program('perf_command_test.py')
 test(
   'tools-perf-reports',
   perf_command_test,
-  args: [build_root, 'Reports', libfabric_dep.found() ? 'Ofi' : []],
+  args: [build_root, 'Reports'],
   depends: braid_tool,
   suite: 'tools',
   timeout: 600,

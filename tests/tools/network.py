@@ -23,8 +23,9 @@ def fault(name: str, value: int) -> Iterator[None]:
 
 @contextlib.contextmanager
 def firewall(host: int, hook: str, rule: str) -> Iterator[None]:
-    """An nftables rule on the host's input or output."""
-    table = f"table inet test {{ chain only {{ type filter hook {hook} priority 0; {rule}; }}; }}"
+    """An nftables rule on the host's input or output. It may keep addresses in the set `marked`."""
+    marked = "set marked { type ipv4_addr; flags dynamic; }"
+    table = f"table inet test {{ {marked}; chain only {{ type filter hook {hook} priority 0; {rule}; }}; }}"
     subprocess.run([*on(host), "nft", table], check=True)
     try:
         yield

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""braid perf's reports, and its tests among ranks. Usage: perf_command_test.py BUILD_DIRECTORY CLASS..."""
+"""braid perf, as a user runs it. Usage: perf_command_test.py BUILD_DIRECTORY CLASS..."""
 
 import json
 import os
@@ -10,12 +10,14 @@ import tempfile
 import unittest
 from html.parser import HTMLParser
 from pathlib import Path
+from typing import Any
 
 sys.dont_write_bytecode = True
-from command_test import BRAID, BUILD, PATIENCE, Case, environment, run  # noqa: E402
+from commands import BRAID, BUILD, PATIENCE, SKIPPED, Case, environment, main, needs_namespaces, run, started  # noqa: E402
+from network import on  # noqa: E402
 
-SKIPPED = 77
 JOB = str(Path(__file__).resolve().parents[1] / "mpi/job.py")
+EVERY_TEST = ["latency", "rate", "bandwidth", "write", "read"]
 LATENCIES = ["latency", "write-latency", "read-latency", "atomic-latency", "swap-latency"]
 STREAMS = ["rate", "bandwidth", "bidirectional", "write", "read", "atomic-rate"]
 
@@ -49,6 +51,50 @@ class Page(HTMLParser):
         self.texts.append(data)
 
 
+class Perf(Case):
+    def test_every_test_on_both_local_links(self) -> None:
+        sizes = [0, 9, 5000, 300000]
+        for device in ("udp:lo", "shm"):
+            options = f"--tests {','.join(EVERY_TEST)} --sizes 0,9,5000,300000 --iterations 100 --check-all"
+            report = self.report(BRAID, "perf", "--devices", device, "--sleep", *options.split())
+            rows = [(row["test"], row["size"], row["iterations"]) for row in report["results"]]
+            self.assertEqual(rows, [(test, size, 100) for test in EVERY_TEST for size in sizes])
+            latency = report["results"][0]["latency_us"]
+            self.assertTrue(0 < latency["min"] <= latency["median"] <= latency["p99"] <= latency["max"])
+            self.assertIsNone(latency["p99.9"])
+
+            links = report["links"]["client"] + report["links"]["server"]
+            self.assertEqual([link["device"] for link in links], [device, device])
+            carried = sum(link["bytes_sent"] + link["rdma_bytes"] for link in links)
+            self.assertGreater(carried, 6 * 100 * sum(sizes))
+
+    def test_with_no_options_it_runs_both_sides_on_shm(self) -> None:
+        text = self.output(BRAID, "perf", "--time", "0.005", BRAID_DEVICES="")
+        for part in ("median us", "p99.9 us", "Message rate", r"\n +4 MiB +\d+", "server +shm", "check passed"):
+            self.assertRegex(text, part)
+
+    def test_client_and_server_by_address(self) -> None:
+        for how in (["--server"], ["--listen", "127.0.0.1:0"]):
+            with started(BRAID, "perf", *how) as (server, address):
+                report = self.report(BRAID, "perf", address, "--tests", "Rate", "--iterations", "500")
+                self.assertEqual(len(report["results"]), 3)
+                self.assertEqual(server.wait(PATIENCE), 0)
+
+    def test_a_side_can_be_pinned(self) -> None:
+        cpu = max(os.sched_getaffinity(0))
+        with started(BRAID, "perf", "--server", "--cpus", str(cpu)) as (server, _):
+            self.assertEqual(os.sched_getaffinity(server.pid), {cpu})
+
+    def test_a_killed_server_is_an_error_and_not_a_hang(self) -> None:
+        with started(BRAID, "perf", "--server") as (server, address):
+            endless = f"perf {address} --tests latency --sizes 1:8g --time 0.05 --sleep".split()
+            with started(BRAID, *endless, BRAID_PEER_TIMEOUT_MS="2000") as (client, _):
+                server.kill()
+                _, complaint = client.communicate(timeout=PATIENCE)
+                self.assertEqual(client.returncode, 1)
+                self.assertIn(f"braid: {address}: ", complaint)
+
+
 class WithFolder(Case):
     def setUp(self):
         self.folder = Path(self.enterContext(tempfile.TemporaryDirectory(prefix="braid-perf-")))
@@ -72,8 +118,8 @@ class Reports(WithFolder):
             self.assertEqual(page.plots.count("Latency distribution"), len(LATENCIES))
             self.assertEqual(page.plots.count("Bandwidth by size"), 1)
 
-    @unittest.skipUnless(os.geteuid() == 0, "making namespaces needs root")
     def test_hostile_names_stay_text(self):
+        needs_namespaces("--uts", "--net")
         host, device = b"</title><script>alert(1)</script>\"'&amp;\033[2J\xff", "<img>&lt;\"'"
         script = """import os, socket, subprocess, sys
 socket.sethostname(bytes.fromhex(sys.argv[1]))
@@ -117,11 +163,46 @@ os.execv(sys.argv[3], sys.argv[3:])"""
 
 
 class Ofi(Case):
+    def test_every_test_over_libfabrics_providers_and_braids(self) -> None:
+        options = f"--tests {','.join(EVERY_TEST)} --sizes 9,100000 --iterations 30 --window 8 --check-all".split()
+        for provider in ("shm", "tcp", "udp;ofi_rxd", "braid"):
+            with self.subTest(provider):
+                path = str(BUILD / "ofi-shim" / "libfabric")
+                report = self.report(BRAID, "perf", "--ofi", provider, *options, FI_PROVIDER_PATH=path)
+                self.assertRegex(report["transport"], f"^libfabric [0-9.]+, {provider}")
+                self.assertEqual([row["test"] for row in report["results"][::2]], EVERY_TEST)
+
+    def test_bad_input_gets_one_line(self) -> None:
+        self.assert_refused("perf --ofi pigeon", "no provider 'pigeon'")
+        self.assert_refused("perf --ofi tcp --ofi-domain nowhere0", " lo")
+
     def test_all_tests_over_libfabrics_provider_and_braids(self):
         for provider in ("tcp;ofi_rxm", "braid"):
             options = f"--ofi {provider} --tests all --sizes 9 --iterations 20 --window 4 --check-all".split()
             report = self.report(BRAID, "perf", *options, FI_PROVIDER_PATH=str(BUILD / "ofi-shim/libfabric"))
             self.assertEqual({row["test"] for row in report["results"]}, {*LATENCIES, *STREAMS})
+
+
+class Lossy(Case):
+    """Runs under tests/rigs/netns."""
+
+    def across(self, options: str) -> Any:
+        hosts = [[*on(host), BRAID, "perf"] for host in (0, 1)]
+        with started(*hosts[0], "--listen", "0.0.0.0:7471", "--sleep", BRAID_DEVICES="") as (server, _):
+            report = self.report(*hosts[1], "10.77.0.1:7471", "--check-all", *options.split(), BRAID_DEVICES="")
+            self.assertEqual(server.wait(PATIENCE), 0)
+        return report
+
+    def test_resends_are_reported(self) -> None:
+        report = self.across("--tests bandwidth --sizes 64k --iterations 100 --sleep")
+        links = {link["device"]: link for link in report["links"]["client"]}
+        self.assertGreater(links["udp:wire0"]["bytes_sent"], 100 * 65536)
+        self.assertGreater(links["udp:wire0"]["packets_resent"], 0)
+
+    @unittest.skipUnless((BUILD / "ofi-shim" / "libbraid-preload.so").exists(), "built without libfabric")
+    def test_a_libfabric_provider_takes_the_wire(self) -> None:
+        report = self.across("--ofi tcp --tests latency --sizes 8 --iterations 3")
+        self.assertRegex(report["transport"], "tcp.* on wire0")
 
 
 class Launched(WithFolder):
@@ -162,5 +243,5 @@ class Launched(WithFolder):
         self.assertEqual(finished.stdout.count("braid: cannot write"), 1, finished.stdout)
 
 
-result = unittest.main(exit=False, verbosity=2).result
-sys.exit(1 if not result.wasSuccessful() else SKIPPED if result.skipped else 0)
+if __name__ == "__main__":
+    main()

@@ -8,9 +8,8 @@ import signal
 import socket
 import struct
 import subprocess
-import unittest
 
-from command_test import BRAID, BUILD, PATIENCE, Case, environment, run, started
+from commands import BRAID, BUILD, PATIENCE, Case, environment, main, run, started
 from network import fault, firewall, on
 
 PING = [BRAID, "ping"]
@@ -144,6 +143,13 @@ class Network(PingCase):
     def test_a_bare_address_leads_to_both_rails(self):
         self.assert_healthy(self.ask(devices=self.RAILS), [("udp:wire0", 8, 1472), ("udp:wire1", 8, 1472)])
 
+    def test_a_peer_that_falls_silent_in_the_search_for_the_mtu(self):
+        from_the_first_large_packet = "meta length > 1000 add @marked { ip saddr }; ip saddr @marked drop"
+        with firewall(0, "input", from_the_first_large_packet):
+            report = self.ask(self.PORT, "--count", "2", timeout=0.5)
+        self.assert_finds(report, "firewall", "vanishes")
+        self.assertFalse(report["rails"][0]["works"])
+
     def test_the_ip_version_follows_the_address(self):
         with self.serve("[fd77::1]:7472"):
             report = self.ask("[fd77::1]:7472", devices="")
@@ -247,4 +253,4 @@ class Verbs(PingCase):
 
 
 if __name__ == "__main__":
-    unittest.main(verbosity=2)
+    main()

@@ -7,10 +7,9 @@ import os
 import signal
 import socket
 import subprocess
-import unittest
 from pathlib import Path
 
-from command_test import BRAID, PATIENCE, Case, environment, run, started
+from commands import BRAID, PATIENCE, Case, environment, main, run, started
 from network import fault, firewall, on
 
 SELFTEST = [BRAID, "selftest"]
@@ -200,4 +199,4 @@ class Verbs(SelftestCase):
 
 
 if __name__ == "__main__":
-    unittest.main(verbosity=2)
+    main()
