@@ -1,5 +1,5 @@
 # Between them, the targets reach into every driver and the provider.
-if not clang.found() or not dpdk_dep.found() or not efa_dep.found() or not libfabric_dep.found()
+if not has_sanitizers or not dpdk_dep.found() or not efa_dep.found() or not libfabric_dep.found()
   subdir_done()
 endif
 

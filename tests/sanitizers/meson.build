@@ -1,7 +1,12 @@
 # The product, compiled once more by Clang with AddressSanitizer, UBSan and the counters that guide a fuzzer.
 # Test programs are not compiled again: their objects are linked with it. See docs/hardening.md.
 clang = find_program('clang++-19', required: get_option('tests'))
-if not clang.found()
+has_sanitizers = clang.found() and run_command(
+  [clang, '-fsyntax-only', '-xc++', '-include', 'sanitizer/asan_interface.h', '/dev/null'],
+  check: false,
+).returncode() == 0
+get_option('tests').require(has_sanitizers, error_message: 'the sanitizers need libclang-rt-19-dev')
+if not has_sanitizers
   subdir_done()
 endif
 
@@ -88,7 +93,6 @@ foreach name, program : programs
 endforeach
 
 on_udp = {'BRAID_DEVICES': 'udp:lo'}
-on_shm = {'BRAID_DEVICES': 'shm'}
 
 # These measure time, or memory as glibc's allocator holds it.
 measuring = ':'.join(
