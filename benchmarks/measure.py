@@ -15,6 +15,7 @@ BUILD = ROOT / "build"
 RIGS = ROOT / "tests/rigs"
 BRAID = BUILD / "tools/braid"
 LARGE = 1 << 20
+FOOTPRINT = 16 << 20
 
 # By name: latency and p99 in µs one way, rate in millions a second, bandwidth in MB/s.
 Figures = dict[str, float]
@@ -80,9 +81,11 @@ class Perf:
                 figures[name] = result["bytes_per_second"] / 1e6
         return figures
 
-    def sweep(self, sizes: list[int]) -> list[float]:
-        results = self.results(f"--time 0.1 --tests bandwidth --sizes {','.join(map(str, sizes))}")
-        return [result["bytes_per_second"] / 1e6 for result in results]
+    def bandwidth(self, size: int) -> float:
+        """With 16 MiB of buffers under way where the size allows, so that caches favour no size."""
+        window = min(max(FOOTPRINT // size, 2), 4096)
+        result = self.results(f"--time 0.05 --tests bandwidth --window {window} --sizes {size}")[0]
+        return float(result["bytes_per_second"]) / 1e6
 
 
 def ucx() -> Figures:
@@ -101,6 +104,13 @@ def ucx() -> Figures:
 def bare_dpdk() -> Figures:
     result = json.loads(run(f"$a {BUILD}/tests/dpdk/dpdk-bare-loop 0.4"))
     return {"latency": result["round_trip_us"] / 2, "rate": result["packets_per_second"] / 1e6}
+
+
+def floor(kind: str) -> Figures:
+    """floor.cpp: a bare ring of cache lines, or bare UDP."""
+    hosts = "$RIG_NETNS_0 $RIG_NETNS_1" if kind == "udp" else ""
+    figures: Figures = json.loads(run(f"{BUILD}/benchmarks/floor {kind} {hosts}"))
+    return figures
 
 
 @functools.cache

@@ -28,7 +28,7 @@ driver::Rdma* Copier::rdma_for(const Op& op, const srd::Rail& rail, Access acces
         return nullptr;
     const driver::RdmaTraits& traits = rdma->rdma_traits();
     const bool is_able = access == Access::read ? traits.can_read : traits.can_write;
-    const bool is_worth_it = op.length > std::min(traits.threshold, max_eager_size);
+    const bool is_worth_it = op.length > traits.threshold;
     return is_able && is_worth_it && op.parts.run_at(0).size() >= op.length ? rdma : nullptr;
 }
 

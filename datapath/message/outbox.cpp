@@ -10,6 +10,14 @@ constexpr std::size_t max_staged_bytes = 64 << 20;
 /// About what a request adds to its payload.
 constexpr std::size_t request_overhead = 16;
 
+/// How far a request's payload goes to fill a packet. An offer has none, but counts as full so that RDMA can
+/// start while the program computes, unless each packet costs a system call.
+std::uint64_t weight_of(const Op& op, const Peer& peer) {
+    if (op.kind == Kind::read) return 0;
+    const auto& rails = peer.sender.rails;
+    return op.total > max_eager_size && !rails.empty() && rails.back().sends_runs() ? 0 : op.total;
+}
+
 }  // namespace
 
 [[gnu::always_inline]] inline Op* Outbox::open(Kind kind, RemoteMemory remote, const PostOptions& options,
@@ -71,10 +79,9 @@ Status Outbox::refuse(Op& op, Status cause) {
     const bool fetches = op.kind == Kind::read || op.kind == Kind::fetch_atomic;
     if (op.level == Level::inject && op.staging && !fetches) ledger_.report_early(op);
 
-    const std::uint64_t size = op.kind == Kind::read ? 0 : op.total;
     peer.requests.push_back(op);
     sessions_.engage(peer);
-    sessions_.on_posted(peer, request_overhead + size, options.more);
+    sessions_.on_posted(peer, request_overhead + weight_of(op, peer), options.more);
     return Status::ok;
 }
 

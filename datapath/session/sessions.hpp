@@ -149,7 +149,7 @@ private:
     void take_turns(bool may_delay_acks);
     void transmit(Session& session, std::size_t budget);
     Sent send_batch(Session& session, srd::Rail& rail, std::size_t& budget);
-    srd::Record* next_record(Session& session, const srd::Rail& rail);
+    srd::Record* next_record(Session& session, const srd::Rail& rail, std::size_t spare);
     bool add_to_batch(Session& session, srd::Rail& rail, srd::Record& record, bool with_ack);
     bool send_control(Session& session);
     bool send_bare(Session& session, srd::Rail& rail, wire::Signal signal, bool with_ack);

@@ -114,14 +114,14 @@ Sessions::Sent Sessions::send_batch(Session& session, srd::Rail& rail, std::size
     // A batch is one whole run, where there are runs: it ends when another full packet would not fit.
     std::size_t limit = rail.sends_runs() ? rail.link->path_burst - rail.mtu.get() + 1 : budget;
     if (session.sender.rails.size() > 1) limit = std::min(limit, bytes_per_stripe);
-    const bool may_ack = may_carry_ack(session, rail);
+    bool with_ack = may_carry_ack(session, rail);
 
     batch_.clear();
     rail.paths.start_batch(*rail.link);
     std::size_t bytes = 0;
     bool acked = false;
-    while (srd::Record* record = next_record(session, rail)) {
-        acked |= add_to_batch(session, rail, *record, may_ack && batch_.size() == 0);
+    while (srd::Record* record = next_record(session, rail, with_ack ? session.receiver.ack_size() : 0)) {
+        acked |= add_to_batch(session, rail, *record, std::exchange(with_ack, false));
         bytes += record->size();
         if (bytes >= limit || batch_.size() >= Batch::full_size || !session.sender.has_room(rail, clock_))
             break;
@@ -153,13 +153,15 @@ Sessions::Sent Sessions::send_batch(Session& session, srd::Rail& rail, std::size
     return accepted == batch_.size() ? Sent::all : Sent::refused;
 }
 
-srd::Record* Sessions::next_record(Session& session, const srd::Rail& rail) {
+/// A new one leaves so many bytes of its packet spare.
+srd::Record* Sessions::next_record(Session& session, const srd::Rail& rail, std::size_t spare) {
     if (srd::Record* due = session.sender.next_due()) return due;
     const bool is_first_flight = session.state == State::opening && !rail.is(Reliability::local);
     const std::int32_t max_span = is_first_flight ? max_first_flight : srd::Sender::max_span;
     if (!has_packets(session) || session.broken || session.sender.span() >= max_span) return nullptr;
 
-    wire::Writer frames({frames_.data(), rail.mtu.get() - wire::numbered_overhead - hello_size(session)});
+    const std::size_t room = rail.mtu.get() - wire::numbered_overhead - hello_size(session) - spare;
+    wire::Writer frames({frames_.data(), room});
     std::uint8_t flags = 0;
     ConstBytes body;
     if (std::exchange(session.owes_rails, false)) {

@@ -54,8 +54,9 @@ Attach::~Attach() {
 }
 
 const RdmaTraits& Attach::rdma_traits() const noexcept {
+    // Pinning pages costs so much that two pipelined copies keep up with one attach until about here.
     static constexpr RdmaTraits traits{
-        .can_read = true, .can_write = true, .threshold = 32 << 10, .max_size = max_copy_size};
+        .can_read = true, .can_write = true, .threshold = 512 << 10, .max_size = max_copy_size};
     return traits;
 }
 

@@ -1,6 +1,7 @@
 #include "driver/shm/driver.hpp"
 
 #include <cstring>
+#include <utility>
 
 #include "driver/log.hpp"
 #include "driver/shm/attach.hpp"
@@ -70,13 +71,20 @@ public:
     void commit(Route route, std::size_t size) noexcept override {
         Outbound& outbound = outbox_.behind(route);
         outbound.ring.commit(size);
+        const bool is_streaming = std::exchange(reply_slot_, outbound.ring.next_slot()) != nullptr;
+        if (is_streaming) outbound.ring.prefetch_ahead();
         outbound.notify();
     }
 
     Events poll() noexcept override {
         if (!watch_.is_quiet()) [[unlikely]]
             return poll_thoroughly();
-        return {.received = inbox_.gather()};
+        const std::span<const Incoming> received = inbox_.gather();
+        // A lone datagram after a send is likely to be answered. The peer polls the slot for that, and taking
+        // its line back takes about as long as the program needs to reply.
+        if (received.size() == 1 && reply_slot_ != nullptr)
+            prefetch_for_writing(std::exchange(reply_slot_, nullptr));
+        return {.received = received};
     }
 
     Duration arm() noexcept override {
@@ -139,6 +147,7 @@ private:
     Outbox outbox_;
     Attach attach_;
     Traits traits_;
+    const Slot* reply_slot_ = nullptr;  ///< Behind the latest send. Only ever prefetched: it may be gone.
 };
 
 class ShmDriver final : public Driver {

@@ -26,6 +26,7 @@ bool RingWriter::push(const Outgoing& datagram) {
     if (room == nullptr) return false;
     copy_bytes(room, datagram.head, datagram.body);
     commit(size);
+    prefetch_ahead();
     return true;
 }
 

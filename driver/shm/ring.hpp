@@ -11,6 +11,16 @@ constexpr std::uint32_t bulk_taken_by(std::uint32_t size) {
     return (size + cache_line - 1) / cache_line * cache_line;
 }
 
+/// Takes a line from the reader now. Otherwise the store to it misses, and every store behind that one
+/// waits. Any address will do, mapped or not.
+inline void prefetch_for_writing(const void* line) {
+#ifdef __x86_64__
+    asm volatile("prefetchw (%0)" : : "r"(line));  // The builtin needs a compiler flag to ask for ownership.
+#else
+    __builtin_prefetch(line, 1);
+#endif
+}
+
 /// A place among the slots.
 class Cursor {
 public:
@@ -22,16 +32,8 @@ public:
     std::uint32_t laps_done() const { return laps_done_; }
     std::uint32_t passed() const { return passed_; }
 
-    /// Takes a later slot's line from the reader now. Otherwise the store to it misses, and every store
-    /// behind that one waits.
-    void prefetch_for_writing() const {
-        constexpr std::uint32_t ahead = 8;
-        const Slot* later = slot_ - passed_ % slot_count + (passed_ + ahead) % slot_count;
-#ifdef __x86_64__
-        asm("prefetchw %0" : : "m"(*later));  // The builtin needs a compiler flag to ask for ownership.
-#else
-        __builtin_prefetch(later, 1);
-#endif
+    const Slot* ahead(std::uint32_t slots) const {
+        return slot_ - passed_ % slot_count + (passed_ + slots) % slot_count;
     }
 
     void advance() {
@@ -62,13 +64,21 @@ public:
     }
 
     void commit(std::uint32_t size) {
-        if (size > inline_size) bulk_written_ += bulk_taken_by(size);
         publish(size);
+        if (size <= inline_size) return;
+        bulk_written_ += bulk_taken_by(size);
+        // A longer copy gets the processor's own prefetcher going.
+        for (std::uint32_t at = 0; size <= bulk_lead && at < size; at += cache_line)
+            prefetch_for_writing(&segment_->bulk[(bulk_written_ + bulk_lead + at) % bulk_size]);
     }
 
     /// False if the ring is full, closed or corrupt, or the datagram is above the MTU.
     bool push(const Outgoing& datagram);
     bool push(const Return& returned);
+
+    const Slot* next_slot() const { return &cursor_.slot(); }
+    /// For a stream: gets a slot ready that the reader does not poll yet.
+    void prefetch_ahead() const { prefetch_for_writing(cursor_.ahead(8)); }
 
     bool is_corrupt() const { return corrupt_; }
 
@@ -78,15 +88,16 @@ public:
     }
 
 private:
+    static constexpr std::uint32_t bulk_lead = 1024;
+
     bool has_bulk_for(std::uint32_t size) const {
         return bulk_written_ - bulk_released_ + bulk_taken_by(size) <= bulk_size;
     }
 
     void publish(std::uint32_t length) {
-        Cursor cursor = cursor_;
+        const Cursor cursor = cursor_;
         cursor.slot().length.store(length, std::memory_order_relaxed);
         cursor.slot().lap.store(cursor.laps_done() + 1, std::memory_order_release);
-        cursor.prefetch_for_writing();
         cursor_.advance();
     }
 

@@ -21,10 +21,10 @@ TEST_P(SteadyState, AllocatesNothingAndMakesNoSystemCallButAttach) {
         a.table.insert(b.endpoint.address());
         b.table.insert(a.endpoint.address());
         SystemCalls calls;
-        for (const std::size_t size : {8, 100, 4096, 16 << 10, 32 << 10, 1 << 20}) {
+        for (const std::size_t size : {8, 100, 4096, 16 << 10, 512 << 10, 1 << 20}) {
             const Buffer message = pattern(size, size);
             Buffer buffer(size);
-            const bool attaches = size > (32 << 10);
+            const bool attaches = size > (512 << 10);
             const bool has_keeper = GetParam() == Progress::automatic;
             const int trips = attaches ? 2 : has_keeper ? 100 : 2100;
             const Work traffic = [&] {
