@@ -15,10 +15,11 @@ constexpr Duration first_goodbye_wait = 500us;
 /// How long a half-open session lasts when the peer timeout is "never".
 constexpr Duration half_open_timeout = 30s;
 
-/// At least sixteen probes go unanswered before a peer counts as dead.
+/// At least thirty probes go unanswered before a peer counts as dead. Half as many can be lost by chance,
+/// where a network drops a quarter of its packets.
 Duration tick_interval(Duration peer_timeout) {
     if (peer_timeout == Duration::zero()) return 500ms;
-    return std::clamp<Duration>(peer_timeout / 16, 10us, 500ms);
+    return std::clamp<Duration>(peer_timeout / 32, 10us, 500ms);
 }
 
 /// What came after a gap is held until the peer fills it, or is found dead.

@@ -77,6 +77,21 @@ TEST(FirstFlight, IsNotKeptOnceNothingWaitsForItsSender) {
     });
 }
 
+TEST(Liveness, TwentyLostProbesInARowAreNoDeath) {
+    for_each_seed(1, [](std::uint64_t seed) {
+        Cluster cluster(seed, {{}}, 2, {.settings = {.peer_timeout = 200ms}});
+        deliver_one(cluster, 1, 0);
+        cluster.world.run_for(1s);
+        int lost = 0;
+        cluster.fabric().faults.drop = [&](const Packet& /*packet*/) { return ++lost <= 20; };
+        ASSERT_EQ(cluster[0].endpoint().receive(Bytes{}, {.from = peer(1)}), Status::ok);
+        cluster.world.run_for(1s);
+        EXPECT_GT(lost, 20);
+        EXPECT_EQ(cluster[0].statistics().pending_operations, 1);
+        cluster.fabric().faults = {};
+    });
+}
+
 void converse(Cluster& cluster, std::size_t a, std::size_t b) {
     for (const std::size_t size : {8, 10'000, 100'000}) {
         deliver_one(cluster, a, b, size);
