@@ -43,7 +43,7 @@ void greet(Node& node) {
 
 TEST(Held, TenThousandCommandsReturnedInReverseStallNothing) {
     static constexpr std::uint64_t count = 10'000;
-    constexpr std::size_t size = 70'000;
+    constexpr std::size_t size = 530'000;  // Large enough for attach.
     run_hosts({[](Host& host) {
                    Node node(host);
                    const Buffer source = pattern(size + count, 1);

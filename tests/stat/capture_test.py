@@ -117,6 +117,14 @@ class Capturing(Case):
         return seen
 
 
+def whole_records(capture):
+    """SIGKILL can cut a write short, and with it the last record."""
+    end = len(FILE_HEADER)
+    while (after := end + 16 + int.from_bytes(capture[end + 8 : end + 12], "little")) <= len(capture):
+        end = after
+    return capture[:end]
+
+
 class Udp(Capturing):
     def test_every_kind_of_frame_is_decoded(self):
         self.capture(BRAID, "perf", "--devices", "udp:lo+mtu=9000")
@@ -128,7 +136,7 @@ class Udp(Capturing):
             self.output(BRAID, "ping", address)
         [file] = self.files()
         self.assertRegex(file.name, rf"^braid-.+-{server.pid}-0*{address.split('/')[1]}\.pcap$")
-        packets = self.decode(file.read_bytes(), "braid.probe.kind", "braid.rail.locator", "braid.malformed")
+        packets = self.decode(whole_records(file.read_bytes()), "braid.probe.kind", "braid.rail.locator", "braid.malformed")
         self.assertIn({"braid.probe.kind": ["1"]}, packets)
         self.assertIn({"braid.probe.kind": ["2"], "braid.rail.locator": [address.split("/")[0]]}, packets)
         self.assertFalse(any("braid.malformed" in packet for packet in packets))
