@@ -8,7 +8,7 @@ namespace braid {
 
 /// memcpy for spans that may be empty, and without a call for the shortest. Returns the end of the copy.
 /// Use it for all payloads: GCC 12 compiles std::ranges::copy from const bytes into a loop over single ones.
-inline std::byte* copy_bytes(std::byte* to, ConstBytes from) {
+[[gnu::always_inline]] inline std::byte* copy_bytes(std::byte* to, ConstBytes from) {
     const std::size_t size = from.size();
     if (size >= 8 && size <= 16) {
         std::memcpy(to, from.data(), 8);

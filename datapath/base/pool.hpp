@@ -23,7 +23,7 @@ public:
     }
 
     /// Null if memory ran out.
-    T* create() {
+    [[gnu::always_inline]] T* create() {
         if (free_ == nullptr && !grow()) return nullptr;
         Slot* slot = free_;
         free_ = slot->next_free;

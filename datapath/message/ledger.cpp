@@ -25,7 +25,7 @@ bool is_served(const Op& op) {
 
 }  // namespace
 
-void Ledger::initiate(Op& op, Peer& peer) {
+[[gnu::always_inline]] inline void Ledger::initiate(Op& op, Peer& peer) {
     op.peer = &peer;
     op.has_slot = true;
     ++slots_in_use_;
@@ -40,7 +40,7 @@ void Ledger::report_early(Op& op) {
     if (op.kind == Kind::send) unlink<AsPosted>(op);
 }
 
-void Ledger::settle_landed(Op& op) {
+[[gnu::always_inline]] inline void Ledger::settle_landed(Op& op) {
     Peer& peer = *op.peer;
     const bool is_plain_send = op.kind == Kind::send && op.status == Status::ok && op.waits == 0 &&
                                op.rdma == nullptr && !op.reported;

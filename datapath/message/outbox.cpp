@@ -39,8 +39,7 @@ std::uint64_t weight_of(const Op& op, const Peer& peer) {
 
 [[gnu::always_inline]] inline bool Outbox::send_recorded(Peer& peer, ConstBytes message,
                                                          const PostOptions& options) {
-    if (!may_go_direct(peer, message.size(), options) || options.more || options.level == Level::inject)
-        return false;
+    if (options.more || options.level == Level::inject) return false;
     const wire::PlainMessage frame = plain(message, options);
     const bool is_copied = frame.size() <= srd::Record::max_head;
     srd::Rail* rail = options.copy && !is_copied ? nullptr : sessions_.direct_rail(peer, frame.size());
@@ -50,7 +49,7 @@ std::uint64_t weight_of(const Op& op, const Peer& peer) {
 
     op->length = op->total = message.size();
     op->last_sequence = peer.sender.next_sequence();
-    const auto write = [&](wire::Writer& writer) {
+    const auto write = [&](wire::Writer& writer) __attribute__((always_inline)) {
         frame.write_head(writer);
         if (is_copied) writer.append(message);
     };
@@ -115,8 +114,9 @@ Status Outbox::push(Kind kind, Peer& peer, std::span<const ConstBytes> parts, Re
     return enqueue(kind, peer, parts, target, options);
 }
 
-[[gnu::noinline]] Status Outbox::send_with_op(Peer& peer, ConstBytes message, const PostOptions& options) {
-    if (send_recorded(peer, message, options)) return Status::ok;
+[[gnu::noinline]] Status Outbox::send_with_op(Peer& peer, ConstBytes message, const PostOptions& options,
+                                              bool is_plain) {
+    if (is_plain && send_recorded(peer, message, options)) return Status::ok;
     return enqueue(Kind::send, peer, {&message, 1}, {}, options);
 }
 

@@ -21,7 +21,9 @@ public:
 
     /// push(), for a send of one buffer. It takes a short way if there is one.
     [[gnu::always_inline]] Status send(Peer& peer, ConstBytes message, const PostOptions& options) {
-        return send_landed(peer, message, options) ? Status::ok : send_with_op(peer, message, options);
+        const bool is_plain = may_go_direct(peer, message.size(), options);
+        if (is_plain && send_landed(peer, message, options)) return Status::ok;
+        return send_with_op(peer, message, options, is_plain);
     }
 
     /// A send or a write.
@@ -40,7 +42,7 @@ private:
     // False: it was not sent, and nothing has changed.
     bool send_landed(Peer& peer, ConstBytes message, const PostOptions& options);
     bool send_recorded(Peer& peer, ConstBytes message, const PostOptions& options);
-    Status send_with_op(Peer& peer, ConstBytes message, const PostOptions& options);
+    Status send_with_op(Peer& peer, ConstBytes message, const PostOptions& options, bool is_plain);
 
     Status enqueue(Kind kind, Peer& peer, std::span<const ConstBytes> parts, RemoteMemory target,
                    const PostOptions& options);
@@ -70,7 +72,7 @@ private:
 [[gnu::always_inline]] inline bool Outbox::send_landed(Peer& peer, ConstBytes message,
                                                        const PostOptions& options) {
     const Outlets& outlets = ledger_.outlets();
-    if (!may_go_direct(peer, message.size(), options) || !outlets.transmit->has_room()) return false;
+    if (!outlets.transmit->has_room()) return false;
     const wire::PlainMessage frame = plain(message, options);
     const auto write = [&](wire::Writer& writer) {
         frame.write_head(writer);

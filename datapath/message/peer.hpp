@@ -43,7 +43,7 @@ struct Peer : session::Session, Hook<Stalled> {
     bool has_credit_for(std::size_t size) const {
         return message_allowance.is_left() && (byte_charge(size) == 0 || byte_allowance.is_left());
     }
-    void spend_credit_on(std::size_t size) {
+    [[gnu::always_inline]] void spend_credit_on(std::size_t size) {
         message_allowance.spend(1);
         byte_allowance.spend(byte_charge(size));
     }

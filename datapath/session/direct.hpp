@@ -13,7 +13,8 @@ inline constexpr int lone_posts_without_keeper = 8;
 inline constexpr std::uint8_t direct_flags = wire::packet_flag::numbered | wire::packet_flag::ordered;
 
 /// A Header and Numbers, word by word: a struct built from narrow stores and then copied stalls the load.
-inline void write_numbered(wire::Writer& writer, const wire::Header& header, wire::Numbers numbers) {
+[[gnu::always_inline]] inline void write_numbered(wire::Writer& writer, const wire::Header& header,
+                                                  wire::Numbers numbers) {
     writer.put<std::uint32_t>(header.signature | header.flags << 8 | header.path << 16 |
                               header.attempt << 24);
     writer.put<std::uint32_t>(header.receiver.index);
@@ -78,31 +79,59 @@ template <class Write>
     record->body = filled.body;
     record->flags = filled.ordered ? wire::packet_flag::ordered : 0;
     if (filled.ordered) record->numbers.order = session.next_order++;
-    session.sender.add(*record);
     ++session.posts_sent;
+    if (rail.is(driver::Reliability::lossy)) {
+        launch_timed(session, rail, *record, write);
+    } else {
+        launch_confirmed(session, rail, *record, write);
+    }
+    return true;
+}
 
-    const bool is_timed = rail.is(driver::Reliability::lossy);
+// These two write the frames a second time, because reading back what was just stored would stall.
+template <class Write>
+[[gnu::always_inline]] inline void Sessions::launch_timed(Session& session, srd::Rail& rail,
+                                                          srd::Record& record, Write write) {
+    namespace flag = wire::packet_flag;
     const bool with_ack =
-        may_carry_ack(session, rail) && record->size() + session.receiver.ack_size() <= rail.mtu.get();
-    session.sender.on_sent(*record, rail, is_timed, 0, clock_);
-    const std::uint8_t flags = wire::packet_flag::numbered | record->flags |
-                               (is_timed ? wire::packet_flag::wants_ack : 0) |
-                               (with_ack ? wire::packet_flag::ack : 0);
+        may_carry_ack(session, rail) && record.size() + session.receiver.ack_size() <= rail.mtu.get();
+    const std::uint8_t flags = flag::numbered | record.flags | flag::wants_ack | (with_ack ? flag::ack : 0);
+    session.sender.add(record);
+    session.sender.on_sent(record, rail, true, 0, clock_);
+
     wire::Writer head(frames_);
-    write_numbered(head, {.flags = flags, .path = record->path, .attempt = 1, .receiver = session.remote},
-                   record->numbers);
+    write_numbered(head, {.flags = flags, .path = record.path, .attempt = 1, .receiver = session.remote},
+                   record.numbers);
     if (with_ack) session.receiver.write_ack(head, clock_.now());
     write(head);
-
-    const std::uint64_t cookie = is_timed ? 0 : cookie_of(session, record->numbers.sequence);
-    const driver::Outgoing datagram{head.written(), filled.body, cookie, record->path};
-    if (send_on(ports_[rail.port], rail.route, {&datagram, 1}) == 0) [[unlikely]] {
-        session.sender.undo_sent(*record, 0);
-        schedule(session);
-        return true;
+    if (!send_one(rail, {.head = head.written(), .body = record.body, .path = record.path})) [[unlikely]] {
+        session.sender.undo_sent(record, 0);
+        return schedule(session);
     }
     if (with_ack) session.receiver.on_ack_sent();
-    if (is_timed) timers_.fire_by(session, session.sender.deadline());
+    timers_.fire_by(session, session.sender.deadline());
+}
+
+template <class Write>
+[[gnu::always_inline]] inline void Sessions::launch_confirmed(Session& session, srd::Rail& rail,
+                                                              srd::Record& record, Write write) {
+    const std::uint8_t flags = wire::packet_flag::numbered | record.flags;
+    const wire::Serial sequence = session.sender.next_sequence();
+    wire::Writer head(frames_);
+    write_numbered(head, {.flags = flags, .receiver = session.remote}, {sequence, record.numbers.order});
+    write(head);
+    if (send_one(rail, {head.written(), record.body, cookie_of(session, sequence)})) [[likely]]
+        return session.sender.add_sent(record, rail);
+    session.sender.add(record);
+    schedule(session);
+}
+
+[[gnu::always_inline]] inline bool Sessions::send_one(const srd::Rail& rail,
+                                                      const driver::Outgoing& datagram) {
+    Port& port = ports_[rail.port];
+    if (port.link->send(rail.route, {&datagram, 1}) == 0) return false;
+    ++port.statistics.packets_sent;
+    port.statistics.bytes_sent += datagram.head.size() + datagram.body.size();
     return true;
 }
 

@@ -158,6 +158,11 @@ private:
     // direct.hpp
     bool may_post_alone(Session& session) const;
     static bool may_carry_ack(const Session& session, const srd::Rail& rail);
+    template <class Write>
+    void launch_timed(Session& session, srd::Rail& rail, srd::Record& record, Write write);
+    template <class Write>
+    void launch_confirmed(Session& session, srd::Rail& rail, srd::Record& record, Write write);
+    bool send_one(const srd::Rail& rail, const driver::Outgoing& datagram);
     Session* admit_direct(ConstBytes bytes, wire::Serial& order);
 
     // rails.cpp

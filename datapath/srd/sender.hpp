@@ -34,6 +34,14 @@ public:
         records_.push_back(record);
         due_.push_back(record);
     }
+    /// Numbers a new record that a confirmed link has already taken.
+    void add_sent(Record& record, Rail& rail) {
+        record.numbers.sequence = next_sequence_++;
+        record.rail = &rail - rails.data();
+        record.attempts = 1;
+        rail.in_flight += record.size();
+        records_.push_back(record);
+    }
     /// Numbers a packet that needs no record: a local link takes it at once.
     wire::Serial skip() { return next_sequence_++; }
 
