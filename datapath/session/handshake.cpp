@@ -182,6 +182,7 @@ void Sessions::bind(Session& session, const Hello& hello) {
 
 void Sessions::settle(Session& session) {
     session.state = State::settled;
+    session.left_unbound = false;
     while (KeptPacket* kept = session.first_flight.pop_front()) {
         wire::Packet packet;
         wire::parse_packet(kept->bytes.bytes(), packet);

@@ -72,6 +72,10 @@ struct Session : Lifetime, Hook<Ready>, Hook<Waiting>, Timer {
     bool ever_heard = false;
     bool disowned =
         false;  ///< This end gave up the last session, and a reliable link may hide that from the peer.
+    /// It did so on a local link before it was bound. The peer may still bind to that one while the next
+    /// binds to the peer's, and would then drop what this end counts as landed. So the next sends nothing
+    /// until settled.
+    bool left_unbound = false;
 
     srd::Reassembly reassembly;
     List<KeptPacket, Kept> first_flight;  ///< Until the sender is bound.

@@ -55,6 +55,7 @@ void Sessions::start_watching(Session& session) {
     if (!session.is_open()) {
         open(session);
         connect(session);
+        if (session.left_unbound) probe(session);
     }
     session.heard = false;
     session.silent_ticks = 0;
@@ -167,6 +168,9 @@ void Sessions::abandon(Session& session, Status cause) {
     const auto confirms = [](const Port& port) {
         return port.traits.reliability == driver::Reliability::confirmed;
     };
+    const auto& rails = session.sender.rails;
+    session.left_unbound |=
+        session.state == State::opening && !rails.empty() && rails[0].is(driver::Reliability::local);
     session.disowned = session.same_host || std::ranges::any_of(ports_, confirms);
     end(session, cause);
 }
@@ -174,7 +178,7 @@ void Sessions::abandon(Session& session, Status cause) {
 // The latest of the disowned stay, so that their peers can be reminded.
 void Sessions::dispose_if_unused(Session& session) {
     if (session.id != any_peer || !client_.is_disposable(session)) return;
-    if (!session.disowned || session.fate != Status::ok) {
+    if (!(session.disowned || session.left_unbound) || session.fate != Status::ok) {
         disowned_.remove(session);
         return directory_.destroy(session);
     }
@@ -183,7 +187,7 @@ void Sessions::dispose_if_unused(Session& session) {
     if (disowned_.size() <= max_disowned) return;
     Session& oldest = disowned_.oldest();
     disowned_.remove(oldest);
-    oldest.disowned = oldest.id != any_peer;
+    if (oldest.id == any_peer) oldest.disowned = oldest.left_unbound = false;
     schedule(oldest);
 }
 
@@ -193,8 +197,12 @@ void Sessions::remind_disowned(std::uint32_t index) {
     Session* session = directory_.at(index);
     if (session == nullptr || !session->disowned || session->fate != Status::ok || !listening_) return;
     engage(*session);
-    session->owed_signal = wire::Signal::probe;
-    schedule(*session);
+    probe(*session);
+}
+
+void Sessions::probe(Session& session) {
+    session.owed_signal = wire::Signal::probe;
+    schedule(session);
 }
 
 void Sessions::end(Session& session, Status cause) {

@@ -114,6 +114,7 @@ private:
     void on_step(Session& session, Time now);
     void on_tick(Session& session, Time now);
     void step_at(Session& session, Time deadline);
+    void probe(Session& session);
     void remind_disowned(std::uint32_t index);
     void dispose_if_unused(Session& session);
 

@@ -158,7 +158,8 @@ srd::Record* Sessions::next_record(Session& session, const srd::Rail& rail, std:
     if (srd::Record* due = session.sender.next_due()) return due;
     const bool is_first_flight = session.state == State::opening && !rail.is(Reliability::local);
     const std::int32_t max_span = is_first_flight ? max_first_flight : srd::Sender::max_span;
-    if (!has_packets(session) || session.broken || session.sender.span() >= max_span) return nullptr;
+    if (!has_packets(session) || session.sender.span() >= max_span) return nullptr;
+    if (session.broken || session.left_unbound) return nullptr;
 
     const std::size_t room = rail.mtu.get() - wire::numbered_overhead - hello_size(session) - spare;
     wire::Writer frames({frames_.data(), room});

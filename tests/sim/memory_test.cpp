@@ -89,5 +89,25 @@ TEST(LostReset, BehindTheFullRingOfAStoppedProcessIsMadeGood) {
     });
 }
 
+// Node 0 opens a session, and then binds it to one that node 1 gave up before it had learned whom to tell.
+TEST(LostReset, BeforeALocalPeerHasAnsweredLosesNoLaterMessage) {
+    for_each_seed(1, [](std::uint64_t seed) {
+        Cluster cluster(seed, {local_fabric()}, 2, neighbours);
+        cluster[0].stall(300ms);
+        ASSERT_EQ(cluster[1].endpoint().send(peer(0), ConstBytes{}, {.level = Level::delivery}), Status::ok);
+        ASSERT_TRUE(cluster.await(1, 1));
+        EXPECT_EQ(cluster[1].completions[0].status, Status::peer_timed_out);
+
+        ASSERT_EQ(cluster[0].endpoint().inject(peer(1), ConstBytes{}), Status::ok);
+        cluster.world.run_for(10ms);
+        ASSERT_EQ(cluster[1].endpoint().send(peer(0), ConstBytes{}, {.tag = 1}), Status::ok);
+        ASSERT_TRUE(cluster.await(1, 2));
+        cluster.world.run_for(200ms);
+        EXPECT_EQ(cluster[1].completions[1].status == Status::ok,
+                  cluster[0].endpoint().peek({.tag = 1}).has_value());
+        EXPECT_TRUE(gets_through(cluster, 1, 0));
+    });
+}
+
 }  // namespace
 }  // namespace braid::sim
