@@ -217,8 +217,17 @@ void Sender::time_out(Rail& rail, Time now) {
         if (rail.timeouts == 1) rail.paths.on_lost(record.path, now);
         leave_flight(record);
         probing_ = true;
-        if (!evacuate) return due_.push_front(record);
+        if (!evacuate) {
+            due_.push_front(record);
+            break;
+        }
         due_.push_back(record);
+    }
+    // A still older one may be waiting for the window, and it is the one that the receiver always has room
+    // for.
+    if (Record* oldest = records_.first(); oldest != nullptr && !oldest->in_flight()) {
+        unlink<Due>(*oldest);
+        due_.push_front(*oldest);
     }
 }
 

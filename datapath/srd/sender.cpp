@@ -87,6 +87,7 @@ void Sender::undo_sent(Record& record, std::uint16_t offset) {
     record.resume_at = offset;
     --record.attempts;
     due_.push_front(record);
+    probing_ = true;  // It has had its leave, which may have been for one probe.
 }
 
 void Sender::leave_flight(Record& record) {
