@@ -9,7 +9,8 @@ unit_tests = executable(
   'golden_test.cpp',
   'limits_test.cpp',
   'properties_test.cpp',
-  'sender_test.cpp', 'wire_test.cpp',
+  'sender_test.cpp',
+  'wire_test.cpp',
   dependencies: [core_dep, gtest_dep, rapidcheck_dep],
   override_options: ['optimization=0'],
 )
