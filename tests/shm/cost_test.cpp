@@ -1,5 +1,4 @@
 // What the public API costs over shared memory, in counts.
-#include <sys/resource.h>
 #include <sys/syscall.h>
 
 #include <algorithm>
@@ -80,10 +79,7 @@ std::size_t cost_of_an_empty_poll(std::size_t count) {
 TEST(EmptyPoll, CostsTheSameWith256IdlePeersAsWithOne) {
     run_hosts(1, [](Host&) {
         // More descriptors than the 1,024 that a login allows by default.
-        rlimit descriptors{};
-        ASSERT_EQ(getrlimit(RLIMIT_NOFILE, &descriptors), 0);
-        descriptors.rlim_cur = descriptors.rlim_max;
-        ASSERT_EQ(setrlimit(RLIMIT_NOFILE, &descriptors), 0);
+        allow_many_descriptors();
 
         const std::size_t with_one = cost_of_an_empty_poll(1);
         const std::size_t with_many = cost_of_an_empty_poll(256);

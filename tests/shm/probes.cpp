@@ -7,6 +7,7 @@
 #include <sys/mount.h>
 #include <sys/prctl.h>
 #include <sys/ptrace.h>
+#include <sys/resource.h>
 #include <sys/syscall.h>
 #include <sys/uio.h>
 #include <sys/wait.h>
@@ -91,6 +92,13 @@ void isolate(const std::vector<const char*>& folders) {
     checked(unshare(CLONE_NEWNS | CLONE_NEWNET), "unshare");
     checked(mount(nullptr, "/", nullptr, MS_REC | MS_PRIVATE, nullptr), "mount");
     for (const char* folder : folders) checked(mount("none", folder, "tmpfs", 0, nullptr), folder);
+}
+
+void allow_many_descriptors() {
+    rlimit limit{};
+    checked(getrlimit(RLIMIT_NOFILE, &limit), "getrlimit");
+    limit.rlim_cur = limit.rlim_max;
+    checked(setrlimit(RLIMIT_NOFILE, &limit), "setrlimit");
 }
 
 std::size_t unix_sockets_named(const std::string& part) {

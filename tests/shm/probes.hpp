@@ -33,6 +33,8 @@ std::size_t unix_sockets_named(const std::string& part);
 std::vector<Bytes> ring_mappings();
 std::size_t count_entries(const char* path);
 std::size_t open_descriptors();
+/// Lifts the soft limit, which is 1,024 for an ordinary user.
+void allow_many_descriptors();
 /// Overwrites the bytes with the seed's noise.
 void scribble(Bytes bytes, unsigned seed);
 

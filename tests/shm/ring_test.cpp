@@ -170,6 +170,7 @@ std::size_t cost_of_empty_polls(std::size_t peers) {
 
 TEST(Cost, AnEmptyPollIsTheSameWith256IdlePeersAsWithOne) {
     run_hosts(1, [](Host&) {
+        test::allow_many_descriptors();
         const std::size_t with_one = cost_of_empty_polls(1);
         const std::size_t with_many = cost_of_empty_polls(256);
         std::printf("instructions in 50 empty polls: %zu with 1 peer, %zu with 256\n", with_one, with_many);
