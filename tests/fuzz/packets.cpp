@@ -159,12 +159,14 @@ const std::string settle = seed_of(Step::exchange, 7);
 std::vector<std::string> operations(int size) {
     const std::string send = seed_of(Step::call, 0, Call::send, size, 0);
     const std::string fetch_and_add = seed_of(1, User::open_key, 0, AtomicOp::sum, Datatype::int32, 1);
+    const std::string announced_read = seed_of(5, User::read_only_key, 0, AtomicOp::read, Datatype::int32, 0);
     return {send,
             seed_of(Step::call, 1, Call::receive, size, 0) + send,
             seed_of(Step::call, 1, Call::receive_many, 7, 0) + send,
             seed_of(Step::call, 0, Call::write, size, 4, User::open_key, 0),
             seed_of(Step::call, 0, Call::read, size, 0, User::open_key, 0),
-            seed_of(Step::call, 0, Call::atomic, size) + fetch_and_add};
+            seed_of(Step::call, 0, Call::atomic, size) + fetch_and_add,
+            seed_of(Step::call, 0, Call::atomic, size) + announced_read};
 }
 
 /// One of each type for the Forger, with eight bytes. They name the latest operation, and the largest size.

@@ -177,6 +177,9 @@ void User::poll() {
 
 void User::end(const Completion& completion) {
     const ConstBytes landed(completion.buffer, completion.buffer != nullptr ? completion.length : 0);
+    // An atomic read with remote data is announced too. A write to this memory would have crashed.
+    if (completion.operation == Operation::remote_atomic && user::is_inside(landed, user::read_only_memory))
+        return;
     if (completion.operation == Operation::remote_write || completion.operation == Operation::remote_atomic)
         return require(user::is_inside(landed, open_memory_), "a peer writes only where it may");
 
