@@ -5,6 +5,8 @@
 #include <complex>
 #include <cstring>
 
+#include "datapath/wire/bytes.hpp"
+
 namespace braid {
 namespace {
 
@@ -88,13 +90,6 @@ T combine(AtomicOp op, T target, T operand, T compare) {
     }
 }
 
-template <class T>
-T load(const std::byte* from) {
-    T value;
-    std::memcpy(&value, from, sizeof value);
-    return value;
-}
-
 /// Returns the old value.
 template <class T>
 T update(AtomicOp op, std::byte* target, T operand, T compare) {
@@ -108,7 +103,7 @@ T update(AtomicOp op, std::byte* target, T operand, T compare) {
             return old;
         }
     }
-    const T old = load<T>(target);
+    const T old = wire::load<T>(target);
     if (op == AtomicOp::read) return old;
     const T updated = combine(op, old, operand, compare);
     std::memcpy(target, &updated, sizeof updated);
@@ -139,8 +134,8 @@ void message::apply_atomic(AtomicOp op, Datatype type, Bytes target, std::byte* 
                            const std::byte* compares) {
     with_type(type, [&]<class T>(T) {
         for (std::size_t at = 0; at < target.size(); at += sizeof(T)) {
-            const T compare = compares != nullptr ? load<T>(compares + at) : T{};
-            const T old = update(op, target.data() + at, load<T>(operands + at), compare);
+            const T compare = compares != nullptr ? wire::load<T>(compares + at) : T{};
+            const T old = update(op, target.data() + at, wire::load<T>(operands + at), compare);
             std::memcpy(operands + at, &old, sizeof old);
         }
     });
