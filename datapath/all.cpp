@@ -52,6 +52,5 @@
 #include "datapath/srd/reassembly.cpp"
 #include "datapath/srd/receiver.cpp"
 #include "datapath/srd/sender.cpp"
-#include "datapath/wire/address.cpp"
 #include "datapath/wire/siphash.cpp"
 // NOLINTEND(bugprone-suspicious-include)

@@ -11,6 +11,7 @@
 #include <braid/device.hpp>
 
 #include "driver/link.hpp"
+#include "driver/transport.hpp"
 
 namespace braid::driver {
 
@@ -21,10 +22,9 @@ struct DeviceSpec {
     std::map<std::string, std::string> options{};  ///< In lower case.
 };
 
-/// What an endpoint asks of all its links.
+/// What the first endpoint to use a link asks of it.
 struct LinkRequest {
-    std::uint64_t incarnation = 0;    ///< Random, and never zero.
-    std::optional<Locator> listen{};  ///< For its first link of Family::ip. Zeros mean any.
+    std::optional<Locator> listen{};  ///< For a link of Family::ip. Zeros mean any.
 };
 
 class Driver {
@@ -44,8 +44,15 @@ public:
     /// Throws Error for an option value that is wrong.
     virtual std::optional<Device> describe(const DeviceSpec& spec) const;
 
-    /// `spec.name` is spelled as describe() gave it. Throws Error, with the cause and the remedy.
-    virtual std::unique_ptr<Link> open(const DeviceSpec& spec, const LinkRequest& request) const = 0;
+    // A driver has one of these two. They throw Error, with the cause and the remedy.
+
+    /// `spec.name` is spelled as describe() gave it.
+    virtual std::unique_ptr<Link> open(const DeviceSpec& /*spec*/, const LinkRequest& /*request*/) const {
+        return nullptr;
+    }
+
+    /// For the kind "shm". `id` is random within local_transport_mask, and never zero.
+    virtual std::unique_ptr<LocalTransport> open_local(std::uint64_t /*id*/) const { return nullptr; }
 };
 
 /// The drivers of this build.

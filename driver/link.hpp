@@ -1,6 +1,6 @@
-// The one seam between the datapath and hardware. A link moves batches of datagrams and knows nothing of
-// what they hold. Calls are serialised by the domain's gate, but come from any thread. Once a link is open
-// they never throw or block, and in steady state they allocate nothing.
+// The seam between the network transport and hardware. A link moves batches of datagrams and knows nothing
+// of what they hold. A domain's endpoints share it. The domain lock serialises calls from any thread.
+// Once a link is open they never throw or block, and in steady state they allocate nothing.
 //
 // Who owns which buffer:
 // - send() gathers each datagram into the link's own packet memory (or the kernel's) before it returns.
@@ -11,6 +11,7 @@
 
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <span>
 #include <string>
 
@@ -18,6 +19,7 @@
 #include <braid/types.hpp>
 
 #include "driver/locator.hpp"
+#include "driver/memory.hpp"
 #include "driver/time.hpp"
 
 namespace braid::driver {
@@ -29,10 +31,12 @@ inline constexpr std::uint32_t min_mtu = 1024;
 inline constexpr std::uint32_t max_mtu = 65'000;
 inline constexpr std::uint32_t max_paths = 16;
 
+/// An endpoint has at most this many devices, shm included.
+inline constexpr std::size_t max_links = 8;
+
 enum class Reliability : std::uint8_t {
-    lossy,      ///< May lose, duplicate and reorder.
-    confirmed,  ///< May reorder. Reports the fate of each datagram that has a cookie, exactly once.
-    local,      ///< An accepted datagram arrives, once and in order, even if the sender exits at once.
+    lossy,     ///< May lose, duplicate and reorder.
+    reliable,  ///< May reorder. Gives one SendResult for each datagram that has a cookie.
 };
 
 struct Traits {
@@ -43,12 +47,16 @@ struct Traits {
     std::uint32_t paths = 1;      ///< Ways through the network: source ports, queue pairs.
     /// Bytes worth keeping on one path before moving on, because they leave with one call or doorbell.
     std::uint32_t path_burst = 0;
-    /// They do so only as a run: datagrams of one size, and a shorter one to end with (UDP_SEGMENT).
-    bool sends_runs = false;
+    /// They do so only as a GSO batch: datagrams of one size, and a shorter one to end with (UDP_SEGMENT).
+    bool has_gso = false;
+    /// Each send() is a system call, so it pays to let a burst of small messages share one.
+    bool send_is_syscall = false;
     /// Delay that the hosts add to a round trip under load. It is not taken for congestion.
     Duration jitter{};
     /// The most bytes worth having in flight to one peer: about what its receive queue holds.
     std::uint32_t max_window = 1 << 20;
+    /// On a reliable link: the most datagrams that can have arrived and wait for poll().
+    std::uint32_t receive_depth = 0;
 };
 
 /// The link's own name for a destination, from connect().
@@ -58,13 +66,15 @@ using Route = std::uint32_t;
 struct Outgoing {
     ConstBytes head;
     ConstBytes body;
-    std::uint64_t cookie = 0;  ///< On a confirmed link: comes back in a SendResult, unless it is zero.
-    std::uint8_t path = 0;     ///< Below Traits::paths.
+    std::uint64_t cookie = 0;        ///< On a reliable link: comes back in a SendResult, unless it is zero.
+    std::uint8_t path = 0;           ///< Below Traits::paths.
+    MemoryHandle* memory = nullptr;  ///< Of the body.
 };
 
 struct Incoming {
     ConstBytes bytes;
     bool congested = false;  ///< It bore an ECN mark.
+    std::uint16_t port = 0;  ///< On a link of Family::ip: the UDP port that it came to, in host order.
 };
 
 struct SendResult {
@@ -106,6 +116,13 @@ public:
     /// Constant for the life of the link.
     virtual const Traits& traits() const noexcept = 0;
 
+    /// For Family::ip: receives on one more UDP port, so that each endpoint has an ip:port of its own, and
+    /// returns its locator. `listen` is as in LinkRequest. An idle port costs a poll nothing. Throws Error.
+    virtual Locator open_port(const std::optional<Locator>& /*listen*/) { return traits().locator; }
+
+    /// Frees a port at once: one from open_port(), or the first one, which is in Traits::locator.
+    virtual void close_port(const Locator& /*own*/) noexcept {}
+
     /// How well this link suits a locator of its family, for pairing rails. Zero: it cannot reach it.
     /// Higher is closer, such as on the same subnet.
     virtual int affinity(const Locator& /*remote*/) const noexcept { return 1; }
@@ -120,11 +137,6 @@ public:
 
     /// Takes the first so many datagrams, and returns how many. The rest are offered again later.
     virtual std::size_t send(Route route, std::span<const Outgoing> batch) noexcept = 0;
-
-    /// A local link may let the caller build a datagram where the peer will read it. Null: use send().
-    virtual std::byte* reserve(Route /*route*/, std::size_t /*size*/) noexcept { return nullptr; }
-    /// Sends what was just reserved, with no other call in between.
-    virtual void commit(Route /*route*/, std::size_t /*size*/) noexcept {}
 
     /// Does a bounded amount of work, and reposts the buffers of the previous poll.
     virtual Events poll() noexcept = 0;

@@ -45,14 +45,11 @@ class Rdma {
 public:
     virtual const RdmaTraits& rdma_traits() const noexcept = 0;
 
-    /// The memory stays mapped until unpin(), so one registration, made at first use, may serve all the
-    /// buffers inside it. Ranges may overlap or repeat, and may be too large to register. A registration
-    /// that is in use at unpin() lasts until that use ends.
-    virtual void pin(Bytes memory) noexcept = 0;
-    virtual void unpin(Bytes memory) noexcept = 0;
+    // A buffer that has a memory handle uses the handle's registration, which is made at first use and may
+    // be refused for a range that is too large. One that is in use outlasts its handle.
 
     /// With Access::read the buffer is never written, and may be read-only memory.
-    virtual std::optional<Window> expose(Route route, Bytes buffer, Access access) noexcept = 0;
+    virtual std::optional<Window> expose(Route route, LocalBuffer buffer, Access access) noexcept = 0;
 
     /// True: the peer can no longer touch the buffer. False: it is in mid-copy, and an RdmaResult with
     /// this cookie follows when it has stopped. Valid after disconnect() too.
@@ -61,8 +58,8 @@ public:
     /// Start a copy. Status::ok: one RdmaResult follows, in bounded time once the route is disconnected,
     /// and success means that the bytes are in place. Status::again: no room until another copy ends.
     /// Anything else: not by RDMA.
-    virtual Status read(Route route, Bytes sink, RemoteSpot source, std::uint64_t cookie) noexcept = 0;
-    virtual Status write(Route route, ConstBytes source, RemoteSpot sink, std::uint64_t cookie) noexcept = 0;
+    virtual Status read(Route route, LocalBuffer sink, RemoteSpot source, std::uint64_t cookie) noexcept = 0;
+    virtual Status write(Route route, LocalBuffer source, RemoteSpot sink, std::uint64_t cookie) noexcept = 0;
 
 protected:
     ~Rdma() = default;

@@ -248,6 +248,13 @@ void put_listener_first(Plan& plan, Drivers drivers, const Locator& listen) {
     std::rotate(plan.choices.begin(), listener, listener + 1);
 }
 
+/// A link has one IP address, so endpoints that listen on different ones cannot share it.
+std::string sharing_key(const Choice& choice, const std::optional<Locator>& listen) {
+    std::string key = choice.device.name;
+    for (const auto& [name, value] : choice.spec.options) key += fmt::format("+{}={}", name, value);
+    return listen ? key + "@" + to_string(ip::host_of(*listen)) : key;
+}
+
 }  // namespace
 
 std::vector<Device> survey(Drivers drivers, std::string_view devices) {
@@ -267,22 +274,27 @@ std::vector<Device> survey(Drivers drivers, std::string_view devices) {
     return all;
 }
 
-std::vector<std::unique_ptr<Link>> open_links(Drivers drivers, std::string_view devices,
-                                              const LinkRequest& request) {
+Selection select_devices(Drivers drivers, std::string_view devices, const std::optional<Locator>& listen) {
     Plan plan = make_plan(drivers, devices);
     put_best_first(plan, drivers);
-    if (request.listen) put_listener_first(plan, drivers, *request.listen);
+    if (listen) put_listener_first(plan, drivers, *listen);
     if (plan.choices.empty()) {
         throw Error(Status::device_error, "this host has no usable device; `braid info` tells why");
     }
-
-    std::vector<std::unique_ptr<Link>> links;
-    LinkRequest next = request;
+    Selection selection;
     for (const Choice& choice : plan.choices) {
-        links.push_back(choice.driver->open(choice.spec, next));
-        next.listen.reset();
+        const Driver* driver = choice.driver;
+        if (choice.spec.kind == "shm") {
+            selection.open_local = [driver](std::uint64_t id) { return driver->open_local(id); };
+            continue;
+        }
+        const auto open = [driver, spec = choice.spec](const LinkRequest& request) {
+            return driver->open(spec, request);
+        };
+        selection.links.push_back(
+            {sharing_key(choice, selection.links.empty() ? listen : std::nullopt), open});
     }
-    return links;
+    return selection;
 }
 
 }  // namespace braid::driver

@@ -1,6 +1,7 @@
-// From BRAID_DEVICES to open links.
+// From BRAID_DEVICES to the devices of an endpoint.
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <span>
 #include <string_view>
@@ -12,17 +13,25 @@ namespace braid::driver {
 
 using Drivers = std::span<const Driver* const>;
 
-/// An endpoint has at most this many links, shm included.
-inline constexpr std::size_t max_links = 8;
-
 /// Every device of these drivers, the chosen ones first. Throws Error, naming the valid choices, if
 /// `devices` is malformed or names a device that is missing or unusable.
 std::vector<Device> survey(Drivers drivers, std::string_view devices);
 
-/// Opens the chosen devices. The first link is the endpoint's home, whose locator goes into its address:
-/// the one that serves `request.listen` (a udp link is added if need be), else the best network link,
-/// else shm. Throws Error.
-std::vector<std::unique_ptr<Link>> open_links(Drivers drivers, std::string_view devices,
-                                              const LinkRequest& request);
+/// A network device that an endpoint is to use.
+struct LinkChoice {
+    std::string key{};  ///< Endpoints whose choices have equal keys can share one link.
+    std::function<std::unique_ptr<Link>(const LinkRequest&)> open{};
+};
+
+struct Selection {
+    /// The first is the endpoint's home, whose locator goes into its address: the one that serves `listen`
+    /// (a udp link is added if need be), else the best. With none, the home is shm.
+    std::vector<LinkChoice> links{};
+    /// As Driver::open_local(). Empty if shm is not chosen.
+    std::function<std::unique_ptr<LocalTransport>(std::uint64_t id)> open_local{};
+};
+
+/// Chooses an endpoint's devices, and opens nothing. Throws Error.
+Selection select_devices(Drivers drivers, std::string_view devices, const std::optional<Locator>& listen);
 
 }  // namespace braid::driver

@@ -46,7 +46,7 @@ Traits traits_of(const verbs::Context& context, const Plan& plan, const Place& p
     return {
         .device = context.label(),
         .locator = to_locator(is_srd ? Family::efa : Family::efa_ud, place),
-        .reliability = is_srd ? Reliability::confirmed : Reliability::lossy,
+        .reliability = is_srd ? Reliability::reliable : Reliability::lossy,
         .mtu = plan.mtu,
         .jitter = plan.jitter,
         .max_window = std::max(std::min(plan.sends / 2, plan.receives / 4), 1U) * plan.mtu,

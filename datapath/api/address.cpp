@@ -7,7 +7,7 @@ namespace braid {
 using Entry = progress::Domain::Entry;
 
 Address Address::parse(std::string_view text) {
-    if (const auto address = wire::parse_address(text)) return wire::pack(*address);
+    if (const auto address = driver::parse_address(text)) return driver::pack(*address);
     throw Error(
         Status::invalid_argument,
         fmt::format("'{}' is not an address; give one that an endpoint printed, or an ip:port such as "
@@ -16,27 +16,27 @@ Address Address::parse(std::string_view text) {
 }
 
 Address Address::from_bytes(ConstBytes bytes) {
-    const auto address = wire::Reader(bytes).get<wire::Address>();
+    const auto address = wire::Reader(bytes).get<driver::Address>();
     if (bytes.size() < size) {
         throw Error(Status::invalid_argument,
                     fmt::format("an address has {} bytes, not {}", size, bytes.size()));
     }
     if (!address.is_valid())
         throw Error(Status::invalid_argument, "these bytes are not an address of this version of Braid");
-    return wire::pack(address);
+    return driver::pack(address);
 }
 
 Address Address::from_socket(const sockaddr& socket) {
-    if (const auto locator = driver::ip_locator(socket)) return wire::pack({.home = *locator});
+    if (const auto locator = driver::ip_locator(socket)) return driver::pack({.home = *locator});
     throw Error(Status::invalid_argument, "the socket address is neither IPv4 nor IPv6");
 }
 
 std::string Address::to_string() const {
-    return *this == Address{} ? "nobody" : wire::to_string(wire::unpack(*this));
+    return *this == Address{} ? "nobody" : driver::to_string(driver::unpack(*this));
 }
 
 std::size_t Address::to_socket(sockaddr_storage& socket) const noexcept {
-    return driver::to_socket(wire::unpack(*this).home, socket);
+    return driver::to_socket(driver::unpack(*this).home, socket);
 }
 
 AddressTable::AddressTable(Domain& domain) : state_(std::make_shared<progress::Table>()) {
@@ -44,11 +44,11 @@ AddressTable::AddressTable(Domain& domain) : state_(std::make_shared<progress::T
 }
 
 PeerId AddressTable::insert(const Address& address) {
-    if (!wire::unpack(address).is_valid()) throw Error(Status::invalid_argument, "the address names nobody");
+    if (!driver::unpack(address).is_valid()) throw Error(Status::invalid_argument, "the address names nobody");
     const Entry entry(*state_->domain);
     entry.require();
     PeerId id{};
-    if (!try_to_grow([&] { id = state_->book.insert(wire::unpack(address)); })) {
+    if (!try_to_grow([&] { id = state_->book.insert(driver::unpack(address)); })) {
         throw Error(Status::out_of_memory, "no memory for another address");
     }
     for (progress::Endpoint* endpoint : state_->domain->endpoints()) {
@@ -61,7 +61,7 @@ Status AddressTable::remove(PeerId peer) noexcept {
     const Entry entry(*state_->domain);
     if (!entry) return Status::closed;
     if (state_->book.at(peer) == nullptr) return Status::unknown_peer;
-    const wire::Address address = *state_->book.at(peer);
+    const driver::Address address = *state_->book.at(peer);
     state_->book.remove(peer);
     for (progress::Endpoint* endpoint : state_->domain->endpoints()) {
         if (&endpoint->table() == state_.get()) endpoint->engine().on_address_removed(peer, address);
@@ -71,9 +71,9 @@ Status AddressTable::remove(PeerId peer) noexcept {
 
 std::optional<Address> AddressTable::lookup(PeerId peer) const noexcept {
     const Entry entry(*state_->domain, Entry::Manner::quiet);
-    const wire::Address* address = entry ? state_->book.at(peer) : nullptr;
+    const driver::Address* address = entry ? state_->book.at(peer) : nullptr;
     if (address == nullptr) return std::nullopt;
-    return wire::pack(*address);
+    return driver::pack(*address);
 }
 
 }  // namespace braid

@@ -93,7 +93,7 @@ Endpoint::~Endpoint() {
 }
 
 Address Endpoint::address() const noexcept {
-    return wire::pack(state_->address());
+    return driver::pack(state_->address());
 }
 
 Status Endpoint::send(PeerId to, ConstBytes message, const PostOptions& options) noexcept {

@@ -7,8 +7,8 @@ unsigned protocol_version() noexcept {
 }
 
 Prober::Prober(const Address& peer, const Settings& settings) {
-    if (!wire::unpack(peer).is_valid()) throw Error(Status::invalid_argument, "the address names nobody");
-    state_ = std::make_unique<progress::Prober>(progress::system_platform(settings), wire::unpack(peer),
+    if (!driver::unpack(peer).is_valid()) throw Error(Status::invalid_argument, "the address names nobody");
+    state_ = std::make_unique<progress::Prober>(progress::system_platform(settings), driver::unpack(peer),
                                                 settings.job_key);
 }
 

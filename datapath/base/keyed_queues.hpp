@@ -4,8 +4,8 @@
 #include <cstdint>
 #include <vector>
 
-#include "datapath/base/grow.hpp"
-#include "datapath/base/list.hpp"
+#include "driver/grow.hpp"
+#include "driver/list.hpp"
 
 namespace braid {
 

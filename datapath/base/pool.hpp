@@ -5,7 +5,7 @@
 #include <memory>
 #include <vector>
 
-#include "datapath/base/grow.hpp"
+#include "driver/grow.hpp"
 #include "driver/poison.hpp"
 
 namespace braid {

@@ -1,6 +1,6 @@
 #include "datapath/base/timers.hpp"
 
-#include "datapath/base/grow.hpp"
+#include "driver/grow.hpp"
 
 namespace braid {
 

@@ -1,6 +1,6 @@
 #include "datapath/message/completions.hpp"
 
-#include "datapath/base/grow.hpp"
+#include "driver/grow.hpp"
 
 namespace braid::message {
 
@@ -16,7 +16,7 @@ bool CompletionRing::grow() {
     return true;
 }
 
-void CompletionRing::push(const Completion& completion, const wire::Address* peer) {
+void CompletionRing::push(const Completion& completion, const driver::Address* peer) {
     if (completion.status != Status::ok) {
         ++failures_;
         // Without memory the failure is still reported, with no address.
@@ -53,7 +53,7 @@ std::optional<Failure> CompletionRing::take_failure() {
 Address CompletionRing::forget_failure(std::size_t position) {
     --failures_;
     if (failed_peers_.empty() || failed_peers_.front().position != position) return {};
-    const Address address = wire::pack(failed_peers_.front().address);
+    const Address address = driver::pack(failed_peers_.front().address);
     failed_peers_.pop_front();
     return address;
 }

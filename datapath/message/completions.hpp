@@ -8,7 +8,7 @@
 
 #include <braid/completion.hpp>
 
-#include "datapath/wire/address.hpp"
+#include "driver/address.hpp"
 
 namespace braid::message {
 
@@ -34,7 +34,7 @@ public:
         ++reserved_;
         return append();
     }
-    void push(const Completion& completion, const wire::Address* peer);
+    void push(const Completion& completion, const driver::Address* peer);
 
     bool empty() const { return head_ == tail_; }
     bool failure_is_next() const { return failures_ > 0 && entries_[head_ & mask_].status != Status::ok; }
@@ -62,7 +62,7 @@ public:
 private:
     struct FailedPeer {
         std::size_t position;
-        wire::Address address;
+        driver::Address address;
     };
 
     bool grow();

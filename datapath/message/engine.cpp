@@ -67,7 +67,7 @@ void Engine::on_ended(Session& session, Status cause) {
     peer.continued = nullptr;
 }
 
-void Engine::on_address_removed(PeerId id, const wire::Address& address) {
+void Engine::on_address_removed(PeerId id, const driver::Address& address) {
     while (Session* session = sessions_.directory().on_removed(id, address)) {
         if (session->is_open()) sessions_.engage(*session);
         sessions_.schedule(*session);

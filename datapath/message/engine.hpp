@@ -35,7 +35,7 @@ public:
 
     /// What one poll of a link has brought.
     void on_events(session::Port& port, const driver::Events& events);
-    void on_address_removed(PeerId id, const wire::Address& address);
+    void on_address_removed(PeerId id, const driver::Address& address);
 
     /// Closing has three steps. First, give up what need not be delivered.
     void begin_close(std::vector<Failure>& failures);

@@ -148,11 +148,11 @@ void Ledger::report(Op& op, const Completion& completion) {
     const bool failed = completion.status != Status::ok;
     // A peer's failed access is its own affair: the target shows no trace of it.
     const bool is_silent = op.reported || diverted_ != nullptr || (is_served(op) && failed);
-    const wire::Address* address = op.peer != nullptr ? &op.peer->address : nullptr;
+    const driver::Address* address = op.peer != nullptr ? &op.peer->address : nullptr;
 
     if (failed && !is_served(op)) {
         if (diverted_ != nullptr) {
-            const Failure failure{completion, address != nullptr ? wire::pack(*address) : Address{}};
+            const Failure failure{completion, address != nullptr ? driver::pack(*address) : Address{}};
             try_to_grow([&] { diverted_->push_back(failure); });
         } else if (op.reported) {
             logf(LogLevel::warn, "an operation that completed at the inject level never reached {}: {}",

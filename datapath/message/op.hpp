@@ -2,7 +2,7 @@
 
 #include <braid/endpoint.hpp>
 
-#include "datapath/base/list.hpp"
+#include "driver/list.hpp"
 #include "datapath/message/parts.hpp"
 #include "datapath/message/region.hpp"
 #include "datapath/wire/frames.hpp"

@@ -48,7 +48,7 @@ std::optional<PendingOperation> describe_oldest(const PostedOps& posted, const L
         .length = op.kind == Kind::send ? op.total : op.length,
         .context = op.context,
     };
-    if (op.peer != nullptr) pending.address = wire::pack(op.peer->address);
+    if (op.peer != nullptr) pending.address = driver::pack(op.peer->address);
     if (op.tagged) pending.tag = op.tag;
     if (pending.waits_for == Obstacle::message) pending.ignore = op.ignore;
     return pending;
@@ -69,7 +69,7 @@ RailStatistics describe_rail(const srd::Rail& rail) {
 
 PeerStatistics describe_peer(const Peer& peer) {
     PeerStatistics statistics{.id = peer.id,
-                              .address = wire::pack(peer.address),
+                              .address = driver::pack(peer.address),
                               .connected = peer.state >= session::State::bound,
                               .fate = peer.fate,
                               .messages_sent = peer.message_allowance.spent(),

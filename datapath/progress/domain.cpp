@@ -82,7 +82,7 @@ void Domain::yield() {
         std::vector<EndpointSnapshot> snapshots;
         snapshots.reserve(endpoints_.size());
         for (const Endpoint* endpoint : endpoints_) {
-            snapshots.push_back({wire::pack(endpoint->address()), platform_->now(),
+            snapshots.push_back({driver::pack(endpoint->address()), platform_->now(),
                                  endpoint->collect_statistics(), endpoint->engine().peer_statistics()});
         }
         board_->end_answer(snapshots);

@@ -12,7 +12,7 @@ void check(const EndpointOptions& options) {
         throw Error(Status::invalid_argument, fmt::format("transmit_depth is {}; it must be from 1 to {}",
                                                           options.transmit_depth, max_transmit_depth));
     }
-    if (options.listen && wire::unpack(*options.listen).home.family != driver::Family::ip) {
+    if (options.listen && driver::unpack(*options.listen).home.family != driver::Family::ip) {
         throw Error(Status::invalid_argument, fmt::format("cannot listen on '{}'; give an ip:port, such as "
                                                           "10.0.0.1:7471",
                                                           options.listen->to_string()));
@@ -30,7 +30,7 @@ Endpoint::Endpoint(std::shared_ptr<Table> table, Bindings bindings, const Endpoi
 
     // Outside the gate: a device can take long to open, and the domain's other endpoints should not wait.
     driver::LinkRequest request{.incarnation = platform.random() | 1};
-    if (options.listen) request.listen = wire::unpack(*options.listen).home;
+    if (options.listen) request.listen = driver::unpack(*options.listen).home;
     ports_ = session::make_ports(platform.open_links(request));
     skips_idle_links_ = ports_.size() > 1 && platform.spin_time() != Duration::zero();
 
@@ -132,7 +132,7 @@ void Endpoint::log_totals() const {
         logf(LogLevel::info,
              "closed {}: {} sent {} bytes in {} packets ({} resent), received {} bytes in {} packets, rdma "
              "{} bytes",
-             wire::to_string(address_), link.device, link.bytes_sent, link.packets_sent, link.packets_resent,
+             driver::to_string(address_), link.device, link.bytes_sent, link.packets_sent, link.packets_resent,
              link.bytes_received, link.packets_received, link.rdma_bytes_read + link.rdma_bytes_written);
     }
 }

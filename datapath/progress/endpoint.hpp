@@ -23,7 +23,7 @@ public:
 
     Domain& domain() const { return domain_; }
     const Table& table() const { return *table_; }
-    const wire::Address& address() const { return address_; }
+    const driver::Address& address() const { return address_; }
 
     // These pass the gate themselves.
     Status flush(PeerId id, Timeout timeout);
@@ -55,7 +55,7 @@ private:
     std::shared_ptr<Table> table_;
     Bindings bindings_;
     std::vector<session::Port> ports_;
-    wire::Address address_;
+    driver::Address address_;
     std::unique_ptr<message::Engine> engine_;
     bool skips_idle_links_ = false;
     int busy_passes_ = 0;

@@ -9,7 +9,7 @@
 #include <atomic>
 #include <mutex>
 
-#include "datapath/base/list.hpp"
+#include "driver/list.hpp"
 
 namespace braid::progress {
 

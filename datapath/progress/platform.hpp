@@ -4,42 +4,38 @@
 #include <poll.h>
 
 #include <memory>
+#include <optional>
 #include <span>
-#include <vector>
 
 #include <braid/domain.hpp>
 
 #include "datapath/base/clock.hpp"
-#include "driver/driver.hpp"
-#include "driver/time.hpp"
+#include "driver/selection.hpp"
 
 namespace braid::progress {
 
 class Platform : public TimeSource {
 public:
-    /// Cheaper than now(), never ahead of it, and at most `coarse_lag` behind.
-    virtual Time coarse_now() noexcept { return now(); }
-    static constexpr Duration coarse_lag = std::chrono::milliseconds(10);
-
     /// Unpredictable to other hosts.
     virtual std::uint64_t random() noexcept = 0;
 
     /// Equal for two processes exactly when shm can join them.
     virtual std::uint64_t host_id() = 0;
 
-    /// The links of a new endpoint, its home link first. Throws Error.
-    virtual std::vector<std::unique_ptr<driver::Link>> open_links(const driver::LinkRequest& request) = 0;
+    /// The devices of a new endpoint. Throws Error.
+    virtual driver::Selection select_devices(const std::optional<driver::Locator>& listen,
+                                             std::uint64_t incarnation) = 0;
 
-    /// Every blocking call sleeps here, outside the gate, until a descriptor is readable or the deadline
-    /// passes. It may return early.
+    /// Every blocking call sleeps here, outside the domain lock, until a descriptor is readable or the
+    /// deadline passes. It may return early.
     virtual void sleep(std::span<pollfd> descriptors, Time deadline) noexcept = 0;
 
     /// How long a blocking call polls before it sleeps. Zero also means that polling never yields the CPU
     /// and never skips an idle link.
     virtual Duration spin_time() const noexcept = 0;
 
-    /// False if the platform itself polls each domain by next_deadline(), which is all that a keeper does.
-    virtual bool needs_keeper_thread() const noexcept { return true; }
+    /// False if the platform itself polls each domain by next_deadline(), as the progress thread would.
+    virtual bool needs_progress_thread() const noexcept { return true; }
 };
 
 /// Platform::sleep() on the real clock.

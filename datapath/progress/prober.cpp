@@ -9,7 +9,7 @@ constexpr std::uint32_t remembered_probes = 4096;
 
 }  // namespace
 
-Prober::Prober(std::unique_ptr<Platform> platform, const wire::Address& peer, const std::string& job_key)
+Prober::Prober(std::unique_ptr<Platform> platform, const driver::Address& peer, const std::string& job_key)
     : platform_(std::move(platform)),
       peer_(peer),
       ports_(session::make_ports(platform_->open_links({.incarnation = platform_->random() | 1}))),
@@ -181,7 +181,7 @@ bool Prober::read_body(const wire::ProbeHead& head, wire::Reader& reader, ProbeA
     if (body.proof != session::probe_proof(identity_, head, body)) return false;
 
     answer.address =
-        wire::pack({.home = offers[0].locator, .incarnation = body.incarnation, .host = body.host});
+        driver::pack({.home = offers[0].locator, .incarnation = body.incarnation, .host = body.host});
     answer.round_trip -= std::min(answer.round_trip, Duration(body.hold_ns));
     if (!peer_.is_bare() && peer_.incarnation != body.incarnation) answer.status = Status::peer_restarted;
     if (answer.status == Status::ok && !std::exchange(knows_all_rails_, true))

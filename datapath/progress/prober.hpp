@@ -13,7 +13,7 @@ namespace braid::progress {
 class Prober {
 public:
     /// Throws Error.
-    Prober(std::unique_ptr<Platform> platform, const wire::Address& peer, const std::string& job_key);
+    Prober(std::unique_ptr<Platform> platform, const driver::Address& peer, const std::string& job_key);
 
     std::vector<ProbeRail> rails() const;
     Status send(const Probe& probe);
@@ -48,7 +48,7 @@ private:
     bool read_body(const wire::ProbeHead& head, wire::Reader& reader, ProbeAnswer& answer);
 
     std::unique_ptr<Platform> platform_;
-    wire::Address peer_;
+    driver::Address peer_;
     std::vector<session::Port> ports_;
     session::Identity identity_;
     std::vector<Rail> rails_;

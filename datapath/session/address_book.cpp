@@ -1,10 +1,10 @@
 #include "datapath/session/address_book.hpp"
 
-#include "datapath/base/grow.hpp"
+#include "driver/grow.hpp"
 
 namespace braid::session {
 
-PeerId AddressBook::insert(const wire::Address& address) {
+PeerId AddressBook::insert(const driver::Address& address) {
     if (entries_.size() >= buckets_.size()) {
         buckets_ = std::vector<std::uint32_t>(std::max<std::size_t>(16, 2 * buckets_.size()), none);
         for (std::uint32_t index = 0; index < entries_.size(); ++index) {
@@ -35,17 +35,17 @@ void AddressBook::remove(PeerId id) noexcept {
     if (try_to_grow([&] { free_.push_back(index); })) std::ranges::push_heap(free_, std::greater{});
 }
 
-const wire::Address* AddressBook::at(PeerId id) const {
+const driver::Address* AddressBook::at(PeerId id) const {
     const auto index = static_cast<std::uint32_t>(id);
     return index < entries_.size() && entries_[index].used ? &entries_[index].address : nullptr;
 }
 
-PeerId AddressBook::find(const wire::Address& address) const {
+PeerId AddressBook::find(const driver::Address& address) const {
     if (buckets_.empty()) return any_peer;
     PeerId equal = any_peer;
     PeerId overlapping = any_peer;
     for (std::uint32_t index = buckets_[bucket_of(address)]; index != none; index = entries_[index].next) {
-        const wire::Address& entry = entries_[index].address;
+        const driver::Address& entry = entries_[index].address;
         if (!entry.overlaps(address)) continue;
         PeerId& best = entry.incarnation == address.incarnation ? equal : overlapping;
         best = std::min(best, PeerId{index});
@@ -53,8 +53,8 @@ PeerId AddressBook::find(const wire::Address& address) const {
     return equal != any_peer ? equal : overlapping;
 }
 
-std::size_t AddressBook::bucket_of(const wire::Address& address) const {
-    return wire::hash(address.home) & (buckets_.size() - 1);
+std::size_t AddressBook::bucket_of(const driver::Address& address) const {
+    return driver::hash(address.home) & (buckets_.size() - 1);
 }
 
 void AddressBook::link(std::uint32_t index) {

@@ -3,7 +3,7 @@
 #include <deque>
 #include <vector>
 
-#include "datapath/wire/address.hpp"
+#include "driver/address.hpp"
 
 namespace braid::session {
 
@@ -11,26 +11,26 @@ namespace braid::session {
 class AddressBook {
 public:
     /// Throws std::bad_alloc, and then nothing has changed.
-    PeerId insert(const wire::Address& address);
+    PeerId insert(const driver::Address& address);
     /// Needs an entry that exists.
     void remove(PeerId id) noexcept;
 
     /// Null if there is no such entry.
-    const wire::Address* at(PeerId id) const;
+    const driver::Address* at(PeerId id) const;
 
     /// An entry that equals the address, else one that overlaps it, else any_peer.
-    PeerId find(const wire::Address& address) const;
+    PeerId find(const driver::Address& address) const;
 
 private:
     static constexpr std::uint32_t none = UINT32_MAX;
 
     struct Entry {
-        wire::Address address;
+        driver::Address address;
         std::uint32_t next = none;  ///< In its bucket.
         bool used = false;
     };
 
-    std::size_t bucket_of(const wire::Address& address) const;
+    std::size_t bucket_of(const driver::Address& address) const;
     void link(std::uint32_t index);
 
     std::deque<Entry> entries_;

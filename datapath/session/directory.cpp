@@ -10,7 +10,7 @@ bool make_room(std::vector<Session*>& slots, std::size_t index) {
 }  // namespace
 
 Session* Directory::resolve_afresh(PeerId id, Status& failure) {
-    const wire::Address* address = book_.at(id);
+    const driver::Address* address = book_.at(id);
     failure = address == nullptr ? Status::unknown_peer : Status::out_of_memory;
     const auto index = static_cast<std::uint32_t>(id);
     if (address == nullptr || !make_room(by_id_, index)) return nullptr;
@@ -23,7 +23,7 @@ Session* Directory::resolve_afresh(PeerId id, Status& failure) {
 
 // Two sessions with one endpoint would evict each other, so a bare and a full entry share one. It is then
 // tied to that life, and when the life ends the bare entry moves on alone.
-Session* Directory::find_for_entry(PeerId id, const wire::Address& address) {
+Session* Directory::find_for_entry(PeerId id, const driver::Address& address) {
     if (address.is_bare()) {
         Session* open = by_home_.find(address.home,
                                       [&](const Session& session) { return session.state >= State::bound; });
@@ -38,7 +38,7 @@ Session* Directory::find_for_entry(PeerId id, const wire::Address& address) {
 }
 
 // The same life of the endpoint if there is one; else, across a bare address, one that is not known dead.
-Session* Directory::find(const wire::Address& address) const {
+Session* Directory::find(const driver::Address& address) const {
     Session* same = by_home_.find(address.home, [&](const Session& session) {
         return session.address.incarnation == address.incarnation;
     });
@@ -48,12 +48,12 @@ Session* Directory::find(const wire::Address& address) const {
     });
 }
 
-Session* Directory::find_or_create(const wire::Address& address) {
+Session* Directory::find_or_create(const driver::Address& address) {
     Session* known = find(address);
     return known != nullptr ? known : create(address);
 }
 
-Session* Directory::create(const wire::Address& address) {
+Session* Directory::create(const driver::Address& address) {
     if (!by_home_.reserve() || !timers_.reserve(size() + 1)) return nullptr;
     Session* session = client_.create_session();
     if (session == nullptr) return nullptr;
@@ -87,7 +87,7 @@ void Directory::on_inserted(PeerId id) {
     if (Session* session = find(*book_.at(id))) name(*session, id);
 }
 
-Session* Directory::on_removed(PeerId id, const wire::Address& address) {
+Session* Directory::on_removed(PeerId id, const driver::Address& address) {
     const auto index = static_cast<std::uint32_t>(id);
     if (index < by_id_.size()) by_id_[index] = nullptr;
     Session* session = by_home_.find(address.home, [&](const Session& at) { return at.id == id; });

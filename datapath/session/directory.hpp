@@ -30,14 +30,14 @@ public:
         return session != nullptr && session->is_open() && session->nonce == token.nonce ? session : nullptr;
     }
 
-    Session* find(const wire::Address& address) const;
+    Session* find(const driver::Address& address) const;
     /// Null if memory ran out.
-    Session* find_or_create(const wire::Address& address);
+    Session* find_or_create(const driver::Address& address);
     void destroy(Session& session);
 
     void on_inserted(PeerId id);
     /// Call after the entry has left the table. Returns a session that it named: call until there is none.
-    Session* on_removed(PeerId id, const wire::Address& address);
+    Session* on_removed(PeerId id, const driver::Address& address);
 
     std::size_t size() const { return by_home_.size(); }
 
@@ -50,8 +50,8 @@ public:
 
 private:
     Session* resolve_afresh(PeerId id, Status& failure);
-    Session* find_for_entry(PeerId id, const wire::Address& address);
-    Session* create(const wire::Address& address);
+    Session* find_for_entry(PeerId id, const driver::Address& address);
+    Session* create(const driver::Address& address);
     void name(Session& session, PeerId id);
 
     const AddressBook& book_;

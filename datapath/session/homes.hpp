@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "datapath/base/grow.hpp"
+#include "driver/grow.hpp"
 #include "datapath/session/session.hpp"
 
 namespace braid::session {
@@ -39,7 +39,7 @@ public:
 
 private:
     std::size_t bucket_of(const driver::Locator& home) const {
-        return wire::hash(home) & (buckets_.size() - 1);
+        return driver::hash(home) & (buckets_.size() - 1);
     }
 
     Session** link_to(const Session* target, const driver::Locator& home) {

@@ -14,7 +14,7 @@ std::uint64_t hash_words(const wire::HashKey& key, std::array<std::uint64_t, 2> 
 
 }  // namespace
 
-Identity::Identity(const wire::Address& address, std::string_view job_key, wire::HashKey secret)
+Identity::Identity(const driver::Address& address, std::string_view job_key, wire::HashKey secret)
     : address_(address), job_key_(stretch(job_key)), secret_(secret) {}
 
 std::uint64_t Identity::next_nonce() {

@@ -11,9 +11,9 @@ namespace braid::session {
 class Identity {
 public:
     /// `secret` is random, and known to no one else.
-    Identity(const wire::Address& address, std::string_view job_key, wire::HashKey secret);
+    Identity(const driver::Address& address, std::string_view job_key, wire::HashKey secret);
 
-    const wire::Address& address() const { return address_; }
+    const driver::Address& address() const { return address_; }
 
     /// Never zero, and never to be guessed from earlier ones.
     std::uint64_t next_nonce();
@@ -31,7 +31,7 @@ public:
     static std::uint64_t keyed_host(std::uint64_t host, std::string_view job_key);
 
 private:
-    wire::Address address_;
+    driver::Address address_;
     wire::HashKey job_key_;
     wire::HashKey secret_;
     std::uint64_t nonces_ = 0;

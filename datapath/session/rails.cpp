@@ -20,7 +20,7 @@ std::uint8_t first_link_of(Family family) {
 }  // namespace
 
 void Sessions::connect(Session& session) {
-    const wire::Address& peer = session.address;
+    const driver::Address& peer = session.address;
     const bool same_host = peer.host != 0 && peer.host == address().host;
     const driver::Locator remote = same_host ? driver::shm_locator(peer.incarnation) : peer.home;
     Port* port = remote.family == Family::shm && !same_host ? nullptr : best_port(remote);

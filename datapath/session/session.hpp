@@ -1,6 +1,6 @@
 #pragma once
 
-#include "datapath/base/list.hpp"
+#include "driver/list.hpp"
 #include "datapath/base/timers.hpp"
 #include "datapath/srd/reassembly.hpp"
 #include "datapath/srd/receiver.hpp"
@@ -65,7 +65,7 @@ struct Session : Lifetime, Hook<Ready>, Hook<Waiting>, Timer {
     srd::Sender sender;
     srd::Receiver receiver;
 
-    wire::Address address;
+    driver::Address address;
     Session* next_in_bucket = nullptr;  ///< See Homes.
     PeerId id = any_peer;
     Status fate = Status::ok;  ///< Set once this incarnation of the peer is gone for good.

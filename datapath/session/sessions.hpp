@@ -31,7 +31,7 @@ public:
 
     Directory& directory() { return directory_; }
     std::span<Port> ports() const { return ports_; }
-    const wire::Address& address() const { return identity_.address(); }
+    const driver::Address& address() const { return identity_.address(); }
     std::size_t packets_in_flight() const { return records_.size(); }
 
     // For the client.

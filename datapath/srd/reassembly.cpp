@@ -1,6 +1,6 @@
 #include "datapath/srd/reassembly.hpp"
 
-#include "datapath/base/grow.hpp"
+#include "driver/grow.hpp"
 
 namespace braid::srd {
 namespace {

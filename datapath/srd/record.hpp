@@ -3,7 +3,7 @@
 #include <array>
 
 #include "datapath/base/buffer.hpp"
-#include "datapath/base/list.hpp"
+#include "driver/list.hpp"
 #include "datapath/wire/packet.hpp"
 #include "driver/time.hpp"
 

@@ -4,7 +4,7 @@
 
 #include <braid/status.hpp>
 
-#include "datapath/wire/address.hpp"
+#include "driver/address.hpp"
 #include "datapath/wire/bytes.hpp"
 #include "datapath/wire/serial.hpp"
 
@@ -78,7 +78,7 @@ struct Hello {
     std::uint8_t flags = 0;
     std::uint16_t mtu = 0;
     Token sender{};
-    Address address{};
+    driver::Address address{};
     driver::Locator reply_to{};  ///< Of the link that sent it.
     std::uint8_t link_name = 0;  ///< Likewise; see RailOffer.
     std::uint64_t argument = 0;  ///< The incarnation it is meant for (zero: any), a challenge, or a cause.

@@ -42,7 +42,7 @@ public:
                   .mtu = config.device.mtu,
                   .paths = config.paths,
                   .path_burst = Sender::longest_run(config.device.mtu),
-                  .sends_runs = offloads.segmentation,
+                  .has_gso = offloads.segmentation,
                   .jitter = 400us,
                   .max_window = receiver_.capacity()} {
         if (address_.host.is_loopback()) within_reach_ = addresses_of_this_host();

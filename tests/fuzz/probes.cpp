@@ -27,7 +27,7 @@ public:
           asking_(setup.strings(1)),
           answering_(setup.strings(2)),
           user_(puppet_platform(answering_, now_, 2ULL << 32), setup.endpoint()),
-          prober_(puppet_platform(asking_, now_, 1ULL << 32), wire::unpack(setup.as_known(user_.address())),
+          prober_(puppet_platform(asking_, now_, 1ULL << 32), driver::unpack(setup.as_known(user_.address())),
                   "") {}
 
     void step() {

@@ -17,7 +17,7 @@ void Strings::change_weather(std::uint8_t bits) {
 Buffer Strings::take(std::size_t index, bool was_delivered) {
     Sent packet = std::move(sent[index]);
     sent.erase(sent.begin() + index);
-    if (traits.reliability == driver::Reliability::confirmed && packet.cookie != 0)
+    if (traits.reliability == driver::Reliability::reliable && packet.cookie != 0)
         (was_delivered ? delivered : refused).push_back({.cookie = packet.cookie, .route = packet.route});
     return std::move(packet.bytes);
 }

@@ -2,7 +2,7 @@
 
 #include <array>
 
-#include "datapath/wire/address.hpp"
+#include "driver/address.hpp"
 
 namespace braid::fuzz {
 namespace {
@@ -20,15 +20,15 @@ std::vector<Strings> Setup::strings(std::uint8_t host) const {
     std::vector<Strings> all;
     for (const driver::Reliability reliability : links_) {
         const auto family = reliability == lossy ? driver::Family::ip : driver::Family::efa;
-        const bool sends_runs = has(runs) && reliability == lossy;
+        const bool has_gso = has(runs) && reliability == lossy;
         const auto rail = static_cast<std::uint8_t>(all.size());
         all.push_back({.traits = {.device = "puppet",
                                   .locator = {family, {4, 0, 0x1d, 0x2f, 10, 0, rail, host}},
                                   .reliability = reliability,
                                   .mtu = has(small_mtu) ? driver::min_mtu : 8192,
                                   .paths = reliability == lossy ? 4U : 1U,
-                                  .path_burst = sends_runs ? 60'000U : 0U,
-                                  .sends_runs = sends_runs},
+                                  .path_burst = has_gso ? 60'000U : 0U,
+                                  .has_gso = sends_runs},
                        .rdma = {has(rdma_reads), has(rdma_writes), 2048, 32 << 10}});
     }
     return all;
@@ -42,7 +42,7 @@ EndpointOptions Setup::endpoint() const {
 
 Address Setup::as_known(const Address& address) const {
     if (!has(bare) || links_.front() != lossy) return address;
-    return wire::pack({.home = wire::unpack(address).home});
+    return driver::pack({.home = driver::unpack(address).home});
 }
 
 }  // namespace braid::fuzz

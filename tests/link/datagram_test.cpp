@@ -128,7 +128,7 @@ TEST_F(Contract, OutlivesAFloodThatNobodyReads) {
         ASSERT_TRUE(poll_until([&] { return b.received.size() >= taken; }));
         EXPECT_TRUE(std::ranges::equal(b.received, std::span(payloads).first(taken)));
     }
-    if (reliability == Reliability::confirmed) {
+    if (reliability == Reliability::reliable) {
         ASSERT_TRUE(poll_until([&] { return a.sent.size() >= taken; }));
         const std::size_t delivered = std::ranges::count(a.sent, true, &SendResult::delivered);
         ASSERT_TRUE(poll_until([&] { return b.received.size() >= delivered; }));
@@ -145,7 +145,7 @@ TEST_F(Contract, OutlivesAFloodThatNobodyReads) {
         for (const Payload& payload : std::exchange(b.received, {})) ASSERT_TRUE(accepted.contains(payload));
         settle();
     } while (!b.received.empty());
-    EXPECT_TRUE(reliability == Reliability::confirmed || a.sent.empty());
+    EXPECT_TRUE(reliability == Reliability::reliable || a.sent.empty());
     deliver(a, b, patterns(8, mtu(), 5000));
 }
 
@@ -207,7 +207,7 @@ TEST_F(Contract, SendingToAClosedPeerEnds) {
         if (!a.failed.empty()) return true;
         if (taken < batch.size()) taken += a.link->send(a.route, std::span(batch).subspan(taken, 1));
         return taken == batch.size() &&
-               (a.traits().reliability != Reliability::confirmed || a.sent.size() == taken);
+               (a.traits().reliability != Reliability::reliable || a.sent.size() == taken);
     }));
     EXPECT_EQ(std::ranges::count(a.sent, true, &SendResult::delivered), 0);
     for (const RouteFailure& failure : a.failed) {

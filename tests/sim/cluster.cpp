@@ -15,7 +15,7 @@ bool is_settled(const Node& node) {
 }  // namespace
 
 FabricOptions confirmed_fabric() {
-    return {.reliability = driver::Reliability::confirmed, .mtu = 8192, .receive_slots = 256};
+    return {.reliability = driver::Reliability::reliable, .mtu = 8192, .receive_slots = 256};
 }
 
 FabricOptions local_fabric() {

@@ -182,7 +182,7 @@ void Fabric::enter_port(const Flight& packet) {
 
 void Fabric::deliver(Packet packet) {
     Link* receiver = link_at(packet.to);
-    if (options_.reliability != Reliability::confirmed) {
+    if (options_.reliability != Reliability::reliable) {
         if (receiver != nullptr && !receiver->accept(std::move(packet))) ++counts.overflowed;
         return;
     }

@@ -25,7 +25,7 @@ Link::Link(Fabric& fabric, LinkOwner& owner, Station station, std::uint32_t mtu,
         .mtu = options.reliability == Reliability::local ? options.mtu : std::min(mtu, options.mtu),
         .paths = options.reliability == Reliability::lossy ? options.paths : 1,
         .path_burst = options.path_burst,
-        .sends_runs = options.path_burst != 0,
+        .has_gso = options.path_burst != 0,
         .jitter = options.jitter,
         .max_window = options.max_window,
     };
@@ -140,7 +140,7 @@ void Link::transmit(driver::Route route, const driver::Outgoing& datagram) {
     check(packet.bytes.size() <= mtu, "a packet of {} bytes exceeds the MTU of {}", packet.bytes.size(), mtu);
     check(datagram.path < traits_.paths, "path {} does not exist", datagram.path);
 
-    if (is_local() || (traits_.reliability == Reliability::confirmed && datagram.cookie != 0)) {
+    if (is_local() || (traits_.reliability == Reliability::reliable && datagram.cookie != 0)) {
         packet.report = [self = std::weak_ptr(self_), route, serial = state.serial,
                          cookie = datagram.cookie](bool delivered) {
             if (const auto link = self.lock()) (*link)->on_report(route, serial, {cookie, delivered});

@@ -1,14 +1,14 @@
 // What many peers cost one endpoint, in bytes and in work. peers_benchmark.cpp has the time.
 #include <gtest/gtest.h>
 
-#include "datapath/wire/address.hpp"
+#include "driver/address.hpp"
 #include "tests/sim/stream.hpp"
 
 namespace braid::sim {
 namespace {
 
 /// As in a real job: hosts and ports that count up.
-wire::Address address_of_rank(std::uint32_t rank) {
+driver::Address address_of_rank(std::uint32_t rank) {
     const auto port = static_cast<std::uint8_t>(rank % 128);
     const auto high = static_cast<std::uint8_t>(rank / 128 / 256);
     const auto low = static_cast<std::uint8_t>(rank / 128);
@@ -26,15 +26,15 @@ TEST(Scale, AMillionAddresses) {
     std::vector<std::uint8_t> buckets(std::bit_ceil(count));
 
     for (std::uint32_t rank = 0; rank < count; ++rank) {
-        const wire::Address address = address_of_rank(rank);
-        ASSERT_LT(++buckets[wire::hash(address.home) % buckets.size()], 16);
+        const driver::Address address = address_of_rank(rank);
+        ASSERT_LT(++buckets[driver::hash(address.home) % buckets.size()], 16);
         const HeapScope scope(&heap);
-        table.insert(wire::pack(address));
+        table.insert(driver::pack(address));
     }
     report("heap bytes for each of 1,000,000 addresses", {static_cast<double>(heap.peak_bytes) / count});
     EXPECT_LE(heap.peak_bytes, 96 * count);
     EXPECT_LE(heap.bytes_allocated, 96 * count);
-    EXPECT_EQ(table.lookup(peer(2 + count - 1)), wire::pack(address_of_rank(count - 1)));
+    EXPECT_EQ(table.lookup(peer(2 + count - 1)), driver::pack(address_of_rank(count - 1)));
     EXPECT_EQ(cluster[0].statistics().peers, 1);
 }
 

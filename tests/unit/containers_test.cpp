@@ -48,7 +48,7 @@ TEST(Timers, FireByTheirEarliestDeadlineUnlessCancelled) {
     EXPECT_EQ(std::ranges::count(expected, never), count);
 }
 
-wire::Address address_of(std::uint32_t number) {
+driver::Address address_of(std::uint32_t number) {
     return {.home = driver::shm_locator(number), .incarnation = number + 1};
 }
 
@@ -68,21 +68,21 @@ TEST(AddressBook, FindsEachOfManyAndReusesTheLowestIndex) {
 TEST(CompletionRing, AFailureCanBeTakenFromTheMiddleAcrossGrowth) {
     message::CompletionRing ring;
     for (std::uint32_t i = 0; i < 300; ++i) {
-        const wire::Address peer = address_of(i);
+        const driver::Address peer = address_of(i);
         ASSERT_TRUE(ring.reserve());
         ring.push({.tag = i, .status = i % 100 == 50 ? Status::peer_died : Status::ok}, &peer);
     }
     const auto failure = ring.take_failure();
     ASSERT_TRUE(failure);
     EXPECT_EQ(failure->completion.tag, 50U);
-    EXPECT_EQ(failure->address, wire::pack(address_of(50)));
+    EXPECT_EQ(failure->address, driver::pack(address_of(50)));
 
     std::vector<Completion> out(300);
     ASSERT_EQ(ring.take(out, true), 149U);
     for (std::uint32_t i = 0; i < 149; ++i) EXPECT_EQ(out[i].tag, i < 50 ? i : i + 1);
     EXPECT_TRUE(ring.failure_is_next());
     EXPECT_EQ(ring.take({out.data(), 2}, false), 2U);
-    EXPECT_EQ(ring.take_failure()->address, wire::pack(address_of(250)));
+    EXPECT_EQ(ring.take_failure()->address, driver::pack(address_of(250)));
 }
 
 }  // namespace

@@ -1,28 +1,28 @@
-#include "datapath/wire/address.hpp"
+#include "driver/address.hpp"
 
 #include <fmt/core.h>
 
 #include "driver/text.hpp"
 
-namespace braid::wire {
+namespace braid::driver {
 
 bool Address::is_valid() const {
     if (version != current_version || !driver::is_valid(home)) return false;
-    return !is_bare() || (home.family == driver::Family::ip && host == 0);
+    return !is_bare() || (home.family == Family::ip && host == 0);
 }
 
-std::uint64_t hash(const driver::Locator& locator) {
+std::uint64_t hash(const Locator& locator) {
     return std::hash<std::string_view>{}({reinterpret_cast<const char*>(&locator), sizeof locator});
 }
 
 std::string to_string(const Address& address) {
-    if (address.is_bare()) return driver::to_string(address.home);
-    return fmt::format("{}/{:016x}/{:x}", driver::to_string(address.home), address.incarnation, address.host);
+    if (address.is_bare()) return to_string(address.home);
+    return fmt::format("{}/{:016x}/{:x}", to_string(address.home), address.incarnation, address.host);
 }
 
 std::optional<Address> parse_address(std::string_view text) {
     const auto fields = split(text, '/');
-    const auto home = driver::parse_locator(fields[0]);
+    const auto home = parse_locator(fields[0]);
     if (!home || (fields.size() != 1 && fields.size() != 3)) return std::nullopt;
 
     Address address{.home = *home};
@@ -37,4 +37,4 @@ std::optional<Address> parse_address(std::string_view text) {
     return address;
 }
 
-}  // namespace braid::wire
+}  // namespace braid::driver

@@ -10,14 +10,14 @@
 #include "datapath/wire/bytes.hpp"
 #include "driver/locator.hpp"
 
-namespace braid::wire {
+namespace braid::driver {
 
 /// What a braid::Address holds, in its byte layout.
 struct Address {
     static constexpr std::uint8_t current_version = 1;
 
     std::uint8_t version = current_version;
-    driver::Locator home{};
+    Locator home{};
     std::uint64_t incarnation = 0;  ///< Zero in a bare address.
     std::uint64_t host = 0;         ///< Zero unless the endpoint has an shm link.
 
@@ -41,20 +41,20 @@ inline braid::Address pack(const Address& address) {
     return std::bit_cast<braid::Address>(address);
 }
 
-std::uint64_t hash(const driver::Locator& locator);
+std::uint64_t hash(const Locator& locator);
 
 /// "HOME/INCARNATION/HOST", the last two in hex; a bare address is its home alone.
 std::string to_string(const Address& address);
 std::optional<Address> parse_address(std::string_view text);
 
-}  // namespace braid::wire
+}  // namespace braid::driver
 
 /// For logf(). Unlike an argument that calls to_string(), it runs only if the line is wanted, and cannot
 /// throw into the data path.
 template <>
-struct fmt::formatter<braid::wire::Address> {
+struct fmt::formatter<braid::driver::Address> {
     static constexpr auto parse(format_parse_context& context) { return context.begin(); }
-    static auto format(const braid::wire::Address& address, format_context& context) {
-        return fmt::format_to(context.out(), "{}", braid::wire::to_string(address));
+    static auto format(const braid::driver::Address& address, format_context& context) {
+        return fmt::format_to(context.out(), "{}", braid::driver::to_string(address));
     }
 };
