@@ -15,13 +15,13 @@ struct sockaddr_storage;
 
 namespace braid {
 
-/// Names an endpoint. A full address names one life of it: after a restart, operations on the old
+/// Names an endpoint. A full address names one incarnation of it: after a restart, operations on the old
 /// address fail with peer_restarted. A bare `ip:port` names whichever endpoint listens there.
 class BRAID_API Address {
 public:
     static constexpr std::size_t size = 48;
 
-    /// An address that names nobody.
+    /// An empty address, which names no endpoint.
     Address() = default;
 
     /// Reads what to_string() wrote, or a bare "10.0.0.1:7471" or "[fd00::1]:7471". Throws Error.
@@ -42,7 +42,7 @@ private:
     std::array<std::byte, size> bytes_{};
 };
 
-/// The peers that endpoints can name. Inserting contacts nobody. Several endpoints may share a table.
+/// The peers that endpoints can name. Inserting sends no packet. Several endpoints may share a table.
 class BRAID_API AddressTable {
 public:
     explicit AddressTable(Domain& domain);
@@ -53,7 +53,7 @@ public:
     /// Gives the lowest free index, counting from zero; an address inserted twice has two. Throws Error.
     PeerId insert(const Address& address);
 
-    /// Frees the index. Operations already posted carry on.
+    /// Frees the index. Operations already posted continue.
     Status remove(PeerId peer) noexcept;
 
     std::optional<Address> lookup(PeerId peer) const noexcept;

@@ -26,7 +26,7 @@ enum class Datatype : std::uint8_t {
     uint128,
 };
 
-/// What becomes of each target element. Values are stable: they travel in packets.
+/// The operation on each target element. Values are stable: they travel in packets.
 enum class AtomicOp : std::uint8_t {
     min,
     max,

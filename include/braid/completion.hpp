@@ -19,9 +19,9 @@ enum class Operation : std::uint8_t {
     read,
     atomic,         ///< One that fetches nothing.
     fetch_atomic,   ///< One that fetches or compares.
-    remote_write,   ///< A peer's write with remote data has landed here. It has no context.
+    remote_write,   ///< A peer's write with remote data is in this process's memory. It has no context.
     remote_atomic,  ///< Likewise for a peer's atomic operation.
-    release,        ///< A multi-receive buffer comes back, with no message attached.
+    release,        ///< A multi-receive buffer is returned to the caller, with no message.
 };
 
 /// The end of one operation.
@@ -37,7 +37,7 @@ struct Completion {
     Operation operation = Operation::send;
     bool tagged = false;
     bool has_data = false;
-    bool released = false;  ///< The last use of a multi-receive buffer: it is the caller's again.
+    bool released = false;  ///< The last use of a multi-receive buffer: the caller may reuse it.
 };
 
 /// A completion whose status is not ok, with the address of the peer involved, if there is one.
@@ -54,7 +54,7 @@ public:
     int descriptor();
 
     /// Call before each sleep on descriptor(). Status::ok: every link is armed and the descriptor is
-    /// quiet until there is work. Status::again: do not sleep; collect what there is first. For a
+    /// unreadable until there is work. Status::again: do not sleep; collect what there is first. For a
     /// counter, that means it has changed since the previous call.
     Status prepare_wait() noexcept;
 
@@ -96,7 +96,7 @@ public:
         std::size_t count = 0;
         bool failure_is_next = false;
     };
-    /// Like poll(), for programs that handle failures apart: it stops short of the first one.
+    /// Like poll(), for programs that handle failures separately: it stops before the first one.
     Batch poll_until_failure(std::span<Completion> out) noexcept;
 
     /// Takes the oldest failure, whatever successes precede it. Makes no progress.

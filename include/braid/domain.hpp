@@ -9,8 +9,8 @@
 namespace braid {
 
 enum class Progress : std::uint8_t {
-    automatic,  ///< A keeper thread takes over within 10 ms when the program stops polling.
-    manual,     ///< Nothing moves between calls; peers take a long silence for death.
+    automatic,  ///< A progress thread takes over within 10 ms when the program stops polling.
+    manual,     ///< No progress between calls. Peers time this endpoint out if it stops polling.
 };
 
 enum class Threading : std::uint8_t {
@@ -23,11 +23,11 @@ enum class Threading : std::uint8_t {
 struct Settings {
     /// BRAID_DEVICES, such as "shm,udp:eth0". Empty: shm and the best of efa, verbs and udp.
     std::string devices = from_environment().devices;
-    /// BRAID_PEER_TIMEOUT_MS: the silence after which an awaited peer counts as dead. Zero is never.
+    /// BRAID_PEER_TIMEOUT_MS: how long a peer may leave an operation unanswered. Zero: no limit.
     std::chrono::milliseconds peer_timeout = from_environment().peer_timeout;
     /// BRAID_PROGRESS: "auto" or "manual".
     Progress progress = from_environment().progress;
-    /// BRAID_JOB_KEY: only endpoints with the same key are heard. Traffic is not encrypted.
+    /// BRAID_JOB_KEY: only endpoints with the same key can connect. Traffic is not encrypted.
     std::string job_key = from_environment().job_key;
     Threading threading = Threading::single;
     /// BRAID_CAPTURE: a directory in which each endpoint writes its network packets to a pcap file.
@@ -37,7 +37,7 @@ struct Settings {
     BRAID_API static Settings from_environment();
 };
 
-/// The unit of progress and of locking: polling or waiting on anything in a domain moves all of it.
+/// The unit of progress and of locking: polling or waiting on any object in a domain progresses them all.
 class BRAID_API Domain {
 public:
     /// Throws Error if the settings name a device that cannot be used.

@@ -17,7 +17,7 @@ namespace braid {
 
 /// What a successful completion means. Reads and fetching atomics always wait for their data.
 enum class Level : std::uint8_t {
-    inject,    ///< The buffer is the caller's again.
+    inject,    ///< The caller may reuse the buffer.
     transmit,  ///< The peer has the data and all that was ordered before it: exiting loses nothing.
     delivery,  ///< RMA is visible; a message is in a receive buffer, or held until there is one.
 };
@@ -59,7 +59,7 @@ struct EndpointOptions {
         Counter* remote_write = nullptr;
         Counter* remote_read = nullptr;
     } counters{};
-    /// Sends, RMA and atomics under way before posts return `again`. Sends that wait for a match are free.
+    /// Sends, RMA and atomics under way before posts return `again`. Unmatched sends do not count.
     std::size_t transmit_depth = 1024;
     /// Larger sends are refused. Receives and RMA are not bound by it.
     std::uint64_t max_send_size = max_transfer_size;
@@ -91,7 +91,7 @@ struct Arrival {
 /// Sends to and receives from any number of peers, with no connections to make.
 ///
 /// A post that returns Status::ok is accepted and ends exactly once: with a completion, or in the result
-/// of close(). Until then its buffers belong to Braid. Any other status leaves no trace.
+/// of close(). Until then its buffers belong to Braid. With any other status, the post had no effect.
 class BRAID_API Endpoint {
 public:
     /// Opens the domain's devices. The table, queues and counters must be of one domain. Throws Error.
@@ -107,7 +107,7 @@ public:
     [[nodiscard]] Status send(PeerId to, std::span<const ConstBytes> parts,
                               const PostOptions& options = {}) noexcept;
 
-    /// Sends and forgets: the bytes are copied, and only a failure writes a completion.
+    /// Copies the bytes before it returns. Only a failure writes a completion.
     [[nodiscard]] Status inject(PeerId to, ConstBytes message, PostOptions options = {}) noexcept {
         options.copy = true;
         options.quiet = true;
@@ -158,7 +158,7 @@ public:
     Status flush(PeerId peer, Timeout timeout) noexcept;
 
     /// Cancels receives, withdraws sends that still wait for a match, delivers the rest for at most
-    /// `linger`, and says goodbye. It writes no completions: it returns the operations that did not
+    /// `linger`, and tells the peers. It writes no completions: it returns the operations that did not
     /// succeed, injected ones included, and all others did. No buffer is touched afterwards.
     std::vector<Failure> close(Timeout linger = std::chrono::seconds(2)) noexcept;
 

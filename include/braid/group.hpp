@@ -1,4 +1,4 @@
-// Process groups: who the peers are, and when they go. Link with `pkg-config braid-group`.
+// Process groups: the peers' addresses, and their failures. Link with `pkg-config braid-group`.
 //
 //     braid::group::Process process(endpoint.address());
 //     const braid::group::Group world = process.world().value();
@@ -31,12 +31,12 @@ inline constexpr Timeout default_timeout = std::chrono::seconds(60);
 enum class Outcome : std::uint8_t {
     ok = 0,
     timed_out = 1,       ///< Here, or at a member that the operation needed.
-    declined = 2,        ///< An invitation was declined, and no handler made up for it.
-    member_failed = 3,   ///< A member died or gave up, and no handler made up for it.
-    leader_failed = 4,   ///< The inviter died before the members were settled.
+    declined = 2,        ///< An invitation was declined, and no handler handled that.
+    member_failed = 3,   ///< A member died or gave up, and no handler handled that.
+    leader_failed = 4,   ///< The inviter died before it proposed the members.
     excluded = 5,        ///< The others went on without this process.
     left = 6,            ///< This process has left or destructed the group.
-    busy = 7,            ///< Another operation on the group stands in the way.
+    busy = 7,            ///< Another operation on the group is in progress.
     would_deadlock = 8,  ///< A blocking call from a handler or a callback. Nothing was done.
     no_launcher = 9,     ///< No PMIx launcher started this process, or it cannot be reached.
     invalid_argument = 10,
@@ -68,14 +68,14 @@ struct Event {
         failed,     ///< It died, fell silent for the peer timeout, or ended without leaving.
         declined,   ///< It turned its invitation down.
         timed_out,  ///< It missed Options::answer_timeout, or its own call timed out.
-        // News, only with Options::notify. The verdict is ignored.
+        // Notifications, only with Options::notify. The verdict is ignored.
         joined,
         left,
     };
 
     Kind kind = Kind::failed;
     std::string group{};
-    std::size_t rank = 0;  ///< While the group forms: the rank that it has if no place stays empty.
+    std::size_t rank = 0;  ///< While the group forms: its rank if no other member is dropped.
     Member member{};       ///< As much as is known of it.
     bool forming = false;  ///< Only the leader gets such events, and it may invite a replacement.
     std::string message{};
@@ -92,7 +92,7 @@ struct Options {
     Timeout timeout = default_timeout;
     /// How long the leader waits for each member before it counts that one as timed out.
     Timeout answer_timeout = forever;
-    /// Gets each failure that stands in an operation's way. With none, the failure ends the operation.
+    /// Gets each failure that blocks an operation. With no handler, the failure ends the operation.
     std::function<Verdict(const Event&)> handler{};
     /// Also tell the handler who joins and leaves, and of failures between operations.
     bool notify = false;
@@ -117,11 +117,11 @@ public:
     /// Inserts every member's address, and returns the ids by rank. In an empty table, id and rank are equal.
     std::vector<PeerId> insert_into(AddressTable& peers) const;
 
-    /// Waits for all members that are still there. After timed_out, the next call resumes the same barrier.
+    /// Waits for all remaining members. After timed_out, the next call resumes the same barrier.
     Result barrier(Timeout timeout = default_timeout) const;
     void barrier(Timeout timeout, Callback done) const;
 
-    /// Takes this process out, even if it times out before the others have heard. They carry on.
+    /// Removes this process, even if the call times out before the leader is told. The others continue.
     Result leave(Timeout timeout = default_timeout) const;
     void leave(Timeout timeout, Callback done) const;
 
@@ -153,7 +153,7 @@ struct [[nodiscard]] Formed : Result {
 struct Invitation {
     std::string group{};
     Member inviter{};
-    std::uint64_t serial = 0;  ///< Tells it from the others that this Process has had.
+    std::uint64_t serial = 0;  ///< Unique among the invitations that this Process has received.
 };
 
 /// Where the launcher put this process.
@@ -180,7 +180,7 @@ public:
     explicit Process(const Address& address, const ProcessOptions& options = {});
     Process(Process&&) noexcept = default;
     Process& operator=(Process&& other) noexcept;
-    /// Ends what is under way with `closed`. In groups that it has not left, it counts as failed.
+    /// Ends pending operations with `closed`. In groups that it has not left, it counts as failed.
     ~Process();
 
     /// What others invite. Pass it on as text or bytes, like any address.
@@ -193,7 +193,7 @@ public:
     void world(Options options, Callback done);
 
     /// All members call it with the same name and list, which gives their ranks. Each one's nth such call
-    /// meets the others' nth. The first in the list that is alive leads.
+    /// matches the others' nth. The first in the list that is alive leads.
     Formed construct(std::string name, std::vector<std::size_t> launcher_ranks, Options options = {});
     void construct(std::string name, std::vector<std::size_t> launcher_ranks, Options options, Callback done);
     /// The same with no need of a launcher. The contacts are full addresses.

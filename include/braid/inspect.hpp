@@ -18,7 +18,7 @@ struct EndpointSnapshot {
 
 struct Inspection {
     std::vector<EndpointSnapshot> endpoints{};
-    /// Empty if every domain of the process answered. Otherwise one line that says why one did not.
+    /// Empty if every domain of the process answered. Otherwise one line that says why a domain did not.
     std::string silence{};
 };
 

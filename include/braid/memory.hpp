@@ -39,7 +39,7 @@ public:
 
     std::uint64_t key() const noexcept;
 
-    /// From now on, counts each remote write or modifying atomic that lands in the region.
+    /// From now on, counts each remote write or modifying atomic on the region.
     /// Throws Error if the counter is of another domain.
     void count_writes(Counter& counter);
 

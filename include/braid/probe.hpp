@@ -1,6 +1,6 @@
 // Single unreliable packets, for finding out what the network does to them. `braid ping` is built on this.
 //
-// Every endpoint answers probes whenever it makes progress. It keeps nothing, and its program sees nothing.
+// Every endpoint answers probes whenever it makes progress. It keeps no state and writes no completion.
 #pragma once
 
 #include <chrono>
@@ -30,7 +30,7 @@ BRAID_API unsigned protocol_version() noexcept;
 /// One of the peer's links, and the link of this host that is paired with it.
 struct ProbeRail {
     std::string device{};  ///< As in Device::name. Empty if there is no free link of the peer's kind.
-    std::string remote{};  ///< As the home of an address is written: "10.0.0.1:7471", "efa:fe80...".
+    std::string remote{};  ///< As in the text of an Address: "10.0.0.1:7471", "efa:fe80...".
     /// Why no probe can be sent: unreachable, or what the device has learned, such as peer_died.
     Status status = Status::ok;
     std::uint32_t paths = 0;
@@ -46,7 +46,7 @@ struct Probe {
 
 struct ProbeAnswer {
     Probe probe{};
-    /// What an endpoint with these settings would meet: ok, job_key_mismatch, peer_restarted, peer_closed,
+    /// What an endpoint with these settings would get: ok, job_key_mismatch, peer_restarted, peer_closed,
     /// or unsupported if the peer does not speak this protocol version.
     Status status = Status::ok;
     std::chrono::nanoseconds round_trip{};  ///< Less the time that the peer took to find a route back.
@@ -56,7 +56,7 @@ struct ProbeAnswer {
 };
 
 /// Probes one peer, over links of its own. One thread at a time may use it, and any call may allocate.
-/// Nothing moves between calls.
+/// It makes no progress between calls.
 class BRAID_API Prober {
 public:
     /// Of the settings, devices, job_key and capture apply. Throws Error.

@@ -23,7 +23,7 @@ struct LinkStatistics {
     std::uint64_t duplicates = 0;         ///< Packets that had arrived before.
     std::uint64_t dropped_malformed = 0;  ///< Too short, or not a Braid packet.
     std::uint64_t dropped_version = 0;    ///< Of another protocol version.
-    std::uint64_t dropped_stray = 0;      ///< For no live session, or with the wrong job key.
+    std::uint64_t dropped_stray = 0;      ///< For no open connection, or with the wrong job key.
     std::uint64_t rdma_bytes_read = 0;    ///< Fetched by this end, by RDMA or cross-memory attach.
     std::uint64_t rdma_bytes_written = 0;
     std::map<std::string, std::uint64_t> driver{};  ///< The driver's own counters.
@@ -32,30 +32,30 @@ struct LinkStatistics {
 /// What keeps an operation from ending.
 enum class Obstacle : std::uint8_t {
     message,  ///< A receive that no message has matched.
-    match,    ///< A send whose bytes wait here until a receive of the peer has fetched them.
-    session,  ///< The peer has not answered the first packet.
+    match,    ///< A rendezvous send, until the peer has matched it and fetched its bytes.
+    session,  ///< The connection is not established: the peer has not answered the handshake.
     credit,   ///< The peer holds too many unexpected messages.
-    window,   ///< Room in the congestion window, or in the link.
-    ack,      ///< Its packets have left, and are not known to have arrived.
-    answer,   ///< The peer's word that it has carried the operation out.
-    data,     ///< Its bytes are on their way.
+    window,   ///< The congestion window or the link is full.
+    ack,      ///< Its packets were sent, and are not acknowledged yet.
+    answer,   ///< The peer has not reported that it carried the operation out.
+    data,     ///< Its bytes are being transferred.
 };
 
 /// The oldest operation that the program has posted, and that has not ended. A multi-receive buffer is
-/// meant to stay, so it counts as younger than all else.
+/// meant to stay posted, so it is reported only when no other operation is pending.
 struct PendingOperation {
-    std::uint64_t serial = 0;  ///< No other operation of the endpoint has it. It tells stuck from busy.
+    std::uint64_t serial = 0;  ///< Unique in the endpoint. If it stays the same, the operation is stuck.
     Operation operation = Operation::send;
     Obstacle waits_for = Obstacle::message;
     PeerId peer = any_peer;
-    Address address{};  ///< Names nobody for a receive from anyone.
+    Address address{};  ///< Empty for a receive from any peer.
     std::optional<std::uint64_t> tag{};
     std::uint64_t ignore = 0;
     std::uint64_t length = 0;
     void* context = nullptr;
 };
 
-/// One way to a peer: a link of the endpoint, paired with one of the peer's.
+/// A rail: a link of the endpoint, paired with one of the peer's.
 struct RailStatistics {
     std::string device{};                   ///< As in Device::name.
     bool in_use = true;                     ///< False if it is down, or a better link has taken over.
@@ -64,15 +64,15 @@ struct RailStatistics {
     std::uint64_t window_bytes = 0;  ///< How much may be in flight. Zero over shm, which needs no window.
     std::uint64_t bytes_in_flight = 0;
     std::uint32_t paths = 0;
-    std::uint32_t shunned_paths = 0;  ///< Those avoided for losing several packets in a row.
+    std::uint32_t shunned_paths = 0;  ///< Failed paths: avoided after losing several packets in a row.
 };
 
-/// What an endpoint knows of one peer. Counts are of the current session, and wrap.
+/// What an endpoint knows of one peer. Counts are of the current connection, and wrap.
 struct PeerStatistics {
     PeerId id = any_peer;
     Address address{};
-    bool connected = false;    ///< A session is open, and the peer has answered in it.
-    Status fate = Status::ok;  ///< Why this life of the peer is gone for good, if it is.
+    bool connected = false;    ///< The connection is established.
+    Status fate = Status::ok;  ///< The final error of this incarnation of the peer, if it has one.
     std::uint32_t messages_sent = 0;
     std::uint32_t messages_received = 0;
     std::uint32_t packets_sent = 0;
@@ -81,7 +81,7 @@ struct PeerStatistics {
     std::uint64_t pending_operations = 0;  ///< Posted here, to this peer or from it.
     std::uint64_t unexpected_messages = 0;
     std::uint64_t unexpected_bytes = 0;
-    /// Of the first tagged message among those. It shows a tag that the two ends disagree on.
+    /// Of the oldest tagged unexpected message. It helps to find a tag that the two ends disagree on.
     std::optional<std::uint64_t> oldest_unexpected_tag{};
     std::optional<PendingOperation> oldest_pending{};
     std::vector<RailStatistics> rails{};
@@ -90,10 +90,10 @@ struct PeerStatistics {
 struct Statistics {
     std::vector<LinkStatistics> links{};
     std::uint64_t peers = 0;                ///< Peers for which the endpoint holds state.
-    std::uint64_t pending_operations = 0;   ///< Not ended yet: receives, and work for peers, too.
-    std::uint64_t packets_in_flight = 0;    ///< Kept until the peer is known to have them.
+    std::uint64_t pending_operations = 0;   ///< Includes receives, and operations served for peers.
+    std::uint64_t packets_in_flight = 0;    ///< Sent, and not acknowledged yet.
     std::uint64_t unexpected_messages = 0;  ///< Arrived, and waiting for a receive.
-    std::uint64_t unexpected_bytes = 0;     ///< What their payloads draw from the pool.
+    std::uint64_t unexpected_bytes = 0;     ///< Pool memory that their payloads use.
     std::uint64_t buffer_bytes = 0;         ///< All pooled buffers in use, those payloads included.
     std::optional<PendingOperation> oldest_pending{};
 };

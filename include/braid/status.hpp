@@ -30,8 +30,8 @@ enum class Status : std::uint8_t {
     peer_closed = 17,       ///< The peer closed its endpoint.
     peer_died = 18,         ///< The peer's process or queue pair is gone.
     peer_timed_out = 19,    ///< The peer was silent for the whole peer timeout.
-    peer_restarted = 20,    ///< Another endpoint now lives at the peer's address.
-    peer_reset = 21,        ///< The peer gave up on the session. A later operation starts a new one.
+    peer_restarted = 20,    ///< Another endpoint now has the peer's address.
+    peer_reset = 21,        ///< The peer reset the connection. A later operation opens a new one.
     unreachable = 22,       ///< No link of this endpoint leads to the peer.
     job_key_mismatch = 23,  ///< The two ends hold different job keys.
     protocol_error = 24,    ///< The peer broke the protocol.

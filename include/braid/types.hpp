@@ -1,4 +1,4 @@
-// Vocabulary shared by the whole API.
+// Types and limits shared by the whole API.
 #pragma once
 
 #include <chrono>
