@@ -22,7 +22,7 @@ threads_dep = dependency('threads')
 
 # Each layer adds what it has to these. driver_flags tells drivers.cpp which drivers were built.
 core_sources = []
-core_deps = [fmt_dep, threads_dep, dependency('numa')]
+core_deps = [fmt_dep, threads_dep, dependency('numa'), dependency('libisal')]
 driver_flags = []
 
 subdir('driver')

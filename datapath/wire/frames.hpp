@@ -1,57 +1,107 @@
-// A numbered packet's payload is a run of frames. docs/wire.md is the specification.
+// What the message layer sends through a transport. docs/wire.md is the specification.
+//
+// A frame is a kind (1 byte), a size (2 bytes), its fields and its payload. The low bits of the kind are a
+// RequestType and the rest its flags; if the low bits are zero, the whole byte is a Control.
 #pragma once
-
-#include <array>
 
 #include <braid/atomic.hpp>
 #include <braid/status.hpp>
 
 #include "datapath/wire/bytes.hpp"
 #include "datapath/wire/serial.hpp"
+#include "driver/transport.hpp"
 
 namespace braid::wire {
 
-enum class FrameType : std::uint8_t {
-    padding,  ///< This one byte ends the frames. It has no head.
-    message,  ///< These four are Requests.
-    write,
-    read,
-    atomic,
-    continuation,  ///< More of the payload of the latest request.
-    pull,
-    segment,
-    done,
-    credit,
-};
-
-/// Starts every frame. The frame's fields follow, and then `size` bytes.
-struct FrameHead {
-    FrameType type{};
-    std::uint8_t flags = 0;
-    std::uint16_t size = 0;
-};
+inline constexpr std::size_t frame_start_size = 3;
 
 /// Names an operation at the end that owns it.
 using OpId = std::uint64_t;
 
-/// A buffer that the peer may reach by RDMA: its address, then a link name and a key for each rail.
-inline constexpr std::size_t max_window_keys = 4;
-inline constexpr std::size_t max_window_size = 8 + 9 * max_window_keys;
+/// A buffer that the peer may reach by RDMA: its memory kind and address, then a WindowKey for each rail.
+struct [[gnu::packed]] WindowHead {
+    driver::MemoryKind kind{};
+    std::uint64_t address = 0;
+};
 
-/// Opens a send, an RMA or an atomic operation. Fields are on the wire only where the flags or type ask.
+struct [[gnu::packed]] WindowKey {
+    std::uint8_t link_name = 0;
+    std::uint64_t key = 0;
+};
+
+inline constexpr std::size_t max_window_size = sizeof(WindowHead) + driver::max_links * sizeof(WindowKey);
+
+enum class RequestType : std::uint8_t { message = 1, write, read, atomic, fetch_atomic };
+
+/// Opens a send, an RMA or an atomic operation. Its size counts the payload alone. Fields are on the wire
+/// only where the kind asks for them.
 struct Request {
-    static constexpr std::uint8_t tagged = 1;
-    static constexpr std::uint8_t has_data = 2;
-    static constexpr std::uint8_t partial = 4;   ///< `length` is more than the payload in this frame.
-    static constexpr std::uint8_t offer = 8;     ///< The bytes wait at the sender, for a Pull.
-    static constexpr std::uint8_t receipt = 16;  ///< Answer with a Done when it is in place.
-    static constexpr std::uint8_t fetch = 32;    ///< Atomics: send the old values back.
-    static constexpr std::uint8_t has_window = 64;
+    static constexpr std::uint8_t type_mask = 7;
+    static constexpr std::uint8_t tagged = 8;
+    static constexpr std::uint8_t has_data = 16;
+    static constexpr std::uint8_t partial = 32;     ///< Continuations bring the rest of the payload.
+    static constexpr std::uint8_t rendezvous = 64;  ///< The bytes do not follow: an RTS, or a read.
+    static constexpr std::uint8_t unordered = 128;  ///< A whole message that may overtake others.
 
-    static constexpr std::size_t max_head_size = sizeof(FrameHead) + 6 * 8 + 2 + 1 + max_window_size;
+    /// The flags that a whole message can have.
+    static constexpr std::uint8_t whole_message_flags = tagged | has_data | unordered;
 
-    FrameType type = FrameType::message;
-    std::uint8_t flags = 0;
+    RequestType type() const { return static_cast<RequestType>(kind & type_mask); }
+    bool has(std::uint8_t flag) const { return (kind & flag) != 0; }
+    bool is_message() const { return type() == RequestType::message; }
+    bool is_atomic() const { return type() >= RequestType::atomic; }
+
+    [[gnu::always_inline]] std::size_t head_size() const {
+        std::size_t size = frame_start_size + (has(tagged) ? 8 : 0) + (has(has_data) ? 8 : 0);
+        if (has(partial | rendezvous)) size += 8;
+        if (has(rendezvous) || !is_message()) size += 8;
+        if (!is_message()) size += is_atomic() ? 18 : 16;
+        return has(rendezvous) ? size + 1 + window.size() : size;
+    }
+
+    [[gnu::always_inline]] void write_head(Writer& writer) const {
+        writer.put<std::uint8_t>(kind);
+        writer.put<std::uint16_t>(payload.size());
+        if (has(tagged)) writer.put<std::uint64_t>(tag);
+        if (has(has_data)) writer.put<std::uint64_t>(data);
+        if (has(partial | rendezvous)) writer.put<std::uint64_t>(length);
+        if (has(rendezvous) || !is_message()) writer.put<OpId>(id);
+        if (!is_message()) {
+            writer.put<std::uint64_t>(key);
+            writer.put<std::uint64_t>(offset);
+        }
+        if (is_atomic()) {
+            writer.put<AtomicOp>(op);
+            writer.put<Datatype>(datatype);
+        }
+        if (has(rendezvous)) {
+            writer.put<std::uint8_t>(window.size());
+            writer.append(window);
+        }
+    }
+
+    /// Reads what follows `kind` and the size. False if it is malformed.
+    [[gnu::always_inline]] bool parse(std::size_t size, Reader& reader) {
+        if (has(tagged)) tag = reader.get<std::uint64_t>();
+        if (has(has_data)) data = reader.get<std::uint64_t>();
+        length = has(partial | rendezvous) ? reader.get<std::uint64_t>() : size;
+        if (has(rendezvous) || !is_message()) id = reader.get<OpId>();
+        if (!is_message()) {
+            key = reader.get<std::uint64_t>();
+            offset = reader.get<std::uint64_t>();
+        }
+        if (is_atomic()) {
+            op = reader.get<AtomicOp>();
+            datatype = reader.get<Datatype>();
+        }
+        if (has(rendezvous)) window = reader.take(reader.get<std::uint8_t>());
+        payload = reader.take(size);
+        if (has(rendezvous) && (has(partial) || size != 0 || window.size() > max_window_size)) return false;
+        if (has(partial) && size >= length) return false;
+        return reader.ok() && type() <= RequestType::fetch_atomic && length <= max_transfer_size;
+    }
+
+    std::uint8_t kind = 0;
     AtomicOp op{};
     Datatype datatype{};
     std::uint64_t tag = 0;
@@ -62,138 +112,78 @@ struct Request {
     std::uint64_t offset = 0;
     ConstBytes window{};
     ConstBytes payload{};
-
-    bool has(std::uint8_t flag) const { return (flags & flag) != 0; }
-
-    /// Of all but the payload.
-    std::size_t head_size() const {
-        const int words = has(tagged) + has(has_data) + has(partial) + has(offer | receipt) +
-                          (type != FrameType::message ? 2 : 0);
-        return sizeof(FrameHead) + 8 * words + (type == FrameType::atomic ? 2 : 0) +
-               (has(has_window) ? 1 + window.size() : 0);
-    }
-
-    [[gnu::always_inline]] void write_head(Writer& writer, std::size_t payload_size) const {
-        writer.put<FrameHead>({type, flags, static_cast<std::uint16_t>(payload_size)});
-        if (has(tagged)) writer.put<std::uint64_t>(tag);
-        if (has(has_data)) writer.put<std::uint64_t>(data);
-        if (has(partial)) writer.put<std::uint64_t>(length);
-        if (has(offer | receipt)) writer.put<OpId>(id);
-        if (type != FrameType::message) {
-            writer.put<std::uint64_t>(key);
-            writer.put<std::uint64_t>(offset);
-        }
-        if (type == FrameType::atomic) {
-            writer.put<AtomicOp>(op);
-            writer.put<Datatype>(datatype);
-        }
-        if (has(has_window)) {
-            writer.put<std::uint8_t>(window.size());
-            writer.append(window);
-        }
-    }
-
-    /// False if it is malformed.
-    [[gnu::always_inline]] bool parse(FrameHead head, Reader& reader) {
-        type = head.type;
-        flags = head.flags;
-        if (has(tagged)) tag = reader.get<std::uint64_t>();
-        if (has(has_data)) data = reader.get<std::uint64_t>();
-        length = has(partial) ? reader.get<std::uint64_t>() : head.size;
-        if (has(offer | receipt)) id = reader.get<OpId>();
-        if (type != FrameType::message) {
-            key = reader.get<std::uint64_t>();
-            offset = reader.get<std::uint64_t>();
-        }
-        if (type == FrameType::atomic) {
-            op = reader.get<AtomicOp>();
-            datatype = reader.get<Datatype>();
-        }
-        if (has(has_window)) window = reader.take(reader.get<std::uint8_t>());
-        payload = reader.take(head.size);
-        return reader.ok() && head.size <= length && window.size() <= max_window_size;
-    }
 };
 
-/// The most common Request, at a fraction of the cost: a whole message that wants no receipt.
-struct PlainMessage {
-    bool tagged = false;
-    bool has_data = false;
-    std::uint64_t tag = 0;
-    std::uint64_t data = 0;
-    ConstBytes payload{};
+/// A control frame's size counts its fields too, so one of an unknown kind is skipped.
+enum class Control : std::uint8_t {
+    padding = 0,  ///< This one byte ends the frames of a packet.
+    continuation = 1 << 3,
+    clear_to_send = 2 << 3,
+    segment = 3 << 3,
+    finish = 4 << 3,
+    credit = 5 << 3,
+    ping = 6 << 3,  ///< Empty. That the peer has handled it shows that it lives.
 
-    std::size_t head_size() const { return sizeof(FrameHead) + (tagged ? 8 : 0) + (has_data ? 8 : 0); }
-    std::size_t size() const { return head_size() + payload.size(); }
-
-    // The FrameHead goes as one word: a struct built from narrow stores and then copied stalls the load.
-    [[gnu::always_inline]] void write_head(Writer& writer) const {
-        const unsigned flags = (tagged ? Request::tagged : 0) | (has_data ? Request::has_data : 0);
-        writer.put<std::uint32_t>(type | flags << 8 | payload.size() << 16);
-        if (tagged) writer.put<std::uint64_t>(tag);
-        if (has_data) writer.put<std::uint64_t>(data);
-    }
-
-    /// False if the first frame is anything else, or malformed.
-    [[gnu::always_inline]] bool parse(ConstBytes frames) {
-        if (frames.size() < sizeof(FrameHead)) return false;
-        const auto head = load<std::uint32_t>(frames.data());
-        if (static_cast<std::uint16_t>(head & ~((Request::tagged | Request::has_data) << 8)) != type)
-            return false;
-        tagged = (head & Request::tagged << 8) != 0;
-        has_data = (head & Request::has_data << 8) != 0;
-        if (frames.size() < head_size() + (head >> 16)) return false;
-        payload = frames.subspan(head_size(), head >> 16);
-        if (tagged) tag = load<std::uint64_t>(&frames[sizeof(FrameHead)]);
-        if (has_data) data = load<std::uint64_t>(payload.data() - sizeof data);
-        return true;
-    }
-
-private:
-    static constexpr auto type = static_cast<std::uint32_t>(FrameType::message);
+    // Reserved. A release may send them only to a peer whose hello announces the feature.
+    withdraw = 7 << 3,     ///< Takes back an RTS.
+    key_request = 8 << 3,  ///< Asks for the NIC keys of a one-sided region,
+    key_reply = 9 << 3,    ///< and answers with a window.
 };
 
-/// Asks for the first `length` bytes of an offer. The frame's bytes are the sink's window, if it has one.
-struct Pull {
-    static constexpr FrameType type = FrameType::pull;
+/// More of the payload of the latest partial request. It is placed as it arrives.
+struct Continuation {
+    static constexpr Control kind = Control::continuation;
+
+    std::uint32_t request = 0;  ///< Counts the connection's partial requests, from 1.
+    std::uint32_t offset = 0;
+};
+
+/// CTS: asks for the first `length` bytes of an RTS. Its payload is the sink's window, if it has one.
+struct ClearToSend {
+    static constexpr Control kind = Control::clear_to_send;
 
     OpId source = 0;
     OpId sink = 0;
     std::uint64_t length = 0;
 };
 
-/// Bytes that were pulled, read or fetched. They are placed as they arrive.
+/// Bytes that a CTS, a read or a fetching atomic asked for. They are placed as they arrive.
 struct Segment {
-    static constexpr FrameType type = FrameType::segment;
+    static constexpr Control kind = Control::segment;
 
     OpId sink = 0;
     std::uint64_t offset = 0;
 };
 
-/// The sender's part in the receiver's operation is over. The frame's flags are a Status.
-struct Done {
-    static constexpr FrameType type = FrameType::done;
+/// FIN: the sender's part in the receiver's operation is over.
+struct [[gnu::packed]] Finish {
+    static constexpr Control kind = Control::finish;
 
     OpId id = 0;
+    Status status = Status::ok;
 };
 
-/// How much the receiver of the frame may have sent in all, so a late or repeated one does no harm.
-struct Credit {
-    static constexpr FrameType type = FrameType::credit;
-    static constexpr std::uint8_t bytes_denied = 1;  ///< No more will come soon: send offers.
+/// How much the receiver of the frame may have sent in all.
+struct [[gnu::packed]] Credit {
+    static constexpr Control kind = Control::credit;
 
     Serial byte_limit = 0;
     Serial message_limit = 0;
+    std::uint8_t bytes_denied = 0;  ///< No more will come soon: send by rendezvous.
 };
 
 template <class Fields>
-inline constexpr std::size_t frame_size = sizeof(FrameHead) + sizeof(Fields);
+inline constexpr std::size_t control_head_size = frame_start_size + sizeof(Fields);
 
-/// Writes all of a frame but the `size` bytes at its end.
+/// `payload` becomes the frame's body.
 template <class Fields>
-void write_frame(Writer& writer, const Fields& fields, std::uint8_t flags = 0, std::size_t size = 0) {
-    writer.put<FrameHead>({Fields::type, flags, static_cast<std::uint16_t>(size)});
+void write_control(driver::Frame& frame, const Fields& fields, ConstBytes payload = {}) {
+    Writer writer(frame.head);
+    writer.put<Control>(Fields::kind);
+    writer.put<std::uint16_t>(sizeof fields + payload.size());
     writer.put<Fields>(fields);
+    frame.head_size = control_head_size<Fields>;
+    frame.body = payload;
 }
 
 }  // namespace braid::wire

@@ -1,49 +1,62 @@
-// A packet is a Header, the sections that its flags announce in the order of the flags, and a payload.
-// The structs are the byte layouts. docs/wire.md is the specification.
+// A packet is a Header, the sections that its flags announce in the order of the flags, and a payload of
+// frames. On a reliable link, a packet of frames has a ShortHeader instead. The structs are the byte
+// layouts, and docs/wire.md is the specification.
 #pragma once
 
-#include <braid/status.hpp>
+#include <array>
 
-#include "driver/address.hpp"
 #include "datapath/wire/bytes.hpp"
 #include "datapath/wire/serial.hpp"
+#include "driver/address.hpp"
+#include "driver/link.hpp"
 
 namespace braid::wire {
 
-/// A packet's first byte: 0xB for Braid, then the protocol version.
-inline constexpr std::uint8_t signature = 0xb1;
+inline constexpr std::uint8_t protocol_version = 2;
+
+/// The first byte of a Header: 0xB for Braid, then the version.
+inline constexpr std::uint8_t signature = 0xb0 | protocol_version;
+
+/// One end's name for a connection: an index in the low bits, and above it a nonce that is never zero.
+using Token = std::uint64_t;
+inline constexpr unsigned token_index_bits = 24;
+
+constexpr std::uint32_t index_of(Token token) {
+    return token & ((1U << token_index_bits) - 1);
+}
 
 namespace packet_flag {
-inline constexpr std::uint8_t numbered = 1;  ///< Numbers follow, and the payload is delivered once.
+inline constexpr std::uint8_t numbered = 1;  ///< The payload is frames, and is delivered once.
 inline constexpr std::uint8_t fragment = 2;
 inline constexpr std::uint8_t hello = 4;
 inline constexpr std::uint8_t ack = 8;
-inline constexpr std::uint8_t ordered = 16;    ///< Numbers::order counts.
-inline constexpr std::uint8_t wants_ack = 32;  ///< The link will not tell the sender that it arrived.
-inline constexpr std::uint8_t rails = 64;      ///< The payload is a list of rails, not frames.
+inline constexpr std::uint8_t ack_now = 16;  ///< A completion waits for the ack.
 }  // namespace packet_flag
 
-/// One end's name for a session. Only that end's peer learns the nonce, which is never zero.
-struct [[gnu::packed]] Token {
-    std::uint32_t index = 0;
-    std::uint64_t nonce = 0;
-
-    bool operator==(const Token&) const = default;
-};
-
-struct Header {
+struct [[gnu::packed]] Header {
     std::uint8_t signature = wire::signature;
+    std::uint32_t checksum = 0;  ///< CRC32C of the packet from `flags` up to `checked_size`.
     std::uint8_t flags = 0;
+    std::uint16_t checked_size = 0;  ///< From the packet's start. It takes in the head of every frame.
+    Token receiver = 0;              ///< Zero until the sender has learned it.
+    Serial sequence = 0;             ///< In a ping: a number for the ack to echo.
     std::uint8_t path = 0;
-    std::uint8_t attempt = 0;  ///< Counts this packet's transmissions, and wraps.
-    Token receiver{};          ///< Zero until the sender has learned it.
+    std::uint8_t attempt = 0;  ///< Counts this packet's transmissions, and wraps. In a ping: its rail.
 };
-static_assert(sizeof(Header) == 16);
+static_assert(sizeof(Header) == 22);
 
-struct Numbers {
+/// With the head of a tagged message and 8 bytes, it fills the 32 bytes that EFA can send inline.
+struct [[gnu::packed]] ShortHeader {
+    static constexpr std::uint8_t marker = 0xc0;
+    static constexpr std::uint8_t ack_now = 1;  ///< Otherwise the packet draws no ack.
+
+    static bool starts(std::byte first) { return (std::to_integer<unsigned>(first) & ~ack_now) == marker; }
+
+    std::uint8_t first = marker;
     Serial sequence = 0;
-    Serial order = 0;
+    Token receiver = 0;
 };
+static_assert(sizeof(ShortHeader) == 13);
 
 /// The payload is a piece of a packet that had to be cut smaller after it was numbered.
 struct Fragment {
@@ -53,48 +66,65 @@ struct Fragment {
     std::uint16_t whole_size = 0;
 };
 
+/// One link of an endpoint, as its peers see it.
+struct LinkEntry {
+    driver::Locator locator{};
+    std::uint8_t name = 0;  ///< Sixteen times its family, plus its rank among the endpoint's of that family.
+    std::uint16_t mtu = 0;
+};
+static_assert(sizeof(LinkEntry) == 34);
+
 enum class Signal : std::uint8_t {
-    none,
-    probe,      ///< Answer if you live.
-    goodbye,    ///< The sender is closing.
-    reset,      ///< The sender has no such session, for Hello::cause.
-    challenge,  ///< The sender has another session with you: echo Hello::argument to replace it.
-    response,   ///< That echo.
+    none,      ///< A step of the handshake.
+    ping,      ///< Answer with an ack.
+    goodbye,   ///< The sender is closing the connection. Answer with a reset.
+    reset,     ///< The sender has no such connection.
+    redirect,  ///< The sender is on the receiver's host: connect by shared memory.
 };
 
-/// Says who the sender is. It is in every packet until both ends are bound, and in every signal.
+/// Says who the sender is. A packet that has one has no payload.
 struct Hello {
-    /// The sender has seen its nonce echoed, and talks to this receiver for good.
+    /// The sender has seen its nonce echoed, and will not change its mind about the receiver's token.
     static constexpr std::uint8_t bound = 1;
-    /// It counts numbered packets of this session as delivered.
-    static constexpr std::uint8_t under_way = 2;
+    /// The sender needs no further hello.
+    static constexpr std::uint8_t established = 2;
+    /// The sender has only a bare address, and would take a redirect.
+    static constexpr std::uint8_t seeks_local = 4;
 
-    bool is_bound() const { return (flags & bound) != 0; }
-    bool is_under_way() const { return (flags & under_way) != 0; }
+    bool has(std::uint8_t flag) const { return (flags & flag) != 0; }
+    std::span<const LinkEntry> listed_links() const { return {links.data(), link_count}; }
 
     Signal signal = Signal::none;
-    /// The other bits are sent as zero and ignored, so that a later release can
-    /// offer features in them.
     std::uint8_t flags = 0;
-    std::uint16_t mtu = 0;
-    Token sender{};
+    std::uint8_t link_count = 0;
+    std::uint8_t reply_link = 0;  ///< The index in `links` of the one that sent it.
+    std::uint32_t lease_us = 0;   ///< What an ack with Ack::lease promises.
+    /// Sent as zero and ignored. A later release sets a bit for each new kind of frame that it takes.
+    std::uint64_t features = 0;
+    Token sender = 0;
+    std::uint64_t argument = 0;  ///< A Status in a goodbye or reset; else the incarnation meant, or zero.
     driver::Address address{};
-    driver::Locator reply_to{};  ///< Of the link that sent it.
-    std::uint8_t link_name = 0;  ///< Likewise; see RailOffer.
-    std::uint64_t argument = 0;  ///< The incarnation it is meant for (zero: any), a challenge, or a cause.
-    std::uint64_t proof = 0;     ///< Of the job key: covers the receiver's token and the fields above.
+    std::array<LinkEntry, driver::max_links> links{};
+    std::uint64_t proof = 0;  ///< Of the job key: covers the receiver's token and the fields above.
 };
-static_assert(sizeof(Hello) == 112 && std::has_unique_object_representations_v<Hello>);
+static_assert(sizeof(Hello) == 360 && std::has_unique_object_representations_v<Hello>);
 
 /// Followed by `words` 64-bit words, whose bit n is set if packet `cumulative + n` has arrived.
 struct Ack {
     static constexpr std::uint8_t has_echo = 1;
-    static constexpr std::uint8_t congested = 2;    ///< A packet since the last ack bore an ECN mark.
-    static constexpr std::uint8_t duplicate = 4;    ///< The echoed packet had arrived before.
-    static constexpr std::uint8_t reassembled = 8;  ///< A packet since the last ack came in fragments only.
+    static constexpr std::uint8_t congested = 2;      ///< A packet since the last ack bore an ECN mark.
+    static constexpr std::uint8_t duplicate = 4;      ///< The echoed packet had arrived before.
+    static constexpr std::uint8_t reassembled = 8;    ///< A packet since the last ack came in fragments only.
+    static constexpr std::uint8_t pong = 16;          ///< The echo fields are those of a ping.
+    static constexpr std::uint8_t pushing_back = 32;  ///< The sender lacks the memory to take more.
+    /// In a pong: for Hello::lease_us, the sender will handle every packet that its NIC accepts.
+    static constexpr std::uint8_t lease = 64;
+
     static constexpr std::size_t max_words = 64;
 
-    Serial cumulative = 0;  ///< The first packet that is missing.
+    bool has(std::uint8_t flag) const { return (flags & flag) != 0; }
+
+    Serial cumulative = 0;  ///< The first packet that has not been handled.
     Serial echo_sequence = 0;
     std::uint8_t echo_attempt = 0;
     std::uint8_t echo_path = 0;
@@ -104,22 +134,12 @@ struct Ack {
 };
 static_assert(sizeof(Ack) == 16);
 
-/// The payload of a `rails` packet is one of these for each link of the sender.
-struct RailOffer {
-    driver::Locator locator{};
-    std::uint8_t link_name =
-        0;  ///< Sixteen times its family, plus its rank among the sender's of that family.
-    std::uint16_t mtu = 0;
-};
-static_assert(sizeof(RailOffer) == 34);
+inline constexpr std::size_t max_ack_size = sizeof(Ack) + 8 * Ack::max_words;
+static_assert(sizeof(Header) + sizeof(Hello) + max_ack_size <= driver::min_mtu);
 
-/// What a numbered packet needs besides its payload, once the session has settled.
-inline constexpr std::size_t numbered_overhead = sizeof(Header) + sizeof(Numbers);
-
-/// A received packet. Sections that its flags do not announce are zero or empty.
+/// A received packet with a Header. Sections that its flags do not announce are zero or empty.
 struct Packet {
     Header header;
-    Numbers numbers;
     Fragment fragment;
     ConstBytes hello;  ///< Rare, so left for parse_hello().
     Ack ack;
@@ -131,27 +151,12 @@ struct Packet {
 
 enum class Parsed : std::uint8_t { ok, malformed, foreign_version };
 
-inline Parsed parse_packet(ConstBytes bytes, Packet& packet) {
-    Reader reader(bytes);
-    packet.header = reader.get<Header>();
-    if (packet.header.signature != signature) [[unlikely]] {
-        const bool is_braid = reader.ok() && packet.header.signature >> 4 == signature >> 4;
-        return is_braid ? Parsed::foreign_version : Parsed::malformed;
-    }
-    if (packet.has(packet_flag::numbered)) packet.numbers = reader.get<Numbers>();
-    if (packet.has(packet_flag::fragment)) packet.fragment = reader.get<Fragment>();
-    if (packet.has(packet_flag::hello)) packet.hello = reader.take(sizeof(Hello));
-    if (packet.has(packet_flag::ack)) {
-        packet.ack = reader.get<Ack>();
-        packet.ack_bitmap = reader.take(packet.ack.words * sizeof(std::uint64_t));
-    }
-    packet.payload = reader.rest();
-    return reader.ok() ? Parsed::ok : Parsed::malformed;
-}
+/// A wrong checksum counts as malformed.
+Parsed parse_packet(ConstBytes bytes, Packet& packet);
 
-inline bool parse_hello(ConstBytes bytes, Hello& hello) {
-    hello = Reader(bytes).get<Hello>();
-    return hello.signal <= Signal::response && hello.address.is_valid() && !hello.address.is_bare();
-}
+bool parse_hello(ConstBytes bytes, Hello& hello);
+
+/// Fills in the checksum of a packet that starts with `head`, so that it covers `head` and `checked_body`.
+void seal(Bytes head, ConstBytes checked_body = {});
 
 }  // namespace braid::wire

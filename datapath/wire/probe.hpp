@@ -1,4 +1,4 @@
-// Probes stand outside sessions and outside protocol versions. docs/wire.md is the specification.
+// Probes stand outside connections and outside protocol versions. docs/wire.md is the specification.
 #pragma once
 
 #include <braid/probe.hpp>
@@ -29,8 +29,8 @@ struct ProbeHead {
 };
 static_assert(sizeof(ProbeHead) == 40 && std::has_unique_object_representations_v<ProbeHead>);
 
-/// In version 1. A question has only the proof, and a refusal only the status. Then come `links` RailOffers,
-/// and zeros up to the size of the question.
+/// A question has only the incarnation meant and the proof, and a refusal only the status. Then come
+/// `links` LinkEntries, and zeros up to the size of the question.
 struct ProbeBody {
     std::uint64_t incarnation = 0;
     std::uint64_t host = 0;
@@ -42,8 +42,8 @@ struct ProbeBody {
 };
 static_assert(sizeof(ProbeBody) == 32 && std::has_unique_object_representations_v<ProbeBody>);
 
-inline constexpr std::size_t max_probe_links = 8;
-static_assert(min_probe_size == sizeof(ProbeHead) + sizeof(ProbeBody) + max_probe_links * sizeof(RailOffer));
+static_assert(min_probe_size ==
+              sizeof(ProbeHead) + sizeof(ProbeBody) + driver::max_links * sizeof(LinkEntry));
 
 inline bool is_probe(ConstBytes bytes) {
     return bytes.size() >= sizeof(ProbeHead) && bytes[0] == std::byte{probe_signature};

@@ -7,7 +7,7 @@ namespace braid::wire {
 
 using Serial = std::uint32_t;
 
-/// Every counter starts just short of its wrap, so that each session soon crosses it.
+/// Every counter starts just short of its wrap, so that each connection soon crosses it.
 inline constexpr Serial first_serial = 0xffff'fff0;
 
 constexpr std::int32_t distance(Serial from, Serial to) {
