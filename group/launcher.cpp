@@ -49,11 +49,20 @@ void Launcher::meet(GroupId group, const Ranks& ranks, Time limit) {
                            after_collective(collective, sorted, false));
 }
 
+// A fence among the ranks of one daemon would move no data, and can crash the daemon. If a rank never enters
+// it, the server of PMIx 4.2 completes it when that rank disconnects, and again for each rank that
+// disconnects in the same pass of its event loop, on freed memory (lost_connection() in ptl_base_sendrecv.c).
+// A fence that spans daemons is completed once.
+void Launcher::fence(std::uint64_t collective, const Ranks& ranks) {
+    if (!pmix_->are_local(ranks)) return pmix_->fence(ranks, after_collective(collective, ranks, true));
+    has_ended_[collective] = true;
+    log(LogLevel::info,
+        "no fence is needed: all " + std::to_string(ranks.size()) + " ranks are on this host");
+}
+
 Pmix::OnAnswer Launcher::after_collective(std::uint64_t collective, const Ranks& ranks, bool is_fence) {
     const auto conclude = [this, collective, ranks, is_fence](Pmix::Answer answer) {
-        if (answer == Pmix::Answer::unsupported && !is_fence) {
-            return pmix_->fence(ranks, after_collective(collective, ranks, true));
-        }
+        if (answer == Pmix::Answer::unsupported && !is_fence) return fence(collective, ranks);
         has_ended_[collective] = true;
         const std::string call = is_fence ? "PMIx_Fence" : "PMIx_Group_construct";
         const char* verb = answer == Pmix::Answer::ok ? " joined " : " failed to join ";

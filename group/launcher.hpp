@@ -45,6 +45,7 @@ private:
         Time ask_at{};  ///< Never while a question is out.
     };
 
+    void fence(std::uint64_t collective, const Ranks& ranks);
     Pmix::OnAnswer after_collective(std::uint64_t collective, const Ranks& ranks, bool is_fence);
     void ask_for(std::size_t rank);
     void on_value(std::size_t rank, const std::optional<std::string>& text);

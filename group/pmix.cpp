@@ -3,7 +3,9 @@
 #include <pmix.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstdlib>
+#include <sstream>
 
 #include "group/signals.hpp"
 
@@ -44,6 +46,20 @@ Request* collective_among(const std::string& job, const std::vector<std::size_t>
     auto request = std::make_unique<Request>(Request{.on_answer = std::move(done)});
     for (const std::size_t rank : ranks) request->procs.push_back(proc_of(job, rank));
     return request.release();
+}
+
+/// Empty if the launcher does not say.
+std::set<std::size_t> local_ranks_of(const pmix_proc_t& job) {
+    pmix_value_t* list = nullptr;
+    if (PMIx_Get(&job, PMIX_LOCAL_PEERS, nullptr, 0, &list) != PMIX_SUCCESS) return {};
+    std::set<std::size_t> ranks;
+    if (list->type == PMIX_STRING && list->data.string != nullptr) {
+        std::istringstream text(list->data.string);  // Such as "0,1,2".
+        for (std::size_t rank = 0; text >> rank; text.ignore()) ranks.insert(rank);
+        std::free(list->data.string);
+    }
+    std::free(list);
+    return ranks;
 }
 
 void on_collective(pmix_status_t status, void* context) {
@@ -115,6 +131,11 @@ Pmix::Pmix() : owner_(getpid()) {
     require_success(status, "PMIx_Get of the job's size");
     placement_ = {self.rank, size->data.uint32};
     std::free(size);  // A number holds no other memory.
+    local_ranks_ = local_ranks_of(everyone);
+}
+
+bool Pmix::are_local(const std::vector<std::size_t>& ranks) const {
+    return std::ranges::all_of(ranks, [&](std::size_t rank) { return local_ranks_.contains(rank); });
 }
 
 void Pmix::disconnect() {

@@ -3,6 +3,7 @@
 #include <sys/types.h>
 
 #include <mutex>
+#include <set>
 
 #include <braid/group.hpp>
 
@@ -27,6 +28,9 @@ public:
     const std::string& job() const { return job_; }
     Placement placement() const { return placement_; }
 
+    /// Whether the launcher's daemon for this process serves all of these ranks.
+    bool are_local(const std::vector<std::size_t>& ranks) const;
+
     /// Throws Error.
     void publish(const std::string& key, const std::string& value);
     /// Either collective brings what these ranks have published to each of their hosts.
@@ -48,6 +52,7 @@ private:
     pid_t owner_;
     std::string job_;
     Placement placement_;
+    std::set<std::size_t> local_ranks_;
 };
 
 }  // namespace braid::group

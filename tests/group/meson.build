@@ -41,12 +41,21 @@ foreach mpi, collective : {'debian': 'PMIx_Fence', 'openmpi': 'PMIx_Group_constr
   if mpi == 'openmpi'
     scenario += '--launchers-pmix' # The ring has Debian's library talk to this launcher.
   endif
+  # Only ranks under several daemons call a fence. Under one, an unfinished fence can crash mpirun.
+  daemons = mpi == 'debian' ? ['--daemons', '2'] : []
+  no_fence = ['--reject', 'PMIx_Fence', mpi == 'debian' ? ['--expect', 'no fence is needed: all 6 ranks'] : []]
   jobs = {
-    'ring': [ring_job, '--expect', collective + ' joined 8 ranks', '--carried', 'udp=80', '--', ring],
-    'subsets': [scenario, '--expect', collective + ' joined 6 ranks', '--', launched, 'subsets'],
-    'absence': [scenario, '--', launched, 'absence'],
+    'ring': [ring_job, daemons, '--expect', collective + ' joined 8 ranks', '--carried', 'udp=80', '--', ring],
+    'subsets': [scenario, daemons, '--expect', collective + ' joined 6 ranks', '--', launched, 'subsets'],
+    'absence': [scenario, no_fence, '--', launched, 'absence'],
     'replacement': ['--ranks', '6', '--killed', '2', survivors_agree, '--', launched, 'replacement'],
   }
+  if mpi == 'debian'
+    jobs += {
+      'subsets-one-daemon': [scenario, no_fence, '--', launched, 'subsets'],
+      'absence-two-daemons': [scenario, daemons, '--expect', 'PMIx_Fence joined 6 ranks', '--', launched, 'absence'],
+    }
+  endif
   foreach name, job : jobs
     test(
       'group-@0@-@1@'.format(name, mpi),

@@ -36,6 +36,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--mpi", choices=["debian", *CONDA_PACKAGES], default="debian",
                         help="Debian's Open MPI, or conda-forge's Open MPI or MPICH")
     parser.add_argument("--ranks", type=int, default=2)
+    parser.add_argument("--daemons", type=int, default=1, help="Open MPI takes the machine for this many hosts")
     parser.add_argument("--killed", type=int, metavar="RANK", help="it dies, and Open MPI lets the others go on")
     parser.add_argument("--launchers-pmix", action="store_true", help="ranks load conda-forge's PMIx library")
     parser.add_argument("--cores", type=int, help="how many CPUs the whole job may use")
@@ -78,6 +79,11 @@ def launcher(arguments: argparse.Namespace, prefix: str | None) -> list[str]:
         return [f"{prefix}/bin/mpiexec", "-launcher", "fork", "-iface", "lo", "-n", str(arguments.ranks)]
     mpirun = find("mpirun.openmpi") if prefix is None else f"{prefix}/bin/mpirun"
     command = [mpirun, "--allow-run-as-root", "--oversubscribe", "--bind-to", "none", "-n", str(arguments.ranks)]
+    if arguments.daemons > 1:
+        slots = -(-arguments.ranks // arguments.daemons)
+        hosts = ",".join(f"daemon{index}:{slots}" for index in range(arguments.daemons))
+        command += ["--host", hosts, "--mca", "plm_rsh_agent", str(HERE / "local-ssh")]
+        command += ["--mca", "oob_tcp_if_include", "lo"]
     if arguments.killed is not None:
         command += ["--enable-recovery"] if prefix is None else ["--runtime-options", "recoverable"]
     if arguments.launchers_pmix:
