@@ -4,21 +4,21 @@
 
 namespace braid::driver::efa {
 
-Copier::Copier(const verbs::Context& context, const Plan& plan, Routes& routes, Post post)
+Copier::Copier(std::shared_ptr<const verbs::Context> context, const Plan& plan, Routes& routes, Post post)
     : traits_(plan.rdma),
       first_request_(plan.sends),
       routes_(routes),
       post_(std::move(post)),
-      registrations_(context),
+      registrations_(std::move(context)),
       copies_(plan.copies),
       free_(plan.copies) {
     std::iota(free_.begin(), free_.end(), first_request_);
 }
 
 // The device serves only hosts for which it has an address handle, and the route holds that.
-std::optional<Window> Copier::expose(Route /*route*/, Bytes buffer, Access access) noexcept {
+std::optional<Window> Copier::expose(Route /*route*/, LocalBuffer buffer, Access access) noexcept {
     const bool can_serve = access == Access::read ? traits_.can_read : traits_.can_write;
-    if (!can_serve || buffer.empty()) return std::nullopt;
+    if (!can_serve || buffer.bytes.empty()) return std::nullopt;
     return registrations_.expose(buffer, access);
 }
 
@@ -28,25 +28,25 @@ bool Copier::revoke(const Window& window, Revocation why, std::uint64_t /*cookie
     return true;
 }
 
-Status Copier::read(Route route, Bytes sink, RemoteSpot source, std::uint64_t cookie) noexcept {
+Status Copier::read(Route route, LocalBuffer sink, RemoteSpot source, std::uint64_t cookie) noexcept {
     return traits_.can_read ? start(Operation::read, route, sink, source, cookie) : Status::unsupported;
 }
 
-Status Copier::write(Route route, ConstBytes source, RemoteSpot sink, std::uint64_t cookie) noexcept {
+Status Copier::write(Route route, LocalBuffer source, RemoteSpot sink, std::uint64_t cookie) noexcept {
     return traits_.can_write ? start(Operation::write, route, source, sink, cookie) : Status::unsupported;
 }
 
-Status Copier::start(Operation operation, Route route, ConstBytes local, RemoteSpot remote,
+Status Copier::start(Operation operation, Route route, LocalBuffer local, RemoteSpot remote,
                      std::uint64_t cookie) {
-    if (local.size() > traits_.max_size) return Status::too_large;
-    if (local.empty() || remote.key > UINT32_MAX) return Status::invalid_argument;
+    if (local.bytes.size() > traits_.max_size) return Status::too_large;
+    if (local.bytes.empty() || remote.key > UINT32_MAX) return Status::invalid_argument;
     if (free_.empty()) return Status::again;
 
     const bool is_read = operation == Operation::read;
     verbs::Registrations::Lease lease = registrations_.lease(local, is_read ? Access::write : Access::read);
     if (!lease) return Status::out_of_memory;
 
-    const Segment here = segment_of(local, lease->lkey);
+    const Segment here = segment_of(local.bytes, lease->lkey);
     const Segment there{here.length, static_cast<std::uint32_t>(remote.key), remote.address};
     const RequestId request = free_.back();
     free_.pop_back();

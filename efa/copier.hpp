@@ -18,15 +18,13 @@ public:
                                     const Segment& there)>;
 
     /// Its requests are numbered after those of the sends.
-    Copier(const verbs::Context& context, const Plan& plan, Routes& routes, Post post);
+    Copier(std::shared_ptr<const verbs::Context> context, const Plan& plan, Routes& routes, Post post);
 
     const RdmaTraits& rdma_traits() const noexcept override { return traits_; }
-    void pin(Bytes memory) noexcept override { registrations_.pin(memory); }
-    void unpin(Bytes memory) noexcept override { registrations_.unpin(memory); }
-    std::optional<Window> expose(Route route, Bytes buffer, Access access) noexcept override;
+    std::optional<Window> expose(Route route, LocalBuffer buffer, Access access) noexcept override;
     bool revoke(const Window& window, Revocation why, std::uint64_t cookie) noexcept override;
-    Status read(Route route, Bytes sink, RemoteSpot source, std::uint64_t cookie) noexcept override;
-    Status write(Route route, ConstBytes source, RemoteSpot sink, std::uint64_t cookie) noexcept override;
+    Status read(Route route, LocalBuffer sink, RemoteSpot source, std::uint64_t cookie) noexcept override;
+    Status write(Route route, LocalBuffer source, RemoteSpot sink, std::uint64_t cookie) noexcept override;
 
     bool owns(RequestId request) const { return request >= first_request_; }
     Route route_of(RequestId request) const { return copies_[request - first_request_].route; }
@@ -41,7 +39,8 @@ private:
         verbs::Registrations::Lease lease{};
     };
 
-    Status start(Operation operation, Route route, ConstBytes local, RemoteSpot remote, std::uint64_t cookie);
+    Status start(Operation operation, Route route, LocalBuffer local, RemoteSpot remote,
+                 std::uint64_t cookie);
 
     RdmaTraits traits_;
     RequestId first_request_;

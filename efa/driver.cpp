@@ -10,7 +10,7 @@ using verbs::Kind;
 
 Device inspect(const Adapter& adapter, const Options& options) {
     try {
-        const Plan plan = make_plan(verbs::Context(adapter), options);
+        const Plan plan = make_plan(*verbs::Context::share(adapter), options);
         Device device = verbs::to_device(adapter);
         device.address = verbs::to_string(plan.gid);
         device.detail = summarize(plan);

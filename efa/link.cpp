@@ -50,19 +50,20 @@ Traits traits_of(const verbs::Context& context, const Plan& plan, const Place& p
         .mtu = plan.mtu,
         .jitter = plan.jitter,
         .max_window = std::max(std::min(plan.sends / 2, plan.receives / 4), 1U) * plan.mtu,
+        .receive_depth = is_srd ? plan.receives : 0,
     };
 }
 
 template <class Path>
 class EfaLink final : public Link {
 public:
-    EfaLink(std::unique_ptr<verbs::Context> context, const Plan& plan)
+    EfaLink(std::shared_ptr<const verbs::Context> context, const Plan& plan)
         : context_(std::move(context)),
           plan_(plan),
           routes_(*context_),
           send_packets_(*context_, plan.sends, plan.mtu),
           receive_packets_(*context_, plan.receives, plan.receive_prefix + plan.mtu),
-          copier_(*context_, plan, routes_, std::bind_front(&EfaLink::post_copy, this)),
+          copier_(context_, plan, routes_, std::bind_front(&EfaLink::post_copy, this)),
           queue_pair_(*context_, plan),
           path_(*context_, queue_pair_.get()),
           place_{std::to_array(plan.gid.raw), queue_pair_.key(), queue_pair_.number(),
@@ -259,7 +260,7 @@ private:
     }
 
     // The queue pair comes after, and so goes before, all that its requests refer to.
-    std::unique_ptr<verbs::Context> context_;
+    std::shared_ptr<const verbs::Context> context_;
     Plan plan_;
     Routes routes_;
     verbs::RegisteredPool send_packets_;
@@ -290,7 +291,7 @@ private:
 }  // namespace
 
 std::unique_ptr<Link> open_link(const verbs::Adapter& adapter, const Options& options) {
-    auto context = std::make_unique<verbs::Context>(adapter);
+    auto context = verbs::Context::share(adapter);
     const Plan plan = make_plan(*context, options);
     if (plan.path == DataPath::direct) return std::make_unique<EfaLink<DirectPath>>(std::move(context), plan);
     return std::make_unique<EfaLink<VerbsPath>>(std::move(context), plan);

@@ -7,7 +7,7 @@
 #include "driver/link.hpp"
 #include "driver/slots.hpp"
 #include "efa/work.hpp"
-#include "verbs/address_handles.hpp"
+#include "verbs/context.hpp"
 
 namespace braid::driver::efa {
 
@@ -39,7 +39,7 @@ public:
         verbs::AddressHandles::Shared handle{};
     };
 
-    explicit Routes(const verbs::Context& context) : handles_(context) {}
+    explicit Routes(const verbs::Context& context) : handles_(context.address_handles()) {}
 
     Entry& operator[](Route route) { return entries_[route]; }
 
@@ -67,7 +67,7 @@ public:
 private:
     void release_if_idle(Route route) noexcept;
 
-    verbs::AddressHandles handles_;
+    verbs::AddressHandles& handles_;
     Slots<Entry> entries_;
     std::vector<RouteFailure> failures_;
     std::array<RouteFailure, 16> taken_{};

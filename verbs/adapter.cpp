@@ -49,9 +49,10 @@ std::string link_target_name(const std::string& path) {
 }
 
 Adapter read_adapter(const std::string& name) {
-    const std::string device = class_folder("infiniband") + name + "/device";
+    const std::string folder = class_folder("infiniband") + name;
+    const std::string device = folder + "/device";
     const std::string alias = fold(read_attribute(device + "/modalias"));
-    Adapter adapter{.name = name};
+    Adapter adapter{.name = name, .guid = read_attribute(folder + "/node_guid")};
     if (alias.starts_with("pci:v00001d0f")) adapter.kind = Kind::efa;  // Amazon's vendor number.
     if (alias.starts_with("pci:")) adapter.pci_address = link_target_name(device);
     if (const auto node = parse_number(read_attribute(device + "/numa_node"))) adapter.numa_node = *node;

@@ -18,6 +18,7 @@ enum class Kind : std::uint8_t { verbs, efa };
 struct Adapter {
     Kind kind = Kind::verbs;
     std::string name{};  ///< The kernel's: "mlx5_0".
+    std::string guid{};  ///< Tells a new device from an earlier one of the same name.
     std::string pci_address{};
     int numa_node = -1;
     std::uint16_t rank = 0;  ///< Its position among this host's devices of its kind.

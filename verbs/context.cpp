@@ -5,8 +5,11 @@
 
 #include <array>
 #include <bit>
+#include <map>
+#include <mutex>
 #include <span>
 
+#include "driver/per_process.hpp"
 #include "verbs/errors.hpp"
 
 namespace braid::verbs {
@@ -26,13 +29,28 @@ ibv_context* open_adapter(const Adapter& adapter) {
     throw Error(Status::device_error, node_problem.empty() ? problem : node_problem);
 }
 
+struct OpenContexts {
+    std::mutex mutex;
+    std::map<std::pair<std::string, std::string>, std::weak_ptr<const Context>> by_name_and_guid;
+};
+
 }  // namespace
+
+std::shared_ptr<const Context> Context::share(const Adapter& adapter) {
+    auto& open = driver::per_process<OpenContexts>();
+    const std::lock_guard lock(open.mutex);
+    std::weak_ptr<const Context>& known = open.by_name_and_guid[{adapter.name, adapter.guid}];
+    std::shared_ptr<const Context> context = known.lock();
+    if (!context) known = context = std::make_shared<const Context>(adapter);
+    return context;
+}
 
 Context::Context(Adapter adapter)
     : adapter_(std::move(adapter)),
       label_(adapter_.label()),
       context_(open_adapter(adapter_)),
-      domain_(require(ibv_alloc_pd(get()), label_, "make a protection domain")) {
+      domain_(require(ibv_alloc_pd(get()), label_, "make a protection domain")),
+      address_handles_(domain(), label_) {
     check(ibv_query_device(get(), &limits_), label_, "query the device");
 }
 

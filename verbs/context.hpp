@@ -2,18 +2,24 @@
 #pragma once
 
 #include "verbs/adapter.hpp"
+#include "verbs/address_handles.hpp"
 #include "verbs/handles.hpp"
 
 namespace braid::verbs {
 
-/// Each link has its own, with its own protection domain, so links share no lock and no key.
+/// A NIC's ibv context, protection domain and address handles. Any thread may use it.
 class Context {
 public:
+    /// The one that all links of this process share. It closes with its last user, and a forked child opens
+    /// its own. Throws as the constructor does.
+    static std::shared_ptr<const Context> share(const Adapter& adapter);
+
     /// Throws Error, naming a missing device node or provider library.
     explicit Context(Adapter adapter);
 
     ibv_context* get() const { return context_.get(); }
     ibv_pd* domain() const { return domain_.get(); }
+    AddressHandles& address_handles() const { return address_handles_; }
     const Adapter& adapter() const { return adapter_; }
     const std::string& label() const { return label_; }
     const ibv_device_attr& limits() const { return limits_; }
@@ -31,6 +37,7 @@ private:
     std::string label_;
     ContextHandle context_;
     ProtectionDomain domain_;
+    mutable AddressHandles address_handles_;
     ibv_device_attr limits_{};
 };
 

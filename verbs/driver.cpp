@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <tuple>
 
+#include "verbs/hca_port.hpp"
 #include "verbs/link.hpp"
-#include "verbs/port.hpp"
 
 namespace braid::driver::verbs {
 namespace {
@@ -18,7 +18,7 @@ struct Finding {
 
 Finding examine(const Adapter& adapter, const Options& options) {
     try {
-        const Port port(adapter, options);
+        const HcaPort port(adapter, options);
         return {port.describe(), port.is_software()};
     } catch (const Error& error) {
         if (error.status() == Status::invalid_argument) throw;
@@ -50,8 +50,8 @@ public:
         return adapter ? std::optional(examine(*adapter, options).device) : std::nullopt;
     }
 
-    std::unique_ptr<Link> open(const DeviceSpec& spec, const LinkRequest& request) const override {
-        return open_link(require_adapter(Kind::verbs, spec.name), Options::parse(spec), request.incarnation);
+    std::unique_ptr<Link> open(const DeviceSpec& spec, const LinkRequest& /*request*/) const override {
+        return open_link(require_adapter(Kind::verbs, spec.name), Options::parse(spec));
     }
 };
 

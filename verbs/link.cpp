@@ -1,5 +1,7 @@
 #include "verbs/link.hpp"
 
+#include <cstdlib>
+
 #include "verbs/rc_initiator.hpp"
 #include "verbs/rc_responder.hpp"
 #include "verbs/ud_receiver.hpp"
@@ -18,12 +20,13 @@ constexpr Duration hardware_jitter = 8us;
 // On Soft-RoCE a packet waits for the scheduler at both ends: a few time slices on a busy host.
 constexpr Duration software_jitter = 20ms;
 
-// With its top bit set a qkey is privileged.
-std::uint32_t qkey_for(std::uint64_t incarnation) {
-    return (incarnation ^ incarnation >> 32) % INT32_MAX + 1;
+// Random, to keep out packets for an earlier holder of the queue pair's number. With its top bit set a qkey
+// is privileged.
+std::uint32_t random_qkey() {
+    return arc4random_uniform(INT32_MAX) + 1;
 }
 
-RdmaTraits rdma_traits_of(const Port& port) {
+RdmaTraits rdma_traits_of(const HcaPort& port) {
     // Pieces keep each registration short, so that the next overlaps with the copy before it. Soft-RoCE
     // sends a whole piece again from a lost packet on.
     const std::uint64_t piece = port.is_software() ? 256 << 10 : 16 << 20;
@@ -34,12 +37,12 @@ RdmaTraits rdma_traits_of(const Port& port) {
 
 class VerbsLink final : public Link, Rdma {
 public:
-    VerbsLink(Adapter adapter, const Options& options, std::uint32_t qkey)
-        : port_(std::move(adapter), options),
+    VerbsLink(const Adapter& adapter, const Options& options, std::uint32_t qkey)
+        : port_(adapter, options),
           channel_(port_.context()),
           receiver_(port_, channel_, qkey),
           sender_(port_),
-          registrations_(port_.context()),
+          registrations_(port_.shared_context()),
           responder_(port_, sender_, registrations_),
           initiator_(port_, channel_, sender_, registrations_, qkey),
           address_(port_.address(receiver_.queue_pair()->qp_num, qkey)),
@@ -112,10 +115,8 @@ public:
 
 private:
     const RdmaTraits& rdma_traits() const noexcept override { return rdma_traits_; }
-    void pin(Bytes memory) noexcept override { registrations_.pin(memory); }
-    void unpin(Bytes memory) noexcept override { registrations_.unpin(memory); }
 
-    std::optional<Window> expose(Route route, Bytes buffer, Access access) noexcept override {
+    std::optional<Window> expose(Route route, LocalBuffer buffer, Access access) noexcept override {
         return responder_.expose(route, buffer, access);
     }
 
@@ -124,17 +125,17 @@ private:
         return true;
     }
 
-    Status read(Route route, Bytes sink, RemoteSpot source, std::uint64_t cookie) noexcept override {
+    Status read(Route route, LocalBuffer sink, RemoteSpot source, std::uint64_t cookie) noexcept override {
         return copy(route, {IBV_WR_RDMA_READ, sink, source, cookie});
     }
 
-    Status write(Route route, ConstBytes source, RemoteSpot sink, std::uint64_t cookie) noexcept override {
+    Status write(Route route, LocalBuffer source, RemoteSpot sink, std::uint64_t cookie) noexcept override {
         return copy(route, {IBV_WR_RDMA_WRITE, source, sink, cookie});
     }
 
     Status copy(Route route, const RcInitiator::Request& request) {
-        if (request.local.empty()) return Status::invalid_argument;
-        if (request.local.size() > port_.attributes().max_msg_sz) return Status::too_large;
+        if (request.local.bytes.empty()) return Status::invalid_argument;
+        if (request.local.bytes.size() > port_.attributes().max_msg_sz) return Status::too_large;
         return initiator_.start(route, request);
     }
 
@@ -148,7 +149,7 @@ private:
         }
     }
 
-    Port port_;
+    HcaPort port_;
     Channel channel_;
     UdReceiver receiver_;
     UdSender sender_;
@@ -163,8 +164,8 @@ private:
 
 }  // namespace
 
-std::unique_ptr<Link> open_link(Adapter adapter, const Options& options, std::uint64_t incarnation) {
-    return std::make_unique<VerbsLink>(std::move(adapter), options, qkey_for(incarnation));
+std::unique_ptr<Link> open_link(const Adapter& adapter, const Options& options) {
+    return std::make_unique<VerbsLink>(adapter, options, random_qkey());
 }
 
 }  // namespace braid::verbs

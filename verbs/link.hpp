@@ -9,6 +9,6 @@
 namespace braid::verbs {
 
 /// Datagrams over UD queue pairs, and RDMA over RC ones. Throws Error.
-std::unique_ptr<driver::Link> open_link(Adapter adapter, const Options& options, std::uint64_t incarnation);
+std::unique_ptr<driver::Link> open_link(const Adapter& adapter, const Options& options);
 
 }  // namespace braid::verbs

@@ -18,9 +18,9 @@ core_sources += files(
 core_sources += files(
   'addressing.cpp',
   'driver.cpp',
+  'hca_port.cpp',
   'link.cpp',
   'options.cpp',
-  'port.cpp',
   'queues.cpp',
   'rc_initiator.cpp',
   'rc_responder.cpp',

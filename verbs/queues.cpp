@@ -18,7 +18,7 @@ struct Steps {
     int to_send;
 };
 
-int start(const Port& port, ibv_qp* pair, ibv_qp_attr attributes, const Steps& steps) {
+int start(const HcaPort& port, ibv_qp* pair, ibv_qp_attr attributes, const Steps& steps) {
     attributes.port_num = port.number();
     attributes.pkey_index = port.options().partition;
     for (const auto& [state, fields] :
@@ -32,25 +32,25 @@ int start(const Port& port, ibv_qp* pair, ibv_qp_attr attributes, const Steps& s
 
 }  // namespace
 
-CompletionQueue make_completion_queue(const Port& port, unsigned depth, ibv_comp_channel* channel) {
+CompletionQueue make_completion_queue(const HcaPort& port, unsigned depth, ibv_comp_channel* channel) {
     // Processes that share a device spread their interrupts over its vectors.
     const int vector = getpid() % std::max(port.context().get()->num_comp_vectors, 1);
     ibv_cq* made = ibv_create_cq(port.context().get(), static_cast<int>(depth), nullptr, channel, vector);
     return CompletionQueue(require(made, port.label(), "make a completion queue"));
 }
 
-QueuePair make_queue_pair(const Port& port, ibv_qp_type type, ibv_cq* completions, ibv_qp_cap& capacity) {
+QueuePair make_queue_pair(const HcaPort& port, ibv_qp_type type, ibv_cq* completions, ibv_qp_cap& capacity) {
     ibv_qp_init_attr wanted{.send_cq = completions, .recv_cq = completions, .cap = capacity, .qp_type = type};
     QueuePair pair(ibv_create_qp(port.context().domain(), &wanted));
     if (pair) capacity = wanted.cap;
     return pair;
 }
 
-int start_ud(const Port& port, ibv_qp* pair, std::uint32_t qkey) {
+int start_ud(const HcaPort& port, ibv_qp* pair, std::uint32_t qkey) {
     return start(port, pair, {.qkey = qkey}, {.to_init = IBV_QP_QKEY});
 }
 
-int start_rc(const Port& port, ibv_qp* pair, const RcPeer& peer, unsigned rights) {
+int start_rc(const HcaPort& port, ibv_qp* pair, const RcPeer& peer, unsigned rights) {
     const ibv_qp_attr attributes{
         .path_mtu = peer.mtu,
         .rq_psn = peer.first_sequence,

@@ -1,18 +1,18 @@
 // Making completion queues and queue pairs, and taking the pairs through their states.
 #pragma once
 
-#include "verbs/port.hpp"
+#include "verbs/hca_port.hpp"
 
 namespace braid::verbs {
 
 /// `channel` may be null. Throws Error.
-CompletionQueue make_completion_queue(const Port& port, unsigned depth, ibv_comp_channel* channel);
+CompletionQueue make_completion_queue(const HcaPort& port, unsigned depth, ibv_comp_channel* channel);
 
 /// Null, with errno set, if the device refuses. `capacity` returns what the device granted.
-QueuePair make_queue_pair(const Port& port, ibv_qp_type type, ibv_cq* completions, ibv_qp_cap& capacity);
+QueuePair make_queue_pair(const HcaPort& port, ibv_qp_type type, ibv_cq* completions, ibv_qp_cap& capacity);
 
 /// From RESET to ready. Returns an errno.
-int start_ud(const Port& port, ibv_qp* pair, std::uint32_t qkey);
+int start_ud(const HcaPort& port, ibv_qp* pair, std::uint32_t qkey);
 
 /// The other end of an RC queue pair, and what both ends have agreed.
 struct RcPeer {
@@ -24,6 +24,6 @@ struct RcPeer {
 };
 
 /// From RESET to ready, granting the peer these IBV_ACCESS_ rights. Returns an errno.
-int start_rc(const Port& port, ibv_qp* pair, const RcPeer& peer, unsigned rights);
+int start_rc(const HcaPort& port, ibv_qp* pair, const RcPeer& peer, unsigned rights);
 
 }  // namespace braid::verbs

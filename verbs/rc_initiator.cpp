@@ -27,7 +27,7 @@ Time clock_now() {
 
 }  // namespace
 
-RcInitiator::RcInitiator(const Port& port, const Channel& channel, UdSender& sender,
+RcInitiator::RcInitiator(const HcaPort& port, const Channel& channel, UdSender& sender,
                          Registrations& registrations, std::uint32_t qkey)
     : port_(port),
       sender_(sender),
@@ -159,8 +159,8 @@ void RcInitiator::send_request(Route route, Connection& connection, Time now) {
 
 bool RcInitiator::post(Connection& connection, Slot slot) {
     const Copy& copy = copies_[slot];
-    ibv_sge element{reinterpret_cast<std::uintptr_t>(copy.request.local.data()),
-                    static_cast<std::uint32_t>(copy.request.local.size()), copy.lease->lkey};
+    ibv_sge element{reinterpret_cast<std::uintptr_t>(copy.request.local.bytes.data()),
+                    static_cast<std::uint32_t>(copy.request.local.bytes.size()), copy.lease->lkey};
     ibv_send_wr work{.wr_id = slot,
                      .sg_list = &element,
                      .num_sge = 1,
@@ -219,7 +219,8 @@ void RcInitiator::on_completion(const ibv_wc& completion) {
     if (!copy.lease) return;
     if (completion.status != IBV_WC_SUCCESS) return fail(copy.route, ibv_wc_status_str(completion.status));
 
-    (copy.request.opcode == IBV_WR_RDMA_READ ? bytes_read_ : bytes_written_) += copy.request.local.size();
+    (copy.request.opcode == IBV_WR_RDMA_READ ? bytes_read_ : bytes_written_) +=
+        copy.request.local.bytes.size();
     Connection& connection = connections_.at(copy.route);
     std::erase(connection.copies, slot);
     expect_progress(connection);

@@ -19,13 +19,13 @@ class RcInitiator {
 public:
     struct Request {
         ibv_wr_opcode opcode = IBV_WR_RDMA_READ;
-        ConstBytes local{};
+        driver::LocalBuffer local{};  ///< Its memory handle is valid only during start().
         driver::RemoteSpot remote{};
         std::uint64_t cookie = 0;
     };
 
     /// Throws Error.
-    RcInitiator(const Port& port, const Channel& channel, UdSender& sender, Registrations& registrations,
+    RcInitiator(const HcaPort& port, const Channel& channel, UdSender& sender, Registrations& registrations,
                 std::uint32_t qkey);
 
     /// As in Rdma::read() and write().
@@ -80,7 +80,7 @@ private:
     void end(Slot slot, bool succeeded);
     void fail(driver::Route route, const char* cause);
 
-    const Port& port_;
+    const HcaPort& port_;
     UdSender& sender_;
     Registrations& registrations_;
     const std::uint32_t qkey_;

@@ -10,7 +10,7 @@ namespace braid::verbs {
 using driver::Route;
 using driver::Window;
 
-RcResponder::RcResponder(const Port& port, UdSender& sender, Registrations& registrations)
+RcResponder::RcResponder(const HcaPort& port, UdSender& sender, Registrations& registrations)
     : port_(port),
       sender_(sender),
       registrations_(registrations),
@@ -18,7 +18,8 @@ RcResponder::RcResponder(const Port& port, UdSender& sender, Registrations& regi
     connected_.reserve(port.options().rc);
 }
 
-std::optional<Window> RcResponder::expose(Route route, Bytes buffer, driver::Access access) noexcept {
+std::optional<Window> RcResponder::expose(Route route, driver::LocalBuffer buffer,
+                                          driver::Access access) noexcept {
     std::optional<Window> window = registrations_.expose(buffer, access);
     if (!window) return std::nullopt;
     try {

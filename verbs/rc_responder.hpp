@@ -14,9 +14,10 @@ namespace braid::verbs {
 class RcResponder {
 public:
     /// Throws Error.
-    RcResponder(const Port& port, UdSender& sender, Registrations& registrations);
+    RcResponder(const HcaPort& port, UdSender& sender, Registrations& registrations);
 
-    std::optional<driver::Window> expose(driver::Route route, Bytes buffer, driver::Access access) noexcept;
+    std::optional<driver::Window> expose(driver::Route route, driver::LocalBuffer buffer,
+                                         driver::Access access) noexcept;
     void revoke(const driver::Window& window, driver::Revocation why) noexcept;
     void disconnect(driver::Route route) noexcept;
 
@@ -40,7 +41,7 @@ private:
     void drop_queue_pair(Ticket ticket);
     void forget(Ticket ticket);
 
-    const Port& port_;
+    const HcaPort& port_;
     UdSender& sender_;
     Registrations& registrations_;
     CompletionQueue completions_;  ///< Stays empty: RDMA completes at the initiator alone.

@@ -13,7 +13,7 @@ inline void send_handshake(UdSender& sender, driver::Route route, const Handshak
 }
 
 /// Lowers the handshake's limits to what this port can do.
-inline void limit_to(const Port& port, Handshake& handshake) {
+inline void limit_to(const HcaPort& port, Handshake& handshake) {
     const ibv_device_attr& limits = port.context().limits();
     const auto reads =
         static_cast<std::uint32_t>(std::min(limits.max_qp_rd_atom, limits.max_qp_init_rd_atom));

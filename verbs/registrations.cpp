@@ -2,7 +2,7 @@
 
 #include <sys/utsname.h>
 
-#include <algorithm>
+#include <functional>
 #include <utility>
 
 #include "driver/log.hpp"
@@ -13,9 +13,14 @@ namespace braid::verbs {
 namespace {
 
 using driver::Access;
+using driver::LocalBuffer;
 
-std::pair<std::uintptr_t, std::size_t> extent_of(ConstBytes memory) {
-    return {reinterpret_cast<std::uintptr_t>(memory.data()), memory.size()};
+bool is_pinned(LocalBuffer buffer) {
+    if (buffer.memory == nullptr) return false;
+    const Bytes range = buffer.memory->range();
+    const std::less_equal<> in_order;
+    return in_order(range.data(), buffer.bytes.data()) &&
+           in_order(buffer.bytes.data() + buffer.bytes.size(), range.data() + range.size());
 }
 
 }  // namespace
@@ -31,27 +36,20 @@ bool registration_survives_fork() {
     return version >= decltype(version)(5, 12);
 }
 
-void Registrations::pin(Bytes memory) noexcept try {
-    ++pinned_[extent_of(memory)].pins;
-    longest_pinned_ = std::max(longest_pinned_, memory.size());
-} catch (const std::bad_alloc&) {
-    ++refused_;
+Registrations::~Registrations() {
+    for (const std::weak_ptr<Registration>& exposed : exposed_) {
+        if (const Shared registration = exposed.lock()) registration->reset();
+    }
 }
 
-void Registrations::unpin(Bytes memory) noexcept {
-    const auto range = pinned_.find(extent_of(memory));
-    if (range != pinned_.end() && --range->second.pins == 0) pinned_.erase(range);
-    if (pinned_.empty()) longest_pinned_ = 0;
-}
-
-Registrations::Lease Registrations::lease(ConstBytes buffer, Access access) noexcept try {
+Registrations::Lease Registrations::lease(LocalBuffer buffer, Access access) noexcept try {
     const Shared shared = obtain(buffer, access == Access::read ? Use::local_read : Use::local_write);
     return shared ? Lease(shared, shared->get()) : nullptr;
 } catch (const std::bad_alloc&) {
     return nullptr;
 }
 
-std::optional<driver::Window> Registrations::expose(Bytes buffer, Access access) noexcept try {
+std::optional<driver::Window> Registrations::expose(LocalBuffer buffer, Access access) noexcept try {
     const Shared shared = obtain(buffer, access == Access::read ? Use::remote_read : Use::remote_write);
     std::uint32_t slot = 0;
     if (!shared || windows_.add({shared}, slot) != Status::ok) return std::nullopt;
@@ -76,10 +74,12 @@ void Registrations::add_counters(std::map<std::string, std::uint64_t>& counters)
     counters["windows_open"] = windows_.size();
 }
 
-Registrations::Shared Registrations::obtain(ConstBytes buffer, Use use) {
-    const Use pinned_use = use == Use::local_read ? Use::local_write : use;
-    if (Shared shared = from_pinned(extent_of(buffer), pinned_use)) return shared;
-    Shared shared = make(extent_of(buffer), use);
+Registrations::Shared Registrations::obtain(LocalBuffer buffer, Use use) {
+    if (is_pinned(buffer)) {
+        const Use pinned_use = use == Use::local_read ? Use::local_write : use;
+        if (Shared shared = from_pinned(*buffer.memory, pinned_use)) return shared;
+    }
+    Shared shared = make(buffer.bytes, use);
     if (shared) {
         ++made_single_;
         return shared;
@@ -88,41 +88,43 @@ Registrations::Shared Registrations::obtain(ConstBytes buffer, Use use) {
     const LogLevel level =
         error == ENOMEM && !std::exchange(warned_, true) ? LogLevel::warn : LogLevel::debug;
     ++refused_;
-    const std::string action = fmt::format("register {} KiB for RDMA", buffer.size() / 1024);
-    logf(level, "{}. Such data is copied instead", explain(context_.label(), action, error));
+    const std::string action = fmt::format("register {} KiB for RDMA", buffer.bytes.size() / 1024);
+    logf(level, "{}. Such data is copied instead", explain(context_->label(), action, error));
     return nullptr;
 }
 
-Registrations::Shared Registrations::from_pinned(Extent buffer, Use use) {
-    const std::uintptr_t end = buffer.first + buffer.second;
+Registrations::Shared Registrations::from_pinned(driver::MemoryHandle& memory, Use use) {
+    std::shared_ptr<void>& kept = memory.registrations_of(context_.get());
+    if (!kept) kept = std::make_shared<PinnedRange>(PinnedRange{context_});
+    PinnedRange& range = *static_cast<PinnedRange*>(kept.get());
     const auto index = static_cast<std::size_t>(use);
-    // Downwards from the last range that starts at or before the buffer, while one could still reach it.
-    const auto above = pinned_.upper_bound({buffer.first, SIZE_MAX});
-    for (auto candidate = std::make_reverse_iterator(above); candidate != pinned_.rend(); ++candidate) {
-        auto& [extent, range] = *candidate;
-        if (extent.first + longest_pinned_ < end) break;
-        if (extent.first + extent.second < end || range.refused[index]) continue;
+    if (range.refused[index]) return nullptr;
 
-        Shared& shared = range.registrations[index];
-        if (shared && *shared) {
-            ++reused_;
-            return shared;
-        }
-        shared = make(extent, use);
-        if (shared) {
-            ++made_pinned_;
-            return shared;
-        }
-        range.refused[index] = true;
-        ++refused_;
+    Shared& shared = range.registrations[index];
+    if (shared && *shared) {
+        ++reused_;
+    } else {
+        shared = make(memory.range(), use);
+        range.refused[index] = !shared;
+        ++(shared ? made_pinned_ : refused_);
     }
-    return nullptr;
+    if (shared && use != Use::local_write) note_exposed(shared);
+    return shared;
 }
 
-Registrations::Shared Registrations::make(Extent extent, Use use) {
+void Registrations::note_exposed(const Shared& registration) {
+    if (exposed_.contains(registration)) return;
+    if (exposed_.size() >= prune_at_) {
+        std::erase_if(exposed_, [](const auto& exposed) { return exposed.expired(); });
+        prune_at_ = 2 * exposed_.size() + 16;
+    }
+    exposed_.insert(registration);
+}
+
+Registrations::Shared Registrations::make(ConstBytes bytes, Use use) {
     constexpr std::array<unsigned, 4> rights = {0, IBV_ACCESS_LOCAL_WRITE, IBV_ACCESS_REMOTE_READ,
                                                 IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE};
-    Registration made(ibv_reg_mr(context_.domain(), reinterpret_cast<void*>(extent.first), extent.second,
+    Registration made(ibv_reg_mr(context_->domain(), const_cast<std::byte*>(bytes.data()), bytes.size(),
                                  rights[static_cast<std::size_t>(use)]));
     return made ? std::make_shared<Registration>(std::move(made)) : nullptr;
 }

@@ -15,7 +15,7 @@ constexpr std::size_t refill = 16;
 
 }  // namespace
 
-UdReceiver::UdReceiver(const Port& port, const Channel& channel, std::uint32_t qkey)
+UdReceiver::UdReceiver(const HcaPort& port, const Channel& channel, std::uint32_t qkey)
     : port_(port),
       network_(port.network()),
       qkey_(qkey),

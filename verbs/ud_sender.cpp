@@ -28,10 +28,9 @@ constexpr Duration flush_limit = 100ms;
 
 }  // namespace
 
-UdSender::UdSender(const Port& port)
+UdSender::UdSender(const HcaPort& port)
     : port_(port),
       pool_(port.context(), packet_count, port.mtu()),
-      handles_(port.context()),
       // Twice what can be posted: what a broken queue pair left may still be there when its heir fails.
       completions_(make_completion_queue(port, 2 * depth * port.options().paths, nullptr)),
       paths_(port.options().paths) {
@@ -58,7 +57,7 @@ Status UdSender::connect(const UdAddress& remote, Route& route) noexcept {
     if (remote.network == Network::roce_ipv4 || remote.network == Network::roce_ipv6) {
         if ((path.grh.traffic_class & 0b11) == 0) path.grh.traffic_class |= ecn_capable;
     }
-    AddressHandles::Shared handle = handles_.acquire(path);
+    AddressHandles::Shared handle = port_.context().address_handles().acquire(path);
     if (!handle) return Status::unreachable;
     return destinations_.add({.address = remote, .handle = std::move(handle), .users = 1}, route);
 }
@@ -95,7 +94,7 @@ void UdSender::add_counters(std::map<std::string, std::uint64_t>& counters) cons
     counters["ud_sends_signalled"] = signalled_;
     counters["ud_doorbells"] = doorbells_;
     counters["ud_restarts"] += restarts_;
-    counters["address_handles"] = handles_.size();
+    counters["address_handles"] = port_.context().address_handles().size();
 }
 
 int UdSender::open(Path& path) noexcept {

@@ -7,8 +7,7 @@
 
 #include "driver/link.hpp"
 #include "driver/slots.hpp"
-#include "verbs/address_handles.hpp"
-#include "verbs/port.hpp"
+#include "verbs/hca_port.hpp"
 #include "verbs/registered_pool.hpp"
 
 namespace braid::verbs {
@@ -18,7 +17,7 @@ namespace braid::verbs {
 class UdSender {
 public:
     /// Throws Error.
-    explicit UdSender(const Port& port);
+    explicit UdSender(const HcaPort& port);
     UdSender(const UdSender&) = delete;
     UdSender& operator=(const UdSender&) = delete;
     /// Waits briefly for accepted datagrams to leave: the last of them is usually a goodbye.
@@ -75,9 +74,8 @@ private:
     void abandon(Path& path, const char* cause) noexcept;
     void release(driver::Route route) noexcept;
 
-    const Port& port_;
+    const HcaPort& port_;
     RegisteredPool pool_;
-    AddressHandles handles_;
     driver::Slots<Destination> destinations_;
     CompletionQueue completions_;
     std::vector<Path> paths_;

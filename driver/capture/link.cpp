@@ -67,6 +67,8 @@ public:
     }
 
     const Traits& traits() const noexcept override { return link_->traits(); }
+    Locator open_port(const std::optional<Locator>& listen) override { return link_->open_port(listen); }
+    void close_port(const Locator& own) noexcept override { link_->close_port(own); }
     int affinity(const Locator& remote) const noexcept override { return link_->affinity(remote); }
     Duration arm() noexcept override { return link_->arm(); }
     int descriptor() const noexcept override { return link_->descriptor(); }
@@ -106,18 +108,22 @@ std::string resolve_directory(const std::string& setting) {
                             setting, std::strerror(errno)));
 }
 
-void wrap(std::vector<std::unique_ptr<Link>>& links, const std::string& directory,
-          std::uint64_t incarnation) {
-    const std::string path = directory + "/" + file_name(incarnation);
-    std::shared_ptr<File> file;
-    for (std::unique_ptr<Link>& link : links) {
-        if (link->traits().reliability == Reliability::local) continue;
-        if (file == nullptr) file = std::make_shared<File>(path);
-        link = std::make_unique<CapturingLink>(std::move(link), file);
-        logf(LogLevel::info, "{} is captured in {}", link->traits().device, path);
-    }
-    if (file == nullptr)
+void wrap(Selection& selection, const std::string& directory, std::uint64_t incarnation) {
+    if (selection.links.empty()) {
         logf(LogLevel::warn, "BRAID_CAPTURE is set, but shm is not captured, and there is no other link");
+        return;
+    }
+    const std::string path = directory + "/" + file_name(incarnation);
+    const auto file = std::make_shared<std::optional<File>>();
+    for (LinkChoice& choice : selection.links) {
+        choice.key += fmt::format("#{:016x}", incarnation);
+        choice.open = [open = std::move(choice.open), path, file](const LinkRequest& request) {
+            std::unique_ptr<Link> link = open(request);
+            if (!file->has_value()) file->emplace(path);
+            logf(LogLevel::info, "{} is captured in {}", link->traits().device, path);
+            return std::make_unique<CapturingLink>(std::move(link), std::shared_ptr<File>(file, &**file));
+        };
+    }
 }
 
 }  // namespace braid::driver::capture

@@ -1,11 +1,9 @@
 // Packet capture is a link around another link. Without it there is no wrapper, and so no cost.
 #pragma once
 
-#include <memory>
 #include <string>
-#include <vector>
 
-#include "driver/link.hpp"
+#include "driver/selection.hpp"
 
 namespace braid::driver::capture {
 
@@ -13,7 +11,8 @@ namespace braid::driver::capture {
 /// Throws Error unless it is a directory that the process may write to.
 std::string resolve_directory(const std::string& setting);
 
-/// Makes an endpoint's network links write what they carry to one new file there. Throws Error.
-void wrap(std::vector<std::unique_ptr<Link>>& links, const std::string& directory, std::uint64_t incarnation);
+/// Makes an endpoint's network links write what they carry to one new file there. The endpoint then shares
+/// no link with others. The first link to open creates the file, and throws Error if it cannot.
+void wrap(Selection& selection, const std::string& directory, std::uint64_t incarnation);
 
 }  // namespace braid::driver::capture

@@ -7,9 +7,9 @@
 
 #include <algorithm>
 
+#include "driver/dpdk/ethernet_port.hpp"
 #include "driver/dpdk/link.hpp"
 #include "driver/dpdk/pci.hpp"
-#include "driver/dpdk/port.hpp"
 #include "driver/options.hpp"
 #include "driver/text.hpp"
 
@@ -146,7 +146,7 @@ Config configure(const Target& target, const DeviceSpec& spec) {
                        .target = target.name,
                        .role = choose_role(target, spec),
                        .mtu = choose_mtu(target, spec),
-                       .kept_frames = Port::max_kept_frames};
+                       .kept_frames = EthernetPort::max_kept_frames};
     device.reason = obstacle(target);
 
     const auto object = [&](const std::string& reason) {

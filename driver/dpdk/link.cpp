@@ -6,9 +6,11 @@
 #include <list>
 #include <mutex>
 
+#include "driver/dpdk/ethernet_port.hpp"
 #include "driver/dpdk/loader.hpp"
-#include "driver/dpdk/port.hpp"
 #include "driver/dpdk/waker.hpp"
+#include "driver/grow.hpp"
+#include "driver/per_process.hpp"
 #include "driver/slots.hpp"
 #include "driver/udp/socket.hpp"
 
@@ -41,11 +43,11 @@ public:
         const std::lock_guard guard(registry().mutex);
         std::list<Entry>& ports = registry().ports;
         entry_ = std::ranges::find_if(ports, [&](const Entry& open) {
-            return open.scope == scope && open.config.nic.device == config.nic.device &&
-                   open.process == getpid();
+            return open.scope == scope && open.config.nic.device == config.nic.device;
         });
         if (entry_ == ports.end()) {
-            auto port = std::make_unique<Port>(module.open(config.nic, log), to_ipv4(config.address.host),
+            auto port =
+                std::make_unique<EthernetPort>(module.open(config.nic, log), to_ipv4(config.address.host),
                                                datagram_size(config), config.nic.kind != Kind::memif);
             entry_ = ports.insert(ports.end(), {config, scope, getpid(), std::move(port)});
         } else if (entry_->config != config) {
@@ -68,14 +70,14 @@ public:
 
     /// DPDK's memory stays shared across a fork, so a child must leave the port alone.
     bool inherited() const { return entry_->process != getpid(); }
-    Port& port() const { return *entry_->port; }
+    EthernetPort& port() const { return *entry_->port; }
 
 private:
     struct Entry {
         PortConfig config;
         ino_t scope;
         pid_t process;
-        std::unique_ptr<Port> port;
+        std::unique_ptr<EthernetPort> port;
         std::size_t shares = 0;
     };
 
@@ -84,11 +86,7 @@ private:
         std::list<Entry> ports;
     };
 
-    /// Never destroyed: other threads may use a port while the process exits.
-    static Registry& registry() {
-        static auto* const instance = new Registry;
-        return *instance;
-    }
+    static Registry& registry() { return per_process<Registry>(); }
 
     std::list<Entry>::iterator entry_;
 };
@@ -98,26 +96,43 @@ public:
     DpdkLink(const PortConfig& config, std::uint32_t paths, std::uint16_t udp_port)
         : address_(config.address),
           gateway_(config.gateway),
-          reservation_(udp::reserve({ip::make_locator(address_.host, udp_port), 0})),
+          first_port_(reserve(udp_port)),
           share_(config),
           port_(share_.port()),
           waker_(port_.nic_traits().socket),
-          inbox_(udp::port_of(reservation_), waker_.bell()) {
-        const std::uint32_t queue = std::min<std::uint32_t>(port_.nic_traits().queue_length, Inbox::capacity);
+          queue_(first_port_, waker_.wakeup()) {
+        const std::uint32_t depth =
+            std::min<std::uint32_t>(port_.nic_traits().queue_length, LinkQueue::capacity);
         traits_ = {.device = config.nic.device,
-                   .locator = ip::make_locator(address_.host, udp::port_of(reservation_)),
+                   .locator = ip::make_locator(address_.host, first_port_),
                    .mtu = datagram_size(config),
                    .paths = paths,
                    .jitter = jitter_of(config.nic.kind),
-                   .max_window = queue / 2 * datagram_size(config)};
-        port_.attach(inbox_);
+                   .max_window = depth / 2 * datagram_size(config)};
+        port_.bind(first_port_, queue_);
     }
 
     ~DpdkLink() override {
-        if (!share_.inherited()) port_.detach(inbox_);
+        if (!share_.inherited()) port_.detach(queue_);
     }
 
     const Traits& traits() const noexcept override { return traits_; }
+
+    Locator open_port(const std::optional<Locator>& listen) override {
+        const std::uint16_t udp_port = reserve(ip::port_of(listen.value_or(Locator{})));
+        if (!try_to_grow([&] { port_.bind(udp_port, queue_); })) {
+            reservations_.erase(udp_port);
+            throw Error(Status::out_of_memory, "no memory for another UDP port");
+        }
+        return ip::make_locator(address_.host, udp_port);
+    }
+
+    void close_port(const Locator& own) noexcept override {
+        const auto reservation = reservations_.find(ip::port_of(own));
+        if (reservation == reservations_.end() || share_.inherited()) return;
+        port_.unbind(reservation->first);
+        reservations_.erase(reservation);
+    }
 
     int affinity(const Locator& remote) const noexcept override {
         const ip::Host host = ip::host_of(remote);
@@ -141,14 +156,14 @@ public:
     }
 
     std::size_t send(Route route, std::span<const Outgoing> batch) noexcept override {
-        const std::size_t taken = port_.send(inbox_, routes_[route], batch);
+        const std::size_t taken = port_.send(queue_, routes_[route], batch);
         busy_ = true;
         refused_ = taken < batch.size();
         return taken;
     }
 
     Events poll() noexcept override {
-        const std::span<const Incoming> received = port_.poll(inbox_);
+        const std::span<const Incoming> received = port_.poll(queue_);
         if (!received.empty()) busy_ = true;
         return {.received = received};
     }
@@ -156,7 +171,7 @@ public:
     Duration arm() noexcept override {
         if (waker_.descriptor() < 0) return waker_.nap(std::exchange(busy_, false));
         waker_.clear_error();
-        const Duration for_arp = port_.arm(inbox_);
+        const Duration for_arp = port_.arm(queue_);
         return std::exchange(refused_, false) ? 100us : for_arp;  // Nothing tells when the ring has room.
     }
 
@@ -165,15 +180,24 @@ public:
     std::map<std::string, std::uint64_t> counters() const override { return port_.counters(); }
 
 private:
+    /// Zero means any port. Throws Error.
+    std::uint16_t reserve(std::uint16_t wanted) {
+        udp::Socket socket = udp::reserve({ip::make_locator(address_.host, wanted), 0});
+        const std::uint16_t udp_port = udp::port_of(socket);
+        reservations_.emplace(udp_port, std::move(socket));
+        return udp_port;
+    }
+
     ip::Subnet address_;
     std::optional<ip::Host> gateway_;
     /// The kernel hands out the UDP ports, so that processes on one interface never take the same. It also
     /// sees af_packet's traffic, which it would otherwise answer with "port unreachable".
-    Descriptor reservation_;
+    std::unordered_map<std::uint16_t, udp::Socket> reservations_;
+    std::uint16_t first_port_;
     PortShare share_;
-    Port& port_;
+    EthernetPort& port_;
     Waker waker_;
-    Inbox inbox_;
+    LinkQueue queue_;
     Traits traits_;
     Slots<Destination> routes_;
     bool busy_ = false;  ///< Since the last arm().

@@ -5,7 +5,7 @@ if not dpdk_dep.found()
 endif
 
 core_sources += files('driver.cpp', 'link.cpp', 'loader.cpp', 'pci.cpp', 'waker.cpp')
-core_sources += files('frames.cpp', 'neighbours.cpp', 'port.cpp')
+core_sources += files('ethernet_port.cpp', 'frames.cpp', 'neighbours.cpp')
 core_deps += dependency('dl')
 driver_flags += '-DBRAID_WITH_DPDK'
 

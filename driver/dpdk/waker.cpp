@@ -14,9 +14,9 @@ using namespace std::chrono_literals;
 
 Waker::Waker(int socket) : socket_(socket) {
     if (socket < 0) return;
-    bell_ = Descriptor(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
+    wakeup_ = Descriptor(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
     either_ = Descriptor(epoll_create1(EPOLL_CLOEXEC));
-    for (const int source : {socket, bell_.get()}) {
+    for (const int source : {socket, wakeup_.get()}) {
         epoll_event readable{.events = EPOLLIN};
         if (epoll_ctl(either_.get(), EPOLL_CTL_ADD, source, &readable) != 0) {
             throw Error(Status::device_error, "cannot make a dpdk link's descriptor; raise ulimit -n");

@@ -14,7 +14,7 @@ public:
 
     /// Both are -1 without a socket.
     int descriptor() const { return either_.get(); }
-    int bell() const { return bell_.get(); }
+    int wakeup() const { return wakeup_.get(); }
 
     /// A socket whose interface went down would stay readable.
     void clear_error() const noexcept;
@@ -24,7 +24,7 @@ public:
 
 private:
     int socket_;
-    Descriptor bell_;
+    Descriptor wakeup_;
     Descriptor either_;
     Time idle_since_{};
 };

@@ -13,10 +13,9 @@ using namespace std::chrono_literals;
 
 /// A well-known port on the wildcard address is for anyone who knows it, through whichever interface.
 /// Any other port is found only through the locator, which names one address.
-Locator receiving_address(const Config& config) {
-    const std::uint16_t port = ip::port_of(config.listen);
-    const ip::Host& own = config.address.host;
-    const bool everywhere = port != 0 && ip::host_of(config.listen).is_any();
+Locator receiving_address(const ip::Host& own, const Locator& listen) {
+    const std::uint16_t port = ip::port_of(listen);
+    const bool everywhere = port != 0 && ip::host_of(listen).is_any();
     return ip::make_locator(everywhere ? ip::Host{.version = own.version} : own, port);
 }
 
@@ -33,16 +32,17 @@ public:
     UdpLink(const Config& config, Offloads offloads)
         : address_(config.address),
           interface_index_(config.interface_index),
-          receiver_(SocketAddress(receiving_address(config), interface_index_), config.device,
-                    offloads.coalescing),
+          receiver_(config.device, offloads.coalescing),
+          first_port_(open_port(config.listen)),
           sender_(SocketAddress(ip::make_locator(address_.host, 0), interface_index_), config.paths,
                   offloads.segmentation),
           traits_{.device = config.device.name,
-                  .locator = ip::make_locator(address_.host, receiver_.port()),
+                  .locator = first_port_,
                   .mtu = config.device.mtu,
                   .paths = config.paths,
                   .path_burst = Sender::longest_run(config.device.mtu),
                   .has_gso = offloads.segmentation,
+                  .send_is_syscall = true,
                   .jitter = 400us,
                   .max_window = receiver_.capacity()} {
         if (address_.host.is_loopback()) within_reach_ = addresses_of_this_host();
@@ -51,6 +51,13 @@ public:
     }
 
     const Traits& traits() const noexcept override { return traits_; }
+
+    Locator open_port(const std::optional<Locator>& listen) override {
+        const Locator wanted = receiving_address(address_.host, listen.value_or(Locator{}));
+        return ip::make_locator(address_.host, receiver_.open_port({wanted, interface_index_}));
+    }
+
+    void close_port(const Locator& own) noexcept override { receiver_.close_port(ip::port_of(own)); }
 
     int affinity(const Locator& remote) const noexcept override {
         const ip::Host host = ip::host_of(remote);
@@ -89,6 +96,7 @@ private:
     ip::Subnet address_;
     unsigned interface_index_;
     Receiver receiver_;
+    Locator first_port_;  ///< Bound before the sending sockets, which might take its number.
     Sender sender_;
     Traits traits_;
     std::vector<ip::Host> within_reach_;  ///< Of a loopback address, which cannot leave the host.

@@ -1,6 +1,5 @@
 #include "driver/udp/receiver.hpp"
 
-#include <linux/sock_diag.h>
 #include <netinet/ip.h>
 #include <netinet/udp.h>
 #include <sys/syscall.h>
@@ -39,18 +38,10 @@ Annotations read_annotations(msghdr& header) {
 
 }  // namespace
 
-Receiver::Receiver(const SocketAddress& address, const Device& device, bool coalescing)
-    : socket_(bound_socket(address)),
+Receiver::Receiver(const Device& device, bool coalescing)
+    : coalescing_(coalescing),
       mtu_(device.mtu),
-      // The kernel charges up to twice a packet's size, and frees a quarter of the queue only lazily.
-      capacity_(std::max(enlarge_queue(socket_, Direction::receive) / 8 * 3, mtu_)),
       buffers_(slots, coalescing ? run_slot_size : mtu_, device.numa_node) {
-    if (coalescing) set_option(socket_, SOL_UDP, UDP_GRO, 1);
-    if (address.is_v6()) {
-        set_option(socket_, SOL_IPV6, IPV6_RECVTCLASS, 1);
-    } else {
-        set_option(socket_, SOL_IP, IP_RECVTOS, 1);
-    }
     for (std::size_t i = 0; i < slots; ++i) {
         vectors_[i] = {buffers_.packet(i).data(), buffers_.packet(i).size()};
         messages_[i].msg_hdr = {.msg_iov = &vectors_[i],
@@ -61,30 +52,59 @@ Receiver::Receiver(const SocketAddress& address, const Device& device, bool coal
     datagrams_.reserve(coalescing ? slots * max_segments : slots);
 }
 
+std::uint16_t Receiver::open_port(const SocketAddress& address) {
+    Socket socket = bound_socket(address);
+    // The kernel charges up to twice a packet's size, and frees a quarter of the queue only lazily.
+    capacity_ = std::max(enlarge_queue(socket, Direction::receive) / 8 * 3, mtu_);
+    if (coalescing_) set_option(socket, SOL_UDP, UDP_GRO, 1);
+    if (address.is_v6()) {
+        set_option(socket, SOL_IPV6, IPV6_RECVTCLASS, 1);
+    } else {
+        set_option(socket, SOL_IP, IP_RECVTOS, 1);
+    }
+    return ports_.add(std::move(socket));
+}
+
 std::span<const Incoming> Receiver::receive() noexcept {
-    const std::size_t count = read();
+    datagrams_.clear();
+    const PortSet::Entry* only = ports_.only();
+    const std::size_t count = only != nullptr ? read(*only, {messages_.data(), depth_}) : read_readable();
     if (count == 0) {
         depth_ = 1;
         return {};
     }
-    datagrams_.clear();
-    for (mmsghdr& message : std::span(messages_).first(count)) unpack(message);
     depth_ = messages_[count - 1].msg_len > run_slot_size / 2 ? depth_for_runs : slots;
     return datagrams_;
 }
 
-// recvmmsg looks for a second datagram before it returns the first, so a quiet socket is read by recvmsg.
-// Both go round the C library's wrappers, which are cancellation points and cost two atomic operations.
-std::size_t Receiver::read() noexcept {
-    if (depth_ > 1) {
-        return std::max(syscall(SYS_recvmmsg, socket_.get(), messages_.data(), depth_, 0, nullptr), 0L);
+// Each readable port gets an equal share of the slots, so that a flooded one starves no other.
+std::size_t Receiver::read_readable() noexcept {
+    std::array<epoll_event, slots> events;
+    const std::span readable = ports_.find_readable(events);
+    std::size_t count = 0;
+    for (const epoll_event& event : readable) {
+        const std::size_t share = std::max<std::size_t>(depth_ / readable.size(), 1);
+        count += read(PortSet::entry_of(event), std::span(messages_).subspan(count, share));
     }
-    const long length = syscall(SYS_recvmsg, socket_.get(), &messages_[0].msg_hdr, 0);
-    messages_[0].msg_len = length;
-    return length < 0 ? 0 : 1;
+    return count;
 }
 
-void Receiver::unpack(mmsghdr& message) noexcept {
+// recvmmsg looks for a second datagram before it returns the first, so a quiet socket is read by recvmsg.
+// Both bypass the C library's wrappers, which are cancellation points and cost two atomic operations.
+std::size_t Receiver::read(const PortSet::Entry& from, std::span<mmsghdr> messages) noexcept {
+    const int socket = from.socket.get();
+    std::size_t count = 0;
+    if (messages.size() > 1) {
+        count = std::max(syscall(SYS_recvmmsg, socket, messages.data(), messages.size(), 0, nullptr), 0L);
+    } else if (const long length = syscall(SYS_recvmsg, socket, &messages[0].msg_hdr, 0); length >= 0) {
+        messages[0].msg_len = length;
+        count = 1;
+    }
+    for (mmsghdr& message : messages.first(count)) unpack(message, from.port);
+    return count;
+}
+
+void Receiver::unpack(mmsghdr& message, std::uint16_t port) noexcept {
     msghdr& header = message.msg_hdr;
     const auto [segment_size, congested] = read_annotations(header);
     header.msg_controllen = sizeof(Control);
@@ -99,20 +119,17 @@ void Receiver::unpack(mmsghdr& message) noexcept {
     do {
         if (datagrams_.size() == datagrams_.capacity()) return;
         const std::size_t size = std::min(step, rest.size());
-        datagrams_.push_back({.bytes = rest.first(size), .congested = congested});
+        datagrams_.push_back({.bytes = rest.first(size), .congested = congested, .port = port});
         marked_ += congested;
         rest = rest.subspan(size);
     } while (!rest.empty());
 }
 
 std::map<std::string, std::uint64_t> Receiver::counters() const {
-    std::array<std::uint32_t, SK_MEMINFO_VARS> memory{};
-    socklen_t length = sizeof memory;
-    getsockopt(socket_.get(), SOL_SOCKET, SO_MEMINFO, memory.data(), &length);
     return {{"coalesced_receives", coalesced_},
             {"congestion_marks", marked_},
             {"dropped_oversized", oversized_},
-            {"dropped_queue_full", memory[SK_MEMINFO_DROPS]}};
+            {"dropped_queue_full", ports_.drops()}};
 }
 
 }  // namespace braid::driver::udp

@@ -9,22 +9,26 @@
 
 #include "driver/link.hpp"
 #include "driver/packet_pool.hpp"
-#include "driver/udp/socket.hpp"
+#include "driver/udp/port_set.hpp"
 
 namespace braid::driver::udp {
 
-/// The one socket on which a link receives, whichever port its peers send from.
+/// Reads all of a link's ports into one set of buffers.
 class Receiver {
 public:
     /// Throws Error.
-    Receiver(const SocketAddress& address, const Device& device, bool coalescing);
+    Receiver(const Device& device, bool coalescing);
 
-    std::uint16_t port() const { return port_of(socket_); }
-    /// The payload that the socket's queue holds.
+    /// Returns the port that it has bound. Throws Error.
+    std::uint16_t open_port(const SocketAddress& address);
+    void close_port(std::uint16_t port) noexcept { ports_.remove(port); }
+
+    /// The payload that a port's queue holds. Known once a port is open.
     std::uint32_t capacity() const { return capacity_; }
-    int descriptor() const { return socket_.get(); }
+    int descriptor() const { return ports_.descriptor(); }
 
-    /// One system call. The datagrams are valid until the next.
+    /// With one port, one system call. With more, one for the epoll and one for each port that has datagrams.
+    /// The datagrams are valid until the next receive().
     std::span<const Incoming> receive() noexcept;
 
     std::map<std::string, std::uint64_t> counters() const;
@@ -37,13 +41,15 @@ private:
         std::array<std::byte, 2 * CMSG_SPACE(sizeof(int))> bytes;
     };
 
-    std::size_t read() noexcept;
-    void unpack(mmsghdr& message) noexcept;
+    std::size_t read_readable() noexcept;
+    std::size_t read(const PortSet::Entry& from, std::span<mmsghdr> messages) noexcept;
+    void unpack(mmsghdr& message, std::uint16_t port) noexcept;
 
-    Descriptor socket_;
+    PortSet ports_;
+    bool coalescing_;
     std::uint32_t mtu_;
-    std::uint32_t capacity_;
-    std::size_t depth_ = 1;  ///< How many slots the next system call offers.
+    std::uint32_t capacity_ = 0;
+    std::size_t depth_ = 1;  ///< How many slots the next receive() offers to the kernel.
     PacketPool buffers_;
     std::array<mmsghdr, slots> messages_{};
     std::array<iovec, slots> vectors_{};

@@ -53,8 +53,8 @@ void ask_for_segments(msghdr& header, Bytes control, std::uint16_t size) {
 
 // PMTUDISC_PROBE forbids fragments and ignores ICMP, which anyone can forge: the datapath finds the path's
 // MTU.
-Descriptor sending_socket(const SocketAddress& source) {
-    Descriptor socket = bound_socket(source);
+Socket sending_socket(const SocketAddress& source) {
+    Socket socket = bound_socket(source);
     if (source.is_v6()) {
         set_option(socket, SOL_IPV6, IPV6_MTU_DISCOVER, IPV6_PMTUDISC_PROBE);
         set_option(socket, SOL_IPV6, IPV6_DONTFRAG, 1);

@@ -36,7 +36,7 @@ private:
     static constexpr std::size_t max_datagrams = 256;
 
     struct Path {
-        Descriptor socket;
+        Socket socket;
         Route connected = no_route;
         Route latest = no_route;
         std::uint32_t streak = 0;  ///< Sends in a row to `latest`.

@@ -26,14 +26,18 @@ namespace {
     }
 }
 
-Descriptor new_socket(const SocketAddress& address) {
-    Descriptor socket(::socket(address.get()->sa_family, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
+Socket datagram_socket(int family) {
+    return Socket([family] { return ::socket(family, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0); });
+}
+
+Socket new_socket(const SocketAddress& address) {
+    Socket socket = datagram_socket(address.get()->sa_family);
     if (!socket) refuse(address, errno);
     if (address.is_v6()) set_option(socket, SOL_IPV6, IPV6_V6ONLY, 1);
     return socket;
 }
 
-Descriptor bind_to(Descriptor socket, const SocketAddress& address) {
+Socket bind_to(Socket socket, const SocketAddress& address) {
     if (bind(socket.get(), address.get(), address.size()) != 0) refuse(address, errno);
     return socket;
 }
@@ -48,34 +52,34 @@ SocketAddress::SocketAddress(const Locator& locator, unsigned interface_index) {
 }
 
 Offloads probe_offloads() {
-    const Descriptor socket(::socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0));
+    const Socket socket = datagram_socket(AF_INET);
     return {.segmentation = set_option(socket, SOL_UDP, UDP_SEGMENT, 0),
             .coalescing = set_option(socket, SOL_UDP, UDP_GRO, 1)};
 }
 
-Descriptor bound_socket(const SocketAddress& address) {
+Socket bound_socket(const SocketAddress& address) {
     return bind_to(new_socket(address), address);
 }
 
-Descriptor reserve(const SocketAddress& address) {
-    Descriptor socket = new_socket(address);
+Socket reserve(const SocketAddress& address) {
+    Socket socket = new_socket(address);
     set_option(socket, SOL_IP, IP_FREEBIND, 1);
     set_option(socket, SOL_SOCKET, SO_RCVBUF, 0);
     return bind_to(std::move(socket), address);
 }
 
-std::uint16_t port_of(const Descriptor& socket) {
+std::uint16_t port_of(const Socket& socket) {
     sockaddr_storage address{};
     socklen_t length = sizeof address;
     getsockname(socket.get(), reinterpret_cast<sockaddr*>(&address), &length);
     return ip::port_of(*ip_locator(reinterpret_cast<const sockaddr&>(address)));
 }
 
-bool set_option(const Descriptor& socket, int level, int name, int value) {
+bool set_option(const Socket& socket, int level, int name, int value) {
     return setsockopt(socket.get(), level, name, &value, sizeof value) == 0;
 }
 
-std::uint32_t enlarge_queue(const Descriptor& socket, Direction direction) {
+std::uint32_t enlarge_queue(const Socket& socket, Direction direction) {
     constexpr int wanted = 4 << 20;
     const bool sending = direction == Direction::send;
     const int capped_by_sysctl = sending ? SO_SNDBUF : SO_RCVBUF;

@@ -2,10 +2,13 @@
 
 #include <netinet/in.h>
 
-#include "driver/descriptor.hpp"
+#include "driver/fork.hpp"
 #include "driver/locator.hpp"
 
 namespace braid::driver::udp {
+
+/// A forked child closes it at once, so a port is free as soon as its owner closes it.
+using Socket = PrivateDescriptor;
 
 /// A sockaddr_in or a sockaddr_in6, in a quarter of the room of a sockaddr_storage.
 class SocketAddress {
@@ -31,18 +34,18 @@ struct Offloads {
 Offloads probe_offloads();
 
 /// A non-blocking UDP socket. Throws Error.
-Descriptor bound_socket(const SocketAddress& address);
+Socket bound_socket(const SocketAddress& address);
 
 /// Keeps a port from others without using it. The address need not be one of the kernel's. Throws Error.
-Descriptor reserve(const SocketAddress& address);
+Socket reserve(const SocketAddress& address);
 
-std::uint16_t port_of(const Descriptor& socket);
+std::uint16_t port_of(const Socket& socket);
 
-bool set_option(const Descriptor& socket, int level, int name, int value);
+bool set_option(const Socket& socket, int level, int name, int value);
 
 enum class Direction : std::uint8_t { send, receive };
 
 /// Makes a socket's queue as long as is useful and allowed. Returns its size in the kernel's reckoning.
-std::uint32_t enlarge_queue(const Descriptor& socket, Direction direction);
+std::uint32_t enlarge_queue(const Socket& socket, Direction direction);
 
 }  // namespace braid::driver::udp

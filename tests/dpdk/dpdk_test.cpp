@@ -70,7 +70,7 @@ void open_as_nobody() {
     const Visit visit(0);
     ASSERT_EQ(seteuid(65534), 0);
     const auto error = [](const char* devices) {
-        return error_of(Status::device_error, [&] { open_links(all_drivers(), devices, {}); });
+        return error_of(Status::device_error, [&] { select_devices(all_drivers(), devices, {}); });
     };
     EXPECT_TRUE(says(error("dpdk:af_packet:wire0"), "needs CAP_NET_RAW; run as root, or `setcap"));
     EXPECT_TRUE(says(error("dpdk:af_xdp:wire0"), "CAP_NET_ADMIN"));

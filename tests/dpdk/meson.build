@@ -32,7 +32,7 @@ foreach name, rig : dpdk_rigs
   test(
     'dpdk-link-' + name,
     netns,
-    args: rig[0] + ['--', link_contract, '--gtest_filter=Contract.*'],
+    args: rig[0] + ['--', link_contract, '--gtest_filter=Contract.*:PortContract.*'],
     env: rig[1] + dpdk_search,
     depends: dpdk_module,
     suite: 'dpdk',

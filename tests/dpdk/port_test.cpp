@@ -1,7 +1,6 @@
 // ARP and the sharing of a port, over a Nic that is two lists.
 
-#include "driver/dpdk/port.hpp"
-
+#include "driver/dpdk/ethernet_port.hpp"
 #include "tests/dpdk/fake_nic.hpp"
 #include "tests/link/rig.hpp"
 
@@ -115,26 +114,26 @@ TEST_F(Resolving, OnlyRequestsForTheOwnAddressAreAnswered) {
 class Sharing : public OverFakeNic {
 protected:
     void SetUp() override {
-        for (Inbox& inbox : inboxes) port.attach(inbox);
+        for (std::size_t i = 0; i < queues.size(); ++i) port.bind(100 + i, queues[i]);
     }
 
     void TearDown() override {
-        for (Inbox& inbox : inboxes) port.detach(inbox);
+        for (LinkQueue& queue : queues) port.detach(queue);
         OverFakeNic::TearDown();
     }
 
-    rig::Payloads drain(Inbox& inbox) {
+    rig::Payloads drain(LinkQueue& queue) {
         rig::Payloads all;
-        for (auto batch = port.poll(inbox); !batch.empty() || !wire.arriving.empty();
-             batch = port.poll(inbox)) {
+        for (auto batch = port.poll(queue); !batch.empty() || !wire.arriving.empty();
+             batch = port.poll(queue)) {
             for (const Incoming& datagram : batch)
                 all.emplace_back(datagram.bytes.begin(), datagram.bytes.end());
         }
         return all;
     }
 
-    Port port{std::make_unique<FakeNic>(wire), self.ip, 1200, true};
-    std::array<Inbox, 4> inboxes = {Inbox(100), Inbox(101), Inbox(102), Inbox(103)};
+    EthernetPort port{std::make_unique<FakeNic>(wire), self.ip, 1200, true};
+    std::array<LinkQueue, 4> queues = {LinkQueue(100), LinkQueue(101), LinkQueue(102), LinkQueue(103)};
 };
 
 TEST_F(Sharing, EachLinkGetsItsOwnDatagramsInOrder) {
@@ -143,9 +142,9 @@ TEST_F(Sharing, EachLinkGetsItsOwnDatagramsInOrder) {
         for (const std::uint16_t udp_port : {100, 101, 999}) arrive(udp_port, payload);
     }
     arrive(100, Payload(1201));
-    EXPECT_EQ(drain(inboxes[0]), payloads);
-    EXPECT_EQ(drain(inboxes[1]), payloads);
-    EXPECT_EQ(drain(inboxes[2]).size(), 0U);
+    EXPECT_EQ(drain(queues[0]), payloads);
+    EXPECT_EQ(drain(queues[1]), payloads);
+    EXPECT_EQ(drain(queues[2]).size(), 0U);
     EXPECT_EQ(port.counters()["foreign_frames"], 100U);
     EXPECT_EQ(port.counters()["dropped_malformed"], 1U);
 }
@@ -155,15 +154,15 @@ TEST_F(Sharing, LinksThatNeverPollHoldBoundedMemoryAndStarveNobody) {
     for (const Payload& payload : payloads) {
         for (const std::uint16_t udp_port : {100, 101, 102, 103}) arrive(udp_port, payload);
     }
-    EXPECT_EQ(drain(inboxes[0]), payloads);
-    EXPECT_EQ(wire.buffers.size(), Port::max_backlog);
-    EXPECT_EQ(port.counters()["dropped_queue_full"], 9000 - Port::max_backlog);
+    EXPECT_EQ(drain(queues[0]), payloads);
+    EXPECT_EQ(wire.buffers.size(), EthernetPort::max_backlog);
+    EXPECT_EQ(port.counters()["dropped_queue_full"], 9000 - EthernetPort::max_backlog);
 }
 
 TEST_F(Sharing, ASiblingIsReachedWithoutTheWire) {
     const rig::Payloads payloads = rig::patterns(70, 300);
-    EXPECT_EQ(port.send(inboxes[0], {port.neighbour(self.ip), self.ip, 101}, rig::datagrams(payloads)), 70U);
-    EXPECT_EQ(drain(inboxes[1]), payloads);
+    EXPECT_EQ(port.send(queues[0], {port.neighbour(self.ip), self.ip, 101}, rig::datagrams(payloads)), 70U);
+    EXPECT_EQ(drain(queues[1]), payloads);
     EXPECT_TRUE(wire.sent.empty());
 }
 
@@ -174,7 +173,7 @@ TEST_F(Sharing, AFullRingTakesOnlyTheFirstDatagramsAndPathsDifferInSourcePort) {
     std::vector<Outgoing> batch = rig::datagrams(payloads);
     for (std::size_t i = 0; i < batch.size(); ++i) batch[i].path = i % max_paths;
     wire.transmit_room = 40;
-    EXPECT_EQ(port.send(inboxes[0], {&next_hop, peer.ip, 7}, batch), 40U);
+    EXPECT_EQ(port.send(queues[0], {&next_hop, peer.ip, 7}, batch), 40U);
 
     std::set<Payload> source_ports;
     for (const Payload& frame : wire.sent)

@@ -22,8 +22,8 @@ using Record = std::vector<std::string>;
 struct Bench {
     explicit Bench(Mode mode) : plan(make_plan(context, {.mode = mode})) {
         if (mode == Mode::srd) {
-            remote_source = registrations.expose(remote_memory, Access::read).value();
-            remote_sink = registrations.expose(remote_memory, Access::write).value();
+            remote_source = registrations.expose({remote_memory}, Access::read).value();
+            remote_sink = registrations.expose({remote_memory}, Access::write).value();
         }
     }
 
@@ -34,13 +34,15 @@ struct Bench {
         return routes[route].destination;
     }
 
-    verbs::Context context{verbs::require_adapter(verbs::Kind::efa, "efa_0")};
+    std::shared_ptr<const verbs::Context> shared =
+        verbs::Context::share(verbs::require_adapter(verbs::Kind::efa, "efa_0"));
+    const verbs::Context& context = *shared;
     Plan plan;
     Routes routes{context};
     verbs::RegisteredPool packets{context, plan.receives, plan.receive_prefix + plan.mtu};
     test::Buffer small_bytes = test::pattern(256, 1);
     test::Buffer remote_memory = test::Buffer(plan.mtu);
-    verbs::Registrations registrations{context};
+    verbs::Registrations registrations{shared};
     Window remote_source;
     Window remote_sink;
 };

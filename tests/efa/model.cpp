@@ -32,7 +32,7 @@ DeviceSpec spec_with(const OptionValues& options) {
 
 End::End(int host, const OptionValues& options) {
     const ModelSetting place("HOST", std::to_string(host));
-    link = driver().open(spec_with(options), {.incarnation = 1});
+    link = driver().open(spec_with(options), {});
 }
 
 Route End::connect(const End& other, std::uint32_t owner) const {

@@ -19,7 +19,7 @@ protected:
     Rdma& rdma() const { return *initiator.link->rdma(); }
 
     Window expose(Buffer& buffer, Access access) const {
-        return target.link->rdma()->expose(back, buffer, access).value();
+        return target.link->rdma()->expose(back, {buffer}, access).value();
     }
 
     static RemoteSpot spot(const Window& window, const Buffer& buffer) {
@@ -42,7 +42,7 @@ protected:
 
 TEST_F(EfaRdma, TheDeviceReadsWithoutTheTargetPolling) {
     const std::uint64_t before = model_counter("rdma_read_bytes");
-    ASSERT_EQ(rdma().read(route, sink, spot(expose(source, Access::read), source), 5), Status::ok);
+    ASSERT_EQ(rdma().read(route, {sink}, spot(expose(source, Access::read), source), 5), Status::ok);
     ASSERT_TRUE(next_copy_succeeds());
     EXPECT_EQ(initiator.copied[0].cookie, 5U);
     EXPECT_TRUE(has_pattern(sink, 1));
@@ -53,11 +53,11 @@ TEST_F(EfaRdma, TheDeviceReadsWithoutTheTargetPolling) {
 TEST_F(EfaRdma, WriteNeedsTheLibraryToo) {
     ASSERT_EQ(rdma().rdma_traits().can_write, library_offers_rings());
     if (!library_offers_rings()) {
-        EXPECT_FALSE(target.link->rdma()->expose(back, sink, Access::write));
-        EXPECT_EQ(rdma().write(route, source, {}, 1), Status::unsupported);
+        EXPECT_FALSE(target.link->rdma()->expose(back, {sink}, Access::write));
+        EXPECT_EQ(rdma().write(route, {source}, {}, 1), Status::unsupported);
         return;
     }
-    ASSERT_EQ(rdma().write(route, source, spot(expose(sink, Access::write), sink), 1), Status::ok);
+    ASSERT_EQ(rdma().write(route, {source}, spot(expose(sink, Access::write), sink), 1), Status::ok);
     ASSERT_TRUE(next_copy_succeeds());
     EXPECT_TRUE(has_pattern(sink, 1));
 }
@@ -65,12 +65,12 @@ TEST_F(EfaRdma, WriteNeedsTheLibraryToo) {
 TEST_F(EfaRdma, ARevokedWindowFailsTheCopyAndNothingElse) {
     const Window window = expose(source, Access::read);
     ASSERT_TRUE(target.link->rdma()->revoke(window, Revocation::aborted, 1));
-    ASSERT_EQ(rdma().read(route, sink, spot(window, source), 1), Status::ok);
+    ASSERT_EQ(rdma().read(route, {sink}, spot(window, source), 1), Status::ok);
     EXPECT_FALSE(next_copy_succeeds());
     EXPECT_TRUE(test::is_zero(sink));
     EXPECT_EQ(initiator.counter("bad_remote_key"), 1U);
 
-    ASSERT_EQ(rdma().read(route, sink, spot(expose(source, Access::read), source), 2), Status::ok);
+    ASSERT_EQ(rdma().read(route, {sink}, spot(expose(source, Access::read), source), 2), Status::ok);
     EXPECT_TRUE(next_copy_succeeds());
     EXPECT_TRUE(initiator.failed.empty());
 }
@@ -78,7 +78,7 @@ TEST_F(EfaRdma, ARevokedWindowFailsTheCopyAndNothingElse) {
 TEST_F(EfaRdma, ACopyFromAVanishedPeerFailsWithItsRoute) {
     const RemoteSpot remote = spot(expose(source, Access::read), source);
     target.link.reset();
-    ASSERT_EQ(rdma().read(route, sink, remote, 1), Status::ok);
+    ASSERT_EQ(rdma().read(route, {sink}, remote, 1), Status::ok);
     EXPECT_FALSE(next_copy_succeeds());
     ASSERT_TRUE(poll_until({&initiator}, [&] { return !initiator.failed.empty(); }));
     EXPECT_EQ(initiator.failed[0].cause, Status::peer_died);
@@ -88,7 +88,7 @@ TEST_F(EfaRdma, CopiesHaveTheirOwnRoomAndAllEndAfterADisconnect) {
     const RemoteSpot remote = spot(expose(source, Access::read), source);
     std::size_t started = 0;
     Status status = Status::ok;
-    while ((status = rdma().read(route, Bytes(sink).first(64), remote, 1)) == Status::ok) ++started;
+    while ((status = rdma().read(route, {Bytes(sink).first(64)}, remote, 1)) == Status::ok) ++started;
     EXPECT_EQ(status, Status::again);
     EXPECT_TRUE(initiator.send(route, {}));
 
@@ -99,8 +99,8 @@ TEST_F(EfaRdma, CopiesHaveTheirOwnRoomAndAllEndAfterADisconnect) {
 
 TEST_F(EfaRdma, CopiesThatTheDeviceCannotTakeAreRefused) {
     const test::Mapping huge(rdma().rdma_traits().max_size + 1);
-    EXPECT_EQ(rdma().read(route, huge.bytes(), {}, 1), Status::too_large);
-    EXPECT_EQ(rdma().read(route, sink, {.key = std::uint64_t{1} << 32}, 1), Status::invalid_argument);
+    EXPECT_EQ(rdma().read(route, {huge.bytes()}, {}, 1), Status::too_large);
+    EXPECT_EQ(rdma().read(route, {sink}, {.key = std::uint64_t{1} << 32}, 1), Status::invalid_argument);
     EXPECT_EQ(initiator.counter("rdma_reads"), 0U);
 }
 

@@ -1,6 +1,6 @@
 // Ethernet frames into a DPDK port that two links share, and ARP into a table of neighbours.
 
-#include "driver/dpdk/port.hpp"
+#include "driver/dpdk/ethernet_port.hpp"
 #include "tests/dpdk/fake_nic.hpp"
 #include "tests/fuzz/target.hpp"
 
@@ -38,12 +38,12 @@ public:
           port_(std::make_unique<fake::FakeNic>(wire), fake::self.ip, mtu, true),
           nic_(wire),
           neighbours_(nic_, fake::self) {
-        for (dpdk::Inbox& inbox : inboxes_) port_.attach(inbox);
+        for (std::size_t i = 0; i < queues_.size(); ++i) port_.bind(first_port + i, queues_[i]);
     }
     Scene(const Scene&) = delete;
     Scene& operator=(const Scene&) = delete;
     ~Scene() {
-        for (dpdk::Inbox& inbox : inboxes_) port_.detach(inbox);
+        for (dpdk::LinkQueue& queue : queues_) port_.detach(queue);
     }
 
     void step() {
@@ -110,7 +110,7 @@ private:
     }
 
     void poll() {
-        for (const driver::Incoming& datagram : port_.poll(input_.one_of(inboxes_))) {
+        for (const driver::Incoming& datagram : port_.poll(input_.one_of(queues_))) {
             require(datagram.bytes.size() <= mtu, "no datagram exceeds the MTU");
             const auto holds_it = [&](const fake::Payload* frame) {
                 return datagram.bytes.data() >= frame->data() + dpdk::payload_offset &&
@@ -124,7 +124,7 @@ private:
     void send() {
         const dpdk::Ipv4 to = station().ip;
         const std::vector<driver::Outgoing> batch(input_.below(40), {.head = input_.take(input_.below(8))});
-        port_.send(inboxes_[0], {port_.neighbour(to), to, first_port + 1}, batch);
+        port_.send(queues_[0], {port_.neighbour(to), to, first_port + 1}, batch);
     }
 
     void hold() {
@@ -138,8 +138,8 @@ private:
 
     Input& input_;
     fake::Wire& wire_;
-    dpdk::Port port_;
-    std::array<dpdk::Inbox, 2> inboxes_{dpdk::Inbox(first_port), dpdk::Inbox(first_port + 1)};
+    dpdk::EthernetPort port_;
+    std::array<dpdk::LinkQueue, 2> queues_{dpdk::LinkQueue(first_port), dpdk::LinkQueue(first_port + 1)};
 
     // The port's own table runs on the real clock, so here is one on the input's.
     fake::FakeNic nic_;

@@ -124,10 +124,6 @@ TEST_F(Contract, OutlivesAFloodThatNobodyReads) {
     ASSERT_GT(taken, 0U);
     const std::set<Payload> accepted(payloads.begin(), payloads.begin() + taken);
 
-    if (reliability == Reliability::local) {
-        ASSERT_TRUE(poll_until([&] { return b.received.size() >= taken; }));
-        EXPECT_TRUE(std::ranges::equal(b.received, std::span(payloads).first(taken)));
-    }
     if (reliability == Reliability::reliable) {
         ASSERT_TRUE(poll_until([&] { return a.sent.size() >= taken; }));
         const std::size_t delivered = std::ranges::count(a.sent, true, &SendResult::delivered);
@@ -187,15 +183,6 @@ TEST_F(Contract, ABlankLocatorDoesNoHarm) {
     if (a.link->connect({.family = a.traits().locator.family}, 1, route) == Status::ok)
         a.link->disconnect(route);
     deliver(a, b, patterns(2, 64));
-}
-
-TEST_F(Contract, WhatALocalLinkTookOutlivesItsSender) {
-    if (a.traits().reliability != Reliability::local) GTEST_SKIP() << "not a local link";
-    const Payloads payloads = patterns(8, mtu());
-    const std::size_t taken = flood(a, datagrams(payloads));
-    a.link.reset();
-    ASSERT_TRUE(poll_until([&] { return !b.failed.empty() || b.received.size() == taken; }));
-    EXPECT_TRUE(std::ranges::equal(b.received, std::span(payloads).first(taken)));
 }
 
 TEST_F(Contract, SendingToAClosedPeerEnds) {

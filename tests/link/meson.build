@@ -6,6 +6,7 @@ link_contract = executable(
   'link-contract',
   'allocation_test.cpp',
   'datagram_test.cpp',
+  'ports_test.cpp',
   'rdma_test.cpp',
   link_with: allocation_counter,
   dependencies: link_rig_dep,

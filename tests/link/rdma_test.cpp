@@ -27,14 +27,16 @@ protected:
     Rdma& target() const { return *b.link->rdma(); }
 
     /// A link may refuse while it sets itself up, so this and start() insist.
-    Window expose(Bytes buffer) {
+    Window expose(Bytes bytes) {
+        const LocalBuffer buffer{bytes, remote_memory.get()};
         std::optional<Window> window;
         EXPECT_TRUE(
             poll_until([&] { return (window = target().expose(b.route, buffer, GetParam())).has_value(); }));
         return window.value_or(Window{});
     }
 
-    Status try_start(Bytes local, const Window& window, const std::byte* remote, std::uint64_t cookie) {
+    Status try_start(Bytes bytes, const Window& window, const std::byte* remote, std::uint64_t cookie) {
+        const LocalBuffer local{bytes, local_memory.get()};
         const RemoteSpot spot{.key = window.key, .address = reinterpret_cast<std::uintptr_t>(remote)};
         return reading() ? copier().read(a.route, local, spot, cookie)
                          : copier().write(a.route, local, spot, cookie);
@@ -77,7 +79,13 @@ protected:
         return try_start(local, window, remote, cookie) != Status::ok || !succeeds(a, cookie);
     }
 
+    static std::unique_ptr<MemoryHandle> pin(Bytes range) {
+        return std::make_unique<MemoryHandle>(MemoryKind::host, range);
+    }
+
     std::uint64_t last_cookie = 0;
+    std::unique_ptr<MemoryHandle> local_memory;
+    std::unique_ptr<MemoryHandle> remote_memory;
 };
 
 TEST_P(RdmaContract, CopiesExactlyItsBytesInTheRightDirection) {
@@ -111,16 +119,15 @@ TEST_P(RdmaContract, PinnedRangesMayOverlapAndEndWhileInUse) {
     Payload local = pattern(3 * usual_size, 1);
     Payload remote = pattern(3 * usual_size, 2);
     const Bytes middle = Bytes(remote).subspan(usual_size, usual_size);
-    copier().pin(local);
-    target().pin(remote);
-    target().pin(middle);
+    local_memory = pin(local);
+    remote_memory = pin(middle);
     copy(Bytes(local).first(usual_size), middle);
-    target().unpin(middle);
 
+    const auto overlapped = std::exchange(remote_memory, pin(remote));
     const Window window = expose(remote);
     start(local, window, remote.data(), ++last_cookie);
-    copier().unpin(local);
-    target().unpin(remote);
+    local_memory.reset();
+    remote_memory.reset();
     EXPECT_TRUE(succeeds(a, last_cookie));
     EXPECT_TRUE(local == remote);
     revoke(window, Revocation::finished);
@@ -144,13 +151,13 @@ TEST_P(RdmaContract, AnAbortedWindowIsShutEvenInPinnedMemory) {
     for (const bool pinned : {false, true}) {
         Payload local = pattern(usual_size, 1);
         Payload remote = pattern(usual_size, 2);
-        if (pinned) target().pin(remote);
+        if (pinned) remote_memory = pin(remote);
         if (!pinned) warm_up();
         const Window window = expose(remote);
         revoke(window, Revocation::aborted);
         EXPECT_TRUE(is_refused(local, window, remote.data()));
         EXPECT_TRUE(remote == pattern(usual_size, 2));
-        if (pinned) target().unpin(remote);
+        remote_memory.reset();
         deliver(a, b, patterns(2, 64, pinned ? 2 : 0));
     }
 }

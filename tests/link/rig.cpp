@@ -6,7 +6,6 @@
 
 #include <algorithm>
 #include <cstring>
-#include <random>
 #include <thread>
 
 #include "driver/selection.hpp"
@@ -92,10 +91,8 @@ std::unique_ptr<Link> open_on(int host, const std::string& devices, std::optiona
         setenv(std::string(variable.substr(0, equals)).c_str(),
                std::string(variable.substr(equals + 1)).c_str(), 1);
     }
-    std::random_device random;
     const Visit visit(host);
-    const LinkRequest request{.incarnation = std::uint64_t{random()} << 32 | random() | 1, .listen = listen};
-    return std::move(open_links(all_drivers(), devices, request).front());
+    return select_devices(all_drivers(), devices, listen).links.at(0).open({listen});
 }
 
 void control(const std::string& arguments) {
@@ -139,6 +136,7 @@ void Side::poll() {
         EXPECT_LE(datagram.bytes.size(), traits().mtu);
         received.emplace_back(datagram.bytes.begin(), datagram.bytes.end());
         congested += datagram.congested;
+        ++received_on[datagram.port];
     }
     append(sent, events.sent);
     append(copied, events.copied);
@@ -191,7 +189,6 @@ void LinkPair::send(Side& from, Route route, std::span<const Outgoing> batch) {
 }
 
 std::size_t LinkPair::deliver(Side& from, Route route, Side& to, std::vector<Outgoing> batch) {
-    const Reliability reliability = from.traits().reliability;
     const auto give_up = deadline_in(20s);
     const std::size_t count = batch.size();
     std::size_t sends = 0;
@@ -205,8 +202,7 @@ std::size_t LinkPair::deliver(Side& from, Route route, Side& to, std::vector<Out
         sends += batch.size();
 
         const bool wire_drops = !environment("RIG_LOSSY").empty();
-        const auto resend_at =
-            reliability == Reliability::local ? give_up : deadline_in(wire_drops ? 20ms : 1s);
+        const auto resend_at = deadline_in(wire_drops ? 20ms : 1s);
         poll_until([&] {
             for (const Payload& payload : std::exchange(to.received, {})) {
                 EXPECT_TRUE(ever_sent_.contains(payload))

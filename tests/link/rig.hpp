@@ -61,6 +61,7 @@ struct Side {
     Route route = 0;
     Payloads received{};
     std::size_t congested = 0;
+    std::map<std::uint16_t, std::size_t> received_on{};  ///< How many, by Incoming::port.
     std::vector<SendResult> sent{};
     std::vector<RdmaResult> copied{};
     std::vector<RouteFailure> failed{};

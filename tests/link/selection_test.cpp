@@ -58,13 +58,16 @@ int this_node() {
     return static_cast<int>(node);
 }
 
-class Selection : public ::testing::Test {
+class Selecting : public ::testing::Test {
 protected:
     Names opened(std::string_view devices, std::string_view listen = "") const {
         Names names;
-        for (const auto& link : open_links(drivers, devices, {1, parse_locator(listen)})) {
-            names.push_back(link->traits().device);
+        LinkRequest request{parse_locator(listen)};
+        const Selection selection = select_devices(drivers, devices, request.listen);
+        for (const LinkChoice& choice : selection.links) {
+            names.push_back(choice.open(std::exchange(request, {}))->traits().device);
         }
+        if (selection.open_local) names.emplace_back("shm");
         return names;
     }
 
@@ -99,7 +102,7 @@ protected:
     std::array<const Driver*, 5> drivers = {&shm, &efa, &verbs, &udp, &dpdk};
 };
 
-TEST_F(Selection, UnsetMeansShmAndTheBestNetwork) {
+TEST_F(Selecting, UnsetMeansShmAndTheBestNetwork) {
     EXPECT_EQ(opened(" "), (Names{"udp:enP1s0", "shm"}));
     add_nics(verbs, 1, -1);
     EXPECT_EQ(opened(""), (Names{"verbs:nic0", "shm"}));
@@ -109,13 +112,13 @@ TEST_F(Selection, UnsetMeansShmAndTheBestNetwork) {
     EXPECT_EQ(opened(""), (Names{"verbs:nic0", "shm"}));
 }
 
-TEST_F(Selection, DpdkIsNeverChosenUnasked) {
+TEST_F(Selecting, DpdkIsNeverChosenUnasked) {
     udp.devices.clear();
     EXPECT_EQ(opened(""), Names{"shm"});
     EXPECT_EQ(reason("", "dpdk:0000:00:06.0"), "used only when BRAID_DEVICES names it");
 }
 
-TEST_F(Selection, RailsAreTheNicsOfThisNumaNode) {
+TEST_F(Selecting, RailsAreTheNicsOfThisNumaNode) {
     cpu_set_t here{};
     CPU_SET(sched_getcpu(), &here);
     ASSERT_EQ(sched_setaffinity(0, sizeof here, &here), 0);
@@ -129,7 +132,7 @@ TEST_F(Selection, RailsAreTheNicsOfThisNumaNode) {
     EXPECT_EQ(opened("efa:nic0"), Names{"efa:nic0"});
 }
 
-TEST_F(Selection, EveryDeviceIsListedWithItsReason) {
+TEST_F(Selecting, EveryDeviceIsListedWithItsReason) {
     add_nics(verbs, 1, -1);
     EXPECT_EQ(reason("", "verbs:nic0"), "chosen");
     EXPECT_EQ(reason("", "udp:eth1"), "verbs is preferred");
@@ -141,19 +144,19 @@ TEST_F(Selection, EveryDeviceIsListedWithItsReason) {
     EXPECT_EQ(all[0].name, "udp:lo");
 }
 
-TEST_F(Selection, SpacesCaseAndRepeatsAreForgiven) {
+TEST_F(Selecting, SpacesCaseAndRepeatsAreForgiven) {
     EXPECT_EQ(opened(" SHM , Udp : ENP1S0 + MTU = 1400 +offload=OFF,, shm,"),
               (Names{"udp:enP1s0+mtu=1400+offload=off", "shm"}));
     EXPECT_EQ(opened("udp+mtu=1400"), Names{"udp:enP1s0+mtu=1400"});
     EXPECT_EQ(opened("DPDK:0000:00:06.0"), Names{"dpdk:0000:00:06.0"});
 }
 
-TEST_F(Selection, TheBestNetworkIsHomeAndRailsKeepTheirOrder) {
+TEST_F(Selecting, TheBestNetworkIsHomeAndRailsKeepTheirOrder) {
     add_nics(verbs, 1, -1);
     EXPECT_EQ(opened("shm,udp:lo,udp:eth1,verbs"), (Names{"verbs:nic0", "udp:lo", "udp:eth1", "shm"}));
 }
 
-TEST_F(Selection, TheListeningLinkIsHome) {
+TEST_F(Selecting, TheListeningLinkIsHome) {
     add_nics(verbs, 1, -1);
     EXPECT_EQ(opened("", "0.0.0.0:7"), (Names{"udp:enP1s0 on 0.0.0.0:7", "verbs:nic0", "shm"}));
     EXPECT_EQ(opened("udp:eth1,udp:lo", "0.0.0.0:7"), (Names{"udp:eth1 on 0.0.0.0:7", "udp:lo"}));
@@ -168,7 +171,18 @@ TEST_F(Selection, TheListeningLinkIsHome) {
         }).starts_with("cannot listen on 203.0.113.9: it is not an address of this host, which has "));
 }
 
-TEST_F(Selection, AnErrorNamesTheMistakeAndTheChoices) {
+TEST_F(Selecting, OnlyEqualDevicesOptionsAndAddressesShareALink) {
+    const auto key = [&](std::string_view devices, std::string_view listen = "") {
+        return select_devices(drivers, devices, parse_locator(listen)).links.at(0).key;
+    };
+    EXPECT_EQ(key("udp"), key("shm, UDP:enp1s0"));
+    EXPECT_NE(key("udp"), key("udp:eth1"));
+    EXPECT_NE(key("udp"), key("udp+mtu=1400"));
+    EXPECT_EQ(key("udp:lo", "127.0.0.1:7"), key("udp:lo", "127.0.0.1:8"));
+    EXPECT_NE(key("udp:lo", "127.0.0.1:7"), key("udp:lo", "127.0.0.2:7"));
+}
+
+TEST_F(Selecting, AnErrorNamesTheMistakeAndTheChoices) {
     EXPECT_EQ(
         error(Status::invalid_argument, "shm,tcp:eth0"),
         "BRAID_DEVICES: 'tcp' is no kind of device in this build; the choices are shm, efa, verbs, udp, "
@@ -188,7 +202,7 @@ TEST_F(Selection, AnErrorNamesTheMistakeAndTheChoices) {
     EXPECT_TRUE(error(Status::invalid_argument, ",").starts_with("BRAID_DEVICES: ',' names no device"));
 }
 
-TEST_F(Selection, TheNumberOfLinksIsLimited) {
+TEST_F(Selecting, TheNumberOfLinksIsLimited) {
     add_nics(verbs, 9, -1);
     std::string devices;
     for (const Device& device : verbs.devices) devices += device.name + ',';

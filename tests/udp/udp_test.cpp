@@ -30,7 +30,7 @@ protected:
 
     /// An ordinary socket beside link b.
     struct Stranger {
-        Descriptor socket;
+        udp::Socket socket;
         Locator locator;
     };
 

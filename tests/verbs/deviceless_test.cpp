@@ -139,7 +139,7 @@ TEST(Options, AWrongValueIsNamedWithTheRange) {
                         error_of(Status::invalid_argument, [&] { parse("rc", "off"); }));
 }
 
-TEST(Port, SpeedIsLanesTimesTheirRate) {
+TEST(HcaPort, SpeedIsLanesTimesTheirRate) {
     EXPECT_EQ(bits_per_second({.active_width = 2, .active_speed = 64}), 200'000'000'000U);
     EXPECT_EQ(bits_per_second({.active_width = 16, .active_speed = 128}), 200'000'000'000U);
     EXPECT_EQ(bits_per_second({}), 0U);

@@ -27,9 +27,12 @@ struct Offer {
 struct End {
     Side& side;
     Route route;
+    MemoryHandle* memory = nullptr;
 
     Rdma& rdma() const { return *side.link->rdma(); }
-    Offer offer(Bytes bytes) const { return {rdma().expose(route, bytes, Access::read).value(), bytes}; }
+    Offer offer(Bytes bytes) const {
+        return {rdma().expose(route, {bytes, memory}, Access::read).value(), bytes};
+    }
     void close(const Offer& offer, Revocation why = Revocation::finished) const {
         EXPECT_TRUE(rdma().revoke(offer.window, why, 0));
     }
@@ -46,11 +49,11 @@ protected:
         }
     }
 
-    End hub_to(std::size_t index) { return {hub, routes[index]}; }
+    End hub_to(std::size_t index) { return {hub, routes[index], pinned.get()}; }
     End peer(std::size_t index) { return {peers[index], peers[index].route}; }
 
     std::uint64_t start(const End& reader, const Offer& offer, Bytes into) {
-        EXPECT_EQ(reader.rdma().read(reader.route, into, offer.spot(), ++last_cookie), Status::ok);
+        EXPECT_EQ(reader.rdma().read(reader.route, {into}, offer.spot(), ++last_cookie), Status::ok);
         return last_cookie;
     }
 
@@ -90,6 +93,7 @@ protected:
     std::deque<Side> peers;
     std::vector<Route> routes;
     std::uint64_t last_cookie = 0;
+    std::unique_ptr<MemoryHandle> pinned;  ///< Of the hub.
 };
 
 TEST_F(Rc, TheLeastRecentlyUsedConnectionMakesRoom) {
@@ -113,7 +117,7 @@ TEST_F(Rc, ABusyConnectionIsNeverEvicted) {
     open(2, "+rc=1");
     const std::uint64_t first = start(hub_to(0), peer(0).offer(source), sink);
     const Offer waiting = peer(1).offer(source);
-    EXPECT_EQ(hub_to(1).rdma().read(routes[1], sink, waiting.spot(), 0), Status::again);
+    EXPECT_EQ(hub_to(1).rdma().read(routes[1], {sink}, waiting.spot(), 0), Status::again);
     EXPECT_TRUE(succeeds(hub, first));
     EXPECT_TRUE(reads(hub_to(1), waiting));
 
@@ -196,17 +200,17 @@ TEST_F(Rc, AKeyOpensNothingToAnotherRoute) {
 
 TEST_F(Rc, AWindowForReadingCannotBeWritten) {
     open(1);
-    hub_to(0).rdma().pin(source);
-    ASSERT_TRUE(hub_to(0).rdma().expose(routes[0], source, Access::write));
+    pinned = std::make_unique<MemoryHandle>(MemoryKind::host, source);
+    ASSERT_TRUE(hub_to(0).rdma().expose(routes[0], {source, pinned.get()}, Access::write));
     const Offer offer = hub_to(0).offer(source);
-    ASSERT_EQ(peer(0).rdma().write(peers[0].route, sink, offer.spot(), 1), Status::ok);
+    ASSERT_EQ(peer(0).rdma().write(peers[0].route, {sink}, offer.spot(), 1), Status::ok);
     EXPECT_FALSE(succeeds(peers[0], 1));
     EXPECT_TRUE(source == pattern(size, 1));
 }
 
 TEST_F(Rc, PinnedMemoryIsRegisteredOnceAndAgainAfterAnAbort) {
     open(1);
-    hub_to(0).rdma().pin(source);
+    pinned = std::make_unique<MemoryHandle>(MemoryKind::host, source);
     EXPECT_EQ(hub.counter("registrations_pinned"), 0U);
     for (int i = 0; i < 3; ++i) transfer(hub_to(0), peer(0));
     EXPECT_EQ(hub.counter("registrations_pinned"), 1U);
@@ -217,7 +221,7 @@ TEST_F(Rc, PinnedMemoryIsRegisteredOnceAndAgainAfterAnAbort) {
     EXPECT_EQ(hub.counter("registrations_pinned"), 2U);
     EXPECT_EQ(hub.counter("registrations_single"), 0U);
 
-    hub_to(0).rdma().unpin(source);
+    pinned.reset();
     transfer(hub_to(0), peer(0));
     EXPECT_EQ(hub.counter("registrations_single"), 1U);
     EXPECT_EQ(hub.counter("windows_open"), 0U);

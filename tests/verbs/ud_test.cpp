@@ -75,7 +75,7 @@ TEST_F(Ud, WhatWasSentJustBeforeClosingArrives) {
 }
 
 TEST_F(Ud, ControlDatagramsNeitherSurfaceNorHideAPacket) {
-    const Port port(require_adapter(Kind::verbs, "rxe0"), {});
+    const HcaPort port(require_adapter(Kind::verbs, "rxe0"), {});
     UdSender sender(port);
     Route route = 0;
     ASSERT_EQ(sender.connect(UdAddress::from_locator(b.traits().locator).value(), route), Status::ok);
@@ -91,7 +91,7 @@ TEST_F(Ud, ControlDatagramsNeitherSurfaceNorHideAPacket) {
 }
 
 TEST_F(Ud, ABrokenReceiveQueueRestartsUnderTheSameAddress) {
-    const Port port(require_adapter(Kind::verbs, "rxe1"), {});
+    const HcaPort port(require_adapter(Kind::verbs, "rxe1"), {});
     const Channel channel(port.context());
     UdReceiver receiver(port, channel, 1);
     Route route = 0;

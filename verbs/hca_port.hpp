@@ -9,13 +9,14 @@
 namespace braid::verbs {
 
 /// The port of an open device that a link uses, and the GID that it goes by.
-class Port {
+class HcaPort {
 public:
     /// Throws Error, with the cause and the remedy.
-    Port(Adapter adapter, const Options& options);
+    HcaPort(const Adapter& adapter, const Options& options);
 
-    const Context& context() const { return context_; }
-    const std::string& label() const { return context_.label(); }
+    const Context& context() const { return *context_; }
+    const std::shared_ptr<const Context>& shared_context() const { return context_; }
+    const std::string& label() const { return context_->label(); }
     const Options& options() const { return options_; }
     const ibv_port_attr& attributes() const { return attributes_; }
     std::uint8_t number() const { return number_; }
@@ -37,7 +38,7 @@ private:
     void choose_port();
     void choose_gid();
 
-    Context context_;
+    std::shared_ptr<const Context> context_;
     Options options_;
     std::uint8_t number_ = 1;
     ibv_port_attr attributes_{};

@@ -1,4 +1,4 @@
-#include "driver/dpdk/port.hpp"
+#include "driver/dpdk/ethernet_port.hpp"
 
 #include <sys/eventfd.h>
 
@@ -34,38 +34,45 @@ Checksum checksum_for(const NicTraits& traits, bool wanted) {
 
 }  // namespace
 
-Port::Port(std::unique_ptr<Nic> nic, const Ipv4& address, std::uint32_t mtu, bool wants_checksums)
+EthernetPort::EthernetPort(std::unique_ptr<Nic> nic, const Ipv4& address, std::uint32_t mtu,
+                           bool wants_checksums)
     : nic_(std::move(nic)),
       self_{nic_->traits().mac, address},
       mtu_(mtu),
       checksum_(checksum_for(nic_->traits(), wants_checksums)),
       neighbours_(*nic_, self_) {}
 
-void Port::attach(Inbox& inbox) {
+void EthernetPort::bind(std::uint16_t udp_port, LinkQueue& queue) {
     const std::lock_guard guard(nic_->lock);
-    inboxes_.push_back(&inbox);
+    queues_[udp_port] = &queue;
 }
 
-void Port::detach(Inbox& inbox) noexcept {
+void EthernetPort::unbind(std::uint16_t udp_port) noexcept {
     const std::lock_guard guard(nic_->lock);
-    std::erase(inboxes_, &inbox);
+    queues_.erase(udp_port);
+}
+
+void EthernetPort::detach(LinkQueue& queue) noexcept {
+    const std::lock_guard guard(nic_->lock);
+    std::erase_if(queues_, [&](const auto& bound) { return bound.second == &queue; });
     do {
-        nic_->release(std::span(inbox.frames_).first(std::exchange(inbox.lent_, 0)));
-        lend_queued(inbox);
-    } while (inbox.lent_ > 0);
+        nic_->release(std::span(queue.frames_).first(std::exchange(queue.lent_, 0)));
+        lend_queued(queue);
+    } while (queue.lent_ > 0);
 }
 
-Neighbour* Port::neighbour(const Ipv4& address) noexcept {
+Neighbour* EthernetPort::neighbour(const Ipv4& address) noexcept {
     const std::lock_guard guard(nic_->lock);
     return neighbours_.find_or_add(address);
 }
 
-void Port::release(Neighbour& neighbour) noexcept {
+void EthernetPort::release(Neighbour& neighbour) noexcept {
     const std::lock_guard guard(nic_->lock);
     neighbours_.release(neighbour);
 }
 
-std::size_t Port::send(const Inbox& from, const Destination& to, std::span<const Outgoing> batch) noexcept {
+std::size_t EthernetPort::send(const LinkQueue& from, const Destination& to,
+                               std::span<const Outgoing> batch) noexcept {
     const std::lock_guard guard(nic_->lock);
     neighbours_.use(*to.next_hop, coarse_now());
     Envelope envelope{.source = self_,
@@ -75,22 +82,22 @@ std::size_t Port::send(const Inbox& from, const Destination& to, std::span<const
     std::size_t taken = 0;
     while (taken < batch.size()) {
         const auto burst = batch.subspan(taken, std::min(max_burst, batch.size() - taken));
-        const std::size_t sent = send_burst(envelope, from.udp_port_, *to.next_hop, burst);
+        const std::size_t sent = send_burst(envelope, from.source_port_, *to.next_hop, burst);
         taken += sent;
         if (sent < burst.size()) break;
     }
     return taken;
 }
 
-std::size_t Port::send_burst(Envelope& envelope, std::uint16_t udp_port, Neighbour& next_hop,
-                             std::span<const Outgoing> burst) noexcept {
+std::size_t EthernetPort::send_burst(Envelope& envelope, std::uint16_t udp_port, Neighbour& next_hop,
+                                     std::span<const Outgoing> burst) noexcept {
     std::array<Frame, max_burst> storage;
     const std::span frames = std::span(storage).first(burst.size());
     if (!nic_->allocate(frames)) return 0;
 
     // No switch sends a frame back to the port that it came from.
     const bool stays_here =
-        envelope.destination.ip == self_.ip && inbox_of(envelope.destination_port) != nullptr;
+        envelope.destination.ip == self_.ip && queue_of(envelope.destination_port) != nullptr;
     if (stays_here) envelope.checksum = Checksum::none;
     for (std::size_t i = 0; i < burst.size(); ++i) {
         envelope.source_port = source_port(udp_port, burst[i].path);
@@ -110,40 +117,40 @@ std::size_t Port::send_burst(Envelope& envelope, std::uint16_t udp_port, Neighbo
     return sent;
 }
 
-std::span<const Incoming> Port::poll(Inbox& inbox) noexcept {
+std::span<const Incoming> EthernetPort::poll(LinkQueue& queue) noexcept {
     const std::lock_guard guard(nic_->lock);
-    if (inbox.lent_ > 0) nic_->release(std::span(inbox.frames_).first(std::exchange(inbox.lent_, 0)));
+    if (queue.lent_ > 0) nic_->release(std::span(queue.frames_).first(std::exchange(queue.lent_, 0)));
     if (neighbours_.waiting()) neighbours_.tick(coarse_now());
-    lend_queued(inbox);
+    lend_queued(queue);
 
     // The Nic is read even when the queue had something, or a link that talks to itself would go deaf.
     std::array<Frame, max_burst> frames;
     for (int burst = 0; burst < max_bursts_per_poll; ++burst) {
         const std::size_t count = nic_->receive(frames);
-        for (const Frame& frame : std::span(frames).first(count)) sort(frame, &inbox);
-        if (count < max_burst || inbox.lent_ > 0) break;
+        for (const Frame& frame : std::span(frames).first(count)) sort(frame, &queue);
+        if (count < max_burst || queue.lent_ > 0) break;
     }
-    return std::span(inbox.datagrams_).first(inbox.lent_);
+    return std::span(queue.datagrams_).first(queue.lent_);
 }
 
-Duration Port::arm(Inbox& inbox) noexcept {
+Duration EthernetPort::arm(LinkQueue& queue) noexcept {
     const std::lock_guard guard(nic_->lock);
-    eventfd_t rings = 0;
-    if (!std::exchange(inbox.armed_, true)) eventfd_read(inbox.bell_, &rings);
+    eventfd_t signals = 0;
+    if (!std::exchange(queue.armed_, true)) eventfd_read(queue.wakeup_, &signals);
     return neighbours_.waiting() ? Neighbours::ask_again_after : forever;
 }
 
-void Port::lend_queued(Inbox& inbox) noexcept {
-    for (; inbox.queued_ > 0 && inbox.lent_ < max_burst; ++inbox.lent_) {
-        const Inbox::Letter& letter = inbox.queue_[inbox.first_++ % Inbox::capacity];
-        inbox.frames_[inbox.lent_] = letter.frame;
-        inbox.datagrams_[inbox.lent_] = letter.datagram;
-        --inbox.queued_;
+void EthernetPort::lend_queued(LinkQueue& queue) noexcept {
+    for (; queue.queued_ > 0 && queue.lent_ < max_burst; ++queue.lent_) {
+        const LinkQueue::Queued& queued = queue.ring_[queue.first_++ % LinkQueue::capacity];
+        queue.frames_[queue.lent_] = queued.frame;
+        queue.datagrams_[queue.lent_] = queued.datagram;
+        --queue.queued_;
         --backlog_;
     }
 }
 
-void Port::sort(const Frame& frame, Inbox* polling) noexcept {
+void EthernetPort::sort(const Frame& frame, LinkQueue* polling) noexcept {
     const Parsed parsed = parse_frame(frame.bytes(), self_.ip, frame.offloaded);
     if (const auto* datagram = std::get_if<Datagram>(&parsed)) {
         if (deliver(frame, *datagram, polling)) return;
@@ -155,29 +162,30 @@ void Port::sort(const Frame& frame, Inbox* polling) noexcept {
     nic_->release({&frame, 1});
 }
 
-bool Port::deliver(const Frame& frame, const Datagram& datagram, Inbox* polling) noexcept {
-    Inbox* const inbox = inbox_of(datagram.port);
-    if (inbox == nullptr || datagram.payload.size() > mtu_) {
-        count(inbox == nullptr ? Rejection::foreign : Rejection::malformed);
+bool EthernetPort::deliver(const Frame& frame, const Datagram& datagram, LinkQueue* polling) noexcept {
+    LinkQueue* const queue = queue_of(datagram.port);
+    if (queue == nullptr || datagram.payload.size() > mtu_) {
+        count(queue == nullptr ? Rejection::foreign : Rejection::malformed);
         return false;
     }
-    const Incoming incoming{.bytes = datagram.payload, .congested = datagram.congested};
-    if (inbox == polling && inbox->lent_ < max_burst) {
-        inbox->frames_[inbox->lent_] = frame;
-        inbox->datagrams_[inbox->lent_++] = incoming;
+    const Incoming incoming{
+        .bytes = datagram.payload, .congested = datagram.congested, .port = datagram.port};
+    if (queue == polling && queue->lent_ < max_burst) {
+        queue->frames_[queue->lent_] = frame;
+        queue->datagrams_[queue->lent_++] = incoming;
         return true;
     }
-    if (inbox->queued_ == Inbox::capacity || backlog_ == max_backlog) {
+    if (queue->queued_ == LinkQueue::capacity || backlog_ == max_backlog) {
         ++overflows_;
         return false;
     }
-    inbox->queue_[(inbox->first_ + inbox->queued_++) % Inbox::capacity] = {frame, incoming};
+    queue->ring_[(queue->first_ + queue->queued_++) % LinkQueue::capacity] = {frame, incoming};
     ++backlog_;
-    if (std::exchange(inbox->armed_, false)) eventfd_write(inbox->bell_, 1);
+    if (std::exchange(queue->armed_, false)) eventfd_write(queue->wakeup_, 1);
     return true;
 }
 
-void Port::count(Rejection rejection) noexcept {
+void EthernetPort::count(Rejection rejection) noexcept {
     switch (rejection) {
     case Rejection::foreign: ++foreign_; break;
     case Rejection::malformed: ++malformed_; break;
@@ -191,12 +199,12 @@ void Port::count(Rejection rejection) noexcept {
     }
 }
 
-Inbox* Port::inbox_of(std::uint16_t udp_port) const noexcept {
-    const auto found = std::ranges::find(inboxes_, udp_port, &Inbox::udp_port_);
-    return found == inboxes_.end() ? nullptr : *found;
+LinkQueue* EthernetPort::queue_of(std::uint16_t udp_port) const noexcept {
+    const auto found = queues_.find(udp_port);
+    return found == queues_.end() ? nullptr : found->second;
 }
 
-std::map<std::string, std::uint64_t> Port::counters() const {
+std::map<std::string, std::uint64_t> EthernetPort::counters() const {
     const std::lock_guard guard(nic_->lock);
     std::map<std::string, std::uint64_t> all = nic_->counters();
     all.insert({{"dropped_checksum", bad_checksums_},

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <unordered_map>
 #include <vector>
 
 #include "driver/dpdk/neighbours.hpp"
@@ -8,27 +9,28 @@
 
 namespace braid::driver::dpdk {
 
-/// What has arrived for one link. Only its Port looks inside.
-class Inbox {
+/// What has arrived for one link. Only its EthernetPort looks inside.
+class LinkQueue {
 public:
     static constexpr std::size_t capacity = 1024;
 
-    /// The bell is an eventfd, or -1 for a link that only naps.
-    explicit Inbox(std::uint16_t udp_port, int bell = -1) : udp_port_(udp_port), bell_(bell) {}
+    /// `wakeup` is an eventfd, or -1 for a link that sleeps on a timer.
+    explicit LinkQueue(std::uint16_t source_port, int wakeup = -1)
+        : source_port_(source_port), wakeup_(wakeup) {}
 
 private:
-    friend class Port;
+    friend class EthernetPort;
 
-    struct Letter {
+    struct Queued {
         Frame frame{};
         Incoming datagram{};
     };
 
-    std::uint16_t udp_port_;
-    int bell_;
-    bool armed_ = false;  ///< The next letter rings the bell.
+    std::uint16_t source_port_;  ///< Of path 0.
+    int wakeup_;
+    bool armed_ = false;  ///< The next frame that is queued signals `wakeup_`.
 
-    std::vector<Letter> queue_{capacity};  ///< A ring: fetched while another link polled.
+    std::vector<Queued> ring_{capacity};  ///< Frames that were fetched while another link polled.
     std::size_t first_ = 0;
     std::size_t queued_ = 0;
 
@@ -45,49 +47,53 @@ struct Destination {
 
 /// One Nic with one address, shared by any number of links on any threads. Whichever link polls sorts the
 /// frames for all of them, by UDP port.
-class Port {
+class EthernetPort {
 public:
-    /// The frames that all inboxes together may queue, so that idle links cannot drain the Nic's pool.
-    static constexpr std::size_t max_backlog = 2 * Inbox::capacity;
+    /// The frames that all queues together may queue, so that idle links cannot drain the Nic's pool.
+    static constexpr std::size_t max_backlog = 2 * LinkQueue::capacity;
     /// With room for the bursts that some dozens of links have on loan.
     static constexpr std::size_t max_kept_frames = max_backlog + Neighbours::max_waiting + 56 * max_burst;
 
     /// `mtu` is the largest datagram.
-    Port(std::unique_ptr<Nic> nic, const Ipv4& address, std::uint32_t mtu, bool wants_checksums);
+    EthernetPort(std::unique_ptr<Nic> nic, const Ipv4& address, std::uint32_t mtu, bool wants_checksums);
 
     const NicTraits& nic_traits() const { return nic_->traits(); }
 
-    void attach(Inbox& inbox);
-    void detach(Inbox& inbox) noexcept;
+    /// Datagrams for this UDP port go to the queue, which may have any number of ports. Throws
+    /// std::bad_alloc.
+    void bind(std::uint16_t udp_port, LinkQueue& queue);
+    void unbind(std::uint16_t udp_port) noexcept;
+    /// Unbinds all the queue's ports, and frees its frames.
+    void detach(LinkQueue& queue) noexcept;
 
     /// It lasts until release(). Null if memory is short.
     Neighbour* neighbour(const Ipv4& address) noexcept;
     void release(Neighbour& neighbour) noexcept;
 
     /// As Link::send() and Link::poll().
-    std::size_t send(const Inbox& from, const Destination& to, std::span<const Outgoing> batch) noexcept;
-    std::span<const Incoming> poll(Inbox& inbox) noexcept;
+    std::size_t send(const LinkQueue& from, const Destination& to, std::span<const Outgoing> batch) noexcept;
+    std::span<const Incoming> poll(LinkQueue& queue) noexcept;
 
-    /// Quiets the inbox's bell until something is queued for it. Returns the time that ARP can wait.
-    Duration arm(Inbox& inbox) noexcept;
+    /// Clears the queue's wake-up descriptor until a frame is queued. Returns the time that ARP can wait.
+    Duration arm(LinkQueue& queue) noexcept;
 
     std::map<std::string, std::uint64_t> counters() const;
 
 private:
     std::size_t send_burst(Envelope& envelope, std::uint16_t udp_port, Neighbour& next_hop,
                            std::span<const Outgoing> burst) noexcept;
-    void sort(const Frame& frame, Inbox* polling) noexcept;
-    bool deliver(const Frame& frame, const Datagram& datagram, Inbox* polling) noexcept;
+    void sort(const Frame& frame, LinkQueue* polling) noexcept;
+    bool deliver(const Frame& frame, const Datagram& datagram, LinkQueue* polling) noexcept;
     void count(Rejection rejection) noexcept;
-    void lend_queued(Inbox& inbox) noexcept;
-    Inbox* inbox_of(std::uint16_t udp_port) const noexcept;
+    void lend_queued(LinkQueue& queue) noexcept;
+    LinkQueue* queue_of(std::uint16_t udp_port) const noexcept;
 
     std::unique_ptr<Nic> nic_;
     Station self_;
     std::uint32_t mtu_;
     Checksum checksum_;
     Neighbours neighbours_;
-    std::vector<Inbox*> inboxes_;
+    std::unordered_map<std::uint16_t, LinkQueue*> queues_;  ///< By UDP port.
     std::size_t backlog_ = 0;
 
     std::uint64_t foreign_ = 0;

@@ -1,4 +1,4 @@
-#include "verbs/port.hpp"
+#include "verbs/hca_port.hpp"
 
 #include <fmt/core.h>
 
@@ -24,8 +24,9 @@ std::string list_gids(std::span<const ibv_gid_entry> entries) {
 
 }  // namespace
 
-Port::Port(Adapter adapter, const Options& options) : context_(std::move(adapter)), options_(options) {
-    if (context_.get()->device->transport_type != IBV_TRANSPORT_IB) {
+HcaPort::HcaPort(const Adapter& adapter, const Options& options)
+    : context_(Context::share(adapter)), options_(options) {
+    if (context_->get()->device->transport_type != IBV_TRANSPORT_IB) {
         throw Error(
             Status::unsupported,
             label() + ": it has no UD queue pairs (iWARP has none); use udp on its network interface");
@@ -45,21 +46,21 @@ Port::Port(Adapter adapter, const Options& options) : context_(std::move(adapter
     }
 }
 
-void Port::choose_port() {
+void HcaPort::choose_port() {
     const auto is_active = [this](unsigned number) {
-        return ibv_query_port(context_.get(), number, &attributes_) == 0 &&
+        return ibv_query_port(context_->get(), number, &attributes_) == 0 &&
                attributes_.state == IBV_PORT_ACTIVE;
     };
-    for (unsigned number = context_.limits().phys_port_cnt; number > 0; --number) {
+    for (unsigned number = context_->limits().phys_port_cnt; number > 0; --number) {
         if (is_active(number)) number_ = number;
     }
     number_ = options_.port.value_or(number_);
-    attributes_ = context_.active_port(number_);
+    attributes_ = context_->active_port(number_);
 }
 
-void Port::choose_gid() {
-    std::vector<ibv_gid_entry> entries(attributes_.gid_tbl_len * context_.limits().phys_port_cnt);
-    const ssize_t count = ibv_query_gid_table(context_.get(), entries.data(), entries.size(), 0);
+void HcaPort::choose_gid() {
+    std::vector<ibv_gid_entry> entries(attributes_.gid_tbl_len * context_->limits().phys_port_cnt);
+    const ssize_t count = ibv_query_gid_table(context_->get(), entries.data(), entries.size(), 0);
     if (count < 0) fail(label(), "read its GIDs", static_cast<int>(-count));
     entries.resize(count);
     std::erase_if(entries, [this](const ibv_gid_entry& entry) { return entry.port_num != number_; });
@@ -77,24 +78,24 @@ void Port::choose_gid() {
     gid_ = *named;
 }
 
-bool Port::is_software() const {
-    return context_.limits().vendor_id == soft_roce_vendor;
+bool HcaPort::is_software() const {
+    return context_->limits().vendor_id == soft_roce_vendor;
 }
 
-const char* Port::rdma_obstacle() const {
+const char* HcaPort::rdma_obstacle() const {
     if (options_.rc == 0) return "turned off by rc=0";
-    if (context_.limits().max_qp_rd_atom == 0) return "the device cannot read";
+    if (context_->limits().max_qp_rd_atom == 0) return "the device cannot read";
     if (!registration_survives_fork())
         return "a fork would break it; use Linux 5.12, or set RDMAV_FORK_SAFE=1";
     return nullptr;
 }
 
-UdAddress Port::address(std::uint32_t queue_pair, std::uint32_t qkey) const {
+UdAddress HcaPort::address(std::uint32_t queue_pair, std::uint32_t qkey) const {
     const std::uint16_t lid = network() == Network::infiniband ? attributes_.lid : 0;
     return {.network = network(), .gid = gid_.gid, .lid = lid, .queue_pair = queue_pair, .qkey = qkey};
 }
 
-ibv_ah_attr Port::path_to(const UdAddress& remote) const {
+ibv_ah_attr HcaPort::path_to(const UdAddress& remote) const {
     ibv_ah_attr path{};
     path.port_num = number_;
     path.dlid = remote.lid;
@@ -107,8 +108,8 @@ ibv_ah_attr Port::path_to(const UdAddress& remote) const {
     return path;
 }
 
-Device Port::describe() const {
-    Device device = to_device(context_.adapter());
+Device HcaPort::describe() const {
+    Device device = to_device(context_->adapter());
     device.address = to_string(gid_.gid);
     device.mtu = mtu();
     device.bits_per_second = bits_per_second(attributes_);

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <sys/epoll.h>
+
+#include <span>
+#include <unordered_map>
+
+#include "driver/descriptor.hpp"
+#include "driver/udp/socket.hpp"
+
+namespace braid::driver::udp {
+
+/// A link's receiving sockets, one for each UDP port, and the epoll that tells which have datagrams.
+class PortSet {
+public:
+    struct Entry {
+        Socket socket;
+        std::uint16_t port = 0;
+    };
+
+    /// Throws Error.
+    PortSet();
+
+    /// Takes a bound socket, and returns its port. Throws Error.
+    std::uint16_t add(Socket socket);
+    void remove(std::uint16_t port) noexcept;
+
+    /// Readable while any socket is.
+    int descriptor() const { return epoll_.get(); }
+
+    /// Null unless there is exactly one socket, which is cheaper to read than to ask about.
+    const Entry* only() const { return only_; }
+
+    /// Fills the first so many events with readable sockets. If more are readable, they take turns.
+    std::span<const epoll_event> find_readable(std::span<epoll_event> events) const noexcept;
+    static const Entry& entry_of(const epoll_event& event) { return *static_cast<Entry*>(event.data.ptr); }
+
+    /// Datagrams that found a socket's queue full, on closed ports too.
+    std::uint64_t drops() const;
+
+private:
+    void update_only();
+
+    Birthplace birthplace_;
+    Descriptor epoll_;
+    std::unordered_map<std::uint16_t, Entry> entries_;
+    const Entry* only_ = nullptr;
+    std::uint64_t closed_drops_ = 0;
+};
+
+}  // namespace braid::driver::udp
