@@ -7,7 +7,6 @@
 
 namespace braid::wire {
 
-inline constexpr std::uint8_t protocol_version = signature & 0xf;
 /// No protocol has the version 0.
 inline constexpr std::uint8_t probe_signature = signature & 0xf0;
 
