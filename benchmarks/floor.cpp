@@ -136,7 +136,7 @@ sockaddr_in address_of(int host) {
     return {.sin_family = AF_INET, .sin_port = htons(7471), .sin_addr = {htonl(0x0a4d0001 + host)}};
 }
 
-/// A socket on that host, connected to the other, which sends and receives runs of full datagrams.
+/// A socket on that host, connected to the other, which sends and receives GSO batches of full datagrams.
 int open_socket(int host, const std::string& netns, int datagram_size) {
     const int space = open(("/run/netns/" + netns).c_str(), O_RDONLY | O_CLOEXEC);
     check(space >= 0 && setns(space, CLONE_NEWNET) == 0, "entering the namespace");
@@ -170,7 +170,7 @@ void measure_udp(const std::string& netns_0, const std::string& netns_1) {
     const int far = open_socket(1, netns_1, datagram_size);
     std::vector<char> memory(runs * run);
 
-    // Runs land one after another in memory, and only a small datagram is answered.
+    // GSO batches are received one after another in memory, and only a small datagram is answered.
     std::size_t next = 0;
     const Server server([&] {
         const std::span<char> place = std::span(memory).subspan(next++ % runs * run, run);

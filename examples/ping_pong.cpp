@@ -8,33 +8,33 @@ static void check(braid::Status status) {
 }
 
 int main(int argc, char** argv) try {
-    std::array<std::byte, braid::Address::size> ball{};  // Outlives the endpoint, which may write to it.
+    std::array<std::byte, braid::Address::size> message{};  // Outlives the endpoint, which may write to it.
     braid::Domain domain;
     braid::AddressTable peers(domain);
     braid::CompletionQueue queue(domain);
     braid::Endpoint endpoint(peers, queue);
 
-    const auto await_ball = [&](braid::PeerId from) {
-        check(endpoint.receive(ball, {.from = from}));
+    const auto await_message = [&](braid::PeerId from) {
+        check(endpoint.receive(message, {.from = from}));
         check(queue.next(std::chrono::seconds(60)).status);
     };
 
     constexpr int rounds = 1000;
     if (argc < 2) {
         std::cout << endpoint.address().to_string() << '\n' << std::flush;
-        await_ball(braid::any_peer);  // The ball is the client's address.
-        const braid::PeerId client = peers.insert(braid::Address::from_bytes(ball));
+        await_message(braid::any_peer);  // The message is the client's address.
+        const braid::PeerId client = peers.insert(braid::Address::from_bytes(message));
         for (int round = 1; round <= rounds; ++round) {
-            check(endpoint.inject(client, ball));
-            if (round < rounds) await_ball(client);
+            check(endpoint.inject(client, message));
+            if (round < rounds) await_message(client);
         }
     } else {
         const braid::PeerId server = peers.insert(braid::Address::parse(argv[1]));
         const braid::Address self = endpoint.address();
         for (int round = 1; round <= rounds; ++round) {
             check(endpoint.inject(server, self.bytes()));
-            await_ball(server);
-            if (braid::Address::from_bytes(ball) != self) throw std::runtime_error("the ball changed");
+            await_message(server);
+            if (braid::Address::from_bytes(message) != self) throw std::runtime_error("the message changed");
         }
         std::cout << rounds << " round trips\n";
     }

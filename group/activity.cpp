@@ -3,15 +3,15 @@
 namespace braid::group {
 
 void Activity::on_lost(const Address& contact, const std::string& cause) {
-    for (const Ticket ticket : seating_.holders_of(contact)) {
-        if (ticket != ticket_ && !epitaph_) lose(ticket, Outcome::member_failed, cause);
+    for (const Ticket ticket : table_.tickets_of(contact)) {
+        if (ticket != ticket_ && !final_state_) lose(ticket, Outcome::member_failed, cause);
     }
     advance();
 }
 
-// To blame the other in turn would split the group in two.
-void Activity::on_written_off(const Address& contact) {
-    if (!seating_.holders_of(contact).empty()) withdraw(exclusion());
+// If this process counted the other as failed too, the group would split in two.
+void Activity::on_reset(const Address& contact) {
+    if (!table_.tickets_of(contact).empty()) withdraw(exclusion());
 }
 
 Message Activity::sign(Message message) const {
@@ -32,36 +32,36 @@ void Activity::send_to_all(Message message) {
 
 void Activity::report(Message message) {
     if (leads()) return send_to_all(std::move(message));
-    const Place& leader = seating_[*seating_.leader()];
+    const MemberState& leader = table_[*table_.leader()];
     if (leader.is_reachable()) send(leader.member.contact, std::move(message));
 }
 
-void Activity::dismiss(const Seat& seat, Outcome outcome) {
-    send(seat.member.contact, {.kind = Kind::dismiss, .outcome = outcome, .subject = seat.ticket});
+void Activity::dismiss(const RosterEntry& entry, Outcome outcome) {
+    send(entry.member.contact, {.kind = Kind::dismiss, .outcome = outcome, .subject = entry.ticket});
 }
 
-void Activity::turn_away(const Message& message) {
+void Activity::reject(const Message& message) {
     if (message.needs_answer()) dismiss(message.from, Outcome::excluded);
 }
 
 std::vector<Address> Activity::others() const {
     std::vector<Address> contacts;
-    for (const auto& [ticket, place] : seating_) {
-        if (ticket != ticket_ && place.is_reachable()) contacts.push_back(place.member.contact);
+    for (const auto& [ticket, state] : table_) {
+        if (ticket != ticket_ && state.is_reachable()) contacts.push_back(state.member.contact);
     }
     return contacts;
 }
 
-Place* Activity::place_of(const Message& message) {
-    return message.from.ticket == ticket_ ? nullptr : seating_.recognize(message.from);
+MemberState* Activity::state_of(const Message& message) {
+    return message.from.ticket == ticket_ ? nullptr : table_.match_sender(message.from);
 }
 
 Result Activity::exclusion(Outcome outcome) const {
     return {outcome, "group '" + name_ + "' went on without this process, which had not answered in time"};
 }
 
-Event Activity::describe(const Place& place) const {
-    Event event = event_about(name_, place.rank, place.member, place.fate, place.cause);
+Event Activity::describe(const MemberState& state) const {
+    Event event = event_about(name_, state.rank, state.member, state.outcome, state.cause);
     event.forming = !formed_;
     return event;
 }
@@ -73,14 +73,14 @@ void Activity::announce(const Event& event) {
     });
 }
 
-bool Activity::settle_failures() {
+bool Activity::handle_failures() {
     if (asking_) return false;
-    const std::optional<Ticket> ticket = seating_.unexcused();
+    const std::optional<Ticket> ticket = table_.first_unhandled();
     if (!ticket) return true;
 
-    const Place& place = seating_[*ticket];
-    const Event event = describe(place);
-    const Result failure{event.kind == Event::Kind::failed ? Outcome::member_failed : place.fate,
+    const MemberState& state = table_[*ticket];
+    const Event event = describe(state);
+    const Result failure{event.kind == Event::Kind::failed ? Outcome::member_failed : state.outcome,
                          event.message};
     if (options_.handler) {
         asking_ = true;
@@ -94,17 +94,17 @@ bool Activity::settle_failures() {
 
 void Activity::ask(Ticket ticket, const Event& event, const Result& failure) {
     // A crossing invitation may have taken the lead from this process meanwhile.
-    const auto is_moot = [&] { return epitaph_ || (event.forming && !leads()); };
+    const auto is_obsolete = [&] { return final_state_ || (event.forming && !leads()); };
     Verdict verdict = Verdict::cannot_handle;  // Also if the handler throws.
     vacancy_ = event.rank;
-    if (!is_moot()) run_guarded([&] { verdict = options_.handler(event); });
+    if (!is_obsolete()) run_guarded([&] { verdict = options_.handler(event); });
     vacancy_.reset();
     asking_ = false;
-    if (is_moot()) return;
+    if (is_obsolete()) return;
 
     silenced_ = verdict == Verdict::cannot_handle;
     if (silenced_) return give_up(failure);
-    seating_.excuse(ticket);
+    table_.mark_handled(ticket);
     advance();
 }
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "group/seating.hpp"
+#include "group/member_table.hpp"
 
 namespace braid::group {
 
@@ -12,31 +12,31 @@ public:
     virtual void on_message(const Message& message) = 0;
     virtual Time deadline() const = 0;
     virtual void on_deadline() = 0;
-    /// Ends it at once and tells nobody else.
+    /// Ends the activity at once, and sends no message.
     virtual void close() = 0;
     virtual void on_lost(const Address& contact, const std::string& cause);
-    /// That process lives, and has taken this one for dead.
-    virtual void on_written_off(const Address& contact);
+    /// That process is alive, and has reset the connection because it counts this process as failed.
+    virtual void on_reset(const Address& contact);
 
     GroupId id() const { return id_; }
     const std::string& name() const { return name_; }
-    bool leads() const { return seating_.leader() == ticket_; }
-    void list_watched(Contacts& contacts) const { seating_.list_watched(ticket_, contacts); }
+    bool leads() const { return table_.leader() == ticket_; }
+    void list_watched(Contacts& contacts) const { table_.list_watched(ticket_, contacts); }
 
-    /// Set once it is over.
-    const std::optional<Epitaph>& epitaph() const { return epitaph_; }
-    /// From members that turned to this process before it knew that it leads. They still wait.
+    /// Set once the activity has ended.
+    const std::optional<FinalState>& final_state() const { return final_state_; }
+    /// Messages that took this process for the leader before it knew that it leads. Their senders still wait.
     const std::map<Ticket, Message>& unanswered() const { return unanswered_; }
 
 protected:
     Activity(Context& context, GroupId id, std::string name)
         : context_(context), id_(id), name_(std::move(name)) {}
 
-    /// Marks it gone, and does what follows from that.
-    virtual void lose(Ticket ticket, Outcome fate, const std::string& cause) = 0;
-    /// Does whatever has become possible.
+    /// Marks the member as gone. If it was the leader, the next one takes over.
+    virtual void lose(Ticket ticket, Outcome outcome, const std::string& cause) = 0;
+    /// Takes each step of the protocol whose condition now holds.
     virtual void advance() = 0;
-    /// Ends it because of a failure that nobody has handled.
+    /// Ends the activity because of a failure that no handler has handled.
     virtual void give_up(const Result& result) = 0;
     /// Takes this process out, and lets the others go on.
     virtual void withdraw(const Result& result) = 0;
@@ -47,20 +47,20 @@ protected:
     void send_to_all(Message message);
     /// As the leader, to all the others. Else to the leader.
     void report(Message message);
-    void dismiss(const Seat& seat, Outcome outcome);
-    /// For a message from one that is gone, or has no place.
-    void turn_away(const Message& message);
-    /// All that can be reached and are not gone, but this process.
+    void dismiss(const RosterEntry& entry, Outcome outcome);
+    /// Dismisses the sender of a message, which is gone or is not in the member table.
+    void reject(const Message& message);
+    /// The contacts of the other members that are known and not gone.
     std::vector<Address> others() const;
-    /// The sender's place, unless it has none or claims this process's.
-    Place* place_of(const Message& message);
+    /// Null if the sender is not in the member table, or claims this process's ticket.
+    MemberState* state_of(const Message& message);
     Result exclusion(Outcome outcome = Outcome::excluded) const;
 
-    Event describe(const Place& place) const;
-    /// Passes news to the handler, if it has asked for that.
+    Event describe(const MemberState& state) const;
+    /// Passes the event to the handler, if Options::notify is set.
     void announce(const Event& event);
-    /// Puts failures to the handler, one at a time. Returns whether none is left that it has not handled.
-    bool settle_failures();
+    /// Passes failures to the handler, one at a time. Returns whether all are handled.
+    bool handle_failures();
 
     Context& context_;
     GroupId id_;
@@ -69,10 +69,10 @@ protected:
     RosterId roster_id_ = 0;
     bool formed_ = false;
     Options options_;
-    Seating seating_;
+    MemberTable table_;
     std::map<Ticket, Message> unanswered_;
-    std::optional<Epitaph> epitaph_;
-    /// The rank of the lost member that the handler is being asked about, until somebody takes it.
+    std::optional<FinalState> final_state_;
+    /// The rank of the lost member that the handler is being asked about, until a guest takes it.
     std::optional<std::size_t> vacancy_;
 
 private:

@@ -1,4 +1,4 @@
-// The public classes. Each operation is a Runtime::Call, which its one form awaits and its other submits.
+// The public classes. Each operation is a Runtime::Call, which is awaited or given a callback.
 
 #include <numeric>
 
@@ -55,7 +55,7 @@ void submit_group(const std::weak_ptr<Runtime>& runtime, Call call, Process::Cal
     Runtime::submit(runtime.lock().get(), std::move(call), done);
 }
 
-/// For what has no result.
+/// For calls that have no result.
 void tell(const std::shared_ptr<Runtime>& runtime, std::function<void(Engine&)> order) {
     const auto call = [order = std::move(order)](Engine& engine, const Launcher&, const Done&) {
         order(engine);

@@ -18,6 +18,6 @@ using Contacts = std::set<Address, ByBytes>;
 bool is_bare(const Address& contact);
 
 /// Its `ip:port` if it has one, and else itself: the same for both ways to name a Process.
-Address home_of(const Address& contact);
+Address bare_address_of(const Address& contact);
 
 }  // namespace braid::group

@@ -5,8 +5,8 @@
 namespace braid::group {
 namespace {
 
-std::pair<Event::Kind, const char*> kind_and_verb(Outcome fate) {
-    switch (fate) {
+std::pair<Event::Kind, const char*> kind_and_verb(Outcome outcome) {
+    switch (outcome) {
     case Outcome::ok: return {Event::Kind::joined, "joined"};
     case Outcome::left: return {Event::Kind::left, "left"};
     case Outcome::declined: return {Event::Kind::declined, "declined"};
@@ -36,9 +36,9 @@ void run_guarded(const std::function<void()>& code) noexcept {
     }
 }
 
-Event event_about(const std::string& group, std::size_t rank, const Member& member, Outcome fate,
+Event event_about(const std::string& group, std::size_t rank, const Member& member, Outcome outcome,
                   const std::string& cause) {
-    const auto [kind, verb] = kind_and_verb(fate);
+    const auto [kind, verb] = kind_and_verb(outcome);
     std::string message = "rank " + std::to_string(rank) + " of group '" + group + "' ";
     if (member.contact != Address{}) message += "at " + member.contact.to_string() + " ";
     message += verb;

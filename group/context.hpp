@@ -1,5 +1,4 @@
-// What the protocol needs from the world. It owns no thread, endpoint or clock, so tests can supply all
-// three.
+// The interfaces that the protocol uses. It owns no thread, endpoint or clock, so tests can supply them.
 #pragma once
 
 #include <deque>
@@ -16,14 +15,14 @@ inline Time after(Time now, Timeout timeout) {
     return timeout >= never - now ? never : now + std::max(timeout, Timeout::zero());
 }
 
-/// The end of a contact that is watched reaches Engine::on_lost(), after all that it has sent.
+/// When a watched contact fails or closes, Engine::on_lost() is called, after all its messages are delivered.
 class Network {
 public:
     virtual ~Network() = default;
 
-    /// Also watches them.
+    /// Also watches the receivers.
     virtual void send(std::span<const Address> to, const Message& message) = 0;
-    /// For one that has been heard from.
+    /// For a contact that has sent a message.
     virtual void watch(const Address& contact) = 0;
     /// Stops watching all others. What they were sent is still delivered.
     virtual void watch_only(const Contacts& contacts) = 0;
@@ -36,12 +35,12 @@ class Directory {
 public:
     virtual ~Directory() = default;
 
-    /// Starts the launcher's collective among these ranks, whose tickets are their places in the list.
-    /// Look-ups wait for it, but not past `limit`: it never ends if one of them stays away.
-    virtual void meet(GroupId group, const std::vector<std::size_t>& ranks, Time limit) = 0;
+    /// Starts the launcher's collective among these ranks, whose tickets are their indices in the list.
+    /// Look-ups wait for it, but not past `limit`: it never ends if a rank does not enter it.
+    virtual void start_exchange(GroupId group, const std::vector<std::size_t>& ranks, Time limit) = 0;
     /// The answer, if there ever is one, reaches Engine::on_found().
     virtual void look_up(GroupId group, Ticket ticket) = 0;
-    virtual void adjourn(GroupId group) = 0;
+    virtual void end_exchange(GroupId group) = 0;
 };
 
 /// The end of an operation, and the group if it formed one.
@@ -54,8 +53,8 @@ struct Ending {
 };
 using Done = std::function<void(const Ending&)>;
 
-/// How a process whose part in a group is over answers those who do not know that yet.
-struct Epitaph {
+/// How this process's part in a group ended. It is the answer to members that still send to it.
+struct FinalState {
     Ticket ticket = 0;
     Kind answer = Kind::quit;  ///< Or abort.
     Result result{};
@@ -64,7 +63,7 @@ struct Epitaph {
 };
 
 /// An operation that has succeeded, and ends once its messages have arrived, or else at the deadline.
-struct Farewell {
+struct LingeringOp {
     Contacts to;
     Time deadline;
     Done done;
@@ -77,18 +76,18 @@ struct Context {
     Time now{};
     /// The program's code runs only from here, between steps of the protocol, so it may call back in.
     std::deque<std::function<void()>> upcalls{};
-    std::vector<Farewell> farewells{};
+    std::vector<LingeringOp> lingering{};
 
     void send(const Address& to, const Message& message) { network.send({&to, 1}, message); }
     void finish(Done done, Ending ending);
     void fail(Done done, Outcome outcome, std::string message);
 };
 
-/// Runs the program's code. What it throws is logged, as nobody else could catch it.
+/// Runs the program's code. What it throws is logged, since the program has no caller here to catch it.
 void run_guarded(const std::function<void()>& code) noexcept;
 
-/// What became of a member, in a line.
-Event event_about(const std::string& group, std::size_t rank, const Member& member, Outcome fate,
+/// The event for a member that joined, left or failed, with its one-line message.
+Event event_about(const std::string& group, std::size_t rank, const Member& member, Outcome outcome,
                   const std::string& cause);
 
 }  // namespace braid::group

@@ -6,14 +6,14 @@ namespace braid::group {
 namespace {
 
 /// How long a construct relies on the launcher's collective alone. It must leave members time to answer.
-Timeout patience(const Options& options) {
+Timeout collective_timeout(const Options& options) {
     return std::min({Timeout(std::chrono::seconds(1)), options.timeout / 8, options.answer_timeout / 8});
 }
 
-std::uint64_t party_of(const std::string& name, const Contacts& everyone) {
-    Contacts homes;
-    for (const Address& contact : everyone) homes.insert(home_of(contact));
-    return Fingerprint().add(name).add_all(homes).value();
+std::uint64_t invitation_key_of(const std::string& name, const Contacts& everyone) {
+    Contacts bare_addresses;
+    for (const Address& contact : everyone) bare_addresses.insert(bare_address_of(contact));
+    return Fingerprint().add(name).add_all(bare_addresses).value();
 }
 
 }  // namespace
@@ -33,7 +33,7 @@ void Engine::construct(const std::string& name, const std::vector<Address>& cont
     if (self == contacts.end()) {
         return refuse(std::move(done), {Outcome::invalid_argument, "the list lacks this Process's contact"});
     }
-    const GroupId id = next_meeting(Fingerprint().add(name).add_all(contacts).value());
+    const GroupId id = next_group_id(Fingerprint().add(name).add_all(contacts).value());
     if (is_guest_of(id, name, done)) return;
     open(id, name).construct(contacts, self - contacts.begin(), std::move(options), std::move(done));
     catch_up(id);
@@ -51,9 +51,10 @@ void Engine::construct(const std::string& name, const std::vector<std::size_t>& 
         return refuse(std::move(done), {Outcome::invalid_argument,
                                         "the job has no rank " + std::to_string(*distinct.rbegin())});
     }
-    const GroupId id = next_meeting(Fingerprint().add(name).add(job).add_all(ranks).value());
+    const GroupId id = next_group_id(Fingerprint().add(name).add(job).add_all(ranks).value());
     if (is_guest_of(id, name, done)) return;
-    if (ranks.size() > 1) context_.directory.meet(id, ranks, after(context_.now, patience(options)));
+    if (ranks.size() > 1)
+        context_.directory.start_exchange(id, ranks, after(context_.now, collective_timeout(options)));
     const std::vector<Address> unknown(ranks.size());
     open(id, name).construct(unknown, self - ranks.begin(), std::move(options), std::move(done));
     catch_up(id);
@@ -67,31 +68,31 @@ void Engine::invite(const std::string& name, const std::vector<Address>& guests,
         return refuse(std::move(done), {Outcome::invalid_argument, "a guest's contact names nobody"});
     }
 
-    const std::uint64_t party = party_of(name, everyone);
+    const std::uint64_t invitation_key = invitation_key_of(name, everyone);
     const auto led = std::ranges::find_if(formations_, [&](const auto& entry) {
         return entry.second->name() == name && entry.second->leads();
     });
     if (led != formations_.end()) {
         led->second->extend(guests, options, std::move(done));
-    } else if (Formation* same = find_party(party)) {
+    } else if (Formation* same = find_by_invitation_key(invitation_key)) {
         std::erase_if(invitations_, [&](const Invitation& waiting) {
             return formations_.contains(waiting.serial) && formations_[waiting.serial].get() == same;
         });
         same->accept(std::move(options), std::move(done));
     } else {
         const GroupId id = Fingerprint().add(context_.self.contact).add(last_serial_).value();
-        open(id, name).host(guests, party, std::move(options), std::move(done));
+        open(id, name).host(guests, invitation_key, std::move(options), std::move(done));
     }
     reap();
 }
 
-bool Engine::admits(const std::string& name, std::size_t size, bool has_twins, Done& done) {
+bool Engine::admits(const std::string& name, std::size_t size, bool has_duplicates, Done& done) {
     std::string problem;
     if (name.empty() || name.size() > max_name_size) {
         problem = "a group's name has 1 to " + std::to_string(max_name_size) + " bytes";
     } else if (size > max_members) {
         problem = "a group has at most " + std::to_string(max_members) + " members";
-    } else if (has_twins) {
+    } else if (has_duplicates) {
         problem = "group '" + name + "' would have one process twice";
     }
     if (!problem.empty()) refuse(std::move(done), {Outcome::invalid_argument, problem});
@@ -105,7 +106,7 @@ bool Engine::is_guest_of(GroupId id, const std::string& name, Done& done) {
     return true;
 }
 
-GroupId Engine::next_meeting(std::uint64_t fingerprint) {
+GroupId Engine::next_group_id(std::uint64_t fingerprint) {
     return Fingerprint().add(fingerprint).add(++constructs_[fingerprint]).value();
 }
 
@@ -118,8 +119,9 @@ void Engine::join(std::uint64_t serial, Options options, Done done) {
         found->second->accept(std::move(options), std::move(done));
         return reap();
     }
-    const auto grave = std::ranges::find(graves_, serial, &Grave::serial);
-    if (grave != graves_.end() && serial != 0) return refuse(std::move(done), grave->epitaph.result);
+    const auto tombstone = std::ranges::find(tombstones_, serial, &Tombstone::serial);
+    if (tombstone != tombstones_.end() && serial != 0)
+        return refuse(std::move(done), tombstone->final_state.result);
     refuse(std::move(done), {Outcome::invalid_argument, "the invitation is used up, or not this Process's"});
 }
 
@@ -133,9 +135,9 @@ void Engine::begin(GroupId group, Membership::Step step, Timeout timeout, Done d
         found->second->begin(step, timeout, std::move(done));
         return reap();
     }
-    const Grave* grave = grave_of(group);
-    refuse(std::move(done),
-           grave != nullptr ? grave->epitaph.result : Result{Outcome::left, "the group ended long ago"});
+    const Tombstone* tombstone = tombstone_of(group);
+    refuse(std::move(done), tombstone != nullptr ? tombstone->final_state.result
+                                                 : Result{Outcome::left, "the group ended long ago"});
 }
 
 void Engine::refuse(Done done, const Result& result) {
@@ -145,7 +147,7 @@ void Engine::refuse(Done done, const Result& result) {
 void Engine::close() {
     invitation_handler_ = nullptr;
     for_each_activity([](Activity& activity) { activity.close(); });
-    end_farewells(never);
+    end_lingering(never);
 }
 
 void Engine::on_message(const Message& message) {
@@ -159,11 +161,11 @@ void Engine::on_message(const Message& message) {
         found->second->on_message(message);
         return reap();
     }
-    const Grave* grave = grave_of(message.group);
-    if (message.kind == Kind::invite && (grave == nullptr || !grave->epitaph.formed)) {
+    const Tombstone* tombstone = tombstone_of(message.group);
+    if (message.kind == Kind::invite && (tombstone == nullptr || !tombstone->final_state.formed)) {
         on_invite(message);
-    } else if (grave != nullptr) {
-        if (message.needs_answer()) answer_for(grave->epitaph, message);
+    } else if (tombstone != nullptr) {
+        if (message.needs_answer()) answer_for(tombstone->final_state, message);
     } else if (message.kind == Kind::join || message.kind == Kind::call) {
         early_.push_back(message);
         if (early_.size() > max_members) early_.pop_front();
@@ -180,26 +182,26 @@ void Engine::catch_up(GroupId group) {
 }
 
 void Engine::on_invite(const Message& message) {
-    if (Formation* rival = find_party(message.number)) return rival->on_crossing(message);
-    if (formations_.size() >= memory || invitations_.size() >= memory) {
+    if (Formation* rival = find_by_invitation_key(message.number)) return rival->on_crossing(message);
+    if (formations_.size() >= max_remembered || invitations_.size() >= max_remembered) {
         return reply(message, message.subject, {.kind = Kind::quit, .outcome = Outcome::declined});
     }
     open(message.group, message.text).follow(message);
     invitations_.push_back({message.text, message.from.member, last_serial_});
 }
 
-void Engine::answer_for(const Epitaph& epitaph, const Message& message) {
-    Message answer{.kind = epitaph.answer,
-                   .outcome = epitaph.result.outcome,
-                   .roster_id = epitaph.roster_id,
-                   .formed = epitaph.formed,
-                   .text = epitaph.result.message};
-    if (epitaph.formed && message.roster_id != epitaph.roster_id) {
+void Engine::answer_for(const FinalState& final_state, const Message& message) {
+    Message answer{.kind = final_state.answer,
+                   .outcome = final_state.result.outcome,
+                   .roster_id = final_state.roster_id,
+                   .formed = final_state.formed,
+                   .text = final_state.result.message};
+    if (final_state.formed && message.roster_id != final_state.roster_id) {
         answer = {.kind = Kind::dismiss, .outcome = Outcome::excluded, .subject = message.from.ticket};
-    } else if (message.kind == Kind::call && message.subject != epitaph.ticket) {
+    } else if (message.kind == Kind::call && message.subject != final_state.ticket) {
         return reply(message, message.subject, {.kind = Kind::quit, .outcome = Outcome::declined});
     }
-    reply(message, epitaph.ticket, answer);
+    reply(message, final_state.ticket, answer);
 }
 
 void Engine::reply(const Message& to, Ticket as, Message message) {
@@ -211,7 +213,7 @@ void Engine::reply(const Message& to, Ticket as, Message message) {
 
 void Engine::on_lost(const Address& contact, Status cause) {
     for_each_activity([&](Activity& activity) {
-        if (cause == Status::peer_reset) return activity.on_written_off(contact);
+        if (cause == Status::peer_reset) return activity.on_reset(contact);
         activity.on_lost(contact, describe(cause));
     });
 }
@@ -225,7 +227,7 @@ bool Engine::run() {
         if (activity.deadline() <= context_.now) activity.on_deadline();
     });
     if (watches_too_many_) prune_watches();
-    end_farewells(context_.now);
+    end_lingering(context_.now);
 
     if (context_.upcalls.empty()) return deliver_invitation();
     const std::function<void()> upcall = std::move(context_.upcalls.front());
@@ -244,10 +246,10 @@ bool Engine::deliver_invitation() {
     return true;
 }
 
-void Engine::end_farewells(Time due) {
-    std::erase_if(context_.farewells, [&](Farewell& farewell) {
-        if (farewell.deadline > due && context_.network.is_sending_to(farewell.to)) return false;
-        context_.finish(std::move(farewell.done), {});
+void Engine::end_lingering(Time due) {
+    std::erase_if(context_.lingering, [&](LingeringOp& op) {
+        if (op.deadline > due && context_.network.is_sending_to(op.to)) return false;
+        context_.finish(std::move(op.done), {});
         return true;
     });
 }
@@ -256,7 +258,7 @@ Time Engine::deadline() const {
     Time earliest = never;
     for (const auto& [serial, formation] : formations_) earliest = std::min(earliest, formation->deadline());
     for (const auto& [id, membership] : memberships_) earliest = std::min(earliest, membership->deadline());
-    for (const Farewell& farewell : context_.farewells) earliest = std::min(earliest, farewell.deadline);
+    for (const LingeringOp& op : context_.lingering) earliest = std::min(earliest, op.deadline);
     return earliest;
 }
 
@@ -271,9 +273,9 @@ Formation* Engine::find_formation(GroupId id) {
     return nullptr;
 }
 
-Formation* Engine::find_party(std::uint64_t party) {
+Formation* Engine::find_by_invitation_key(std::uint64_t invitation_key) {
     for (const auto& [serial, formation] : formations_) {
-        if (formation->is_party(party)) return formation.get();
+        if (formation->has_invitation_key(invitation_key)) return formation.get();
     }
     return nullptr;
 }
@@ -287,7 +289,7 @@ void Engine::for_each_activity(const std::function<void(Activity&)>& visit) {
 void Engine::reap() {
     std::vector<Message> unanswered;
     const auto is_over = [&](const std::shared_ptr<Activity>& activity) {
-        if (!activity->epitaph()) return false;
+        if (!activity->final_state()) return false;
         for (const auto& [ticket, message] : activity->unanswered()) unanswered.push_back(message);
         watches_too_many_ = true;
         // It holds the handler, whose destruction is the program's code too.
@@ -296,33 +298,33 @@ void Engine::reap() {
     };
     std::erase_if(formations_, [&](const auto& entry) {
         if (!is_over(entry.second)) return false;
-        succeed(*entry.second, entry.first);
+        replace_formation(*entry.second, entry.first);
         return true;
     });
     std::erase_if(memberships_, [&](const auto& entry) {
         if (!is_over(entry.second)) return false;
-        bury(*entry.second, 0);
+        add_tombstone(*entry.second, 0);
         return true;
     });
     for (const Message& message : unanswered) on_message(message);
 }
 
-void Engine::succeed(const Formation& formation, Serial serial) {
-    context_.directory.adjourn(formation.id());
-    if (!formation.epitaph()->formed) return bury(formation, serial);
+void Engine::replace_formation(const Formation& formation, Serial serial) {
+    context_.directory.end_exchange(formation.id());
+    if (!formation.final_state()->formed) return add_tombstone(formation, serial);
     const auto membership = std::make_shared<Membership>(context_, formation);
     memberships_[formation.id()] = membership;
     membership->start();
 }
 
-void Engine::bury(const Activity& activity, Serial serial) {
-    graves_.push_front({activity.id(), serial, *activity.epitaph()});
-    if (graves_.size() > memory) graves_.pop_back();
+void Engine::add_tombstone(const Activity& activity, Serial serial) {
+    tombstones_.push_front({activity.id(), serial, *activity.final_state()});
+    if (tombstones_.size() > max_remembered) tombstones_.pop_back();
 }
 
-const Engine::Grave* Engine::grave_of(GroupId group) const {
-    const auto grave = std::ranges::find(graves_, group, &Grave::group);
-    return grave == graves_.end() ? nullptr : &*grave;
+const Engine::Tombstone* Engine::tombstone_of(GroupId group) const {
+    const auto tombstone = std::ranges::find(tombstones_, group, &Tombstone::group);
+    return tombstone == tombstones_.end() ? nullptr : &*tombstone;
 }
 
 void Engine::prune_watches() {

@@ -11,12 +11,12 @@ public:
     using InvitationHandler = std::function<void(const Invitation&)>;
 
     /// How many ended groups it answers for, and how many invitations may wait for an answer.
-    static constexpr std::size_t memory = 1024;
+    static constexpr std::size_t max_remembered = 1024;
 
     Engine(const Member& self, Network& network, Directory& directory);
 
     void construct(const std::string& name, const std::vector<Address>& contacts, Options options, Done done);
-    /// `job` tells this launch from others.
+    /// `job` is the launcher's unique name for the job.
     void construct(const std::string& name, const std::vector<std::size_t>& ranks, const std::string& job,
                    Placement placement, Options options, Done done);
     void invite(const std::string& name, const std::vector<Address>& guests, Options options, Done done);
@@ -43,43 +43,43 @@ public:
 private:
     using Serial = std::uint64_t;
 
-    /// What is left of a part in a group, to answer for it.
-    struct Grave {
+    /// Kept after this process's part in a group has ended, to answer late messages.
+    struct Tombstone {
         GroupId group = 0;
         Serial serial = 0;
-        Epitaph epitaph;
+        FinalState final_state;
     };
 
     Formation& open(GroupId id, const std::string& name);
     Formation* find_formation(GroupId id);
-    Formation* find_party(std::uint64_t party);
-    GroupId next_meeting(std::uint64_t fingerprint);
-    // Each of these two passes its objection to `done`.
-    bool admits(const std::string& name, std::size_t size, bool has_twins, Done& done);
+    Formation* find_by_invitation_key(std::uint64_t invitation_key);
+    GroupId next_group_id(std::uint64_t fingerprint);
+    // If the operation cannot start, each of these two passes the error to `done`.
+    bool admits(const std::string& name, std::size_t size, bool has_duplicates, Done& done);
     bool is_guest_of(GroupId id, const std::string& name, Done& done);
 
     void on_invite(const Message& message);
-    void answer_for(const Epitaph& epitaph, const Message& message);
+    void answer_for(const FinalState& final_state, const Message& message);
     void catch_up(GroupId group);
     void reply(const Message& to, Ticket as, Message message);
     bool deliver_invitation();
-    void end_farewells(Time due);
+    void end_lingering(Time due);
 
     void for_each_activity(const std::function<void(Activity&)>& visit);
-    /// Replaces each activity that is over by what follows it: a Membership or a Grave.
+    /// Replaces each activity that is over by what follows it: a Membership or a Tombstone.
     void reap();
-    void succeed(const Formation& formation, Serial serial);
-    void bury(const Activity& activity, Serial serial);
-    const Grave* grave_of(GroupId group) const;
+    void replace_formation(const Formation& formation, Serial serial);
+    void add_tombstone(const Activity& activity, Serial serial);
+    const Tombstone* tombstone_of(GroupId group) const;
     void prune_watches();
 
     Context context_;
     std::map<Serial, std::shared_ptr<Formation>> formations_;
     std::map<GroupId, std::shared_ptr<Membership>> memberships_;
-    std::deque<Grave> graves_;                           ///< The latest first.
+    std::deque<Tombstone> tombstones_;                   ///< The latest first.
     std::map<std::uint64_t, std::uint64_t> constructs_;  ///< How many there were with each name and list.
-    /// For constructs that have not been called here yet. If one then ends before the launcher has named all
-    /// members, these are the only way to tell those that wait.
+    /// Messages for constructs that have not been called here yet. If such a construct ends before the
+    /// launcher has given all contacts, these hold the only addresses of the members that wait.
     std::deque<Message> early_;
     Serial last_serial_ = 0;
     std::shared_ptr<InvitationHandler> invitation_handler_;

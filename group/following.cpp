@@ -6,12 +6,12 @@ namespace braid::group {
 
 void Formation::follow(const Message& invitation) {
     id_ = invitation.group;
-    party_ = invitation.number;
+    invitation_key_ = invitation.number;
     ticket_ = invitation.subject;
     hold({});
-    seating_ = {};
-    seating_[invitation.from.ticket] = {.member = invitation.from.member};
-    turn_to_leader();
+    table_ = {};
+    table_[invitation.from.ticket] = {.member = invitation.from.member};
+    on_new_leader();
 }
 
 void Formation::decline() {
@@ -19,22 +19,22 @@ void Formation::decline() {
 }
 
 void Formation::on_crossing(const Message& invitation) {
-    const Address& leader = seating_[*seating_.leader()].member.contact;
+    const Address& leader = table_[*table_.leader()].member.contact;
     const Address& rival = invitation.from.member.contact;
-    if (ByBytes{}(home_of(leader), home_of(rival))) {
-        regrets_.push_back({{rival}, refusal_of(invitation)});
+    if (ByBytes{}(bare_address_of(leader), bare_address_of(rival))) {
+        deferred_refusals_.push_back({{rival}, refusal_of(invitation)});
         return;
     }
-    const Message regret{.kind = leads() ? Kind::abort : Kind::quit,
-                         .outcome = Outcome::declined,
-                         .text = "the invitation to group '" + name_ + "' gave way to one that crossed it"};
-    regrets_.push_back({others(), sign(regret)});
+    const Message refusal{.kind = leads() ? Kind::abort : Kind::quit,
+                          .outcome = Outcome::declined,
+                          .text = "the invitation to group '" + name_ + "' gave way to one that crossed it"};
+    deferred_refusals_.push_back({others(), sign(refusal)});
     follow(invitation);
 }
 
-// A leader that gathers afresh may invite the same guest as the last one. Any other would seat it twice.
+// A leader that gathers afresh may invite the same guest as the last one. Any other invitation is refused.
 void Formation::on_second_invitation(const Message& invitation) {
-    const Place* inviter = place_of(invitation);
+    const MemberState* inviter = state_of(invitation);
     const bool may_lead = inviter != nullptr ? !inviter->is_gone() : proposal_.empty();
     const bool is_new_leader = may_lead && first_guest_of(invitation.from.ticket) > ticket_;
     if (is_guest(ticket_) && is_new_leader) return follow(invitation);
@@ -42,33 +42,33 @@ void Formation::on_second_invitation(const Message& invitation) {
 }
 
 Message Formation::refusal_of(const Message& offer) const {
-    const Seat offered{context_.self, offer.subject};
+    const RosterEntry offered{context_.self, offer.subject};
     return {.kind = Kind::quit, .outcome = Outcome::declined, .group = offer.group, .from = offered};
 }
 
-void Formation::turn_to_leader() {
+void Formation::on_new_leader() {
     if (leads()) return take_over();
-    const Ticket leader = *seating_.leader();
-    if (!seating_[leader].is_reachable()) return context_.directory.look_up(id_, leader);
+    const Ticket leader = *table_.leader();
+    if (!table_[leader].is_reachable()) return context_.directory.look_up(id_, leader);
     if (is_accepted()) return report({.kind = Kind::join});
-    context_.network.watch(seating_[leader].member.contact);
+    context_.network.watch(table_[leader].member.contact);
 }
 
 void Formation::on_call(const Message& call) {
-    const Seat& caller = call.from;
+    const RosterEntry& caller = call.from;
     if (call.subject != ticket_) return context_.send(caller.member.contact, refusal_of(call));
     if (caller.ticket >= ticket_) return;
-    const bool knows_only_inviter = seating_.find(ticket_) == nullptr;
-    if (knows_only_inviter && caller.ticket > *seating_.leader()) {
-        seating_[caller.ticket] = {.member = caller.member};
+    const bool knows_only_inviter = table_.find(ticket_) == nullptr;
+    if (knows_only_inviter && caller.ticket > *table_.leader()) {
+        table_[caller.ticket] = {.member = caller.member};
     }
-    if (place_of(call) == nullptr) return turn_away(call);
+    if (state_of(call) == nullptr) return reject(call);
 
-    // It would not call unless all before it were gone.
-    while (seating_.leader() != caller.ticket) {
-        seating_.mark_gone(*seating_.leader(), Outcome::member_failed, "");
+    // A member calls only if all with lower tickets are gone.
+    while (table_.leader() != caller.ticket) {
+        table_.mark_gone(*table_.leader(), Outcome::member_failed, "");
     }
-    turn_to_leader();
+    on_new_leader();
 }
 
 void Formation::on_leader(const Message& message) {
@@ -77,13 +77,15 @@ void Formation::on_leader(const Message& message) {
 }
 
 void Formation::on_proposal(const Message& message) {
-    const auto lists = [&](const Seat& seat) { return std::ranges::count(message.roster, seat) == 1; };
+    const auto lists = [&](const RosterEntry& entry) {
+        return std::ranges::count(message.roster, entry) == 1;
+    };
     if (!is_accepted() || !lists({context_.self, ticket_}) || !lists(message.from)) return;
     hold(message.roster);
-    seating_.adopt(proposal_);
-    // An heir's roster still lists the leaders before it.
-    while (seating_.leader() != message.from.ticket) {
-        seating_.mark_gone(*seating_.leader(), Outcome::member_failed, "");
+    table_.adopt(proposal_);
+    // An inherited roster still lists the leaders before it.
+    while (table_.leader() != message.from.ticket) {
+        table_.mark_gone(*table_.leader(), Outcome::member_failed, "");
     }
     report({.kind = Kind::agree, .number = message.number});
 }

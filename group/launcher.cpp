@@ -12,7 +12,7 @@ namespace {
 /// Until a rank that had published nothing is asked again.
 constexpr Timeout pause_between_questions = std::chrono::milliseconds(100);
 
-/// Values are cached, so each Process of a rank needs its own key. The nth meets the other ranks' nth.
+/// Values are cached, so each Process of a rank needs its own key. The nth pairs with the other ranks' nth.
 std::string next_key() {
     static std::atomic<unsigned> processes;
     return "braid.group.contact." + std::to_string(processes++);
@@ -38,12 +38,12 @@ std::optional<Placement> Launcher::placement() const {
     return pmix_->placement();
 }
 
-// The launcher's group is not destructed: that would be one more collective for a death to leave hanging.
-void Launcher::meet(GroupId group, const Ranks& ranks, Time limit) {
+// The launcher's group is not destructed: that is one more collective, which would hang if a rank died.
+void Launcher::start_exchange(GroupId group, const Ranks& ranks, Time limit) {
     Ranks sorted = ranks;
     std::ranges::sort(sorted);
     const std::uint64_t collective = Fingerprint().add(job()).add(key_).add_all(sorted).value();
-    meetings_[group] = {ranks, collective, limit};
+    exchanges_[group] = {ranks, collective, limit};
     if (!has_ended_.emplace(collective, false).second) return;
     pmix_->construct_group("braid-" + std::to_string(collective), sorted,
                            after_collective(collective, sorted, false));
@@ -73,24 +73,24 @@ Pmix::OnAnswer Launcher::after_collective(std::uint64_t collective, const Ranks&
 }
 
 void Launcher::look_up(GroupId group, Ticket ticket) {
-    meetings_.at(group).wanted.insert(ticket);
+    exchanges_.at(group).wanted.insert(ticket);
 }
 
 Time Launcher::deliver(Engine& engine, Time now) {
     Time next = never;
-    for (auto& [group, meeting] : meetings_) {
-        if (!has_ended_[meeting.collective] && now < meeting.limit) {
-            next = std::min(next, meeting.limit);
+    for (auto& [group, exchange] : exchanges_) {
+        if (!has_ended_[exchange.collective] && now < exchange.limit) {
+            next = std::min(next, exchange.limit);
             continue;
         }
-        for (const Ticket ticket : std::exchange(meeting.wanted, {})) {
-            const std::size_t rank = meeting.ranks.at(ticket);
+        for (const Ticket ticket : std::exchange(exchange.wanted, {})) {
+            const std::size_t rank = exchange.ranks.at(ticket);
             const Entry& entry = entries_[rank];
             if (entry.contact != Address{}) {
                 engine.on_found(group, ticket, entry.contact);
                 continue;
             }
-            meeting.wanted.insert(ticket);
+            exchange.wanted.insert(ticket);
             if (now >= entry.ask_at) ask_for(rank);
             next = std::min(next, entry.ask_at);
         }

@@ -1,7 +1,7 @@
 // The Directory, on PMIx.
 //
-// The launcher's collective brings the contacts to every host, and nothing else rests on it: it can neither
-// drop a member nor take in another. So when it fails or is slow, each contact is asked for singly.
+// The launcher's collective brings the contacts to every host, and is used for nothing else: it can neither
+// drop a member nor add one. So when it fails or is slow, each contact is asked for singly.
 // A Process's contact never changes, so each set of ranks needs only one collective.
 #pragma once
 
@@ -23,17 +23,17 @@ public:
     /// Without one: why.
     const std::string& absence() const { return absence_; }
 
-    void meet(GroupId group, const std::vector<std::size_t>& ranks, Time limit) override;
+    void start_exchange(GroupId group, const std::vector<std::size_t>& ranks, Time limit) override;
     void look_up(GroupId group, Ticket ticket) override;
-    void adjourn(GroupId group) override { meetings_.erase(group); }
+    void end_exchange(GroupId group) override { exchanges_.erase(group); }
 
-    /// Passes on what has been found, and asks for what is due. Returns when to call it again at the latest.
+    /// Gives the engine the contacts found, and fetches those that are due. Returns when to call again.
     Time deliver(Engine& engine, Time now);
 
 private:
     using Ranks = std::vector<std::size_t>;
 
-    struct Meeting {
+    struct Exchange {
         Ranks ranks;
         std::uint64_t collective = 0;
         Time limit{};
@@ -42,7 +42,7 @@ private:
 
     struct Entry {
         Address contact{};
-        Time ask_at{};  ///< Never while a question is out.
+        Time ask_at{};  ///< `never` while a fetch is pending.
     };
 
     void fence(std::uint64_t collective, const Ranks& ranks);
@@ -54,7 +54,7 @@ private:
     std::shared_ptr<Pmix> pmix_;
     std::string absence_;
     std::string key_;
-    std::map<GroupId, Meeting> meetings_;
+    std::map<GroupId, Exchange> exchanges_;
     std::map<std::uint64_t, bool> has_ended_;  ///< Of each collective that was started.
     std::map<std::size_t, Entry> entries_;     ///< By rank.
 };

@@ -3,26 +3,26 @@
 namespace braid::group {
 namespace {
 
-/// To destruct is to enter every barrier there will ever be.
+/// A member that calls destruct counts as having entered all future barriers.
 constexpr std::uint64_t all_barriers = UINT64_MAX;
 
-/// How long a leader's last words may take to arrive. A member that exits on them may never acknowledge them.
+/// How long a leader waits for its last message to arrive. A member may exit without acknowledging it.
 constexpr Timeout linger = std::chrono::seconds(2);
 
 }  // namespace
 
 Membership::Membership(Context& context, const Formation& formation)
     : Activity(context, formation.id(), formation.name()) {
-    ticket_ = formation.epitaph()->ticket;
-    roster_id_ = formation.epitaph()->roster_id;
+    ticket_ = formation.final_state()->ticket;
+    roster_id_ = formation.final_state()->roster_id;
     formed_ = true;
     options_ = formation.options();
-    seating_ = formation.seating();
+    table_ = formation.member_table();
 }
 
 void Membership::start() {
-    if (!seating_.unexcused()) return;
-    turn_to_leader();
+    if (!table_.first_unhandled()) return;
+    on_new_leader();
     advance();
 }
 
@@ -47,9 +47,9 @@ void Membership::on_message(const Message& message) {
     const bool is_leave = kind == Kind::quit && message.outcome == Outcome::left;
     if (is_leave && message.from.ticket > ticket_) dismiss(message.from, Outcome::left);
 
-    Place* sender = place_of(message);
+    MemberState* sender = state_of(message);
     const bool is_of_another_roster = message.formed && message.roster_id != roster_id_;
-    if (sender == nullptr || sender->is_gone() || is_of_another_roster) return turn_away(message);
+    if (sender == nullptr || sender->is_gone() || is_of_another_roster) return reject(message);
 
     if (kind == Kind::join || kind == Kind::call || kind == Kind::propose) {
         send(sender->member.contact, {.kind = Kind::commit});
@@ -62,45 +62,45 @@ void Membership::on_message(const Message& message) {
         lose(message.from.ticket, message.outcome,
              "it gave up" + (message.text.empty() ? "" : ": " + message.text));
     } else if (kind == Kind::gone && message.subject != ticket_) {
-        const Place* place = seating_.find(message.subject);
-        if (place != nullptr && !place->is_gone()) lose(message.subject, message.outcome, message.text);
+        const MemberState* state = table_.find(message.subject);
+        if (state != nullptr && !state->is_gone()) lose(message.subject, message.outcome, message.text);
     } else if (kind == Kind::dismiss && message.subject == ticket_) {
         return is_leaving() ? end_as_left({}) : withdraw(exclusion());
     }
     advance();
 }
 
-// Another group's watch may tell of a follower's end. The leader's word of it comes in order with its
-// releases.
+// A follower ignores the loss of another follower, which another group's watch may report. It waits for the
+// leader's `gone` message, which comes in order with the releases.
 void Membership::on_lost(const Address& contact, const std::string& cause) {
-    if (leads() || contact == seating_[*seating_.leader()].member.contact) Activity::on_lost(contact, cause);
+    if (leads() || contact == table_[*table_.leader()].member.contact) Activity::on_lost(contact, cause);
 }
 
-void Membership::on_written_off(const Address& contact) {
-    if (!is_dissolved()) Activity::on_written_off(contact);
+void Membership::on_reset(const Address& contact) {
+    if (!is_dissolved()) Activity::on_reset(contact);
 }
 
-void Membership::lose(Ticket ticket, Outcome fate, const std::string& cause) {
-    const bool was_leader = ticket == seating_.leader();
+void Membership::lose(Ticket ticket, Outcome outcome, const std::string& cause) {
+    const bool was_leader = ticket == table_.leader();
     if (is_dissolved()) {
-        seating_.mark_gone(ticket, Outcome::left, "");
-    } else if (fate == Outcome::left) {
-        seating_.mark_gone(ticket, fate, "");
-        announce(describe(seating_[ticket]));
+        table_.mark_gone(ticket, Outcome::left, "");
+    } else if (outcome == Outcome::left) {
+        table_.mark_gone(ticket, outcome, "");
+        announce(describe(table_[ticket]));
     } else {
-        seating_.mark_gone(ticket, Outcome::member_failed, cause);
+        table_.mark_gone(ticket, Outcome::member_failed, cause);
     }
-    if (was_leader) return turn_to_leader();
+    if (was_leader) return on_new_leader();
     if (leads()) tell_gone(ticket);
 }
 
-void Membership::turn_to_leader() {
+void Membership::on_new_leader() {
     if (leads()) {
         unanswered_.clear();
-        // The last leader's news may not have reached everyone. A member that passed a barrier and then went
+        // The last leader's messages may not have reached everyone. A member that failed after a barrier
         // must not fail that barrier for others, so the release comes first.
         announce_release(released_);
-        for (const Ticket ticket : seating_.gone()) tell_gone(ticket);
+        for (const Ticket ticket : table_.gone()) tell_gone(ticket);
     } else {
         report({.kind = Kind::arrive, .number = entered()});
     }
@@ -108,29 +108,29 @@ void Membership::turn_to_leader() {
 }
 
 void Membership::tell_gone(Ticket ticket) {
-    const Place& place = seating_[ticket];
-    send_to_all({.kind = Kind::gone, .outcome = place.fate, .subject = ticket, .text = place.cause});
+    const MemberState& state = table_[ticket];
+    send_to_all({.kind = Kind::gone, .outcome = state.outcome, .subject = ticket, .text = state.cause});
 }
 
-// A follower stays until a leader has heard it, or the next one would take it for failed.
+// A follower stays until a leader confirms its leave, or the next leader would count it as failed.
 void Membership::offer_to_leave() {
     report({.kind = Kind::quit, .outcome = Outcome::left});
     if (leads()) end_as_left({});
 }
 
 void Membership::advance() {
-    if (epitaph_) return;
+    if (final_state_) return;
     if (is_leaving()) {
-        if (is_dissolved()) end_as_left({});  // No leader is left to hear it.
+        if (is_dissolved()) end_as_left({});  // No leader is left to confirm the leave.
         return;
     }
     if (leads()) release();
-    if (!seating_.unexcused()) cleared_ = released_;
+    if (!table_.first_unhandled()) cleared_ = released_;
     if (pending_ && cleared_ >= entered()) {
         passed_ = entered();
         return pending_->step == Step::destruct ? end_as_left({}) : finish({});
     }
-    if (pending_ || (options_.notify && options_.handler)) settle_failures();
+    if (pending_ || (options_.notify && options_.handler)) handle_failures();
 }
 
 bool Membership::is_dissolved() const {
@@ -139,8 +139,8 @@ bool Membership::is_dissolved() const {
 
 void Membership::release() {
     std::uint64_t lowest = all_barriers;
-    for (const auto& [ticket, place] : seating_) {
-        if (!place.is_gone()) lowest = std::min(lowest, place.barriers);
+    for (const auto& [ticket, state] : table_) {
+        if (!state.is_gone()) lowest = std::min(lowest, state.barriers);
     }
     if (lowest > released_) announce_release(lowest);
 }
@@ -156,7 +156,8 @@ void Membership::on_deadline() {
     }
     std::string message = "not all members of group '" + name_ + "' arrived in time";
     if (leads())
-        message += seating_.name_those([&](const Place& place) { return place.barriers < entered(); });
+        message +=
+            table_.describe_missing([&](const MemberState& state) { return state.barriers < entered(); });
     finish({Outcome::timed_out, message});
 }
 
@@ -174,11 +175,11 @@ void Membership::finish(const Result& result) {
     pending_.reset();
 }
 
-// The program may exit as soon as it is told, and a leader's last message is all that the others go by.
+// The program may exit as soon as the call returns, so a leader first waits for its last message to arrive.
 void Membership::end_as_left(const Result& result) {
     if (pending_ && result && leads()) {
         const std::vector<Address> members = others();
-        context_.farewells.push_back({.to = Contacts(members.begin(), members.end()),
+        context_.lingering.push_back({.to = Contacts(members.begin(), members.end()),
                                       .deadline = std::min(pending_->deadline, after(context_.now, linger)),
                                       .done = std::move(pending_->done)});
         pending_.reset();
@@ -189,7 +190,7 @@ void Membership::end_as_left(const Result& result) {
 
 void Membership::end(const Result& result) {
     finish(result);
-    epitaph_ = {ticket_, Kind::quit, result, formed_, roster_id_};
+    final_state_ = {ticket_, Kind::quit, result, formed_, roster_id_};
 }
 
 }  // namespace braid::group

@@ -1,8 +1,8 @@
-// Life in a formed group: barriers, leaving, and news of members.
+// A formed group: barriers, leaving, and events about members.
 //
 // The leader watches all members and passes on who is gone; the others watch only the leader. Members count
 // the barriers that they have entered, and the leader announces the lowest count. Counts only grow, so when
-// the leader goes, telling them again to the next is all the recovery there is.
+// the leader is gone, the members recover by sending their counts to the next leader.
 #pragma once
 
 #include "group/formation.hpp"
@@ -15,13 +15,13 @@ public:
 
     Membership(Context& context, const Formation& formation);
 
-    /// Catches up with those that went while the group formed.
+    /// Handles the members that failed while the group formed.
     void start();
     void begin(Step step, Timeout timeout, Done done);
 
     void on_message(const Message& message) override;
     void on_lost(const Address& contact, const std::string& cause) override;
-    void on_written_off(const Address& contact) override;
+    void on_reset(const Address& contact) override;
     Time deadline() const override { return pending_ ? pending_->deadline : never; }
     void on_deadline() override;
     void close() override;
@@ -33,21 +33,21 @@ private:
         Done done;
     };
 
-    void lose(Ticket ticket, Outcome fate, const std::string& cause) override;
+    void lose(Ticket ticket, Outcome outcome, const std::string& cause) override;
     void advance() override;
     /// The others would wait in vain at the next barrier, so this process drops out.
     void give_up(const Result& result) override { withdraw(result); }
     void withdraw(const Result& result) override;
 
-    void turn_to_leader();
+    void on_new_leader();
     void tell_gone(Ticket ticket);
     void offer_to_leave();
     void release();
     void announce_release(std::uint64_t barriers);
     bool is_leaving() const { return pending_ && pending_->step == Step::leave; }
-    /// All have destructed, so whatever becomes of them is no failure. This process may have yet to be told.
+    /// All members have called destruct, so a later loss is no failure. This one's call may still be pending.
     bool is_dissolved() const;
-    std::uint64_t& entered() { return seating_[ticket_].barriers; }
+    std::uint64_t& entered() { return table_[ticket_].barriers; }
     void finish(const Result& result);
     void end_as_left(const Result& result);
     void end(const Result& result);
@@ -55,7 +55,7 @@ private:
     std::optional<Pending> pending_;
     std::uint64_t passed_ = 0;    ///< Barriers that the program has been told are over.
     std::uint64_t released_ = 0;  ///< Barriers that are over.
-    /// Those of them that no failure stands in the way of. One that comes later does not fail a resumed call.
+    /// Released barriers with no unhandled failure before them. A later failure does not fail a resumed call.
     std::uint64_t cleared_ = 0;
 };
 

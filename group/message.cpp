@@ -27,10 +27,10 @@ void put(std::vector<std::byte>& out, Field field) {
     append(out, std::as_bytes(std::span(&field, 1)));
 }
 
-void put_seat(std::vector<std::byte>& out, const Seat& seat) {
-    append(out, seat.member.address.bytes());
-    append(out, seat.member.contact.bytes());
-    put(out, seat.ticket);
+void put_seat(std::vector<std::byte>& out, const RosterEntry& entry) {
+    append(out, entry.member.address.bytes());
+    append(out, entry.member.contact.bytes());
+    put(out, entry.ticket);
 }
 
 ConstBytes take(ConstBytes& in, std::size_t size) {
@@ -47,12 +47,12 @@ Field get(ConstBytes& in) {
     return field;
 }
 
-Seat get_seat(ConstBytes& in) {
-    Seat seat;
-    seat.member.address = Address::from_bytes(take(in, Address::size));
-    seat.member.contact = Address::from_bytes(take(in, Address::size));
-    seat.ticket = get<Ticket>(in);
-    return seat;
+RosterEntry get_seat(ConstBytes& in) {
+    RosterEntry entry;
+    entry.member.address = Address::from_bytes(take(in, Address::size));
+    entry.member.contact = Address::from_bytes(take(in, Address::size));
+    entry.ticket = get<Ticket>(in);
+    return entry;
 }
 
 Roster get_roster(ConstBytes& in, std::size_t size) {
@@ -82,7 +82,7 @@ void check_meaning(const Message& message) {
 RosterId identify(const Roster& roster) {
     if (roster.empty()) return 0;
     Fingerprint fingerprint;
-    for (const Seat& seat : roster) fingerprint.add(seat.member.contact).add(seat.ticket);
+    for (const RosterEntry& entry : roster) fingerprint.add(entry.member.contact).add(entry.ticket);
     return fingerprint.value();
 }
 
@@ -101,7 +101,7 @@ std::vector<std::byte> encode(const Message& message) {
     put(out, static_cast<std::uint16_t>(text_size));
     put(out, static_cast<std::uint32_t>(message.roster.size()));
     append(out, std::as_bytes(std::span(message.text).first(text_size)));
-    for (const Seat& seat : message.roster) put_seat(out, seat);
+    for (const RosterEntry& entry : message.roster) put_seat(out, entry);
     return out;
 }
 

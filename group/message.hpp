@@ -12,8 +12,8 @@ constexpr std::uint64_t watch_tag = message_tag + 1;
 
 using GroupId = std::uint64_t;
 
-/// A member's seniority: the lowest ticket that is not gone leads. A founder's is its place in construct's
-/// list, or zero for an inviter. A guest's holds its inviter's too, so no two leaders issue the same one.
+/// A member's seniority: the lowest ticket that is not gone leads. A founder's is its index in construct's
+/// list, or zero for an inviter. A guest's includes its inviter's, so no two leaders issue the same one.
 using Ticket = std::uint64_t;
 
 constexpr Ticket first_guest_of(Ticket founder) {
@@ -24,46 +24,46 @@ constexpr bool is_guest(Ticket ticket) {
     return ticket >= first_guest_of(0);
 }
 
-struct Seat {
+struct RosterEntry {
     Member member{};
     Ticket ticket = 0;
 
-    bool operator==(const Seat&) const = default;
+    bool operator==(const RosterEntry&) const = default;
 };
 
 /// By rank.
-using Roster = std::vector<Seat>;
+using Roster = std::vector<RosterEntry>;
 
 /// A roster's fingerprint. Zero is no roster.
 using RosterId = std::uint64_t;
 RosterId identify(const Roster& roster);
 
 enum class Kind : std::uint8_t {
-    invite,   ///< `text` is the group's name, `subject` the guest's ticket, `number` the party's fingerprint.
-    call,     ///< "I lead now: join me", to the holder of the ticket `subject`.
-    join,     ///< "I am here, and take you for the leader."
+    invite,   ///< `text` is the group's name, `subject` the guest's ticket, `number` the invitation key.
+    call,     ///< From a new leader: asks the member with the ticket `subject` to join.
+    join,     ///< From a member that is ready, to the one that it takes for the leader.
     propose,  ///< `roster`, in round `number`.
     agree,    ///< To the proposal of round `number`.
-    commit,   ///< Says no more than `formed` does.
+    commit,   ///< The roster is final. `formed` says the same in any other message.
     abort,    ///< The group will never form, because of `outcome` and `text`.
     dismiss,  ///< The holder of the ticket `subject` is out, because of `outcome`.
     quit,     ///< The sender is out, because of `outcome` and `text`.
     arrive,   ///< The sender has entered `number` barriers.
-    release,  ///< Everyone has.
+    release,  ///< All members have entered `number` barriers.
     gone,     ///< The holder of the ticket `subject` has left or failed, as `outcome` and `text` say.
 };
 
 struct Message {
     static constexpr std::uint8_t version = 1;
     static constexpr std::size_t max_text_size = 1024;
-    static constexpr std::size_t seat_size = 2 * Address::size + sizeof(Ticket);
-    static constexpr std::size_t header_size = 42 + seat_size;
-    static constexpr std::size_t max_size = header_size + max_text_size + max_members * seat_size;
+    static constexpr std::size_t entry_size = 2 * Address::size + sizeof(Ticket);
+    static constexpr std::size_t header_size = 42 + entry_size;
+    static constexpr std::size_t max_size = header_size + max_text_size + max_members * entry_size;
 
     Kind kind = Kind::commit;
     Outcome outcome = Outcome::ok;
     GroupId group = 0;
-    Seat from{};
+    RosterEntry from{};
     RosterId roster_id = 0;  ///< Of the roster that the sender holds.
     bool formed = false;     ///< That roster is committed.
     Ticket subject = 0;
@@ -73,7 +73,7 @@ struct Message {
 
     bool operator==(const Message&) const = default;
 
-    /// Whether its sender counts on the receiver, and so has to hear if that is in vain.
+    /// Whether the sender waits for the receiver, and so must be told if the receiver is not in the group.
     bool needs_answer() const {
         return kind != Kind::commit && kind != Kind::abort && kind != Kind::dismiss && kind != Kind::quit &&
                kind != Kind::release;

@@ -39,8 +39,8 @@ pmix_info_t flag(std::string_view key) {
     return info;
 }
 
-// Ranks are listed even when they are the whole job. A fence is known by its list, and the wildcard's is
-// MPI's.
+// Ranks are listed even when they are the whole job. PMIx identifies a fence by its list, and MPI's
+// fences use the wildcard.
 Request* collective_among(const std::string& job, const std::vector<std::size_t>& ranks,
                           Pmix::OnAnswer done) {
     auto request = std::make_unique<Request>(Request{.on_answer = std::move(done)});

@@ -11,7 +11,7 @@
 namespace braid::group {
 namespace {
 
-/// In one turn. Then deadlines and callbacks get theirs, however much else there is.
+/// For each pass of the loop, so that a flood of messages does not starve deadlines and callbacks.
 constexpr int max_batches = 256;
 
 /// Set on progress threads.
@@ -25,7 +25,7 @@ Time read_clock() {
     return std::chrono::steady_clock::now();
 }
 
-/// For Braid's own code. The program's is guarded where it is called, so it is not to blame for these.
+/// For Braid's own code. The program's is guarded where it is called, so these errors are Braid's.
 void run_or_log(const std::function<void()>& code) {
     try {
         code();
@@ -38,11 +38,11 @@ void run_or_log(const std::function<void()>& code) {
 
 Runtime::Runtime(const Address& address, const ProcessOptions& options)
     : owner_(getpid()),
-      courier_(options),
-      contact_(courier_.contact()),
-      mailbox_(std::make_shared<Mailbox>([this] { courier_.wake(); })),
+      network_(options),
+      contact_(network_.contact()),
+      mailbox_(std::make_shared<Mailbox>([this] { network_.wake(); })),
       launcher_(contact_, options.use_launcher, mailbox_),
-      engine_({address, contact_}, courier_, launcher_) {}
+      engine_({address, contact_}, network_, launcher_) {}
 
 std::shared_ptr<Runtime> Runtime::start(const Address& address, const ProcessOptions& options) {
     if (address == Address{})
@@ -50,7 +50,7 @@ std::shared_ptr<Runtime> Runtime::start(const Address& address, const ProcessOpt
     std::shared_ptr<Runtime> runtime(new Runtime(address, options));
     try {
         const SignalsBlocked for_the_thread;
-        // The thread's share also keeps a forked child from ever destroying its copy.
+        // The thread's reference also keeps a forked child from ever destroying its copy.
         runtime->thread_ = std::thread([runtime] { runtime->run(); });
     } catch (const std::system_error& error) {
         throw Error(Status::out_of_memory, std::string("cannot start a progress thread: ") + error.what());
@@ -106,25 +106,25 @@ void Runtime::run() {
         Mailbox::Batch batch = mailbox_->take();
         for (const Mailbox::Task& task : std::exchange(batch.tasks, {})) run_or_log(task);
         if (batch.is_last) break;
-        run_or_log([this] { take_turn(); });
+        run_or_log([this] { run_once(); });
     }
     is_closing_ = true;
     engine_.close();
     while (engine_.run()) continue;
-    courier_.close();
+    network_.close();
 }
 
-void Runtime::take_turn() {
+void Runtime::run_once() {
     const Time now = read_clock();
     engine_.set_time(now);
     const Time next_look_up = launcher_.deliver(engine_, now);
     // What has arrived comes before the deadlines, or a slow handler would make the others late.
     bool has_news = false;
-    for (int batch = 0; batch < max_batches && courier_.deliver(engine_); ++batch) has_news = true;
-    if (engine_.run() || has_news || courier_.deliver(engine_)) return;
+    for (int batch = 0; batch < max_batches && network_.deliver(engine_); ++batch) has_news = true;
+    if (engine_.run() || has_news || network_.deliver(engine_)) return;
 
     const Time deadline = std::min(engine_.deadline(), next_look_up);
-    courier_.wait(deadline == never ? forever : std::max<Timeout>(deadline - read_clock(), Timeout::zero()));
+    network_.wait(deadline == never ? forever : std::max<Timeout>(deadline - read_clock(), Timeout::zero()));
 }
 
 }  // namespace braid::group

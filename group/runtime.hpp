@@ -2,7 +2,7 @@
 
 #include <thread>
 
-#include "group/courier.hpp"
+#include "group/endpoint_network.hpp"
 #include "group/launcher.hpp"
 
 namespace braid::group {
@@ -31,11 +31,11 @@ private:
     Runtime(const Address& address, const ProcessOptions& options);
 
     void run();
-    void take_turn();
+    void run_once();
     void execute(const Call& call, Done done);
 
     pid_t owner_;
-    Courier courier_;
+    EndpointNetwork network_;
     Address contact_;
     std::shared_ptr<Mailbox> mailbox_;
     Launcher launcher_;

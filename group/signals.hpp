@@ -6,8 +6,8 @@
 
 namespace braid::group {
 
-/// Threads that start within its life inherit the mask, so the program's signals never land on them.
-/// Faults stay open, since the program's handlers run on one of those threads.
+/// Threads that start while it exists inherit the mask, so they never receive the program's signals.
+/// Fault signals stay unblocked, since the program's handlers run on one of those threads.
 class SignalsBlocked {
 public:
     SignalsBlocked() {

@@ -86,12 +86,12 @@ Domain::Domain(Fabric& parent, const fi_info& info, void* context)
       core(settings_for(info)) {
     ops = &domain_ops;
     mr = &registration_ops;
-    settle_mr_mode(info);
+    fix_mr_mode(info);
 }
 
-void Domain::settle_mr_mode(const fi_info& info) noexcept {
+void Domain::fix_mr_mode(const fi_info& info) noexcept {
     if ((info.caps & (FI_RMA | FI_ATOMIC)) == 0 || info.domain_attr == nullptr) return;
-    if (!mr_mode_settled_.exchange(true)) mr_mode = effective_mr_mode(info.domain_attr->mr_mode);
+    if (!is_mr_mode_fixed_.exchange(true)) mr_mode = effective_mr_mode(info.domain_attr->mr_mode);
 }
 
 int Domain::bind(struct fid* other, std::uint64_t flags) {

@@ -18,15 +18,15 @@ public:
     int control(int command, void* argument);
 
     /// Open MPI opens a domain for messages, asks again with more modes for RMA, and uses that answer on
-    /// the same domain. So the first fi_info with RMA or atomics settles how regions are addressed.
-    void settle_mr_mode(const fi_info& info) noexcept;
+    /// the same domain. So the first fi_info with RMA or atomics decides how regions are addressed.
+    void fix_mr_mode(const fi_info& info) noexcept;
 
     const Use<Fabric> fabric;
     const AddressFormat format;
     const fi_av_type av_type;
     /// With FI_MR_BASIC spelled out as its three bits.
     std::atomic<int> mr_mode;
-    /// Where endpoints listen that name no place of their own: any port of the domain's IP address, if it
+    /// Where endpoints listen that have no address of their own: any port of the domain's IP address, if it
     /// has one. So all of a program's endpoints reach the same peers.
     const std::optional<Address> default_listen;
     braid::Domain core;
@@ -34,7 +34,7 @@ public:
     Use<EventQueue> registration_events;
 
 private:
-    std::atomic<bool> mr_mode_settled_ = false;
+    std::atomic<bool> is_mr_mode_fixed_ = false;
 };
 
 }  // namespace braid::ofi

@@ -101,7 +101,7 @@ Endpoint::Endpoint(Domain& domain, const fi_info& info, void* context)
       sizes_(size_limits),
       domain_(domain) {
     install_tables(*this);
-    domain.settle_mr_mode(info);
+    domain.fix_mr_mode(info);
     if (!options_.listen) options_.listen = domain.default_listen;
     if (const std::size_t limit = info.ep_attr->max_msg_size; limit != 0 && limit < max_transfer_size) {
         *size_option(abi::max_msg_size) = *size_option(abi::max_tagged_size) = limit;

@@ -24,9 +24,9 @@ fi_ops_eq event_ops{
 EventQueue::EventQueue(Fabric& fabric, const fi_eq_attr& attributes, void* context)
     : Object(FI_CLASS_EQ, context),
       fabric_(fabric),
-      bell_domain_({.progress = Progress::manual, .threading = Threading::safe}),
-      bell_(bell_domain_),
-      wait_object_(bell_, attributes.wait_obj, attributes.wait_set) {
+      wakeup_domain_({.progress = Progress::manual, .threading = Threading::safe}),
+      wakeup_queue_(wakeup_domain_),
+      wait_object_(wakeup_queue_, attributes.wait_obj, attributes.wait_set) {
     ops = &event_ops;
 }
 
@@ -49,7 +49,7 @@ ssize_t EventQueue::read_blocking(std::uint32_t* kind, void* buffer, std::size_t
     ssize_t result = 0;
     do {
         result = read(kind, buffer, length, flags);
-    } while (result == -FI_EAGAIN && bell_.wait(deadline.remaining()) == Status::ok);
+    } while (result == -FI_EAGAIN && wakeup_queue_.wait(deadline.remaining()) == Status::ok);
     return result;
 }
 
@@ -77,13 +77,13 @@ void EventQueue::report(std::uint32_t kind, const fi_eq_entry& entry, int error)
 void EventQueue::push(Event event) {
     const std::lock_guard lock(mutex_);
     events_.push_back(std::move(event));
-    if (events_.size() == 1) bell_.push({});
+    if (events_.size() == 1) wakeup_queue_.push({});
 }
 
 void EventQueue::pop() noexcept {
     events_.pop_front();
-    Completion ring;
-    if (events_.empty()) bell_.poll({&ring, 1});
+    Completion wakeup;
+    if (events_.empty()) wakeup_queue_.poll({&wakeup, 1});
 }
 
 }  // namespace braid::ofi

@@ -38,9 +38,9 @@ private:
     Use<Fabric> fabric_;
     std::mutex mutex_;
     std::deque<Event> events_;
-    /// Holds one completion while there are events, which lends them all of Braid's ways to wait.
-    braid::Domain bell_domain_;
-    braid::CompletionQueue bell_;
+    /// Holds one completion while there are events, so that waits for events can use Braid's waits.
+    braid::Domain wakeup_domain_;
+    braid::CompletionQueue wakeup_queue_;
     WaitObject wait_object_;
 };
 

@@ -162,7 +162,7 @@ void describe_endpoint(const fi_ep_attr& hint, bool impersonating, fi_ep_attr& o
 }
 
 /// Braid needs no mode, and takes FI_MR_ALLOCATED to register with the NIC only once. Some programs offer
-/// the addressing modes and then ignore the answer, so each name answers as its original does.
+/// the addressing modes and then ignore the answer, so each name answers as that provider does.
 int choose_mr_mode(int offered, const Request& request) {
     if (offered == abi::mr_basic || offered == abi::mr_scalable) return offered;
     if (request.version < FI_VERSION(1, 5)) return abi::mr_scalable;
@@ -177,7 +177,7 @@ void describe_domain(const fi_domain_attr& hint, const Settings& settings, fi_do
     out.threading = hint.threading != FI_THREAD_UNSPEC ? hint.threading : FI_THREAD_SAFE;
     out.control_progress =
         hint.control_progress != FI_PROGRESS_UNSPEC ? hint.control_progress : FI_PROGRESS_AUTO;
-    // The keeper is a safety net that takes milliseconds, so programs that can poll are told to.
+    // The progress thread takes milliseconds to take over, so programs that can poll are told to.
     out.data_progress = hint.data_progress != FI_PROGRESS_UNSPEC ? hint.data_progress : FI_PROGRESS_MANUAL;
     out.resource_mgmt = hint.resource_mgmt != FI_RM_UNSPEC ? hint.resource_mgmt : FI_RM_ENABLED;
     out.av_type = hint.av_type;  // Unspecified stays so, which means that either will do.

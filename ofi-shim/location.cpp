@@ -105,7 +105,7 @@ Interface choose_interface(const Socket& source, const std::string& domain,
 }
 
 /// Gives the source an IP address, and returns the name of its interface.
-std::string settle_source(Location& place, AddressFormat format, const std::vector<Device>& devices) {
+std::string complete_source(Location& place, AddressFormat format, const std::vector<Device>& devices) {
     Socket source{place.source ? socket_of(*place.source) : sockaddr_storage{}};
     const in_port_t port = source.port();
     if (source.is_wildcard() && place.destination && place.domain.empty()) {
@@ -135,7 +135,7 @@ Location locate(Location wanted, AddressFormat format, const Settings& settings)
     const bool is_to_bare_address =
         wanted.destination && bare_address(*wanted.destination) == wanted.destination;
     if (wanted.source || format.is_socket() || is_to_bare_address) {
-        const std::string interface = settle_source(wanted, format, devices);
+        const std::string interface = complete_source(wanted, format, devices);
         if (wanted.domain.empty() || wanted.domain == interface) {
             wanted.domain = interface;
             const Device* device = find_device(devices, interface);

@@ -1,4 +1,4 @@
-// Where an endpoint is to live: the answer to fi_getinfo's node, service, addresses and domain name.
+// An endpoint's address and device: the answer to fi_getinfo's node, service, addresses and domain name.
 #pragma once
 
 #include <optional>
@@ -20,7 +20,7 @@ struct Location {
     Device device{};
 };
 
-/// Fills in what `wanted` leaves open. Throws Refusal if this host has no such place.
+/// Fills in what `wanted` leaves open. Throws Refusal if this host has no such address or device.
 Location locate(Location wanted, AddressFormat format, const Settings& settings);
 
 /// The same IP address, with port 0.

@@ -40,7 +40,7 @@ template <class Message>
     return post_gather(endpoint, message->msg_iov, message->iov_count, message->addr, options);
 }
 
-/// fi_sendmsg and fi_tsendmsg, with a short cut for one buffer and the common flags.
+/// fi_sendmsg and fi_tsendmsg, with a fast path for one buffer and the common flags.
 template <class Message>
 ssize_t send_message(Endpoint& endpoint, const Message* message, std::uint64_t flags) noexcept {
     if ((flags & (unsupported_levels | FI_MORE | FI_FENCE)) != 0 || message->iov_count != 1) [[unlikely]] {

@@ -14,7 +14,7 @@ struct Claimed {
 static_assert(sizeof(Claimed) <= sizeof(fi_context));
 
 /// The entry for a message that was looked at or discarded, and not received.
-Completion sighting(const Arrival& arrival, void* context) noexcept {
+Completion peek_completion(const Arrival& arrival, void* context) noexcept {
     return {.context = context,
             .length = arrival.length,
             .tag = arrival.tag,
@@ -30,7 +30,7 @@ Status peek(Endpoint& endpoint, const ReceiveOptions& options, std::uint64_t fla
     const bool takes = (flags & (FI_CLAIM | FI_DISCARD)) != 0;
     const std::optional<Arrival> arrival = takes ? core.claim(options) : core.peek(options);
     if (!arrival) {
-        Completion miss = sighting({.tag = *options.tag}, options.context);
+        Completion miss = peek_completion({.tag = *options.tag}, options.context);
         miss.status = Status::no_message;
         return endpoint.complete_receive(miss);
     }
@@ -40,14 +40,14 @@ Status peek(Endpoint& endpoint, const ReceiveOptions& options, std::uint64_t fla
         *static_cast<Claimed*>(options.context) = {arrival->claim, arrival->length, arrival->tag,
                                                    arrival->peer};
     }
-    return endpoint.complete_receive(sighting(*arrival, options.context));
+    return endpoint.complete_receive(peek_completion(*arrival, options.context));
 }
 
 Status discard_claimed(Endpoint& endpoint, void* context) noexcept {
     const Claimed claimed = *static_cast<Claimed*>(context);
     if (const Status status = endpoint.core->discard(claimed.claim); status != Status::ok) return status;
     return endpoint.complete_receive(
-        sighting({.length = claimed.length, .tag = claimed.tag, .peer = claimed.peer}, context));
+        peek_completion({.length = claimed.length, .tag = claimed.tag, .peer = claimed.peer}, context));
 }
 
 std::span<const Bytes> as_list(const Bytes& part) noexcept {

@@ -36,7 +36,8 @@ private:
     std::FILE* stream_;
 };
 
-/// Read before anything is set: a shell brings its own getenv, which the first setenv blinds until main.
+/// Read before anything is set: a shell brings its own getenv, which finds nothing from the first setenv
+/// until main.
 struct Inherited {
     bool has_replaced = std::getenv("BRAID_REPLACE") != nullptr;
     std::string_view replaced = has_replaced ? variable("BRAID_REPLACE") : default_replaced;

@@ -29,7 +29,7 @@ struct Registration {
 std::array<Registration, max_names> registrations;
 std::size_t registered = 0;
 
-/// Whether the user has seen Braid at work, or been told why not.
+/// Whether the program has used Braid, or a log line has said why not.
 std::atomic<bool> accounted_for = false;
 std::atomic<bool> refusal_reported = false;
 
@@ -64,7 +64,7 @@ std::string_view layered_core(std::string_view requested) {
     return {};
 }
 
-/// A request by name has nowhere else to go, so the user hears of the first that fails.
+/// No other provider can answer a request by name, so the first refusal is logged.
 void report_refusal(std::string_view name, bool by_name, const char* reason) {
     const bool warn = by_name && !refusal_reported.exchange(true);
     if (warn) accounted_for = true;
@@ -77,7 +77,7 @@ int answer(std::string_view name, Request request, fi_info** info) {
     if ((request.flags & abi::core_providers_only) != 0) return -FI_ENODATA;
 
     const std::string_view requested = requested_names(request.hints);
-    // Where Braid's own name is sure to be seen, it alone answers a request that names nobody.
+    // Where Braid's own name is sure to be seen, it alone answers a request that names no provider.
     if (name != own_name && requested.empty() && mentions(variable("FI_PROVIDER"), own_name)) {
         return -FI_ENODATA;
     }

@@ -79,7 +79,7 @@ std::string to_text(const Counters& counters) {
     return text;
 }
 
-/// Says what is amiss, and returns whether nothing is.
+/// Prints each --require or --forbid that is not met, and returns whether all are.
 bool meets_demands(const Counters& counters, const EfaModelOptions& options) {
     bool met = true;
     for (const std::string& name : options.required) {

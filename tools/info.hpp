@@ -32,7 +32,7 @@ struct HostInfo {
     std::optional<std::uint64_t> locked_memory;
 };
 
-/// braid info: prints the devices, and what Braid would make of them.
+/// braid info: prints the devices, and which of them Braid would use.
 void show_info(const InfoOptions& options);
 
 }  // namespace braid::tools

@@ -15,7 +15,7 @@ std::string find_library(const std::string& file, const std::string& folder, con
 /// After what LD_PRELOAD holds already, since a sanitizer's runtime must come first.
 void add_to_preload(const std::string& library);
 
-/// Becomes the command. If it cannot, says why and exits as a shell would.
+/// Replaces this process with the command. If it cannot, says why and exits as a shell would.
 [[noreturn]] void replace_with(const CommandLine& command);
 
 /// Runs the command, passes signals on to it, and returns its status as a shell would.

@@ -46,7 +46,7 @@ void pin_to(const std::vector<int>& cpus, std::size_t side) {
     throw std::runtime_error(fmt::format("this process cannot run on CPU {}; see lscpu", cpus[side]));
 }
 
-/// The client's first message. With libfabric, Braid only introduces the two sides, and is then closed.
+/// The client's first message. With libfabric, Braid only exchanges the addresses, and is then closed.
 perf::OfiChoice choose_transport(const std::vector<Sweep>& sweeps, const PerfOptions& options) {
     perf::OfiChoice choice{.on_one_host = options.peer.empty()};
     options.ofi.copy(choice.provider, sizeof choice.provider - 1);
@@ -78,8 +78,8 @@ void run_client(const Address& server, const Settings& settings, const std::vect
     std::unique_ptr<perf::OfiChannel> ofi;
     if (!options.ofi.empty()) ofi = perf::OfiChannel::open(choice, options.ofi_domain, settings.peer_timeout);
     {
-        perf::Port port(settings, {}, options.sleep || ofi);
-        perf::BraidChannel channel(port, port.connect(server));
+        perf::SharedEndpoint shared(settings, {}, options.sleep || ofi);
+        perf::BraidChannel channel(shared, shared.connect(server));
         channel.greet();
         channel.tell(choice);
         if (!ofi) return report_on(channel, braid_transport(), settings, sweeps, options);
@@ -100,9 +100,9 @@ void run_server(const Settings& settings, const PerfOptions& options, Announce a
     if (!options.listen.empty()) endpoint.listen = Address::parse(options.listen);
     std::unique_ptr<perf::OfiChannel> ofi;
     {
-        perf::Port port(settings, endpoint, options.sleep);
-        announce(port.address().to_string());
-        perf::BraidChannel channel(port, port.accept());
+        perf::SharedEndpoint shared(settings, endpoint, options.sleep);
+        announce(shared.address().to_string());
+        perf::BraidChannel channel(shared, shared.accept());
         channel.greet();
         auto choice = channel.hear<perf::OfiChoice>();
         choice.provider[sizeof choice.provider - 1] = '\0';

@@ -14,7 +14,7 @@ namespace braid::tools {
 namespace {
 
 /// How long the answering side polls before it sleeps again.
-constexpr std::chrono::microseconds alertness{200};
+constexpr std::chrono::microseconds poll_time{200};
 
 [[noreturn]] void answer_probes(const Settings& settings, const std::string& listen) {
     EndpointOptions options;
@@ -25,11 +25,11 @@ constexpr std::chrono::microseconds alertness{200};
     const Endpoint endpoint(peers, queue, options);
     fmt::print("Waiting for: braid ping {}\n", endpoint.address().to_string());
     std::fflush(stdout);
-    // A blocking wait looks at links without sessions only as it falls asleep, which would add to each
+    // A blocking wait looks at links without connections only before it sleeps, which would add to each
     // round trip. A wait of no time looks at all of them.
     pollfd watched{.fd = queue.descriptor(), .events = POLLIN};
     for (;;) {
-        const auto end = std::chrono::steady_clock::now() + alertness;
+        const auto end = std::chrono::steady_clock::now() + poll_time;
         while (std::chrono::steady_clock::now() < end) queue.next(Timeout::zero());
         if (queue.prepare_wait() == Status::ok) poll(&watched, 1, -1);
     }
@@ -101,10 +101,10 @@ bool ping_peer(const PingOptions& options) {
     if (names_no_one_endpoint(peer))
         throw std::runtime_error(fmt::format(
             "'{}' is no endpoint's address; give the peer's own IP address and port", options.peer));
-    const auto patience = std::chrono::round<Timeout>(std::chrono::duration<double>(options.timeout_seconds));
+    const auto timeout = std::chrono::round<Timeout>(std::chrono::duration<double>(options.timeout_seconds));
     settings.devices = devices_that_reach(peer, settings);
-    ping::Report report = ping::measure(peer, settings, options.count, patience);
-    report.findings = ping::diagnose(report, settings, patience);
+    ping::Report report = ping::measure(peer, settings, options.count, timeout);
+    report.findings = ping::diagnose(report, settings, timeout);
     if (options.json) {
         fmt::print("{}", to_json(report));
     } else {

@@ -8,14 +8,14 @@
 
 #include "tools/json.hpp"
 #include "tools/launch.hpp"
-#include "tools/selftest/session.hpp"
+#include "tools/selftest/sequence.hpp"
 #include "tools/sizes.hpp"
 
 namespace braid::tools {
 namespace {
 
 using selftest::Check;
-using selftest::Line;
+using selftest::ControlChannel;
 
 std::vector<Device> chosen_devices(const Settings& settings) {
     std::vector<Device> devices = list_devices(settings);
@@ -75,7 +75,7 @@ selftest::Round check_alone(const Settings& settings, const std::vector<Check>& 
                 {.check = check, .skipped_because = "A DPDK port needs a peer: see --listen"});
         return round;
     }
-    auto [own_end, partners_end] = Line::make_pair();
+    auto [own_end, partners_end] = ControlChannel::make_pair();
     const int partner = fork_dependent();
     if (partner == 0) {
         try {
@@ -85,7 +85,7 @@ selftest::Round check_alone(const Settings& settings, const std::vector<Check>& 
         }
         _exit(0);
     }
-    partners_end = Line(Descriptor());
+    partners_end = ControlChannel(Descriptor());
     round.results = selftest::lead(own_end, checks, settings, limit);
     kill(partner, SIGKILL);
     waitpid(partner, nullptr, 0);
@@ -108,7 +108,7 @@ std::vector<selftest::Round> check_each_device(Settings settings, const std::vec
     return rounds;
 }
 
-Line await_peer(const std::string& address) {
+ControlChannel await_peer(const std::string& address) {
     selftest::Listener listener(Address::parse(address));
     fmt::print("Waiting for a peer on the TCP port {}\n", listener.address().to_string());
     std::fflush(stdout);
@@ -131,8 +131,8 @@ bool run_selftest(const SelftestOptions& options) {
     } else {
         const bool leads = options.listen.empty();
         const std::string devices = as_list(each_device(settings));
-        Line partner =
-            leads ? Line::connect(Address::parse(options.peer), limit) : await_peer(options.listen);
+        ControlChannel partner =
+            leads ? ControlChannel::connect(Address::parse(options.peer), limit) : await_peer(options.listen);
         report.peer = selftest::greet(partner, report.host);
         report.rounds = {{devices, leads ? selftest::lead(partner, checks, settings, limit)
                                          : selftest::follow(partner, settings)}};

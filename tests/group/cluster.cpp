@@ -64,7 +64,7 @@ Cluster::Cluster(std::size_t size, std::uint64_t seed) : random_(seed), slow_lin
     slow_links_ &= random_();
     for (std::size_t index = 0; index < size; ++index) {
         const Address contact = nodes_.emplace_back(*this, index).contact();
-        indices_[contact] = indices_[home_of(contact)] = index;
+        indices_[contact] = indices_[bare_address_of(contact)] = index;
     }
 }
 

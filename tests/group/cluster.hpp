@@ -29,9 +29,9 @@ public:
     void watch(const Address& contact) override { watched_.insert(contact); }
     void watch_only(const Contacts& contacts) override;
     bool is_sending_to(const Contacts& contacts) override;
-    void meet(GroupId, const std::vector<std::size_t>&, Time) override {}
+    void start_exchange(GroupId, const std::vector<std::size_t>&, Time) override {}
     void look_up(GroupId group, Ticket ticket) override;
-    void adjourn(GroupId) override {}
+    void end_exchange(GroupId) override {}
 
 private:
     friend class Cluster;

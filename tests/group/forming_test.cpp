@@ -28,7 +28,7 @@ void replace_during_construct(int victim, std::initializer_list<int> expected) {
     run_hosts(5, [&](Host& host) {
         Channel<Event> joined;
         Channel<Formed> replaced;
-        Scene scene(host, quick_to_judge);
+        Scene scene(host, short_peer_timeout);
         const auto handler = [&](const Event& event) {
             (event.kind == Event::Kind::joined ? joined : scene.events).put(event);
             if (event.kind == Event::Kind::failed)
@@ -74,7 +74,7 @@ TEST(Construct, SoIsAKilledLeader) {
 
 TEST(Construct, AHandlerThatCannotHandleAFailureEndsItEverywhereAndHearsNoMore) {
     run_hosts(4, [](Host& host) {
-        Scene scene(host, quick_to_judge);
+        Scene scene(host, short_peer_timeout);
         if (host.index() >= 2) return;
         host.await_exit(2);
         host.await_exit(3);
@@ -235,7 +235,7 @@ TEST(Invite, CrossingOnesWithOtherNamesFormTwo) {
 
 TEST(Invite, AGuestHearsThatItsInviterDied) {
     run_hosts(3, [](Host& host) {
-        Scene scene(host, quick_to_judge);
+        Scene scene(host, short_peer_timeout);
         if (host.index() == 0) scene.process.invite("party", scene.of({1, 2}), {}, nullptr);
         if (host.index() == 1) {
             scene.process.join(scene.next_invitation(), {}, scene.formed.sink());

@@ -50,7 +50,7 @@ void expect(const Result& result, Outcome outcome) {
 }
 
 /// Subsets in an order of their own, two constructs at once, and a second Process after the first. That one
-/// still stands at exit, which the launcher must not take for a failure.
+/// still exists at exit, which the launcher must not take for a failure.
 void subsets() {
     for (int generation = 0; generation < 2; ++generation) {
         std::promise<Formed> pending;

@@ -95,7 +95,7 @@ TEST(Leave, TakesEffectEvenIfItTimesOut) {
 
 TEST(Death, ReachesHandlersAtOnceOrAtTheNextBarrierAndFailsThoseWithout) {
     run_hosts(4, [](Host& host) {
-        Scene scene(host, quick_to_judge);
+        Scene scene(host, short_peer_timeout);
         const Options options{.handler = recording(scene.events), .notify = host.index() == 1};
         const Group handled = scene.process.construct("handled", scene.contacts, options).value();
         const Group bare = scene.process.construct("bare", scene.contacts).value();
@@ -120,7 +120,7 @@ TEST(Death, ReachesHandlersAtOnceOrAtTheNextBarrierAndFailsThoseWithout) {
 
 TEST(Death, AMemberThatWasTakenForDeadLearnsThatItIsOut) {
     run_hosts(2, [](Host& host) {
-        Scene scene(host, quick_to_judge);
+        Scene scene(host, short_peer_timeout);
         const Group group =
             scene.process.construct("job", scene.contacts, {.handler = recording(scene.events)}).value();
         host.barrier();

@@ -8,10 +8,10 @@ namespace {
 
 using Step = Membership::Step;
 
-/// A formed group of three. The seed picks one of them, the leader too, to be impatient.
+/// A formed group of three. The seed picks one of them, the leader too, to time out.
 class Trio {
 public:
-    explicit Trio(std::uint64_t seed, const Options& options = {}) : cluster(3, seed), impatient(seed % 3) {
+    explicit Trio(std::uint64_t seed, const Options& options = {}) : cluster(3, seed), timing_out(seed % 3) {
         const std::vector contacts{cluster[0].contact(), cluster[1].contact(), cluster[2].contact()};
         for (const Address& contact : contacts) {
             cluster.owner_of(contact).engine().construct("job", contacts, options,
@@ -29,17 +29,17 @@ public:
     }
 
     void time_out(Step step) {
-        begin(impatient, step, Timeout::zero());
+        begin(timing_out, step, Timeout::zero());
         cluster.run();
-        EXPECT_EQ(outcomes[impatient], Outcome::timed_out);
+        EXPECT_EQ(outcomes[timing_out], Outcome::timed_out);
     }
 
     void begin_others(Step step, bool then_die = false) {
-        for (const std::size_t offset : {1, 2}) begin((impatient + offset) % 3, step, forever, then_die);
+        for (const std::size_t offset : {1, 2}) begin((timing_out + offset) % 3, step, forever, then_die);
     }
 
     void exit_others() {
-        for (const std::size_t offset : {1, 2}) cluster[(impatient + offset) % 3].exit();
+        for (const std::size_t offset : {1, 2}) cluster[(timing_out + offset) % 3].exit();
     }
 
     void expect_success() {
@@ -48,7 +48,7 @@ public:
     }
 
     Cluster cluster;
-    std::size_t impatient;
+    std::size_t timing_out;
     std::array<std::optional<Outcome>, 3> outcomes;
 
 private:
@@ -64,7 +64,7 @@ TEST(Parting, AResumedCallIsNotFailedByThoseThatPassedAndExited) {
         trio.cluster.run();
         trio.exit_others();
         trio.cluster.run();
-        trio.begin(trio.impatient, step);
+        trio.begin(trio.timing_out, step);
         trio.expect_success();
     });
 }
@@ -79,7 +79,7 @@ TEST(Parting, AnExitAfterDestructIsNoEvent) {
         trio.time_out(Step::destruct);
         trio.begin_others(Step::destruct, true);
         trio.cluster.run();
-        trio.begin(trio.impatient, Step::destruct);
+        trio.begin(trio.timing_out, Step::destruct);
         trio.expect_success();
     });
 }
@@ -89,12 +89,12 @@ TEST(Parting, ALeaveAfterATimedOutDestructNeedsNoLeader) {
         Trio trio(seed);
         trio.time_out(Step::destruct);
         trio.begin_others(Step::destruct);
-        trio.cluster.schedule(trio.cluster.below(16), [&] { trio.begin(trio.impatient, Step::leave); });
+        trio.cluster.schedule(trio.cluster.below(16), [&] { trio.begin(trio.timing_out, Step::leave); });
         trio.expect_success();
     });
 }
 
-// A crash loses what has not arrived yet, as does an exit that leaves the Process standing.
+// A crash loses what has not arrived yet, as does an exit that does not destroy the Process.
 TEST(Parting, ALeaderMayDieAsSoonAsItsCallReturns) {
     for_each_seed([](std::uint64_t seed) {
         Trio trio(seed);

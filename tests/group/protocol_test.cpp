@@ -45,14 +45,14 @@ public:
             later(cluster_[inviter], [this](Node& node) {
                 std::vector<Address> guests = contacts();
                 std::erase(guests, node.contact());
-                if (cluster_.one_in(2)) std::ranges::transform(guests, guests.begin(), home_of);
+                if (cluster_.one_in(2)) std::ranges::transform(guests, guests.begin(), bare_address_of);
                 node.engine().invite("job", guests, options(node), formed(node));
             });
         }
     }
 
-    /// Seniors are likelier to crash, since they lead. Guests may then decline, too.
-    void add_mishaps() {
+    /// Nodes with low tickets are likelier to crash, since they lead. Guests may then decline, too.
+    void add_failures() {
         has_mishaps_ = true;
         for (std::size_t count = cluster_.below(4); count > 0; --count) {
             const std::size_t victim = cluster_.below(1 + cluster_.below(cluster_.size()));
@@ -82,7 +82,7 @@ private:
         int endings = 0;
     };
 
-    /// A node's life in a formed group.
+    /// A node's state in a formed group.
     struct Part {
         Node* node;
         Ending group;
@@ -127,7 +127,7 @@ private:
         if (cluster_.one_in(10)) return Verdict::cannot_handle;
         if (event.forming && !cluster_.one_in(3)) {
             const Address spare = cluster_[founders_ + cluster_.below(spares)].contact();
-            node.engine().invite("job", {cluster_.one_in(2) ? spare : home_of(spare)},
+            node.engine().invite("job", {cluster_.one_in(2) ? spare : bare_address_of(spare)},
                                  {.timeout = some_timeout()}, counted(node, [](const Ending&) {}));
         }
         return Verdict::handled;
@@ -254,7 +254,7 @@ TEST(Protocol, SurvivorsOfAConstructAgreeAndNeverNeedATimeout) {
     for_each_seed([&](std::uint64_t seed) {
         Job job(seed, false);
         job.construct();
-        job.add_mishaps();
+        job.add_failures();
         job.run_and_check();
         replacements += job.has_replacement() ? 1 : 0;
     });
@@ -265,7 +265,7 @@ TEST(Protocol, SurvivorsOfAnInvitationAgreeAndNeverNeedATimeout) {
     for_each_seed([](std::uint64_t seed) {
         Job job(seed, false);
         job.invite(1);
-        job.add_mishaps();
+        job.add_failures();
         job.run_and_check();
     });
 }
@@ -274,12 +274,12 @@ TEST(Protocol, TimeoutsAmidCrashesBreakNoAgreement) {
     for_each_seed([](std::uint64_t seed) {
         Job constructed(seed, true);
         constructed.construct();
-        constructed.add_mishaps();
+        constructed.add_failures();
         constructed.run_and_check();
 
         Job invited(seed, true);
         invited.invite(1 + seed % 3);
-        invited.add_mishaps();
+        invited.add_failures();
         invited.run_and_check();
     });
 }
@@ -328,10 +328,10 @@ TEST(Protocol, AnAbortReachesAMemberThatTheLauncherHasNotNamedYet) {
 
 TEST(Protocol, InvitationsBeyondTheLimitAreDeclined) {
     Cluster cluster(2, 0);
-    const Seat inviter{{cluster[0].contact(), cluster[0].contact()}, 0};
+    const RosterEntry inviter{{cluster[0].contact(), cluster[0].contact()}, 0};
     std::size_t kept = 0;
     cluster[1].engine().on_invitation([&](const Invitation&) { ++kept; });
-    for (GroupId group = 0; group < Engine::memory; ++group) {
+    for (GroupId group = 0; group < Engine::max_remembered; ++group) {
         cluster[1].engine().on_message({.kind = Kind::invite,
                                         .group = group,
                                         .from = inviter,
@@ -343,7 +343,7 @@ TEST(Protocol, InvitationsBeyondTheLimitAreDeclined) {
                                [&](const Ending& end) { result = end.result; });
     cluster.run();
     EXPECT_EQ(result.outcome, Outcome::declined);
-    EXPECT_EQ(kept, Engine::memory);
+    EXPECT_EQ(kept, Engine::max_remembered);
 }
 
 Message a_proposal() {

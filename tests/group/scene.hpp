@@ -63,8 +63,8 @@ inline Address address_of(int host) {
     return Address::parse("127.0.0.1:" + std::to_string(1000 + host));
 }
 
-/// Over udp, only silence tells of a death.
-inline const ProcessOptions quick_to_judge{.settings = {.peer_timeout = 3s}};
+/// Over udp, a death shows only as a peer timeout.
+inline const ProcessOptions short_peer_timeout{.settings = {.peer_timeout = 3s}};
 
 /// A host's Process, with the contacts of all hosts.
 struct Scene {

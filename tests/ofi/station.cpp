@@ -81,7 +81,7 @@ Station::Station(const Plan& plan) : plan_(plan) {
 Station::Station(Host& host, const Plan& plan) : Station(plan) {
     ep = open_endpoint();
     host_ = &host;
-    // Without the keeper, a host that waits for another must still answer it.
+    // Without the progress thread, a host that waits for another must still answer it.
     host.while_waiting([this] { fi_cq_read(cq, nullptr, 0); });
     if (!plan.introduce) return;
     for (const std::string& name : host.exchange(name_of(ep))) insert(name);

@@ -1,4 +1,4 @@
-// Every way to sleep, with and without the keeper thread. Select them with --gtest_filter='Waiting*'.
+// Every way to sleep, with and without the progress thread. Select them with --gtest_filter='Waiting*'.
 #include <sys/epoll.h>
 #include <unistd.h>
 
@@ -108,7 +108,7 @@ TEST_P(Waiting, FinishesLargeTransfersBeforeItsTimeout) {
     });
 }
 
-/// Of all threads, the keeper included.
+/// Of all threads, the progress thread included.
 std::chrono::nanoseconds processor_time() {
     timespec used{};
     clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &used);

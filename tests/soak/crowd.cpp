@@ -12,7 +12,7 @@ namespace {
 
 constexpr std::size_t most_present = 16;
 
-enum class Fate : std::uint8_t { closes, exits, is_killed, count };
+enum class Ending : std::uint8_t { closes, exits, is_killed, count };
 
 pid_t start(const std::function<void()>& body) {
     const pid_t pid = ::fork();
@@ -37,13 +37,13 @@ void die_after(std::chrono::nanoseconds delay) {
     ASSERT_EQ(::timer_settime(timer, 0, &when, nullptr), 0);
 }
 
-void be_client(const Address& address, Fate fate, std::uint64_t seed) {
+void be_client(const Address& address, Ending ending, std::uint64_t seed) {
     Client client(seed, 0);
     const PeerId server = client.meet(seed % 2 == 0 ? address : bare(address));
-    if (fate == Fate::is_killed) die_after(1us + seed % 5000 * 1us);
-    for (int visits = 0; visits < 2 || fate == Fate::is_killed; ++visits)
+    if (ending == Ending::is_killed) die_after(1us + seed % 5000 * 1us);
+    for (int visits = 0; visits < 2 || ending == Ending::is_killed; ++visits)
         ASSERT_EQ(client.visit(server), Status::ok);
-    if (fate == Fate::exits) Host::exit();
+    if (ending == Ending::exits) Host::exit();
 }
 
 bool was_killed(int status) {
@@ -54,11 +54,11 @@ bool was_killed(int status) {
 
 void Crowd::admit() {
     await_fewer_than(most_present);
-    const auto fate = static_cast<Fate>(admitted_++ % static_cast<std::size_t>(Fate::count));
+    const auto ending = static_cast<Ending>(admitted_++ % static_cast<std::size_t>(Ending::count));
     const std::uint64_t seed = random_();
-    const pid_t pid = start([&] { be_client(server_, fate, seed); });
+    const pid_t pid = start([&] { be_client(server_, ending, seed); });
     present_.insert(pid);
-    if (fate == Fate::is_killed) doomed_.insert(pid);
+    if (ending == Ending::is_killed) to_be_killed_.insert(pid);
 }
 
 // Each client's waits are bounded, so this one is too.
@@ -66,7 +66,7 @@ void Crowd::await_fewer_than(std::size_t count) {
     const auto reap = [&](pid_t pid) {
         int status = 0;
         if (::waitpid(pid, &status, WNOHANG) != pid) return false;
-        const bool is_expected = doomed_.erase(pid) == 1 ? was_killed(status) : status == 0;
+        const bool is_expected = to_be_killed_.erase(pid) == 1 ? was_killed(status) : status == 0;
         if (!is_expected)
             throw std::runtime_error("a client ended with the status " + std::to_string(status));
         return true;
@@ -75,17 +75,17 @@ void Crowd::await_fewer_than(std::size_t count) {
         std::this_thread::sleep_for(2ms);
 }
 
-DoomedServer::DoomedServer()
+KilledServer::KilledServer()
     : pid_(start([] {
-          Server server(doomed_server);
+          Server server(killed_server);
           while (true) server.serve();
       })) {}
 
-DoomedServer::~DoomedServer() {
+KilledServer::~KilledServer() {
     int status = 0;
     ::kill(pid_, SIGKILL);
     ::waitpid(pid_, &status, 0);
-    EXPECT_TRUE(was_killed(status)) << "the doomed server ended with the status " << status;
+    EXPECT_TRUE(was_killed(status)) << "the killed server ended with the status " << status;
 }
 
 }  // namespace braid::test::soak

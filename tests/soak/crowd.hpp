@@ -26,16 +26,16 @@ private:
     std::mt19937_64 random_;
     std::size_t admitted_ = 0;
     std::set<pid_t> present_;
-    std::set<pid_t> doomed_;
+    std::set<pid_t> to_be_killed_;
 };
 
-/// A server at `doomed_server`, for as long as this object lives. It ends by SIGKILL.
-class DoomedServer {
+/// A server at `killed_server`, for as long as this object lives. It ends by SIGKILL.
+class KilledServer {
 public:
-    DoomedServer();
-    DoomedServer(const DoomedServer&) = delete;
-    DoomedServer& operator=(const DoomedServer&) = delete;
-    ~DoomedServer();
+    KilledServer();
+    KilledServer(const KilledServer&) = delete;
+    KilledServer& operator=(const KilledServer&) = delete;
+    ~KilledServer();
 
 private:
     pid_t pid_;

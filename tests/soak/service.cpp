@@ -102,7 +102,7 @@ Status Client::await_all(std::span<const Status> posted) {
     const auto note = [&](Status status) {
         if (status == Status::ok || first_failure != Status::ok) return;
         first_failure = status;
-        station_.endpoint.cancel(&echo_);  // The server's next life would never send it.
+        station_.endpoint.cancel(&echo_);  // The restarted server would never send it.
     };
     for (const Status status : posted) note(status);
     for (auto left = std::ranges::count(posted, Status::ok); left > 0; --left) {

@@ -9,7 +9,7 @@ namespace braid::test::soak {
 
 /// They exist only on the first host of the netns rig.
 inline constexpr const char* lasting_server = "10.77.0.1:7471";
-inline constexpr const char* doomed_server = "10.77.0.1:7472";
+inline constexpr const char* killed_server = "10.77.0.1:7472";
 
 /// What both programs open.
 struct Station {

@@ -26,14 +26,14 @@ enum Part : int { server, near_regular, far_regular, near_crowd, far_crowd };
 
 /// Between a regular's visits. It sets the load.
 constexpr auto pause = 5ms;
-constexpr auto doomed_lifetime = 400ms;
+constexpr auto killed_server_lifetime = 400ms;
 
 /// The record of one process that lasts.
 class Watch {
 public:
     Watch(const char* name, const Plan& plan) : name_(name) { rounds_.reserve(plan.rounds); }
 
-    /// Lets the process work until it has forgotten the dead, and then measures.
+    /// Lets the process work until it holds no state for dead peers, and then measures.
     void measure(const Endpoint& endpoint, std::size_t receives, const std::function<void()>& work) {
         const auto is_idle = [&] {
             const Statistics held = endpoint.statistics();
@@ -98,7 +98,7 @@ void be_regular(Host& host, const Plan& plan) {
     const char* name = host.index() == near_regular ? "shm client" : "udp client";
     Client client(host.index(), host.index());
     const PeerId lasting = client.meet(host.exchange(Address())[server]);
-    const PeerId doomed = client.meet(Address::parse(doomed_server));
+    const PeerId killed = client.meet(Address::parse(killed_server));
     Watch watch(name, plan);
     std::uint64_t visits = 0;
     std::uint64_t failures = 0;
@@ -106,7 +106,7 @@ void be_regular(Host& host, const Plan& plan) {
         do {
             ASSERT_EQ(client.visit(lasting), Status::ok);
             ASSERT_EQ(client.fetched(), visits++) << "an atomic was lost, or applied twice";
-            if (const Status status = client.visit(doomed); status != Status::ok) {
+            if (const Status status = client.visit(killed); status != Status::ok) {
                 ASSERT_TRUE(is_peer_failure(status));
                 ++failures;
             }
@@ -123,7 +123,7 @@ void be_regular(Host& host, const Plan& plan) {
     watch.judge();
     fmt::print("{}: {} visits to each server, of which {} met a kill\n", name, visits, failures);
     EXPECT_GT(failures, 0U);
-    EXPECT_LT(failures, visits) << "the doomed server was never reached";
+    EXPECT_LT(failures, visits) << "the killed server was never reached";
 }
 
 void be_crowd(Host& host, const Plan& plan) {
@@ -131,19 +131,19 @@ void be_crowd(Host& host, const Plan& plan) {
     const int count = plan.clients_per_round / 2;
     const auto interval = std::chrono::microseconds(plan.round_length) / count;
     for (int round = 0; round < plan.rounds; ++round) {
-        std::optional<DoomedServer> doomed;
+        std::optional<KilledServer> killed;
         Clock::time_point next_kill{};
         const Clock::time_point start = Clock::now();
         for (int admitted = 1; admitted <= count; ++admitted) {
             if (host.index() == near_crowd && Clock::now() >= next_kill) {
-                doomed.emplace();
-                next_kill = Clock::now() + doomed_lifetime;
+                killed.emplace();
+                next_kill = Clock::now() + killed_server_lifetime;
             }
             crowd.admit();
             std::this_thread::sleep_until(start + admitted * interval);
         }
         crowd.await_all();
-        doomed.reset();
+        killed.reset();
         for (const Part regular : {near_regular, far_regular}) host.notify(regular);
         host.barrier();
     }
@@ -159,7 +159,7 @@ void run_soak(const Plan& plan) {
     ASSERT_NE(std::getenv("RIG_NETNS_1"), nullptr) << "run it under tests/rigs/netns --loss 50";
     const auto playing = [&](void (*part)(Host&, const Plan&)) -> Body {
         return [&plan, part](Host& host) {
-            set_log_level(LogLevel::error);  // Deaths are the rule here.
+            set_log_level(LogLevel::error);  // Peers are killed all the time here.
             part(host, plan);
         };
     };

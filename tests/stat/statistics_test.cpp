@@ -144,7 +144,7 @@ TEST(Obstacles, AFloodWaitsForCredit) {
     run_pair(sender, stand_by, {.unexpected_messages = 10});
 }
 
-TEST(Obstacles, OnANetworkAStoppedPeerOwesASession) {
+TEST(Obstacles, OnANetworkAStoppedPeerLeavesTheHandshakeUnanswered) {
     const auto sender = [](Node& node) {
         node.host.stop(1);
         node.post_send(1, {});
@@ -175,7 +175,7 @@ TEST(Obstacles, AStoppedPeerOwesAnAckOrAnAnswer) {
     run_pair(initiator, answer_greeting);
 }
 
-TEST(Rates, SurviveAWrapAndANewSession) {
+TEST(Rates, SurviveAWrapAndANewConnection) {
     const auto rate = [](std::uint32_t before, std::uint32_t now, double seconds) {
         const tools::stat::Trend<PeerStatistics> trend{
             {.packets_sent = now}, {.packets_sent = before}, seconds};
@@ -226,7 +226,8 @@ TEST(Inspection, GivesWhatTheApiGives) {
 
 enum class Habit : std::uint8_t { computes, polls, sleeps };
 
-/// Host 1 keeps to its habit until it gets a message, or word from host 0, which meanwhile runs `asker`.
+/// Host 1 behaves as `habit` says until it gets a message or a notice from host 0, which meanwhile runs
+/// `asker`.
 void run_with_habit(Habit habit, Progress progress, Threading threading, const Role& asker) {
     run_hosts(2, [&](Host& host) {
         Node node(host, {},

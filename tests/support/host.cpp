@@ -79,7 +79,7 @@ bool Host::has_news(int from) const {
 }
 
 void Host::kill(int host, Where where) {
-    stage_.hosts[host].doomed = true;
+    stage_.hosts[host].expects_kill = true;
     signal(host, SIGKILL);
     await_exit(host, where);
 }

@@ -19,9 +19,9 @@ namespace braid::test {
 
 using namespace std::chrono_literals;
 
-Node::Node(Host& owner, const EndpointOptions& options, Domain home, Where where)
+Node::Node(Host& owner, const EndpointOptions& options, Domain its_domain, Where where)
     : host(owner),
-      domain(std::move(home)),
+      domain(std::move(its_domain)),
       table(domain),
       queue(domain),
       endpoint(table, queue, options),

@@ -27,7 +27,7 @@ constexpr PeerId peer(int host) {
 class Node {
 public:
     /// Every host of the test must make one: they exchange addresses.
-    explicit Node(Host& owner, const EndpointOptions& options = {}, Domain home = Domain(),
+    explicit Node(Host& owner, const EndpointOptions& options = {}, Domain its_domain = Domain(),
                   Where where = Where::current());
     Node(const Node&) = delete;
     Node& operator=(const Node&) = delete;

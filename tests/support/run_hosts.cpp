@@ -89,7 +89,7 @@ bool reap(HostState& host, int index) {
     }
     host.ended = true;
     if (WIFSIGNALED(status)) {
-        if (WTERMSIG(status) == SIGKILL && host.doomed) return true;
+        if (WTERMSIG(status) == SIGKILL && host.expects_kill) return true;
         ADD_FAILURE() << "host " << index << " died (" << ::strsignal(WTERMSIG(status)) << ") after "
                       << position(host);
         return false;
@@ -138,7 +138,7 @@ bool replay_reports(int file) {
         if (::read(file, text.data(), text.size()) < 0) break;
         if (report.type == TestPartResult::kSkip) {
             GTEST_MESSAGE_(text.c_str(), TestPartResult::kSkip);
-            break;  // What the others made of its leaving is of no interest.
+            break;  // The other hosts' later reports are only consequences.
         }
         ADD_FAILURE() << text;
         failed = true;

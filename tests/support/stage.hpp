@@ -15,7 +15,7 @@ struct HostState {
     std::atomic<pid_t> pid{0};
     std::atomic<const char*> file{"its start"};  ///< A literal, so valid in every forked process.
     std::atomic<unsigned> line{0};
-    std::atomic<bool> doomed{false};  ///< Its death by SIGKILL is part of the test.
+    std::atomic<bool> expects_kill{false};  ///< Its death by SIGKILL is part of the test.
     std::atomic<bool> stopped{false};
     std::atomic<bool> ended{false};
 };

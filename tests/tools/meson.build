@@ -82,7 +82,7 @@ test(
     'probe-test',
     'probe_test.cpp',
     include_directories: internal_includes,
-    objects: checking_lib.extract_objects('ping/diagnose.cpp', 'ping/knock.cpp'),
+    objects: checking_lib.extract_objects('ping/diagnose.cpp', 'ping/icmp_probe.cpp'),
     dependencies: [braid_dep, fmt_dep, gtest_dep],
     override_options: ['optimization=0'],
   ),

@@ -52,8 +52,8 @@ private:
 };
 
 std::string failure_of(const Test& test, const Address& server) {
-    Port port(Settings::from_environment(), {}, true);
-    DamagingChannel channel(port, port.connect(server));
+    SharedEndpoint shared(Settings::from_environment(), {}, true);
+    DamagingChannel channel(shared, shared.connect(server));
     Client client(channel, {.iterations = 10});
     std::string failure;
     try {
@@ -74,9 +74,9 @@ TEST(DataCheck, OneFlippedBitFailsEveryTest) {
                                    " test at 1000 B");
         };
         const auto server = [](test::Host& host) {
-            Port port(Settings::from_environment(), {}, true);
-            host.tell(0, port.address());
-            BraidChannel channel(port, port.accept());
+            SharedEndpoint shared(Settings::from_environment(), {}, true);
+            host.tell(0, shared.address());
+            BraidChannel channel(shared, shared.accept());
             serve(channel);
         };
         test::run_hosts({client, server});
@@ -85,9 +85,9 @@ TEST(DataCheck, OneFlippedBitFailsEveryTest) {
 
 TEST(DataCheck, OneFlippedBitShowsInAStreamAmongRanks) {
     test::run_hosts(2, [](test::Host& host) {
-        Port port(Settings::from_environment(), {}, true);
-        DamagingChannel channel(port, port.insert(host.exchange(port.address())[1 - host.index()]));
-        Flows flows(port, {.check = Check::all, .size = 1000, .count = 10, .window = 4});
+        SharedEndpoint shared(Settings::from_environment(), {}, true);
+        DamagingChannel channel(shared, shared.insert(host.exchange(shared.address())[1 - host.index()]));
+        Flows flows(shared, {.check = Check::all, .size = 1000, .count = 10, .window = 4});
         std::vector<std::byte> out;
         std::vector<std::byte> in;
         flows.add_outflow(channel, host.index(), out);

@@ -15,7 +15,7 @@ using namespace std::chrono_literals;
 constexpr Timeout long_enough = 60s;
 constexpr const char* loopback = "udp:lo+paths=2+mtu=1500";
 
-/// Its keeper thread does the answering.
+/// Its progress thread does the answering.
 struct Answerer {
     Domain domain{Settings{.devices = loopback, .job_key = "ours"}};
     AddressTable peers{domain};
@@ -101,7 +101,7 @@ TEST(Diagnosis, SilenceOnANicIsBlamedOnWhatItsDeviceKnows) {
 }
 
 TEST(Diagnosis, TheKernelIsNotAskedAboutANicThatDpdkOwns) {
-    const Answerer answerer;  // Where a knock would go.
+    const Answerer answerer;  // Where an ICMP probe would go.
     const std::string address = answerer.endpoint.address().to_string();
     const std::string port = address.substr(0, address.find('/'));
     for (const char* device : {"dpdk:0000:00:06.0", "dpdk:af_xdp:wire0", "dpdk:memif:pair"}) {

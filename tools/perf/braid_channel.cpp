@@ -5,20 +5,20 @@
 
 namespace braid::tools::perf {
 
-Port::Port(const Settings& settings, const EndpointOptions& options, bool sleep)
+SharedEndpoint::SharedEndpoint(const Settings& settings, const EndpointOptions& options, bool sleep)
     : domain_(settings),
       peers_(domain_),
       queue_(domain_),
       endpoint_(peers_, queue_, options),
       sleep_(sleep) {}
 
-PeerId Port::connect(const Address& server) {
+PeerId SharedEndpoint::connect(const Address& server) {
     const PeerId peer = peers_.insert(server);
     BraidChannel(*this, peer).tell(address());
     return peer;
 }
 
-PeerId Port::accept() {
+PeerId SharedEndpoint::accept() {
     std::array<std::byte, Address::size> client{};
     Request request;
     BraidChannel(*this, any_peer).receive(Lane::control, client, request);
@@ -29,12 +29,12 @@ PeerId Port::accept() {
     return peers_.insert(Address::from_bytes(std::span(client).first(request.length)));
 }
 
-void Port::await() {
+void SharedEndpoint::await() {
     if (sleep_) queue_.wait(forever);
     collect();
 }
 
-void Port::collect() {
+void SharedEndpoint::collect() {
     const std::size_t count = queue_.poll(batch_);
     for (const Completion& completion : std::span(batch_).first(count)) {
         if (completion.status != Status::ok) fail(completion.peer, completion.status);
@@ -47,7 +47,7 @@ void Port::collect() {
     if (idle_polls_ >= polls_before_yielding) sched_yield();
 }
 
-void Port::fail(PeerId peer, Status status) {
+void SharedEndpoint::fail(PeerId peer, Status status) {
     endpoint_.close(Timeout::zero());
     region_.reset();
     const auto address = peers_.lookup(peer);
@@ -56,9 +56,9 @@ void Port::fail(PeerId peer, Status status) {
 
 template <class Attempt>
 void BraidChannel::post(Attempt attempt) {
-    Status status = attempt(port_.endpoint_);
-    for (; status == Status::again; status = attempt(port_.endpoint_)) port_.collect();
-    if (status != Status::ok) port_.fail(peer_, status);
+    Status status = attempt(shared_.endpoint_);
+    for (; status == Status::again; status = attempt(shared_.endpoint_)) shared_.collect();
+    if (status != Status::ok) shared_.fail(peer_, status);
 }
 
 void BraidChannel::send(Lane lane, ConstBytes message, Request& request) {
@@ -79,15 +79,15 @@ void BraidChannel::receive(Lane lane, Bytes buffer, Request& request) {
 }
 
 void BraidChannel::wait(Request& request) {
-    while (request.pending) port_.await();
+    while (request.pending) shared_.await();
 }
 
 Place BraidChannel::expose(Bytes memory) {
-    port_.region_.reset();
+    shared_.region_.reset();
     if (memory.empty()) return {};
-    port_.region_.emplace(port_.domain_, memory,
-                          RegionOptions{.remote_read = true, .remote_write = true, .pinned = true});
-    return {port_.region_->key(), 0};
+    shared_.region_.emplace(shared_.domain_, memory,
+                            RegionOptions{.remote_read = true, .remote_write = true, .pinned = true});
+    return {shared_.region_->key(), 0};
 }
 
 void BraidChannel::write(ConstBytes source, Place target, Request& request) {
@@ -119,7 +119,7 @@ void BraidChannel::atomic(AtomicKind kind, AtomicWords& words, Place target, Req
 }
 
 std::vector<LinkStatistics> BraidChannel::links() const {
-    return port_.endpoint_.statistics().links;
+    return shared_.endpoint_.statistics().links;
 }
 
 }  // namespace braid::tools::perf

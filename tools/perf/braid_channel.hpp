@@ -9,10 +9,10 @@
 namespace braid::tools::perf {
 
 /// A Braid endpoint, with all that it needs. The channels to its peers share it.
-class Port {
+class SharedEndpoint {
 public:
     /// It polls for completions, unless it may `sleep`.
-    Port(const Settings& settings, const EndpointOptions& options, bool sleep);
+    SharedEndpoint(const Settings& settings, const EndpointOptions& options, bool sleep);
 
     Address address() const { return endpoint_.address(); }
     PeerId insert(const Address& peer) { return peers_.insert(peer); }
@@ -41,10 +41,10 @@ private:
     std::array<Completion, 64> batch_;
 };
 
-/// Tagged messages, RMA and atomics to one peer of a port.
+/// Tagged messages, RMA and atomics to one peer of a SharedEndpoint.
 class BraidChannel : public Channel {
 public:
-    BraidChannel(Port& port, PeerId peer) : port_(port), peer_(peer) {}
+    BraidChannel(SharedEndpoint& shared, PeerId peer) : shared_(shared), peer_(peer) {}
 
     void send(Lane lane, ConstBytes message, Request& request) override;
     void send_alone(Lane lane, ConstBytes message, Request& request) override;
@@ -61,11 +61,11 @@ private:
     template <class Attempt>
     void post(Attempt attempt);
 
-    Port& port_;
+    SharedEndpoint& shared_;
     const PeerId peer_;
 };
 
-/// The same in every version, so that unlike ones get as far as Channel::greet().
+/// The same in every version, so that different versions get as far as Channel::greet().
 constexpr std::uint64_t tag_of(Lane lane) {
     return 0x7065'7266'0000'0100 + static_cast<std::uint64_t>(lane);
 }

@@ -18,7 +18,7 @@ inline constexpr unsigned polls_before_yielding = 256;
 /// The most that send_alone() copies.
 inline constexpr std::size_t largest_copied = 256;
 
-/// Changes with any control message, so that unlike versions never misread each other.
+/// Changes with any control message, so that different versions never misread each other.
 inline constexpr std::uint64_t protocol_version = 2;
 
 /// Messages of one lane arrive in order, and never match another's receives.
@@ -95,7 +95,7 @@ public:
         return text;
     }
 
-    /// Both sides call it first. From then on each has heard from the other, and would notice its end.
+    /// Both sides call it first. It connects them, so that each notices if the other fails.
     void greet() {
         tell(protocol_version);
         expect(hear<std::uint64_t>() == protocol_version);

@@ -17,7 +17,7 @@ Result Client::measure(const Test& test, std::uint64_t size) {
     const std::uint64_t most = test.is_latency() ? most_round_trips : UINT32_MAX;
     if (effort_.iterations > 0) return run(test, size, std::min(effort_.iterations, most), check);
 
-    // Short rounds find the pace, and the last one takes about the time asked for.
+    // Short rounds estimate the rate, and the last one takes about the time asked for.
     do {
         const double growth = std::min(effort_.seconds / result.seconds, 16.0);
         const auto wanted = static_cast<std::uint64_t>(static_cast<double>(count) * growth);

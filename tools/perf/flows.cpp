@@ -67,7 +67,7 @@ Share Flows::run(std::chrono::duration<double> limit) {
             for (Flow& flow : outflows_) flow.count = std::min(flow.count, flow.next);
         }
         const bool has_taken = advance(inflows_, &Flow::take_next);
-        if (!has_sent && !has_taken) port_.await();
+        if (!has_sent && !has_taken) shared_.await();
     }
 
     Share share{.seconds = sending.count()};

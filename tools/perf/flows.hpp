@@ -9,7 +9,7 @@ namespace braid::tools::perf {
 class Flows {
 public:
     /// Each stream carries the plan's count of messages. Their size must not be zero.
-    Flows(Port& port, const Plan& plan) : port_(port), plan_(plan) {}
+    Flows(SharedEndpoint& shared, const Plan& plan) : shared_(shared), plan_(plan) {}
 
     /// Both ends of a stream give the same `id`, and no other stream has it.
     void add_outflow(Channel& channel, std::uint64_t id, std::vector<std::byte>& memory);
@@ -17,7 +17,7 @@ public:
 
     /// Posts the first receives. Call it once all streams are added.
     void prepare();
-    /// Carries all streams to their end. Those that leave from here are cut short after `limit`.
+    /// Runs all streams to their end. Outgoing streams stop after `limit`.
     Share run(std::chrono::duration<double> limit);
 
 private:
@@ -38,7 +38,7 @@ private:
     /// Gives each stream a turn, and returns whether any could use it.
     bool advance(std::vector<Flow>& flows, void (Flow::*step)());
 
-    Port& port_;
+    SharedEndpoint& shared_;
     const Plan plan_;
     std::vector<Flow> outflows_;
     std::vector<Flow> inflows_;

@@ -8,10 +8,10 @@
 namespace braid::tools::perf {
 
 Job::Job(const Settings& settings, bool sleep, const Effort& effort)
-    : settings_(settings), sleep_(sleep), effort_(effort), port_(settings, {}, sleep) {
-    const Ranks ranks = meet_ranks(port_.address(), settings);
+    : settings_(settings), sleep_(sleep), effort_(effort), shared_(settings, {}, sleep) {
+    const Ranks ranks = meet_ranks(shared_.address(), settings);
     rank_ = ranks.own;
-    for (const Address& address : ranks.addresses) channels_.emplace_back(port_, port_.insert(address));
+    for (const Address& address : ranks.addresses) channels_.emplace_back(shared_, shared_.insert(address));
     memory_.resize(2 * size());
     if (rank_ != 0) {
         channels_.front().greet();
@@ -41,7 +41,7 @@ Result Job::lead(const Test& test, std::uint64_t size, std::uint64_t count, Chec
     Flows flows = prepare(plan);
     for (std::size_t other = 1; other <= others; ++other) channels_[other].hear<bool>();
 
-    // The word to start is not waited for, so that the last rank has it about as soon as the first.
+    // The start message is not waited for, so that the last rank has it about as soon as the first.
     const Clock::time_point start = Clock::now();
     std::vector<Request> words(channels_.size());
     for (std::size_t other = 1; other <= others; ++other) {
@@ -72,9 +72,9 @@ std::vector<Side> Job::finish() {
 void Job::follow() {
     Channel& leader = channels_.front();
     for (;;) {
-        port_.set_sleep(sleep_ || rank_ > 1);
+        shared_.set_sleep(sleep_ || rank_ > 1);
         const auto plan = leader.hear<Plan>();
-        port_.set_sleep(sleep_);
+        shared_.set_sleep(sleep_);
         if (plan.test == end_of_tests) return leader.tell_text(own_side().pack());
         if (!test_of(plan).needs_launcher()) {
             serve_round(leader, plan, memory_.front());
@@ -88,8 +88,8 @@ void Job::follow() {
 
 Flows Job::prepare(const Plan& plan) {
     const bool is_incast = test_of(plan).kind == Kind::incast;
-    Flows flows(port_, plan);
-    // Each starts with its successor, so that the ranks do not all turn to the same one first.
+    Flows flows(shared_, plan);
+    // Each starts with its successor, so that the ranks do not all send to the same one first.
     for (std::size_t step = 1; step < size(); ++step) {
         const std::size_t other = (rank_ + step) % size();
         if (!is_incast || other == 0)

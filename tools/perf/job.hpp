@@ -38,7 +38,7 @@ private:
     const bool sleep_;
     const Effort effort_;
     std::vector<std::vector<std::byte>> memory_;  ///< For each stream. It outlives the endpoint.
-    Port port_;
+    SharedEndpoint shared_;
     std::size_t rank_ = 0;
     std::deque<BraidChannel> channels_;  ///< By rank. This rank's own is never used.
     std::optional<Client> pair_;

@@ -19,7 +19,7 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
-/// Providers have no goodbye: this lets the last message, or the ack for it, be sent again.
+/// Providers do not linger at close, so this leaves time to resend the last message or its ack.
 constexpr std::chrono::milliseconds linger{100};
 
 /// libfabric is loaded on demand, so that LD_LIBRARY_PATH can choose a release. All but these few of its
@@ -103,7 +103,7 @@ Info find_provider(const OfiChoice& choice, const std::string& domain) {
 
 class Provider : public OfiChannel {
 public:
-    Provider(Info info, std::chrono::milliseconds patience) : info_(std::move(info)), patience_(patience) {
+    Provider(Info info, std::chrono::milliseconds timeout) : info_(std::move(info)), timeout_(timeout) {
         const auto open_fabric = load<decltype(fi_fabric)>("fi_fabric");
         fi_av_attr table{.type = info_->domain_attr->av_type};
         fi_cq_attr queue{.size = 2 * max_window, .format = FI_CQ_FORMAT_MSG};
@@ -243,10 +243,10 @@ private:
     void idle() {
         if (++idle_polls_ < polls_before_yielding) return;
         if (idle_polls_ == polls_before_yielding) idle_since_ = Clock::now();
-        if (patience_.count() > 0 && Clock::now() - idle_since_ > patience_) {
+        if (timeout_.count() > 0 && Clock::now() - idle_since_ > timeout_) {
             fail(std::runtime_error(
                 fmt::format("libfabric: nothing came from the peer for {} ms (BRAID_PEER_TIMEOUT_MS)",
-                            patience_.count())));
+                            timeout_.count())));
         }
         sched_yield();
     }
@@ -258,7 +258,7 @@ private:
     }
 
     const Info info_;
-    const std::chrono::milliseconds patience_;
+    const std::chrono::milliseconds timeout_;
     Owned<fid_fabric> fabric_;
     Owned<fid_domain> domain_;
     Owned<fid_av> table_;
@@ -275,8 +275,8 @@ private:
 }  // namespace
 
 std::unique_ptr<OfiChannel> OfiChannel::open(const OfiChoice& choice, const std::string& domain,
-                                             std::chrono::milliseconds patience) {
-    return std::make_unique<Provider>(find_provider(choice, domain), patience);
+                                             std::chrono::milliseconds timeout) {
+    return std::make_unique<Provider>(find_provider(choice, domain), timeout);
 }
 
 }  // namespace braid::tools::perf

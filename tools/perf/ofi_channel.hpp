@@ -21,9 +21,9 @@ struct OfiChoice {
 class OfiChannel : public Channel {
 public:
     /// Loads libfabric.so.1 and opens an endpoint. `domain` may be empty. Not every provider notices a dead
-    /// peer, so a wait fails after `patience` with no completion, unless that is zero. Throws.
+    /// peer, so a wait fails after `timeout` with no completion, unless that is zero. Throws.
     static std::unique_ptr<OfiChannel> open(const OfiChoice& choice, const std::string& domain,
-                                            std::chrono::milliseconds patience);
+                                            std::chrono::milliseconds timeout);
 
     /// Trades addresses with the peer over a channel that works already.
     virtual void meet(Channel& introduction) = 0;

@@ -21,7 +21,7 @@ constexpr double below_bottom = 44;
 constexpr double least_row_height = 24;
 
 constexpr double most_steps = 6;
-/// Axes hold values to these, so that no result can give one an endless row of ticks.
+/// Axes clamp values to these, so that no result can give one an endless row of ticks.
 constexpr double smallest_logarithmic = 1e-6;
 constexpr double largest = 1e15;
 
@@ -56,7 +56,7 @@ public:
 private:
     double stretch(double value) const {
         if (scale_ == Scale::linear || scale_ == Scale::whole) return std::clamp(value, 0.0, largest);
-        // No bytes at all stand one step below one byte.
+        // A size of zero is drawn one step below one byte.
         if (scale_ == Scale::bytes) return std::log2(std::clamp(value, 0.5, largest));
         return std::log10(std::clamp(value, smallest_logarithmic, largest));
     }

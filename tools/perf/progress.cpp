@@ -61,7 +61,7 @@ void ProgressLine::draw() {
                              seconds / 60, seconds % 60, activity_));
 }
 
-/// With no escape sequences, so that any terminal will do. A line that wrapped could not be taken back.
+/// With no escape sequences, so that any terminal will do. A line that wrapped could not be erased.
 void ProgressLine::replace_line(std::string text) {
     const std::size_t room = terminal_width() - 1;
     text = text.substr(0, room);

@@ -111,7 +111,7 @@ void stream_both_ways(Round& round) {
     if (own == outgoing) await_server(round);
     if (own == incoming) announce_ready(round);
 
-    // Sends run a window ahead of receives, and no further, so neither side can block the other for good.
+    // Sends run a window ahead of receives, and no further, so the two sides cannot deadlock.
     std::uint64_t next_out = own;
     for (std::uint64_t next_in = other; next_in < total; next_in += 2) {
         const std::uint64_t limit = std::min(next_in - other + slots, total);

@@ -2,12 +2,12 @@
 
 #include <fmt/format.h>
 
-#include "tools/ping/knock.hpp"
+#include "tools/ping/icmp_probe.hpp"
 
 namespace braid::tools::ping {
 namespace {
 
-/// What every path must carry, since a session's first packets have this size.
+/// What every path must carry, since a connection's first packets have this size.
 constexpr std::uint32_t least_mtu = 1024;
 
 constexpr const char* open_the_firewall =
@@ -33,7 +33,7 @@ bool is_ipv6(const Rail& rail) {
     return rail.remote.starts_with('[');
 }
 
-/// Whether the kernel sends and receives on that NIC too. Only then does a knock go the way of the probes.
+/// Whether the kernel sends and receives on that NIC too. Only then does an ICMP probe take the same path.
 bool is_shared_with_kernel(const Rail& rail) {
     return !rail.device.starts_with("dpdk:") || rail.device.starts_with("dpdk:af_packet:");
 }
@@ -66,7 +66,7 @@ Finding explain_refusal(const ProbeAnswer& answer, const Settings& settings) {
             fmt::format("The peer was restarted. The endpoint there now is {}.", answer.address.to_string()),
             "Use the new address, or a bare IP:PORT, which follows restarts."};
     default:
-        return {"closing", fmt::format("The peer takes no new sessions: {}.", describe(answer.status)),
+        return {"closing", fmt::format("The peer takes no new connections: {}.", describe(answer.status)),
                 "See why its program is ending."};
     }
 }
@@ -113,25 +113,25 @@ Finding explain_status(const Rail& rail) {
                         is_ipv6(rail) ? 6 : 4)};
 }
 
-Finding explain_silent_port(const Rail& rail, Timeout patience) {
+Finding explain_silent_port(const Rail& rail, Timeout timeout) {
     const std::string& port = rail.remote;
-    switch (knock(Address::parse(port), patience)) {
-    case Knock::port_closed:
+    switch (probe_icmp(Address::parse(port), timeout)) {
+    case IcmpResult::port_closed:
         return {"nobody_listening", fmt::format("The host answers that the UDP port {} is closed.", port),
                 "Check that the peer's process runs, and the address. If it does listen there, a firewall "
                 "rejects the port."};
-    case Knock::prohibited:
+    case IcmpResult::prohibited:
         return {"firewall", fmt::format("A firewall rejects UDP to {}.", port), open_the_firewall};
-    case Knock::blocked_here:
+    case IcmpResult::blocked_here:
         return {"firewall", fmt::format("This host's own firewall blocks UDP to {}.", port),
                 open_the_firewall};
-    case Knock::no_route:
+    case IcmpResult::no_route:
         return {"no_route", fmt::format("There is no route to {}.", port),
                 "Check the address, and `ip route`."};
-    case Knock::no_host:
+    case IcmpResult::no_host:
         return {"no_host", fmt::format("No host answers at {}.", port),
                 "Check the address, that the host is up, and its cable and switch port."};
-    case Knock::silence: break;
+    case IcmpResult::silence: break;
     }
     return {"firewall",
             fmt::format("UDP to {}, or the answer to it, vanishes: likely a firewall blocks the port. {}",
@@ -152,10 +152,10 @@ Finding explain_silent_dpdk_port(const Report& report, const Rail& rail) {
         fmt::format("{} {}", check_the_dpdk_port, open_the_firewall)};
 }
 
-Finding explain_silence(const Report& report, const Rail& rail, Timeout patience) {
+Finding explain_silence(const Report& report, const Rail& rail, Timeout timeout) {
     const std::string kind = kind_of(rail);
     if (!is_shared_with_kernel(rail)) return explain_silent_dpdk_port(report, rail);
-    if (kind == "udp") return explain_silent_port(rail, patience);
+    if (kind == "udp") return explain_silent_port(rail, timeout);
     if (kind == "verbs") {
         return {"gid",
                 fmt::format("Nothing comes back over {}: likely the two GIDs are on different networks or "
@@ -263,15 +263,15 @@ std::optional<Finding> explain_silent_paths(const Rail& rail) {
                    "Run again. If it recurs, look for a link that flaps, or a peer that stalls."};
 }
 
-std::vector<Finding> explain_rail(const Report& report, const Rail& rail, Timeout patience) {
+std::vector<Finding> explain_rail(const Report& report, const Rail& rail, Timeout timeout) {
     if (rail.device.empty()) {
         if (report.is_reachable()) return {};
         return {explain_missing_link(report, rail)};
     }
     if (rail.status != Status::ok) return {explain_status(rail)};
-    if (!rail.works()) return {explain_silence(report, rail, patience)};
+    if (!rail.works()) return {explain_silence(report, rail, timeout)};
     std::vector<Finding> findings = explain_loss(rail);
-    // Loss is explanation enough for a path's silence.
+    // A silent path is reported only if no loss explains it.
     if (const auto silence = explain_silent_paths(rail); silence && findings.empty())
         findings.push_back(*silence);
     if (const auto hole = explain_mtu(rail)) findings.push_back(*hole);
@@ -280,14 +280,14 @@ std::vector<Finding> explain_rail(const Report& report, const Rail& rail, Timeou
 
 }  // namespace
 
-std::vector<Finding> diagnose(const Report& report, const Settings& settings, Timeout patience) {
+std::vector<Finding> diagnose(const Report& report, const Settings& settings, Timeout timeout) {
     if (report.answer && !report.is_reachable()) return {explain_refusal(*report.answer, settings)};
     std::vector<Finding> findings;
-    // Of a peer that never answered, shm is the last rail and the surest witness.
+    // If the peer never answered, shm is the last rail, and its status is the most reliable evidence.
     const std::size_t first =
         report.answer || report.rails.back().device.empty() ? 0 : report.rails.size() - 1;
     for (std::size_t rail = first; rail < report.rails.size(); ++rail) {
-        for (Finding& finding : explain_rail(report, report.rails[rail], patience)) {
+        for (Finding& finding : explain_rail(report, report.rails[rail], timeout)) {
             finding.rail = rail;
             findings.push_back(std::move(finding));
         }

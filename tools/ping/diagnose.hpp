@@ -4,7 +4,7 @@
 
 namespace braid::tools::ping {
 
-/// The likely cause of all that is wrong in a report. It knocks at silent UDP ports, for up to `patience`.
-std::vector<Finding> diagnose(const Report& report, const Settings& settings, Timeout patience);
+/// The likely cause of all that is wrong in a report. Each silent UDP port gets an ICMP probe.
+std::vector<Finding> diagnose(const Report& report, const Settings& settings, Timeout timeout);
 
 }  // namespace braid::tools::ping

@@ -12,7 +12,7 @@ using namespace std::chrono_literals;
 using Clock = std::chrono::steady_clock;
 
 constexpr Timeout moment = 10ms;
-/// How likely it may be that plain loss is taken for a packet that is too large.
+/// The accepted probability of mistaking random loss for a packet that is too large.
 constexpr double acceptable_doubt = 1e-6;
 
 // A probe's label tells why it was sent: for one of these, or else to try a packet of that size.
@@ -26,8 +26,8 @@ int losses_that_prove_a_hole(const Path& path) {
 
 class Survey {
 public:
-    Survey(const Address& peer, const Settings& settings, Timeout patience)
-        : prober_(peer, settings), patience_(patience), report_{.peer = peer} {}
+    Survey(const Address& peer, const Settings& settings, Timeout timeout)
+        : prober_(peer, settings), timeout_(timeout), report_{.peer = peer} {}
 
     Report run(std::uint32_t probes_per_path) {
         update_rails();
@@ -58,7 +58,7 @@ private:
         }
     }
 
-    /// A peer that ends in mid-survey is not a network that loses packets.
+    /// Tells a peer that has ended during the survey from packet loss.
     bool still_works(std::size_t rail) {
         const bool answers = contact(rail, rail + 1);
         report_.rails[rail].fell_silent = !answers;
@@ -98,7 +98,7 @@ private:
         const auto is_theirs = [&](const Probe& probe) {
             return probe.rail >= first_rail && probe.rail < end_rail;
         };
-        const auto deadline = Clock::now() + patience_;
+        const auto deadline = Clock::now() + timeout_;
         bool answered = false;
         for (std::uint32_t round = 0; !answered && Clock::now() < deadline; ++round) {
             bool has_hope = false;
@@ -108,7 +108,7 @@ private:
                 has_hope = true;
             }
             if (!has_hope) break;
-            answered = await(std::min<Timeout>(patience_ / 32, 5 * moment), is_theirs);
+            answered = await(std::min<Timeout>(timeout_ / 32, 5 * moment), is_theirs);
             update_rails();
         }
         return answered;
@@ -118,7 +118,7 @@ private:
         std::vector<Path>& paths = report_.rails[rail].measured;
         paths.resize(report_.rails[rail].paths);
         for (std::uint32_t round = 0; round < probes_per_path; ++round) {
-            if (round > 0 && Clock::now() - last_answer_ > patience_) break;
+            if (round > 0 && Clock::now() - last_answer_ > timeout_) break;
             for (std::uint32_t number = 0; number < paths.size(); ++number) {
                 Path& path = paths[number];
                 const std::uint32_t lost_before = path.lost();
@@ -129,7 +129,7 @@ private:
         const auto is_complete = [&](const Probe&) {
             return std::ranges::all_of(paths, [](const Path& path) { return path.lost() == 0; });
         };
-        if (!is_complete({})) await(patience_, is_complete);
+        if (!is_complete({})) await(timeout_, is_complete);
     }
 
     /// Bisects, starting with the largest size. `path.mtu` rises with each answer, however late. False if
@@ -159,20 +159,20 @@ private:
         const auto is_of_this_trial = [&](const Probe& probe) {
             return probe.rail == rail && probe.path == number && probe.label == size;
         };
-        auto deadline = Clock::now() + patience_;
+        auto deadline = Clock::now() + timeout_;
         for (int losses = 0; losses < losses_that_prove_a_hole(path) && !has_passed({});) {
             if (Clock::now() >= deadline) return false;
             const bool sent = send(rail, number, size, size) && send(rail, number, size);
             if (!await(moment, is_of_this_trial) || !sent) continue;
             ++losses;
-            deadline = Clock::now() + patience_;
+            deadline = Clock::now() + timeout_;
         }
         if (!has_passed({})) await(moment, has_passed);  // The small ones may have overtaken it.
         return true;
     }
 
     Prober prober_;
-    Timeout patience_;
+    Timeout timeout_;
     Clock::time_point last_answer_;
     Report report_;
 };
@@ -180,8 +180,8 @@ private:
 }  // namespace
 
 Report measure(const Address& peer, const Settings& settings, std::uint32_t probes_per_path,
-               Timeout patience) {
-    return Survey(peer, settings, patience).run(probes_per_path);
+               Timeout timeout) {
+    return Survey(peer, settings, timeout).run(probes_per_path);
 }
 
 }  // namespace braid::tools::ping

@@ -4,8 +4,7 @@
 
 namespace braid::tools::ping {
 
-/// Fills in all but the findings. A probe counts as lost only after `patience`.
-Report measure(const Address& peer, const Settings& settings, std::uint32_t probes_per_path,
-               Timeout patience);
+/// Fills in all but the findings. A probe counts as lost only after `timeout`.
+Report measure(const Address& peer, const Settings& settings, std::uint32_t probes_per_path, Timeout timeout);
 
 }  // namespace braid::tools::ping

@@ -13,11 +13,11 @@ struct Check {
     std::string_view name;
     std::string_view promise;
     void (*body)(Side&);
-    bool is_vital = false;   ///< If it fails, later checks could only fail the same way.
-    bool has_keeper = true;  ///< False where the keeper would hide a fault.
+    bool is_vital = false;            ///< If it fails, later checks could only fail the same way.
+    bool has_progress_thread = true;  ///< False where that thread would hide a fault.
     bool has_threads = false;
-    bool is_impatient = false;    ///< It waits for a peer timeout, so that is made short.
-    bool loses_its_peer = false;  ///< The sides do not meet at the end.
+    bool has_short_timeout = false;  ///< It waits for a peer timeout, so that is made short.
+    bool loses_its_peer = false;     ///< The sides do not meet at the end.
 };
 
 std::vector<Check> network_checks();

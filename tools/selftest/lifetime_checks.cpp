@@ -1,4 +1,4 @@
-// Strangers, forks, and the ends of endpoints.
+// Job keys, forks, and endpoints that close or die.
 
 #include <sys/wait.h>
 
@@ -13,7 +13,7 @@ namespace {
 void job_key(Side& side) {
     Endpoint stranger(side.peers, side.queue, {.job_key = side.setup().settings.job_key + "?"});
     const Status status = side.outcome([&] { return stranger.send(side.peer, ConstBytes()); });
-    // Strangers share no memory, so with shm alone there is no link on which to learn more.
+    // Endpoints with different job keys share no memory, so with shm alone the peer is just unreachable.
     const std::vector<LinkStatistics> links = stranger.statistics().links;
     const bool has_network = links.size() > 1 || links.front().device != "shm";
     side.expect_status(status, has_network ? Status::job_key_mismatch : Status::unreachable);
@@ -103,7 +103,7 @@ std::vector<Check> lifetime_checks() {
         {.name = "death",
          .promise = "A peer that is killed is an error, never a hang",
          .body = death,
-         .is_impatient = true,
+         .has_short_timeout = true,
          .loses_its_peer = true},
     };
 }

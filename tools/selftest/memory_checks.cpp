@@ -27,7 +27,7 @@ private:
     std::uint64_t key_;
 };
 
-/// Both sides write at each size. `await` returns once the other's write must have landed.
+/// Both sides write at each size. `await` returns once the other's write must be visible.
 void write_each_size(Side& side, const std::function<PostOptions(std::size_t)>& options_for,
                      const std::function<void(std::size_t)>& await) {
     for (const std::size_t size : rma_sizes) {
@@ -54,8 +54,8 @@ void write(Side& side) {
 void write_with_data(Side& side) {
     const auto options_for = [](std::size_t size) { return PostOptions{.data = ~size, .quiet = true}; };
     write_each_size(side, options_for, [&](std::size_t size) {
-        const Completion landed = side.complete();
-        side.expect(landed.operation == Operation::remote_write && landed.data == ~size,
+        const Completion remote_write = side.complete();
+        side.expect(remote_write.operation == Operation::remote_write && remote_write.data == ~size,
                     "the remote data is wrong");
     });
 }

@@ -14,7 +14,7 @@ std::size_t agree_on_mtu(Side& side) {
             if (rail.in_use) mtu = std::max<std::size_t>(mtu, rail.mtu);
         }
     }
-    side.expect(mtu > 0, "the session has no rail in use");
+    side.expect(mtu > 0, "the connection has no rail in use");
     return std::min<std::size_t>(mtu, side.meet(mtu));
 }
 
@@ -56,7 +56,7 @@ void scatter(Side& side) {
     }
 }
 
-// Enough packets that the rings of a device wrap, and the session's counters too.
+// Enough packets that the rings of a device wrap, and the connection's counters too.
 void burst(Side& side) {
     constexpr std::array<std::size_t, 7> lengths = {0, 8, 24, 100, 700, 3000, 9000};
     constexpr std::size_t count = 2100;

@@ -1,4 +1,4 @@
-// Sleeping, the keeper, and threads.
+// Sleeping, the progress thread, and the program's threads.
 
 #include <poll.h>
 
@@ -11,14 +11,14 @@ namespace {
 
 using namespace std::chrono_literals;
 
-/// Each side in turn does `first` while the other does `second`, on endpoints that have not met.
+/// Each side in turn does `first` while the other does `second`, on endpoints that have no connection yet.
 void take_turns(Side& side, void (*first)(Side&), void (*second)(Side&)) {
     (side.leads() ? first : second)(side);
     side.reopen();
     (side.leads() ? second : first)(side);
 }
 
-// The sleeper has no session, so no timer, and no keeper: only the device can wake it.
+// The sleeper has no connection, no timer and no progress thread: only the device can wake it.
 void wake_the_sleeper(Side& side) {
     const Buffer message = side.source(8, 0);
     side.hear();
@@ -142,18 +142,18 @@ std::vector<Check> progress_checks() {
         {.name = "wait",
          .promise = "A message ends a blocking wait",
          .body = [](Side& side) { take_turns(side, sleep_in_a_call, wake_the_sleeper); },
-         .has_keeper = false},
+         .has_progress_thread = false},
         {.name = "descriptor",
          .promise = "A message makes the queue's descriptor readable",
          .body = [](Side& side) { take_turns(side, sleep_on_the_descriptor, wake_the_sleeper); },
-         .has_keeper = false},
+         .has_progress_thread = false},
         {.name = "keeper",
          .promise = "A program that computes still serves RMA",
          .body = [](Side& side) { take_turns(side, compute, read_from_the_busy); }},
         {.name = "stall",
          .promise = "A receiver that stops polling is back-pressure, not an error",
          .body = [](Side& side) { take_turns(side, receive_late, send_to_the_stalled); },
-         .has_keeper = false},
+         .has_progress_thread = false},
         {.name = "threads",
          .promise = "Flush is exact among four threads",
          .body = threads,

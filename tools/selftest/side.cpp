@@ -11,20 +11,20 @@ using namespace std::chrono_literals;
 using Kind = Record::Kind;
 
 /// Waits are cut this short, so that a device whose interrupts fail does so only in the checks on waiting.
-constexpr Timeout nap = 1ms;
+constexpr Timeout max_sleep = 1ms;
 
 Settings settings_for(const Check& check, const Setup& setup) {
     Settings settings = setup.settings;
     // Within the limit, so that silence is reported by Braid, with its cause.
-    settings.peer_timeout = std::chrono::milliseconds(setup.limit) / (check.is_impatient ? 30 : 2);
-    settings.progress = check.has_keeper ? Progress::automatic : Progress::manual;
+    settings.peer_timeout = std::chrono::milliseconds(setup.limit) / (check.has_short_timeout ? 30 : 2);
+    settings.progress = check.has_progress_thread ? Progress::automatic : Progress::manual;
     settings.threading = check.has_threads ? Threading::safe : Threading::single;
     return settings;
 }
 
 }  // namespace
 
-Side::Side(const Check& check, const Setup& setup, Line& line)
+Side::Side(const Check& check, const Setup& setup, ControlChannel& line)
     : domain(settings_for(check, setup)),
       peers(domain),
       queue(domain),
@@ -33,7 +33,7 @@ Side::Side(const Check& check, const Setup& setup, Line& line)
       line_(line),
       deadline_(Clock::now() + setup.limit) {}
 
-void Side::run(const Check& check, const Setup& setup, Line& line) {
+void Side::run(const Check& check, const Setup& setup, ControlChannel& line) {
     try {
         Side side(check, setup, line);
         side.introduce();
@@ -115,7 +115,7 @@ void Side::expect_from_peer(const Buffer& buffer, std::uint64_t number, Where wh
     expect_bytes(buffer, source_of_peer(buffer.size(), number).bytes(), where);
 }
 
-/// True if the other side has said a word. Fails if there is no use in waiting longer.
+/// True if the other side has sent a value. Fails at the deadline, or if the other side has failed.
 bool Side::listen(const char* awaited, Where where) {
     if (Clock::now() >= deadline_) fail(fmt::format("time ran out in the wait for {}", awaited), where);
     const std::optional<Record> record = line_.take();
@@ -143,7 +143,7 @@ std::uint64_t Side::hear(Where where) {
 
 std::uint64_t Side::hear_without_polling(Where where) {
     while (words_.empty()) {
-        if (!listen("the other side", where)) Line::await({&line_}, deadline_);
+        if (!listen("the other side", where)) ControlChannel::await({&line_}, deadline_);
     }
     return std::stoull(take_word());
 }
@@ -155,7 +155,7 @@ std::uint64_t Side::meet(std::uint64_t value, Where where) {
 
 void Side::until(const char* awaited, const std::function<bool()>& condition, Where where) {
     while (!condition()) {
-        if (listen(awaited, where) || queue.wait(nap) != Status::ok) continue;
+        if (listen(awaited, where) || queue.wait(max_sleep) != Status::ok) continue;
         std::array<Completion, 64> batch;
         completions_.insert(completions_.end(), batch.begin(), batch.begin() + queue.poll(batch));
     }
@@ -168,11 +168,11 @@ void Side::linger(Where where) {
 
 Status Side::offer(const std::function<Status()>& attempt, Where where) {
     Status status{};
-    const auto is_settled = [&] {
+    const auto is_decided = [&] {
         status = attempt();
         return status != Status::again;
     };
-    until("room to post", is_settled, where);
+    until("room to post", is_decided, where);
     return status;
 }
 
@@ -210,7 +210,7 @@ Completion Side::complete(Where where) {
 void Side::flush(Where where) {
     Status status{};
     const auto is_over = [&] {
-        status = endpoint.flush(10 * nap);
+        status = endpoint.flush(10 * max_sleep);
         return status != Status::timed_out;
     };
     until("a flush", is_over, where);

@@ -9,7 +9,7 @@
 
 #include "tools/selftest/buffer.hpp"
 #include "tools/selftest/check.hpp"
-#include "tools/selftest/line.hpp"
+#include "tools/selftest/control_channel.hpp"
 
 namespace braid::tools::selftest {
 
@@ -26,8 +26,8 @@ class Side {
 public:
     static constexpr std::size_t pool_size = mib;  ///< For unexpected messages.
 
-    /// Runs one side of the check, tells the line how it went, and ends the process.
-    [[noreturn]] static void run(const Check& check, const Setup& setup, Line& line);
+    /// Runs one side of the check, sends the result on the control channel, and ends the process.
+    [[noreturn]] static void run(const Check& check, const Setup& setup, ControlChannel& line);
 
     bool leads() const { return setup_.leads; }
     const Setup& setup() const { return setup_; }
@@ -48,7 +48,7 @@ public:
         return {size, 2 * number + !leads()};
     }
 
-    // Beside Braid.
+    // Over the control channel.
 
     void tell(std::uint64_t value = 0);
     std::uint64_t hear(Where where = Where::current());
@@ -79,7 +79,7 @@ public:
     /// One message each way, which the other side must ask for too.
     void exchange(std::size_t size, std::uint64_t number, Where where = Where::current());
 
-    /// Both sides replace their endpoints, and so have no session and no timer.
+    /// Both sides replace their endpoints, and so have no connection and no timer.
     void reopen(Where where = Where::current());
     /// Reports a success, and is killed with the endpoint open.
     [[noreturn]] void die();
@@ -91,7 +91,7 @@ public:
     PeerId peer = any_peer;
 
 private:
-    Side(const Check& check, const Setup& setup, Line& line);
+    Side(const Check& check, const Setup& setup, ControlChannel& line);
 
     void introduce(Where where = Where::current());
     void expect_idle(Where where = Where::current());
@@ -101,7 +101,7 @@ private:
     std::string take_word();
 
     const Setup& setup_;
-    Line& line_;
+    ControlChannel& line_;
     Clock::time_point deadline_;
     std::deque<std::string> words_;
     std::deque<Completion> completions_;

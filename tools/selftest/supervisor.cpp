@@ -1,6 +1,7 @@
 // side <-> supervisor <-> supervisor <-> side
 //
-// A supervisor opens no endpoint. It passes on all that its side says, and passes down words and failures.
+// A supervisor opens no endpoint. It forwards all records of its side, and gives its side the other's values
+// and failures.
 
 #include "tools/selftest/supervisor.hpp"
 
@@ -26,13 +27,13 @@ constexpr std::size_t log_lines_kept = 12;
 /// The process of one side.
 class Worker {
 public:
-    Worker(const Check& check, const Setup& setup) : Worker(check, setup, Line::make_pair()) {}
+    Worker(const Check& check, const Setup& setup) : Worker(check, setup, ControlChannel::make_pair()) {}
 
-    Line& line() { return line_; }
+    ControlChannel& line() { return line_; }
 
     /// Says how it ended. One that is stuck in the kernel even after SIGKILL is left behind.
     std::string stop() const {
-        // A process closes its line only as it dies, so this changes the status of none that has.
+        // A process closes its channel only as it dies, so this does not change the status of one that has.
         kill(pid_, SIGKILL);
         int status = 0;
         for (const auto end = Clock::now() + grace; waitpid(pid_, &status, WNOHANG) == 0;) {
@@ -55,7 +56,7 @@ public:
     }
 
 private:
-    Worker(const Check& check, const Setup& setup, std::pair<Line, Line> ends)
+    Worker(const Check& check, const Setup& setup, std::pair<ControlChannel, ControlChannel> ends)
         : line_(std::move(ends.first)), log_(memfd_create("braid-log", MFD_CLOEXEC)), pid_(fork_dependent()) {
         if (pid_ != 0) return;
         dup2(log_.get(), STDERR_FILENO);
@@ -63,7 +64,7 @@ private:
         Side::run(check, setup, ends.second);
     }
 
-    Line line_;
+    ControlChannel line_;
     Descriptor log_;
     int pid_;
 };
@@ -84,7 +85,7 @@ void note(const Record& record, Outcome& outcome) {
 
 class Supervisor {
 public:
-    Supervisor(const Setup& setup, Line& partner, Result& result)
+    Supervisor(const Setup& setup, ControlChannel& partner, Result& result)
         : partner_(partner),
           result_(result),
           worker_(result.check, setup),
@@ -96,7 +97,7 @@ public:
             const std::optional<Record> record = partner_has_ended_ ? std::nullopt : partner_.take();
             if (record) hear_partner(*record);
             if (!heard_worker && !record)
-                Line::await({&worker_.line(), partner_has_ended_ ? nullptr : &partner_}, deadline_);
+                ControlChannel::await({&worker_.line(), partner_has_ended_ ? nullptr : &partner_}, deadline_);
         }
         const std::string ending = worker_.stop();
         if (!worker_has_ended_) report({Kind::failure, "it hung past its time limit, and was killed"});
@@ -131,7 +132,7 @@ private:
         if (record.kind == Kind::word || record.kind == Kind::failure) worker_.line().send(record);
     }
 
-    Line& partner_;
+    ControlChannel& partner_;
     Result& result_;
     Worker worker_;
     Clock::time_point deadline_;
@@ -143,7 +144,7 @@ private:
 
 }  // namespace
 
-bool supervise(const Setup& setup, Line& partner, Result& result) {
+bool supervise(const Setup& setup, ControlChannel& partner, Result& result) {
     const auto start = Clock::now();
     const bool has_partner = Supervisor(setup, partner, result).run();
     result.seconds = std::chrono::duration<double>(Clock::now() - start).count();

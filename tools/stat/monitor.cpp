@@ -40,7 +40,7 @@ bool Monitor::is_watched(int pid) const {
     return roots_.empty() || std::ranges::any_of(roots_, [&](int root) { return descends_from(pid, root); });
 }
 
-/// So that the peers of a watched rank have names. No other process is disturbed.
+/// Asks the host's other ranks for their addresses, to name the peers of a watched rank.
 void Monitor::meet_other_ranks(const std::vector<int>& pids) {
     std::vector<int> others;
     bool watches_a_rank = false;
@@ -96,7 +96,7 @@ Report Monitor::sample() {
     return report;
 }
 
-/// `before` is empty at the first sight of an endpoint.
+/// `before` is empty when an endpoint is first seen.
 Endpoint Monitor::compare(History& now, const History& before) const {
     const EndpointSnapshot& snapshot = now.snapshot;
     const std::vector<LinkStatistics>& old_links = before.snapshot.statistics.links;

@@ -22,7 +22,7 @@ struct Trend {
     template <class Count>
     std::optional<double> per_second(Count Counters::* field) const {
         if (seconds <= 0) return std::nullopt;
-        // A count may wrap. One that seems to have gone backwards has started again, with a new session.
+        // A count may wrap. One that seems to have gone backwards has started again, with a new connection.
         const Count rise = now.*field - before.*field;
         return static_cast<double>(rise > std::numeric_limits<Count>::max() / 2 ? now.*field : rise) /
                seconds;

@@ -151,7 +151,7 @@ void add_rows(const Peer& peer, std::vector<Row>& rows) {
     }
 }
 
-/// Those that hold something up come first, and then the busiest.
+/// Peers that an operation waits for come first, and then the busiest.
 std::vector<const Peer*> peers_to_list(const Endpoint& endpoint, bool all_peers) {
     std::vector<const Peer*> peers;
     peers.reserve(endpoint.peers.size());

@@ -8,12 +8,12 @@
 
 namespace braid::group {
 
-/// The Network, on an endpoint of its own. A watch is a receive for a tag that nobody
-/// sends: it has Braid probe the peer, and fails with the cause of the peer's end.
-class Courier final : public Network {
+/// The Network, on an endpoint of its own. A watch is a receive for a tag that is never sent: it makes Braid
+/// check that the peer is alive, and fails with the cause when the peer is not.
+class EndpointNetwork final : public Network {
 public:
     /// Throws Error.
-    explicit Courier(const ProcessOptions& options);
+    explicit EndpointNetwork(const ProcessOptions& options);
 
     Address contact() const { return endpoint_.address(); }
 
@@ -22,7 +22,7 @@ public:
     void watch_only(const Contacts& contacts) override;
     bool is_sending_to(const Contacts& contacts) override;
 
-    /// Passes on some of what has happened. Returns whether there may be more.
+    /// Passes one batch of messages and losses to the engine. Returns whether there may be more.
     bool deliver(Engine& engine);
     /// Sleeps until something happens, or wake() is called.
     void wait(Timeout timeout) { queue_.wait(timeout); }
@@ -32,7 +32,7 @@ public:
     void close() { endpoint_.close(); }
 
 private:
-    /// A table entry, which lasts as long as it is watched or an errand needs it.
+    /// A table entry, which lasts as long as it is watched or has a pending operation.
     struct Peer {
         Peer(AddressTable& owner, const Address& address)
             : table(owner), contact(address), id(owner.insert(address)) {}
@@ -47,15 +47,15 @@ private:
     };
 
     /// A send, or with no bytes a watch. Its address is the operation's context.
-    struct Errand {
+    struct PendingOp {
         std::shared_ptr<Peer> peer;
         std::shared_ptr<const std::vector<std::byte>> bytes;
     };
 
     std::shared_ptr<Peer> watched(const Address& contact);
     void unwatch(const Peer& peer);
-    Errand* open(Errand errand);
-    void settle(void* context, Status status);
+    PendingOp* open(PendingOp op);
+    void complete(void* context, Status status);
     void post_backlog();
     void on_arrival(const Completion& completion, Engine& engine);
     bool report_loss(Engine& engine);
@@ -64,13 +64,13 @@ private:
     AddressTable table_;
     CompletionQueue queue_;
     std::map<Address, std::shared_ptr<Peer>, ByBytes> watched_;
-    std::map<const void*, std::unique_ptr<Errand>> errands_;
-    std::deque<Errand*> backlog_;  ///< Sends that the endpoint has had no room for.
+    std::map<const void*, std::unique_ptr<PendingOp>> pending_;
+    std::deque<PendingOp*> backlog_;  ///< Sends that the endpoint has had no room for.
     std::deque<std::shared_ptr<Peer>> losses_;
     /// One receive at a time keeps each sender's order. Only the pages that messages reach cost memory.
     std::unique_ptr<std::byte[]> buffer_ = std::make_unique_for_overwrite<std::byte[]>(Message::max_size);
     bool is_receiving_ = false;
-    Endpoint endpoint_;  ///< Last, so that it lets go of the buffers first.
+    Endpoint endpoint_;  ///< Last, so that it closes before the buffers are freed.
 };
 
 }  // namespace braid::group

@@ -1,4 +1,4 @@
-#include "tools/selftest/line.hpp"
+#include "tools/selftest/control_channel.hpp"
 
 #include <netinet/in.h>
 #include <netinet/tcp.h>
@@ -50,19 +50,19 @@ struct TcpAddress {
 
 }  // namespace
 
-Line::Line(Descriptor socket) : socket_(std::move(socket)) {
+ControlChannel::ControlChannel(Descriptor socket) : socket_(std::move(socket)) {
     turn_on(socket_, IPPROTO_TCP, TCP_NODELAY);
     limit_sends(socket_, send_limit);
 }
 
-std::pair<Line, Line> Line::make_pair() {
+std::pair<ControlChannel, ControlChannel> ControlChannel::make_pair() {
     std::array<int, 2> ends{};
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0)
         throw_errno("make a socket pair");
-    return {Line(Descriptor(ends[0])), Line(Descriptor(ends[1]))};
+    return {ControlChannel(Descriptor(ends[0])), ControlChannel(Descriptor(ends[1]))};
 }
 
-Line Line::connect(const Address& listener, std::chrono::seconds limit) {
+ControlChannel ControlChannel::connect(const Address& listener, std::chrono::seconds limit) {
     const TcpAddress target(listener);
     Descriptor socket = target.make_socket();
     limit_sends(socket, limit);
@@ -70,17 +70,17 @@ Line Line::connect(const Address& listener, std::chrono::seconds limit) {
         if (errno == EINPROGRESS) errno = ETIMEDOUT;
         throw_errno("reach a `braid selftest --listen` over TCP at " + listener.to_string());
     }
-    return Line(std::move(socket));
+    return ControlChannel(std::move(socket));
 }
 
-void Line::send(const Record& record) {
+void ControlChannel::send(const Record& record) {
     const std::string text = printable(record.text).substr(0, longest_record - 2);
     const std::string line = static_cast<char>(record.kind) + text + '\n';
     const ssize_t sent = ::send(socket_.get(), line.data(), line.size(), MSG_NOSIGNAL);
     if (sent != std::ssize(line)) shutdown(socket_.get(), SHUT_RDWR);
 }
 
-std::optional<Record> Line::take() {
+std::optional<Record> ControlChannel::take() {
     while (unread_.find('\n') == std::string::npos) {
         std::array<char, longest_record> bytes{};
         const ssize_t count = recv(socket_.get(), bytes.data(), bytes.size(), MSG_DONTWAIT);
@@ -95,16 +95,16 @@ std::optional<Record> Line::take() {
     return record;
 }
 
-Record Line::receive(Clock::time_point deadline) {
+Record ControlChannel::receive(Clock::time_point deadline) {
     for (; Clock::now() < deadline; await({this}, deadline)) {
         if (std::optional<Record> record = take()) return *record;
     }
     return {Record::Kind::closed};
 }
 
-void Line::await(std::initializer_list<const Line*> lines, Clock::time_point deadline) {
+void ControlChannel::await(std::initializer_list<const ControlChannel*> lines, Clock::time_point deadline) {
     std::vector<pollfd> watched;
-    for (const Line* line : lines) {
+    for (const ControlChannel* line : lines) {
         if (line != nullptr) watched.push_back({line->socket_.get(), POLLIN, 0});
     }
     const auto left = std::chrono::ceil<std::chrono::milliseconds>(deadline - Clock::now());
@@ -126,10 +126,10 @@ Address Listener::address() const {
     return Address::from_socket(reinterpret_cast<const sockaddr&>(own));
 }
 
-Line Listener::accept() {
+ControlChannel Listener::accept() {
     Descriptor socket(accept4(socket_.get(), nullptr, nullptr, SOCK_CLOEXEC));
     if (socket.get() < 0) throw_errno("accept a connection");
-    return Line(std::move(socket));
+    return ControlChannel(std::move(socket));
 }
 
 }  // namespace braid::tools::selftest

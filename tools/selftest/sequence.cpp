@@ -1,4 +1,4 @@
-#include "tools/selftest/session.hpp"
+#include "tools/selftest/sequence.hpp"
 
 #include <fmt/core.h>
 
@@ -44,7 +44,7 @@ std::vector<Check> choose_checks(const std::vector<std::string>& names) {
     return checks;
 }
 
-std::vector<Fact> greet(Line& partner, const std::vector<Fact>& facts) {
+std::vector<Fact> greet(ControlChannel& partner, const std::vector<Fact>& facts) {
     partner.send({Kind::greeting, version()});
     for (const Fact& fact : facts) partner.send({Kind::fact, fact.label + "=" + fact.value});
     partner.send({Kind::end});
@@ -69,7 +69,7 @@ std::vector<Fact> greet(Line& partner, const std::vector<Fact>& facts) {
     return theirs;
 }
 
-std::vector<Result> lead(Line& partner, const std::vector<Check>& checks, const Settings& settings,
+std::vector<Result> lead(ControlChannel& partner, const std::vector<Check>& checks, const Settings& settings,
                          std::chrono::seconds limit) {
     const Setup setup{.settings = settings, .limit = limit, .leads = true};
     std::vector<Result> results;
@@ -88,7 +88,7 @@ std::vector<Result> lead(Line& partner, const std::vector<Check>& checks, const 
     return results;
 }
 
-std::vector<Result> follow(Line& partner, const Settings& settings) {
+std::vector<Result> follow(ControlChannel& partner, const Settings& settings) {
     std::vector<Result> results;
     for (;;) {
         const Record record = partner.receive(Clock::now() + answer_limit);

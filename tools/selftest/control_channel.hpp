@@ -26,20 +26,20 @@ struct Record {
         failure = 'f',
         success = 's',
         end = 'e',      ///< Of the facts, of one side of a check, or of all checks.
-        closed = '\0',  ///< Never sent: the other end is gone, or talks nonsense.
+        closed = '\0',  ///< Never sent: the other end is gone, or sent a malformed record.
     };
 
     Kind kind;
     std::string text{};
 };
 
-class Line {
+class ControlChannel {
 public:
-    explicit Line(Descriptor socket);
+    explicit ControlChannel(Descriptor socket);
     /// Two ends on this host. Throws.
-    static std::pair<Line, Line> make_pair();
+    static std::pair<ControlChannel, ControlChannel> make_pair();
     /// Over TCP. Throws.
-    static Line connect(const Address& listener, std::chrono::seconds limit);
+    static ControlChannel connect(const Address& listener, std::chrono::seconds limit);
 
     /// If it fails, take() soon gives `closed`.
     void send(const Record& record);
@@ -47,8 +47,8 @@ public:
     std::optional<Record> take();
     /// Gives `closed` at the deadline.
     Record receive(Clock::time_point deadline);
-    /// Once take() has given nothing on each line, sleeps until one may have more. Nulls are left out.
-    static void await(std::initializer_list<const Line*> lines, Clock::time_point deadline);
+    /// Once take() has given nothing on each channel, sleeps until one may have more. Nulls are left out.
+    static void await(std::initializer_list<const ControlChannel*> lines, Clock::time_point deadline);
 
 private:
     Descriptor socket_;
@@ -63,7 +63,7 @@ public:
     /// With the port that the kernel chose, if it was 0.
     Address address() const;
     /// Waits without limit. Throws.
-    Line accept();
+    ControlChannel accept();
 
 private:
     Descriptor socket_;

@@ -10,12 +10,12 @@ namespace braid::tools::selftest {
 std::vector<Check> choose_checks(const std::vector<std::string>& names);
 
 /// Gives the facts of this host, and returns the partner's. Throws unless that runs the same release.
-std::vector<Fact> greet(Line& partner, const std::vector<Fact>& facts);
+std::vector<Fact> greet(ControlChannel& partner, const std::vector<Fact>& facts);
 
-std::vector<Result> lead(Line& partner, const std::vector<Check>& checks, const Settings& settings,
+std::vector<Result> lead(ControlChannel& partner, const std::vector<Check>& checks, const Settings& settings,
                          std::chrono::seconds limit);
 
 /// Throws if the partner goes away between checks.
-std::vector<Result> follow(Line& partner, const Settings& settings);
+std::vector<Result> follow(ControlChannel& partner, const Settings& settings);
 
 }  // namespace braid::tools::selftest
