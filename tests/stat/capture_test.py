@@ -23,14 +23,18 @@ DISSECTOR = ROOT / "tools/wireshark/braid.lua"
 DATA_TAG = "0x7065726600000101"
 TRAFFIC = "--tests latency,write,read,swap-latency --sizes 8,20000,300000 --iterations 2 --window 2 --sleep".split()
 FRAME_TYPES = "message write read atomic continuation pull segment done credit".split()
+STORED = ROOT / "tests/data/wire-v1"
 
 # Version 1 of the file, as docs/capture.md gives it. These bytes may never change.
 FILE_HEADER = bytes.fromhex("4d3cb2a1 0200 0400 00000000 00000000 00000400 fc000000")
 CHOICE = bytes.fromhex("000c000c") + b"braid_link\0\0" + bytes(4)
 ENVELOPE_SIZE = 64
 
-# The example of docs/wire.md.
-HI = bytes.fromhex("b1310301 05000000 1122334455667788 f0ffffff f1ffffff 01010200 2a00000000000000 6869")
+# The examples of docs/wire.md.
+HI_FRAME = bytes.fromhex("09 0200 2a00000000000000 6869")
+HI = bytes.fromhex("b2 fdaea4f9 11 2100 0500001122334455 f0ffffff 03 01") + HI_FRAME
+SHORT_HEADER = bytes.fromhex("c1 f0ffffff 0500001122334455")
+V1_HI = bytes.fromhex("b1310301 05000000 1122334455667788 f0ffffff f1ffffff 01010200 2a00000000000000 6869")
 NEAR = bytes.fromhex("01 0400 1d2f 0a000001").ljust(31, b"\0")
 FAR = bytes.fromhex("01 0600 1d30 fd00").ljust(20, b"\0") + b"\2" + bytes(10)
 
@@ -103,17 +107,17 @@ class Capturing(Case):
         first, second = self.files()
         names = ("braid.frame.type", "braid.tag", "braid.length", "braid.atomic.op", "braid.hello.signal",
                  "braid.window.key", "braid.malformed", "braid.unknown_version", "braid_link.local",
-                 "braid.hello.reply_to", "_ws.col.Info")
+                 "braid.bad_checksum", "braid.hello.reply_to", "_ws.col.Info")
         packets = self.decode(pcap(records_in(first) + records_in(second)), *names)
         seen = {name: {value for packet in packets for value in packet.get(name, [])} for name in names}
-        self.assertEqual(seen["braid.malformed"] | seen["braid.unknown_version"], set())
-        self.assertLessEqual(set(frame_types), {FRAME_TYPES[int(number) - 1] for number in seen["braid.frame.type"]})
+        self.assertEqual(seen["braid.malformed"] | seen["braid.unknown_version"] | seen["braid.bad_checksum"], set())
+        self.assertLessEqual({str(FRAME_TYPES.index(name) + 1) for name in frame_types}, seen["braid.frame.type"])
         self.assertIn(DATA_TAG, seen["braid.tag"])
         self.assertIn("300000", seen["braid.length"])
         self.assertEqual(seen["braid.atomic.op"], {"12"})
         self.assertIn("2", seen["braid.hello.signal"])
         self.assertEqual(seen["braid.hello.reply_to"], seen["braid_link.local"])
-        self.assertTrue(any(f"message tag={DATA_TAG} length=300000 offered" in it for it in seen["_ws.col.Info"]))
+        self.assertTrue(any(f"message tag={DATA_TAG} length=300000 RTS" in it for it in seen["_ws.col.Info"]))
         return seen
 
 
@@ -183,24 +187,50 @@ class Verbs(Capturing):
 
 
 class Dissector(Capturing):
-    def test_version_1_later_versions_and_damage(self):
-        fragment = b"\xb1\x03" + HI[2:24] + struct.pack("<2H", 256, 1000) + b"\xff" * 10
-        refusal = bytes.fromhex("b0 03 02 03 07000000") + bytes(32)
-        whole = [as_sent(HI + bytes(3)), as_sent(fragment), as_sent(refusal)]
-        whole += [as_sent(HI, version=2), as_sent(b"\xb2" + HI[1:])]
-        cut = [as_sent(HI)[:size] for size in range(len(CHOICE) + 1, len(as_sent(HI)))]
-        columns = ("_ws.col.Source", "_ws.col.Destination", "_ws.col.Info", "braid.tag", "braid.payload")
-        packets = self.decode(pcap(whole + cut), *columns)
+    def notes(self, packets):
+        return [packet["_ws.col.Info"][0] for packet in self.decode(pcap(map(as_sent, packets)), "_ws.col.Info")]
 
-        self.assertEqual([packets[0][name] for name in columns[:4]], [
-            ["10.0.0.1:7471"], ["[fd00::2]:7472"], ["sequence=0, message tag=0x2a length=2"], ["0x000000000000002a"]
+    def test_a_capture_of_version_1_reads_as_it_did_in_that_release(self):
+        columns = ("_ws.col.Source", "_ws.col.Destination", "_ws.col.Info")
+        packets = self.decode((STORED / "capture.pcap").read_bytes(), *columns)
+        rows = ["\t".join(packet[name][0] for name in columns) for packet in packets]
+        self.assertEqual(rows, (STORED / "capture.tsv").read_text().splitlines())
+
+    def test_each_header_gives_the_same_fields(self):
+        names = ("_ws.col.Source", "_ws.col.Destination", "_ws.col.Info", "braid.tag", "braid.session",
+                 "braid.frame.type", "braid.frame.flags.tagged", "braid.payload")
+        padded = [as_sent(packet + bytes(3)) for packet in (HI, SHORT_HEADER + HI_FRAME, V1_HI)]
+        expected = ["10.0.0.1:7471", "[fd00::2]:7472", "sequence=0, message tag=0x2a length=2", "0x000000000000002a",
+                    "5", "1", "1", b"hi".hex()]
+        self.assertEqual([[packet[name][0] for name in names] for packet in self.decode(pcap(padded), *names)],
+                         3 * [expected])
+
+    def test_fragments_and_frames_of_later_releases(self):
+        fragment = bytes.fromhex("b2 e15bcdd1 1b 3200 0500001122334455 f0ffffff 03 02 0002 0202"
+                                 "07000000 09000000 04 06 03 01 e8030000 0600000000000000 6869")
+        v1_fragment = b"\xb1\x03" + V1_HI[2:24] + struct.pack("<2H", 256, 1000) + b"\xff" * 10
+        later_frames = SHORT_HEADER + bytes.fromhex("38 0100 ff  f8 0200 ffff") + HI_FRAME
+        self.assertEqual(self.notes([fragment, v1_fragment, later_frames]), [
+            "sequence=0, fragment at 512 of 514, ack=23",
+            "sequence=0, fragment at 256 of 1000",
+            "sequence=0, withdraw, unknown 31, message tag=0x2a length=2",
         ])
-        self.assertEqual(packets[0]["braid.payload"][0].replace(":", ""), b"hi".hex())
-        notes = [packet["_ws.col.Info"][0] for packet in packets]
-        self.assertEqual(notes[1:5], ["sequence=0, fragment at 256 of 1000", "ping other_version id=7",
-                                      "[unknown version]", "[unknown version]"])
-        # Cut just before its frame, it is a whole packet.
-        self.assertEqual([note for note in notes[5:] if not note.endswith("[malformed]")], ["sequence=0"])
+
+    def test_later_versions(self):
+        refusal = bytes.fromhex("b0 03 03 04 07000000") + bytes(32)
+        self.assertEqual(self.notes([refusal, b"\xb3" + HI[1:]]), ["ping other_version id=7", "[unknown version]"])
+        [packet] = self.decode(pcap([as_sent(HI, version=2)]), "_ws.col.Info")
+        self.assertEqual(packet, {"_ws.col.Info": ["[unknown version]"]})
+
+    def test_a_damaged_tag_fails_the_checksum(self):
+        self.assertEqual(self.notes([HI.replace(b"\x2a", b"\x2b")]), ["sequence=0, [bad checksum]"])
+
+    def test_every_cut_is_malformed(self):
+        # Cut just before its frame, a packet with no checksum is whole.
+        for packet, whole in ((HI, []), (SHORT_HEADER + HI_FRAME, ["sequence=0"]), (V1_HI, ["sequence=0"])):
+            cut = [as_sent(packet)[:size] for size in range(len(CHOICE) + 1, len(as_sent(packet)))]
+            notes = [it["_ws.col.Info"][0] for it in self.decode(pcap(cut), "_ws.col.Info")]
+            self.assertEqual([note for note in notes if not note.endswith("[malformed]")], whole)
 
     def test_braid_is_found_among_other_udp(self):
         def in_udp(payload):
@@ -208,8 +238,9 @@ class Dissector(Capturing):
             return ip + struct.pack("!4H", 40001, 40002, 8 + len(payload), 0) + payload
 
         raw_ip = FILE_HEADER[:-4] + struct.pack("<I", 101)
-        packets = self.decode(pcap([in_udp(HI), in_udp(HI[:-1]), in_udp(b"hello")], raw_ip), "braid.tag")
-        self.assertEqual(packets, [{"braid.tag": ["0x000000000000002a"]}, {}, {}])
+        others = [HI[:-1], HI.replace(b"\x2a", b"\x2b"), SHORT_HEADER + HI_FRAME, b"hello"]
+        packets = self.decode(pcap(map(in_udp, [HI, V1_HI, *others]), raw_ip), "braid.tag")
+        self.assertEqual(packets, 2 * [{"braid.tag": ["0x000000000000002a"]}] + len(others) * [{}])
 
     def test_it_is_installed(self):
         installed = json.loads((BUILD / "meson-info/intro-installed.json").read_text())

@@ -1,20 +1,34 @@
 -- Wireshark's dissector for Braid: tshark -X lua_script:braid.lua -r FILE
 --
--- It reads the files of BRAID_CAPTURE (docs/capture.md), and Braid's packets in UDP (docs/wire.md).
+-- It reads the files of BRAID_CAPTURE (docs/capture.md), and Braid's packets in UDP (docs/wire.md), of wire
+-- versions 1 and 2. A field that both versions have keeps one name, so that a display filter works on both.
 
 local link = Proto("braid_link", "Braid link")
 local braid = Proto("braid", "Braid")
 
 local ENVELOPE_VERSION = 1
-local PACKET_SIGNATURE, PROBE_SIGNATURE = 0xb1, 0xb0
+local NEWEST_VERSION = 2
+local PROBE_SIGNATURE, V1_SIGNATURE, V2_SIGNATURE, SHORT_MARKER = 0xb0, 0xb1, 0xb2, 0xc0
 local FIRST_SERIAL = 0xfffffff0
-local LOCATOR_SIZE, OFFER_SIZE = 31, 34
+local LOCATOR_SIZE, LINK_ENTRY_SIZE, MAX_LINKS = 31, 34, 8
 
 -- Names of values and of bits.
 
-local PACKET = { numbered = 1, fragment = 2, hello = 4, ack = 8, ordered = 16, wants_ack = 32, rails = 64 }
-local REQUEST = { tagged = 1, has_data = 2, partial = 4, offer = 8, receipt = 16, fetch = 32, has_window = 64 }
 local ENVELOPE = { sent = 1, congested = 2 }
+local V1 = {
+    packet = { numbered = 1, fragment = 2, hello = 4, ack = 8, ordered = 16, wants_ack = 32, rails = 64 },
+    hello = { bound = 1, under_way = 2 },
+    ack = { has_echo = 1, congested = 2, duplicate = 4, reassembled = 8 },
+    request = { tagged = 1, has_data = 2, partial = 4, offer = 8, receipt = 16, fetch = 32, has_window = 64 },
+}
+local V2 = {
+    packet = { numbered = 1, fragment = 2, hello = 4, ack = 8, ack_now = 16 },
+    short = { ack_now = 1 },
+    hello = { bound = 1, established = 2, seeks_local = 4 },
+    ack = { has_echo = 1, congested = 2, duplicate = 4, reassembled = 8, pong = 16, pushing_back = 32, lease = 64 },
+    request = { tagged = 8, has_data = 16, partial = 32, rendezvous = 64, unordered = 128 },
+}
+local CREDIT = { bytes_denied = 1 }
 
 local function from_zero(words)
     local names = {}
@@ -27,9 +41,8 @@ local function from_zero(words)
 end
 
 local families = from_zero("none ip verbs efa-ud efa shm")
-local signals = from_zero("none probe goodbye reset challenge response")
+local memory_kinds = from_zero("host")
 local probe_kinds = from_zero("none question answer other_version")
-local frame_types = from_zero("none message write read atomic continuation pull segment done credit")
 local datatypes = from_zero([[int8 uint8 int16 uint16 int32 uint32 int64 uint64 float32 float64 complex_float32
     complex_float64 long_double complex_long_double int128 uint128]])
 local atomic_ops = from_zero([[min max sum product logical_or logical_and bitwise_or bitwise_and logical_xor
@@ -40,13 +53,30 @@ local statuses = from_zero([[ok again timed_out interrupted cancelled truncated 
     peer_closed peer_died peer_timed_out peer_restarted peer_reset unreachable job_key_mismatch protocol_error
     device_error address_in_use closed operation_failed]])
 
+-- The filters' values are version 1's, then those that version 2 adds. CTS is "pull" there, and FIN is "done".
+local signals = from_zero("none probe goodbye reset challenge response ping redirect")
+local frame_types = from_zero([[none message write read atomic continuation pull segment done credit ping withdraw
+    key_request key_reply]])
+
+-- Version 2's numbers on the wire.
+local v2_signals = from_zero("none ping goodbye reset redirect")
+local v2_requests = from_zero("none message write read atomic atomic")
+local v2_controls = from_zero("none continuation pull segment done credit ping withdraw key_request key_reply")
+local V2_FETCH_ATOMIC = 5
+
+local function value_of(names, name)
+    for value, candidate in pairs(names) do
+        if candidate == name then return value end
+    end
+    return 0
+end
+
 local function name_in(names, value)
     return names[value] or ("unknown " .. value)
 end
 
--- Lua 5.2 has no bitwise operators.
-local function has(flags, bit)
-    return flags % (2 * bit) >= bit
+local function has(flags, mask)
+    return bit.band(flags, mask) ~= 0
 end
 
 -- The fields, by the names that display filters use.
@@ -55,7 +85,7 @@ local fields = {}
 local registered = { [link] = {}, [braid] = {} }
 
 local function register(name, field, size)
-    fields[name] = { field = field, size = size, bits = {} }
+    fields[name] = { field = field, size = size }
     table.insert(registered[name:find("^braid_link") and link or braid], field)
 end
 
@@ -63,14 +93,15 @@ local function number(name, size, label, display, names)
     register(name, ProtoField["uint" .. 8 * size](name, label, display or base.DEC, names), size)
 end
 
-local function flags(name, label, bits)
+-- Takes the bits of each version. They have no fixed mask, since the versions place them differently.
+local function flags(name, label, ...)
     number(name, 1, label, base.HEX)
-    for bit_name, bit in pairs(bits) do
-        local field = ProtoField.bool(name .. "." .. bit_name, bit_name, 8, nil, bit)
-        register(name .. "." .. bit_name, field)
-        table.insert(fields[name].bits, { bit = bit, field = field })
+    for _, bits in ipairs({ ... }) do
+        for bit_name in pairs(bits) do
+            local full_name = name .. "." .. bit_name
+            if not fields[full_name] then register(full_name, ProtoField.bool(full_name, bit_name)) end
+        end
     end
-    table.sort(fields[name].bits, function(a, b) return a.bit < b.bit end)
 end
 
 local function locator(name, label)
@@ -87,10 +118,12 @@ locator("braid_link.local", "Local link")
 locator("braid_link.remote", "Remote link")
 
 number("braid.signature", 1, "Signature", base.HEX)
-flags("braid.flags", "Flags", PACKET)
+number("braid.checksum", 4, "CRC32C", base.HEX)
+flags("braid.flags", "Flags", V1.packet, V2.packet)
+number("braid.checked_size", 2, "Checked size")
 number("braid.path", 1, "Path")
 number("braid.attempt", 1, "Attempt")
-number("braid.session", 4, "Receiver's session")
+number("braid.session", 4, "Receiver's connection")
 number("braid.nonce", 8, "Receiver's nonce", base.HEX)
 number("braid.sequence", 4, "Sequence")
 number("braid.order", 4, "Order")
@@ -99,9 +132,13 @@ number("braid.fragment.whole", 2, "Size of the whole payload")
 bytes("braid.payload", "Payload")
 
 number("braid.hello.signal", 1, "Signal", base.DEC, signals)
-flags("braid.hello.flags", "Flags", { bound = 1, under_way = 2 })
+flags("braid.hello.flags", "Flags", V1.hello, V2.hello)
+number("braid.hello.links", 1, "Links")
+number("braid.hello.reply_link", 1, "Index of the sending link")
+number("braid.hello.lease_us", 4, "Lease (us)")
+number("braid.hello.features", 8, "Features", base.HEX)
 number("braid.hello.mtu", 2, "MTU")
-number("braid.hello.session", 4, "Sender's session")
+number("braid.hello.session", 4, "Sender's connection")
 number("braid.hello.nonce", 8, "Sender's nonce", base.HEX)
 number("braid.hello.address_version", 1, "Address version")
 locator("braid.hello.home", "Home")
@@ -116,7 +153,7 @@ number("braid.ack.first_missing", 4, "First missing")
 number("braid.ack.echo_sequence", 4, "Echoed sequence")
 number("braid.ack.echo_attempt", 1, "Echoed attempt")
 number("braid.ack.echo_path", 1, "Echoed path")
-flags("braid.ack.flags", "Flags", { has_echo = 1, congested = 2, duplicate = 4, reassembled = 8 })
+flags("braid.ack.flags", "Flags", V1.ack, V2.ack)
 number("braid.ack.words", 1, "Words of bitmap")
 number("braid.ack.hold_ns", 4, "Hold time (ns)")
 number("braid.ack.bitmap", 8, "Arrived", base.HEX)
@@ -126,7 +163,7 @@ number("braid.rail.name", 1, "Name", base.HEX)
 number("braid.rail.mtu", 2, "MTU")
 
 number("braid.frame.type", 1, "Type", base.DEC, frame_types)
-flags("braid.frame.flags", "Flags", REQUEST)
+flags("braid.frame.flags", "Flags", V1.request, V2.request)
 number("braid.frame.unused", 1, "Flags", base.HEX)
 number("braid.frame.size", 2, "Size")
 number("braid.tag", 8, "Tag", base.HEX)
@@ -136,13 +173,15 @@ number("braid.id", 8, "Id", base.HEX)
 number("braid.sink", 8, "Sink's id", base.HEX)
 number("braid.key", 8, "Key", base.HEX)
 number("braid.offset", 8, "Offset")
+number("braid.request", 4, "Partial request")
 number("braid.atomic.op", 1, "Operation", base.DEC, atomic_ops)
 number("braid.atomic.datatype", 1, "Datatype", base.DEC, datatypes)
 number("braid.status", 1, "Status", base.DEC, statuses)
-flags("braid.credit.flags", "Flags", { bytes_denied = 1 })
+flags("braid.credit.flags", "Flags", CREDIT)
 number("braid.credit.bytes", 4, "Byte limit")
 number("braid.credit.messages", 4, "Message limit")
 number("braid.window.size", 1, "Window's size")
+number("braid.window.memory", 1, "Memory kind", base.DEC, memory_kinds)
 number("braid.window.address", 8, "Window's address", base.HEX)
 number("braid.window.link", 1, "Link's name", base.HEX)
 number("braid.window.key", 8, "RDMA key", base.HEX)
@@ -165,7 +204,27 @@ local malformed = ProtoExpert.new("braid.malformed", "Not a whole Braid packet",
                                   expert.severity.ERROR)
 local foreign = ProtoExpert.new("braid.unknown_version", "Of a version that this dissector does not know",
                                 expert.group.UNDECODED, expert.severity.WARN)
-braid.experts = { malformed, foreign }
+local corrupt = ProtoExpert.new("braid.bad_checksum", "The CRC32C is wrong", expert.group.CHECKSUM,
+                                expert.severity.ERROR)
+braid.experts = { malformed, foreign, corrupt }
+local problem_notes = { [malformed] = "[malformed]", [foreign] = "[unknown version]", [corrupt] = "[bad checksum]" }
+
+-- CRC32C, with the bit operations that Wireshark brings.
+
+local crc_table = {}
+for byte = 0, 255 do
+    local crc = byte
+    for _ = 1, 8 do crc = bit.bxor(bit.rshift(crc, 1), bit.band(crc, 1) * 0x82f63b78) end
+    crc_table[byte] = crc
+end
+
+local function crc32c(range)
+    local text, crc = range:bytes():raw(), 0xffffffff
+    for index = 1, #text do
+        crc = bit.bxor(bit.rshift(crc, 8), crc_table[bit.band(bit.bxor(crc, text:byte(index)), 0xff)])
+    end
+    return bit.bnot(crc) % 2 ^ 32
+end
 
 -- A reader goes through a packet, adds what it passes to the tree, and keeps notes for the Info column.
 
@@ -195,20 +254,36 @@ function Reader:note(...)
     table.insert(self.notes, string.format(...))
 end
 
--- Returns a Lua number, or a UInt64 for 8 bytes.
-function Reader:number(name)
+-- Returns a Lua number, or a UInt64 above 4 bytes. `size` is for a field that is narrower in version 2.
+function Reader:number(name, size)
     local it = fields["braid" .. name]
-    local range = self:take(it.size)
-    local item = self.tree:add_le(it.field, range)
-    for _, bit in ipairs(it.bits) do item:add(bit.field, range) end
-    return it.size == 8 and range:le_uint64() or range:le_uint()
+    local range = self:take(size or it.size)
+    self.tree:add_le(it.field, range)
+    return range:len() > 4 and range:le_uint64() or range:le_uint()
+end
+
+function Reader:flags(name, bits)
+    local range = self:take(1)
+    local item = self.tree:add(fields["braid" .. name].field, range)
+    local names = {}
+    for bit_name in pairs(bits) do table.insert(names, bit_name) end
+    table.sort(names, function(a, b) return bits[a] < bits[b] end)
+    for _, bit_name in ipairs(names) do
+        item:add(fields["braid" .. name .. "." .. bit_name].field, range, has(range:uint(), bits[bit_name]))
+    end
+    return range:uint()
+end
+
+-- Shows the next byte as the filters' value of that name, and does not pass it.
+function Reader:show_as(name, names, value_name)
+    self.tree:add(fields["braid" .. name].field, self:peek(1), value_of(names, value_name))
 end
 
 function Reader:numbers(prefix, names)
     for name in names:gmatch("%S+") do self:number(prefix .. name) end
 end
 
--- Counted from the start of the session, as people would.
+-- Counted from the start of the connection.
 function Reader:serial(name)
     return math.floor((self:number(name) - FIRST_SERIAL) % 2 ^ 32)
 end
@@ -247,98 +322,256 @@ function Reader:section(title, read)
     self.tree = parent
 end
 
--- Frames.
+-- What the versions share.
 
-local function read_window(reader, size)
-    local stop = reader.at + size
-    if size > 0 then reader:number(".window.address") end
+local function read_window_keys(reader, stop)
+    reader:number(".window.address")
     while reader.at < stop do reader:numbers(".window.", "link key") end
 end
 
+local function note_request(reader, kind, tag, length, suffix)
+    local tag_text = tag and " tag=0x" .. tag:tohex():gsub("^0+(.)", "%1") or ""
+    reader:note("%s%s length=%s%s", kind, tag_text, tostring(length), suffix)
+end
+
+-- A zero in place of a frame starts padding.
+local function read_frames(reader, read_frame)
+    while reader:left() > 0 and reader:peek(1):uint() ~= 0 do reader:section("Frame", read_frame) end
+end
+
+local function read_fragment(reader)
+    reader:note("fragment at %d of %d", reader:number(".fragment.offset"), reader:number(".fragment.whole"))
+end
+
+local function read_address(reader)
+    reader:number(".hello.address_version")
+    reader:locator(".hello.home")
+    reader:numbers(".hello.", "incarnation host")
+end
+
+local function read_ack(reader, version)
+    reader:note("ack=%d", reader:serial(".ack.first_missing"))
+    reader:numbers(".ack.", "echo_sequence echo_attempt echo_path")
+    local bits = reader:flags(".ack.flags", version.ack)
+    for _, name in ipairs({ "pong", "pushing_back" }) do
+        if has(bits, version.ack[name] or 0) then reader:note("%s", name) end
+    end
+    local words = reader:number(".ack.words")
+    reader:number(".ack.hold_ns")
+    for _ = 1, words do reader:number(".ack.bitmap") end
+end
+
+local function read_link_entry(reader)
+    reader.tree:append_text(": " .. reader:locator(".rail.locator"))
+    reader:numbers(".rail.", "name mtu")
+end
+
+-- Version 2.
+
+local function read_window(reader, size)
+    if size == 0 then return end
+    local stop = reader.at + size
+    reader:number(".window.memory")
+    read_window_keys(reader, stop)
+end
+
 local function read_request(reader, kind)
-    local bits = reader:number(".frame.flags")
+    local bits = reader:flags(".frame.flags", V2.request)
     local size = reader:number(".frame.size")
-    local tag = has(bits, REQUEST.tagged) and reader:number(".tag")
-    if has(bits, REQUEST.has_data) then reader:number(".data") end
-    local length = has(bits, REQUEST.partial) and reader:number(".length") or size
-    if has(bits, REQUEST.offer) or has(bits, REQUEST.receipt) then reader:number(".id") end
+    local is_rendezvous = has(bits, V2.request.rendezvous)
+    local tag = has(bits, V2.request.tagged) and reader:number(".tag")
+    if has(bits, V2.request.has_data) then reader:number(".data") end
+    local length = (is_rendezvous or has(bits, V2.request.partial)) and reader:number(".length") or size
+    if is_rendezvous or kind ~= "message" then reader:number(".id") end
     if kind ~= "message" then reader:numbers(".", "key offset") end
     if kind == "atomic" then reader:numbers(".atomic.", "op datatype") end
-    if has(bits, REQUEST.has_window) then read_window(reader, reader:number(".window.size")) end
+    if is_rendezvous then read_window(reader, reader:number(".window.size")) end
     reader:payload(size)
 
-    local tag_text = tag and " tag=0x" .. tag:tohex():gsub("^0+(.)", "%1") or ""
-    reader:note("%s%s length=%s%s", kind, tag_text, tostring(length), has(bits, REQUEST.offer) and " offered" or "")
+    local label = bits % 8 == V2_FETCH_ATOMIC and "fetching atomic" or kind
+    note_request(reader, label, tag, length, is_rendezvous and kind ~= "read" and " RTS" or "")
+end
+
+-- Each reads the fields of a frame that ends at `stop`, and may return a note in place of the frame's type.
+local controls = {}
+
+function controls.continuation(reader)
+    reader:number(".request")
+    reader:number(".offset", 4)
+end
+
+function controls.pull(reader, stop)
+    reader:numbers(".", "id sink length")
+    read_window(reader, math.max(stop - reader.at, 0))
+    return "CTS"
+end
+
+function controls.segment(reader)
+    reader:numbers(".", "sink offset")
+end
+
+function controls.done(reader)
+    reader:number(".id")
+    return "FIN " .. name_in(statuses, reader:number(".status"))
+end
+
+function controls.credit(reader)
+    reader:numbers(".credit.", "bytes messages")
+    reader:flags(".credit.flags", CREDIT)
+end
+
+-- The size counts the fields too, so a frame of an unknown kind can be skipped.
+local function read_control(reader, kind)
+    reader:take(1)
+    local size = reader:number(".frame.size")
+    local stop = reader.at + size
+    local note = controls[kind] and controls[kind](reader, stop)
+    if reader.at > stop then error(malformed, 0) end
+    reader:payload(stop - reader.at)
+    reader:note("%s", note or kind)
+end
+
+local function read_frame(reader)
+    local first = reader:peek(1):uint()
+    local is_control = first % 8 == 0
+    local kind = is_control and name_in(v2_controls, math.floor(first / 8)) or v2_requests[first % 8]
+    if not kind then error(malformed, 0) end
+    reader:show_as(".frame.type", frame_types, kind)
+    reader.tree:append_text(": " .. kind)
+    if is_control then read_control(reader, kind) else read_request(reader, kind) end
+end
+
+local function read_token(reader, prefix)
+    reader:number(prefix .. "session", 3)
+    reader:number(prefix .. "nonce", 5)
+end
+
+local function read_hello(reader)
+    local signal = v2_signals[reader:peek(1):uint()] or error(malformed, 0)
+    reader:show_as(".hello.signal", signals, signal)
+    reader:take(1)
+    reader:flags(".hello.flags", V2.hello)
+    local links, reply_link = reader:number(".hello.links"), reader:number(".hello.reply_link")
+    if links > MAX_LINKS or reply_link >= links then error(malformed, 0) end
+    reader:numbers(".hello.", "lease_us features")
+    read_token(reader, ".hello.")
+    reader:number(".hello.argument")
+    read_address(reader)
+
+    local sending_link = reader:peek(MAX_LINKS * LINK_ENTRY_SIZE):range(reply_link * LINK_ENTRY_SIZE, LOCATOR_SIZE)
+    reader.sender = locator_text(sending_link)
+    reader.tree:add(fields["braid.hello.reply_to"].field, sending_link, reader.sender)
+    for _ = 1, links do reader:section("Link", read_link_entry) end
+    reader:take((MAX_LINKS - links) * LINK_ENTRY_SIZE)
+    reader:number(".hello.proof")
+    reader:note("%s", signal == "none" and "hello" or signal)
+end
+
+-- `start` is where the flags are. The checked size counts the 5 bytes before them too.
+local function verify_checksum(reader, start, checksum, checked_size)
+    local stop = start - 5 + checked_size
+    if stop < reader.at or stop > reader.buffer:len() then error(malformed, 0) end
+    if crc32c(reader.buffer(start, stop - start)) ~= checksum then error(corrupt, 0) end
+end
+
+local function read_packet(reader)
+    local checksum = reader:number(".checksum")
+    local checked_start = reader.at
+    local bits = reader:flags(".flags", V2.packet)
+    local checked_size = reader:number(".checked_size")
+    read_token(reader, ".")
+    local sequence = reader:serial(".sequence")
+    if has(bits, V2.packet.numbered) then reader:note("sequence=%d", sequence) end
+    reader:numbers(".", "path attempt")
+    if has(bits, V2.packet.fragment) then read_fragment(reader) end
+    if has(bits, V2.packet.hello) then reader:section("Hello", read_hello) end
+    if has(bits, V2.packet.ack) then reader:section("Ack", function() read_ack(reader, V2) end) end
+    verify_checksum(reader, checked_start, checksum, checked_size)
+
+    if has(bits, V2.packet.fragment) then return reader:payload(reader:left()) end
+    read_frames(reader, read_frame)
+end
+
+local function read_short_packet(reader)
+    reader:flags(".flags", V2.short)
+    reader:note("sequence=%d", reader:serial(".sequence"))
+    read_token(reader, ".")
+    read_frames(reader, read_frame)
+end
+
+-- Version 1, for stored captures.
+
+local function read_v1_window(reader, size)
+    if size > 0 then read_window_keys(reader, reader.at + size) end
+end
+
+local function read_v1_request(reader, kind)
+    local bits = reader:flags(".frame.flags", V1.request)
+    local size = reader:number(".frame.size")
+    local is_offer = has(bits, V1.request.offer)
+    local tag = has(bits, V1.request.tagged) and reader:number(".tag")
+    if has(bits, V1.request.has_data) then reader:number(".data") end
+    local length = has(bits, V1.request.partial) and reader:number(".length") or size
+    if is_offer or has(bits, V1.request.receipt) then reader:number(".id") end
+    if kind ~= "message" then reader:numbers(".", "key offset") end
+    if kind == "atomic" then reader:numbers(".atomic.", "op datatype") end
+    if has(bits, V1.request.has_window) then read_v1_window(reader, reader:number(".window.size")) end
+    reader:payload(size)
+    note_request(reader, kind, tag, length, is_offer and " offered" or "")
 end
 
 -- What the other frames have in place of flags, and their fields.
-local plain_frames = {
+local v1_controls = {
     continuation = { ".frame.unused", "" },
     pull = { ".frame.unused", "id sink length" },
     segment = { ".frame.unused", "sink offset" },
     done = { ".status", "id" },
     credit = { ".credit.flags", "credit.bytes credit.messages" },
 }
-local requests = { message = true, write = true, read = true, atomic = true }
+local v1_requests = { message = true, write = true, read = true, atomic = true }
 
-local function read_frame(reader)
+local function read_v1_frame(reader)
     local kind = name_in(frame_types, reader:number(".frame.type"))
     reader.tree:append_text(": " .. kind)
-    if requests[kind] then return read_request(reader, kind) end
+    if v1_requests[kind] then return read_v1_request(reader, kind) end
 
-    local layout = plain_frames[kind] or error(malformed, 0)
-    local bits = reader:number(layout[1])
+    local layout = v1_controls[kind] or error(malformed, 0)
+    local bits = kind == "credit" and reader:flags(layout[1], CREDIT) or reader:number(layout[1])
     local size = reader:number(".frame.size")
     reader:numbers(".", layout[2])
-    if kind == "pull" then read_window(reader, size) else reader:payload(size) end
+    if kind == "pull" then read_v1_window(reader, size) else reader:payload(size) end
     reader:note("%s", kind == "done" and "done " .. name_in(statuses, bits) or kind)
 end
 
--- Packets.
-
-local function read_hello(reader)
+local function read_v1_hello(reader)
     local signal = reader:number(".hello.signal")
-    reader:numbers(".hello.", "flags mtu session nonce address_version")
-    reader:locator(".hello.home")
-    reader:numbers(".hello.", "incarnation host")
+    reader:flags(".hello.flags", V1.hello)
+    reader:numbers(".hello.", "mtu session nonce")
+    read_address(reader)
     reader.sender = reader:locator(".hello.reply_to")
     reader:numbers(".hello.", "link_name argument proof")
     reader:note("%s", signal == 0 and "hello" or name_in(signals, signal))
 end
 
-local function read_ack(reader)
-    reader:note("ack=%d", reader:serial(".ack.first_missing"))
-    reader:numbers(".ack.", "echo_sequence echo_attempt echo_path flags")
-    local words = reader:number(".ack.words")
-    reader:number(".ack.hold_ns")
-    for _ = 1, words do reader:number(".ack.bitmap") end
-end
-
-local function read_rail(reader)
-    reader.tree:append_text(": " .. reader:locator(".rail.locator"))
-    reader:numbers(".rail.", "name mtu")
-end
-
-local function read_packet(reader)
-    local bits = reader:number(".flags")
+local function read_v1_packet(reader)
+    local bits = reader:flags(".flags", V1.packet)
     reader:numbers(".", "path attempt session nonce")
-    if has(bits, PACKET.numbered) then
+    if has(bits, V1.packet.numbered) then
         reader:note("sequence=%d", reader:serial(".sequence"))
         reader:number(".order")
     end
-    if has(bits, PACKET.fragment) then
-        reader:note("fragment at %d of %d", reader:number(".fragment.offset"), reader:number(".fragment.whole"))
-    end
-    if has(bits, PACKET.hello) then reader:section("Hello", read_hello) end
-    if has(bits, PACKET.ack) then reader:section("Ack", read_ack) end
+    if has(bits, V1.packet.fragment) then read_fragment(reader) end
+    if has(bits, V1.packet.hello) then reader:section("Hello", read_v1_hello) end
+    if has(bits, V1.packet.ack) then reader:section("Ack", function() read_ack(reader, V1) end) end
 
-    if has(bits, PACKET.fragment) then return reader:payload(reader:left()) end
-    local has_rails = has(bits, PACKET.rails)
-    if has_rails then reader:note("%d rails", math.floor(reader:left() / OFFER_SIZE)) end
-    while has_rails and reader:left() > 0 do reader:section("Rail", read_rail) end
-    -- A zero in place of a frame's type starts padding.
-    while reader:left() > 0 and reader:peek(1):uint() ~= 0 do reader:section("Frame", read_frame) end
+    if has(bits, V1.packet.fragment) then return reader:payload(reader:left()) end
+    local has_rails = has(bits, V1.packet.rails)
+    if has_rails then reader:note("%d rails", math.floor(reader:left() / LINK_ENTRY_SIZE)) end
+    while has_rails and reader:left() > 0 do reader:section("Link", read_link_entry) end
+    read_frames(reader, read_v1_frame)
 end
+
+-- Probes, which both versions lay out alike.
 
 local function read_probe(reader)
     local kind = name_in(probe_kinds, reader:number(".probe.kind"))
@@ -349,7 +582,7 @@ local function read_probe(reader)
     if kind == "question" then reader.sender = reply_to end
     reader:number(".path")
     if kind == "other_version" then return end
-    if version ~= 1 then error(foreign, 0) end
+    if version < 1 or version > NEWEST_VERSION then error(foreign, 0) end
 
     reader:numbers(".probe.", "incarnation host hold_ns")
     local status = reader:number(".status")
@@ -357,12 +590,18 @@ local function read_probe(reader)
     local links = reader:number(".probe.links")
     reader:take(2)
     reader:number(".probe.proof")
-    for _ = 1, links do reader:section("Rail", read_rail) end
+    for _ = 1, links do reader:section("Link", read_link_entry) end
+end
+
+local function starts_short(first)
+    return first == SHORT_MARKER or first == SHORT_MARKER + V2.short.ack_now
 end
 
 local function read_datagram(reader)
+    if starts_short(reader:peek(1):uint()) then return read_short_packet(reader) end
     local signature = reader:number(".signature")
-    if signature == PACKET_SIGNATURE then return read_packet(reader) end
+    if signature == V2_SIGNATURE then return read_packet(reader) end
+    if signature == V1_SIGNATURE then return read_v1_packet(reader) end
     if signature == PROBE_SIGNATURE then return read_probe(reader) end
     error(math.floor(signature / 16) == 0xb and foreign or malformed, 0)
 end
@@ -372,9 +611,8 @@ local function try(reader, read)
     local is_whole, problem = pcall(read, reader)
     if is_whole then return true end
     if type(problem) == "string" then error(problem, 0) end
-    local is_foreign = rawequal(problem, foreign)
     reader.tree:add_proto_expert_info(problem)
-    reader:note(is_foreign and "[unknown version]" or "[malformed]")
+    reader:note(problem_notes[problem])
     return false
 end
 
@@ -394,7 +632,7 @@ function link.dissector(buffer, packet, tree)
     local is_sent, near, far
     local has_envelope = try(reader, function()
         if reader:number("_link.version") ~= ENVELOPE_VERSION then error(foreign, 0) end
-        is_sent = has(reader:number("_link.flags"), ENVELOPE.sent)
+        is_sent = has(reader:flags("_link.flags", ENVELOPE), ENVELOPE.sent)
         near, far = reader:locator("_link.local"), reader:locator("_link.remote")
         reader.tree:set_len(reader.at)
         reader.tree = tree:add(braid, reader:peek(math.max(reader:left(), 1)))
@@ -407,11 +645,13 @@ function link.dissector(buffer, packet, tree)
     show(reader, packet)
 end
 
--- Braid has no port of its own, so a UDP datagram is taken for Braid's if it reads as one to the end.
+-- Braid has no port of its own, so a UDP datagram is taken for Braid's if it reads as one to the end. UDP never
+-- carries the short header, which would match too much other traffic.
 
 local nowhere = setmetatable({}, { __index = function(self) return function() return self end end })
 
 braid:register_heuristic("udp", function(buffer, packet, tree)
+    if buffer:len() == 0 or starts_short(buffer(0, 1):uint()) then return false end
     if not pcall(read_datagram, new_reader(buffer, nowhere)) then return false end
     braid.dissector(buffer, packet, tree)
     return true
