@@ -93,17 +93,22 @@ class Loopback(PingCase):
         own.bind(("127.0.0.1", 0))
         return own
 
-    def test_a_peer_of_a_foreign_version(self):
-        future = self.own_socket()
-        command = [*PING, "127.0.0.1:%d" % future.getsockname()[1], "--timeout", "60"]
+    def ping_peer_of_versions(self, oldest, newest):
+        peer = self.own_socket()
+        command = [*PING, "127.0.0.1:%d" % peer.getsockname()[1], "--timeout", "60"]
         with subprocess.Popen(command, env=environment({}), stdout=subprocess.PIPE, text=True) as ping:
-            signature, kind, _, version, number, locator, path = HEAD.unpack_from(future.recv(65536))
-            self.assertEqual((signature, kind, version), (0xB0, QUESTION, 1))
+            signature, kind, _, version, number, locator, path = HEAD.unpack_from(peer.recv(65536))
+            self.assertEqual((signature, kind, version), (0xB0, QUESTION, 2))
             port = int.from_bytes(locator[3:5], "big")
-            future.sendto(HEAD.pack(0xB0, OTHER_VERSION, 7, 9, number, NOBODY, path), ("127.0.0.1", port))
+            peer.sendto(HEAD.pack(0xB0, OTHER_VERSION, oldest, newest, number, NOBODY, path), ("127.0.0.1", port))
             text, _ = ping.communicate(timeout=PATIENCE)
         self.assertEqual(ping.returncode, 1)
-        self.assertRegex(text, r"\nversion: The peer speaks protocol versions 7 to 9, .* speaks version 1\.")
+        return text
+
+    def test_a_peer_of_a_foreign_version(self):
+        for versions, named in (((7, 9), "versions 7 to 9"), ((1, 1), "version 1")):
+            self.assertRegex(self.ping_peer_of_versions(*versions),
+                             rf"\nversion: The peer speaks protocol {named}, .* speaks version 2\.")
 
     def test_an_endpoint_answers_a_foreign_version_with_the_head_alone(self):
         future = self.own_socket()
@@ -113,16 +118,16 @@ class Loopback(PingCase):
             unanswerable = [
                 HEAD.pack(0xB0, QUESTION, 9, 9, 1, locator, 0)[:-1],
                 HEAD.pack(0xB0, QUESTION, 9, 9, 2, NOBODY, 0),
-                HEAD.pack(0xB0, QUESTION, 1, 1, 3, locator, 0).ljust(343, b"\0"),
-                HEAD.pack(0xB0, ANSWER, 1, 1, 4, locator, 0).ljust(344, b"\0"),
+                HEAD.pack(0xB0, QUESTION, 2, 2, 3, locator, 0).ljust(343, b"\0"),
+                HEAD.pack(0xB0, ANSWER, 2, 2, 4, locator, 0).ljust(344, b"\0"),
                 HEAD.pack(0xB0, OTHER_VERSION, 9, 9, 5, locator, 0),
                 HEAD.pack(0xB9, QUESTION, 9, 9, 6, locator, 0),
             ]
             for packet in unanswerable:
                 future.sendto(packet, endpoint)
-            for size in (40, 1000):
-                future.sendto(HEAD.pack(0xB0, QUESTION, 7, 9, size, locator, 5).ljust(size, b"?"), endpoint)
-                self.assertEqual(future.recv(65536), HEAD.pack(0xB0, OTHER_VERSION, 1, 1, size, NOBODY, 5))
+            for oldest, newest, size in ((7, 9, 40), (7, 9, 1000), (1, 1, 344)):
+                future.sendto(HEAD.pack(0xB0, QUESTION, oldest, newest, size, locator, 5).ljust(size, b"?"), endpoint)
+                self.assertEqual(future.recv(65536), HEAD.pack(0xB0, OTHER_VERSION, 2, 2, size, NOBODY, 5))
 
 
 class Network(PingCase):

@@ -1,40 +1,27 @@
-// Version 1 of the packets and addresses, byte for byte, as docs/wire.md gives them. Releases that differ in
+// Version 2 of the packets and addresses, byte for byte, as docs/wire.md gives them. Releases that differ in
 // any of this cannot talk to each other: if a test here has to change, so does the version.
-#include <fmt/format.h>
 #include <gtest/gtest.h>
 
 #include <functional>
 
-#include "datapath/session/identity.hpp"
+#include "datapath/net/identity.hpp"
 #include "datapath/wire/frames.hpp"
 #include "datapath/wire/probe.hpp"
+#include "tests/unit/hex.hpp"
 
 namespace braid::wire {
 namespace {
 
-std::string hex(ConstBytes bytes) {
-    std::string digits;
-    for (const std::byte byte : bytes) digits += fmt::format("{:02x}", static_cast<unsigned>(byte));
-    return digits;
-}
-
-/// Hex digits as a test spells them, less the spaces between fields, and filled with zeros to a size.
-std::string spelled(std::string digits, std::size_t size = 0) {
-    std::erase(digits, ' ');
-    digits.resize(std::max(digits.size(), 2 * size), '0');
-    return digits;
-}
+using test::bytes_of;
+using test::hex;
+using test::spelled;
 
 std::vector<std::byte> written(const std::function<void(Writer&)>& write) {
-    std::vector<std::byte> bytes(256);
+    std::vector<std::byte> bytes(driver::min_mtu);
     Writer writer(bytes);
     write(writer);
     bytes.resize(writer.written().size());
     return bytes;
-}
-
-ConstBytes bytes_of(std::string_view text) {
-    return std::as_bytes(std::span(text));
 }
 
 const std::string ip_locator = spelled("01 04 00 1d2f 0a000001", 31);
@@ -62,24 +49,13 @@ TEST(Golden, AddressesAsTextAndBytes) {
     }
 }
 
-TEST(Golden, APacketWithEverySection) {
-    constexpr Token receiver{.index = 5, .nonce = 0x8877'6655'4433'2211};
-    const Address address = unpack(braid::Address::parse(ip_address_text));
-    Hello hello{.signal = Signal::probe,
-                .flags = Hello::bound,
-                .mtu = 1472,
-                .sender = {.index = 9, .nonce = 0xa1a2'a3a4'a5a6'a7a8},
-                .address = address,
-                .reply_to = address.home,
-                .link_name = 16,
-                .argument = 0xc1c2'c3c4'c5c6'c7c8};
-    hello.proof = session::Identity(address, "secret", {}).proof(receiver, hello);
+constexpr Token receiver = 0x5544'3322'1100'0005;
 
-    const std::vector<std::byte> bytes = written([&](Writer& writer) {
-        writer.put<Header>({.flags = 0x3f, .path = 3, .attempt = 2, .receiver = receiver});
-        writer.put<Numbers>({.sequence = first_serial, .order = first_serial + 1});
+TEST(Golden, AFragmentWithAnAck) {
+    std::vector<std::byte> bytes = written([](Writer& writer) {
+        writer.put<Header>(
+            {.flags = 0x1b, .receiver = receiver, .sequence = first_serial, .path = 3, .attempt = 2});
         writer.put<Fragment>({.offset = 2 * Fragment::unit, .whole_size = 514});
-        writer.put<Hello>(hello);
         writer.put<Ack>({.cumulative = 7,
                          .echo_sequence = 9,
                          .echo_attempt = 4,
@@ -88,27 +64,59 @@ TEST(Golden, APacketWithEverySection) {
                          .words = 1,
                          .hold_ns = 1000});
         writer.put<std::uint64_t>(0b110);
+        seal(writer.written());
         writer.append(bytes_of("hi"));
     });
-    const std::string hello_digits = spelled("01 01 c005  09000000 a8a7a6a5a4a3a2a1" + ip_address +
-                                             ip_locator + "10  c8c7c6c5c4c3c2c1  422a9ab64c86398c");
-    EXPECT_EQ(hex(bytes),
-              spelled("b1 3f 03 02  05000000 1122334455667788  f0ffffff f1ffffff  0002 0202" + hello_digits +
-                      "07000000 09000000 04 06 03 01 e8030000  0600000000000000  6869"));
+    EXPECT_EQ(hex(bytes), spelled("b2 e15bcdd1 1b 3200  0500001122334455 f0ffffff 03 02  0002 0202"
+                                  "07000000 09000000 04 06 03 01 e8030000  0600000000000000  6869"));
 
     Packet packet;
     ASSERT_EQ(parse_packet(bytes, packet), Parsed::ok);
-    EXPECT_EQ(packet.numbers.order, first_serial + 1);
     EXPECT_EQ(packet.fragment.whole_size, 514);
-    EXPECT_EQ(hex(packet.hello), hello_digits);
     EXPECT_EQ(packet.ack.hold_ns, 1000U);
     EXPECT_EQ(hex(packet.ack_bitmap), "0600000000000000");
     EXPECT_EQ(hex(packet.payload), "6869");
 }
 
-TEST(Golden, AnOfferOfARail) {
-    const RailOffer offer{.locator = *driver::parse_locator("10.0.0.1:7471"), .link_name = 17, .mtu = 8972};
-    EXPECT_EQ(hex(written([&](Writer& writer) { writer.put<RailOffer>(offer); })), ip_locator + "110c23");
+TEST(Golden, AHello) {
+    const driver::Address address = driver::unpack(braid::Address::parse(ip_address_text));
+    Hello hello{.signal = Signal::ping,
+                .flags = Hello::bound,
+                .link_count = 2,
+                .reply_link = 1,
+                .lease_us = 1000,
+                .features = 0xf1,
+                .sender = 0xa1a2'a3a4'a500'0009,
+                .argument = 0xc1c2'c3c4'c5c6'c7c8,
+                .address = address,
+                .links = {{{address.home, 16, 1472}, {address.home, 17, 8972}}}};
+    hello.proof = PROOF;
+
+    const std::vector<std::byte> bytes = written([&](Writer& writer) { writer.put<Hello>(hello); });
+    const std::string links = spelled(ip_locator + "10 c005" + ip_locator + "11 0c23", 8 * sizeof(LinkEntry));
+    EXPECT_EQ(hex(bytes), spelled("01 01 02 01 e8030000  f100000000000000  090000a5a4a3a2a1  c8c7c6c5c4c3c2c1" +
+                                  ip_address + links + "PROOFHEX"));
+    EXPECT_TRUE(parse_hello(bytes, hello));
+}
+
+TEST(Golden, ATaggedMessageOf8BytesFitsTheInlineBytesOfEfa) {
+    const Request request{.kind = 1 | Request::tagged, .tag = 42, .payload = bytes_of("8 bytes!")};
+    const std::vector<std::byte> bytes = written([&](Writer& writer) {
+        writer.put<ShortHeader>({ShortHeader::marker | ShortHeader::ack_now, first_serial, receiver});
+        request.write_head(writer);
+        writer.append(request.payload);
+    });
+    EXPECT_EQ(hex(bytes), spelled("c1 f0ffffff 0500001122334455  09 0800 2a00000000000000 3820627974657321"));
+    EXPECT_EQ(bytes.size(), 32U);
+}
+
+TEST(Golden, AWindow) {
+    const std::vector<std::byte> bytes = written([](Writer& writer) {
+        writer.put<WindowHead>({.kind = driver::MemoryKind::host, .address = 0xa1});
+        writer.put<WindowKey>({.link_name = 0x41, .key = 0xa2});
+    });
+    EXPECT_EQ(hex(bytes), spelled("00 a100000000000000  41 a200000000000000"));
+    EXPECT_EQ(max_window_size, 81U);
 }
 
 // The head may not change even with the version.
@@ -122,14 +130,13 @@ TEST(Golden, AProbe) {
                                .links = 4,
                                .proof = 5});
     });
-    EXPECT_EQ(hex(bytes), spelled("b0 01 01 01  07000000" + ip_locator + "03" +
+    EXPECT_EQ(hex(bytes), spelled("b0 01 02 02  07000000" + ip_locator + "03" +
                                   "0100000000000000 0200000000000000 03000000 11 04 0000 0500000000000000"));
 }
 
 TEST(Golden, Requests) {
-    const auto head = [](FrameType type, std::uint8_t flags) {
-        const Request request{.type = type,
-                              .flags = flags,
+    const auto head = [](RequestType type, std::uint8_t flags, std::string_view payload = "8 bytes!") {
+        const Request request{.kind = static_cast<std::uint8_t>(static_cast<int>(type) | flags),
                               .op = AtomicOp::sum,
                               .datatype = Datatype::uint64,
                               .tag = 0xa1,
@@ -138,31 +145,38 @@ TEST(Golden, Requests) {
                               .id = 0xa4,
                               .key = 0xa5,
                               .offset = 0xa6,
-                              .window = bytes_of("win")};
-        return hex(written([&](Writer& writer) { request.write_head(writer, 8); }));
+                              .window = bytes_of("win"),
+                              .payload = bytes_of(payload)};
+        return hex(written([&](Writer& writer) { request.write_head(writer); }));
     };
-    const std::string place = "a500000000000000 a600000000000000";
-    EXPECT_EQ(head(FrameType::message, 0), spelled("01 00 0800"));
-    EXPECT_EQ(
-        head(FrameType::message, Request::tagged | Request::has_data | Request::partial | Request::offer),
-        spelled("01 0f 0800  a100000000000000 a200000000000000 a300000000000000 a400000000000000"));
-    EXPECT_EQ(head(FrameType::write, Request::receipt), spelled("02 10 0800  a400000000000000" + place));
-    EXPECT_EQ(head(FrameType::read, Request::has_window), spelled("03 40 0800" + place + "03 77696e"));
-    EXPECT_EQ(head(FrameType::atomic, Request::fetch), spelled("04 20 0800" + place + "02 07"));
+    using enum RequestType;
+    const std::string target = "a400000000000000 a500000000000000 a600000000000000";
+    EXPECT_EQ(head(message, 0), spelled("01 0800"));
+    EXPECT_EQ(head(message, Request::unordered), spelled("81 0800"));
+    EXPECT_EQ(head(message, Request::tagged | Request::has_data | Request::partial),
+              spelled("39 0800  a100000000000000 a200000000000000 a300000000000000"));
+    EXPECT_EQ(head(message, Request::rendezvous, ""),
+              spelled("41 0000  a300000000000000 a400000000000000 03 77696e"));
+    EXPECT_EQ(head(write, 0), spelled("02 0800" + target));
+    EXPECT_EQ(head(read, Request::rendezvous, ""), spelled("43 0000  a300000000000000" + target + "03 77696e"));
+    EXPECT_EQ(head(atomic, 0), spelled("04 0800" + target + "02 07"));
+    EXPECT_EQ(head(fetch_atomic, 0), spelled("05 0800" + target + "02 07"));
 }
 
-TEST(Golden, OtherFrames) {
-    const auto frame = [](const auto& fields, std::uint8_t flags, std::size_t size) {
-        return hex(written([&](Writer& writer) { write_frame(writer, fields, flags, size); }));
+TEST(Golden, ControlFrames) {
+    const auto head = [](const auto& fields, std::string_view payload = "") {
+        driver::Frame frame;
+        write_control(frame, fields, bytes_of(payload));
+        return hex(ConstBytes(frame.head).first(frame.head_size));
     };
-    EXPECT_EQ(frame(Pull{.source = 1, .sink = 2, .length = 3}, 0, 17),
-              spelled("06 00 1100  0100000000000000 0200000000000000 0300000000000000"));
-    EXPECT_EQ(frame(Segment{.sink = 1, .offset = 2}, 0, 1024),
-              spelled("07 00 0004  0100000000000000 0200000000000000"));
-    EXPECT_EQ(frame(Done{.id = 1}, static_cast<std::uint8_t>(Status::bad_key), 0),
-              spelled("08 0d 0000  0100000000000000"));
-    EXPECT_EQ(frame(Credit{.byte_limit = 1, .message_limit = 2}, Credit::bytes_denied, 0),
-              spelled("09 01 0000  01000000 02000000"));
+    EXPECT_EQ(head(Continuation{.request = 1, .offset = 2}, "hi"), spelled("08 0a00  01000000 02000000"));
+    EXPECT_EQ(head(ClearToSend{.source = 1, .sink = 2, .length = 3}, "win"),
+              spelled("10 1b00  0100000000000000 0200000000000000 0300000000000000"));
+    EXPECT_EQ(head(Segment{.sink = 1, .offset = 2}, "hi"),
+              spelled("18 1200  0100000000000000 0200000000000000"));
+    EXPECT_EQ(head(Finish{.id = 1, .status = Status::bad_key}), spelled("20 0900  0100000000000000 0d"));
+    EXPECT_EQ(head(Credit{.byte_limit = 1, .message_limit = 2, .bytes_denied = 1}),
+              spelled("28 0900  01000000 02000000 01"));
 }
 
 /// Whether the values count up from `first`.
@@ -173,18 +187,20 @@ bool are_numbered(int first, std::initializer_list<Enum> values) {
 
 TEST(Golden, TheNumbersOfNames) {
     namespace flag = packet_flag;
-    const std::vector<int> packet_flags = {flag::numbered, flag::fragment,  flag::hello, flag::ack,
-                                           flag::ordered,  flag::wants_ack, flag::rails};
-    EXPECT_EQ(packet_flags, (std::vector{1, 2, 4, 8, 16, 32, 64}));
-    const std::vector<int> ack_flags = {Ack::has_echo, Ack::congested, Ack::duplicate, Ack::reassembled};
-    EXPECT_EQ(ack_flags, (std::vector{1, 2, 4, 8}));
-    const std::vector<int> request_flags = {Request::tagged, Request::has_data, Request::partial,
-                                            Request::offer};
-    EXPECT_EQ(request_flags, (std::vector{1, 2, 4, 8}));
-    EXPECT_EQ(static_cast<int>(FrameType::continuation), 5);
+    const std::vector<int> packet_flags = {flag::numbered, flag::fragment, flag::hello, flag::ack, flag::ack_now};
+    EXPECT_EQ(packet_flags, (std::vector{1, 2, 4, 8, 16}));
+    const std::vector<int> hello_flags = {Hello::bound, Hello::established, Hello::seeks_local};
+    EXPECT_EQ(hello_flags, (std::vector{1, 2, 4}));
+    const std::vector<int> ack_flags = {Ack::has_echo, Ack::congested, Ack::duplicate, Ack::reassembled, Ack::pong, Ack::pushing_back, Ack::lease};
+    EXPECT_EQ(ack_flags, (std::vector{1, 2, 4, 8, 16, 32, 64}));
+    {
+        using enum Control;
+        const std::vector later = {ping, withdraw, key_request, key_reply};
+        EXPECT_EQ(hex(std::as_bytes(std::span(later))), "30384048");
+    }
     {
         using enum Signal;
-        EXPECT_TRUE(are_numbered(0, {none, probe, goodbye, reset, challenge, response}));
+        EXPECT_TRUE(are_numbered(0, {none, ping, goodbye, reset, redirect}));
     }
     {
         using enum Datatype;
