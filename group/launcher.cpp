@@ -45,31 +45,19 @@ void Launcher::start_exchange(GroupId group, const Ranks& ranks, Time limit) {
     const std::uint64_t collective = Fingerprint().add(job()).add(key_).add_all(sorted).value();
     exchanges_[group] = {ranks, collective, limit};
     if (!has_ended_.emplace(collective, false).second) return;
-    pmix_->construct_group("braid-" + std::to_string(collective), sorted,
-                           after_collective(collective, sorted, false));
-}
-
-// A fence among the ranks of one daemon would move no data, and can crash the daemon. If a rank never enters
-// it, the server of PMIx 4.2 completes it when that rank disconnects, and again for each rank that
-// disconnects in the same pass of its event loop, on freed memory (lost_connection() in ptl_base_sendrecv.c).
-// A fence that spans daemons is completed once.
-void Launcher::fence(std::uint64_t collective, const Ranks& ranks) {
-    if (!pmix_->are_local(ranks)) return pmix_->fence(ranks, after_collective(collective, ranks, true));
-    has_ended_[collective] = true;
-    log(LogLevel::info,
-        "no fence is needed: all " + std::to_string(ranks.size()) + " ranks are on this host");
-}
-
-Pmix::OnAnswer Launcher::after_collective(std::uint64_t collective, const Ranks& ranks, bool is_fence) {
-    const auto conclude = [this, collective, ranks, is_fence](Pmix::Answer answer) {
-        if (answer == Pmix::Answer::unsupported && !is_fence) return fence(collective, ranks);
-        has_ended_[collective] = true;
-        const std::string call = is_fence ? "PMIx_Fence" : "PMIx_Group_construct";
-        const char* verb = answer == Pmix::Answer::ok ? " joined " : " failed to join ";
-        log(LogLevel::info, call + verb + std::to_string(ranks.size()) + " ranks");
-    };
     // This Launcher lives as long as the mailbox runs tasks.
-    return [mailbox = mailbox_, conclude](Pmix::Answer answer) { mailbox->post([=] { conclude(answer); }); };
+    const auto done = [this, mailbox = mailbox_, collective, size = ranks.size()](Pmix::Answer answer) {
+        mailbox->post([this, collective, size, answer] { on_constructed(collective, size, answer); });
+    };
+    pmix_->construct_group("braid-" + std::to_string(collective), sorted, done);
+}
+
+void Launcher::on_constructed(std::uint64_t collective, std::size_t ranks, Pmix::Answer answer) {
+    has_ended_[collective] = true;
+    const char* what = "PMIx_Group_construct joined ";
+    if (answer == Pmix::Answer::failed) what = "PMIx_Group_construct failed to join ";
+    if (answer == Pmix::Answer::unsupported) what = "the launcher has no groups, so PMIx_Get finds ";
+    log(LogLevel::info, what + std::to_string(ranks) + " ranks");
 }
 
 void Launcher::look_up(GroupId group, Ticket ticket) {

@@ -3,6 +3,10 @@
 // The launcher's collective brings the contacts to every host, and is used for nothing else: it can neither
 // drop a member nor add one. So when it fails or is slow, each contact is asked for singly.
 // A Process's contact never changes, so each set of ranks needs only one collective.
+//
+// A launcher with no groups gets no PMIx_Fence instead. A fence cannot be cancelled, so it stays open if a
+// rank never enters it, and Open MPI 4.1 then fails as the ranks exit. On one host, the PMIx 4.2 server
+// completes the fence twice and mpirun crashes. On several, a daemon gets the fence too late and aborts.
 #pragma once
 
 #include "group/engine.hpp"
@@ -45,8 +49,7 @@ private:
         Time ask_at{};  ///< `never` while a fetch is pending.
     };
 
-    void fence(std::uint64_t collective, const Ranks& ranks);
-    Pmix::OnAnswer after_collective(std::uint64_t collective, const Ranks& ranks, bool is_fence);
+    void on_constructed(std::uint64_t collective, std::size_t ranks, Pmix::Answer answer);
     void ask_for(std::size_t rank);
     void on_value(std::size_t rank, const std::optional<std::string>& text);
 

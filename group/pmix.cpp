@@ -3,9 +3,7 @@
 #include <pmix.h>
 #include <unistd.h>
 
-#include <algorithm>
 #include <cstdlib>
-#include <sstream>
 
 #include "group/signals.hpp"
 
@@ -37,29 +35,6 @@ pmix_info_t flag(std::string_view key) {
     pmix_info_t info{.value = {.type = PMIX_BOOL, .data = {.flag = true}}};
     key.copy(info.key, PMIX_MAX_KEYLEN);
     return info;
-}
-
-// Ranks are listed even when they are the whole job. PMIx identifies a fence by its list, and MPI's
-// fences use the wildcard.
-Request* collective_among(const std::string& job, const std::vector<std::size_t>& ranks,
-                          Pmix::OnAnswer done) {
-    auto request = std::make_unique<Request>(Request{.on_answer = std::move(done)});
-    for (const std::size_t rank : ranks) request->procs.push_back(proc_of(job, rank));
-    return request.release();
-}
-
-/// Empty if the launcher does not say.
-std::set<std::size_t> local_ranks_of(const pmix_proc_t& job) {
-    pmix_value_t* list = nullptr;
-    if (PMIx_Get(&job, PMIX_LOCAL_PEERS, nullptr, 0, &list) != PMIX_SUCCESS) return {};
-    std::set<std::size_t> ranks;
-    if (list->type == PMIX_STRING && list->data.string != nullptr) {
-        std::istringstream text(list->data.string);  // Such as "0,1,2".
-        for (std::size_t rank = 0; text >> rank; text.ignore()) ranks.insert(rank);
-        std::free(list->data.string);
-    }
-    std::free(list);
-    return ranks;
 }
 
 void on_collective(pmix_status_t status, void* context) {
@@ -131,11 +106,6 @@ Pmix::Pmix() : owner_(getpid()) {
     require_success(status, "PMIx_Get of the job's size");
     placement_ = {self.rank, size->data.uint32};
     std::free(size);  // A number holds no other memory.
-    local_ranks_ = local_ranks_of(everyone);
-}
-
-bool Pmix::are_local(const std::vector<std::size_t>& ranks) const {
-    return std::ranges::all_of(ranks, [&](std::size_t rank) { return local_ranks_.contains(rank); });
 }
 
 void Pmix::disconnect() {
@@ -158,24 +128,15 @@ void Pmix::publish(const std::string& key, const std::string& value) {
 }
 
 void Pmix::construct_group(const std::string& name, const std::vector<std::size_t>& ranks, OnAnswer done) {
-    Request* request = collective_among(job_, ranks, std::move(done));
-    request->name = name;
+    auto owned = std::make_unique<Request>(Request{.name = name, .on_answer = std::move(done)});
+    for (const std::size_t rank : ranks) owned->procs.push_back(proc_of(job_, rank));
+    Request* request = owned.release();
     // The id goes unused. Unless it is asked for one, Open MPI 5's launcher answers a group on a single host
     // with no list of members, and PMIx 5 takes that for an error.
     request->directive = flag(PMIX_GROUP_ASSIGN_CONTEXT_ID);
     const pmix_status_t status = if_connected([&] {
         return PMIx_Group_construct_nb(request->name.c_str(), request->procs.data(), ranks.size(),
                                        &request->directive, 1, on_constructed, request);
-    });
-    if (status != PMIX_SUCCESS) on_collective(status, request);
-}
-
-void Pmix::fence(const std::vector<std::size_t>& ranks, OnAnswer done) {
-    Request* request = collective_among(job_, ranks, std::move(done));
-    request->directive = flag(PMIX_COLLECT_DATA);
-    const pmix_status_t status = if_connected([&] {
-        return PMIx_Fence_nb(request->procs.data(), ranks.size(), &request->directive, 1, on_collective,
-                             request);
     });
     if (status != PMIX_SUCCESS) on_collective(status, request);
 }

@@ -3,7 +3,6 @@
 #include <sys/types.h>
 
 #include <mutex>
-#include <set>
 
 #include <braid/group.hpp>
 
@@ -28,14 +27,10 @@ public:
     const std::string& job() const { return job_; }
     Placement placement() const { return placement_; }
 
-    /// Whether the launcher's daemon for this process serves all of these ranks.
-    bool are_local(const std::vector<std::size_t>& ranks) const;
-
     /// Throws Error.
     void publish(const std::string& key, const std::string& value);
-    /// Either collective brings what these ranks have published to each of their hosts.
+    /// A collective, which brings what these ranks have published to each of their hosts.
     void construct_group(const std::string& name, const std::vector<std::size_t>& ranks, OnAnswer done);
-    void fence(const std::vector<std::size_t>& ranks, OnAnswer done);
     /// Needs no collective, but without one it costs a round trip to that rank's host.
     void fetch(std::size_t rank, const std::string& key, OnValue done);
 
@@ -52,7 +47,6 @@ private:
     pid_t owner_;
     std::string job_;
     Placement placement_;
-    std::set<std::size_t> local_ranks_;
 };
 
 }  // namespace braid::group

@@ -94,17 +94,32 @@ void replacement() {
     conclude(process, pending.get_future().get().value(), {0, 1, 5, 3, 4});
 }
 
-/// Rank 5 lives and never calls, so the launcher's collective never ends. The others go on without it.
+/// Ranks 1 to 4 construct a group that lists rank 5 too, and go on without it.
+void construct_without_rank_5(Process& process) {
+    if (rank_of(process) == 0 || rank_of(process) == 5) return;
+    const auto go_on = [](const Event&) { return Verdict::handled; };
+    const Options options{.answer_timeout = 4s, .handler = go_on};
+    conclude(process, process.construct("job", Ranks{1, 2, 3, 4, 5}, options).value(), {1, 2, 3, 4});
+}
+
+/// Rank 5 lives and never calls, so the launcher's collective never ends. All ranks then exit together.
 void absence() {
     // The ranks start far apart on a busy host. They meet in other Processes, so these contacts stay unknown.
     start().world().value().destruct().check();
     Process process = start();
-    if (rank_of(process) > 0 && rank_of(process) < 5) {
-        const auto go_on = [](const Event&) { return Verdict::handled; };
-        const Options options{.answer_timeout = 4s, .handler = go_on};
-        conclude(process, process.construct("job", Ranks{1, 2, 3, 4, 5}, options).value(), {1, 2, 3, 4});
-    }
+    construct_without_rank_5(process);
     conclude(process, process.world().value(), {0, 1, 2, 3, 4, 5});
+}
+
+/// Rank 5 never makes its second Process, so the job ends while the launcher is still asked for that contact.
+void unpublished() {
+    Process first = start();
+    const Group world = first.world().value();
+    if (world.rank() != 5) {
+        Process second = start();
+        construct_without_rank_5(second);
+    }
+    conclude(first, world, {0, 1, 2, 3, 4, 5});
 }
 
 /// Needs no launcher. A healthy group with nothing to do, for braid stat to look at.
@@ -120,8 +135,11 @@ void idle() {
 }  // namespace
 
 int main(int argc, char** argv) try {
-    const std::map<std::string, void (*)()> scenarios{
-        {"subsets", subsets}, {"replacement", replacement}, {"absence", absence}, {"idle", idle}};
+    const std::map<std::string, void (*)()> scenarios{{"subsets", subsets},
+                                                      {"replacement", replacement},
+                                                      {"absence", absence},
+                                                      {"unpublished", unpublished},
+                                                      {"idle", idle}};
     scenarios.at(argc == 2 ? argv[1] : "")();
 } catch (const std::exception& error) {
     std::cerr << "launched: " << error.what() << '\n';

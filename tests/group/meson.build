@@ -36,26 +36,22 @@ endforeach
 # Each job spans two hosts, and runs under Debian's Open MPI 4, whose launcher has no groups, and under
 # Open MPI 5, whose launcher has.
 ring_job = ['--ranks', '8', '--expect', '10 laps of 8 ranks, whose sum is 28']
-foreach mpi, collective : {'debian': 'PMIx_Fence', 'openmpi': 'PMIx_Group_construct'}
+foreach mpi, way : {'debian': 'PMIx_Get finds', 'openmpi': 'PMIx_Group_construct joined'}
   scenario = ['--ranks', '6', '--reject', 'failed to join', '--reject', 'PMIX ERROR']
   if mpi == 'openmpi'
     scenario += '--launchers-pmix' # The ring has Debian's library talk to this launcher.
   endif
-  # Only ranks under several daemons call a fence. Under one, an unfinished fence can crash mpirun.
-  daemons = mpi == 'debian' ? ['--daemons', '2'] : []
-  no_fence = ['--reject', 'PMIx_Fence', mpi == 'debian' ? ['--expect', 'no fence is needed: all 6 ranks'] : []]
   jobs = {
-    'ring': [ring_job, daemons, '--expect', collective + ' joined 8 ranks', '--carried', 'udp=80', '--', ring],
-    'subsets': [scenario, daemons, '--expect', collective + ' joined 6 ranks', '--', launched, 'subsets'],
-    'absence': [scenario, no_fence, '--', launched, 'absence'],
+    'ring': [ring_job, '--expect', way + ' 8 ranks', '--carried', 'udp=80', '--', ring],
+    'subsets': [scenario, '--expect', way + ' 6 ranks', '--', launched, 'subsets'],
+    'absence': [scenario, '--', launched, 'absence'],
+    'unpublished': [scenario, '--', launched, 'unpublished'],
     'replacement': ['--ranks', '6', '--killed', '2', survivors_agree, '--', launched, 'replacement'],
   }
-  if mpi == 'debian'
-    jobs += {
-      'subsets-one-daemon': [scenario, no_fence, '--', launched, 'subsets'],
-      'absence-two-daemons': [scenario, daemons, '--expect', 'PMIx_Fence joined 6 ranks', '--', launched, 'absence'],
-    }
-  endif
+  # Contacts then travel between daemons, as between real hosts. Open MPI 5's do not start with only loopback.
+  foreach name : mpi == 'debian' ? ['subsets', 'absence', 'unpublished'] : []
+    jobs += {name + '-two-daemons': ['--daemons', '2', jobs[name]]}
+  endforeach
   foreach name, job : jobs
     test(
       'group-@0@-@1@'.format(name, mpi),

@@ -36,7 +36,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--mpi", choices=["debian", *CONDA_PACKAGES], default="debian",
                         help="Debian's Open MPI, or conda-forge's Open MPI or MPICH")
     parser.add_argument("--ranks", type=int, default=2)
-    parser.add_argument("--daemons", type=int, default=1, help="Open MPI takes the machine for this many hosts")
+    parser.add_argument("--daemons", type=int, default=1, help="Debian's mpirun starts this many daemons")
     parser.add_argument("--killed", type=int, metavar="RANK", help="it dies, and Open MPI lets the others go on")
     parser.add_argument("--launchers-pmix", action="store_true", help="ranks load conda-forge's PMIx library")
     parser.add_argument("--cores", type=int, help="how many CPUs the whole job may use")
