@@ -61,6 +61,8 @@ PacketPool::PacketPool(std::uint32_t count, std::size_t packet_size, int numa_no
 }
 
 PacketPool::~PacketPool() {
+    // A forked child never had the mapping, and may have put one of its own at that address.
+    if (!birthplace_.is_here()) return;
     unpoison(memory_.data(), memory_.size());
     munmap(memory_.data(), memory_.size());
 }

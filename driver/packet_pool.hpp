@@ -6,6 +6,7 @@
 
 #include <braid/types.hpp>
 
+#include "driver/fork.hpp"
 #include "driver/poison.hpp"
 
 namespace braid::driver {
@@ -38,6 +39,7 @@ public:
     }
 
 private:
+    Birthplace birthplace_;
     Bytes memory_;
     std::size_t packet_size_;
     std::size_t stride_;
