@@ -39,6 +39,7 @@ void Driver::create_domain(Command& command) {
     while (domain_users_.contains(domain)) ++domain;
     require(domain < max_protection_domains, ENOMEM);
     domain_users_[domain] = 0;
+    device_.report.count(Counter::protection_domains);
     command.output(ib_uverbs_alloc_pd_resp{.pd_handle = domain});
     command.driver_output(abi::NumberReply{.number = domain});
 }
@@ -116,6 +117,7 @@ void Driver::create_address_handle(Command& command) {
     ++memory.address_handles[number].references;
     ++users;
     ++address_handles_;
+    device_.report.count(Counter::address_handles);
     command.output(ib_uverbs_create_ah_resp{.ah_handle = number});
     command.driver_output(abi::NumberReply{.number = number});
 }

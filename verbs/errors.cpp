@@ -10,7 +10,7 @@
 namespace braid::verbs {
 namespace {
 
-constexpr const char* exhausted = "the host or the device is out of resources; open fewer endpoints on it";
+constexpr const char* exhausted = "the host or the device is out of resources; use fewer domains on it";
 
 std::string remedy(int error) {
     rlimit locked{};

@@ -31,6 +31,7 @@ efa_link_test = executable(
   'link_test.cpp',
   'messages_test.cpp',
   'rdma_test.cpp',
+  'sharing_test.cpp',
   dependencies: efa_fixture_dep,
   override_options: ['optimization=0'],
 )

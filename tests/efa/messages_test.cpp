@@ -97,10 +97,10 @@ TEST(EfaMessages, AMissingCapability) {
     EXPECT_TRUE(mentions(detail(), {"ibv_wr_*", "first generation", "no RDMA"}));
 }
 
-TEST(EfaMessages, TooManyEndpoints) {
+TEST(EfaMessages, TooManyLinks) {
     const ModelSetting limits("LIMITS", "qp=1");
     const End first(0);
-    EXPECT_TRUE(mentions(error_of_opening(), {"cannot make a queue pair", "fewer endpoints"}));
+    EXPECT_TRUE(mentions(error_of_opening(), {"cannot make a queue pair", "fewer domains"}));
 }
 
 TEST(EfaMessages, AWrongOptionValue) {

@@ -1,5 +1,6 @@
 // RC connections and registrations, in the Soft-RoCE guest. A hub has routes to several peers.
 
+#include <fmt/core.h>
 #include <poll.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -14,6 +15,16 @@ namespace braid::driver::rig {
 namespace {
 
 constexpr std::size_t size = 40'000;
+
+/// How many objects of a kind, such as "pd" or "mr", the kernel holds for this process on a device.
+int kernel_objects(const char* kind, const char* device) {
+    const std::string command = fmt::format("rdma resource show {} dev {} pid {}", kind, device, getpid());
+    FILE* listing = popen(command.c_str(), "r");
+    int lines = 0;
+    for (int letter = 0; (letter = fgetc(listing)) != EOF;) lines += letter == '\n';
+    EXPECT_EQ(pclose(listing), 0) << command;
+    return lines;
+}
 
 /// A window, and the bytes behind it.
 struct Offer {
@@ -225,6 +236,58 @@ TEST_F(Rc, PinnedMemoryIsRegisteredOnceAndAgainAfterAnAbort) {
     transfer(hub_to(0), peer(0));
     EXPECT_EQ(hub.counter("registrations_single"), 1U);
     EXPECT_EQ(hub.counter("windows_open"), 0U);
+}
+
+// The peers' links are on one NIC, and here they own the memory.
+TEST_F(Rc, LinksOnOneNicShareAProtectionDomainAndARegistration) {
+    open(3);
+    EXPECT_EQ(kernel_objects("pd", "rxe1"), 1);
+    const int before = kernel_objects("mr", "rxe1");
+    {
+        MemoryHandle memory(MemoryKind::host, source);
+        for (std::size_t i = 0; i < 3; ++i) transfer({peers[i], peers[i].route, &memory}, hub_to(i));
+        EXPECT_EQ(kernel_objects("mr", "rxe1"), before + 1);
+        EXPECT_EQ(peers[0].counter("registrations_pinned") + peers[2].counter("registrations_reused"), 2U);
+        EXPECT_EQ(peers[2].counter("address_handles"), 1U);
+    }
+    EXPECT_EQ(kernel_objects("mr", "rxe1"), before);
+    peers.clear();
+    EXPECT_EQ(kernel_objects("pd", "rxe1"), 0);
+}
+
+TEST_F(Rc, AnAbortOnOneLinkEndsAccessThroughAnother) {
+    open(2);
+    MemoryHandle memory(MemoryKind::host, source);
+    const End first{peers[0], peers[0].route, &memory};
+    const End second{peers[1], peers[1].route, &memory};
+    const Offer kept = second.offer(source);
+    ASSERT_TRUE(reads(hub_to(1), kept));
+    first.close(first.offer(source), Revocation::aborted);
+    EXPECT_FALSE(reads(hub_to(1), kept));
+    second.close(kept);
+    transfer(second, hub_to(1));
+}
+
+TEST_F(Rc, LinksThatDifferInTrafficClassShareNoAddressHandle) {
+    open(1);
+    const auto marked = open_on(0, devices_of(0) + "+tclass=104");
+    Route route = 0;
+    ASSERT_EQ(marked->connect(peers[0].traits().locator, 0, route), Status::ok);
+    EXPECT_EQ(hub.counter("address_handles"), 2U);
+}
+
+TEST_F(Rc, AForkedChildOpensItsOwnProtectionDomain) {
+    open(1);
+    const pid_t child = fork();
+    if (child == 0) {
+        const auto own = open_on(0, devices_of(0));
+        hub.link.reset();
+        _exit(kernel_objects("pd", "rxe0") == 1 ? 0 : 1);
+    }
+    int status = -1;
+    ASSERT_EQ(waitpid(child, &status, 0), child);
+    EXPECT_EQ(status, 0);
+    transfer(hub_to(0), peer(0));
 }
 
 TEST_F(Rc, AForkTakesRegisteredMemoryFromNeitherProcess) {
