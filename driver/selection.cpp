@@ -13,7 +13,7 @@
 namespace braid::driver {
 namespace {
 
-/// The network kinds that are chosen without being asked for, best first.
+/// The network kinds that are chosen when BRAID_DEVICES is unset, best first.
 constexpr std::array<std::string_view, 3> automatic_kinds = {"efa", "verbs", "udp"};
 constexpr std::size_t max_automatic_rails = 4;
 
@@ -129,7 +129,7 @@ int this_numa_node() {
 }
 
 /// Adds the best devices of a kind, and says whether it has any. A host's RDMA NICs lead to one fabric, so
-/// they serve as rails; its IP interfaces often lead to different networks, so only one is taken unasked.
+/// they serve as rails; its IP interfaces often lead to different networks, so only one is chosen.
 bool add_best(Plan& plan, const Driver& driver, DeviceSpec spec) {
     std::vector<Device> usable = driver.discover();
     std::erase_if(usable, [](const Device& device) { return !device.usable; });
@@ -199,7 +199,7 @@ std::string why_not_chosen(const Plan& plan, const Driver& driver, const Device&
     return fmt::format("{} is preferred", plan.choices.back().spec.kind);
 }
 
-/// In the drivers' order, but with shm last: it is the home only of an endpoint that has nothing else.
+/// In the drivers' order, but with shm last: it is in an endpoint's address only if nothing else is.
 void put_best_first(Plan& plan, Drivers drivers) {
     const auto rank = [&](const Choice& choice) {
         return choice.spec.kind == "shm" ? drivers.end() : std::ranges::find(drivers, choice.driver);

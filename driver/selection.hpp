@@ -24,8 +24,8 @@ struct LinkChoice {
 };
 
 struct Selection {
-    /// The first is the endpoint's home, whose locator goes into its address: the one that serves `listen`
-    /// (a udp link is added if need be), else the best. With none, the home is shm.
+    /// The first one's locator becomes Address::home. It is the link that serves `listen` (a udp link is
+    /// added if need be), else the best. With no link, Address::home is shm's.
     std::vector<LinkChoice> links{};
     /// As Driver::open_local(). Empty if shm is not chosen.
     std::function<std::unique_ptr<LocalTransport>(std::uint64_t id)> open_local{};

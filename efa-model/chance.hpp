@@ -5,7 +5,7 @@
 
 namespace efa_model {
 
-/// The seeded dice behind every fault (SplitMix64).
+/// The seeded random numbers that decide every fault (SplitMix64).
 class Chance {
 public:
     Chance(std::uint64_t seed, std::uint64_t stream) : state_(seed) { state_ = next() ^ stream; }

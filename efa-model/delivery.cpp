@@ -150,7 +150,7 @@ Status Delivery::copy(const Pieces& local, const Pieces& remote, std::size_t byt
 }
 
 Completion Delivery::arrival(std::size_t length) const {
-    const Port source = queue_.device().port;
+    const DeviceId source = queue_.device().port;
     Completion entry{};
     entry.queue_type = receive_queue_type;
     entry.opcode = operation_.descriptor.opcode;

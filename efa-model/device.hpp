@@ -14,7 +14,7 @@ namespace efa_model {
 /// The NIC behind one open device node: what its driver and its queues have in common.
 struct Device {
     const Settings settings;
-    const Port port;
+    const DeviceId port;
     Fabric& fabric;
     Report& report;
     DoorbellTrap& trap;

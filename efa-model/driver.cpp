@@ -18,7 +18,7 @@ constexpr std::uint32_t amazon = 0x1d0f;
 
 }  // namespace
 
-Driver::Driver(const Settings& settings, Port port, Fabric& fabric, Report& report, DoorbellTrap& trap,
+Driver::Driver(const Settings& settings, DeviceId port, Fabric& fabric, Report& report, DoorbellTrap& trap,
                int wake_fd)
     : device_{settings, port, fabric, report, trap} {
     device_.memory_file.reset(memfd_create("efa-model", MFD_CLOEXEC));

@@ -12,7 +12,7 @@ namespace efa_model {
 /// The kernel driver's side of one open device node. Commands that it refuses throw Refusal.
 class Driver {
 public:
-    Driver(const Settings& settings, Port port, Fabric& fabric, Report& report, DoorbellTrap& trap,
+    Driver(const Settings& settings, DeviceId port, Fabric& fabric, Report& report, DoorbellTrap& trap,
            int wake_fd);
     Driver(const Driver&) = delete;
     Driver& operator=(const Driver&) = delete;
@@ -25,7 +25,7 @@ public:
     /// Takes what every doorbell announces. Returns whether there was any.
     bool fetch(Time now);
     void on_write(const DoorbellTrap::Write& write, Time now);
-    /// The device thread's turn. Returns when the next is due.
+    /// Does the device thread's pending work. Returns when more is due.
     Time work(Network& network, Time now);
 
 private:

@@ -28,11 +28,11 @@ std::string name_prefix() {
     return "braid-efa-model-" + std::to_string(geteuid()) + "-";
 }
 
-off_t index_of(Port port) {
+off_t index_of(DeviceId port) {
     return port.host * max_devices + port.device;
 }
 
-struct flock lock_on(Port port, std::uint32_t queue_pair, short type, off_t length = lock_stride) {
+struct flock lock_on(DeviceId port, std::uint32_t queue_pair, short type, off_t length = lock_stride) {
     const off_t start = (index_of(port) * max_queue_pairs + queue_pair) * lock_stride;
     return {.l_type = type, .l_whence = SEEK_SET, .l_start = start, .l_len = length};
 }
@@ -56,7 +56,7 @@ void remove_if_unused(const std::string& path) {
 
 }  // namespace
 
-Gid Port::gid() const {
+Gid DeviceId::gid() const {
     Gid gid = first_gid;
     gid[13] = host >> 8;
     gid[14] = host & 0xff;
@@ -64,8 +64,8 @@ Gid Port::gid() const {
     return gid;
 }
 
-std::optional<Port> Port::from_gid(const Gid& gid) {
-    const Port port{static_cast<std::uint16_t>(gid[13] << 8 | gid[14]), gid[15]};
+std::optional<DeviceId> DeviceId::from_gid(const Gid& gid) {
+    const DeviceId port{static_cast<std::uint16_t>(gid[13] << 8 | gid[14]), gid[15]};
     if (port.host < max_hosts && port.device < max_devices && port.gid() == gid) return port;
     return std::nullopt;
 }
@@ -101,7 +101,7 @@ const std::string& Fabric::sysfs(const Settings& settings) {
     return *sysfs_roots_.insert(path_ + name).first;
 }
 
-std::optional<std::uint32_t> Fabric::claim(Port port, std::uint32_t limit, const Owner& owner) {
+std::optional<std::uint32_t> Fabric::claim(DeviceId port, std::uint32_t limit, const Owner& owner) {
     const off_t length = 1 + owner.stamp * descriptor_range + owner.memory_fd;
     for (std::uint32_t number = 0; number < limit; ++number) {
         // The kernel would grant a lock that this process holds already.
@@ -112,12 +112,12 @@ std::optional<std::uint32_t> Fabric::claim(Port port, std::uint32_t limit, const
     return std::nullopt;
 }
 
-void Fabric::release(Port port, std::uint32_t queue_pair) {
+void Fabric::release(DeviceId port, std::uint32_t queue_pair) {
     struct flock lock = lock_on(port, queue_pair, F_UNLCK);
     fcntl(index_.fd(), F_SETLK, &lock);
 }
 
-std::optional<Owner> Fabric::find(Port port, std::uint32_t queue_pair) const {
+std::optional<Owner> Fabric::find(DeviceId port, std::uint32_t queue_pair) const {
     if (queue_pair >= max_queue_pairs) return std::nullopt;
     // Unlike F_GETLK, this also sees our own process's locks.
     struct flock lock = lock_on(port, queue_pair, F_WRLCK);
@@ -127,12 +127,12 @@ std::optional<Owner> Fabric::find(Port port, std::uint32_t queue_pair) const {
                  static_cast<std::uint32_t>(code / descriptor_range)};
 }
 
-void Fabric::switch_on(Port port) {
+void Fabric::switch_on(DeviceId port) {
     const char on = 1;
     if (pwrite(index_.fd(), &on, 1, index_of(port)) != 1) fail("write " + path_ + "/index");
 }
 
-bool Fabric::is_on(Port port) const {
+bool Fabric::is_on(DeviceId port) const {
     char on = 0;
     return pread(index_.fd(), &on, 1, index_of(port)) == 1 && on;
 }

@@ -15,14 +15,14 @@ namespace efa_model {
 using Gid = std::array<std::uint8_t, 16>;
 
 /// One device of one host.
-struct Port {
+struct DeviceId {
     std::uint16_t host;
     std::uint16_t device;
 
-    bool operator==(const Port&) const = default;
+    bool operator==(const DeviceId&) const = default;
     Gid gid() const;
     /// Empty for an address that no device of the model has.
-    static std::optional<Port> from_gid(const Gid& gid);
+    static std::optional<DeviceId> from_gid(const Gid& gid);
 };
 
 /// The process that has a queue pair, and its descriptor for that device's memory.
@@ -47,13 +47,13 @@ public:
     const std::string& sysfs(const Settings& settings);
 
     /// Takes the lowest free number, so numbers are reused as early as they can be.
-    std::optional<std::uint32_t> claim(Port port, std::uint32_t limit, const Owner& owner);
-    void release(Port port, std::uint32_t queue_pair);
-    std::optional<Owner> find(Port port, std::uint32_t queue_pair) const;
+    std::optional<std::uint32_t> claim(DeviceId port, std::uint32_t limit, const Owner& owner);
+    void release(DeviceId port, std::uint32_t queue_pair);
+    std::optional<Owner> find(DeviceId port, std::uint32_t queue_pair) const;
 
     /// A host answers from the first time that it is switched on, though its processes may end.
-    void switch_on(Port port);
-    bool is_on(Port port) const;
+    void switch_on(DeviceId port);
+    bool is_on(DeviceId port) const;
 
     /// For a process that is ending: lets sweep() take the directory if nobody else uses it.
     void leave() { directory_.reset(); }

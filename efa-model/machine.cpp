@@ -78,7 +78,7 @@ void Machine::open(int fd, std::uint32_t device) {
     const Settings settings = Settings::from_environment();
     report_.follow(settings);
     if (!wake_) start_thread();
-    const Port port{static_cast<std::uint16_t>(settings.host), static_cast<std::uint16_t>(device)};
+    const DeviceId port{static_cast<std::uint16_t>(settings.host), static_cast<std::uint16_t>(device)};
     drivers_.erase(fd);
     drivers_.try_emplace(fd, settings, port, join(settings), report_, trap_, wake_.fd());
 }

@@ -7,7 +7,7 @@
 
 namespace efa_model {
 
-void DeviceMemory::initialize(Port own_port, const Capabilities& capabilities, int own_wake_fd) {
+void DeviceMemory::initialize(DeviceId own_port, const Capabilities& capabilities, int own_wake_fd) {
     pid = getpid();
     wake_fd = own_wake_fd;
     port = own_port;
@@ -53,7 +53,7 @@ std::optional<std::uint64_t> DeviceMemory::translate(const Buffer& buffer, std::
     return region.address + offset;
 }
 
-std::optional<std::uint16_t> DeviceMemory::find_address_handle(std::uint32_t domain, Port peer) const {
+std::optional<std::uint16_t> DeviceMemory::find_address_handle(std::uint32_t domain, DeviceId peer) const {
     for (std::uint32_t number = 0; number < address_handles_used; ++number) {
         const AddressHandle& handle = address_handles[number];
         if (handle.references > 0 && handle.domain == domain && handle.port == peer) return number;
@@ -152,19 +152,19 @@ std::uint16_t DeviceMemory::unread(std::uint32_t queue) const {
 // Polling writes the doorbell too, without the arm bit, and does not disarm a real queue. Memory keeps only
 // the last write, so any write with a new sequence number may have hidden one that armed.
 bool DeviceMemory::may_be_armed(std::uint32_t queue) const {
-    const CompletionDoorbell bell = doorbell(queue);
+    const CompletionDoorbell written = doorbell(queue);
     const auto& fired = completion_queues[queue].fired_sequence;
-    if (fired) return bell.sequence != *fired;
-    return bell.arm || bell.consumed != 0;
+    if (fired) return written.sequence != *fired;
+    return written.arm || written.consumed != 0;
 }
 
 bool DeviceMemory::take_event(std::uint32_t index) {
     CompletionQueue& queue = completion_queues[index];
-    const CompletionDoorbell bell = doorbell(index);
-    const bool armed_behind = bell.arm && may_be_armed(index) && unread(index) > 0;
+    const CompletionDoorbell written = doorbell(index);
+    const bool armed_behind = written.arm && may_be_armed(index) && unread(index) > 0;
     if (!queue.event_due && !armed_behind) return false;
     queue.event_due = false;
-    queue.fired_sequence = bell.sequence;
+    queue.fired_sequence = written.sequence;
     return true;
 }
 

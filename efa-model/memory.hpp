@@ -39,7 +39,7 @@ struct Region {
 struct AddressHandle {
     std::uint32_t references;  ///< 0 in a free slot.
     std::uint32_t domain;
-    Port port;
+    DeviceId port;
 };
 
 struct CompletionQueue {
@@ -98,7 +98,7 @@ struct PostedReceive {
 /// Lives in a sparse memfd, and starts as zeroes. Its lock guards the tables and completions.
 class DeviceMemory {
 public:
-    void initialize(Port own_port, const Capabilities& capabilities, int own_wake_fd);
+    void initialize(DeviceId own_port, const Capabilities& capabilities, int own_wake_fd);
 
     /// For std::unique_lock. A holder that is killed leaves nothing half done.
     void lock();
@@ -108,7 +108,7 @@ public:
     /// Where a buffer is in the owner's address space, if the key, bounds and rights allow it.
     std::optional<std::uint64_t> translate(const Buffer& buffer, std::uint32_t domain,
                                            std::uint32_t access) const;
-    std::optional<std::uint16_t> find_address_handle(std::uint32_t domain, Port peer) const;
+    std::optional<std::uint16_t> find_address_handle(std::uint32_t domain, DeviceId peer) const;
 
     /// Empty if nothing is posted. Descriptors that break the protocol are reported and skipped.
     std::optional<PostedReceive> peek_receive(std::uint32_t queue_pair, Report& report);
@@ -124,7 +124,7 @@ public:
     int pid;
     /// The pipe on which the owner's device thread sleeps.
     int wake_fd;
-    Port port;
+    DeviceId port;
     Capabilities offered;
 
     std::uint32_t address_handles_used;

@@ -14,11 +14,11 @@ namespace {
 
 using namespace std::chrono_literals;
 
-/// So that one queue cannot keep the others, or a caught doorbell, waiting.
+/// Bounds the work on one queue, so that other queues and trapped doorbells are served.
 constexpr int most_steps_in_a_turn = 64;
-/// In place of a time: a lock was busy, and nothing was done.
+/// Returned in place of a time when a lock was busy and nothing was done.
 constexpr Time blocked = Time::min();
-/// After this, operations for other peers go ahead.
+/// After a peer's lock has been busy this long, operations for other peers go ahead.
 constexpr auto longest_blocked = 100ms;
 /// Leaves the peer's lock free for long enough that its own commands get it.
 constexpr auto pause_between_rdma_steps = 10us;
@@ -39,7 +39,7 @@ void count_operation(const SendQueue& queue, const Operation& operation) {
     }
 }
 
-/// Settles the outcome, and returns when its completion is due.
+/// Sets the operation's status, and returns when its completion is due.
 Time finish(SendQueue& queue, Operation& operation, Status status, Time now) {
     Device& device = queue.device();
     operation.outcome = status;
@@ -50,7 +50,7 @@ Time finish(SendQueue& queue, Operation& operation, Status status, Time now) {
     return now + device.chance.delay();
 }
 
-/// A datagram's sender is never told.
+/// Drops a UD packet. Its send still completes with success.
 Time drop(SendQueue& queue, Operation& operation, Time now) {
     queue.device().report.count(Counter::ud_drops);
     return finish(queue, operation, Status::ok, now);
@@ -91,7 +91,7 @@ Time Network::run(SendQueue& queue, Time now) {
         if (node.key() != blocked) {
             in_flight.insert(std::move(node));
         } else if (now - due < longest_blocked) {
-            // Keeping its place keeps order where no fault was asked for.
+            // A blocked operation keeps its place, so that only a fault reorders.
             node.key() = due;
             in_flight.insert(in_flight.begin(), std::move(node));
             return now + lock_retry;

@@ -60,7 +60,7 @@ std::uint32_t receive_depth(const QueuePair& pair) {
 
 /// Never 0, so that it also marks the completion queue as in use.
 std::uint64_t receive_demand(const QueuePair& pair) {
-    // Unsolicited writes bring completions without limit.
+    // Unsolicited writes use no receive, so nothing bounds their completions.
     return pair.unsolicited ? UINT32_MAX : std::max(receive_depth(pair), 1u);
 }
 

@@ -98,7 +98,7 @@ void Driver::destroy_region(Command& command) {
 void Driver::create_address_handle(Command& command) {
     const auto request = command.input<ib_uverbs_create_ah>();
     std::uint32_t& users = users_of_domain(request.pd_handle);
-    const auto peer = Port::from_gid(std::to_array(request.attr.grh.dgid));
+    const auto peer = DeviceId::from_gid(std::to_array(request.attr.grh.dgid));
     require(peer && request.attr.is_global && request.attr.grh.sgid_index == 0 && request.attr.port_num == 1,
             EINVAL);
     require(address_handles_ < device_.settings.limits.ah, ENOMEM);

@@ -12,7 +12,7 @@ namespace efa_model {
 
 struct Operation {
     SendDescriptor descriptor;
-    Port target;
+    DeviceId target;
     /// Once it is set, only the completion remains to be written.
     std::optional<Status> outcome;
     bool backwards;

@@ -53,7 +53,7 @@ private:
     std::string root_;
 };
 
-void add_device(const Tree& tree, Port port) {
+void add_device(const Tree& tree, DeviceId port) {
     const std::string number = std::to_string(port.device);
     const Gid gid = port.gid();
 

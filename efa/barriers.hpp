@@ -26,7 +26,7 @@ inline void acquire_from_device() {
     asm volatile("" ::: "memory");
 }
 
-/// Earlier loads and stores of host memory are done before a later doorbell rings. x86 sees to that.
+/// Earlier loads and stores of host memory are done before a later doorbell rings. x86 guarantees that.
 inline void release_to_device() {
     asm volatile("" ::: "memory");
 }

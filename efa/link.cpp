@@ -17,19 +17,19 @@ namespace {
 
 using namespace std::chrono_literals;
 
-/// Receive buffers go back this many at a time, since each visit costs a doorbell.
+/// Receive buffers go back this many at a time, since each repost costs a doorbell.
 constexpr std::uint32_t repost_batch = 32;
 
-/// On a device without interrupts, sleeps grow from the one to the other while nothing happens.
-constexpr Duration shortest_nap = 20us;
-constexpr Duration longest_nap = 5ms;
+/// On a device without interrupts, the sleep time grows between these bounds while the link is idle.
+constexpr Duration shortest_sleep = 20us;
+constexpr Duration longest_sleep = 5ms;
 
 /// How long a link that is being destroyed waits for its last datagrams to leave.
 constexpr Duration linger = 100ms;
 
 /// What one poll has found of one kind.
 template <class Event>
-class Findings {
+class EventBatch {
 public:
     void clear() { count_ = 0; }
     bool empty() const { return count_ == 0; }
@@ -41,11 +41,11 @@ private:
     std::array<Event, max_completions_per_poll> events_{};
 };
 
-Traits traits_of(const verbs::Context& context, const Plan& plan, const Place& place) {
+Traits traits_of(const verbs::Context& context, const Plan& plan, const QueuePairAddress& address) {
     const bool is_srd = plan.mode == Mode::srd;
     return {
         .device = context.label(),
-        .locator = to_locator(is_srd ? Family::efa : Family::efa_ud, place),
+        .locator = to_locator(is_srd ? Family::efa : Family::efa_ud, address),
         .reliability = is_srd ? Reliability::reliable : Reliability::lossy,
         .mtu = plan.mtu,
         .jitter = plan.jitter,
@@ -66,9 +66,9 @@ public:
           copier_(context_, plan, routes_, std::bind_front(&EfaLink::post_copy, this)),
           queue_pair_(*context_, plan),
           path_(*context_, queue_pair_.get()),
-          place_{std::to_array(plan.gid.raw), queue_pair_.key(), queue_pair_.number(),
-                 context_->adapter().rank},
-          traits_(traits_of(*context_, plan, place_)),
+          address_{std::to_array(plan.gid.raw), queue_pair_.key(), queue_pair_.number(),
+                   context_->adapter().rank},
+          traits_(traits_of(*context_, plan, address_)),
           channel_(path_.can_arm() ? queue_pair_.channel() : nullptr),
           repost_at_(std::clamp(plan.receives / 8, 1U, repost_batch)),
           sends_(plan.sends),
@@ -77,27 +77,27 @@ public:
         path_.post_receives(spent_, receive_packets_);
     }
 
-    // Destroying a queue pair drops what it has not sent, and that may be a goodbye.
+    // Destroying a queue pair drops what it has not sent, such as the packet that closes a connection.
     ~EfaLink() override {
         if (context_->inherited()) return;
         const Time deadline = std::chrono::steady_clock::now() + linger;
         while (send_packets_.available() < plan_.sends && std::chrono::steady_clock::now() < deadline) {
-            if (poll().empty()) std::this_thread::sleep_for(shortest_nap);
+            if (poll().empty()) std::this_thread::sleep_for(shortest_sleep);
         }
     }
 
     const Traits& traits() const noexcept override { return traits_; }
 
-    // Any EFA reaches any other in its zone. Pairing like with like spreads the rails evenly.
+    // Any EFA reaches any other in its zone. Pairing devices of equal rank spreads the rails evenly.
     int affinity(const Locator& remote) const noexcept override {
-        const std::optional<Place> place = to_place(traits_.locator.family, remote);
-        if (!place) return 0;
-        return place->rail == place_.rail ? 2 : 1;
+        const std::optional<QueuePairAddress> address = from_locator(traits_.locator.family, remote);
+        if (!address) return 0;
+        return address->rail == address_.rail ? 2 : 1;
     }
 
     Status connect(const Locator& remote, std::uint32_t owner, Route& route) noexcept override {
-        const std::optional<Place> place = to_place(traits_.locator.family, remote);
-        return place ? routes_.connect(*place, owner, route) : Status::invalid_argument;
+        const std::optional<QueuePairAddress> address = from_locator(traits_.locator.family, remote);
+        return address ? routes_.connect(*address, owner, route) : Status::invalid_argument;
     }
 
     void disconnect(Route route) noexcept override { routes_.disconnect(route); }
@@ -106,8 +106,8 @@ public:
         Routes::Entry& peer = routes_[route];
         std::size_t taken = 0;
         for (const Outgoing& datagram : batch) {
-            // A silent peer keeps its packets until the device gives up, so no route gets more than it
-            // leaves.
+            // Sends to a silent peer hold their packets until the device times out. So a route may hold
+            // only as many packets as remain free for the others.
             if (peer.requests >= send_packets_.available()) [[unlikely]]
                 break;
             ++peer.requests;
@@ -122,8 +122,8 @@ public:
     }
 
     Events poll() noexcept override {
-        const bool has_chores = spent_count_ >= repost_at_ || routes_.has_failures();
-        if (has_chores || path_.may_have_completions()) return collect();
+        const bool has_work = spent_count_ >= repost_at_ || routes_.has_failures();
+        if (has_work || path_.may_have_completions()) return collect();
         return {};
     }
 
@@ -131,8 +131,8 @@ public:
         if (channel_ != nullptr) path_.arm(channel_->drain());
         if (routes_.has_failures()) return Duration::zero();
         if (channel_ != nullptr) return forever;
-        if (std::exchange(requests_at_nap_, requests_) != requests_) nap_ = shortest_nap;
-        return std::exchange(nap_, std::min(nap_ * 3 / 2, longest_nap));
+        if (std::exchange(requests_at_sleep_, requests_) != requests_) sleep_ = shortest_sleep;
+        return std::exchange(sleep_, std::min(sleep_ * 3 / 2, longest_sleep));
     }
 
     int descriptor() const noexcept override { return channel_ != nullptr ? channel_->descriptor() : -1; }
@@ -184,11 +184,11 @@ private:
         received_.clear();
         sent_.clear();
         copied_.clear();
-        // Sends without a cookie end in silence, but an empty result tells the caller that it may sleep.
+        // Sends without a cookie give no event. Read on, since the caller may sleep on an empty result.
         std::uint32_t count = 0;
         do {
             count = path_.poll([this](const Completion& completion) { finish(completion); });
-            if (count != 0) nap_ = shortest_nap;
+            if (count != 0) sleep_ = shortest_sleep;
         } while (count == max_completions_per_poll && received_.empty() && sent_.empty() && copied_.empty());
 
         const auto failed = routes_.has_failures() ? due_failures(count) : std::span<const RouteFailure>{};
@@ -196,7 +196,7 @@ private:
     }
 
     // A failure must follow all that its peer had sent, and some devices complete sends and receives on
-    // separate rings. So it waits until the queue has been empty, or has turned over once.
+    // separate rings. So it waits until the queue has been empty, or has been read all the way round.
     [[gnu::cold]] std::span<const RouteFailure> due_failures(std::uint32_t just_consumed) {
         consumed_since_failure_ += just_consumed;
         if (just_consumed == max_completions_per_poll && consumed_since_failure_ <= plan_.completions)
@@ -218,7 +218,7 @@ private:
             const Bytes filled = receive_packets_.packet(completion.request).first(completion.length);
             received_.add({filled.subspan(plan_.receive_prefix)});
         } else {
-            note(completion.status, nullptr);
+            count_status(completion.status, nullptr);
             if (completion.status == VendorStatus::flushed) return;  // It would come straight back.
         }
         spent_[spent_count_++] = completion.request;
@@ -227,7 +227,7 @@ private:
     void finish_request(const Completion& completion) {
         const bool succeeded = completion.status == VendorStatus::ok;
         if (!succeeded) [[unlikely]]
-            judge(completion.request, completion.status);
+            on_failed_request(completion.request, completion.status);
         if (copier_.owns(completion.request)) [[unlikely]] {
             copied_.add(copier_.finish(completion.request, succeeded));
             return;
@@ -240,17 +240,17 @@ private:
     }
 
     // The bytes of a failed copy are sent as datagrams, which may well work, unless the peer is gone.
-    [[gnu::cold]] void judge(RequestId request, VendorStatus status) {
+    [[gnu::cold]] void on_failed_request(RequestId request, VendorStatus status) {
         const bool is_copy = copier_.owns(request);
         const Route route = is_copy ? copier_.route_of(request) : sends_[request].route;
-        note(status, &routes_[route]);
+        count_status(status, &routes_[route]);
         const Status verdict = diagnose(status).verdict;
         if (verdict == Status::ok || (is_copy && verdict != Status::peer_died)) return;
         routes_.fail(route, verdict);
     }
 
     /// Counts a status, and explains it the first time.
-    [[gnu::cold]] void note(VendorStatus status, const Routes::Entry* peer) {
+    [[gnu::cold]] void count_status(VendorStatus status, const Routes::Entry* peer) {
         const auto number = static_cast<std::uint8_t>(status);
         if (errors_[number]++ != 0) return;
         const Diagnosis diagnosis = diagnose(status);
@@ -259,7 +259,7 @@ private:
              diagnosis.remedy);
     }
 
-    // The queue pair comes after, and so goes before, all that its requests refer to.
+    // The queue pair is declared after all that its requests refer to, so that it is destroyed first.
     std::shared_ptr<const verbs::Context> context_;
     Plan plan_;
     Routes routes_;
@@ -269,7 +269,7 @@ private:
     QueuePair queue_pair_;
     Path path_;
 
-    Place place_;
+    QueuePairAddress address_;
     Traits traits_;
     verbs::Channel* channel_;  ///< Null if there are no interrupts.
     std::uint32_t repost_at_;
@@ -277,13 +277,13 @@ private:
 
     std::size_t spent_count_ = 0;
     std::vector<RequestId> spent_;  ///< The first so many receives are to be posted.
-    Findings<Incoming> received_;
-    Findings<SendResult> sent_;
-    Findings<RdmaResult> copied_;
+    EventBatch<Incoming> received_;
+    EventBatch<SendResult> sent_;
+    EventBatch<RdmaResult> copied_;
     std::uint32_t consumed_since_failure_ = 0;
 
-    Duration nap_ = shortest_nap;
-    std::uint64_t requests_at_nap_ = 0;
+    Duration sleep_ = shortest_sleep;
+    std::uint64_t requests_at_sleep_ = 0;
     std::uint64_t requests_ = 0;
     std::array<std::uint64_t, 256> errors_{};  ///< By VendorStatus.
 };

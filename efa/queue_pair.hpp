@@ -8,7 +8,7 @@
 namespace braid::driver::efa {
 
 /// An SRD or UD queue pair that is ready to send. Sends and receives complete on one queue, so an idle poll
-/// reads one cache line. That queue is its own, so it never sees an earlier holder of its number.
+/// reads one cache line. No other queue pair uses it, so it holds no stale completion for a reused number.
 class QueuePair {
 public:
     /// Throws Error.
@@ -17,7 +17,7 @@ public:
     ibv_qp* get() const { return queue_pair_.get(); }
     std::uint16_t number() const { return queue_pair_->qp_num; }
 
-    /// Random. Numbers are reused at once, so the key is what keeps out packets meant for an earlier life.
+    /// Random. Numbers are reused at once, so the key keeps out packets for an earlier queue pair.
     std::uint32_t key() const { return key_; }
 
     /// Null if the device has no interrupts.

@@ -1,5 +1,5 @@
 // The three rings of a queue pair, driven without libefa. They trust their caller to keep no more requests
-// outstanding than a ring has entries: the device takes entries in order, so that is all that room needs.
+// outstanding than a ring has entries: the device takes entries in order, so none is overwritten.
 #pragma once
 
 #include <algorithm>

@@ -10,33 +10,33 @@
 
 namespace braid::driver::efa {
 
-static_assert(sizeof(Place) == 24 && std::has_unique_object_representations_v<Place>);
+static_assert(sizeof(QueuePairAddress) == 24 && std::has_unique_object_representations_v<QueuePairAddress>);
 
-Locator to_locator(Family family, const Place& place) {
+Locator to_locator(Family family, const QueuePairAddress& address) {
     Locator locator{.family = family};
-    std::memcpy(locator.bytes.data(), &place, sizeof place);
+    std::memcpy(locator.bytes.data(), &address, sizeof address);
     return locator;
 }
 
-std::optional<Place> to_place(Family family, const Locator& locator) {
-    Place place;
-    std::memcpy(static_cast<void*>(&place), locator.bytes.data(), sizeof place);
-    const bool is_valid = locator == to_locator(family, place) && place.gid != Place{}.gid &&
-                          place.queue_key != 0 && place.queue_key <= max_queue_key;
-    return is_valid ? std::optional(place) : std::nullopt;
+std::optional<QueuePairAddress> from_locator(Family family, const Locator& locator) {
+    QueuePairAddress address;
+    std::memcpy(static_cast<void*>(&address), locator.bytes.data(), sizeof address);
+    const bool is_valid = locator == to_locator(family, address) && address.gid != QueuePairAddress{}.gid &&
+                          address.queue_key != 0 && address.queue_key <= max_queue_key;
+    return is_valid ? std::optional(address) : std::nullopt;
 }
 
-Status Routes::connect(const Place& place, std::uint32_t owner, Route& route) noexcept try {
+Status Routes::connect(const QueuePairAddress& address, std::uint32_t owner, Route& route) noexcept try {
     failures_.reserve(std::bit_ceil(entries_.size() + 1));  // So that fail() allocates nothing.
 
     ibv_ah_attr attributes{.is_global = 1, .port_num = only_port};
-    std::ranges::copy(place.gid, attributes.grh.dgid.raw);
+    std::ranges::copy(address.gid, attributes.grh.dgid.raw);
     verbs::AddressHandles::Shared handle = handles_.acquire(attributes);
     efadv_ah_attr number{};
     if (!handle || efadv_query_ah(handle.get(), &number, sizeof number) != 0) return Status::unreachable;
 
     Entry entry{
-        .destination = {handle.get(), number.ahn, place.queue_pair, place.queue_key},
+        .destination = {handle.get(), number.ahn, address.queue_pair, address.queue_key},
         .state = State::open,
         .owner = owner,
         .gid = attributes.grh.dgid,

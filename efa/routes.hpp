@@ -12,17 +12,17 @@
 namespace braid::driver::efa {
 
 /// What a locator of Family::efa or Family::efa_ud holds, in this order, little-endian.
-struct Place {
+struct QueuePairAddress {
     std::array<std::uint8_t, 16> gid{};
     std::uint32_t queue_key = 0;
     std::uint16_t queue_pair = 0;
     std::uint16_t rail = 0;  ///< The device's position among those of its host.
 };
 
-Locator to_locator(Family family, const Place& place);
+Locator to_locator(Family family, const QueuePairAddress& address);
 
 /// Empty unless the locator is a well-formed one of that family.
-std::optional<Place> to_place(Family family, const Locator& locator);
+std::optional<QueuePairAddress> from_locator(Family family, const Locator& locator);
 
 /// A route that is disconnected keeps its number and its address handle until its last request completes.
 /// So destroying the handle fails no send, and a late completion is never taken for a newer route's.
@@ -43,7 +43,7 @@ public:
 
     Entry& operator[](Route route) { return entries_[route]; }
 
-    Status connect(const Place& place, std::uint32_t owner, Route& route) noexcept;
+    Status connect(const QueuePairAddress& address, std::uint32_t owner, Route& route) noexcept;
     void disconnect(Route route) noexcept;
 
     /// A request of the route has completed. Returns whether its owner still wants to know.

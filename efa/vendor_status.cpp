@@ -49,7 +49,7 @@ Diagnosis diagnose(VendorStatus status) noexcept {
                 "check that its instance is running and that its security group is unchanged"};
     case VendorStatus::unknown_to_peer:
         return {"unknown_to_peer", info, Status::ok, "the peer has no address handle for this host",
-                "none is needed if the peer closed or gave up on the session"};
+                "none is needed if the peer closed or gave up on the connection"};
     case VendorStatus::unreachable:
         return {"unreachable", warn, Status::ok, "the peer's device has never answered",
                 "put both instances in one availability zone, and in a security group whose inbound and "

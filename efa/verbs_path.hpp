@@ -27,7 +27,7 @@ public:
     /// Each request receives into the packet of its number.
     void post_receives(std::span<const RequestId> requests, const verbs::RegisteredPool& packets);
 
-    /// A cheap look ahead.
+    /// Cheap. False only if poll() would find nothing.
     static bool may_have_completions() { return true; }
 
     /// Hands over up to max_completions_per_poll, and returns how many.

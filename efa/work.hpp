@@ -1,4 +1,4 @@
-// The words in which the link speaks to either data path.
+// The types that the link and both data paths share.
 #pragma once
 
 #include <cstdint>

@@ -24,7 +24,7 @@ struct UdAddress {
     ibv_gid gid{};
     std::uint16_t lid = 0;  ///< Zero on RoCE.
     std::uint32_t queue_pair = 0;
-    std::uint32_t qkey = 0;  ///< Differs in each life of a link, because queue pair numbers are reused.
+    std::uint32_t qkey = 0;  ///< Random for each link, because queue pair numbers are reused.
 
     driver::Locator to_locator() const;
     /// Empty unless the locator names one queue pair of one port.

@@ -1,4 +1,4 @@
-// Owners of libibverbs objects. Declare them in the order of their making, so that they go in reverse.
+// Owners of libibverbs objects. Declare them in creation order, so that they are destroyed in reverse.
 #pragma once
 
 #include <infiniband/verbs.h>

@@ -8,7 +8,7 @@
 
 namespace braid::verbs {
 
-/// The port of an open device that a link uses, and the GID that it goes by.
+/// The port of an open device that a link uses, and its source GID.
 class HcaPort {
 public:
     /// Throws Error, with the cause and the remedy.

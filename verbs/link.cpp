@@ -82,13 +82,13 @@ public:
 
     Events poll() noexcept override {
         UdReceiver::Arrivals arrivals;
-        // The caller may sleep after an empty poll, so a batch of nothing but handshakes must hide no packet.
+        // The caller may sleep after an empty poll, so read on while a batch holds only RC handshakes.
         for (std::size_t seen = 0; seen < UdReceiver::depth; seen += UdReceiver::batch) {
             arrivals = receiver_.poll();
             for (const ConstBytes bytes : arrivals.control) on_control(bytes);
             if (arrivals.control.size() < UdReceiver::batch) break;
         }
-        // What has arrived is more urgent, and send() frees room itself when it needs some.
+        // Reap sends only when idle: received packets are more urgent, and send() reaps when it needs room.
         if (arrivals.datagrams.empty()) sender_.reap();
         return {.received = arrivals.datagrams, .copied = initiator_.poll()};
     }

@@ -1,11 +1,11 @@
 // How an RC connection is made. It serves one direction: an initiator copies, and a responder's NIC answers.
 //
 // The key of a window holds a ticket, a random number that the responder gave to the window's route. The
-// initiator sends a request with that ticket over UD, again and again until the responder accepts or refuses.
-// - Only the peer has seen the ticket, and the responder takes the peer's address from its own route. So a
-//   stranger gets no queue pair, and without one a remote key is of no use.
+// initiator sends a request with that ticket over UD, repeatedly until the responder accepts or refuses.
+// - Only the peer has seen the ticket, and the responder takes the peer's address from its own route. So no
+//   other host gets a queue pair, and without one a remote key is of no use.
 // - A responder that drops a connection drops its ticket, so the next key tells the initiator to connect
-//   anew. There is no message to close a connection, and none to lose.
+//   anew. So closing a connection needs no message, which could be lost.
 #pragma once
 
 #include <endian.h>

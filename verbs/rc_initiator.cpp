@@ -177,7 +177,8 @@ void RcInitiator::expect_progress(Connection& connection) {
 }
 
 std::span<const driver::RdmaResult> RcInitiator::advance() {
-    // Completions first, so that a caller who was away is not taken for a stall. And last, to leave none.
+    // Reap before the timers, so that a long gap between polls is not taken for a stall. Reap after them
+    // too, so that no completion refers to a slot that is freed below.
     const auto reap = [this] {
         std::array<ibv_wc, 16> ended;
         for (int count = 0; (count = ibv_poll_cq(completions_.get(), ended.size(), ended.data())) > 0;) {

@@ -13,8 +13,8 @@ namespace braid::verbs {
 
 /// This link's reads and writes, and the RC queue pairs that it makes for them. See rc_handshake.hpp.
 ///
-/// Whatever goes wrong with a connection, the cure is the same: its queue pair is destroyed, which stops the
-/// NIC, and all its copies fail. The next copy connects anew.
+/// On any error a connection's queue pair is destroyed, which stops the NIC, and all its copies fail.
+/// The next copy connects anew.
 class RcInitiator {
 public:
     struct Request {
@@ -48,7 +48,7 @@ private:
     using Slot = std::uint32_t;
 
     /// Its slot is its work request's id. A slot is freed only after the completion queue has been emptied,
-    /// so what a destroyed queue pair left there finds its own copy, ended, and never a newer one.
+    /// so a destroyed queue pair's completion is never taken for that of a newer copy.
     struct Copy {
         Request request{};
         driver::Route route = 0;

@@ -24,9 +24,9 @@ std::optional<Window> RcResponder::expose(Route route, driver::LocalBuffer buffe
     if (!window) return std::nullopt;
     try {
         const Ticket ticket = ticket_for(route);
-        Guest& guest = guests_.at(ticket);
-        ++guest.windows;
-        guest.last_use = ++uses_;
+        Initiator& initiator = initiators_.at(ticket);
+        ++initiator.windows;
+        initiator.last_use = ++uses_;
         return Window{.key = window_key(ticket, window->key), .handle = window->handle};
     } catch (const std::bad_alloc&) {
         registrations_.revoke(*window, driver::Revocation::finished);
@@ -36,8 +36,8 @@ std::optional<Window> RcResponder::expose(Route route, driver::LocalBuffer buffe
 
 void RcResponder::revoke(const Window& window, driver::Revocation why) noexcept {
     registrations_.revoke(window, why);
-    const auto found = guests_.find(ticket_of(window.key));
-    if (found == guests_.end()) return;
+    const auto found = initiators_.find(ticket_of(window.key));
+    if (found == initiators_.end()) return;
     if (--found->second.windows == 0 && !found->second.pair) forget(found->first);
 }
 
@@ -46,17 +46,18 @@ void RcResponder::disconnect(Route route) noexcept {
 }
 
 void RcResponder::on_request(const Handshake& request) noexcept {
-    const auto found = guests_.find(request.ticket);
-    if (found == guests_.end() || request.qkey != sender_.remote(found->second.route).qkey) {
-        ++strangers_;
+    const auto found = initiators_.find(request.ticket);
+    if (found == initiators_.end() || request.qkey != sender_.remote(found->second.route).qkey) {
+        ++unknown_tickets_;
         return;
     }
-    Guest& guest = found->second;
-    const auto lead = guest.answer ? static_cast<std::int32_t>(request.attempt - guest.answer->attempt) : 1;
+    Initiator& initiator = found->second;
+    const auto lead =
+        initiator.answer ? static_cast<std::int32_t>(request.attempt - initiator.answer->attempt) : 1;
     if (lead < 0) return;  // A late copy must not replace the connection that followed it.
-    if (lead > 0) guest.answer = admit(guest, request);
-    send_handshake(sender_, guest.route, *guest.answer);
-    if (guest.windows == 0 && !guest.pair) forget(request.ticket);
+    if (lead > 0) initiator.answer = admit(initiator, request);
+    send_handshake(sender_, initiator.route, *initiator.answer);
+    if (initiator.windows == 0 && !initiator.pair) forget(request.ticket);
 }
 
 void RcResponder::add_counters(std::map<std::string, std::uint64_t>& counters) const {
@@ -64,19 +65,19 @@ void RcResponder::add_counters(std::map<std::string, std::uint64_t>& counters) c
     counters["rc_inbound_made"] = accepted_;
     counters["rc_inbound_evicted"] = evicted_;
     counters["rc_inbound_refused"] = refused_;
-    counters["rc_unknown_tickets"] = strangers_;
+    counters["rc_unknown_tickets"] = unknown_tickets_;
 }
 
 Ticket RcResponder::ticket_for(Route route) {
     if (const auto known = tickets_.find(route); known != tickets_.end()) return known->second;
     Ticket ticket = arc4random();
-    while (guests_.contains(ticket)) ticket = arc4random();
-    guests_.emplace(ticket, Guest{.route = route});
+    while (initiators_.contains(ticket)) ticket = arc4random();
+    initiators_.emplace(ticket, Initiator{.route = route});
     tickets_.emplace(route, ticket);
     return ticket;
 }
 
-Handshake RcResponder::admit(Guest& guest, const Handshake& request) {
+Handshake RcResponder::admit(Initiator& initiator, const Handshake& request) {
     Handshake answer = request;
     answer.step = Handshake::refuse;
     drop_queue_pair(request.ticket);
@@ -87,7 +88,7 @@ Handshake RcResponder::admit(Guest& guest, const Handshake& request) {
 
     limit_to(port_, answer);
     answer.first_sequence = arc4random() & Handshake::max_24_bits;
-    const RcPeer peer = agreed_peer(sender_.remote(guest.route), request.queue_pair, answer);
+    const RcPeer peer = agreed_peer(sender_.remote(initiator.route), request.queue_pair, answer);
     ibv_qp_cap capacity{.max_send_wr = 1, .max_send_sge = 1};
     QueuePair pair = make_queue_pair(port_, IBV_QPT_RC, completions_.get(), capacity);
     const int error =
@@ -100,7 +101,7 @@ Handshake RcResponder::admit(Guest& guest, const Handshake& request) {
 
     answer.step = Handshake::accept;
     answer.queue_pair = pair->qp_num;
-    guest.pair = std::move(pair);
+    initiator.pair = std::move(pair);
     connected_.push_back(request.ticket);
     ++accepted_;
     return answer;
@@ -109,24 +110,24 @@ Handshake RcResponder::admit(Guest& guest, const Handshake& request) {
 bool RcResponder::make_room() {
     if (connected_.size() < port_.options().rc) return true;
     const Ticket oldest = std::ranges::min(connected_, {}, [this](Ticket ticket) {
-        const Guest& guest = guests_.at(ticket);
-        return std::pair(guest.windows > 0, guest.last_use);
+        const Initiator& initiator = initiators_.at(ticket);
+        return std::pair(initiator.windows > 0, initiator.last_use);
     });
-    if (guests_.at(oldest).windows > 0) return false;
+    if (initiators_.at(oldest).windows > 0) return false;
     forget(oldest);
     ++evicted_;
     return true;
 }
 
 void RcResponder::drop_queue_pair(Ticket ticket) {
-    guests_.at(ticket).pair.reset();
+    initiators_.at(ticket).pair.reset();
     std::erase(connected_, ticket);
 }
 
 void RcResponder::forget(Ticket ticket) {
     drop_queue_pair(ticket);
-    tickets_.erase(guests_.at(ticket).route);
-    guests_.erase(ticket);
+    tickets_.erase(initiators_.at(ticket).route);
+    initiators_.erase(ticket);
 }
 
 }  // namespace braid::verbs

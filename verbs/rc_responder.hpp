@@ -27,7 +27,7 @@ public:
 
 private:
     /// A route that has an open window or a queue pair. With no window it is idle, and may be evicted.
-    struct Guest {
+    struct Initiator {
         driver::Route route = 0;
         std::uint32_t windows = 0;
         std::uint64_t last_use = 0;
@@ -36,7 +36,7 @@ private:
     };
 
     Ticket ticket_for(driver::Route route);
-    Handshake admit(Guest& guest, const Handshake& request);
+    Handshake admit(Initiator& initiator, const Handshake& request);
     bool make_room();
     void drop_queue_pair(Ticket ticket);
     void forget(Ticket ticket);
@@ -45,7 +45,7 @@ private:
     UdSender& sender_;
     Registrations& registrations_;
     CompletionQueue completions_;  ///< Stays empty: RDMA completes at the initiator alone.
-    std::unordered_map<Ticket, Guest> guests_;
+    std::unordered_map<Ticket, Initiator> initiators_;
     std::unordered_map<driver::Route, Ticket> tickets_;
     std::vector<Ticket> connected_;
     std::uint64_t uses_ = 0;
@@ -53,7 +53,7 @@ private:
     std::uint64_t accepted_ = 0;
     std::uint64_t refused_ = 0;
     std::uint64_t evicted_ = 0;
-    std::uint64_t strangers_ = 0;
+    std::uint64_t unknown_tickets_ = 0;
 };
 
 }  // namespace braid::verbs

@@ -50,7 +50,7 @@ UdReceiver::Arrivals UdReceiver::poll() noexcept {
         marks_ += marked ? 1 : 0;
         datagrams_[datagrams++] = {packet.subspan(grh_size), marked};
     }
-    // Now if nothing is lent out, because the caller may go to sleep on an empty poll.
+    // If this poll returns no buffers, restart now: the caller may sleep after an empty poll.
     if (broken_ && datagrams + control == 0) restart();
     return {{datagrams_.data(), datagrams}, {control_.data(), control}};
 }

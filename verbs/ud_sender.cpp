@@ -15,7 +15,7 @@ using driver::Outgoing;
 using driver::Route;
 using namespace std::chrono_literals;
 
-// One send in this many asks for a completion, which stands for those before it too.
+// One send in this many asks for a completion, which also completes those before it.
 constexpr std::uint32_t signal_interval = 16;
 constexpr std::uint32_t packet_count = 384;
 static_assert(packet_count > driver::max_paths * signal_interval, "an empty pool must await a completion");
@@ -31,7 +31,7 @@ constexpr Duration flush_limit = 100ms;
 UdSender::UdSender(const HcaPort& port)
     : port_(port),
       pool_(port.context(), packet_count, port.mtu()),
-      // Twice what can be posted: what a broken queue pair left may still be there when its heir fails.
+      // Twice what can be posted: a failed queue pair's completions may remain when its replacement fails.
       completions_(make_completion_queue(port, 2 * depth * port.options().paths, nullptr)),
       paths_(port.options().paths) {
     for (Path& path : paths_) check(open(path), port.label(), "make a UD queue pair");
@@ -70,11 +70,11 @@ std::size_t UdSender::send(Route route, std::span<const Outgoing> batch) noexcep
     std::size_t taken = 0;
     while (taken < batch.size()) {
         const auto rest = batch.subspan(taken);
-        std::size_t run = 1;
-        while (run < std::min(rest.size(), max_chain) && rest[run].path == rest[0].path) ++run;
-        const std::size_t posted = post(route, rest.first(run), Purpose::data);
+        std::size_t chain = 1;
+        while (chain < std::min(rest.size(), max_chain) && rest[chain].path == rest[0].path) ++chain;
+        const std::size_t posted = post(route, rest.first(chain), Purpose::data);
         taken += posted;
-        if (posted < run) {
+        if (posted < chain) {
             refused_ = true;
             break;
         }
@@ -111,15 +111,15 @@ int UdSender::open(Path& path) noexcept {
 }
 
 // Posts datagrams of one path as one chain, with one doorbell. Returns how many there was room for.
-std::size_t UdSender::post(Route route, std::span<const Outgoing> run, Purpose purpose) noexcept {
-    const std::uint8_t index = run.front().path;
+std::size_t UdSender::post(Route route, std::span<const Outgoing> chain, Purpose purpose) noexcept {
+    const std::uint8_t index = chain.front().path;
     Path& path = paths_[index];
     const auto room = [&] { return std::min(depth - (path.posted - path.completed), pool_.available()); };
-    if (room() < run.size()) reap();
+    if (room() < chain.size()) reap();
     if (!path.pair && open(path) != 0) [[unlikely]] {
-        return run.size();  // Lost, as on a dead wire.
+        return chain.size();  // Lost, as on a dead wire.
     }
-    const std::size_t count = std::min(room(), run.size());
+    const std::size_t count = std::min(room(), chain.size());
     if (count == 0) return 0;
 
     Destination& destination = destinations_[route];
@@ -136,7 +136,7 @@ std::size_t UdSender::post(Route route, std::span<const Outgoing> run, Purpose p
         request.imm_data = 0;
         request.send_flags = signalled ? IBV_SEND_SIGNALED : 0;
         request.wr.ud = {destination.handle.get(), destination.address.queue_pair, destination.address.qkey};
-        path.ring[number % depth] = {route, gather(run[i], request), signalled};
+        path.ring[number % depth] = {route, gather(chain[i], request), signalled};
     }
     destination.users += count;
 

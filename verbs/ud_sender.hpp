@@ -20,7 +20,7 @@ public:
     explicit UdSender(const HcaPort& port);
     UdSender(const UdSender&) = delete;
     UdSender& operator=(const UdSender&) = delete;
-    /// Waits briefly for accepted datagrams to leave: the last of them is usually a goodbye.
+    /// Waits briefly for accepted datagrams to leave: the last of them usually closes a connection.
     ~UdSender();
 
     Status connect(const UdAddress& remote, driver::Route& route) noexcept;
@@ -57,7 +57,7 @@ private:
         bool signalled = false;
     };
 
-    /// Sends are numbered from 1, on and on through restarts, which tells a stale completion from a new one.
+    /// Send numbers start at 1 and continue across restarts, which tells a stale completion from a new one.
     struct Path {
         QueuePair pair{};
         std::uint64_t posted = 0;
@@ -68,7 +68,7 @@ private:
     enum class Purpose : std::uint8_t { data, control, flush };
 
     int open(Path& path) noexcept;
-    std::size_t post(driver::Route route, std::span<const driver::Outgoing> run, Purpose purpose) noexcept;
+    std::size_t post(driver::Route route, std::span<const driver::Outgoing> chain, Purpose purpose) noexcept;
     std::uint32_t gather(const driver::Outgoing& datagram, ibv_send_wr& request) noexcept;
     void complete(Path& path, std::uint64_t through) noexcept;
     void abandon(Path& path, const char* cause) noexcept;

@@ -9,7 +9,7 @@
 
 namespace braid::driver::capture {
 
-/// What a bypassed packet lacks without its IP and UDP headers. It precedes each packet in the file.
+/// Stands in for a packet's IP and UDP headers, which a link does not show. It precedes each packet.
 struct Envelope {
     static constexpr std::uint8_t sent = 1;
     static constexpr std::uint8_t congested = 2;

@@ -11,7 +11,7 @@
 namespace braid::driver::dpdk {
 namespace {
 
-/// How many bursts of other people's frames one poll reads past.
+/// The most bursts that one poll reads while it finds only frames for other links or hosts.
 constexpr int max_bursts_per_poll = 8;
 
 /// Good enough for ARP, at a fraction of the precise clock's cost.
@@ -21,7 +21,7 @@ Time coarse_now() {
     return Time(std::chrono::seconds(now.tv_sec) + Duration(now.tv_nsec));
 }
 
-/// Nobody answers to a source port, so the further ones need no reservation. They are dynamic (RFC 6335).
+/// Peers never send to a source port, so paths above 0 use unreserved ports of the dynamic range (RFC 6335).
 std::uint16_t source_port(std::uint16_t own, std::uint8_t path) {
     const auto first = static_cast<std::uint16_t>(own * max_paths);
     return path == 0 ? own : 0xc000 | (first + path);
@@ -123,7 +123,7 @@ std::span<const Incoming> EthernetPort::poll(LinkQueue& queue) noexcept {
     if (neighbours_.waiting()) neighbours_.tick(coarse_now());
     lend_queued(queue);
 
-    // The Nic is read even when the queue had something, or a link that talks to itself would go deaf.
+    // Read the Nic even if frames were queued, or a link that keeps sending to itself would never read it.
     std::array<Frame, max_burst> frames;
     for (int burst = 0; burst < max_bursts_per_poll; ++burst) {
         const std::size_t count = nic_->receive(frames);

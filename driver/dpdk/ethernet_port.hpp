@@ -9,7 +9,7 @@
 
 namespace braid::driver::dpdk {
 
-/// What has arrived for one link. Only its EthernetPort looks inside.
+/// The frames that have arrived for one link. Its EthernetPort manages it, under the Nic's lock.
 class LinkQueue {
 public:
     static constexpr std::size_t capacity = 1024;
@@ -34,7 +34,7 @@ private:
     std::size_t first_ = 0;
     std::size_t queued_ = 0;
 
-    std::size_t lent_ = 0;  ///< To the datapath, until the next poll.
+    std::size_t lent_ = 0;  ///< Frames that the last poll returned, which the next one frees.
     std::array<Frame, max_burst> frames_{};
     std::array<Incoming, max_burst> datagrams_{};
 };
@@ -49,9 +49,9 @@ struct Destination {
 /// frames for all of them, by UDP port.
 class EthernetPort {
 public:
-    /// The frames that all queues together may queue, so that idle links cannot drain the Nic's pool.
+    /// The most frames in all queues together, so that idle links cannot drain the Nic's pool.
     static constexpr std::size_t max_backlog = 2 * LinkQueue::capacity;
-    /// With room for the bursts that some dozens of links have on loan.
+    /// Includes one burst for each of 56 links, which holds it between two polls.
     static constexpr std::size_t max_kept_frames = max_backlog + Neighbours::max_waiting + 56 * max_burst;
 
     /// `mtu` is the largest datagram.

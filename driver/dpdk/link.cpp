@@ -34,7 +34,7 @@ ino_t scope_of(const NicRequest& nic) {
     return nic.kind != Kind::pci && stat("/proc/thread-self/ns/net", &status) == 0 ? status.st_ino : 0;
 }
 
-/// A share in one of the process's open ports. The last share closes it.
+/// A counted reference to one of the process's open Ethernet ports. The last one closes it.
 class PortShare {
 public:
     explicit PortShare(const PortConfig& config) {
@@ -169,7 +169,7 @@ public:
     }
 
     Duration arm() noexcept override {
-        if (waker_.descriptor() < 0) return waker_.nap(std::exchange(busy_, false));
+        if (waker_.descriptor() < 0) return waker_.sleep_time(std::exchange(busy_, false));
         waker_.clear_error();
         const Duration for_arp = port_.arm(queue_);
         return std::exchange(refused_, false) ? 100us : for_arp;  // Nothing tells when the ring has room.

@@ -7,7 +7,7 @@
 
 namespace braid::driver::dpdk {
 
-/// What the links that share a port must agree on.
+/// What the links that share an Ethernet port must agree on.
 struct PortConfig {
     NicRequest nic{};
     ip::Subnet address{};
@@ -16,7 +16,7 @@ struct PortConfig {
     bool operator==(const PortConfig&) const = default;
 };
 
-/// Opens the port too, unless another link of this process has. A UDP port of zero means any. Throws Error.
+/// Opens the Ethernet port too, unless this process has it open. UDP port zero means any. Throws Error.
 std::unique_ptr<Link> open_link(const PortConfig& config, std::uint32_t paths, std::uint16_t udp_port);
 
 }  // namespace braid::driver::dpdk

@@ -14,7 +14,7 @@ dpdk_module = shared_module(
   'module/descriptors.cpp',
   'module/eal.cpp',
   'module/ethdev.cpp',
-  'module/interrupt_gate.cpp',
+  'module/interrupt_lock.cpp',
   'module/pool.cpp',
   # For the interrupt handles, which DPDK has yet to declare stable.
   cpp_args: ['-DALLOW_EXPERIMENTAL_API', '-DALLOW_INTERNAL_API'],

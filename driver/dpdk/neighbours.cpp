@@ -11,9 +11,9 @@ using namespace std::chrono_literals;
 /// An address can move to another port. The old MAC stays in use until there is a new one.
 constexpr Duration trust_for = 10s;
 constexpr Duration hold_for = 1s;
-/// Any stranger can name an address to be answered at, so entries that nobody uses do not stay for good.
+/// Any packet can name a reply address, so unused entries are dropped to bound the table.
 constexpr std::size_t spare_entries = 1024;
-/// So that one dead host leaves room for the others.
+/// A limit for each neighbour, so that one dead host cannot fill the queue.
 constexpr std::size_t max_waiting_for_one = Neighbours::max_waiting / 4;
 
 }  // namespace
@@ -81,7 +81,7 @@ void Neighbours::hear(const Arp& arp, Time now) noexcept {
 }
 
 void Neighbours::tick(Time now) noexcept {
-    if (std::exchange(ticked_at_, now) == now) return;  // The clock is coarse, and polls are many.
+    if (std::exchange(ticked_at_, now) == now) return;  // Once for each tick of the coarse clock.
     std::erase_if(waiting_, [&](const Waiting& entry) {
         const bool expired = now >= entry.give_up_at;
         if (expired) lose({&entry.frame, 1});

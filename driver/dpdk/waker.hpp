@@ -5,27 +5,28 @@
 
 namespace braid::driver::dpdk {
 
-/// How one link of a port sleeps. If the port lies on a socket, it waits for that and for a bell, which rings
-/// when another link has fetched its frames. Otherwise it naps.
+/// How one link of a port sleeps. If the port is backed by a socket, the link waits for that and for a
+/// wake-up descriptor, which another link signals when it has fetched this one's frames. Otherwise the link
+/// sleeps on a timer.
 class Waker {
 public:
     /// `socket` is the port's, or -1. Throws Error.
     explicit Waker(int socket);
 
     /// Both are -1 without a socket.
-    int descriptor() const { return either_.get(); }
+    int descriptor() const { return epoll_.get(); }
     int wakeup() const { return wakeup_.get(); }
 
-    /// A socket whose interface went down would stay readable.
+    /// Clears the socket's pending error, which keeps it readable after its interface went down.
     void clear_error() const noexcept;
 
     /// How long to sleep: a fraction of the time since the link was last busy.
-    Duration nap(bool busy) noexcept;
+    Duration sleep_time(bool busy) noexcept;
 
 private:
     int socket_;
     Descriptor wakeup_;
-    Descriptor either_;
+    Descriptor epoll_;
     Time idle_since_{};
 };
 

@@ -79,7 +79,7 @@ void find_gateways(std::vector<Interface>& all) {
     }
 }
 
-// A container bridge claims 10 Gb/s and leads nowhere, so speed counts only among likely ways out.
+// A container bridge reports 10 Gb/s, so speed counts only among PCI devices and default routes.
 auto merit(const Interface& interface) {
     const bool routable = !interface.addresses.empty() && !interface.addresses[0].host.is_link_local();
     const bool leads_out = !interface.pci_address.empty() || interface.gateway.has_value();

@@ -19,7 +19,7 @@ std::optional<ip::Subnet> address_equal_to(const ip::Interface& interface, const
     return std::nullopt;
 }
 
-/// The endpoint's own wish comes first, then the option `ip`, then the interface's best address.
+/// The address to listen on comes first, then the option `ip`, then the interface's best address.
 std::optional<ip::Subnet> choose_address(const ip::Interface& interface, const DeviceSpec& spec,
                                          const ip::Host& listen) {
     if (!listen.is_any()) return address_equal_to(interface, listen);

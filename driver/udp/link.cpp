@@ -11,8 +11,8 @@ namespace {
 
 using namespace std::chrono_literals;
 
-/// A well-known port on the wildcard address is for anyone who knows it, through whichever interface.
-/// Any other port is found only through the locator, which names one address.
+/// A given port on the wildcard address receives on every interface. Any other port is bound to the link's
+/// address, since peers learn it only from a locator, which names that address.
 Locator receiving_address(const ip::Host& own, const Locator& listen) {
     const std::uint16_t port = ip::port_of(listen);
     const bool everywhere = port != 0 && ip::host_of(listen).is_any();
@@ -40,7 +40,7 @@ public:
                   .locator = first_port_,
                   .mtu = config.device.mtu,
                   .paths = config.paths,
-                  .path_burst = Sender::longest_run(config.device.mtu),
+                  .path_burst = Sender::largest_gso_batch(config.device.mtu),
                   .has_gso = offloads.segmentation,
                   .send_is_syscall = true,
                   .jitter = 400us,
@@ -99,7 +99,7 @@ private:
     Locator first_port_;  ///< Bound before the sending sockets, which might take its number.
     Sender sender_;
     Traits traits_;
-    std::vector<ip::Host> within_reach_;  ///< Of a loopback address, which cannot leave the host.
+    std::vector<ip::Host> within_reach_;  ///< On loopback: the host's addresses, the only reachable ones.
     bool refused_ = false;
 };
 

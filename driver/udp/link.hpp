@@ -12,7 +12,7 @@ struct Config {
     Device device{};
     unsigned interface_index = 0;
     ip::Subnet address{};
-    Locator listen{};  ///< All zeros if the endpoint has no wish.
+    Locator listen{};  ///< For the first port. All zeros mean any.
     std::uint32_t paths = 1;
     bool offload = true;
 };

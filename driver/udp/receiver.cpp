@@ -10,24 +10,25 @@
 namespace braid::driver::udp {
 namespace {
 
-/// The longest run, and a little more so that the starts of the slots fall into different cache sets.
-constexpr std::size_t run_slot_size = (64 << 10) + 320;
+/// The largest GRO batch, plus padding so that the slots start in different cache sets.
+constexpr std::size_t gro_slot_size = (64 << 10) + 320;
 /// The kernel's UDP_MAX_SEGMENTS.
 constexpr std::size_t max_segments = 128;
-/// So many runs still lie in the L2 cache when the datapath copies them on.
-constexpr std::size_t depth_for_runs = 4;
+/// Read only this many GRO batches at a time, so that they are still in the L2 cache when they are copied.
+constexpr std::size_t depth_for_gro = 4;
 
-struct Annotations {
+struct Metadata {
     std::size_t segment_size = 0;
     bool congested = false;
 };
 
-Annotations read_annotations(msghdr& header) {
-    Annotations found;
-    for (cmsghdr* note = CMSG_FIRSTHDR(&header); note != nullptr; note = CMSG_NXTHDR(&header, note)) {
-        int value = *CMSG_DATA(note);  // IP_TOS is one byte, the others are ints.
-        if (note->cmsg_level != SOL_IP) std::memcpy(&value, CMSG_DATA(note), sizeof value);
-        if (note->cmsg_level == SOL_UDP) {
+Metadata read_control_messages(msghdr& header) {
+    Metadata found;
+    for (cmsghdr* control = CMSG_FIRSTHDR(&header); control != nullptr;
+         control = CMSG_NXTHDR(&header, control)) {
+        int value = *CMSG_DATA(control);  // IP_TOS is one byte, the others are ints.
+        if (control->cmsg_level != SOL_IP) std::memcpy(&value, CMSG_DATA(control), sizeof value);
+        if (control->cmsg_level == SOL_UDP) {
             found.segment_size = value;
         } else {
             found.congested = IPTOS_ECN(value) == IPTOS_ECN_CE;
@@ -41,7 +42,7 @@ Annotations read_annotations(msghdr& header) {
 Receiver::Receiver(const Device& device, bool coalescing)
     : coalescing_(coalescing),
       mtu_(device.mtu),
-      buffers_(slots, coalescing ? run_slot_size : mtu_, device.numa_node) {
+      buffers_(slots, coalescing ? gro_slot_size : mtu_, device.numa_node) {
     for (std::size_t i = 0; i < slots; ++i) {
         vectors_[i] = {buffers_.packet(i).data(), buffers_.packet(i).size()};
         messages_[i].msg_hdr = {.msg_iov = &vectors_[i],
@@ -73,7 +74,7 @@ std::span<const Incoming> Receiver::receive() noexcept {
         depth_ = 1;
         return {};
     }
-    depth_ = messages_[count - 1].msg_len > run_slot_size / 2 ? depth_for_runs : slots;
+    depth_ = messages_[count - 1].msg_len > gro_slot_size / 2 ? depth_for_gro : slots;
     return datagrams_;
 }
 
@@ -106,7 +107,7 @@ std::size_t Receiver::read(const PortSet::Entry& from, std::span<mmsghdr> messag
 
 void Receiver::unpack(mmsghdr& message, std::uint16_t port) noexcept {
     msghdr& header = message.msg_hdr;
-    const auto [segment_size, congested] = read_annotations(header);
+    const auto [segment_size, congested] = read_control_messages(header);
     header.msg_controllen = sizeof(Control);
 
     ConstBytes rest(static_cast<const std::byte*>(header.msg_iov->iov_base), message.msg_len);

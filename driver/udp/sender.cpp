@@ -1,4 +1,4 @@
-// System calls go round the C library's wrappers here, as in the receiver.
+// System calls bypass the C library's wrappers, which are cancellation points.
 
 #include "driver/udp/sender.hpp"
 
@@ -15,11 +15,11 @@
 namespace braid::driver::udp {
 namespace {
 
-/// What every kernel with UDP_SEGMENT takes.
-constexpr std::size_t max_run_count = 64;
-/// With its headers a run must stay under 64 KiB, or the kernel cuts it up in software.
-constexpr std::size_t max_run_bytes = 65'400;
-/// Connecting costs about as much as this many sends save by it.
+/// The most datagrams in a GSO batch that every kernel with UDP_SEGMENT accepts.
+constexpr std::size_t max_gso_segments = 64;
+/// With its headers a GSO batch must stay under 64 KiB, or the kernel segments it in software.
+constexpr std::size_t max_gso_bytes = 65'400;
+/// A socket is connected after this many sends in a row to one peer, which is about where it pays off.
 constexpr std::uint32_t streak_to_connect = 16;
 
 std::size_t size_of(const Outgoing& datagram) {
@@ -30,13 +30,13 @@ iovec vector_of(ConstBytes bytes) {
     return {const_cast<std::byte*>(bytes.data()), bytes.size()};
 }
 
-/// How many datagrams can leave as one: those of the first one's size, and one shorter to end with.
-std::size_t run_length(std::span<const Outgoing> batch) {
+/// How many datagrams form one GSO batch: those of the first one's size, and at most one shorter.
+std::size_t gso_batch_length(std::span<const Outgoing> batch) {
     const std::size_t size = size_of(batch[0]);
     std::size_t count = 1;
-    while (count < std::min(batch.size(), max_run_count)) {
+    while (count < std::min(batch.size(), max_gso_segments)) {
         const std::size_t next = size_of(batch[count]);
-        if (next == 0 || next > size || count * size + next > max_run_bytes) break;
+        if (next == 0 || next > size || count * size + next > max_gso_bytes) break;
         ++count;
         if (next < size) break;
     }
@@ -46,8 +46,8 @@ std::size_t run_length(std::span<const Outgoing> batch) {
 void ask_for_segments(msghdr& header, Bytes control, std::uint16_t size) {
     header.msg_control = control.data();
     header.msg_controllen = control.size();
-    const cmsghdr note{.cmsg_len = CMSG_LEN(sizeof size), .cmsg_level = SOL_UDP, .cmsg_type = UDP_SEGMENT};
-    std::memcpy(control.data(), &note, sizeof note);
+    const cmsghdr option{.cmsg_len = CMSG_LEN(sizeof size), .cmsg_level = SOL_UDP, .cmsg_type = UDP_SEGMENT};
+    std::memcpy(control.data(), &option, sizeof option);
     std::memcpy(control.data() + CMSG_LEN(0), &size, sizeof size);
 }
 
@@ -64,7 +64,7 @@ Socket sending_socket(const SocketAddress& source) {
         set_option(socket, SOL_IP, IP_TOS, IPTOS_ECN_ECT0);
     }
     enlarge_queue(socket, Direction::send);
-    set_option(socket, SOL_SOCKET, SO_RCVBUF, 0);  // Nobody reads what strays in.
+    set_option(socket, SOL_SOCKET, SO_RCVBUF, 0);  // Nothing reads this socket.
     return socket;
 }
 
@@ -75,8 +75,8 @@ Sender::Sender(const SocketAddress& source, std::uint32_t paths, bool segmentati
     for (Path& path : paths_) path.socket = sending_socket(source);
 }
 
-std::uint32_t Sender::longest_run(std::uint32_t size) {
-    return std::min(max_run_bytes / size, max_run_count) * size;
+std::uint32_t Sender::largest_gso_batch(std::uint32_t size) {
+    return std::min(max_gso_bytes / size, max_gso_segments) * size;
 }
 
 Status Sender::add_route(const SocketAddress& destination, Route& route) noexcept {
@@ -97,7 +97,7 @@ std::size_t Sender::send(Route route, Batch batch) noexcept {
         std::size_t count = 1;
         while (count < std::min(rest.size(), max_datagrams) && rest[count].path == rest[0].path) ++count;
 
-        const Target target = aim(paths_[rest[0].path], route);
+        const Target target = target_for(paths_[rest[0].path], route);
         const Batch on_path = rest.first(count);
         const std::size_t sent = count == 1 ? send_singly(target, on_path) : send_together(target, on_path);
         if (sent == 0) {
@@ -109,9 +109,9 @@ std::size_t Sender::send(Route route, Batch batch) noexcept {
     return taken;
 }
 
-// A connected socket skips the kernel's route lookup, and can still send elsewhere. So each follows the
-// peer that it is busy with.
-Sender::Target Sender::aim(Path& path, Route route) noexcept {
+// A connected socket skips the kernel's route lookup, and can still send elsewhere. So each path's
+// socket is connected to the peer that it has lately sent to.
+Sender::Target Sender::target_for(Path& path, Route route) noexcept {
     path.streak = path.latest == route ? path.streak + 1 : 0;
     path.latest = route;
     const int socket = path.socket.get();
@@ -133,16 +133,16 @@ std::size_t Sender::send_together(const Target& target, Batch batch) noexcept {
                           : syscall(SYS_sendmmsg, target.socket, messages_.data(), count, 0);
     if (sent < 0) {
         if (errno == EAGAIN) return 0;
-        if (errno == EIO && runs_[0].count > 1) {
+        if (errno == EIO && gso_batches_[0].count > 1) {
             logf(LogLevel::info, "udp: this route cannot offload segmentation; sending single datagrams");
             segmentation_ = false;
         }
-        return send_singly(target, batch.first(runs_[0].count));
+        return send_singly(target, batch.first(gso_batches_[0].count));
     }
     std::size_t taken = 0;
-    for (const Run& run : std::span(runs_).first(sent)) {
-        taken += run.count;
-        segmented_ += run.count > 1;
+    for (const GsoBatch& gso : std::span(gso_batches_).first(sent)) {
+        taken += gso.count;
+        segmented_ += gso.count > 1;
     }
     return taken;
 }
@@ -151,19 +151,19 @@ std::size_t Sender::prepare(const Target& target, Batch batch) noexcept {
     iovec* next_vector = vectors_.data();
     std::size_t count = 0;
     for (; count < max_messages && !batch.empty(); ++count) {
-        Run& run = runs_[count];
-        run.count = segmentation_ ? run_length(batch) : 1;
+        GsoBatch& gso = gso_batches_[count];
+        gso.count = segmentation_ ? gso_batch_length(batch) : 1;
         msghdr& header = messages_[count].msg_hdr;
         header = {.msg_name = const_cast<sockaddr*>(target.address),
                   .msg_namelen = target.address_size,
                   .msg_iov = next_vector};
-        for (const Outgoing& datagram : batch.first(run.count)) {
+        for (const Outgoing& datagram : batch.first(gso.count)) {
             if (!datagram.head.empty()) *next_vector++ = vector_of(datagram.head);
             if (!datagram.body.empty()) *next_vector++ = vector_of(datagram.body);
         }
         header.msg_iovlen = next_vector - header.msg_iov;
-        if (run.count > 1) ask_for_segments(header, run.control, size_of(batch[0]));
-        batch = batch.subspan(run.count);
+        if (gso.count > 1) ask_for_segments(header, gso.control, size_of(batch[0]));
+        batch = batch.subspan(gso.count);
     }
     return count;
 }

@@ -11,14 +11,14 @@
 
 namespace braid::driver::udp {
 
-/// The sockets from which a link sends: one for each path, so that switches hash them apart.
+/// The sockets from which a link sends: one for each path, so that ECMP sees separate flows.
 class Sender {
 public:
     /// Throws Error.
     Sender(const SocketAddress& source, std::uint32_t paths, bool segmentation);
 
-    /// The most bytes that leave as one, in datagrams of this size.
-    static std::uint32_t longest_run(std::uint32_t size);
+    /// The most bytes of one GSO batch, in datagrams of this size.
+    static std::uint32_t largest_gso_batch(std::uint32_t size);
 
     Status add_route(const SocketAddress& destination, Route& route) noexcept;
     void remove_route(Route route) noexcept;
@@ -49,13 +49,13 @@ private:
         socklen_t address_size;
     };
 
-    /// Datagrams that cross the kernel as one message, and the note that tells it where to cut them.
-    struct Run {
+    /// Datagrams that cross the kernel as one message, and the control message with their size.
+    struct GsoBatch {
         alignas(cmsghdr) std::array<std::byte, CMSG_SPACE(sizeof(std::uint16_t))> control;
         std::size_t count;
     };
 
-    Target aim(Path& path, Route route) noexcept;
+    Target target_for(Path& path, Route route) noexcept;
     std::size_t send_together(const Target& target, Batch batch) noexcept;
     std::size_t prepare(const Target& target, Batch batch) noexcept;
     std::size_t send_singly(const Target& target, Batch batch) noexcept;
@@ -67,7 +67,7 @@ private:
 
     std::array<std::byte, 512> joined_{};  ///< A small datagram's head and body.
     std::array<mmsghdr, max_messages> messages_{};
-    std::array<Run, max_messages> runs_{};
+    std::array<GsoBatch, max_messages> gso_batches_{};
     std::array<iovec, 2 * max_datagrams> vectors_{};
 
     std::uint64_t segmented_ = 0;

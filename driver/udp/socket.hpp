@@ -36,7 +36,7 @@ Offloads probe_offloads();
 /// A non-blocking UDP socket. Throws Error.
 Socket bound_socket(const SocketAddress& address);
 
-/// Keeps a port from others without using it. The address need not be one of the kernel's. Throws Error.
+/// Binds a port only so that others cannot. The address need not be one of the kernel's. Throws Error.
 Socket reserve(const SocketAddress& address);
 
 std::uint16_t port_of(const Socket& socket);
@@ -45,7 +45,7 @@ bool set_option(const Socket& socket, int level, int name, int value);
 
 enum class Direction : std::uint8_t { send, receive };
 
-/// Makes a socket's queue as long as is useful and allowed. Returns its size in the kernel's reckoning.
+/// Makes a socket's queue as long as is useful and allowed. Returns the size that the kernel reports.
 std::uint32_t enlarge_queue(const Socket& socket, Direction direction);
 
 }  // namespace braid::driver::udp

@@ -24,7 +24,7 @@ using Seconds = std::chrono::duration<double>;
 constexpr std::uint16_t port = 0;
 constexpr std::uint16_t packet_size = 32;
 constexpr std::uint16_t burst = 32;
-constexpr unsigned patience_in_seconds = 60;
+constexpr unsigned time_limit_in_seconds = 60;
 
 /// A packet's first byte.
 enum class Order : std::uint8_t { swallow, echo };
@@ -128,7 +128,7 @@ void run(Seconds duration) {
         serve();
     }
     close(ready[1]);
-    alarm(patience_in_seconds + static_cast<unsigned>(2 * duration.count()));
+    alarm(time_limit_in_seconds + static_cast<unsigned>(2 * duration.count()));
     check(read(ready[0], &token, 1) == 1, "starting the server");
 
     rte_mempool* pool = start_port(0, "client", parent);

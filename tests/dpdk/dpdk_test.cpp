@@ -158,7 +158,7 @@ TEST_F(Dpdk, CrossesAGatewayAndReportsItsCongestionMarks) {
     run_on(1, "echo 0 >/proc/sys/net/ipv4/ip_forward");
 }
 
-// Such a kernel also leaves runs of datagrams uncut, and one of those would pass for a single datagram.
+// Such a kernel also leaves GSO batches unsegmented, and one of those would pass for a single datagram.
 TEST_F(Dpdk, NeverDeliversWhatAKernelLeftUnfinished) {
     a.link = open_on(0, af_packet);
     b.link = open_on(1, "udp:wire0");

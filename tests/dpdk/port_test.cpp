@@ -54,7 +54,7 @@ TEST_F(Resolving, FramesWaitForTheAnswerToOneRequest) {
     for (const Payload& frame : wire.sent) EXPECT_TRUE(goes_to(frame, peer.mac));
 }
 
-TEST_F(Resolving, AddressesThatStrangersNameFillNeitherTheTableNorTheQueue) {
+TEST_F(Resolving, ReplyAddressesFromTheWireFillNeitherTheTableNorTheQueue) {
     for (int i = 0; i < 10'000; ++i) {
         const Ipv4 address{10, 1, static_cast<std::uint8_t>(i / 256), static_cast<std::uint8_t>(i)};
         Neighbour& named = *neighbours.find_or_add(address);

@@ -1,4 +1,4 @@
-// Sends over SRD and UD, and the faults that befall them.
+// Sends over SRD and UD, and their faults.
 #include <algorithm>
 #include <numeric>
 
@@ -73,7 +73,7 @@ TEST_F(Messages, GatherAndScatterTheLargestMessage) {
     EXPECT_EQ(counter("posts_direct"), 0u);
 }
 
-TEST_F(Messages, InlineDataFromAStranger) {
+TEST_F(Messages, InlineDataFromAnUnknownSender) {
     Nic sender;
     Nic receiver({.host = 1});
     const Peer peer = sender.meet(receiver.card());

@@ -29,7 +29,7 @@ struct Bench {
 
     Destination reach(const QueuePair& queue_pair) {
         Route route = 0;
-        const Place place{std::to_array(plan.gid.raw), queue_pair.key(), queue_pair.number()};
+        const QueuePairAddress place{std::to_array(plan.gid.raw), queue_pair.key(), queue_pair.number()};
         EXPECT_EQ(routes.connect(place, 0, route), Status::ok);
         return routes[route].destination;
     }

@@ -50,7 +50,7 @@ TEST_P(EveryDevice, CarriesSizesAroundBothInlineLimitsAndTheMtu) {
     }
 }
 
-TEST(EfaLink, AFullReceiverIsBackPressureAndEachDatagramHasOneFate) {
+TEST(EfaLink, AFullReceiverIsBackPressureAndEachDatagramHasOneResult) {
     End sender(0);
     End receiver(1);
     const Route route = sender.connect(receiver);
@@ -66,15 +66,15 @@ TEST(EfaLink, AFullReceiverIsBackPressureAndEachDatagramHasOneFate) {
     EXPECT_EQ(sender.counter("receiver_not_ready"), count_undelivered(sender));
     EXPECT_TRUE(sender.failed.empty());
 
-    std::multiset<std::uint64_t> confirmed;
+    std::multiset<std::uint64_t> delivered;
     for (const SendResult& result : sender.sent) {
-        if (result.delivered) confirmed.insert(result.cookie);
+        if (result.delivered) delivered.insert(result.cookie);
     }
-    ASSERT_TRUE(poll_until({&receiver}, [&] { return receiver.received.size() >= confirmed.size(); }));
+    ASSERT_TRUE(poll_until({&receiver}, [&] { return receiver.received.size() >= delivered.size(); }));
     std::multiset<std::uint64_t> arrived;
     for (const test::Buffer& bytes : receiver.received)
         arrived.insert(*reinterpret_cast<const std::uint64_t*>(bytes.data()));
-    EXPECT_EQ(arrived, confirmed);
+    EXPECT_EQ(arrived, delivered);
     EXPECT_EQ(sender.sent.size(), cookie);
 
     ASSERT_TRUE(sender.send(route, nothing, 1));
@@ -82,7 +82,7 @@ TEST(EfaLink, AFullReceiverIsBackPressureAndEachDatagramHasOneFate) {
     EXPECT_TRUE(sender.sent.back().delivered);
 }
 
-TEST(EfaLink, AVanishedQueuePairFailsItsRouteOnceAndAfterItsLastWords) {
+TEST(EfaLink, AVanishedQueuePairFailsItsRouteOnceAndAfterItsLastDatagrams) {
     for (const char* capabilities : {"no-sub-cqs", "sub-cqs"}) {
         const ModelSetting device("CAPS", capabilities);
         End survivor(0);
@@ -111,11 +111,11 @@ TEST(EfaLink, TheNextHolderOfAQueuePairNumberHearsNothingMeantForTheLast) {
     End sender(0);
     End first_life(1);
     const Route stale = sender.connect(first_life);
-    const Place before = *to_place(Family::efa, first_life.link->traits().locator);
+    const QueuePairAddress before = *from_locator(Family::efa, first_life.link->traits().locator);
     first_life.link.reset();
 
     End second_life(1);
-    const Place now = *to_place(Family::efa, second_life.link->traits().locator);
+    const QueuePairAddress now = *from_locator(Family::efa, second_life.link->traits().locator);
     ASSERT_EQ(now.queue_pair, before.queue_pair);
     EXPECT_NE(now.queue_key, before.queue_key);
 
@@ -126,7 +126,7 @@ TEST(EfaLink, TheNextHolderOfAQueuePairNumberHearsNothingMeantForTheLast) {
     EXPECT_EQ(second_life.received, rig::Payloads{pattern(8, 2)});
 }
 
-TEST(EfaLink, SendsOutliveTheirRouteAndEndInSilence) {
+TEST(EfaLink, SendsOutliveTheirRouteAndGiveNoResult) {
     End sender(0);
     End receiver(1);
     End other(2);
@@ -220,7 +220,7 @@ TEST(EfaLink, WithoutInterruptsSleepsGrowWhileItIsIdle) {
     const ModelSetting device("CAPS", "no-interrupts");
     End end(0);
     const auto idle = [&] {
-        for (int nap = 0; nap < 50; ++nap) {
+        for (int round = 0; round < 50; ++round) {
             end.link->arm();
             end.poll();
         }
@@ -231,14 +231,14 @@ TEST(EfaLink, WithoutInterruptsSleepsGrowWhileItIsIdle) {
 
     ASSERT_TRUE(end.send(end.connect(end), nothing));
     EXPECT_EQ(end.link->arm(), 20us);
-    for (int nap = 0; nap < 50; ++nap) end.link->arm();
+    for (int round = 0; round < 50; ++round) end.link->arm();
     ASSERT_TRUE(poll_until({&end}, [&] { return !end.received.empty(); }));
     EXPECT_EQ(end.link->arm(), 20us);
 }
 
 TEST(EfaLink, MalformedLocatorsAreRefused) {
     const End end(0);
-    const Place good = *to_place(Family::efa, end.link->traits().locator);
+    const QueuePairAddress good = *from_locator(Family::efa, end.link->traits().locator);
     Locator padded = to_locator(Family::efa, good);
     padded.bytes.back() = 1;
     for (const Locator& bad : {
@@ -253,7 +253,7 @@ TEST(EfaLink, MalformedLocatorsAreRefused) {
         EXPECT_EQ(end.link->connect(bad, 0, route), Status::invalid_argument);
     }
 
-    Place other_rail = good;
+    QueuePairAddress other_rail = good;
     other_rail.rail = 1;
     EXPECT_EQ(end.link->affinity(to_locator(Family::efa, other_rail)), 1);
     EXPECT_EQ(end.link->affinity(to_locator(Family::efa, good)), 2);
@@ -261,7 +261,8 @@ TEST(EfaLink, MalformedLocatorsAreRefused) {
 
 // Addresses are stored and exchanged, so this may change only with the wire version.
 TEST(EfaLocator, HasAFixedLayout) {
-    const Place place{{0xfe, 0x80, 0, 0, 0, 0, 0, 0, 1, 2, 3, 4, 5, 6, 7, 8}, 0x1122'3344, 0x5566, 0x0102};
+    const QueuePairAddress place{
+        {0xfe, 0x80, 0, 0, 0, 0, 0, 0, 1, 2, 3, 4, 5, 6, 7, 8}, 0x1122'3344, 0x5566, 0x0102};
     EXPECT_EQ(to_string(to_locator(Family::efa, place)),
               "efa:fe800000000000000102030405060708"
               "44332211"

@@ -1,4 +1,4 @@
-// A machine that is made up. The linker takes these functions in place of the product's, which are all that
+// A mock machine. The linker takes these functions in place of the product's, which are all that
 // look at the real one. So no device string can lead to a real interface, PCI function or RDMA adapter.
 
 #include "driver/dpdk/pci.hpp"

@@ -83,7 +83,7 @@ protected:
     void poll();
     /// Polls both sides until the condition holds.
     bool poll_until(const std::function<bool()>& done);
-    /// Polls long enough for whatever is under way to land.
+    /// Polls long enough for all packets in flight to arrive.
     void settle();
 
     /// Offers the batch until the link has taken all of it.

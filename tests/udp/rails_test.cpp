@@ -199,7 +199,7 @@ TEST_F(Mtu, ABlackHoleIsFoundAndAvoided) {
     }
 }
 
-TEST_F(Mtu, ABlackHoleMayOpenInMidSession) {
+TEST_F(Mtu, ABlackHoleMayOpenInMidConnection) {
     run_hosts(2, [](Host& host) {
         Node node = node_on(host, one_rail);
         expect_two_way_traffic(node);

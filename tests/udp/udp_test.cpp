@@ -29,24 +29,24 @@ protected:
     }
 
     /// An ordinary socket beside link b.
-    struct Stranger {
+    struct PlainSocket {
         udp::Socket socket;
         Locator locator;
     };
 
-    Stranger stranger(std::uint16_t port) const {
+    PlainSocket plain_socket(std::uint16_t port) const {
         const Visit visit(1);
         const Locator locator = ip::make_locator(ip::host_of(b.traits().locator), port);
         return {udp::bound_socket({locator, 0}), locator};
     }
 };
 
-TEST_P(Udp, ARunCrossesBothKernelsAsOne) {
+TEST_P(Udp, AGsoBatchCrossesBothKernelsAsOne) {
     open(device(), device());
     EXPECT_EQ(mtu(), GetParam() == 4 ? 1472U : 1452U);
-    const Payloads run = patterns(a.traits().path_burst / mtu(), mtu());
+    const Payloads batch = patterns(a.traits().path_burst / mtu(), mtu());
     EXPECT_GT(a.traits().path_burst, 60'000U);
-    EXPECT_EQ(deliver(a, b, run), 0U);
+    EXPECT_EQ(deliver(a, b, batch), 0U);
     EXPECT_EQ(a.counter("segmented_sends"), 1U);
     EXPECT_EQ(b.counter("coalesced_receives"), 1U);
 }
@@ -78,7 +78,7 @@ TEST_P(Udp, AFullWindowFitsTheReceiveQueue) {
 
 TEST_P(Udp, EachPathHasASourcePortOfItsOwn) {
     open(device("+paths=5"), device());
-    const Stranger other = stranger(7001);
+    const PlainSocket other = plain_socket(7001);
     Route route = 0;
     connect(a, other.locator, route);
     std::map<std::uint8_t, std::set<std::uint16_t>> ports;
@@ -137,7 +137,7 @@ TEST_P(Udp, AFirewallsRefusalIsALoss) {
 TEST_P(Udp, ADeadPeerCostsAnotherNoDatagram) {
     open(device("+paths=1"), device());
     Route to_nobody = 0;
-    connect(a, stranger(7002).locator, to_nobody);
+    connect(a, plain_socket(7002).locator, to_nobody);
     for (std::uint32_t round = 0; round < 30; ++round) {
         for (std::uint32_t i = 0; i < round + 10; ++i) send(a, to_nobody, datagrams({pattern(8, i)}));
         ASSERT_EQ(deliver(a, b, patterns(1 + round % 3, 600, 3 * round)), 0U);
@@ -146,7 +146,7 @@ TEST_P(Udp, ADeadPeerCostsAnotherNoDatagram) {
 
 TEST_P(Udp, AReusedRouteForgetsItsOldPeer) {
     open(device("+paths=1"), device());
-    const Stranger other = stranger(7003);
+    const PlainSocket other = plain_socket(7003);
     Route route = 0;
     connect(a, other.locator, route);
     for (int i = 0; i < 100; ++i) send(a, route, datagrams({pattern(8, i)}));

@@ -31,7 +31,7 @@ struct Cost {
     }
 };
 
-// With no keeper, which would take over in the sleeps. The test of shm counts with one too.
+// With no progress thread, which would take over during the sleeps.
 class Pair {
 public:
     static constexpr int trips = 20;
@@ -68,7 +68,7 @@ public:
         return cost;
     }
 
-    /// Pools grow, and connections are made, until the traffic has been seen at its deepest.
+    /// Pools grow, and connections are made, until the traffic has reached its peak.
     Cost steady_cost_of(Bytes memory) {
         Cost cost = cost_of(memory);
         for (int round = 0; round < 10; ++round) {

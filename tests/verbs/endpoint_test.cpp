@@ -149,7 +149,7 @@ void kill_during_a_read(Victim victim) {
     const int sender = victim == Victim::owner ? 1 : 0;
     const auto peer_timeout = scaled(500ms);
     const auto body = [&](Host& host) {
-        // With no keeper thread the reader stops where it is, in the middle of the message.
+        // With no progress thread the reader stops where it is, in the middle of the message.
         const bool is_reader = host.index() == 1 - sender;
         Node node(host, {},
                   domain_with("", peer_timeout, is_reader ? Progress::manual : Progress::automatic));

@@ -27,7 +27,7 @@ int kernel_objects(const char* kind, const char* device) {
 }
 
 /// A window, and the bytes behind it.
-struct Offer {
+struct Exposed {
     Window window{};
     Bytes bytes{};
 
@@ -41,11 +41,11 @@ struct End {
     MemoryHandle* memory = nullptr;
 
     Rdma& rdma() const { return *side.link->rdma(); }
-    Offer offer(Bytes bytes) const {
+    Exposed expose(Bytes bytes) const {
         return {rdma().expose(route, {bytes, memory}, Access::read).value(), bytes};
     }
-    void close(const Offer& offer, Revocation why = Revocation::finished) const {
-        EXPECT_TRUE(rdma().revoke(offer.window, why, 0));
+    void close(const Exposed& exposed, Revocation why = Revocation::finished) const {
+        EXPECT_TRUE(rdma().revoke(exposed.window, why, 0));
     }
 };
 
@@ -63,8 +63,8 @@ protected:
     End hub_to(std::size_t index) { return {hub, routes[index], pinned.get()}; }
     End peer(std::size_t index) { return {peers[index], peers[index].route}; }
 
-    std::uint64_t start(const End& reader, const Offer& offer, Bytes into) {
-        EXPECT_EQ(reader.rdma().read(reader.route, {into}, offer.spot(), ++last_cookie), Status::ok);
+    std::uint64_t start(const End& reader, const Exposed& exposed, Bytes into) {
+        EXPECT_EQ(reader.rdma().read(reader.route, {into}, exposed.spot(), ++last_cookie), Status::ok);
         return last_cookie;
     }
 
@@ -79,19 +79,19 @@ protected:
         return ended && result()->succeeded;
     }
 
-    bool reads(const End& reader, const Offer& offer) {
-        Payload into(offer.bytes.size());
-        return succeeds(reader.side, start(reader, offer, into)) && std::ranges::equal(into, offer.bytes);
+    bool reads(const End& reader, const Exposed& exposed) {
+        Payload into(exposed.bytes.size());
+        return succeeds(reader.side, start(reader, exposed, into)) && std::ranges::equal(into, exposed.bytes);
     }
 
     void transfer(const End& owner, const End& reader) {
-        const Offer offer = owner.offer(source);
-        EXPECT_TRUE(reads(reader, offer));
-        owner.close(offer);
+        const Exposed exposed = owner.expose(source);
+        EXPECT_TRUE(reads(reader, exposed));
+        owner.close(exposed);
     }
 
     /// Sleeps as the datapath would, until the hub's descriptor or its timer says so.
-    void nap() const {
+    void sleep_on_hub() const {
         const Duration limit = hub.link->arm();
         ASSERT_NE(limit, forever);
         pollfd descriptor{hub.link->descriptor(), POLLIN, 0};
@@ -110,7 +110,7 @@ protected:
 TEST_F(Rc, TheLeastRecentlyUsedConnectionMakesRoom) {
     open(3, "+rc=2");
     EXPECT_EQ(hub.counter("rc_outbound_open") + hub.counter("rc_inbound_open"), 0U);
-    // 2 evicts 1, and then 1 evicts 2: the one to 0 is always the fresher.
+    // 2 evicts 1, and then 1 evicts 2: the one to 0 is always the more recently used.
     for (const std::size_t index : {0, 1, 0, 2, 0, 1, 0}) {
         transfer(peer(index), hub_to(index));
         transfer(hub_to(index), peer(index));
@@ -126,14 +126,14 @@ TEST_F(Rc, TheLeastRecentlyUsedConnectionMakesRoom) {
 
 TEST_F(Rc, ABusyConnectionIsNeverEvicted) {
     open(2, "+rc=1");
-    const std::uint64_t first = start(hub_to(0), peer(0).offer(source), sink);
-    const Offer waiting = peer(1).offer(source);
+    const std::uint64_t first = start(hub_to(0), peer(0).expose(source), sink);
+    const Exposed waiting = peer(1).expose(source);
     EXPECT_EQ(hub_to(1).rdma().read(routes[1], {sink}, waiting.spot(), 0), Status::again);
     EXPECT_TRUE(succeeds(hub, first));
     EXPECT_TRUE(reads(hub_to(1), waiting));
 
-    const Offer held = hub_to(0).offer(source);
-    const Offer other = hub_to(1).offer(source);
+    const Exposed held = hub_to(0).expose(source);
+    const Exposed other = hub_to(1).expose(source);
     EXPECT_TRUE(reads(peer(0), held));
     EXPECT_FALSE(reads(peer(1), other));
     EXPECT_EQ(hub.counter("rc_inbound_refused"), 1U);
@@ -144,8 +144,8 @@ TEST_F(Rc, ABusyConnectionIsNeverEvicted) {
 TEST_F(Rc, AnAccessErrorEndsEveryCopyAndTheNextConnectsAnew) {
     open(1);
     transfer(peer(0), hub_to(0));
-    const Offer good = peer(0).offer(source);
-    const Offer gone = peer(0).offer(source);
+    const Exposed good = peer(0).expose(source);
+    const Exposed gone = peer(0).expose(source);
     peer(0).close(gone, Revocation::aborted);
 
     const std::uint64_t first = start(hub_to(0), gone, sink);
@@ -159,11 +159,11 @@ TEST_F(Rc, AnAccessErrorEndsEveryCopyAndTheNextConnectsAnew) {
 TEST_F(Rc, WhatADestroyedQueuePairCompletedIsNotTakenForALaterCopy) {
     open(2);
     transfer(peer(0), hub_to(0));
-    const std::uint64_t cut_short = start(hub_to(0), peer(0).offer(source), sink);
+    const std::uint64_t cut_short = start(hub_to(0), peer(0).expose(source), sink);
     EXPECT_TRUE(eventually([&] { return sink == source; }));  // Its completion now waits in the queue.
     hub.link->disconnect(routes[0]);
 
-    const Offer gone = peer(1).offer(source);
+    const Exposed gone = peer(1).expose(source);
     peers[1].link.reset();
     const std::uint64_t hopeless = start(hub_to(1), gone, sink);
     EXPECT_FALSE(succeeds(hub, cut_short));
@@ -176,7 +176,7 @@ TEST_F(Rc, ACompletionWakesASleeper) {
     open(1);
     transfer(peer(0), hub_to(0));
     hub.link->arm();
-    const std::uint64_t cookie = start(hub_to(0), peer(0).offer(source), sink);
+    const std::uint64_t cookie = start(hub_to(0), peer(0).expose(source), sink);
     pollfd descriptor{hub.link->descriptor(), POLLIN, 0};
     EXPECT_EQ(::poll(&descriptor, 1, 60'000), 1);
     EXPECT_TRUE(succeeds(hub, cookie));
@@ -185,13 +185,13 @@ TEST_F(Rc, ACompletionWakesASleeper) {
 TEST_F(Rc, CopiesToAPeerThatVanishedEndAndWakeASleeper) {
     open(1);
     transfer(peer(0), hub_to(0));
-    const Offer offer = peer(0).offer(source);
+    const Exposed exposed = peer(0).expose(source);
     peers[0].link.reset();
     hub.copied.clear();
-    for (int i = 0; i < 4; ++i) start(hub_to(0), offer, sink);
+    for (int i = 0; i < 4; ++i) start(hub_to(0), exposed, sink);
 
     for (int naps = 0; naps < 5 && hub.copied.size() < 4; ++naps) {
-        ASSERT_NO_FATAL_FAILURE(nap());
+        ASSERT_NO_FATAL_FAILURE(sleep_on_hub());
         hub.poll();
     }
     EXPECT_EQ(hub.counter("rc_copies_failed"), 4U);
@@ -199,22 +199,22 @@ TEST_F(Rc, CopiesToAPeerThatVanishedEndAndWakeASleeper) {
 
 TEST_F(Rc, AKeyOpensNothingToAnotherRoute) {
     open(2);
-    const Offer offer = hub_to(0).offer(source);
-    EXPECT_FALSE(reads(peer(1), offer)) << "with the whole key";
-    Offer guessed = offer;
+    const Exposed exposed = hub_to(0).expose(source);
+    EXPECT_FALSE(reads(peer(1), exposed)) << "with the whole key";
+    Exposed guessed = exposed;
     guessed.window.key ^= std::uint64_t{1} << 40;
     EXPECT_FALSE(reads(peer(1), guessed)) << "with the NIC's key alone";
     EXPECT_GT(hub.counter("rc_unknown_tickets"), 0U);
     EXPECT_EQ(hub.counter("rc_inbound_made"), 0U);
-    EXPECT_TRUE(reads(peer(0), offer));
+    EXPECT_TRUE(reads(peer(0), exposed));
 }
 
 TEST_F(Rc, AWindowForReadingCannotBeWritten) {
     open(1);
     pinned = std::make_unique<MemoryHandle>(MemoryKind::host, source);
     ASSERT_TRUE(hub_to(0).rdma().expose(routes[0], {source, pinned.get()}, Access::write));
-    const Offer offer = hub_to(0).offer(source);
-    ASSERT_EQ(peer(0).rdma().write(peers[0].route, {sink}, offer.spot(), 1), Status::ok);
+    const Exposed exposed = hub_to(0).expose(source);
+    ASSERT_EQ(peer(0).rdma().write(peers[0].route, {sink}, exposed.spot(), 1), Status::ok);
     EXPECT_FALSE(succeeds(peers[0], 1));
     EXPECT_TRUE(source == pattern(size, 1));
 }
@@ -227,7 +227,7 @@ TEST_F(Rc, PinnedMemoryIsRegisteredOnceAndAgainAfterAnAbort) {
     EXPECT_EQ(hub.counter("registrations_pinned"), 1U);
     EXPECT_EQ(peers[0].counter("registrations_single"), 3U);
 
-    hub_to(0).close(hub_to(0).offer(source), Revocation::aborted);
+    hub_to(0).close(hub_to(0).expose(source), Revocation::aborted);
     transfer(hub_to(0), peer(0));
     EXPECT_EQ(hub.counter("registrations_pinned"), 2U);
     EXPECT_EQ(hub.counter("registrations_single"), 0U);
@@ -260,9 +260,9 @@ TEST_F(Rc, AnAbortOnOneLinkEndsAccessThroughAnother) {
     MemoryHandle memory(MemoryKind::host, source);
     const End first{peers[0], peers[0].route, &memory};
     const End second{peers[1], peers[1].route, &memory};
-    const Offer kept = second.offer(source);
+    const Exposed kept = second.expose(source);
     ASSERT_TRUE(reads(hub_to(1), kept));
-    first.close(first.offer(source), Revocation::aborted);
+    first.close(first.expose(source), Revocation::aborted);
     EXPECT_FALSE(reads(hub_to(1), kept));
     second.close(kept);
     transfer(second, hub_to(1));
@@ -292,14 +292,14 @@ TEST_F(Rc, AForkedChildOpensItsOwnProtectionDomain) {
 
 TEST_F(Rc, AForkTakesRegisteredMemoryFromNeitherProcess) {
     open(1);
-    const Offer offer = hub_to(0).offer(source);
+    const Exposed exposed = hub_to(0).expose(source);
     const pid_t child = fork();
     if (child == 0) _exit(source == pattern(size, 1) ? 0 : 1);
     std::ranges::fill(source, std::byte{7});
     int status = -1;
     ASSERT_EQ(waitpid(child, &status, 0), child);
     EXPECT_EQ(status, 0);
-    EXPECT_TRUE(reads(peer(0), offer));
+    EXPECT_TRUE(reads(peer(0), exposed));
 }
 
 }  // namespace

@@ -47,7 +47,7 @@ TEST_F(Ud, RoutesToOnePortShareAnAddressHandleUntilItsSendsEnd) {
     EXPECT_TRUE(poll_until([&] { return a.counter("address_handles") == 1; }));
 }
 
-TEST_F(Ud, ADatagramForAnEarlierLifeIsNotReceived) {
+TEST_F(Ud, ADatagramForAnEarlierQueuePairIsNotReceived) {
     UdAddress earlier = UdAddress::from_locator(b.traits().locator).value();
     EXPECT_NE(earlier.qkey,
               UdAddress::from_locator(open_on(1, devices_of(1))->traits().locator).value().qkey);

@@ -21,13 +21,13 @@ namespace braid::driver::dpdk {
 namespace {
 
 struct Eal {
-    pid_t process = 0;  ///< That first used it.
+    pid_t process = 0;  ///< The process that first used the EAL.
     bool ours = false;
     bool has_pci = false;
     std::string failure;  ///< The EAL cannot be started twice, not even after failing.
     LogSink log = nullptr;
-    std::mutex mutex;  ///< For the complaints, which DPDK's own threads add to.
-    std::string complaints;
+    std::mutex mutex;  ///< Guards `logged_errors`, which DPDK's own threads add to.
+    std::string logged_errors;
 };
 
 /// Never destroyed: DPDK's threads run until the process is gone.
@@ -43,9 +43,10 @@ ssize_t hear_log(void* /*cookie*/, const char* text, std::size_t size) {
     eal().log(LogLevel::debug, line);
 
     const std::lock_guard guard(eal().mutex);
-    std::string& complaints = eal().complaints;
-    if (rte_log_cur_msg_loglevel() <= static_cast<int>(RTE_LOG_ERR) && complaints.size() < max_complaints) {
-        complaints.append(complaints.empty() ? "" : "; ").append(line);
+    std::string& logged_errors = eal().logged_errors;
+    if (rte_log_cur_msg_loglevel() <= static_cast<int>(RTE_LOG_ERR) &&
+        logged_errors.size() < max_complaints) {
+        logged_errors.append(logged_errors.empty() ? "" : "; ").append(line);
     }
     return static_cast<ssize_t>(size);
 }
@@ -70,10 +71,10 @@ void initialise(const NicRequest& request) {
     for (std::size_t i = 0; i < arguments.size(); ++i) pointers[i] = arguments[i].data();
 
     // rte_eal_init pins the thread that calls it.
-    run_aside([&] {
+    run_on_helper_thread([&] {
         if (rte_eal_init(static_cast<int>(arguments.size()), pointers.data()) >= 0) return;
         eal().failure =
-            fmt::format("DPDK did not start: {} ({}); {}", rte_strerror(rte_errno), take_complaints(),
+            fmt::format("DPDK did not start: {} ({}); {}", rte_strerror(rte_errno), take_logged_errors(),
                         request.kind == Kind::pci
                             ? "check that huge pages are free, that ulimit -l is high enough, and that "
                               "no other process has the port"
@@ -102,16 +103,16 @@ void start_eal(const NicRequest& request, LogSink log) {
     }
 }
 
-std::string take_complaints() {
+std::string take_logged_errors() {
     const std::lock_guard guard(eal().mutex);
-    return std::exchange(eal().complaints, {});
+    return std::exchange(eal().logged_errors, {});
 }
 
-void run_aside(const std::function<void()>& work) {
+void run_on_helper_thread(const std::function<void()>& work) {
     std::async(std::launch::async, [&] {
         sigset_t signals;
         sigfillset(&signals);
-        sigdelset(&signals, SIGBUS);  // How the EAL learns that a huge page is not to be had.
+        sigdelset(&signals, SIGBUS);  // How the EAL learns that a huge page is unavailable.
         pthread_sigmask(SIG_BLOCK, &signals, nullptr);
         work();
     }).get();

@@ -13,10 +13,10 @@ void start_eal(const NicRequest& request, LogSink log);
 
 /// The errors that DPDK has logged since the last call. Empty under the host program's EAL, whose log is its
 /// own.
-std::string take_complaints();
+std::string take_logged_errors();
 
-/// Runs `work` on a thread that takes no signals, and waits for it. Whatever that does to its affinity or its
-/// namespace dies with it, and threads that it starts take no signals either.
-void run_aside(const std::function<void()>& work);
+/// Runs `work` on a thread that takes no signals, and waits for it. Changes to that thread's affinity or
+/// namespace do not affect the caller, and threads that it starts take no signals either.
+void run_on_helper_thread(const std::function<void()>& work);
 
 }  // namespace braid::driver::dpdk

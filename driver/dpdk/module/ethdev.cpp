@@ -16,7 +16,7 @@
 #include "driver/descriptor.hpp"
 #include "driver/dpdk/module/descriptors.hpp"
 #include "driver/dpdk/module/eal.hpp"
-#include "driver/dpdk/module/interrupt_gate.hpp"
+#include "driver/dpdk/module/interrupt_lock.hpp"
 #include "driver/dpdk/module/pool.hpp"
 
 namespace braid::driver::dpdk {
@@ -90,15 +90,15 @@ class Ethdev final : public Nic {
 public:
     explicit Ethdev(NicRequest request) : request_(std::move(request)), name_(unique_name(request_)) {
         if (request_.kind == Kind::memif)
-            gate_.emplace(lock, [this] { return port_ != no_port && link_is_up(); });
+            interrupt_lock_.emplace(lock, [this] { return port_ != no_port && link_is_up(); });
     }
 
-    // af_xdp detaches its program by the interface's index, which elsewhere would be another interface's.
+    // af_xdp detaches its program by the interface's index, which is valid only in the port's namespace.
     ~Ethdev() override {
         if (is_current_namespace(namespace_)) {
             close();
         } else {
-            run_aside([&] {
+            run_on_helper_thread([&] {
                 if (setns(namespace_.get(), CLONE_NEWNET) == 0) close();
             });
         }
@@ -108,7 +108,7 @@ public:
     /// Throws Error.
     void open(MemifRole role) {
         const std::lock_guard guard(lock);
-        take_complaints();
+        take_logged_errors();
         const std::vector<int> descriptors = opened_by([&] {
             probe(driver_arguments(request_, role));
             configure();
@@ -171,9 +171,9 @@ private:
     static constexpr std::uint16_t no_port = RTE_MAX_ETHPORTS;
 
     [[noreturn]] void refuse(Status status, std::string_view problem, std::string_view remedy) const {
-        const std::string complaints = take_complaints();
+        const std::string logged_errors = take_logged_errors();
         throw Error(status, fmt::format("cannot open {}: {}{}; {}", request_.device, problem,
-                                        complaints.empty() ? "" : " (" + complaints + ')', remedy));
+                                        logged_errors.empty() ? "" : " (" + logged_errors + ')', remedy));
     }
 
     void check(int result, const char* step) const {
@@ -271,7 +271,7 @@ private:
     DriverSocket socket_;
     NicTraits traits_;
     std::uint64_t lost_ = 0;
-    std::optional<InterruptGate> gate_;
+    std::optional<InterruptLock> interrupt_lock_;
 };
 
 std::unique_ptr<Nic> open_as(const NicRequest& request, MemifRole role) {
@@ -284,8 +284,8 @@ std::unique_ptr<Nic> open_as(const NicRequest& request, MemifRole role) {
 std::vector<MemifRole> attempts_for(const NicRequest& request) {
     // The kernel frees an XDP queue a moment after its last user has closed it.
     if (request.kind == Kind::af_xdp) return std::vector(20, request.role);
-    // Whoever finds no server becomes it. Of two that try at once, one fails to bind and is the client after
-    // all.
+    // An end that finds no server becomes the server. If both do at once, one fails to bind and retries as
+    // the client.
     if (request.kind == Kind::memif && request.role == MemifRole::either) {
         return {MemifRole::client, MemifRole::server, MemifRole::client};
     }
