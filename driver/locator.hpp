@@ -35,7 +35,7 @@ bool is_valid(const Locator& locator);
 
 /// Changes with anything in shm/layout.hpp or shm/socket.hpp. Processes that differ in it meet over the
 /// network.
-inline constexpr unsigned shm_version = 1;
+inline constexpr unsigned shm_version = 2;
 
 Locator shm_locator(std::uint64_t incarnation);
 

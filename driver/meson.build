@@ -1,5 +1,7 @@
-core_sources += files('driver.cpp', 'locator.cpp', 'log.cpp', 'packet_pool.cpp', 'selection.cpp', 'text.cpp')
-core_sources += files('address.cpp', 'fork.cpp', 'options.cpp', 'capture/file.cpp', 'capture/link.cpp')
+# What every driver needs. A test of one driver links these and no datapath.
+driver_base_sources = files('address.cpp', 'driver.cpp', 'fork.cpp', 'locator.cpp', 'log.cpp', 'text.cpp')
+core_sources += driver_base_sources
+core_sources += files('options.cpp', 'packet_pool.cpp', 'selection.cpp', 'capture/file.cpp', 'capture/link.cpp')
 core_sources += files('ip/address.cpp', 'ip/interfaces.cpp')
 
 subdir('udp')

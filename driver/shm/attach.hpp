@@ -7,32 +7,36 @@
 
 #include <vector>
 
-#include "driver/shm/outbox.hpp"
+#include "driver/shm/command.hpp"
+#include "driver/shm/connection_table.hpp"
 
 namespace braid::driver::shm {
 
+/// Pinning pages costs so much that two pipelined copies keep up with one attach until about here.
+inline constexpr std::uint64_t attach_threshold = 512 << 10;
+
+/// A Route is the index of a connection.
 class Attach final : public Rdma {
 public:
-    Attach(Watch& watch, Inbox& inbox, Outbox& outbox);
+    Attach(Segment& segment, EventSet& events, PeerTable& peers, ConnectionTable& connections);
     Attach(const Attach&) = delete;
     Attach& operator=(const Attach&) = delete;
+
     /// Withdraws every command, and waits for peers that are in the middle of writing a chunk.
-    ~Attach();
+    void withdraw_all();
 
     const RdmaTraits& rdma_traits() const noexcept override;
-    void pin(Bytes /*memory*/) noexcept override {}
-    void unpin(Bytes /*memory*/) noexcept override {}
-    std::optional<Window> expose(Route route, Bytes buffer, Access access) noexcept override;
+    std::optional<Window> expose(Route route, LocalBuffer buffer, Access access) noexcept override;
     bool revoke(const Window& window, Revocation why, std::uint64_t cookie) noexcept override;
-    Status read(Route route, Bytes sink, RemoteSpot source, std::uint64_t cookie) noexcept override;
-    Status write(Route route, ConstBytes source, RemoteSpot sink, std::uint64_t cookie) noexcept override;
+    Status read(Route route, LocalBuffer sink, RemoteSpot source, std::uint64_t cookie) noexcept override;
+    Status write(Route route, LocalBuffer source, RemoteSpot sink, std::uint64_t cookie) noexcept override;
 
     /// Joins in the copy of a peer that has returned a command.
-    void help(std::uint64_t peer, const Return& returned);
+    void help(const std::shared_ptr<Peer>& peer, const Return& returned);
     void cut_short(Route route);
 
-    /// Copies one chunk at most, and returns what has ended.
-    std::span<const RdmaResult> advance();
+    /// Copies one chunk at most, and reports what has ended. True if it did either.
+    bool advance();
     bool is_idle() const { return copies_.empty() && helpings_.empty() && endings_.empty(); }
     /// After advance(): whether another could do more without waiting for a peer.
     bool can_advance() const { return can_advance_; }
@@ -48,10 +52,10 @@ private:
         HeldCommand command;           ///< For that buffer.
     };
 
-    /// One that this end began. Its command keeps the Outbound alive.
+    /// One that this end began. Its command keeps the Peer alive.
     struct Copy {
         Transfer transfer;
-        Outbound* outbound = nullptr;
+        Peer* peer = nullptr;
         Route route = 0;
         std::uint64_t key = 0;
         std::uint64_t cookie = 0;
@@ -61,13 +65,12 @@ private:
     /// One that the peer began.
     struct Helping {
         Transfer transfer;
-        std::uint64_t peer = 0;
+        std::shared_ptr<Peer> peer;
         RemoteSpot spot;  ///< In this end's command.
     };
 
     /// A withdrawn command whose result is due when the peer no longer writes to the buffer.
     struct Ending {
-        Outbound* outbound = nullptr;
         std::uint64_t key = 0;
         RdmaResult result;
     };
@@ -76,27 +79,28 @@ private:
 
     static constexpr std::size_t max_copies = 64;
 
+    std::optional<std::uint64_t> lend(const std::shared_ptr<Peer>& peer, Bytes buffer, Access access,
+                                      std::uint32_t units);
     Status start(Route route, Bytes local, RemoteSpot remote, Access access, std::uint64_t cookie);
     Step step(Copy& copy, bool may_copy);
     bool advance_copies();
     bool advance_helpings();
     bool step(Helping& helping);
-    bool move(Outbound& outbound, const Transfer& transfer, Chunk chunk);
+    bool move(Peer& peer, const Transfer& transfer, Chunk chunk);
     void end(const Copy& copy, bool succeeded);
-    bool try_to_recycle(Outbound& outbound, std::uint64_t key);
+    bool try_to_recycle(std::uint64_t key);
 
-    Watch& watch_;
-    Inbox& inbox_;
-    Outbox& outbox_;
+    EventSet& events_;
+    PeerTable& peers_;
+    ConnectionTable& connections_;
+    CommandTable commands_;
     std::vector<Copy> copies_;
     std::vector<Helping> helpings_;
     std::vector<Ending> endings_;
-    std::array<RdmaResult, max_copies> results_{};
     bool can_advance_ = false;
     std::uint64_t chunks_copied_ = 0;
     std::uint64_t chunks_helped_ = 0;
     std::uint64_t denials_ = 0;
-    Birthplace birthplace_;
 };
 
 }  // namespace braid::driver::shm

@@ -38,9 +38,10 @@ bool update(Command& command, std::uint64_t generation, Change change) {
 
 }  // namespace
 
-std::optional<std::uint64_t> CommandTable::open(Bytes buffer, Access access, std::uint32_t units) noexcept {
+std::optional<std::uint64_t> CommandTable::open(std::shared_ptr<Peer> holder, Bytes buffer, Access access,
+                                                std::uint32_t units) noexcept {
     if (free_.empty()) {
-        if (commands_ == nullptr || loans_.size() == command_count) return std::nullopt;
+        if (loans_.size() == command_count) return std::nullopt;
         try {
             free_.reserve(std::bit_ceil(loans_.size() + 1));  // So that recycle() cannot fail.
             loans_.emplace_back();
@@ -52,20 +53,22 @@ std::optional<std::uint64_t> CommandTable::open(Bytes buffer, Access access, std
     const std::uint32_t index = free_.back();
     free_.pop_back();
     Loan& loan = loans_[index];
-    loan = {buffer, loan.generation % last_generation + 1, access, true};
+    loan = {std::move(holder), buffer, loan.generation % last_generation + 1, access, true};
 
     Command& command = commands_[index];
     command.address.store(reinterpret_cast<std::uintptr_t>(buffer.data()), std::memory_order_release);
     command.size.store(buffer.size(), std::memory_order_release);
+    command.holder.store(loan.holder->id, std::memory_order_release);
     command.access.store(access, std::memory_order_release);
     command.claims.store({.back = units, .open = 1, .generation = loan.generation},
                          std::memory_order_release);
     return key_of(index, loan.generation);
 }
 
-bool CommandTable::allows(RemoteSpot spot, std::uint64_t size, Access access) const {
+bool CommandTable::allows(const Peer& holder, RemoteSpot spot, std::uint64_t size, Access access) const {
     if (index_of(spot.key) >= loans_.size()) return false;
     const Loan& loan = loans_[index_of(spot.key)];
+    if (loan.holder.get() != &holder) return false;
     const auto start = reinterpret_cast<std::uintptr_t>(loan.buffer.data());
     return loan.open && loan.generation == generation_of(spot.key) && loan.access == access &&
            contains(start, loan.buffer.size(), spot.address, size);
@@ -97,32 +100,40 @@ void CommandTable::withdraw(std::uint64_t key) {
 }
 
 bool CommandTable::is_being_written(std::uint64_t key) const {
+    const Loan& loan = loans_[index_of(key)];
+    if (loan.holder->is_gone()) return false;
     const Claims claims = commands_[index_of(key)].claims.load();
-    return loans_[index_of(key)].access == Access::write && claims.busy &&
-           claims.generation == generation_of(key);
+    return loan.access == Access::write && claims.busy && claims.generation == generation_of(key);
 }
 
 void CommandTable::recycle(std::uint64_t key) {
+    loans_[index_of(key)].holder = nullptr;
     free_.push_back(index_of(key));
 }
 
-bool CommandTable::withdraw_all() {
-    bool are_free = true;
-    for (std::uint32_t index = 0; index < loans_.size(); ++index) {
-        const std::uint64_t key = key_of(index, loans_[index].generation);
-        if (loans_[index].open) withdraw(key);
-        are_free = are_free && !is_being_written(key);
-    }
-    return are_free;
+Peer& CommandTable::holder_of(std::uint64_t key) const {
+    return *loans_[index_of(key)].holder;
 }
 
-std::optional<HeldCommand> HeldCommand::find(std::shared_ptr<Segment> segment, RemoteSpot spot,
-                                             std::uint64_t size, Access access) {
+Peer* CommandTable::withdraw_all() {
+    Peer* writer = nullptr;
+    for (std::uint32_t index = 0; index < loans_.size(); ++index) {
+        if (!loans_[index].holder) continue;
+        const std::uint64_t key = key_of(index, loans_[index].generation);
+        if (loans_[index].open) withdraw(key);
+        if (is_being_written(key)) writer = &holder_of(key);
+    }
+    return writer;
+}
+
+std::optional<HeldCommand> HeldCommand::find(std::shared_ptr<Segment> segment, std::uint64_t holder,
+                                             RemoteSpot spot, std::uint64_t size, Access access) {
     if (!segment || generation_of(spot.key) > last_generation) return std::nullopt;
     Command& command = segment->commands[index_of(spot.key)];
     HeldCommand held(std::move(segment), command, generation_of(spot.key));
     // If it is being reused meanwhile these are of the next generation, and the next look at `claims` fails.
-    if (!held.is_open() || command.access.load() != access) return std::nullopt;
+    if (!held.is_open() || command.holder.load() != holder || command.access.load() != access)
+        return std::nullopt;
     if (!contains(command.address.load(), command.size.load(), spot.address, size)) return std::nullopt;
     return held;
 }

@@ -1,4 +1,4 @@
-// Commands lend a buffer to the peer. They lie in the lender's segment, so the peer may hold any number for
+// Commands lend a buffer to a peer. They lie in the lender's segment, so the peer may hold any number for
 // any time, and they end in any order. A key is a command's index and generation, so an old one opens
 // nothing.
 #pragma once
@@ -7,7 +7,7 @@
 #include <optional>
 #include <vector>
 
-#include "driver/shm/layout.hpp"
+#include "driver/shm/peer.hpp"
 
 namespace braid::driver::shm {
 
@@ -24,14 +24,14 @@ struct Chunk {
 /// The owner's side. What it needs for its own safety it keeps out of the peer's reach.
 class CommandTable {
 public:
-    CommandTable() = default;
     explicit CommandTable(Segment& segment) : commands_(segment.commands.data()) {}
 
     /// Returns the key. `units` are those that the two ends are to share out.
-    std::optional<std::uint64_t> open(Bytes buffer, Access access, std::uint32_t units) noexcept;
+    std::optional<std::uint64_t> open(std::shared_ptr<Peer> holder, Bytes buffer, Access access,
+                                      std::uint32_t units) noexcept;
 
-    /// Whether the command is open and lets the peer access that range.
-    bool allows(RemoteSpot spot, std::uint64_t size, Access access) const;
+    /// Whether the command is open and lets that peer access that range.
+    bool allows(const Peer& holder, RemoteSpot spot, std::uint64_t size, Access access) const;
 
     enum class Share : std::uint8_t { more, peer_is_busy, all_done, garbage };
     /// Claims up to chunk.count units from chunk.first on, where the owner's previous claim ended.
@@ -42,13 +42,16 @@ public:
     /// Whether the peer may yet write to the buffer. One that only reads discards what it read too late.
     bool is_being_written(std::uint64_t key) const;
     void recycle(std::uint64_t key);
-    /// Returns false as long as one of them is being written.
-    bool withdraw_all();
+    /// Returns a peer that still writes to one of the buffers, or null.
+    Peer* withdraw_all();
+
+    Peer& holder_of(std::uint64_t key) const;
 
     std::size_t in_use() const { return loans_.size() - free_.size(); }
 
 private:
     struct Loan {
+        std::shared_ptr<Peer> holder;
         Bytes buffer;
         std::uint32_t generation = 0;
         Access access = Access::read;
@@ -63,9 +66,9 @@ private:
 /// The holder's side. It keeps the owner's segment mapped.
 class HeldCommand {
 public:
-    /// Empty unless the command is open and allows that access.
-    static std::optional<HeldCommand> find(std::shared_ptr<Segment> segment, RemoteSpot spot,
-                                           std::uint64_t size, Access access);
+    /// Empty unless the command is open and allows that access to the transport `holder`.
+    static std::optional<HeldCommand> find(std::shared_ptr<Segment> segment, std::uint64_t holder,
+                                           RemoteSpot spot, std::uint64_t size, Access access);
 
     /// Asked after a copy, it tells whether the buffer was still on loan throughout.
     bool is_open() const;

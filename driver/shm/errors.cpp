@@ -16,10 +16,10 @@ const char* remedy(int error) {
     switch (error) {
     case EMFILE:
     case ENFILE:
-    case ETOOMANYREFS: return "raise ulimit -n, as each local peer takes up to three descriptors";
+    case ETOOMANYREFS: return "raise ulimit -n";
     case ENOMEM:
     case ENOBUFS: return "free some memory, or raise ulimit -v or vm.max_map_count";
-    case EFBIG: return "raise ulimit -f to 8 MiB or more";
+    case EFBIG: return "raise ulimit -f to 64 MiB or more";
     case ENOSPC: return "raise fs.epoll.max_user_watches";
     default: return "leave shm out of BRAID_DEVICES to do without it";
     }

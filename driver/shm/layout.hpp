@@ -1,5 +1,5 @@
-// All that two processes share. Zeroed memory is the valid first state of everything here. A peer can
-// write anything anywhere at any time, so readers take each value once and check it.
+// All that processes share. Each transport makes one Segment and sends from it; its peers map it and read.
+// A peer can write anything anywhere at any time, so readers take each value once and check it.
 // A change here needs a new shm_version.
 #pragma once
 
@@ -8,7 +8,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "driver/rdma.hpp"
+#include "driver/transport.hpp"
 
 namespace braid::driver::shm {
 
@@ -16,24 +16,51 @@ inline constexpr std::size_t cache_line = 64;
 /// Processors fetch lines in pairs, so what different processes write lies this far apart.
 inline constexpr std::size_t line_pair = 2 * cache_line;
 
+/// Orders earlier stores before later loads.
+inline void full_fence() {
+#ifdef __SANITIZE_THREAD__  // It supports no fences.
+    std::atomic<int> local;
+    local.exchange(0);
+#else
+    std::atomic_thread_fence(std::memory_order_seq_cst);
+#endif
+}
+
 /// A message of 16 KiB and its headers.
-inline constexpr std::uint32_t mtu = (16 << 10) + 128;
-inline constexpr std::uint32_t slot_count = 2048;
-inline constexpr std::uint32_t inline_size = 56;
-inline constexpr std::uint32_t bulk_size = 256 << 10;
+inline constexpr std::uint32_t max_frame = (16 << 10) + 160;
+inline constexpr std::uint32_t inline_size = 60;
+
+inline constexpr std::uint32_t channel_count = 16 << 10;
+/// A cell is a short run of slots. Any channel takes cells from the pool, and links them with jumps.
+inline constexpr std::uint32_t cell_slots = 16;
+inline constexpr std::uint32_t cell_count = channel_count + 2048;
+/// A ring is a long run of slots that jumps to its own start. Only the busiest channels have one.
+inline constexpr std::uint32_t ring_slots = 2048;
+inline constexpr std::uint32_t ring_count = 8;
+/// A buffer holds frames that are too long for a slot. It is whole pages, so that it can be discarded.
+inline constexpr std::uint32_t buffer_size = 20 << 10;
+inline constexpr std::uint32_t buffer_count = 512;
 inline constexpr std::uint32_t command_count = 1 << 16;
 
-/// One datagram. A longer one than `inline_size` lies in Segment::bulk, right after the previous one.
+/// What a slot holds. The values from 1 to inline_size mean a frame of that size.
+enum class SlotKind : std::uint8_t {
+    buffered = 0xfd,  ///< A BufferedFrame.
+    jump = 0xfe,      ///< The index in Segment::slots of the channel's next slot.
+    returned = 0xff,  ///< A Return.
+};
+inline constexpr unsigned slot_kind_bits = 8;
+
 struct alignas(cache_line) Slot {
-    /// How often the slot has been filled. Written last: the receiver polls it, and never writes here.
-    std::atomic<std::uint32_t> lap;
-    std::atomic<std::uint32_t> length;
     std::array<std::byte, inline_size> bytes;
+    /// The low bits of the slot's Position, then its SlotKind. Written last: the reader polls it.
+    std::atomic<std::uint32_t> header;
 };
 static_assert(sizeof(Slot) == cache_line);
 
-/// As a slot's length: it holds a Return, not a datagram.
-inline constexpr std::uint32_t return_mark = 1 << 30;
+struct BufferedFrame {
+    std::uint32_t offset = 0;  ///< In Segment::buffers.
+    std::uint32_t size = 0;
+};
 
 /// A command on its way back to its owner: the holder has begun to copy, and the owner may join in.
 struct Return {
@@ -43,12 +70,6 @@ struct Return {
     std::uint64_t holder_writes = 0;
 };
 static_assert(sizeof(Return) <= inline_size);
-
-/// A place in a ring, in slots and in bytes of bulk. Both wrap.
-struct alignas(8) Position {
-    std::uint32_t slots;
-    std::uint32_t bulk;
-};
 
 /// Copies are shared out in whole units.
 inline constexpr std::uint64_t copy_unit = 4096;
@@ -64,41 +85,74 @@ struct Claims {
     std::uint64_t generation : generation_bits;
 };
 
-/// A buffer of the sender's that the receiver may access, for as long as it stays open.
+/// A buffer of the segment's owner that one peer may access, for as long as the command stays open.
 struct alignas(cache_line) Command {
     std::atomic<Claims> claims;
     std::atomic<std::uint64_t> address;
     std::atomic<std::uint64_t> size;
+    std::atomic<std::uint64_t> holder;  ///< The id of that peer's transport.
     std::atomic<Access> access;
 };
-static_assert(std::atomic<Claims>::is_always_lock_free && std::atomic<Position>::is_always_lock_free);
-
-/// How the receiver finds out that a ring holds something.
-enum class Attention : std::uint32_t {
-    unmet,     ///< It has yet to accept the connection, and will look then.
+/// What the reader of a channel does, and so what the writer must do after it fills a slot.
+enum class Attention : std::uint8_t {
+    unmet,     ///< It has yet to find the channel, and will look at it then.
     doorbell,  ///< It has to be told.
-    watched,   ///< It polls the ring.
+    watched,   ///< It polls the channel.
+    closed,    ///< It reads what is there now, and may miss anything later.
+    done,      ///< It will not touch the channel again.
 };
 
-/// One direction between two links. The sender makes it; pages that are never used cost nothing.
-struct Segment {
-    alignas(line_pair) std::atomic<Attention> attention;  ///< Written by the receiver,
-    alignas(line_pair) std::atomic<Position> released;    ///< and so is this.
-    alignas(line_pair) std::array<Slot, slot_count> slots;
-    /// A datagram that starts near the end runs on into the spare bytes, and so stays in one piece.
-    std::array<std::byte, bulk_size + mtu> bulk;
-    std::array<Command, command_count> commands;
+/// One word, so that the reader's pairing and the writer's closing cannot cross.
+struct alignas(8) ChannelState {
+    std::uint32_t generation;
+    /// One more than the index of the reverse channel in the reader's segment. Zero until the reader pairs.
+    std::uint16_t partner;
+    Status cause;  ///< Not ok once the writer has closed: what the reader is to report.
+    std::uint8_t unused;
 };
 
-inline constexpr unsigned doorbell_bits = 64;
+/// One direction of a connection. It lies in the writer's segment. A Position counts its slots.
+struct Channel {
+    alignas(line_pair) std::atomic<ChannelState> state;
 
-/// One for each receiver, shared with all its senders.
-struct Doorbell {
-    /// A sender sets the bit that it was given. With many senders, several have the same.
+    // The writer sets these.
+    std::atomic<std::uint32_t> first_slot;
+    std::atomic<std::uint8_t> wants_progress;  ///< Ring when `handled` moves. The reader clears it.
+    std::atomic<std::uint8_t> has_doorbell;    ///< Until then, the writer sends a wake-up for every frame.
+
+    // The reader sets these.
+    std::atomic<Attention> attention;
+    std::atomic<Status> refusal;  ///< With Attention::closed or done: what the writer is to report.
+    std::atomic<std::uint8_t> doorbell_bit;
+    std::atomic<std::uint32_t> pushbacks;  ///< Rises each time it cannot take frames.
+    alignas(line_pair) std::atomic<Position> handled;
+};
+static_assert(std::atomic<Claims>::is_always_lock_free && std::atomic<ChannelState>::is_always_lock_free);
+
+/// A connection has the doorbell bit of its own channel's index, modulo this.
+inline constexpr unsigned connection_bits = 62;
+/// A peer has ended a chunk of a copy.
+inline constexpr unsigned rdma_bit = 62;
+/// Some peer has set Segment::closed.
+inline constexpr unsigned peer_closed_bit = 63;
+
+/// How peers get the attention of the segment's owner.
+struct alignas(line_pair) Doorbell {
     std::atomic<std::uint64_t> rung;
-    /// Zero while the receiver is awake; else a new number for each sleep. Senders never clear it: one
-    /// that was stopped between clearing and waking would leave the receiver deaf to all the others.
+    /// Zero while the owner is awake; else a new number for each sleep. Peers never clear it: one that was
+    /// stopped between clearing it and sending the wake-up would keep all the others from sending theirs.
     std::atomic<std::uint64_t> sleep;
+};
+
+/// Zeroed memory is its valid first state. Pages that are never used cost nothing.
+struct Segment {
+    Doorbell doorbell;
+    std::atomic<std::uint8_t> closed;  ///< Its transport has closed in good order.
+    std::array<Channel, channel_count> channels;
+    /// The rings, then the cells.
+    alignas(4096) std::array<Slot, ring_count * ring_slots + cell_count * cell_slots> slots;
+    alignas(4096) std::array<std::byte, std::size_t{buffer_count} * buffer_size> buffers;
+    std::array<Command, command_count> commands;
 };
 
 }  // namespace braid::driver::shm

@@ -1,16 +1,23 @@
-core_sources += files(
-  'admission.cpp',
+shm_sources = files(
   'attach.cpp',
+  'block_pool.cpp',
   'command.cpp',
+  'connection.cpp',
+  'connection_table.cpp',
+  'directory.cpp',
   'driver.cpp',
   'errors.cpp',
-  'inbox.cpp',
-  'outbound.cpp',
-  'outbox.cpp',
-  'ring.cpp',
+  'event_set.cpp',
+  'lifecycle.cpp',
+  'listener.cpp',
+  'peer_table.cpp',
+  'poller.cpp',
+  'reader.cpp',
   'shared.cpp',
   'socket.cpp',
-  'tripwire.cpp',
-  'watch.cpp',
+  'socket_watcher.cpp',
+  'transport.cpp',
+  'writer.cpp',
 )
+core_sources += shm_sources
 driver_flags += '-DBRAID_WITH_SHM'

@@ -1,6 +1,6 @@
-// Each segment has a connection beside it, from the sender to the receiver's abstract socket. It hands
-// memory over, wakes the receiver, and by closing tells either end that the other is gone. The kernel
-// queues a connection and its notes, so none of this waits for the receiver or needs the sender to live.
+// A transport has two abstract sockets. Its listener takes one connection for each Hello; the kernel queues
+// both, so the sender neither waits nor has to live on. Its datagram socket takes wake-ups and pings.
+// No socket stays open to a peer.
 #pragma once
 
 #include <sys/types.h>
@@ -8,30 +8,33 @@
 #include <cstdint>
 #include <optional>
 
+#include "driver/address.hpp"
 #include "driver/descriptor.hpp"
 #include "driver/fork.hpp"
 
 namespace braid::driver::shm {
 
-struct Note {
-    enum class Kind : std::uint64_t {
-        hello,    ///< From the sender, first: its incarnation, and the segment.
-        welcome,  ///< From the receiver, first: the sender's bit, and the doorbell.
-        wake,     ///< From the sender: look at the ring.
-        corrupt,  ///< From either: the segment holds garbage, and I have given up on it.
-    };
-
-    Kind kind = Kind::wake;
-    std::uint64_t value = 0;
+/// An endpoint asks for a connection, and offers the channel on which it sends.
+struct ConnectRequest {
+    Address from{};
+    std::uint64_t to = 0;  ///< An incarnation. Zero if there is no request.
+    std::uint32_t channel = 0;
+    std::uint32_t generation = 0;
 };
 
-/// Never blocks. Where a call fails, errno says why.
+/// The first one to each peer carries the descriptor of the sender's Segment.
+struct Hello {
+    std::uint64_t transport = 0;
+    ConnectRequest request{};
+};
+
+/// A listener, or a connection to one. It never blocks. Where a call fails, errno says why.
 class Socket {
 public:
     Socket() = default;
 
-    static Socket listen(std::uint64_t incarnation);
-    static Socket connect(std::uint64_t incarnation);
+    static Socket listen(std::uint64_t transport);
+    static Socket connect(std::uint64_t transport);
     Socket accept() const;
 
     int get() const { return fd_.get(); }
@@ -40,17 +43,52 @@ public:
     /// The process at the other end, unless it is another user's. Zero if it is in an unseen namespace.
     std::optional<pid_t> own_users_peer() const;
 
-    bool send(const Note& note, int attachment = -1) const;
+    bool send(const Hello& hello, int attachment) const;
 
-    enum class Heard : std::uint8_t { nothing, note, end, no_room };
-    Heard receive(Note& note) const;
-    /// Leaves the note queued. So after `no_room` for another descriptor, a later try may work.
-    Heard peek(Note& note, Descriptor& attachment) const;
+    enum class Found : std::uint8_t { nothing, hello, end, no_descriptor };
+    /// Leaves the hello queued. So after `no_descriptor`, a later try may work.
+    Found peek(Hello& hello, Descriptor& attachment) const;
+
+    /// What is queued can still be read, and nothing more gets in.
+    void shut_down() const;
 
 private:
     explicit Socket(PrivateDescriptor fd) : fd_(std::move(fd)) {}
 
     PrivateDescriptor fd_;
+};
+
+/// The protocol of release 0.1.0 had a listener for each endpoint.
+bool has_version_1_listener(std::uint64_t incarnation);
+
+bool is_readable(int fd);
+
+class DatagramSocket {
+public:
+    /// Throws Error.
+    explicit DatagramSocket(std::uint64_t transport);
+
+    int descriptor() const { return receiver_.get(); }
+
+    /// False only if the kernel says that the transport is gone. The transport notices nothing.
+    bool exists(std::uint64_t transport) const;
+
+    enum class Sent : std::uint8_t { yes, queue_full, no_resources, nobody };
+    Sent wake(std::uint64_t transport);
+    Sent send(std::uint64_t incarnation, ConstBytes head, ConstBytes body);
+
+    struct Datagram {
+        std::uint64_t to = 0;  ///< An incarnation. Zero for a wake-up, and for what another user sent.
+        ConstBytes bytes{};
+    };
+    std::optional<Datagram> receive(Bytes space) const;
+
+private:
+    Sent transmit(std::uint64_t transport, std::uint64_t to, ConstBytes head, ConstBytes body);
+    bool is_send_buffer_full() const;
+
+    PrivateDescriptor receiver_;
+    PrivateDescriptor sender_;
 };
 
 }  // namespace braid::driver::shm

@@ -193,7 +193,7 @@ TEST_P(InMidCopy, AKilledPeerGivesAnErrorAndOthersCarryOn) {
         const Accident accident(node, victim(), [&] { host.kill(victim()); });
         EXPECT_EQ(node.next().status, Status::peer_died);
         node.until([&] { return counter(node, "rings_in") + counter(node, "rings_out") == 0; });
-        EXPECT_TRUE(ring_mappings().empty());
+        EXPECT_TRUE(segment_mappings().empty());
         node.send_pattern(host.index(), 100, 2);
         node.receive_pattern(100, 2);
     });
@@ -241,7 +241,7 @@ TEST(Scribbled, RingsGiveBothEndsAnErrorAndAreReplaced) {
             Buffer noise(64 << 10);
             scribble(noise, 1);
             std::ofstream memory("/proc/self/mem", std::ios::binary);
-            for (const Bytes ring : ring_mappings()) {
+            for (const Bytes ring : segment_mappings()) {
                 memory.seekp(reinterpret_cast<std::intptr_t>(ring.data()));
                 memory.write(reinterpret_cast<const char*>(noise.data()), noise.size()).flush();
             }
@@ -287,7 +287,7 @@ TEST(Stranger, AnotherUsersProcessIsRefused) {
             EXPECT_TRUE(status == Status::unreachable || status == Status::access_denied) << status;
             host.barrier();
             EXPECT_EQ(link_of(node).packets_received, 0U);
-            EXPECT_TRUE(ring_mappings().empty());
+            EXPECT_TRUE(segment_mappings().empty());
         });
     }
 }

@@ -1,18 +1,17 @@
 on_shm = {'BRAID_DEVICES': 'shm'}
 
-test('shm-link-contract', link_contract, env: on_shm, suite: 'shm', timeout: 300)
-
 shm_probes = static_library('shm-probes', 'probes.cpp', include_directories: internal_includes)
 
-shm_link_test = executable(
-  'shm-link-test',
-  'attach_test.cpp',
-  'bare.cpp',
-  'peer_test.cpp',
-  'ring_test.cpp',
+# The transport alone, under a fake message layer.
+shm_transport_test = executable(
+  'shm-transport-test',
+  'connection_test.cpp',
+  'fake.cpp',
+  'stream_test.cpp',
+  objects: core.extract_objects(driver_base_sources, shm_sources),
   link_with: allocation_counter,
   link_whole: shm_probes,
-  dependencies: [link_rig_dep, test_support_dep],
+  dependencies: [fmt_dep, test_support_dep],
   override_options: ['optimization=0'],
 )
 shm_endpoint_test = executable(
@@ -27,8 +26,8 @@ shm_endpoint_test = executable(
 
 # These run apart, so that an ordinary user sees that they were skipped.
 need_root = '*AnotherUser*:*LeaveNoFileBehind'
-foreach name, program : {'link': shm_link_test, 'endpoint': shm_endpoint_test}
-  settings = {'env': on_shm, 'suite': 'shm', 'timeout': 900, 'is_parallel': name == 'link'}
+foreach name, program : {'transport': shm_transport_test, 'endpoint': shm_endpoint_test}
+  settings = {'env': on_shm, 'suite': 'shm', 'timeout': 900, 'is_parallel': name == 'transport'}
   test('shm-' + name, program, args: '--gtest_filter=-' + need_root, kwargs: settings)
   test(
     'shm-@0@-as-root'.format(name),

@@ -4,10 +4,12 @@
 #include <linux/filter.h>
 #include <linux/seccomp.h>
 #include <sys/ioctl.h>
+#include <sys/mman.h>
 #include <sys/mount.h>
 #include <sys/prctl.h>
 #include <sys/ptrace.h>
 #include <sys/resource.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/uio.h>
 #include <sys/wait.h>
@@ -16,6 +18,7 @@
 #include <array>
 #include <atomic>
 #include <csignal>
+#include <filesystem>
 #include <fstream>
 #include <system_error>
 #include <thread>
@@ -108,17 +111,55 @@ std::size_t unix_sockets_named(const std::string& part) {
     return count;
 }
 
-std::vector<Bytes> ring_mappings() {
-    std::vector<Bytes> rings;
+std::vector<Bytes> segment_mappings() {
+    std::vector<Bytes> segments;
     std::ifstream maps("/proc/self/maps");
     for (std::string line; std::getline(maps, line);) {
-        if (line.find("memfd:braid-ring") == std::string::npos) continue;
+        if (line.find("memfd:braid-segment") == std::string::npos) continue;
         std::size_t dash = 0;
         const std::uintptr_t start = std::stoull(line, &dash, 16);
         const std::uintptr_t end = std::stoull(line.substr(dash + 1), nullptr, 16);
-        rings.emplace_back(reinterpret_cast<std::byte*>(start), end - start);
+        segments.emplace_back(reinterpret_cast<std::byte*>(start), end - start);
     }
-    return rings;
+    return segments;
+}
+
+std::size_t largest_segment_bytes() {
+    std::size_t largest = 0;
+    for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd")) {
+        std::error_code error;
+        const std::string target = std::filesystem::read_symlink(entry, error);
+        struct stat status{};
+        if (!target.starts_with("/memfd:braid-segment") || stat(entry.path().c_str(), &status) != 0) continue;
+        largest = std::max<std::size_t>(largest, status.st_blocks * 512);
+    }
+    return largest;
+}
+
+std::size_t limit_descriptors(std::size_t limit) {
+    rlimit setting{};
+    checked(getrlimit(RLIMIT_NOFILE, &setting), "getrlimit");
+    const std::size_t old = std::exchange(setting.rlim_cur, limit);
+    checked(setrlimit(RLIMIT_NOFILE, &setting), "setrlimit");
+    return old;
+}
+
+LogCapture::LogCapture() : saved_(checked(dup(STDERR_FILENO), "dup")) {
+    const int file = checked(memfd_create("log", 0), "memfd_create");
+    dup2(file, STDERR_FILENO);
+    close(file);
+}
+
+LogCapture::~LogCapture() {
+    dup2(saved_, STDERR_FILENO);
+    close(saved_);
+}
+
+std::size_t LogCapture::count(const std::string& part) const {
+    std::size_t count = 0;
+    std::ifstream file("/proc/self/fd/2");
+    for (std::string line; std::getline(file, line);) count += line.find(part) != std::string::npos;
+    return count;
 }
 
 std::size_t count_entries(const char* path) {

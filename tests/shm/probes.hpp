@@ -29,14 +29,32 @@ void become_nobody();
 void isolate(const std::vector<const char*>& folders);
 std::size_t unix_sockets_named(const std::string& part);
 
-/// This process's views of rings.
-std::vector<Bytes> ring_mappings();
+/// This process's views of shm segments, its own included.
+std::vector<Bytes> segment_mappings();
+/// The memory behind the largest segment that this process has made, whoever touched it.
+std::size_t largest_segment_bytes();
 std::size_t count_entries(const char* path);
 std::size_t open_descriptors();
 /// Lifts the soft limit, which is 1,024 for an ordinary user.
 void allow_many_descriptors();
+/// Sets the soft limit, and returns the old one.
+std::size_t limit_descriptors(std::size_t limit);
 /// Overwrites the bytes with the seed's noise.
 void scribble(Bytes bytes, unsigned seed);
+
+/// Holds what the process writes to stderr for as long as it lives.
+class LogCapture {
+public:
+    LogCapture();
+    LogCapture(const LogCapture&) = delete;
+    ~LogCapture();
+
+    /// How many lines contain this.
+    std::size_t count(const std::string& part) const;
+
+private:
+    int saved_;
+};
 
 /// Counts the system calls of the thread that makes it, for the rest of that thread's life.
 class SystemCalls {

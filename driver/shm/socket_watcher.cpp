@@ -1,4 +1,4 @@
-#include "driver/shm/tripwire.hpp"
+#include "driver/shm/socket_watcher.hpp"
 
 #include <linux/aio_abi.h>
 #include <poll.h>
@@ -12,7 +12,7 @@
 namespace braid::driver::shm {
 
 /// An AIO context is the address of its completion ring, which starts like `struct aio_ring` in fs/aio.c.
-struct Tripwire::Context {
+struct SocketWatcher::Context {
     std::uint32_t id;
     std::uint32_t capacity;
     std::atomic<std::uint32_t> head;
@@ -24,11 +24,11 @@ struct Tripwire::Context {
 
 namespace {
 
-using Context = Tripwire::Context;
+using Context = SocketWatcher::Context;
 
 constexpr std::uint32_t ring_magic = 0xa10a10a1;
 
-// Destroying a context takes tens of milliseconds, so they are kept for the next link.
+// Destroying a context takes tens of milliseconds, so they are kept for the next transport.
 std::array<std::atomic<Context*>, 1024> spares;
 
 // They do not work in a forked child.
@@ -57,15 +57,15 @@ bool keep_context(Context* context) {
 
 }  // namespace
 
-Tripwire::~Tripwire() {
+SocketWatcher::~SocketWatcher() {
     if (context_ == nullptr || !birthplace_.is_here()) return;
     io_event event{};
-    timespec patience{.tv_sec = 1};
-    const bool is_idle = !works_ || syscall(SYS_io_getevents, context_, 1, 1, &event, &patience) == 1;
+    timespec timeout{.tv_sec = 1};
+    const bool is_idle = !works_ || syscall(SYS_io_getevents, context_, 1, 1, &event, &timeout) == 1;
     if (!is_idle || !keep_context(context_)) syscall(SYS_io_destroy, context_);
 }
 
-void Tripwire::set(int fd) {
+void SocketWatcher::watch(int fd) {
     if (context_ == nullptr) context_ = obtain_context();
     if (context_ != nullptr) {
         head_ = context_->tail.load();
@@ -77,7 +77,7 @@ void Tripwire::set(int fd) {
         iocb* requests = &request;
         works_ = syscall(SYS_io_submit, context_, 1, &requests) == 1;
     }
-    tail_ = works_ ? &context_->tail : &always_tripped;
+    tail_ = works_ ? &context_->tail : &always_fired;
     if (!works_) head_ = 0;
 }
 

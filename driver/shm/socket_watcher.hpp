@@ -9,27 +9,27 @@ namespace braid::driver::shm {
 
 /// Shows in memory that a descriptor has become readable, so that a polling loop needs no system call and
 /// no thread to notice. It is a poll request of Linux AIO, whose completion ring is mapped into the process.
-class Tripwire {
+class SocketWatcher {
 public:
-    Tripwire() = default;
-    Tripwire(const Tripwire&) = delete;
-    Tripwire& operator=(const Tripwire&) = delete;
-    /// If the wire is set, the descriptor must be readable by now.
-    ~Tripwire();
+    SocketWatcher() = default;
+    SocketWatcher(const SocketWatcher&) = delete;
+    SocketWatcher& operator=(const SocketWatcher&) = delete;
+    /// If a request is pending, its descriptor must be readable by now.
+    ~SocketWatcher();
 
-    /// Sets it, at first or after it has tripped. It stays tripped if the kernel refuses.
-    void set(int fd);
+    /// Submits the request, at first or after it has fired. If the kernel refuses, has_fired() stays true.
+    void watch(int fd);
 
     /// False where AIO is missing, forbidden or used up.
     bool works() const { return works_; }
-    bool is_tripped() const { return tail_->load(std::memory_order_relaxed) != head_; }
+    bool has_fired() const { return tail_->load(std::memory_order_relaxed) != head_; }
 
     struct Context;
 
 private:
-    static inline const std::atomic<std::uint32_t> always_tripped{1};
+    static inline const std::atomic<std::uint32_t> always_fired{1};
 
-    const std::atomic<std::uint32_t>* tail_ = &always_tripped;
+    const std::atomic<std::uint32_t>* tail_ = &always_fired;
     std::uint32_t head_ = 0;
     bool works_ = false;
     Context* context_ = nullptr;

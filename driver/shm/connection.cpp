@@ -1,0 +1,219 @@
+// How a connection sends and receives. How it opens and closes is in lifecycle.cpp.
+#include "driver/shm/connection.hpp"
+
+#include "driver/log.hpp"
+#include "driver/shm/attach.hpp"
+#include "driver/shm/poller.hpp"
+
+namespace braid::driver::shm {
+namespace {
+
+// A poll leaves a channel after this many bytes, so that other channels get their turn.
+constexpr std::size_t bytes_per_poll = 64 << 10;
+// `handled` is brought up to date long before it could seem to be ahead of `sent`.
+constexpr Position max_lag = 1 << 24;
+
+}  // namespace
+
+bool ShmConnection::send(const Frame& frame) noexcept {
+    const std::size_t size = frame.size();
+    if (!writer_.try_push(frame)) [[unlikely]]
+        return send_any(frame);
+    bytes_sent_ += size;
+    return finish_send(frame);
+}
+
+[[gnu::noinline]] bool ShmConnection::send_any(const Frame& frame) {
+    if (!may_send_) return refuse_send();
+    const bool is_taken = writer_.push(frame);
+    if (services_.pools.needs_trim()) services_.events.request_lazy_poll();
+    if (sent - handled > max_lag) services_.poller.schedule(*this);
+    if (!is_taken) {
+        // It may have written a jump, which the reader must pass before the run behind it is free.
+        if (writer_.position() != sent) confirm_control_slot();
+        return refuse_send();
+    }
+    bytes_sent_ += frame.size();
+    return finish_send(frame);
+}
+
+[[gnu::always_inline]] inline bool ShmConnection::finish_send(const Frame& frame) {
+    const Position position = writer_.position();
+    sent = position;
+    ++packets_sent_;
+    const bool is_streaming = std::exchange(services_.reply_slot, writer_.next_slot()) != nullptr;
+    if (is_streaming) writer_.prefetch_ahead();
+
+    const bool is_tracked = (frame.flags & Frame::track_handled) != 0;
+    if (is_tracked) awaited_position_ = position;
+    std::atomic_signal_fence(std::memory_order_seq_cst);  // No real fence: see store_delay in poller.hpp.
+    if (writer_.channel().attention.load(std::memory_order_relaxed) != Attention::watched) [[unlikely]]
+        return confirm_send();
+    acknowledged = position;
+    if (is_tracked && !linked<Waiting>(*this)) [[unlikely]]
+        return await_position();
+    return true;
+}
+
+// For a reader that does not poll the channel. Returns true, for a tail call.
+[[gnu::noinline]] bool ShmConnection::confirm_send() {
+    // A reader that closes or first opens the channel sets its mark and then reads. With the fence, either it
+    // finds the slot, or this end finds the mark.
+    full_fence();
+    const Channel& channel = writer_.channel();
+    if (peer_cause() != Status::ok) {
+        may_send_ = false;
+        writer_.pause();
+        services_.poller.schedule(*this);
+        return true;
+    }
+    if (channel.attention.load() != Attention::unmet) {
+        if (!peer_->segment) services_.peers.listener().read_all();
+        services_.peers.ring(*peer_, channel.doorbell_bit.load(std::memory_order_relaxed) % connection_bits);
+    }
+    if (!peer_->is_gone()) acknowledged = sent;
+    return !is_waiting() || await_position();
+}
+
+// Returns true, for a tail call.
+[[gnu::noinline]] bool ShmConnection::await_position() {
+    services_.poller.add_waiting(*this);
+    return true;
+}
+
+bool ShmConnection::refuse_send() {
+    if (!is_open()) return false;
+    was_refused_ = true;
+    if (writer_.is_corrupt()) {
+        services_.poller.schedule(*this);
+    } else if (may_send_ && handled != sent) {
+        awaited_position_ = sent;
+        await_position();
+    } else if (may_send_ && !linked<Delayed>(*this)) {
+        services_.poller.schedule_at(*this, backoff_.fail());  // Other connections have all the memory.
+    }
+    return false;
+}
+
+// A slot that holds no frame counts in all three positions.
+void ShmConnection::confirm_control_slot() {
+    sent = writer_.position();
+    confirm_send();
+}
+
+void ShmConnection::send_return(const Return& returned) {
+    if (may_send_) writer_.push(returned);
+    if (writer_.position() != sent) confirm_control_slot();
+}
+
+void ShmConnection::trim() {
+    if (writer_.trim(may_send_)) confirm_control_slot();
+}
+
+[[gnu::noinline]] bool ShmConnection::report_progress() {
+    const Position position = writer_.channel().handled.load(std::memory_order_acquire);
+    if (position - handled > sent - handled) {
+        fail_as_corrupt();
+        return true;
+    }
+    if (position == handled && has_reached(acknowledged, position)) return false;
+    if (position - handled > awaited_position_ - handled) awaited_position_ = position;
+    handled = position;
+    if (!has_reached(acknowledged, position)) acknowledged = position;
+    was_refused_ = false;
+    handler_->on_progress();
+    return true;
+}
+
+bool ShmConnection::ask_for_progress() {
+    return writer_.channel().wants_progress.exchange(1) == 0;
+}
+
+[[gnu::noinline]] void ShmConnection::receive_any(unsigned most) {
+    for (std::size_t bytes = 0; most != 0 && bytes < bytes_per_poll; --most) {
+        std::uint32_t kind = reader_.peek();
+        if (kind == static_cast<std::uint32_t>(SlotKind::jump)) {
+            if (!reader_.jump()) return fail_as_corrupt();
+            kind = reader_.peek();
+            if (kind == static_cast<std::uint32_t>(SlotKind::jump)) continue;
+        }
+        if (!ChannelReader::is_filled(kind)) break;
+        if (kind == static_cast<std::uint32_t>(SlotKind::returned)) {
+            services_.attach.help(peer_, reader_.returned_command());
+            reader_.advance();
+            continue;
+        }
+        const std::optional<ConstBytes> frame = reader_.frame(kind);
+        if (!frame || frame_offset_ > frame->size()) return fail_as_corrupt();
+        const ConstBytes rest = frame->subspan(frame_offset_);
+        reader_.advance();
+        const std::size_t taken = handler_->on_frames(rest);
+        if (taken != rest.size()) return put_back(taken);
+        frame_offset_ = 0;
+        ++packets_received_;
+        bytes_received_ += frame->size();
+        bytes += frame->size();
+        // At once, so that the writer copies in while this end copies out.
+        if (!ChannelReader::is_inline(kind)) publish_position();
+    }
+    publish_position();
+}
+
+[[gnu::noinline]] void ShmConnection::put_back(std::size_t taken) {
+    reader_.retreat();
+    frame_offset_ += taken;
+    publish_position();
+    if (!is_finished()) push_back_on_peer();
+}
+
+void ShmConnection::push_back_on_peer() {
+    if (!std::exchange(endpoint_->has_warned, true)) {
+        logf(LogLevel::warn, "shm: cannot take the messages of {} yet, so it has to wait; free some memory",
+             remote_);
+    }
+    reader_.channel()->pushbacks.fetch_add(1);
+    ring_writer();
+    services_.poller.schedule_at(*this, backoff_.fail());
+}
+
+void ShmConnection::check_for_pushback() {
+    const std::uint32_t pushbacks = writer_.channel().pushbacks.load();
+    if (std::exchange(pushbacks_seen_, pushbacks) != pushbacks) pushed_back = true;
+}
+
+[[gnu::noinline]] void ShmConnection::tell_progress() const {
+    if (reader_.channel()->wants_progress.exchange(0) != 0) ring_writer();
+}
+
+void ShmConnection::ring_writer() const {
+    services_.peers.ring(*peer_, incoming_index_ % connection_bits);
+}
+
+void ShmConnection::set_attention(Attention attention) {
+    if (is_open()) reader_.channel()->attention.store(attention);
+}
+
+bool ShmConnection::writer_has_doorbell() const {
+    return reader_.channel()->has_doorbell.load() != 0;
+}
+
+std::span<RdmaRail> ShmConnection::rdma_rails(std::span<RdmaRail> space) noexcept {
+    if (space.empty() || !is_open()) return {};
+    space[0] = {.rdma = &services_.attach, .route = index(), .statistics = &endpoint_->statistics};
+    return space.first(1);
+}
+
+void ShmConnection::describe(PeerStatistics& statistics) const {
+    statistics.packets_sent = static_cast<std::uint32_t>(packets_sent_);
+    statistics.packets_received = static_cast<std::uint32_t>(packets_received_);
+    statistics.rails.push_back({.device = "shm", .mtu = max_frame, .paths = 1});
+}
+
+void ShmConnection::add_to(LinkStatistics& statistics) const {
+    statistics.packets_sent += packets_sent_;
+    statistics.bytes_sent += bytes_sent_;
+    statistics.packets_received += packets_received_;
+    statistics.bytes_received += bytes_received_;
+}
+
+}  // namespace braid::driver::shm

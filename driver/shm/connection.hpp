@@ -1,0 +1,232 @@
+// A connection is two channels: one that this end writes, and one in the peer's segment that it reads.
+//
+// The end that connects offers its channel in a hello, and may send at once. The other end pairs a channel of
+// its own with it. If both connect at once, each pairs with the other's offer. An offer that cannot be
+// paired, because one of the two has closed, is read to its end all the same, and its connection then closes.
+//
+// To close, an end marks both channels and reads what is left. A writer looks for the mark after each frame,
+// and does not count the frame as acknowledged if it is there.
+#pragma once
+
+#include "driver/shm/peer.hpp"
+#include "driver/shm/reader.hpp"
+#include "driver/shm/socket.hpp"
+#include "driver/shm/writer.hpp"
+
+namespace braid::driver::shm {
+
+class Attach;
+class ConnectionTable;
+class EventSet;
+class PeerTable;
+class Poller;
+
+/// The parts of a transport that its connections use.
+struct Services {
+    EventSet& events;
+    PeerTable& peers;
+    SendPools& pools;
+    Poller& poller;
+    ConnectionTable& connections;
+    Attach& attach;
+    /// The slot behind the latest send, until a frame arrives. Only ever prefetched: it may be unmapped.
+    const Slot* reply_slot = nullptr;
+    std::uint64_t corrupt_channels = 0;
+};
+
+struct LocalEndpoint {
+    Address address;
+    Acceptor& acceptor;
+    bool is_accepting = true;
+    bool has_warned = false;
+    /// The packets of its connections that have ended, and the bytes of all its RDMA.
+    LinkStatistics statistics{.device = "shm"};
+};
+
+/// What the Poller keeps in each connection.
+struct PollState : Hook<struct Due>, Hook<struct Delayed>, Hook<struct Waiting>, Hook<struct NoDoorbell> {
+    bool is_polled = false;   ///< Every poll looks at its next slot.
+    Time cooled_at = never;   ///< When its writer was told to ring again, if it is still polled.
+    Time busy_at{};           ///< When a review last saw it move.
+    Position mark = 0;        ///< The reader's position at that review, or after the latest sleep.
+    std::uint64_t sleep = 0;  ///< That sleep.
+    Time retry_at = never;
+};
+
+class ShmConnection final : public Connection, public PollState, public Hook<Peer> {
+public:
+    /// Throws std::bad_alloc.
+    ShmConnection(Services& services, LocalEndpoint& endpoint, std::shared_ptr<Peer> peer,
+                  const Address& remote);
+    ~ShmConnection();
+
+    bool send(const Frame& frame) noexcept override;
+    void flush() noexcept override {}
+    bool detach(ConstBytes /*memory*/) noexcept override { return true; }
+    void verify() noexcept override;
+    void abort(Status cause) noexcept override;
+    void drop() noexcept override;
+    std::span<RdmaRail> rdma_rails(std::span<RdmaRail> space) noexcept override;
+    void describe(PeerStatistics& statistics) const override;
+
+    // For the ConnectionTable.
+
+    void set_handler(ConnectionHandler& handler);
+    /// Offers the channel to the peer. If the remote endpoint seems closed, sends wait for the answer.
+    void connect(bool seems_closed);
+    /// Takes the peer's offer as this connection's incoming channel.
+    void take_offer(std::uint32_t channel);
+    /// Opens the incoming channel if the peer has paired one with ours.
+    void look_for_partner();
+
+    std::uint32_t index() const { return writer_.index(); }
+    const std::shared_ptr<Peer>& peer() const { return peer_; }
+    const LocalEndpoint* endpoint() const { return endpoint_; }
+    bool joins(std::uint64_t local, std::uint64_t remote) const {
+        return local_ == local && remote_.incarnation == remote;
+    }
+    bool is_open() const { return phase_ == Phase::open; }
+    bool is_finished() const { return phase_ == Phase::finished; }
+    bool has_handler() const { return handler_ != nullptr; }
+    bool has_incoming_channel() const { return reader_.channel() != nullptr; }
+    bool has_partner() const { return is_paired_ || has_incoming_channel(); }
+    void add_to(LinkStatistics& statistics) const;
+    /// Lets the peer reuse the incoming channel. No frame of it may be in use.
+    void release_reader();
+
+    /// Whether the peer's death would matter now, and it has sent nothing since the last call.
+    bool needs_probe();
+
+    void trim();
+
+    // For Attach.
+
+    void send_return(const Return& returned);
+
+    // For the Poller.
+
+    /// Does all that is due. False once both ends are done with it, so that it can be destroyed.
+    bool service();
+
+    bool has_input() const { return ChannelReader::is_filled(reader_.peek()); }
+    Position read_position() const { return reader_.position(); }
+
+    /// Hands up to `most` frames to the handler.
+    [[gnu::always_inline]] void receive(unsigned most) {
+        std::uint32_t size = reader_.peek();
+        if (!ChannelReader::is_filled(size)) return;
+        do {
+            if (!ChannelReader::is_inline(size)) [[unlikely]]
+                return receive_any(most);
+            const std::size_t taken = handler_->on_frames(reader_.take_inline(size));
+            if (taken != size) [[unlikely]]
+                return put_back(taken);
+            ++packets_received_;
+            bytes_received_ += size;
+        } while (--most != 0 && ChannelReader::is_filled(size = reader_.peek()));
+        publish_position();
+    }
+
+    /// Whether the handler waits for `handled` to move.
+    bool is_waiting() const { return handled != awaited_position_; }
+
+    /// Reports the reader's progress, if there is any. True if so.
+    [[gnu::always_inline]] bool check_progress() {
+        const Position position = writer_.channel().handled.load(std::memory_order_acquire);
+        if (position == handled) return false;
+        // Unless the reader is still short of the awaited position, or right at it, more has to be checked.
+        if (position - handled > awaited_position_ - handled) [[unlikely]]
+            return report_progress();
+        handled = position;
+        handler_->on_progress();
+        return true;
+    }
+
+    /// Has the reader ring when it makes progress. False if that had been asked for already.
+    bool ask_for_progress();
+    /// Whether the reader may be told to rely on polling.
+    bool may_be_watched() const {
+        return is_open() && is_established_ && has_incoming_channel() && !reader_.is_paused() &&
+               frame_offset_ == 0;
+    }
+    void set_attention(Attention attention);
+    bool writer_has_doorbell() const;
+
+private:
+    enum class Phase : std::uint8_t {
+        open,
+        closing,   ///< It sends no more, and reads what is left.
+        finished,  ///< The handler is gone. The peer may still be reading our channel.
+    };
+
+    // Sending and receiving, in connection.cpp.
+    bool send_any(const Frame& frame);
+    bool finish_send(const Frame& frame);
+    bool confirm_send();
+    bool await_position();
+    bool refuse_send();
+    void confirm_control_slot();
+    bool report_progress();
+    void receive_any(unsigned most);
+    void put_back(std::size_t taken);
+    void push_back_on_peer();
+    void publish_position() const {
+        if (reader_.publish()) [[unlikely]]
+            tell_progress();
+    }
+    void check_for_pushback();
+    void tell_progress() const;
+    void ring_writer() const;
+
+    // Opening and closing, in lifecycle.cpp.
+    void open_reader(std::uint32_t channel);
+    bool has_unanswered_predecessor() const;
+    void greet();
+    bool find_handler();
+    void deliver();
+    Status peer_cause() const;
+    void close(Status cause, Status told);
+    void mark_reader(Attention attention);
+    void fail_as_corrupt();
+    bool is_drained();
+    void finish();
+    bool linger();
+    void check_for_starved_peer();
+
+    ChannelWriter writer_;
+    ChannelReader reader_;
+    ConnectionHandler* handler_ = nullptr;
+    Services& services_;
+    Position awaited_position_ = 0;  ///< Equal to `handled` if nothing is awaited.
+    std::uint64_t packets_sent_ = 0;
+    std::uint64_t bytes_sent_ = 0;
+    std::uint64_t packets_received_ = 0;
+    std::uint64_t bytes_received_ = 0;
+
+    LocalEndpoint* endpoint_;  ///< Null once finished.
+    std::shared_ptr<Peer> peer_;
+    std::uint64_t local_;
+    Address remote_;
+    std::uint32_t incoming_index_ = 0;
+
+    Phase phase_ = Phase::open;
+    Status cause_ = Status::ok;  ///< For the handler,
+    Status told_ = Status::ok;   ///< and for the peer.
+    Time closed_at_{};
+    bool is_aborted_ = false;
+    bool is_offered_ = false;  ///< The peer has been sent a request for our channel.
+    bool is_paired_ = false;
+    bool needs_answer_ = false;
+    bool may_send_ = false;
+    bool is_established_ = false;
+    bool was_refused_ = false;
+    bool is_corrupt_ = false;
+    bool is_reader_done_ = false;
+    std::size_t frame_offset_ = 0;  ///< How much of the next frame the handler has taken.
+    std::uint32_t pushbacks_seen_ = 0;
+    Position position_at_probe_ = 0;
+    Backoff backoff_;
+    Birthplace birthplace_;
+};
+
+}  // namespace braid::driver::shm

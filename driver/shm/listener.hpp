@@ -1,0 +1,61 @@
+// Reads hellos. One that cannot be taken now stays queued in the kernel, with the memory that it carries.
+#pragma once
+
+#include <vector>
+
+#include "driver/shm/backoff.hpp"
+#include "driver/shm/directory.hpp"
+#include "driver/shm/event_set.hpp"
+#include "driver/shm/socket.hpp"
+
+namespace braid::driver::shm {
+
+class Listener {
+public:
+    class Handler {
+    public:
+        /// `memory` is -1 if none came. False for lack of memory: the hello is then offered again.
+        virtual bool on_hello(const Hello& hello, int memory, pid_t sender) noexcept = 0;
+
+    protected:
+        ~Handler() = default;
+    };
+
+    /// Throws Error.
+    Listener(std::uint64_t transport, EventSet& events, Directory& directory, Handler& handler);
+
+    /// True if it has handed over every hello that was sent before the call.
+    bool read_all();
+    /// When read_all() is due again, after it has failed.
+    Time retry_time() const { return is_starved_ ? backoff_.until() : never; }
+
+    /// Later hellos are refused.
+    void shut_down() { socket_.shut_down(); }
+
+    std::uint64_t strangers() const { return strangers_; }
+
+private:
+    /// A connection whose hello has not been taken.
+    struct Arrival {
+        Socket socket;
+        pid_t pid = 0;
+        bool is_in_event_set = false;
+    };
+
+    /// These return zero or an errno.
+    int accept_all();
+    int read_arrivals();
+    int read(Arrival& arrival);
+
+    EventSet& events_;
+    Directory& directory_;
+    Handler& handler_;
+    Socket socket_;
+    std::vector<Arrival> arrivals_;
+    Backoff backoff_;
+    bool is_starved_ = false;
+    bool has_warned_ = false;
+    std::uint64_t strangers_ = 0;
+};
+
+}  // namespace braid::driver::shm
