@@ -146,8 +146,7 @@ public:
     bool ask_for_progress();
     /// Whether the reader may be told to rely on polling.
     bool may_be_watched() const {
-        return is_open() && is_established_ && has_incoming_channel() && !reader_.is_paused() &&
-               frame_offset_ == 0;
+        return is_open() && is_established_ && has_incoming_channel() && !reader_.is_paused();
     }
     void set_attention(Attention attention);
     bool writer_has_doorbell() const;

@@ -68,6 +68,7 @@ void EventSet::set_timer(Time time) {
     if (std::exchange(timer_time_, time) == time) return;
     itimerspec setting{};
     if (time != never) {
+        time = std::max(time, Time(Duration(1)));  // Zero would stop the timer.
         const auto seconds = std::chrono::floor<std::chrono::seconds>(time.time_since_epoch());
         setting.it_value = {.tv_sec = seconds.count(),
                             .tv_nsec = (time.time_since_epoch() - seconds).count()};

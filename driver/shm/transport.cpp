@@ -32,7 +32,9 @@ public:
     }
 
     void arm() noexcept override;
-    Time deadline() noexcept override { return std::min(poller_.deadline(), copy_deadline_); }
+    Time deadline() noexcept override {
+        return events_.is_armed() ? std::min(poller_.deadline(), copy_deadline_) : never;
+    }
     void list_descriptors(std::vector<int>& descriptors) const override {
         descriptors.push_back(events_.descriptor());
     }

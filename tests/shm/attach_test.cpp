@@ -3,45 +3,57 @@
 #include <cstring>
 #include <thread>
 
-#include "tests/shm/bare.hpp"
+#include "tests/shm/fake.hpp"
+#include "tests/shm/probes.hpp"
+#include "tests/support/pattern.hpp"
 
-namespace braid::driver::rig {
+namespace braid::test {
 namespace {
 
 using namespace std::chrono_literals;
+using driver::Access;
+using driver::RemoteSpot;
+using driver::Window;
 
 constexpr std::size_t size = (3 << 20) + 777;
 
 class Attach : public testing::TestWithParam<Access> {
 protected:
-    /// One host's part: its link, its buffer, and host 0's window.
+    /// One host's part: its connection, its buffer, and host 0's window.
     struct Party {
         explicit Party(Host& host)
-            : is_source((host.index() == 0) == (GetParam() == Access::read)), bare(host) {
-            if (host.index() == 0) host.tell(1, bare.expose(buffer, GetParam(), window));
+            : is_source((host.index() == 0) == (GetParam() == Access::read)),
+              rank(std::in_place, host),
+              handler(rank->meet(1 - host.index())),
+              rdma(handler) {
+            if (host.index() == 0) host.tell(1, rdma.expose(buffer, GetParam(), window));
             if (host.index() == 1) spot = host.hear<RemoteSpot>(0);
         }
 
-        Status start() { return bare.copy(GetParam(), buffer, spot); }
+        Status start() { return rdma.copy(GetParam(), buffer, spot); }
         bool outcome() {
-            bare.until([&] { return !bare.copied.empty(); });
-            return bare.copied[0].succeeded;
+            rank->sleep_until([&] { return !rdma.results.empty(); });
+            return rdma.results[0].succeeded;
         }
         bool has_the_data() const { return buffer == pattern(size, 1); }
+        std::uint64_t counter(const char* name) const { return rank->endpoint.counter(name); }
+        void settle() { rank->poll_for(20ms); }
 
         bool is_source;
-        Payload buffer = is_source ? pattern(size, 1) : Payload(size);
-        Bare bare;
+        Buffer buffer = is_source ? pattern(size, 1) : Buffer(size);
+        std::optional<Rank> rank;
+        FakeHandler& handler;
+        RdmaUser rdma;
         Window window;
         RemoteSpot spot;
     };
 
     static void stop_in_first_chunk() {
-        test::before_attach(1, [] { raise(SIGSTOP); });
+        before_attach(1, [] { raise(SIGSTOP); });
     }
 
     static void await_stop(Host& host, int other) {
-        ASSERT_TRUE(eventually([&] { return test::is_stopped(host.pid(other)); }));
+        while (!is_stopped(host.pid(other))) std::this_thread::sleep_for(1ms);
     }
 };
 
@@ -49,14 +61,14 @@ TEST_P(Attach, BothEndsCopyEvenIfTheOwnerWasAsleep) {
     run_hosts(2, [](Host& host) {
         Party party(host);
         if (host.index() == 0) {
-            party.bare.until([&] { return party.bare.counter("chunks_helped") >= 12; });
+            party.rank->sleep_until([&] { return party.counter("chunks_helped") >= 12; });
             host.notify(1);
             host.await(1);
         } else {
-            test::before_attach(1, [&] { host.await(0); });
+            before_attach(1, [&] { host.await(0); });
             std::this_thread::sleep_for(20ms);
             ASSERT_EQ(party.start(), Status::ok);
-            party.bare.poll();
+            party.rank->poll();
             EXPECT_TRUE(party.outcome());
             host.notify(0);
         }
@@ -68,8 +80,8 @@ TEST_P(Attach, AnOwnerThatMayNotAttachPutsItsChunkBack) {
     run_hosts(2, [](Host& host) {
         Party party(host);
         if (host.index() == 0) {
-            test::forbid_attach();
-            party.bare.until([&] { return party.bare.counter("attach_denied") == 1; });
+            forbid_attach();
+            party.rank->sleep_until([&] { return party.counter("attach_denied") == 1; });
             host.notify(1);
             host.await(1);
         } else {
@@ -86,11 +98,11 @@ TEST_P(Attach, ADenialMidwayFailsTheCopyAndIsRemembered) {
     run_hosts(2, [](Host& host) {
         Party party(host);
         if (host.index() == 1) {
-            test::before_attach(3, test::forbid_attach);
+            before_attach(3, forbid_attach);
             ASSERT_EQ(party.start(), Status::ok);
             EXPECT_FALSE(party.outcome());
             EXPECT_EQ(party.start(), Status::access_denied);
-            EXPECT_TRUE(party.bare.offer(pattern(8, 1)));
+            EXPECT_TRUE(party.handler.try_send());
         }
         host.barrier();
     });
@@ -103,20 +115,20 @@ TEST_P(Attach, AWindowIsHeldBackOnlyByAStoppedWriter) {
             stop_in_first_chunk();
             ASSERT_EQ(party.start(), Status::ok);
             EXPECT_FALSE(party.outcome());
-            EXPECT_EQ(party.bare.counter("chunks_copied"), 1U);
+            EXPECT_EQ(party.counter("chunks_copied"), 1U);
             host.barrier();
             return;
         }
         await_stop(host, 1);
-        EXPECT_EQ(party.bare.rdma().revoke(party.window, Revocation::aborted, 5), party.is_source);
-        party.bare.settle();
-        EXPECT_TRUE(party.bare.copied.empty());
+        EXPECT_EQ(party.rdma.revoke(party.window), party.is_source);
+        party.settle();
+        EXPECT_TRUE(party.rdma.results.empty());
         host.resume(1);
         if (!party.is_source) party.outcome();
         std::ranges::fill(party.buffer, std::byte{});
         host.barrier();
-        EXPECT_TRUE(party.buffer == Payload(size));
-        EXPECT_EQ(party.bare.counter("commands_open"), 0U);
+        EXPECT_TRUE(is_zero(party.buffer));
+        EXPECT_EQ(party.counter("commands_open"), 0U);
     });
 }
 
@@ -125,23 +137,23 @@ TEST_P(Attach, ACopyCutShortIsHeldBackOnlyByAStoppedWriter) {
         Party party(host);
         if (host.index() == 0) {
             stop_in_first_chunk();
-            party.bare.until([&] { return party.bare.counter("chunks_helped") >= 1; });
-            party.bare.settle();
+            party.rank->sleep_until([&] { return party.counter("chunks_helped") >= 1; });
+            party.settle();
             host.barrier();
             return;
         }
         ASSERT_EQ(party.start(), Status::ok);
         await_stop(host, 0);
-        party.bare.settle();
-        EXPECT_TRUE(party.bare.copied.empty());
-        party.bare.link->disconnect(party.bare.route);
-        party.bare.settle();
-        EXPECT_EQ(party.bare.copied.empty(), !party.is_source);
+        party.settle();
+        EXPECT_TRUE(party.rdma.results.empty());
+        party.handler.connection->abort(Status::peer_timed_out);
+        party.settle();
+        EXPECT_EQ(party.rdma.results.empty(), !party.is_source);
         host.resume(0);
         EXPECT_FALSE(party.outcome());
         std::ranges::fill(party.buffer, std::byte{});
         host.barrier();
-        EXPECT_TRUE(party.buffer == Payload(size));
+        EXPECT_TRUE(is_zero(party.buffer));
     });
 }
 
@@ -153,23 +165,21 @@ TEST_P(Attach, TheDeathOfAPeerFreesWhatItHadClaimed) {
             if (host.index() == 1) {
                 ASSERT_EQ(party.start(), Status::ok);
             }
-            if (host.index() == victim) party.bare.until([] { return false; });
+            if (host.index() == victim) party.rank->sleep_until([] { return false; });
 
             await_stop(host, victim);
-            const bool is_free =
-                host.index() == 0 && party.bare.rdma().revoke(party.window, Revocation::aborted, 5);
+            const bool is_free = host.index() == 0 && party.rdma.revoke(party.window);
             host.kill(victim);
-            party.bare.until(
-                [&] { return !party.bare.failed.empty() && (is_free || !party.bare.copied.empty()); });
+            party.rank->sleep_until(
+                [&] { return party.handler.is_closed() && (is_free || !party.rdma.results.empty()); });
             EXPECT_TRUE(host.index() == 0 || !party.outcome());
-            party.bare.link->disconnect(party.bare.route);
-            party.bare.settle();
-            EXPECT_TRUE(test::ring_mappings().empty());
+            party.settle();
+            EXPECT_EQ(segment_mappings().size(), 1U);
         });
     }
 }
 
-TEST_P(Attach, ClosingTheLinkWaitsForAStoppedWriter) {
+TEST_P(Attach, ClosingTheTransportWaitsForAStoppedWriter) {
     run_hosts(2, [](Host& host) {
         Party party(host);
         if (host.index() == 1) {
@@ -184,66 +194,92 @@ TEST_P(Attach, ClosingTheLinkWaitsForAStoppedWriter) {
             std::this_thread::sleep_for(200ms);
             host.resume(1);
         });
-        party.bare.link.reset();
+        party.rank.reset();
         std::ranges::fill(party.buffer, std::byte{});
         std::this_thread::sleep_for(party.is_source ? 300ms : 0ms);
         host.barrier();
-        EXPECT_TRUE(party.buffer == Payload(size));
+        EXPECT_TRUE(is_zero(party.buffer));
     });
 }
 
 INSTANTIATE_TEST_SUITE_P(Shm, Attach, testing::Values(Access::read, Access::write),
                          [](const auto& test) { return test.param == Access::read ? "read" : "write"; });
 
-TEST(Commands, TenThousandComeBackInReverseAndTheirKeysThenOpenNothing) {
-    constexpr std::size_t count = 10'000;
-    constexpr std::size_t each = 20'000;
-    Bare owner;
-    Bare holder;
-    owner.route = owner.connect(holder.traits().locator);
-    holder.route = holder.connect(owner.traits().locator);
-    Payload source = pattern(count + each, 1);
-    std::vector<Window> windows(count);
-    std::vector<RemoteSpot> spots(count);
-    for (std::size_t i = 0; i < count; ++i) {
-        spots[i] = owner.expose(Bytes(source).subspan(i, each), Access::read, windows[i]);
-    }
-    Payload sink(each);
-    for (std::size_t i = count; i-- > 0;) {
-        ASSERT_TRUE(owner.offer(pattern(8, i)));
-        ASSERT_EQ(holder.copy(Access::read, sink, spots[i], i), Status::ok);
-        owner.poll(i % 3);
-        holder.poll(2);
-        ASSERT_EQ(holder.copied.size(), count - i);
-        ASSERT_TRUE(holder.copied.back().succeeded);
-        ASSERT_EQ(std::memcmp(sink.data(), &source[i], each), 0);
-        ASSERT_TRUE(owner.rdma().revoke(windows[i], Revocation::finished, 0));
-    }
-    EXPECT_EQ(owner.counter("commands_open") + holder.counter("commands_open"), 0U);
-    EXPECT_GT(owner.counter("chunks_helped"), 0U);
+FakeHandler& connect_both(Station& from, Station& to) {
+    FakeHandler& handler = from.endpoint.connect(to.endpoint.address);
+    to.endpoint.connect(from.endpoint.address).send_now(1);
+    poll_all_until({&from, &to}, [&] { return handler.received == 1; });
+    return handler;
+}
 
-    Window again;
-    const RemoteSpot reused = owner.expose(source, Access::read, again);
-    for (const RemoteSpot& spot : spots) ASSERT_EQ(holder.copy(Access::read, sink, spot), Status::bad_key);
-    EXPECT_EQ(holder.copy(Access::write, sink, reused), Status::bad_key);
-    EXPECT_EQ(holder.copy(Access::read, sink, reused), Status::ok);
+TEST(Commands, TenThousandComeBackInReverseAndTheirKeysThenOpenNothing) {
+    run_hosts(1, [](Host&) {
+        constexpr std::size_t count = 10'000;
+        constexpr std::size_t each = 20'000;
+        Station owner;
+        Station holder;
+        FakeHandler& to_holder = connect_both(owner, holder);
+        RdmaUser lender(to_holder);
+        RdmaUser reader(holder.endpoint.handlers[0]);
+        Buffer source = pattern(count + each, 1);
+        std::vector<Window> windows(count);
+        std::vector<RemoteSpot> spots(count);
+        for (std::size_t i = 0; i < count; ++i) {
+            spots[i] = lender.expose(Bytes(source).subspan(i, each), Access::read, windows[i]);
+        }
+        Buffer sink(each);
+        for (std::size_t i = count; i-- > 0;) {
+            to_holder.send_now(1);
+            ASSERT_EQ(reader.copy(Access::read, sink, spots[i]), Status::ok);
+            for (std::size_t polls = i % 3; polls > 0; --polls) owner.poll();
+            holder.poll_until([&] { return reader.results.size() == count - i; });
+            ASSERT_TRUE(reader.results.back().succeeded);
+            ASSERT_EQ(std::memcmp(sink.data(), &source[i], each), 0);
+            ASSERT_TRUE(lender.revoke(windows[i]));
+        }
+        EXPECT_EQ(owner.endpoint.counter("commands_open") + holder.endpoint.counter("commands_open"), 0U);
+        EXPECT_GT(owner.endpoint.counter("chunks_helped"), 0U);
+
+        Window again;
+        const RemoteSpot reused = lender.expose(source, Access::read, again);
+        for (const RemoteSpot& spot : spots)
+            ASSERT_EQ(reader.copy(Access::read, sink, spot), Status::bad_key);
+        EXPECT_EQ(reader.copy(Access::write, sink, reused), Status::bad_key);
+        EXPECT_EQ(reader.copy(Access::read, sink, reused), Status::ok);
+    });
+}
+
+TEST(Commands, AKeyOpensNothingForAnotherPeer) {
+    run_hosts(1, [](Host&) {
+        Station owner;
+        Station holder;
+        Station other;
+        const RdmaUser lender(connect_both(owner, holder));
+        RdmaUser reader(connect_both(other, owner));
+        Buffer buffer(100);
+        Window window;
+        EXPECT_EQ(reader.copy(Access::read, buffer, lender.expose(buffer, Access::read, window)),
+                  Status::bad_key);
+    });
 }
 
 TEST(Commands, AHugeCopyDoesNotHoldUpASmallOneNorMakeAPollLong) {
-    Payload source(64 << 20);
-    Payload sink(source.size());
-    Bare self;
-    self.route = self.connect(self.traits().locator);
-    Window window;
-    const RemoteSpot spot = self.expose(source, Access::read, window);
-    ASSERT_EQ(self.copy(Access::read, sink, spot, 1), Status::ok);
-    ASSERT_EQ(self.copy(Access::read, Bytes(sink).first(100), spot, 2), Status::ok);
-    for (std::uint64_t polls = 1; self.copied.empty(); ++polls) {
-        self.poll();
-        ASSERT_LE(self.counter("chunks_copied") + self.counter("chunks_helped"), polls);
-    }
-    EXPECT_EQ(self.copied[0].cookie, 2U);
+    run_hosts(1, [](Host&) {
+        Buffer source(64 << 20);
+        Buffer sink(source.size());
+        Station self;
+        RdmaUser rdma(self.endpoint.connect(self.endpoint.address));
+        Window window;
+        const RemoteSpot spot = rdma.expose(source, Access::read, window);
+        ASSERT_EQ(rdma.copy(Access::read, sink, spot), Status::ok);
+        ASSERT_EQ(rdma.copy(Access::read, Bytes(sink).first(100), spot), Status::ok);
+        for (std::uint64_t polls = 1; rdma.results.empty(); ++polls) {
+            self.poll();
+            ASSERT_LE(self.endpoint.counter("chunks_copied") + self.endpoint.counter("chunks_helped"), polls);
+        }
+        EXPECT_EQ(rdma.results[0].call, 1U);
+    });
 }
 
 }  // namespace
-}  // namespace braid::driver::rig
+}  // namespace braid::test

@@ -234,6 +234,31 @@ LinkStatistics FakeEndpoint::statistics() const {
     return all.links.at(0);
 }
 
+FakeHandler& Rank::meet(int host) {
+    FakeHandler& handler = to(host);
+    handler.send();
+    sleep_until([&] { return handler.received != 0; });
+    return handler;
+}
+
+RdmaUser::RdmaUser(FakeHandler& handler) {
+    EXPECT_EQ(handler.connection->rdma_rails({&rail_, 1}).size(), 1U);
+}
+
+driver::RemoteSpot RdmaUser::expose(Bytes buffer, driver::Access access, driver::Window& window) const {
+    window = rail_.rdma->expose(rail_.route, {buffer}, access).value();
+    return {window.key, reinterpret_cast<std::uintptr_t>(buffer.data())};
+}
+
+bool RdmaUser::revoke(const driver::Window& window) {
+    return rail_.rdma->revoke(window, driver::Revocation::aborted, next_cookie());
+}
+
+Status RdmaUser::copy(driver::Access access, Bytes local, driver::RemoteSpot remote) {
+    if (access == driver::Access::read) return rail_.rdma->read(rail_.route, {local}, remote, next_cookie());
+    return rail_.rdma->write(rail_.route, {local}, remote, next_cookie());
+}
+
 void poll_all_until(std::initializer_list<FakeDomain*> domains, const std::function<bool()>& condition) {
     for (unsigned empty_rounds = 0; !condition();) {
         bool found = false;

@@ -118,8 +118,40 @@ struct Station : FakeDomain {
 struct Rank : Station {
     explicit Rank(Host& host) : addresses(host.exchange(endpoint.address)) {}
     FakeHandler& to(int host) { return endpoint.connect(addresses[host]); }
+    /// Both hosts call it, and have each other's segment afterwards.
+    FakeHandler& meet(int host);
 
     std::vector<driver::Address> addresses;
+};
+
+/// A connection's Rdma, and the results of what is started through it.
+class RdmaUser {
+public:
+    explicit RdmaUser(FakeHandler& handler);
+
+    /// Returns where the window starts.
+    driver::RemoteSpot expose(Bytes buffer, driver::Access access, driver::Window& window) const;
+    bool revoke(const driver::Window& window);
+    Status copy(driver::Access access, Bytes local, driver::RemoteSpot remote);
+
+    struct Result {
+        std::size_t call = 0;  ///< Counts the calls of revoke() and copy(), from zero.
+        bool succeeded = false;
+    };
+    std::vector<Result> results;
+
+private:
+    struct Waiter final : driver::RdmaWaiter {
+        Waiter(RdmaUser& owner, std::size_t number) : user(owner), call(number) {}
+        void on_rdma_result(bool succeeded) noexcept override { user.results.push_back({call, succeeded}); }
+        RdmaUser& user;
+        std::size_t call;
+    };
+
+    std::uint64_t next_cookie() { return waiters_.emplace_back(*this, waiters_.size()).cookie(); }
+
+    driver::RdmaRail rail_;
+    std::deque<Waiter> waiters_;
 };
 
 /// Polls the domains in turn until the condition holds.

@@ -5,9 +5,13 @@ shm_probes = static_library('shm-probes', 'probes.cpp', include_directories: int
 # The transport alone, under a fake message layer.
 shm_transport_test = executable(
   'shm-transport-test',
+  'attach_test.cpp',
   'connection_test.cpp',
+  'crowd_test.cpp',
   'fake.cpp',
+  'peer_test.cpp',
   'stream_test.cpp',
+  'transport_cost_test.cpp',
   objects: core.extract_objects(driver_base_sources, shm_sources),
   link_with: allocation_counter,
   link_whole: shm_probes,

@@ -1,288 +1,343 @@
 // Peers that go, misbehave or may not come in.
 #include <sys/mman.h>
-#include <sys/resource.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 
-#include <cstring>
-
-#include <braid/log.hpp>
+#include <csignal>
+#include <thread>
 
 #include "driver/shm/layout.hpp"
 #include "driver/shm/shared.hpp"
 #include "driver/shm/socket.hpp"
-#include "tests/shm/bare.hpp"
+#include "tests/shm/fake.hpp"
+#include "tests/shm/probes.hpp"
+#include "tests/support/pattern.hpp"
 
-namespace braid::driver::rig {
+namespace braid::test {
 namespace {
 
-std::uint64_t incarnation_of(const Locator& locator) {
-    std::uint64_t incarnation = 0;
-    std::memcpy(&incarnation, locator.bytes.data(), sizeof incarnation);
-    return incarnation;
-}
+using namespace std::chrono_literals;
+using driver::Access;
+namespace shm = driver::shm;
 
-// The one ring of this process.
+// While the process has one transport, and that has met nobody.
 shm::Segment& only_segment() {
-    return *reinterpret_cast<shm::Segment*>(test::ring_mappings().at(0).data());
-}
-
-// Polls until the route fails, and returns how many datagrams had been handed over in earlier polls.
-std::size_t received_before_failure(Bare& bare) {
-    std::size_t before = 0;
-    bare.until([&] {
-        if (bare.failed.empty()) before = bare.received.size();
-        return !bare.failed.empty();
-    });
-    return before;
+    return *reinterpret_cast<shm::Segment*>(segment_mappings().at(0).data());
 }
 
 TEST(Death, IsToldAfterAllThatWasSentAndLeavesNothingBehind) {
-    run_hosts({[](Host& host) {
-                   Bare bare(host);
-                   for (const Payload& payload : patterns(1000, 100)) ASSERT_TRUE(bare.offer(payload));
-                   host.kill(0);
-               },
-               [](Host& host) {
-                   Bare bare;
-                   const std::size_t descriptors = test::open_descriptors();
-                   const Locator other = host.exchange(bare.traits().locator)[0];
-                   const Route second = bare.connect(other);
-                   bare.route = bare.connect(other);
-                   host.barrier();
-                   host.await_exit(0);
+    for (const bool connects_first : {false, true}) {
+        run_hosts(2, [&](Host& host) {
+            Rank rank(host);
+            if (host.index() == 0) {
+                host.await(1);
+                rank.to(1).send_now(1000, 100);
+                host.kill(0);
+            }
+            const std::size_t descriptors = open_descriptors();
+            if (connects_first) rank.to(0);
+            host.notify(0);
+            host.await_exit(0);
 
-                   EXPECT_EQ(received_before_failure(bare), 1000U);
-                   ASSERT_EQ(bare.failed.size(), 2U);
-                   EXPECT_EQ(bare.failed[0].cause, Status::peer_died);
-                   EXPECT_FALSE(bare.offer(pattern(8, 1)));
-                   bare.link->disconnect(bare.route);
-                   bare.link->disconnect(second);
-                   bare.poll(3);
-                   EXPECT_EQ(test::open_descriptors(), descriptors);
-                   EXPECT_TRUE(test::ring_mappings().empty());
-                   EXPECT_EQ(bare.link->connect(other, 0, bare.route), Status::peer_died);
-               }});
-}
+            FakeHandler& other = rank.to(0);
+            rank.sleep_until([&] { return other.is_closed(); });
+            EXPECT_EQ(other.received, 1000U);
+            EXPECT_EQ(other.cause, Status::peer_died);
+            rank.arm();
+            EXPECT_EQ(open_descriptors(), descriptors);
+            EXPECT_EQ(segment_mappings().size(), 1U);
 
-TEST(Death, ThoseWhoConnectTooLateStillGetTheDatagramsFirst) {
-    Bare receiver;
-    Locator gone;
-    {
-        Bare sender;
-        gone = sender.traits().locator;
-        sender.route = sender.connect(receiver.traits().locator);
-        for (const Payload& payload : patterns(200, 8)) ASSERT_TRUE(sender.offer(payload));
+            FakeHandler& again = rank.to(0);
+            EXPECT_FALSE(again.try_send());
+            rank.sleep_until([&] { return again.is_closed(); });
+            EXPECT_EQ(again.cause, Status::peer_died);
+        });
     }
-    receiver.route = receiver.connect(gone);
-    EXPECT_FALSE(receiver.offer(pattern(8, 1)));
-    EXPECT_EQ(received_before_failure(receiver), 200U);
 }
 
 // The child waits for the end of host 1.
-void die_leaving_a_child(const std::function<pid_t()>& make_child, bool lend_a_buffer) {
-    run_hosts({[&](Host& host) {
-                   Bare bare(host);
-                   bare.settle();
-                   const pid_t survivor = host.pid(1);
-                   if (make_child() == 0) {
-                       for (int i = 0; i < 6000 && kill(survivor, 0) == 0; ++i) usleep(10'000);
-                       _exit(0);
-                   }
-                   host.await(1);
-                   host.kill(0);
-               },
-               [&](Host& host) {
-                   Payload buffer(100);
-                   Bare bare(host);
-                   Window window;
-                   if (lend_a_buffer) bare.expose(buffer, Access::write, window);
-                   host.notify(0);
-                   bare.until([&] { return !bare.failed.empty(); });
-                   EXPECT_EQ(bare.failed[0].cause, Status::peer_died);
-               }});
+void die_leaving_a_child(pid_t (*make_child)(), bool has_pidfd) {
+    run_hosts(2, [&](Host& host) {
+        if (!has_pidfd) forbid(SYS_pidfd_open);
+        Rank rank(host);
+        FakeHandler& other = rank.meet(1 - host.index());
+        other.awaits = true;
+        host.barrier();
+        if (host.index() == 0) {
+            const pid_t survivor = host.pid(1);
+            if (make_child() == 0) {
+                for (int i = 0; i < 6000 && kill(survivor, 0) == 0; ++i) usleep(10'000);
+                _exit(0);
+            }
+            host.kill(0);
+        }
+        rank.sleep_until([&] { return other.is_closed(); });
+        EXPECT_EQ(other.cause, Status::peer_died);
+    });
 }
 
 TEST(Death, IsNotHiddenByAForkedChild) {
+    die_leaving_a_child(fork, true);
     die_leaving_a_child(fork, false);
 }
 
-TEST(Death, OfOneWhoHoldsACommandIsNotHiddenByAChildThatRanNoForkHandlers) {
+TEST(Death, IsNotHiddenByAChildThatRanNoForkHandlers) {
     die_leaving_a_child(_Fork, true);
 }
 
-TEST(Fork, TheChildHoldsNothingAndItsCopyOfTheLinkIsHarmless) {
+TEST(Death, OfAnyOfManyPeersWakesASleeper) {
+    constexpr int count = 12;
+    run_hosts(count, [](Host& host) {
+        Rank rank(host);
+        if (host.index() != 0) {
+            rank.meet(0);
+            host.await(0);
+            host.kill(host.index());
+        }
+        for (int other = 1; other < count; ++other) rank.meet(other).awaits = other % 4 != 0;
+        for (int other = count - 1; other > 0; --other) {
+            const FakeHandler& handler = rank.to(other);
+            host.notify(other);
+            rank.sleep_until([&] { return handler.is_closed(); });
+            EXPECT_EQ(handler.cause, Status::peer_died);
+        }
+    });
+}
+
+TEST(Death, IsFoundAtOnceByVerify) {
+    run_hosts(2, [](Host& host) {
+        forbid(SYS_pidfd_open);
+        Rank rank(host);
+        FakeHandler& other = rank.meet(1 - host.index());
+        other.connection->verify();
+        rank.poll();
+        EXPECT_FALSE(other.is_closed());
+        host.barrier();
+        if (host.index() == 0) host.kill(0);
+        host.await_exit(0);
+        other.connection->verify();
+        rank.poll();
+        EXPECT_EQ(other.cause, Status::peer_died);
+    });
+}
+
+TEST(Death, OfATransportInAProcessThatLivesFreesItsSegment) {
     run_hosts(1, [](Host&) {
-        const std::size_t descriptors = test::open_descriptors();
-        Bare self;
-        self.route = self.connect(self.traits().locator);
-        Payload source = pattern(100, 1);
-        Window window;
-        const RemoteSpot spot = self.expose(source, Access::read, window);
-        self.settle();
+        Station a;
+        auto b = std::make_unique<Station>();
+        FakeHandler& out = a.endpoint.connect(b->endpoint.address);
+        poll_all_until({&a, b.get()}, [&] { return a.endpoint.counter("segments_mapped") == 1; });
+        b = nullptr;
+        a.sleep_until([&] { return segment_mappings().size() == 1; });
+        EXPECT_EQ(out.cause, Status::peer_closed);
+    });
+}
+
+// Host 1 faults while it copies a frame's body into shared memory.
+TEST(Stopped, ASenderInMidWriteHoldsUpNoOther) {
+    run_hosts(3, [](Host& host) {
+        Rank rank(host);
+        if (host.index() == 0) {
+            rank.sleep_until([&] { return rank.endpoint.received() == 10 + 5000; });
+            host.kill(1);
+            FakeHandler& from_victim = rank.endpoint.handlers[0];
+            rank.sleep_until([&] { return from_victim.is_closed(); });
+            EXPECT_EQ(from_victim.received, 10U);
+        } else if (host.index() == 1) {
+            rank.to(0).send_now(10, 5000);
+            const Mapping body(8192);
+            mprotect(body.data() + 4096, 4096, PROT_NONE);
+            signal(SIGSEGV, [](int) { raise(SIGSTOP); });
+            rank.to(0).connection->send({.head_size = 11, .body = body.bytes()});
+        } else {
+            while (!is_stopped(host.pid(1))) std::this_thread::sleep_for(1ms);
+            rank.to(0).send(5000, 3000);
+        }
+    });
+}
+
+TEST(Fork, TheChildHoldsNothingAndItsCopyOfTheTransportIsHarmless) {
+    run_hosts(1, [](Host&) {
+        const std::size_t descriptors = open_descriptors();
+        auto self = std::make_unique<Station>();
+        FakeHandler& loop = self->endpoint.connect(self->endpoint.address);
+        RdmaUser rdma(loop);
+        Buffer source = pattern(100, 1);
+        driver::Window window;
+        const driver::RemoteSpot spot = rdma.expose(source, Access::read, window);
 
         const pid_t child = fork();
         if (child == 0) {
-            const bool holds_nothing =
-                test::open_descriptors() == descriptors && test::ring_mappings().empty();
-            Bare own;
-            self.link.reset();
-            own.route = own.connect(own.traits().locator);
-            own.offer(source);
-            own.settle();
-            _exit(holds_nothing && own.received.size() == 1 && own.counter("aio") == 1 ? 0 : 1);
+            const bool holds_nothing = open_descriptors() == descriptors && segment_mappings().empty();
+            Station own;
+            self = nullptr;
+            own.endpoint.connect(own.endpoint.address).try_send();
+            own.poll();
+            _exit(holds_nothing && own.endpoint.received() == 1 && own.endpoint.counter("aio") == 1 ? 0 : 1);
         }
         int status = -1;
         waitpid(child, &status, 0);
         EXPECT_EQ(status, 0);
 
-        Payload sink(100);
-        ASSERT_EQ(self.copy(Access::read, sink, spot), Status::ok);
-        self.until([&] { return !self.copied.empty(); });
+        Buffer sink(100);
+        loop.send_now(1);
+        ASSERT_EQ(rdma.copy(Access::read, sink, spot), Status::ok);
+        self->sleep_until([&] { return !rdma.results.empty() && loop.received == 1; });
         EXPECT_TRUE(sink == source);
     });
 }
 
-TEST(Scribble, OnASlotFailsBothEndsAfterTheGoodDatagramsAndTheyCanMeetAgain) {
-    for (const bool on_length : {false, true}) {
-        Bare a;
-        Bare b;
-        a.route = a.connect(b.traits().locator);
+TEST(Scribble, OnASlotFailsBothEndsAfterTheGoodFramesAndTheyCanMeetAgain) {
+    for (const std::uint32_t flipped : {0x80U, 0x10000U}) {
+        run_hosts(1, [&](Host&) {
+            const LogCapture log;
+            Station a;
+            shm::Segment& segment = only_segment();
+            Station b;
+            FakeHandler& out = a.endpoint.connect(b.endpoint.address);
+            out.send_now(10);
+            segment.slots[segment.channels[0].first_slot + 7].header ^= flipped;
+
+            FakeHandler& in = b.endpoint.await_connection();
+            poll_all_until({&a, &b}, [&] { return in.is_closed() && out.is_closed(); });
+            EXPECT_EQ(in.received, 7U);
+            EXPECT_EQ(in.cause, Status::protocol_error);
+            EXPECT_EQ(out.cause, Status::protocol_error);
+            a.endpoint.connect(b.endpoint.address).send_now(1);
+            b.sleep_until([&] { return b.endpoint.received() == 8; });
+            EXPECT_EQ(b.endpoint.counter("rings_corrupt"), 1U);
+            EXPECT_EQ(log.count("garbage"), 1U);
+        });
+    }
+}
+
+TEST(Scribble, OnTheReadersPositionFailsBothEnds) {
+    run_hosts(1, [](Host&) {
+        const LogCapture log;
+        Station a;
         shm::Segment& segment = only_segment();
-        b.route = b.connect(a.traits().locator);
-        for (const Payload& payload : patterns(100, 8)) a.offer(payload);
-        (on_length ? segment.slots[70].length : segment.slots[70].lap) = shm::mtu + 1;
-
-        EXPECT_EQ(received_before_failure(b), 70U);
-        a.until([&] { return !a.failed.empty(); });
-        for (Bare* end : {&a, &b}) {
-            EXPECT_EQ(end->failed.at(0).cause, Status::protocol_error);
-            end->link->disconnect(end->route);
+        Station b;
+        FakeHandler& out = a.endpoint.connect(b.endpoint.address);
+        FakeHandler& in = b.endpoint.await_connection();
+        segment.channels[0].handled = 1 << 20;
+        while (out.try_send()) {
         }
-        a.route = a.connect(b.traits().locator);
-        ASSERT_TRUE(a.offer(pattern(8, 1)));
-        b.until([&] { return b.received.size() == 71; });
-        EXPECT_EQ(b.counter("rings_corrupt"), 1U);
-    }
-}
-
-TEST(Scribble, OnTheReceiversPositionFailsBothEnds) {
-    Bare a;
-    Bare b;
-    a.route = a.connect(b.traits().locator);
-    only_segment().released = {.slots = 1 << 20};
-    b.route = b.connect(a.traits().locator);
-    while (a.offer(pattern(8, 1))) continue;
-    for (Bare* end : {&a, &b}) {
-        end->until([&] { return !end->failed.empty(); });
-        EXPECT_EQ(end->failed[0].cause, Status::protocol_error);
-    }
-}
-
-TEST(Scribble, AnywhereDuringTrafficAndCopiesTouchesNothingOutsideTheBuffers) {
-    set_log_level(LogLevel::off);
-    constexpr std::size_t size = 600'000;
-    const Payload guard = pattern(3 * size, 9);
-    for (unsigned seed = 0; seed < 60; ++seed) {
-        std::array<Bare, 2> ends;
-        std::array<Payload, 2> memory = {guard, guard};
-        for (const int i : {0, 1}) ends[i].route = ends[i].connect(ends[1 - i].traits().locator);
-        const Access access = seed % 2 == 0 ? Access::read : Access::write;
-        Window window;
-        const RemoteSpot spot = ends[0].expose(Bytes(memory[0]).subspan(size, size), access, window);
-        test::scribble(Bytes(memory[1]).subspan(size, size), seed);
-        ASSERT_EQ(ends[1].copy(access, Bytes(memory[1]).subspan(size, size), spot), Status::ok);
-
-        unsigned state = seed;
-        for (int step = 0; step < 8; ++step) {
-            for (const Bytes ring : test::ring_mappings()) {
-                const std::size_t area = rand_r(&state) % 2 == 0 ? 0 : offsetof(shm::Segment, commands);
-                const std::size_t offset = rand_r(&state) % (area == 0 ? 640 : 32);
-                test::scribble(ring.subspan(area + offset, 1), state);
-            }
-            ends[step % 2].offer(pattern(step * 20, seed));
-            ends[step % 2].poll();
-        }
-        ends[0].link->disconnect(ends[0].route);
-        // Garbage may say that the peer is in the middle of a chunk, until that peer goes.
-        for (const Bytes ring : test::ring_mappings()) {
-            std::ranges::fill(ring.subspan(offsetof(shm::Segment, commands), 64), std::byte{});
-        }
-        ends[1].until([&] { return !ends[1].copied.empty(); });
-        for (const Payload& bytes : memory) {
-            EXPECT_TRUE(std::equal(guard.begin(), guard.begin() + size, bytes.begin())) << seed;
-            EXPECT_TRUE(std::equal(guard.rbegin(), guard.rbegin() + size, bytes.rbegin())) << seed;
-        }
-    }
-    set_log_level(LogLevel::warn);
+        poll_all_until({&a, &b}, [&] { return in.is_closed() && out.is_closed(); });
+        EXPECT_EQ(in.cause, Status::protocol_error);
+        EXPECT_EQ(out.cause, Status::protocol_error);
+    });
 }
 
 TEST(Admission, MemoryThatCanShrinkOrIsTooSmallIsRefused) {
-    Bare receiver;
-    const Descriptor unsealed(memfd_create("unsealed", MFD_CLOEXEC));
-    ASSERT_EQ(ftruncate(unsealed.get(), sizeof(shm::Segment)), 0);
-    const PrivateDescriptor small = shm::create_memory("small", 4096);
-    for (const int memory : {unsealed.get(), small.get(), -1}) {
-        const auto socket = shm::Socket::connect(incarnation_of(receiver.traits().locator));
-        ASSERT_TRUE(socket.send({shm::Note::Kind::hello, 1}, memory));
-        receiver.settle();
-        shm::Note note;
-        EXPECT_EQ(socket.receive(note), shm::Socket::Heard::end);
-        EXPECT_EQ(receiver.counter("rings_in"), 0U);
-    }
-}
-
-TEST(Admission, EachEndRefusesAnotherUser) {
-    if (geteuid() != 0) GTEST_SKIP() << "needs root, to become another user";
-    run_hosts({[](Host& host) {
-                   Bare bare;
-                   Route route = 0;
-                   EXPECT_EQ(bare.link->connect(host.exchange(bare.traits().locator)[1], 0, route),
-                             Status::access_denied);
-                   host.await(1);
-                   bare.settle();
-                   EXPECT_EQ(bare.counter("strangers_refused"), 1U);
-                   EXPECT_TRUE(test::ring_mappings().empty());
-                   host.barrier();
-               },
-               [](Host& host) {
-                   test::become_nobody();
-                   const Bare bare;
-                   // With no check of its own, as connect() would make.
-                   const auto socket =
-                       shm::Socket::connect(incarnation_of(host.exchange(bare.traits().locator)[0]));
-                   const auto memory = shm::create_memory("ring", sizeof(shm::Segment));
-                   ASSERT_TRUE(socket.send({shm::Note::Kind::hello, 1}, memory.get()));
-                   host.notify(0);
-                   host.barrier();
-                   shm::Note note;
-                   EXPECT_EQ(socket.receive(note), shm::Socket::Heard::end);
-               }});
-}
-
-TEST(Admission, ALackOfDescriptorsDelaysAPeerAndLosesNothing) {
     run_hosts(1, [](Host&) {
-        for (const std::size_t spare : {0, 1}) {
-            Bare receiver;
-            Bare sender;
-            sender.route = sender.connect(receiver.traits().locator);
-            ASSERT_TRUE(sender.offer(pattern(8, 1)));
-
-            const rlimit limit{64, 64};
-            ASSERT_EQ(setrlimit(RLIMIT_NOFILE, &limit), 0);
-            std::vector<Descriptor> hoard;
-            while (hoard.empty() || hoard.back()) hoard.emplace_back(dup(STDERR_FILENO));
-            hoard.resize(hoard.size() - 1 - spare);
-            receiver.settle();
-            EXPECT_TRUE(receiver.received.empty());
-            const std::string error = error_of(Status::device_error, [] { Bare(); });
-            EXPECT_NE(error.find("ulimit -n"), std::string::npos) << error;
-
-            hoard.clear();
-            receiver.until([&] { return receiver.received.size() == 1; });
+        Station receiver;
+        const Descriptor unsealed(memfd_create("unsealed", MFD_CLOEXEC));
+        ASSERT_EQ(ftruncate(unsealed.get(), sizeof(shm::Segment)), 0);
+        const driver::PrivateDescriptor small = shm::create_memory("small", 4096);
+        for (const int memory : {unsealed.get(), small.get(), -1}) {
+            const auto socket = shm::Socket::connect(receiver.id);
+            ASSERT_TRUE(socket.send({.transport = receiver.id ^ 1ULL << 40}, memory));
+            receiver.poll_until([&] { return shm::is_readable(socket.get()); });
+            EXPECT_EQ(receiver.endpoint.counter("segments_mapped"), 0U);
         }
     });
 }
 
+TEST(Admission, SendersThatConnectAndSayNothingTakeFewDescriptorsAndHoldUpNobody) {
+    run_hosts(1, [](Host&) {
+        Station receiver;
+        Station sender;
+        std::vector<shm::Socket> silent(50);
+        for (shm::Socket& socket : silent) socket = shm::Socket::connect(receiver.id);
+        const std::size_t descriptors = open_descriptors();
+        sender.endpoint.connect(receiver.endpoint.address).send_now(1);
+        receiver.sleep_until([&] { return receiver.endpoint.received() == 1; });
+        EXPECT_LE(open_descriptors(), descriptors + 4);
+        // One that was turned away learns of it, so it takes nothing for sent.
+        EXPECT_FALSE(silent[0].send({}, -1));
+    });
+}
+
+TEST(Admission, EachEndRefusesAnotherUser) {
+    if (geteuid() != 0) GTEST_SKIP() << "needs root, to become another user";
+    run_hosts(2, [](Host& host) {
+        const LogCapture log;
+        if (host.index() == 1) become_nobody();
+        Rank rank(host);
+        if (host.index() == 0) {
+            FakeHandler& out = rank.to(1);
+            EXPECT_FALSE(out.try_send());
+            host.await(1);
+            rank.sleep_until(
+                [&] { return out.is_closed() && rank.endpoint.counter("strangers_refused") == 1; });
+            EXPECT_EQ(out.cause, Status::access_denied);
+            rank.poll_for(10ms);
+            EXPECT_EQ(segment_mappings().size(), 1U);
+            EXPECT_TRUE(rank.endpoint.datagrams.empty());
+        } else {
+            // With no check of its own, as connect() would make.
+            const std::uint64_t other = rank.addresses[0].incarnation;
+            EXPECT_EQ(rank.endpoint.connector->send_datagram(other, pattern(8, 1), {}), Status::ok);
+            const auto socket = shm::Socket::connect(other & driver::local_transport_mask);
+            const auto memory = shm::create_memory("segment", sizeof(shm::Segment));
+            ASSERT_TRUE(socket.send({.transport = rank.id}, memory.get()));
+            host.notify(0);
+        }
+        host.barrier();
+    });
+}
+
+TEST(Admission, AReceiverOutOfDescriptorsPushesBackLosesNothingAndLogsOnce) {
+    for (const std::size_t spare : {0, 1}) {
+        run_hosts(2, [&](Host& host) {
+            const LogCapture log;
+            Rank rank(host);
+            if (host.index() == 1) {
+                host.await(0);
+                FakeHandler& out = rank.to(0);
+                out.send_now(100);
+                rank.poll_until([&] { return out.connection->pushed_back; });
+                host.kill(1);
+            }
+            std::vector<Descriptor> hoard = take_descriptors(spare);
+            host.notify(1);
+            host.while_waiting([&] { rank.poll(); });
+            host.await_exit(1);
+            EXPECT_EQ(rank.endpoint.received(), 0U);
+
+            hoard.clear();
+            FakeHandler& in = rank.endpoint.await_connection();
+            rank.sleep_until([&] { return in.is_closed(); });
+            EXPECT_EQ(in.received, 100U);
+            EXPECT_EQ(log.count("ulimit -n"), 1U);
+        });
+    }
+}
+
+TEST(Admission, ASenderOutOfDescriptorsBacksOffAndThenSends) {
+    run_hosts(1, [](Host&) {
+        const LogCapture log;
+        Station sender;
+        Station receiver;
+        std::vector<Descriptor> hoard = take_descriptors(0);
+        try {
+            const Station another;
+            ADD_FAILURE() << "a transport opened with no descriptors";
+        } catch (const Error& error) {
+            EXPECT_NE(std::string(error.what()).find("ulimit -n"), std::string::npos) << error.what();
+        }
+        FakeHandler& out = sender.endpoint.connect(receiver.endpoint.address);
+        const auto start = std::chrono::steady_clock::now();
+        sender.poll_until([&] { return out.try_send() || sender.endpoint.counter("hellos_refused") == 8; });
+        EXPECT_EQ(out.sent, 0U);
+        EXPECT_GE(std::chrono::steady_clock::now() - start, 100ms);
+
+        hoard.clear();
+        out.send();
+        receiver.sleep_until([&] { return receiver.endpoint.received() == 1; });
+        EXPECT_EQ(log.count("ulimit -n"), 1U);
+    });
+}
+
 }  // namespace
-}  // namespace braid::driver::rig
+}  // namespace braid::test

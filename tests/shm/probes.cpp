@@ -86,9 +86,12 @@ bool is_stopped(pid_t process) {
     return line.find(") T ") != std::string::npos;
 }
 
+void become_user(uid_t user) {
+    checked(setresuid(user, user, user), "setresuid");
+}
+
 void become_nobody() {
-    constexpr uid_t nobody = 65534;
-    checked(setresuid(nobody, nobody, nobody), "setresuid");
+    become_user(65534);
 }
 
 void isolate(const std::vector<const char*>& folders) {
@@ -142,6 +145,14 @@ std::size_t limit_descriptors(std::size_t limit) {
     const std::size_t old = std::exchange(setting.rlim_cur, limit);
     checked(setrlimit(RLIMIT_NOFILE, &setting), "setrlimit");
     return old;
+}
+
+std::vector<Descriptor> take_descriptors(std::size_t spare) {
+    limit_descriptors(open_descriptors() + 64);
+    std::vector<Descriptor> hoard;
+    while (hoard.empty() || hoard.back()) hoard.emplace_back(dup(STDERR_FILENO));
+    hoard.resize(hoard.size() - 1 - spare);
+    return hoard;
 }
 
 LogCapture::LogCapture() : saved_(checked(dup(STDERR_FILENO), "dup")) {

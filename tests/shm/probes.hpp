@@ -10,6 +10,8 @@
 
 #include <braid/types.hpp>
 
+#include "driver/descriptor.hpp"
+
 namespace braid::test {
 
 /// From now on seccomp fails this system call with EPERM, in every thread.
@@ -23,6 +25,7 @@ void before_attach(int nth, std::function<void()> action);
 /// Whether the process stands still after a SIGSTOP.
 bool is_stopped(pid_t process);
 
+void become_user(uid_t user);
 void become_nobody();
 
 /// Moves to namespaces in which no socket exists, and each of these folders is new and empty.
@@ -39,6 +42,8 @@ std::size_t open_descriptors();
 void allow_many_descriptors();
 /// Sets the soft limit, and returns the old one.
 std::size_t limit_descriptors(std::size_t limit);
+/// Leaves room for only so many more descriptors, for as long as the result lives.
+std::vector<Descriptor> take_descriptors(std::size_t spare);
 /// Overwrites the bytes with the seed's noise.
 void scribble(Bytes bytes, unsigned seed);
 
