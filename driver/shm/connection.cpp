@@ -16,33 +16,30 @@ constexpr Position max_lag = 1 << 24;
 }  // namespace
 
 bool ShmConnection::send(const Frame& frame) noexcept {
-    const std::size_t size = frame.size();
     if (!writer_.try_push(frame)) [[unlikely]]
         return send_any(frame);
-    bytes_sent_ += size;
     return finish_send(frame);
 }
 
-[[gnu::noinline]] bool ShmConnection::send_any(const Frame& frame) {
+[[gnu::noinline]] bool ShmConnection::send_any(const Frame& frame) noexcept {
     if (!may_send_) return refuse_send();
     const bool is_taken = writer_.push(frame);
     if (services_.pools.needs_trim()) services_.events.request_lazy_poll();
-    if (sent - handled > max_lag) services_.poller.schedule(*this);
+    if (sent - handled > max_lag) poller_.schedule(*this);
     if (!is_taken) {
         // It may have written a jump, which the reader must pass before the run behind it is free.
         if (writer_.position() != sent) confirm_control_slot();
         return refuse_send();
     }
-    bytes_sent_ += frame.size();
     return finish_send(frame);
 }
 
 [[gnu::always_inline]] inline bool ShmConnection::finish_send(const Frame& frame) {
     const Position position = writer_.position();
     sent = position;
-    ++packets_sent_;
-    const bool is_streaming = std::exchange(services_.reply_slot, writer_.next_slot()) != nullptr;
+    const bool is_streaming = poller_.reply_slot != nullptr;
     if (is_streaming) writer_.prefetch_ahead();
+    poller_.reply_slot = writer_.next_slot();
 
     const bool is_tracked = (frame.flags & Frame::track_handled) != 0;
     if (is_tracked) awaited_position_ = position;
@@ -50,13 +47,13 @@ bool ShmConnection::send(const Frame& frame) noexcept {
     if (writer_.channel().attention.load(std::memory_order_relaxed) != Attention::watched) [[unlikely]]
         return confirm_send();
     acknowledged = position;
-    if (is_tracked && !linked<Waiting>(*this)) [[unlikely]]
+    if (is_tracked && !is_listed_as_waiting) [[unlikely]]
         return await_position();
     return true;
 }
 
 // For a reader that does not poll the channel. Returns true, for a tail call.
-[[gnu::noinline]] bool ShmConnection::confirm_send() {
+[[gnu::noinline]] bool ShmConnection::confirm_send() noexcept {
     // A reader that closes or first opens the channel sets its mark and then reads. With the fence, either it
     // finds the slot, or this end finds the mark.
     full_fence();
@@ -64,7 +61,7 @@ bool ShmConnection::send(const Frame& frame) noexcept {
     if (peer_cause() != Status::ok) {
         may_send_ = false;
         writer_.pause();
-        services_.poller.schedule(*this);
+        poller_.schedule(*this);
         return true;
     }
     if (channel.attention.load() != Attention::unmet) {
@@ -76,8 +73,8 @@ bool ShmConnection::send(const Frame& frame) noexcept {
 }
 
 // Returns true, for a tail call.
-[[gnu::noinline]] bool ShmConnection::await_position() {
-    services_.poller.add_waiting(*this);
+[[gnu::noinline]] bool ShmConnection::await_position() noexcept {
+    poller_.add_waiting(*this);
     return true;
 }
 
@@ -85,12 +82,12 @@ bool ShmConnection::refuse_send() {
     if (!is_open()) return false;
     was_refused_ = true;
     if (writer_.is_corrupt()) {
-        services_.poller.schedule(*this);
+        poller_.schedule(*this);
     } else if (may_send_ && handled != sent) {
         awaited_position_ = sent;
         await_position();
     } else if (may_send_ && !linked<Delayed>(*this)) {
-        services_.poller.schedule_at(*this, backoff_.fail());  // Other connections have all the memory.
+        poller_.schedule_at(*this, backoff_.fail());  // Other connections have all the memory.
     }
     return false;
 }
@@ -110,7 +107,7 @@ void ShmConnection::trim() {
     if (writer_.trim(may_send_)) confirm_control_slot();
 }
 
-[[gnu::noinline]] bool ShmConnection::report_progress() {
+[[gnu::noinline]] bool ShmConnection::report_progress() noexcept {
     const Position position = writer_.channel().handled.load(std::memory_order_acquire);
     if (position - handled > sent - handled) {
         fail_as_corrupt();
@@ -129,40 +126,40 @@ bool ShmConnection::ask_for_progress() {
     return writer_.channel().wants_progress.exchange(1) == 0;
 }
 
-[[gnu::noinline]] void ShmConnection::receive_any(unsigned most) {
-    for (std::size_t bytes = 0; most != 0 && bytes < bytes_per_poll; --most) {
-        std::uint32_t kind = reader_.peek();
-        if (kind == static_cast<std::uint32_t>(SlotKind::jump)) {
-            if (!reader_.jump()) return fail_as_corrupt();
-            kind = reader_.peek();
-            if (kind == static_cast<std::uint32_t>(SlotKind::jump)) continue;
+[[gnu::noinline]] void ShmConnection::receive(unsigned most) noexcept {
+    const std::uint64_t bytes_limit = bytes_received_ + bytes_per_poll;
+    for (; most != 0 && has_input(); --most) {
+        const std::size_t kind = reader_.kind();
+        if (kind <= inline_size && frame_offset_ == 0) [[likely]] {
+            try_receive_inline();
+        } else if (kind == static_cast<std::size_t>(SlotKind::jump)) {
+            if (!reader_.jump()) fail_as_corrupt();
+        } else if (kind == static_cast<std::size_t>(SlotKind::returned)) {
+            services_.attach.help(peer_, reader_.take_return());
+        } else {
+            receive_rest(kind);
+            if (bytes_received_ >= bytes_limit) break;
         }
-        if (!ChannelReader::is_filled(kind)) break;
-        if (kind == static_cast<std::uint32_t>(SlotKind::returned)) {
-            services_.attach.help(peer_, reader_.returned_command());
-            reader_.advance();
-            continue;
-        }
-        const std::optional<ConstBytes> frame = reader_.frame(kind);
-        if (!frame || frame_offset_ > frame->size()) return fail_as_corrupt();
-        const ConstBytes rest = frame->subspan(frame_offset_);
-        reader_.advance();
-        const std::size_t taken = handler_->on_frames(rest);
-        if (taken != rest.size()) return put_back(taken);
-        frame_offset_ = 0;
-        ++packets_received_;
-        bytes_received_ += frame->size();
-        bytes += frame->size();
-        // At once, so that the writer copies in while this end copies out.
-        if (!ChannelReader::is_inline(kind)) publish_position();
     }
     publish_position();
 }
 
-[[gnu::noinline]] void ShmConnection::put_back(std::size_t taken) {
+// A buffered frame, or what is left of one that the handler took in part.
+void ShmConnection::receive_rest(std::size_t kind) {
+    const std::optional<ConstBytes> frame = reader_.frame(kind);
+    if (!frame || frame_offset_ > frame->size()) return fail_as_corrupt();
+    const ConstBytes rest = frame->subspan(frame_offset_);
+    reader_.advance();
+    const std::size_t taken = handler_->on_frames(rest);
+    bytes_received_ += taken;
+    if (taken != rest.size()) return put_back(taken);
+    frame_offset_ = 0;
+    publish_position();  // At once, so that the writer copies in while this end copies out.
+}
+
+[[gnu::noinline]] void ShmConnection::put_back(std::size_t taken) noexcept {
     reader_.retreat();
     frame_offset_ += taken;
-    publish_position();
     if (!is_finished()) push_back_on_peer();
 }
 
@@ -173,7 +170,7 @@ void ShmConnection::push_back_on_peer() {
     }
     reader_.channel()->pushbacks.fetch_add(1);
     ring_writer();
-    services_.poller.schedule_at(*this, backoff_.fail());
+    poller_.schedule_at(*this, backoff_.fail());
 }
 
 void ShmConnection::check_for_pushback() {
@@ -181,7 +178,7 @@ void ShmConnection::check_for_pushback() {
     if (std::exchange(pushbacks_seen_, pushbacks) != pushbacks) pushed_back = true;
 }
 
-[[gnu::noinline]] void ShmConnection::tell_progress() const {
+[[gnu::noinline]] void ShmConnection::tell_progress() const noexcept {
     if (reader_.channel()->wants_progress.exchange(0) != 0) ring_writer();
 }
 
@@ -204,15 +201,15 @@ std::span<RdmaRail> ShmConnection::rdma_rails(std::span<RdmaRail> space) noexcep
 }
 
 void ShmConnection::describe(PeerStatistics& statistics) const {
-    statistics.packets_sent = static_cast<std::uint32_t>(packets_sent_);
-    statistics.packets_received = static_cast<std::uint32_t>(packets_received_);
+    statistics.packets_sent = static_cast<std::uint32_t>(writer_.frames_written());
+    statistics.packets_received = static_cast<std::uint32_t>(reader_.frames_read());
     statistics.rails.push_back({.device = "shm", .mtu = max_frame, .paths = 1});
 }
 
 void ShmConnection::add_to(LinkStatistics& statistics) const {
-    statistics.packets_sent += packets_sent_;
-    statistics.bytes_sent += bytes_sent_;
-    statistics.packets_received += packets_received_;
+    statistics.packets_sent += writer_.frames_written();
+    statistics.bytes_sent += writer_.bytes_written();
+    statistics.packets_received += reader_.frames_read();
     statistics.bytes_received += bytes_received_;
 }
 

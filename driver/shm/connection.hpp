@@ -29,8 +29,6 @@ struct Services {
     Poller& poller;
     ConnectionTable& connections;
     Attach& attach;
-    /// The slot behind the latest send, until a frame arrives. Only ever prefetched: it may be unmapped.
-    const Slot* reply_slot = nullptr;
     std::uint64_t corrupt_channels = 0;
 };
 
@@ -44,7 +42,11 @@ struct LocalEndpoint {
 };
 
 /// What the Poller keeps in each connection.
-struct PollState : Hook<struct Due>, Hook<struct Delayed>, Hook<struct Waiting>, Hook<struct NoDoorbell> {
+struct PollState : Hook<struct Due>, Hook<struct Delayed>, Hook<struct NoDoorbell> {
+    // The two lists that every poll walks are singly linked, which takes the fewest instructions.
+    ShmConnection* next_polled = nullptr;
+    ShmConnection* next_waiting = nullptr;
+    bool is_listed_as_waiting = false;
     bool is_polled = false;   ///< Every poll looks at its next slot.
     Time cooled_at = never;   ///< When its writer was told to ring again, if it is still polled.
     Time busy_at{};           ///< When a review last saw it move.
@@ -108,35 +110,40 @@ public:
     /// Does all that is due. False once both ends are done with it, so that it can be destroyed.
     bool service();
 
-    bool has_input() const { return ChannelReader::is_filled(reader_.peek()); }
+    bool has_input() const { return reader_.has_input(); }
     Position read_position() const { return reader_.position(); }
 
-    /// Hands up to `most` frames to the handler.
-    [[gnu::always_inline]] void receive(unsigned most) {
-        std::uint32_t size = reader_.peek();
-        if (!ChannelReader::is_filled(size)) return;
-        do {
-            if (!ChannelReader::is_inline(size)) [[unlikely]]
-                return receive_any(most);
-            const std::size_t taken = handler_->on_frames(reader_.take_inline(size));
-            if (taken != size) [[unlikely]]
-                return put_back(taken);
-            ++packets_received_;
-            bytes_received_ += size;
-        } while (--most != 0 && ChannelReader::is_filled(size = reader_.peek()));
-        publish_position();
+    /// Hands the next frame to the handler, if it is inline. There must be input. True if the handler took
+    /// it: receive() or publish_position() then has to follow.
+    [[gnu::always_inline]] bool try_receive_inline() {
+        const std::size_t size = reader_.kind();
+        if (size > inline_size) [[unlikely]]
+            return false;
+        const std::size_t taken = handler_->on_frames(reader_.take_inline(size));
+        bytes_received_ += taken;
+        if (taken == size) [[likely]]
+            return true;
+        put_back(taken);
+        return false;
+    }
+
+    /// Hands up to `most` frames to the handler, and publishes the position.
+    void receive(unsigned most) noexcept;
+
+    void publish_position() const {
+        if (reader_.publish()) [[unlikely]]
+            tell_progress();
     }
 
     /// Whether the handler waits for `handled` to move.
     bool is_waiting() const { return handled != awaited_position_; }
 
-    /// Reports the reader's progress, if there is any. True if so.
+    /// Reports the reader's progress, if the handler waits for it and there is any. True if so.
     [[gnu::always_inline]] bool check_progress() {
+        const Position awaited = awaited_position_;
+        if (handled == awaited) return false;
         const Position position = writer_.channel().handled.load(std::memory_order_acquire);
-        if (position == handled) return false;
-        // Unless the reader is still short of the awaited position, or right at it, more has to be checked.
-        if (position - handled > awaited_position_ - handled) [[unlikely]]
-            return report_progress();
+        if (position != awaited) return position != handled && report_progress();
         handled = position;
         handler_->on_progress();
         return true;
@@ -159,22 +166,19 @@ private:
     };
 
     // Sending and receiving, in connection.cpp.
-    bool send_any(const Frame& frame);
+    // Those that the fast paths call are noexcept, or they could not be tail calls.
+    bool send_any(const Frame& frame) noexcept;
     bool finish_send(const Frame& frame);
-    bool confirm_send();
-    bool await_position();
+    bool confirm_send() noexcept;
+    bool await_position() noexcept;
     bool refuse_send();
     void confirm_control_slot();
-    bool report_progress();
-    void receive_any(unsigned most);
-    void put_back(std::size_t taken);
+    bool report_progress() noexcept;
+    void receive_rest(std::size_t kind);
+    void put_back(std::size_t taken) noexcept;
     void push_back_on_peer();
-    void publish_position() const {
-        if (reader_.publish()) [[unlikely]]
-            tell_progress();
-    }
     void check_for_pushback();
-    void tell_progress() const;
+    void tell_progress() const noexcept;
     void ring_writer() const;
 
     // Opening and closing, in lifecycle.cpp.
@@ -195,11 +199,9 @@ private:
     ChannelWriter writer_;
     ChannelReader reader_;
     ConnectionHandler* handler_ = nullptr;
+    Poller& poller_;
     Services& services_;
     Position awaited_position_ = 0;  ///< Equal to `handled` if nothing is awaited.
-    std::uint64_t packets_sent_ = 0;
-    std::uint64_t bytes_sent_ = 0;
-    std::uint64_t packets_received_ = 0;
     std::uint64_t bytes_received_ = 0;
 
     LocalEndpoint* endpoint_;  ///< Null once finished.

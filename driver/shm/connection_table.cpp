@@ -18,7 +18,7 @@ bool is_on_offer(const Channel& channel, const ConnectRequest& request) {
 bool is_closed_and_empty(const Segment& segment, const Channel& channel) {
     if (channel.state.load().cause == Status::ok) return false;
     const std::uint32_t first = channel.first_slot.load();
-    return first >= segment.slots.size() || segment.slots[first].header.load() == 0;
+    return first >= segment.slots.size() || segment.slots[first].sequence.load() != 0;
 }
 
 }  // namespace

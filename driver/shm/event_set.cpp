@@ -77,14 +77,14 @@ void EventSet::set_timer(Time time) {
 }
 
 void EventSet::request_poll() {
-    needs_full_poll_ = true;
+    polls_left_ = 1;
     if (armed_) eventfd_write(requests_.get(), 1);
 }
 
 void EventSet::arm() {
     collect();
     armed_ = true;
-    needs_full_poll_ = true;
+    polls_left_ = 1;
     looks_owed_ = 2;  // The last poll before the sleep, and the first one after it.
 }
 

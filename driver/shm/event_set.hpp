@@ -27,8 +27,9 @@ public:
     /// Edge-triggered: whoever takes the event reads all there is. Closing the descriptor removes it.
     bool add(int fd, Event event);
 
-    /// No descriptor has news, and nobody has asked for a full poll.
-    bool is_quiet() const { return !needs_full_poll_ && !watcher_.has_fired(); }
+    /// Counts a poll, and says whether it must be a full one: a descriptor has news, somebody has asked for
+    /// one, or there has been none for a long time.
+    bool count_poll() { return --polls_left_ == 0 || watcher_.has_fired(); }
 
     /// Notes the events that have happened. It makes a system call only if there are some.
     void collect();
@@ -43,7 +44,7 @@ public:
     /// There is work that shared memory does not show: the next poll is a full one, and a sleeper wakes.
     void request_poll();
     /// The next poll is a full one, but need not come soon.
-    void request_lazy_poll() { needs_full_poll_ = true; }
+    void request_lazy_poll() { polls_left_ = 1; }
 
     /// While it is armed, the caller may be asleep on the descriptor, and every poll is a full one.
     void arm();
@@ -55,13 +56,15 @@ public:
     /// A full poll has met all requests so far, unless it says that another is needed.
     void end_full_poll(bool needs_another, bool stays_armed) {
         armed_ = stays_armed;
-        needs_full_poll_ = needs_another || stays_armed;
+        polls_left_ = needs_another || stays_armed ? 1 : max_quick_polls;
     }
 
 private:
     bool is_time_to_look();
 
-    bool needs_full_poll_ = false;
+    static constexpr std::uint32_t max_quick_polls = 1024;
+
+    std::uint32_t polls_left_ = 1;
     bool armed_ = false;
     unsigned pending_ = 0;
     unsigned looks_owed_ = 0;

@@ -48,12 +48,13 @@ enum class SlotKind : std::uint8_t {
     jump = 0xfe,      ///< The index in Segment::slots of the channel's next slot.
     returned = 0xff,  ///< A Return.
 };
-inline constexpr unsigned slot_kind_bits = 8;
 
 struct alignas(cache_line) Slot {
     std::array<std::byte, inline_size> bytes;
-    /// The low bits of the slot's Position, then its SlotKind. Written last: the reader polls it.
-    std::atomic<std::uint32_t> header;
+    std::atomic<std::uint8_t> kind;
+    /// The low bits of the slot's Position. Written last: the reader polls it. Until then it is ring_slots
+    /// less, in a cell too.
+    std::atomic<std::uint16_t> sequence;
 };
 static_assert(sizeof(Slot) == cache_line);
 

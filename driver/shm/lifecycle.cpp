@@ -22,6 +22,7 @@ Status checked_cause(Status cause) {
 ShmConnection::ShmConnection(Services& services, LocalEndpoint& endpoint, std::shared_ptr<Peer> peer,
                              const Address& remote)
     : writer_(services.pools),
+      poller_(services.poller),
       services_(services),
       endpoint_(&endpoint),
       peer_(std::move(peer)),
@@ -35,12 +36,12 @@ ShmConnection::ShmConnection(Services& services, LocalEndpoint& endpoint, std::s
 
 ShmConnection::~ShmConnection() {
     unlink<Peer>(*this);
-    services_.poller.remove(*this);
+    poller_.remove(*this);
 }
 
 void ShmConnection::set_handler(ConnectionHandler& handler) {
     handler_ = &handler;
-    services_.poller.schedule(*this);
+    poller_.schedule(*this);
 }
 
 void ShmConnection::connect(bool seems_closed) {
@@ -86,7 +87,7 @@ void ShmConnection::open_reader(std::uint32_t channel) {
     reader_.channel()->doorbell_bit.store(index() % connection_bits, std::memory_order_relaxed);
     mark_reader(is_open() ? Attention::doorbell : Attention::closed);
     if (!is_sound) fail_as_corrupt();
-    services_.poller.add_reader(*this);
+    poller_.add_reader(*this);
 }
 
 void ShmConnection::mark_reader(Attention attention) {
@@ -118,13 +119,13 @@ void ShmConnection::greet() {
     PeerTable& peers = services_.peers;
     if (is_paired_) {
         if (!peer_->is_introduced && !peers.send_hello(*peer_, {})) {
-            return services_.poller.schedule_at(*this, peers.hello_time(*peer_));
+            return poller_.schedule_at(*this, peers.hello_time(*peer_));
         }
     } else if (is_open() && !is_offered_) {
-        if (has_unanswered_predecessor()) return services_.poller.schedule_at(*this, backoff_.fail());
+        if (has_unanswered_predecessor()) return poller_.schedule_at(*this, backoff_.fail());
         is_offered_ = peers.send_hello(
             *peer_, {endpoint_->address, remote_.incarnation, index(), writer_.generation()});
-        if (!is_offered_) return services_.poller.schedule_at(*this, peers.hello_time(*peer_));
+        if (!is_offered_) return poller_.schedule_at(*this, peers.hello_time(*peer_));
     }
     may_send_ = is_open() && (is_paired_ || !needs_answer_) && peer_cause() == Status::ok;
     if (!may_send_) writer_.pause();
@@ -180,7 +181,7 @@ bool ShmConnection::find_handler() {
     if (is_first || backoff_.is_longest()) {
         push_back_on_peer();
     } else {
-        services_.poller.schedule_at(*this, backoff_.fail());
+        poller_.schedule_at(*this, backoff_.fail());
     }
     return false;
 }
@@ -188,17 +189,16 @@ bool ShmConnection::find_handler() {
 void ShmConnection::deliver() {
     if (!has_incoming_channel() || is_corrupt_) return;
     // After a push-back, the writer's ringing is no reason to try again early.
-    if (reader_.is_paused() && backoff_.is_waiting())
-        return services_.poller.schedule_at(*this, backoff_.until());
+    if (reader_.is_paused() && backoff_.is_waiting()) return poller_.schedule_at(*this, backoff_.until());
     reader_.resume();
     if (!has_input()) {
         if (reader_.sees_garbage()) fail_as_corrupt();
         return;
     }
     const Position before = reader_.position();
-    receive_any(Poller::frames_per_poll);
+    receive(Poller::frames_per_poll);
     if (reader_.position() != before && !reader_.is_paused()) backoff_.reset();
-    if (has_input() || reader_.sees_garbage()) services_.poller.schedule(*this);
+    if (has_input() || reader_.sees_garbage()) poller_.schedule(*this);
 }
 
 void ShmConnection::close(Status cause, Status told) {
@@ -210,7 +210,7 @@ void ShmConnection::close(Status cause, Status told) {
     may_send_ = false;
     writer_.close(told);
     services_.attach.cut_short(index());
-    services_.poller.schedule(*this);
+    poller_.schedule(*this);
 
     if (has_incoming_channel()) return mark_reader(Attention::closed);
     look_for_partner();
@@ -228,17 +228,16 @@ void ShmConnection::fail_as_corrupt() {
     reader_.pause();
     awaited_position_ = handled;
     close(Status::protocol_error, Status::protocol_error);
-    services_.poller.schedule(*this);
+    poller_.schedule(*this);
 }
 
 // Whether every frame that the peer may count as acknowledged has been delivered. If not, service() follows.
 bool ShmConnection::is_drained() {
     if (is_corrupt_) return true;
-    Poller& poller = services_.poller;
     if (!has_incoming_channel() && (is_paired_ || !is_aborted_)) {
         // The peer's hello may still be queued, with frames behind it.
         if (!services_.connections.take_requests()) {
-            poller.schedule_at(*this, backoff_.fail());
+            poller_.schedule_at(*this, backoff_.fail());
             return false;
         }
         look_for_partner();
@@ -250,10 +249,10 @@ bool ShmConnection::is_drained() {
     const bool may_peer_read_on = !peer_->is_gone() && writer_.channel().attention.load() != Attention::done;
     if (acknowledged != sent && may_peer_read_on) due = closed_at_ + last_frame_wait;
     if (read_clock() < due) {
-        poller.schedule_at(*this, due);
+        poller_.schedule_at(*this, due);
         return false;
     }
-    if (has_input()) poller.schedule(*this);
+    if (has_input()) poller_.schedule(*this);
     return !has_input() && !reader_.is_paused();
 }
 
@@ -263,9 +262,9 @@ void ShmConnection::finish() {
     awaited_position_ = handled;
     reader_.pause();
     add_to(std::exchange(endpoint_, nullptr)->statistics);
-    services_.poller.schedule(*this);
+    poller_.schedule(*this);
     if (ShmConnection* next = services_.connections.first_between(*peer_, local_, remote_.incarnation)) {
-        services_.poller.schedule(*next);
+        poller_.schedule(*next);
     }
 }
 
@@ -286,7 +285,7 @@ void ShmConnection::abort(Status cause) noexcept {
     close(cause, cause == Status::closed ? Status::peer_closed : Status::peer_reset);
     cause_ = cause;
     is_aborted_ = true;
-    services_.poller.schedule(*this);
+    poller_.schedule(*this);
 }
 
 void ShmConnection::drop() noexcept {
@@ -300,7 +299,7 @@ void ShmConnection::verify() noexcept {
     if (is_finished()) return;
     services_.peers.probe(*peer_);
     check_for_starved_peer();
-    services_.poller.schedule(*this);
+    poller_.schedule(*this);
 }
 
 // A peer that cannot map our segment cannot count its push-backs there.

@@ -11,23 +11,56 @@ using namespace std::chrono_literals;
 constexpr std::uint32_t busy_streak = 8;
 constexpr Duration idle_time = 20ms;
 
-}  // namespace
-
-[[gnu::noinline]] bool Poller::receive_from(ShmConnection* const* at) {
-    // A frame after a send is likely to be answered. The peer polls the slot for that, and taking its line
-    // back takes about as long as the program needs to reply.
-    if (reply_slot_ != nullptr) prefetch_for_writing(std::exchange(reply_slot_, nullptr));
-    do {
-        (*at)->receive(burst_);
-    } while (*++at != nullptr);
-    burst_ = frames_per_poll;
-    return waiting_.empty() || check_progress(true);
+// Takes the connections for which the predicate holds out of a singly linked list.
+template <class Predicate>
+void remove_if(ShmConnection*& first, ShmConnection* PollState::* next, Predicate predicate) {
+    for (ShmConnection** link = &first; *link != nullptr;) {
+        ShmConnection& connection = **link;
+        if (predicate(connection)) {
+            *link = connection.*next;
+        } else {
+            link = &(connection.*next);
+        }
+    }
 }
 
-[[gnu::noinline]] bool Poller::check_progress(bool found) {
-    for (ShmConnection& connection : waiting_) {
-        if (connection.is_waiting() && connection.check_progress()) found = true;
+}  // namespace
+
+// The first frame that a poll finds. Anything more is left to receive_all().
+[[gnu::noinline]] bool Poller::receive_from(ShmConnection& connection) noexcept {
+    // A frame after a send is likely to be answered. The peer polls the slot for that, and taking its line
+    // back takes about as long as the program needs to reply.
+    if (reply_slot != nullptr) prefetch_for_writing(std::exchange(reply_slot, nullptr));
+
+    if (!connection.try_receive_inline()) [[unlikely]] {
+        connection.receive(is_in_burst_ ? frames_per_poll : 1);
+        is_in_burst_ = true;
+        return receive_all(connection.next_polled);
     }
+    // After a pause, the first frame goes up alone: a look at the slot behind it is a cache miss.
+    if (!is_in_burst_) {
+        is_in_burst_ = true;
+    } else if (connection.has_input()) {
+        return receive_all(&connection);
+    }
+    connection.publish_position();
+    if (connection.next_polled != nullptr) return receive_all(connection.next_polled);
+    return waiting_ == nullptr || check_progress(true);
+}
+
+[[gnu::noinline]] bool Poller::receive_all(ShmConnection* first) noexcept {
+    for (ShmConnection* connection = first; connection != nullptr; connection = connection->next_polled) {
+        if (connection->has_input()) connection->receive(frames_per_poll);
+    }
+    return waiting_ == nullptr || check_progress(true);
+}
+
+[[gnu::noinline]] bool Poller::check_progress(bool found) noexcept {
+    ShmConnection* connection = waiting_;
+    do {
+        if (connection->check_progress()) found = true;
+        connection = connection->next_waiting;
+    } while (connection != nullptr);
     return found;
 }
 
@@ -72,7 +105,9 @@ void Poller::add_reader(ShmConnection& connection) {
 }
 
 void Poller::add_waiting(ShmConnection& connection) {
-    if (!linked<Waiting>(connection)) waiting_.push_back(connection);
+    if (!std::exchange(connection.is_listed_as_waiting, true)) {
+        connection.next_waiting = std::exchange(waiting_, &connection);
+    }
     if (!events_.is_armed()) return;
     // The sleeper has had its last poll, and the reader may have moved already.
     connection.ask_for_progress();
@@ -82,9 +117,12 @@ void Poller::add_waiting(ShmConnection& connection) {
 void Poller::remove(ShmConnection& connection) {
     unlink<Due>(connection);
     unlink<Delayed>(connection);
-    unlink<Waiting>(connection);
     unlink<NoDoorbell>(connection);
-    if (connection.is_polled) unwatch(connection);
+    const auto is_it = [&](const ShmConnection& other) { return &other == &connection; };
+    if (connection.is_listed_as_waiting) remove_if(waiting_, &PollState::next_waiting, is_it);
+    if (!connection.is_polled) return;
+    remove_if(polled_, &PollState::next_polled, is_it);
+    --watched_count_;
 }
 
 void Poller::begin_service(ShmConnection& connection) const {
@@ -97,7 +135,8 @@ void Poller::end_service(ShmConnection& connection) {
     if (!connection.may_be_watched()) return;
     if (!connection.is_polled) {
         if (watched_count_ == max_watched) return;
-        watched_[watched_count_++] = &connection;
+        ++watched_count_;
+        connection.next_polled = std::exchange(polled_, &connection);
         connection.is_polled = true;
     }
     connection.cooled_at = never;
@@ -112,33 +151,28 @@ void Poller::cool(ShmConnection& connection, Time now) {
     connection.set_attention(Attention::doorbell);
 }
 
-void Poller::unwatch(ShmConnection& connection) {
-    ShmConnection*& last = watched_[--watched_count_];
-    *std::ranges::find(watched_, &connection) = last;
-    last = nullptr;
-    connection.is_polled = false;
-}
-
 void Poller::unwatch_cold(Time now) {
-    for (std::size_t i = watched_count_; i-- > 0;) {
-        ShmConnection& connection = *watched_[i];
-        if (now < after(connection.cooled_at, store_delay)) continue;
-        unwatch(connection);
+    remove_if(polled_, &PollState::next_polled, [&](ShmConnection& connection) {
+        if (now < after(connection.cooled_at, store_delay)) return false;
+        connection.is_polled = false;
+        --watched_count_;
         schedule(connection);  // For one last look.
-    }
+        return true;
+    });
 }
 
 void Poller::forget_satisfied() {
-    for (ShmConnection& connection : waiting_) {
-        if (!connection.is_waiting()) unlink<Waiting>(connection);
-    }
+    remove_if(waiting_, &PollState::next_waiting, [](ShmConnection& connection) {
+        connection.is_listed_as_waiting = connection.is_waiting();
+        return !connection.is_listed_as_waiting;
+    });
 }
 
 void Poller::review() {
     forget_satisfied();
     if (watched_count_ == 0) return;
     const Time now = read_clock();
-    for (ShmConnection* connection : std::span(watched_).first(watched_count_)) {
+    for (ShmConnection* connection = polled_; connection != nullptr; connection = connection->next_polled) {
         if (connection->cooled_at != never) continue;
         const Position position = connection->read_position();
         if (std::exchange(connection->mark, position) != position) connection->busy_at = now;
@@ -150,13 +184,17 @@ void Poller::review() {
 void Poller::arm() {
     ++sleeps_;
     forget_satisfied();
-    if (watched_count_ == 0 && waiting_.empty()) return;
+    if (watched_count_ == 0 && waiting_ == nullptr) return;
 
     const Time now = read_clock();
-    for (ShmConnection* connection : std::span(watched_).first(watched_count_)) cool(*connection, now);
+    for (ShmConnection* connection = polled_; connection != nullptr; connection = connection->next_polled) {
+        cool(*connection, now);
+    }
     unwatch_cold(now);
     bool must_look_again = watched_count_ != 0;
-    for (ShmConnection& connection : waiting_) must_look_again |= connection.ask_for_progress();
+    for (ShmConnection* connection = waiting_; connection != nullptr; connection = connection->next_waiting) {
+        must_look_again |= connection->ask_for_progress();
+    }
     if (must_look_again) deadline_ = now + store_delay;
 }
 

@@ -17,16 +17,20 @@ class Poller {
 public:
     static constexpr unsigned frames_per_poll = 32;
 
-    Poller(EventSet& events, const Slot*& reply_slot) : events_(events), reply_slot_(reply_slot) {}
+    explicit Poller(EventSet& events) : events_(events) {}
+
+    /// The slot behind the latest send, until a frame arrives. Only ever prefetched: it may be unmapped.
+    const Slot* reply_slot = nullptr;
 
     /// Reads the watched connections, and the positions that handlers wait for. True if anything happened.
     /// All work is in tail calls, so an empty poll saves no registers.
-    bool poll() {
-        for (ShmConnection* const* at = watched_.data(); *at != nullptr; ++at) {
-            if ((*at)->has_input()) return receive_from(at);
+    bool poll() noexcept {
+        for (ShmConnection* connection = polled_; connection != nullptr;
+             connection = connection->next_polled) {
+            if (connection->has_input()) return receive_from(*connection);
         }
-        burst_ = 1;
-        return !waiting_.empty() && check_progress(false);
+        is_in_burst_ = false;
+        return waiting_ != nullptr && check_progress(false);
     }
 
     /// Has the next poll call ShmConnection::service().
@@ -64,19 +68,17 @@ public:
 private:
     static constexpr std::size_t max_watched = 16;
 
-    bool receive_from(ShmConnection* const* at);
-    bool check_progress(bool found);
+    bool receive_from(ShmConnection& connection) noexcept;
+    bool receive_all(ShmConnection* first) noexcept;
+    bool check_progress(bool found) noexcept;
     void cool(ShmConnection& connection, Time now);
-    void unwatch(ShmConnection& connection);
     void unwatch_cold(Time now);
     void forget_satisfied();
 
-    std::array<ShmConnection*, max_watched + 1> watched_{};  ///< It ends with a null.
-    /// After a pause, the first frame goes up alone: a look at the slot behind it is a cache miss.
-    unsigned burst_ = 1;
-    List<ShmConnection, Waiting> waiting_;
+    ShmConnection* polled_ = nullptr;
+    ShmConnection* waiting_ = nullptr;
+    bool is_in_burst_ = false;  ///< The latest poll found a frame.
     EventSet& events_;
-    const Slot*& reply_slot_;
 
     std::size_t watched_count_ = 0;
     List<ShmConnection, Due> due_;

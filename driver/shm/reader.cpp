@@ -15,6 +15,12 @@ Content content_of(const Slot& slot) {
 
 }  // namespace
 
+// A slot whose sequence number is not that of the position.
+const Slot* ChannelReader::empty_slot(Position position) {
+    static constinit const std::array<Slot, 2> slots{{{.sequence = 1}, {.sequence = 0}}};
+    return &slots[position % 2];
+}
+
 bool ChannelReader::open(Segment& segment, std::uint32_t index) {
     segment_ = &segment;
     channel_ = &segment.channels[index];
@@ -24,41 +30,45 @@ bool ChannelReader::open(Segment& segment, std::uint32_t index) {
     return true;
 }
 
-std::optional<ConstBytes> ChannelReader::frame(std::uint32_t kind) const {
-    if (is_inline(kind)) return ConstBytes(slot_->bytes).first(kind);
-    if (kind != static_cast<std::uint32_t>(SlotKind::buffered)) return std::nullopt;
+std::optional<ConstBytes> ChannelReader::frame(std::size_t kind) const {
+    if (kind <= inline_size) return ConstBytes(slot_->bytes).first(kind);
+    if (kind != static_cast<std::size_t>(SlotKind::buffered)) return std::nullopt;
     const auto [offset, size] = content_of<BufferedFrame>(*slot_);
     if (size > max_frame || offset > segment_->buffers.size() - size) return std::nullopt;
     return ConstBytes(segment_->buffers).subspan(offset, size);
 }
 
-Return ChannelReader::returned_command() const {
-    return content_of<Return>(*slot_);
+Return ChannelReader::take_return() {
+    const auto returned = content_of<Return>(*slot_);
+    advance();
+    ++control_slots_;
+    return returned;
 }
 
 void ChannelReader::retreat() {
+    resume();
+    --slot_;
+    --slots_read_;
     pause();
-    --paused_at_;
-    --position_;
 }
 
 bool ChannelReader::jump() {
     const auto next = content_of<std::uint32_t>(*slot_);
     if (next >= segment_->slots.size()) return false;
     slot_ = &segment_->slots[next];
-    ++position_;
+    ++slots_read_;
+    ++control_slots_;
     return true;
 }
 
 bool ChannelReader::sees_garbage() const {
-    const std::uint32_t header = slot_->header.load(std::memory_order_acquire);
-    const std::uint32_t kind = header - (position_ << slot_kind_bits);
-    const std::uint32_t kind_a_lap_ago = kind + (ring_slots << slot_kind_bits);
-    return header != 0 && !is_filled(kind) && !is_filled(kind_a_lap_ago);
+    const auto behind =
+        static_cast<std::uint16_t>(position() - slot_->sequence.load(std::memory_order_relaxed));
+    return !is_paused() && behind != 0 && behind != ring_slots;
 }
 
 void ChannelReader::pause() {
-    if (!is_paused()) paused_at_ = std::exchange(slot_, &empty_slot);
+    if (!is_paused()) paused_at_ = std::exchange(slot_, empty_slot(position()));
 }
 
 void ChannelReader::resume() {

@@ -14,41 +14,42 @@ public:
 
     /// Null before open().
     Channel* channel() const { return channel_; }
-    Position position() const { return position_; }
+    Position position() const { return static_cast<Position>(slots_read_); }
+    std::uint64_t frames_read() const { return slots_read_ - control_slots_; }
 
-    /// The SlotKind of the next slot, for is_filled() and is_inline().
-    std::uint32_t peek() const {
-        return slot_->header.load(std::memory_order_acquire) - (position_ << slot_kind_bits);
+    /// Whether the next slot is filled. The calls below are about that slot, and need it to be.
+    bool has_input() const {
+        return slot_->sequence.load(std::memory_order_acquire) == static_cast<std::uint16_t>(slots_read_);
     }
-    static bool is_filled(std::uint32_t kind) { return kind - 1 < (1U << slot_kind_bits) - 1; }
-    static bool is_inline(std::uint32_t kind) { return kind - 1 < inline_size; }
+    /// A SlotKind, or the size of an inline frame.
+    std::size_t kind() const { return slot_->kind.load(std::memory_order_relaxed); }
 
     /// Moves past an inline frame, and returns it.
-    ConstBytes take_inline(std::uint32_t size) {
+    ConstBytes take_inline(std::size_t size) {
         const ConstBytes frame{slot_->bytes.data(), size};
         advance();
         return frame;
     }
     /// The frame of a slot of that kind. Empty if it has none, or points outside the segment.
-    std::optional<ConstBytes> frame(std::uint32_t kind) const;
-    Return returned_command() const;
+    std::optional<ConstBytes> frame(std::size_t kind) const;
+    Return take_return();
 
     /// Moves past the slot. The writer reuses it after the next publish().
     void advance() {
         ++slot_;
-        ++position_;
+        ++slots_read_;
     }
     /// Undoes advance(), and pauses.
     void retreat();
     /// Moves past a jump. False if it points outside the segment.
     bool jump();
 
-    /// Whether the next slot's header is one that no writer would leave there.
+    /// Whether the next slot's sequence number is one that no writer would leave there.
     bool sees_garbage() const;
 
     /// Shows the writer how far it has read. True if the writer has asked to be told.
     bool publish() const {
-        channel_->handled.store(position_, std::memory_order_release);
+        channel_->handled.store(position(), std::memory_order_release);
         std::atomic_signal_fence(std::memory_order_seq_cst);  // No real fence: see store_delay in poller.hpp.
         return channel_->wants_progress.load(std::memory_order_relaxed) != 0;
     }
@@ -59,12 +60,13 @@ public:
     bool is_paused() const { return paused_at_ != nullptr; }
 
 private:
-    static constinit inline const Slot empty_slot{};
+    static const Slot* empty_slot(Position position);
 
-    const Slot* slot_ = &empty_slot;
-    Position position_ = 0;
+    const Slot* slot_ = empty_slot(0);
+    std::uint64_t slots_read_ = 0;
     Channel* channel_ = nullptr;
     Segment* segment_ = nullptr;
+    std::uint64_t control_slots_ = 0;  ///< Those that held no frame.
     const Slot* paused_at_ = nullptr;
 };
 

@@ -11,7 +11,8 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr std::uint32_t polls_per_review = 1024;
+// A review reads the clock.
+constexpr unsigned full_polls_per_review = 16;
 constexpr unsigned services_per_poll = 16;
 constexpr unsigned datagrams_per_poll = 64;
 constexpr Duration sweep_interval = 100ms;
@@ -25,8 +26,7 @@ public:
     ~ShmTransport() override;
 
     bool poll() noexcept override {
-        const bool is_rung = doorbell_.rung.load(std::memory_order_relaxed) != 0;
-        if (is_rung || !events_.is_quiet() || --polls_to_review_ == 0) [[unlikely]]
+        if (events_.count_poll() || doorbell_.rung.load(std::memory_order_relaxed) != 0) [[unlikely]]
             return poll_fully();
         return poller_.poll();
     }
@@ -46,7 +46,7 @@ public:
     bool is_in_forked_child() const { return !birthplace_.is_here(); }
 
 private:
-    bool poll_fully();
+    bool poll_fully() noexcept;
     bool handle_events(bool is_armed);
     bool read_datagrams();
     void run_timers();
@@ -59,7 +59,6 @@ private:
     EventSet events_;
     PeerTable peers_;
     Doorbell& doorbell_;
-    std::uint32_t polls_to_review_ = polls_per_review;
     SendPools pools_;
     Services services_;
     Poller poller_;
@@ -68,6 +67,7 @@ private:
 
     Time next_sweep_ = never;
     Time copy_deadline_ = never;
+    std::uint64_t full_polls_ = 0;
     std::uint64_t sweeps_ = 0;
     std::uint64_t sleeps_ = 0;
     std::array<std::byte, max_local_datagram> datagram_space_{};
@@ -115,7 +115,7 @@ ShmTransport::ShmTransport(std::uint64_t id)
       doorbell_(peers_.own_segment().doorbell),
       pools_(peers_.own_segment()),
       services_{events_, peers_, pools_, poller_, connections_, attach_},
-      poller_(events_, services_.reply_slot),
+      poller_(events_),
       connections_(services_),
       attach_(peers_.own_segment(), events_, peers_, connections_) {}
 
@@ -134,7 +134,7 @@ std::unique_ptr<LocalConnector> ShmTransport::attach(const Address& self, Accept
     return std::make_unique<ShmConnector>(*this, self, acceptor);
 }
 
-[[gnu::noinline]] bool ShmTransport::poll_fully() {
+[[gnu::noinline]] bool ShmTransport::poll_fully() noexcept {
     const bool was_armed = events_.disarm();
     // Before the looks at shared memory that the deadline is for.
     if (poller_.deadline() != never && read_clock() >= poller_.deadline()) poller_.clear_deadline();
@@ -144,11 +144,7 @@ std::unique_ptr<LocalConnector> ShmTransport::attach(const Address& self, Accept
     connections_.assign_requests();
     if (!attach_.is_idle()) found |= attach_.advance();
     found |= poller_.poll();
-    // Without AIO every poll is a full one, and none has counted down yet.
-    if (polls_to_review_ == 0 || --polls_to_review_ == 0) {
-        polls_to_review_ = polls_per_review;
-        poller_.review();
-    }
+    if (++full_polls_ % full_polls_per_review == 0) poller_.review();
     found |= service_connections();
     peers_.collect();
     set_timer();

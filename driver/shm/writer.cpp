@@ -29,12 +29,6 @@ std::uint32_t first_slot_of(bool is_ring, std::uint32_t block) {
     return is_ring ? block * ring_slots : ring_count * ring_slots + block * cell_slots;
 }
 
-// The headers that an earlier user left could pass for those of the next.
-void clear_run(Segment& segment, bool is_ring, std::uint32_t block) {
-    const std::span run(&segment.slots[first_slot_of(is_ring, block)], is_ring ? ring_slots : cell_slots);
-    for (Slot& slot : run) slot.header.store(0, std::memory_order_relaxed);
-}
-
 }  // namespace
 
 bool SendPools::needs_trim() const {
@@ -59,7 +53,7 @@ ChannelWriter::ChannelWriter(SendPools& pools) : pools_(pools), generation_(++po
         throw std::bad_alloc();
     }
     index_ = *index;
-    clear_run(pools.segment, false, *cell);
+    clear_run(false, *cell, 0);
     start_run(false, *cell);
 
     // The generation first and the attention last: a reader with an old request checks them in reverse.
@@ -85,16 +79,17 @@ ChannelWriter::~ChannelWriter() {
 template <class Content>
 void ChannelWriter::publish(SlotKind kind, const Content& content) {
     std::memcpy(slot_->bytes.data(), &content, sizeof content);
-    publish(static_cast<std::uint32_t>(kind));
+    if (kind != SlotKind::buffered) ++control_slots_;
+    publish(slot_, static_cast<std::size_t>(kind));
 }
 
 bool ChannelWriter::push(const Frame& frame) {
-    if (position_ == limit_ && !find_slot()) return false;
+    if (position() == limit_ && !find_slot()) return false;
     return try_push(frame) || push_buffered(frame);
 }
 
 bool ChannelWriter::push(const Return& returned) {
-    if (position_ == limit_ && !find_slot()) return false;
+    if (position() == limit_ && !find_slot()) return false;
     publish(SlotKind::returned, returned);
     return true;
 }
@@ -108,8 +103,9 @@ bool ChannelWriter::push_buffered(const Frame& frame) {
     const std::uint32_t offset = buffers_.last() * buffer_size + buffer_fill_;
     std::byte* const bytes = &pools_.segment.buffers[offset];
     copy_bytes(bytes, {frame.head.data(), frame.head_size}, frame.body);
+    bytes_written_ += size;
     publish(SlotKind::buffered, BufferedFrame{offset, size});
-    pools_.buffers.hold(buffers_, buffers_.last(), position_);
+    pools_.buffers.hold(buffers_, buffers_.last(), position());
 
     // A longer copy gets the processor's own prefetcher going.
     const std::uint32_t taken = (size + cache_line - 1) / cache_line * cache_line;
@@ -133,7 +129,7 @@ bool ChannelWriter::find_buffer() {
     }
     const std::optional<std::uint32_t> block = pool.take();
     if (!block) return false;
-    pool.hold(buffers_, *block, position_ + 1);
+    pool.hold(buffers_, *block, position() + 1);
     buffer_fill_ = 0;
     if (!linked()) pools_.buffer_holders.push_back(*this);
     return true;
@@ -151,7 +147,7 @@ void ChannelWriter::reclaim_from_others() {
 
 void ChannelWriter::reclaim() {
     const Position handled = channel_->handled.load(std::memory_order_acquire);
-    if (handled - handled_ > position_ - handled_) {
+    if (handled - handled_ > position() - handled_) {
         is_corrupt_ = true;
         return;
     }
@@ -165,9 +161,9 @@ bool ChannelWriter::find_slot() {
     reclaim();
     // Room for a jump and a frame. The slot at limit_ is always free too, so that trim() can put a jump
     // there.
-    if (is_corrupt_ || position_ - handled_ + 2 > max_slots_unread) return false;
-    if (position_ == run_last_ && !enter_next_run()) return false;
-    limit_ = position_ + std::min(run_last_ - position_, handled_ + max_slots_unread - position_);
+    if (is_corrupt_ || position() - handled_ + 2 > max_slots_unread) return false;
+    if (position() == run_last_ && !enter_next_run()) return false;
+    limit_ = position() + std::min(run_last_ - position(), handled_ + max_slots_unread - position());
     return true;
 }
 
@@ -196,28 +192,37 @@ bool ChannelWriter::enter_next_run() {
 
 void ChannelWriter::move_to(BlockPool& pool, std::uint32_t block) {
     const bool is_ring = &pool == &pools_.rings;
-    clear_run(pools_.segment, is_ring, block);
+    clear_run(is_ring, block, position() + 1);
     publish(SlotKind::jump, first_slot_of(is_ring, block));
     if (is_in_ring_) {
-        pools_.rings.hold(old_rings_, run_block_, position_);
+        pools_.rings.hold(old_rings_, run_block_, position());
     } else {
-        pools_.cells.hold(old_cells_, run_block_, position_);
+        pools_.cells.hold(old_cells_, run_block_, position());
     }
     start_run(is_ring, block);
+}
+
+// The sequence numbers that an earlier user left could pass for new ones.
+void ChannelWriter::clear_run(bool is_ring, std::uint32_t block, Position first) {
+    Slot* const slots = &pools_.segment.slots[first_slot_of(is_ring, block)];
+    for (std::uint32_t i = 0; i < (is_ring ? ring_slots : cell_slots); ++i) {
+        slots[i].sequence.store(static_cast<std::uint16_t>(first + i - ring_slots),
+                                std::memory_order_relaxed);
+    }
 }
 
 void ChannelWriter::start_run(bool is_ring, std::uint32_t block) {
     is_in_ring_ = is_ring;
     run_block_ = block;
-    run_last_ = position_ + (is_ring ? ring_slots : cell_slots) - 1;
+    run_last_ = position() + (is_ring ? ring_slots : cell_slots) - 1;
     slot_ = &pools_.segment.slots[first_slot_of(is_ring, block)];
-    limit_ = position_;
-    prefetch_lead_ = is_ring ? slot_lead : 0;  // The slots behind a cell are another channel's.
+    limit_ = position();
+    prefetch_lead_ = is_ring ? slot_lead * cache_line : 0;  // The slots behind a cell are another channel's.
 }
 
 bool ChannelWriter::trim(bool may_write) {
     reclaim();
-    const bool is_idle = position_ - std::exchange(position_at_trim_, position_) < busy_ring_slots;
+    const bool is_idle = position() - std::exchange(position_at_trim_, position()) < busy_ring_slots;
     if (!may_write || !is_in_ring_ || !is_idle || !pools_.is_ring_wanted) return false;
     const std::optional<std::uint32_t> cell = pools_.cells.take();
     if (!cell) return false;

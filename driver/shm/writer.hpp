@@ -53,15 +53,18 @@ public:
     Channel& channel() const { return *channel_; }
     std::uint32_t index() const { return index_; }
     std::uint32_t generation() const { return generation_; }
-    Position position() const { return position_; }
-    bool has_written() const { return position_ != 0; }
+    Position position() const { return static_cast<Position>(slots_written_); }
+    bool has_written() const { return slots_written_ != 0; }
+    std::uint64_t frames_written() const { return slots_written_ - control_slots_; }
+    std::uint64_t bytes_written() const { return bytes_written_; }
     bool is_corrupt() const { return is_corrupt_; }
 
     /// Takes a frame that fits a slot, if a slot is known to be free. It calls nothing.
     [[gnu::always_inline]] bool try_push(const Frame& frame) {
         const std::size_t size = frame.size();
-        if (position_ == limit_ || size - 1 >= inline_size) return false;
-        std::byte* const bytes = slot_->bytes.data();
+        if (position() == limit_ || size > inline_size) return false;
+        Slot* const slot = slot_;
+        std::byte* const bytes = slot->bytes.data();
         const std::size_t head_size = frame.head_size;
         const ConstBytes body = frame.body;
         // Whole words, since a wider load than the caller's stores could not be forwarded from them.
@@ -70,7 +73,8 @@ public:
         if (head_size > 2 * word) [[unlikely]]
             copy_short(bytes, {frame.head.data(), head_size});
         copy_short(bytes + head_size, body);
-        publish(size);
+        bytes_written_ += size;
+        publish(slot, size);
         return true;
     }
 
@@ -80,10 +84,10 @@ public:
 
     const Slot* next_slot() const { return slot_; }
     /// For a stream: gets a slot ready that the reader does not poll yet.
-    void prefetch_ahead() const { prefetch_for_writing(slot_ + prefetch_lead_); }
+    void prefetch_ahead() const { prefetch_for_writing(slot_->bytes.data() + prefetch_lead_); }
 
     /// Makes try_push() fail until the next push().
-    void pause() { limit_ = position_; }
+    void pause() { limit_ = position(); }
     /// Tells the reader that nothing follows, and why.
     void close(Status cause);
 
@@ -106,7 +110,9 @@ private:
     [[gnu::always_inline]] static void copy_short(std::byte* to, ConstBytes from) {
         const std::size_t size = from.size();
         if (size >= word) [[likely]] {
-            for (std::size_t at = 0; at < size - word; at += word) copy_word(to + at, from.data() + at);
+            if (size > word) [[unlikely]] {
+                for (std::size_t at = 0; at < size - word; at += word) copy_word(to + at, from.data() + at);
+            }
             copy_word(to + size - word, from.data() + size - word);
         } else if (size >= 4) {
             std::memcpy(to, from.data(), 4);
@@ -118,14 +124,18 @@ private:
         }
     }
 
-    void publish(std::uint32_t kind) {
-        Slot* const slot = slot_++;
-        slot->header.store((position_++ << slot_kind_bits) + kind, std::memory_order_release);
+    void publish(Slot* slot, std::size_t kind) {
+        const std::uint64_t count = slots_written_;
+        slot->kind.store(static_cast<std::uint8_t>(kind), std::memory_order_relaxed);
+        slot->sequence.store(static_cast<std::uint16_t>(count), std::memory_order_release);
+        slot_ = slot + 1;
+        slots_written_ = count + 1;
     }
 
     template <class Content>
     void publish(SlotKind kind, const Content& content);
 
+    void clear_run(bool is_ring, std::uint32_t block, Position first);
     bool find_slot();
     bool enter_next_run();
     void move_to(BlockPool& pool, std::uint32_t block);
@@ -135,12 +145,15 @@ private:
     bool push_buffered(const Frame& frame);
 
     Slot* slot_ = nullptr;
-    Position position_ = 0;
-    Position limit_ = 0;  ///< Slots before this are known to be free.
-    std::size_t prefetch_lead_ = 0;
+    std::uint64_t slots_written_ = 0;
+    Position limit_ = 0;             ///< Slots before this are known to be free.
+    std::size_t prefetch_lead_ = 0;  ///< In bytes.
     Channel* channel_ = nullptr;
 
+    std::uint64_t bytes_written_ = 0;
+
     SendPools& pools_;
+    std::uint64_t control_slots_ = 0;  ///< Those that hold no frame.
     std::uint32_t index_ = 0;
     std::uint32_t generation_ = 0;
     Position handled_ = 0;

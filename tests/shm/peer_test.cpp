@@ -188,7 +188,7 @@ TEST(Fork, TheChildHoldsNothingAndItsCopyOfTheTransportIsHarmless) {
 }
 
 TEST(Scribble, OnASlotFailsBothEndsAfterTheGoodFramesAndTheyCanMeetAgain) {
-    for (const std::uint32_t flipped : {0x80U, 0x10000U}) {
+    for (const bool on_kind : {false, true}) {
         run_hosts(1, [&](Host&) {
             const LogCapture log;
             Station a;
@@ -196,7 +196,9 @@ TEST(Scribble, OnASlotFailsBothEndsAfterTheGoodFramesAndTheyCanMeetAgain) {
             Station b;
             FakeHandler& out = a.endpoint.connect(b.endpoint.address);
             out.send_now(10);
-            segment.slots[segment.channels[0].first_slot + 7].header ^= flipped;
+            shm::Slot& slot = segment.slots[segment.channels[0].first_slot + 7];
+            if (on_kind) slot.kind = shm::inline_size + 1;
+            if (!on_kind) slot.sequence = 1000;
 
             FakeHandler& in = b.endpoint.await_connection();
             poll_all_until({&a, &b}, [&] { return in.is_closed() && out.is_closed(); });
