@@ -33,8 +33,8 @@ struct Locator {
 /// meaning.
 bool is_valid(const Locator& locator);
 
-/// Changes with anything in shm/layout.hpp or shm/socket.hpp. Processes that differ in it meet over the
-/// network.
+/// Changes with anything in shm/layout.hpp, socket.hpp or directory.hpp. Processes that differ in it meet
+/// over the network.
 inline constexpr unsigned shm_version = 2;
 
 Locator shm_locator(std::uint64_t incarnation);

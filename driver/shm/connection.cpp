@@ -86,7 +86,7 @@ bool ShmConnection::refuse_send() {
     } else if (may_send_ && handled != sent) {
         awaited_position_ = sent;
         await_position();
-    } else if (may_send_ && !linked<Delayed>(*this)) {
+    } else if (may_send_ && !braid::linked<Delayed>(*this)) {
         poller_.schedule_at(*this, backoff_.fail());  // Other connections have all the memory.
     }
     return false;

@@ -35,7 +35,7 @@ ShmConnection::ShmConnection(Services& services, LocalEndpoint& endpoint, std::s
 }
 
 ShmConnection::~ShmConnection() {
-    unlink<Peer>(*this);
+    braid::unlink<Peer>(*this);
     poller_.remove(*this);
 }
 

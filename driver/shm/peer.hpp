@@ -17,8 +17,8 @@ class ShmConnection;
 struct Peer : Hook<struct Unwatched>, Hook<struct Changed> {
     explicit Peer(std::uint64_t transport) : id(transport) {}
     ~Peer() {
-        unlink<Unwatched>(*this);
-        unlink<Changed>(*this);
+        braid::unlink<Unwatched>(*this);
+        braid::unlink<Changed>(*this);
     }
 
     bool is_gone() const { return end != Status::ok; }
