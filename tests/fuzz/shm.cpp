@@ -1,4 +1,5 @@
-// A real shm link, whose peer writes anything into its rings, commands and doorbell, and sends any notes.
+// Two real shm transports, while a stray writer changes their channels, slots, commands and doorbells, and
+// sends any hellos.
 
 #include <poll.h>
 #include <sys/uio.h>
@@ -6,10 +7,8 @@
 
 #include <list>
 
-#include "driver/descriptor.hpp"
-#include "driver/shm/command.hpp"
 #include "driver/shm/driver.hpp"
-#include "driver/shm/ring.hpp"
+#include "driver/shm/layout.hpp"
 #include "driver/shm/shared.hpp"
 #include "driver/shm/socket.hpp"
 #include "tests/fuzz/target.hpp"
@@ -21,213 +20,301 @@ using namespace driver::shm;
 using driver::Access;
 using driver::RemoteSpot;
 
+/// Each step is followed by the side that it is about.
 enum class Step : std::uint8_t {
-    // The link's owner.
+    // The message layer.
     poll,
     arm,
     send,
-    send_in_place,
+    abort,
+    drop,
+    verify,
+    run_short,
     expose,
     revoke,
     copy,
-    reconnect,
-    // Its peer.
-    push,
-    lend,
-    give_back,
+    // The stray writer, and the kernel.
     write_slot,
+    write_return,
+    write_channel,
     write_command,
-    write_positions,
-    note,
-    hang_up,
+    write_doorbell,
+    hello,
     fail_attach,
     count,
 };
 
-constexpr std::array<std::uint32_t, 8> sizes = {0,   1,       inline_size, inline_size + 1,
-                                                mtu, mtu + 1, 40'000,      300'000};
+constexpr std::array<std::uint32_t, 8> sizes = {
+    1, 19, inline_size, inline_size + 1, max_frame, max_frame + 1, 40'000, 300'000};
 
-/// A buffer that the link's owner has handed to it.
-struct Loan {
-    Buffer bytes;
-    bool writable = false;
-    std::uint64_t cookie = 0;
-    driver::Window window{};
-    bool result_is_due = false;
+/// A buffer that a message layer has handed to its transport.
+struct Loan final : driver::RdmaWaiter {
+    Loan(std::size_t size, bool is_writable) : bytes(size), writable(is_writable) {}
 
     RemoteSpot spot() const { return {window.key, reinterpret_cast<std::uintptr_t>(bytes.data())}; }
+    void on_rdma_result(bool /*succeeded*/) noexcept override {
+        require(result_is_due && !is_over, "each result comes once");
+        is_over = true;
+    }
+
+    Buffer bytes;
+    bool writable;
+    driver::Window window{};
+    bool result_is_due = false;
+    bool is_over = false;
 };
 
-std::list<Loan> loans;
+std::array<std::list<Loan>, 2> all_loans;
 int attach_error = 0;
 
 /// Stands in for the kernel. The other end of a copy is the peer's own business, so nothing moves.
 ssize_t attach(const iovec& local, bool writes_here) {
-    const auto* start = static_cast<const std::byte*>(local.iov_base);
     const auto covers = [&](const Loan& loan) {
-        const std::size_t offset = reinterpret_cast<std::uintptr_t>(start) - loan.spot().address;
-        return loan.writable == writes_here && offset <= loan.bytes.size() &&
+        const std::size_t offset = reinterpret_cast<std::uintptr_t>(local.iov_base) - loan.spot().address;
+        return !loan.is_over && loan.writable == writes_here && offset <= loan.bytes.size() &&
                local.iov_len <= loan.bytes.size() - offset;
     };
-    require(std::ranges::any_of(loans, covers), "a copy stays inside a buffer that is on loan for it");
+    require(std::ranges::any_of(all_loans[0], covers) || std::ranges::any_of(all_loans[1], covers),
+            "a copy stays inside a buffer that is on loan for it");
     errno = attach_error;
     return attach_error == 0 ? static_cast<ssize_t>(local.iov_len) : -1;
 }
 
+// The names of its sockets are this process's alone.
+std::uint64_t transport_id(std::uint64_t number) {
+    return (0xf0ULL << 56) + (static_cast<std::uint64_t>(getpid()) << 32) + (number << 24);
+}
+
+driver::Address address_of(std::uint64_t number) {
+    const std::uint64_t incarnation = transport_id(number) + 1;
+    return {.home = driver::shm_locator(incarnation), .incarnation = incarnation, .host = 1};
+}
+
+/// A transport with one endpoint, which has one connection at a time.
+struct Side final : driver::Acceptor, driver::ConnectionHandler {
+    explicit Side(std::uint64_t side) : number(side) {
+        // A hello to a third transport, which is only a listener, brings a view of the segment.
+        const Socket listener = Socket::listen(transport_id(2));
+        connector->connect(address_of(2), *this)->drop();
+        Hello hello;
+        listener.accept().peek(hello, memory);
+        segment = map_as<Segment>(memory.get());
+    }
+    ~Side() {
+        if (connection != nullptr) connection->drop();
+        loans.clear();
+    }
+
+    driver::Connection& connect() {
+        if (connection == nullptr) connection = connector->connect(address_of(1 - number), *this);
+        return *connection;
+    }
+
+    std::optional<driver::RdmaRail> rail() {
+        driver::RdmaRail found;
+        if (connect().rdma_rails({&found, 1}).empty()) return std::nullopt;
+        rdma = found.rdma;
+        return found;
+    }
+
+    driver::Connection* connection_with(const driver::Address& /*peer*/) noexcept override {
+        return connection;
+    }
+    ConnectionHandler* accept(const driver::Address& /*peer*/,
+                              driver::Connection& offered) noexcept override {
+        if (connection != nullptr || is_short) return nullptr;
+        connection = &offered;
+        return this;
+    }
+    void on_datagram(ConstBytes /*bytes*/) noexcept override {}
+
+    std::size_t on_frames(ConstBytes frames) noexcept override {
+        require(connection != nullptr && frames.size() <= max_frame,
+                "a frame is for a live handler, and not too long");
+        scratch.assign(frames.begin(), frames.end());
+        return is_short ? frames.size() / 2 : frames.size();
+    }
+    std::size_t on_early_frames(ConstBytes /*frames*/) noexcept override { return 0; }
+    void on_progress() noexcept override {
+        require(connection != nullptr && driver::has_reached(connection->sent, connection->handled),
+                "no more is handled than was sent");
+    }
+    void on_established(const driver::Address& /*peer*/) noexcept override {}
+    void on_redirected(const driver::Address& /*peer*/) noexcept override {}
+    void on_closed(Status cause) noexcept override {
+        require(std::exchange(connection, nullptr) != nullptr && cause != Status::ok,
+                "a connection closes once, with a cause");
+    }
+    bool is_awaited() const noexcept override { return true; }
+
+    const std::uint64_t number;
+    std::list<Loan>& loans = all_loans[number];
+    std::unique_ptr<driver::LocalTransport> transport =
+        driver::shm::driver().open_local(transport_id(number));
+    std::unique_ptr<driver::LocalConnector> connector = transport->attach(address_of(number), *this);
+    driver::Connection* connection = nullptr;
+    driver::Rdma* rdma = nullptr;
+    bool is_short = false;
+    Buffer scratch;
+    Descriptor memory;
+    std::shared_ptr<Segment> segment;
+};
+
 class Scene {
 public:
-    explicit Scene(Input& input)
-        : input_(input), link_(driver::shm::driver().open({}, {.incarnation = own_})) {
-        require(link_->connect(driver::shm_locator(peers_), 0, route_) == Status::ok, "the link connects");
-        from_link_ = listener_.accept();
-        Note hello;
-        Descriptor memory;
-        from_link_.peek(hello, memory);
-        from_link_.receive(hello);
-        links_segment_ = map_as<Segment>(memory.get());
-
-        to_link_ = Socket::connect(own_);
-        if (!input_.flag()) to_link_.send({Note::Kind::hello, peers_}, segment_memory_.get());
-        if (!input_.flag()) from_link_.send({Note::Kind::welcome, 0}, doorbell_memory_.get());
-        poll();
+    explicit Scene(Input& input) : input_(input) {
+        for (const int number : {0, 1}) sides_[number].emplace(number).transport->poll();
     }
 
     void step() {
-        switch (input_.choose<Step>()) {
-        case Step::poll: return poll();
-        case Step::arm: link_->arm(); return;
-        case Step::send: return send();
-        case Step::send_in_place: return send_in_place();
-        case Step::expose: return expose();
-        case Step::revoke: return revoke();
-        case Step::copy: return copy();
-        case Step::reconnect: return reconnect();
-        case Step::push: return push();
-        case Step::lend: return lend();
-        case Step::give_back: return give_back();
-        case Step::write_slot: return write_slot();
-        case Step::write_command: return write_command();
-        case Step::write_positions: return write_positions();
-        case Step::note: return note();
-        case Step::hang_up: (input_.flag() ? to_link_ : from_link_) = {}; return;
-        case Step::fail_attach: attach_error = input_.flag() ? EFAULT : EPERM; return;
+        const auto chosen = input_.choose<Step>();
+        Side& side = *input_.one_of(sides_);
+        switch (chosen) {
+        case Step::poll: side.transport->poll(); return;
+        case Step::arm: return side.transport->arm();
+        case Step::send: return send(side);
+        case Step::abort: return side.connect().abort(Status::peer_timed_out);
+        case Step::drop: return drop(side);
+        case Step::verify: return side.connect().verify();
+        case Step::run_short: side.is_short = !side.is_short; return;
+        case Step::expose: return expose(side);
+        case Step::revoke: return revoke(side);
+        case Step::copy: return copy(side);
+        case Step::write_slot: return write_slot(side);
+        case Step::write_return: return write_return(side);
+        case Step::write_channel: return write_channel(side);
+        case Step::write_command: return write_command(side);
+        case Step::write_doorbell: return write_doorbell(side);
+        case Step::hello: return hello(side);
+        case Step::fail_attach: attach_error = side.number == 0 ? EFAULT : EPERM; return;
         case Step::count: return;
         }
     }
 
-    /// Whatever the peer has written, every buffer comes back once it is gone.
+    /// Whatever has been written, every buffer comes back once the peer is gone.
     void finish() {
-        to_link_ = {};
-        from_link_ = {};
-        listener_ = {};
-        while (!std::ranges::all_of(loans, &Loan::result_is_due)) revoke();
+        // Garbage may say that side 0 is in mid-copy, and side 1 would wait for that.
+        for (Command& command : std::span(sides_[1]->segment->commands).first(commands_written))
+            command.claims = Claims{};
+        sides_[1].reset();
+
+        Side& side = *sides_[0];
+        side.connect().verify();
+        while (!std::ranges::all_of(side.loans, &Loan::result_is_due)) revoke(side);
+        std::vector<int> descriptors;
+        side.transport->list_descriptors(descriptors);
         constexpr int max_polls = 5000;
         constexpr int polls_before_sleeping = 100;
-        for (int polls = 0; !loans.empty(); ++polls) {
+        for (int polls = 0; !std::ranges::all_of(side.loans, &Loan::is_over); ++polls) {
             require(polls < max_polls, "every copy and revocation ends when the peer is gone");
-            pollfd news{.fd = link_->descriptor(), .events = POLLIN};
+            pollfd news{.fd = descriptors[0], .events = POLLIN};
             if (polls > polls_before_sleeping) ::poll(&news, 1, 1);
-            poll();
+            side.transport->poll();
         }
         attach_error = 0;
     }
 
 private:
-    void poll() {
-        const driver::Events events = link_->poll();
-        for (const driver::Incoming& datagram : events.received) {
-            require(datagram.bytes.size() <= mtu, "no datagram exceeds the MTU");
-            scratch_.assign(datagram.bytes.begin(), datagram.bytes.end());
-        }
-        for (const driver::RdmaResult& result : events.copied) {
-            const auto is_over = [&](const Loan& loan) {
-                return loan.result_is_due && loan.cookie == result.cookie;
-            };
-            require(loans.remove_if(is_over) == 1, "each result comes once");
-        }
+    static constexpr std::size_t commands_written = 4;
+
+    Side& other(const Side& side) { return *sides_[1 - side.number]; }
+    RemoteSpot near(RemoteSpot spot) { return {input_.near(spot.key), input_.near(spot.address)}; }
+
+    void send(Side& side) {
+        const Buffer body(std::min(input_.one_of(sizes), max_frame));
+        const driver::Frame frame{.flags = input_.flag() ? driver::Frame::track_handled : std::uint8_t{0},
+                                  .body = body};
+        const std::size_t root = 1 + input_.below(64);
+        for (std::size_t count = root * root; count > 0 && side.connect().send(frame);) --count;
     }
 
-    void send() {
-        scratch_.resize(std::min(input_.one_of(sizes), mtu));
-        const std::vector<driver::Outgoing> batch(input_.flag() ? slot_count : 1, {.body = scratch_});
-        if (connected_) link_->send(route_, batch);
+    static void drop(Side& side) {
+        side.connect().drop();
+        side.connection = nullptr;
     }
 
-    void send_in_place() {
-        const std::size_t size = std::clamp(input_.one_of(sizes), 1U, mtu);
-        std::byte* room = connected_ ? link_->reserve(route_, size) : nullptr;
-        if (room == nullptr) return;
-        std::memset(room, 1, size);
-        link_->commit(route_, size);
+    Loan& new_loan(Side& side) {
+        const std::size_t size = input_.one_of(sizes);
+        return side.loans.emplace_back(size, input_.flag());
     }
 
-    Loan& new_loan() { return loans.emplace_back(Buffer(input_.one_of(sizes)), input_.flag(), ++cookies_); }
-
-    void expose() {
-        if (!connected_) return;
-        Loan& loan = new_loan();
+    void expose(Side& side) {
+        const auto rail = side.rail();
+        if (!rail) return;
+        Loan& loan = new_loan(side);
         const auto window =
-            link_->rdma()->expose(route_, loan.bytes, loan.writable ? Access::write : Access::read);
-        if (!window) return loans.pop_back();
+            rail->rdma->expose(rail->route, {loan.bytes}, loan.writable ? Access::write : Access::read);
+        if (!window) return side.loans.pop_back();
         loan.window = *window;
     }
 
-    void revoke() {
-        const auto loan = std::ranges::find(loans, false, &Loan::result_is_due);
-        if (loan == loans.end()) return;
+    static void revoke(Side& side) {
+        const auto loan = std::ranges::find(side.loans, false, &Loan::result_is_due);
+        if (loan == side.loans.end()) return;
         loan->result_is_due = true;
-        if (link_->rdma()->revoke(loan->window, driver::Revocation::aborted, loan->cookie)) loans.erase(loan);
+        loan->is_over = side.rdma->revoke(loan->window, driver::Revocation::aborted, loan->cookie());
     }
 
-    void copy() {
-        if (!connected_) return;
-        Loan& loan = new_loan();
+    RemoteSpot near_latest_loan(const Side& side) {
+        return near(side.loans.empty() ? RemoteSpot{} : side.loans.back().spot());
+    }
+
+    void copy(Side& side) {
+        const auto rail = side.rail();
+        if (!rail) return;
+        Loan& loan = new_loan(side);
         loan.result_is_due = true;
-        driver::Rdma& rdma = *link_->rdma();
-        const Status status = loan.writable ? rdma.read(route_, loan.bytes, near(lent_), loan.cookie)
-                                            : rdma.write(route_, loan.bytes, near(lent_), loan.cookie);
-        if (status != Status::ok) loans.pop_back();
+        const RemoteSpot spot = near_latest_loan(other(side));
+        const Status status = loan.writable
+                                  ? rail->rdma->read(rail->route, {loan.bytes}, spot, loan.cookie())
+                                  : rail->rdma->write(rail->route, {loan.bytes}, spot, loan.cookie());
+        if (status != Status::ok) side.loans.pop_back();
     }
 
-    void reconnect() {
-        if (connected_) link_->disconnect(route_);
-        connected_ = link_->connect(driver::shm_locator(peers_), 0, route_) == Status::ok;
+    Channel& any_channel(const Side& side) { return side.segment->channels[input_.below(4)]; }
+
+    // Early in a channel's first cell or in the first ring, with about the sequence number that it has next.
+    Slot& fill_any_slot(const Side& side) {
+        const std::uint32_t start = input_.flag() ? 0 : any_channel(side).first_slot.load();
+        const std::size_t offset = input_.below(cell_slots);
+        Slot& slot = side.segment->slots[(start + offset) % side.segment->slots.size()];
+        slot.sequence = input_.near(offset);
+        other(side).segment->doorbell.rung = ~std::uint64_t{0};
+        return slot;
     }
 
-    RemoteSpot near(RemoteSpot spot) { return {input_.near(spot.key), input_.near(spot.address)}; }
-    void wake() { to_link_.send({Note::Kind::wake}); }
-
-    void push() {
-        scratch_.resize(input_.one_of(sizes));
-        for (int count = 1 + input_.byte(); count > 0 && ring_.push(driver::Outgoing{.body = scratch_});)
-            --count;
-        wake();
-    }
-
-    void lend() {
-        static std::array<std::byte, sizes.back()> peers_memory;
-        const Bytes buffer = Bytes(peers_memory).first(input_.one_of(sizes));
-        const auto key = commands_.open(buffer, input_.flag() ? Access::write : Access::read, input_.byte());
-        lent_ = {key.value_or(0), reinterpret_cast<std::uintptr_t>(buffer.data())};
-    }
-
-    void give_back() {
-        if (loans.empty()) return;
-        const Loan& loan = *std::next(loans.begin(), input_.below(loans.size()));
-        ring_.push(Return{near(loan.spot()), near(lent_), input_.near(loan.bytes.size()), input_.flag()});
-        wake();
-    }
-
-    void write_slot() {
-        Slot& slot = segment_->slots[input_.get<std::uint16_t>() % slot_count];
-        slot.lap = input_.near(1);
-        slot.length = input_.near(input_.flag() ? return_mark : input_.one_of(sizes));
+    void write_slot(const Side& side) {
+        Slot& slot = fill_any_slot(side);
+        slot.kind = input_.byte();
         std::ranges::copy(input_.take(input_.below(inline_size + 1)), slot.bytes.begin());
-        wake();
     }
 
-    void write_command() {
-        Command& command = (input_.flag() ? segment_ : links_segment_)->commands[input_.below(4)];
+    void write_return(const Side& side) {
+        Slot& slot = fill_any_slot(side);
+        slot.kind = static_cast<std::uint8_t>(SlotKind::returned);
+        const Return returned{near_latest_loan(other(side)), near_latest_loan(side),
+                              input_.near(input_.one_of(sizes)), input_.flag()};
+        std::memcpy(slot.bytes.data(), &returned, sizeof returned);
+    }
+
+    void write_channel(const Side& side) {
+        Channel& channel = any_channel(side);
+        ChannelState state = channel.state;
+        state.generation = input_.near(state.generation);
+        state.partner = input_.near(state.partner);
+        state.cause = static_cast<Status>(input_.byte());
+        channel.state = state;
+        channel.first_slot = input_.near(channel.first_slot);
+        channel.attention =
+            static_cast<Attention>(input_.near(static_cast<std::uint64_t>(channel.attention.load())));
+        channel.handled = input_.near(channel.handled);
+        channel.refusal = static_cast<Status>(input_.byte());
+        channel.doorbell_bit = input_.near(channel.doorbell_bit);
+        channel.wants_progress = input_.byte();
+    }
+
+    void write_command(const Side& side) {
+        Command& command = side.segment->commands[input_.below(commands_written)];
         Claims claims = command.claims;
         claims.front = input_.near(claims.front);
         claims.back = input_.near(claims.back);
@@ -240,43 +327,25 @@ private:
         command.access = static_cast<Access>(input_.near(static_cast<std::uint64_t>(command.access.load())));
     }
 
-    void write_positions() {
-        Segment& segment = *(input_.flag() ? segment_ : links_segment_);
-        segment.attention = static_cast<Attention>(input_.below(4));
-        segment.released = Position(input_.near(0), input_.near(0));
-        doorbell_->sleep = input_.byte();
+    void write_doorbell(const Side& side) {
+        side.segment->doorbell.rung = input_.near(0);
+        side.segment->doorbell.sleep = input_.byte();
+        side.segment->closed = input_.flag();
     }
 
-    void note() {
-        const std::array attachments = {-1, segment_memory_.get(), doorbell_memory_.get(),
-                                        link_->descriptor()};
-        const Socket& socket = input_.flag() ? to_link_ : from_link_;
-        const Note any{static_cast<Note::Kind>(input_.below(5)), input_.near(peers_)};
-        socket.send(any, input_.one_of(attachments));
+    void hello(const Side& side) {
+        const std::array attachments = {-1, side.memory.get(), other(side).memory.get(), STDERR_FILENO};
+        const std::uint64_t from = input_.below(4);
+        Hello any{transport_id(from),
+                  {.from = address_of(from), .to = input_.near(address_of(side.number).incarnation)}};
+        any.request.channel = input_.near(0);
+        any.request.generation = input_.near(1);
+        any.request.from.host = input_.near(1);
+        Socket::connect(transport_id(side.number)).send(any, input_.one_of(attachments));
     }
 
     Input& input_;
-    // The names of its sockets are this process's alone.
-    const std::uint64_t own_ = 0xf022ULL << 48 | static_cast<std::uint64_t>(getpid()) << 8;
-    const std::uint64_t peers_ = own_ + 1;
-
-    std::unique_ptr<driver::Link> link_;
-    driver::Route route_ = 0;
-    bool connected_ = true;
-    std::uint64_t cookies_ = 0;
-    Buffer scratch_;
-
-    Socket listener_ = Socket::listen(peers_);
-    Socket to_link_;
-    Socket from_link_;
-    driver::PrivateDescriptor segment_memory_ = create_memory("fuzz-ring", sizeof(Segment));
-    driver::PrivateDescriptor doorbell_memory_ = create_memory("fuzz-doorbell", sizeof(Doorbell));
-    std::shared_ptr<Segment> segment_ = map_as<Segment>(segment_memory_.get());
-    std::shared_ptr<Doorbell> doorbell_ = map_as<Doorbell>(doorbell_memory_.get());
-    std::shared_ptr<Segment> links_segment_;
-    RingWriter ring_{*segment_};
-    CommandTable commands_{*segment_};
-    RemoteSpot lent_;  ///< The peer's latest command.
+    std::array<std::optional<Side>, 2> sides_;
 };
 
 void run(Input& input) {
@@ -287,29 +356,31 @@ void run(Input& input) {
 
 std::vector<std::string> seeds() {
     constexpr int large = 6;
-    const std::string met = seed_of(false, false);
-    const std::string polls(3, static_cast<char>(Step::poll));
+    const std::string both = seed_of(Step::poll, 1, Step::poll, 0);
+    const std::string polls = both + both + both;
+    const std::string met = seed_of(Step::send, 0, 1, false, 0, polls);
     std::vector<std::string> all = {
-        met + seed_of(Step::push, 1, 20) + polls + seed_of(Step::push, 4, 20, Step::arm) + polls,
-        met + seed_of(Step::send, 1, true, Step::write_positions, false, 1, 50, 0, 1, Step::send, 4, false),
+        seed_of(met, Step::send, 0, 1, true, 63, polls, Step::arm, 1, Step::send, 0, 4, false, 5, polls),
+        seed_of(met, Step::run_short, 1, Step::send, 0, 3, false, 3, polls, Step::run_short, 1, polls),
+        seed_of(Step::send, 0, 1, false, 2, Step::abort, 0, Step::poll, 0, Step::send, 0, 1, false, 2, polls),
+        seed_of(met, Step::drop, 1, Step::verify, 0, polls),
+        seed_of(met, Step::write_channel, 0, 0, 0, 0, 0, 0, 0, 50, 0, 0, 0, Step::send, 0, 1, true, 9, polls),
+        seed_of(met, Step::write_doorbell, 0, -1, 1, true, Step::verify, 1, polls),
     };
-    for (std::size_t size = 0; size < sizes.size(); ++size) {
-        const std::string first_slot = seed_of(Step::write_slot, 0, 0, 0);
-        all.push_back(seed_of(met, first_slot, false, size, 0, 0, polls));
+    for (const SlotKind kind : {SlotKind::buffered, SlotKind::jump, SlotKind::returned}) {
+        all.push_back(
+            seed_of(met, Step::write_slot, 0, false, 0, 1, 0, kind, 8, 0, 1, 0, 0, 9, 0, 0, 0, polls));
     }
-    for (const Note::Kind kind : {Note::Kind::hello, Note::Kind::welcome, Note::Kind::corrupt}) {
-        for (const bool to_link : {false, true})
-            all.push_back(seed_of(met, Step::note, to_link, kind, 0, 1, polls));
-    }
+    for (const int from : {1, 3}) all.push_back(seed_of(met, Step::hello, 0, from, 0, 1, 0, 0, 2, polls));
     for (const bool inward : {false, true}) {
-        const std::string lent = seed_of(met, Step::lend, large, !inward, units_in(sizes[large]));
-        const std::string copy = seed_of(Step::copy, large, inward, 0, 0);
-        const std::string withdraw = seed_of(Step::write_command, true, 0, 0, 0, true, false, 0, 0, 0, 0);
-        all.push_back(seed_of(lent, copy, polls));
+        const std::string lent = seed_of(met, Step::expose, 1, large, !inward);
+        const std::string copy = seed_of(Step::copy, 0, large, inward, 0, 0);
+        const std::string withdraw = seed_of(Step::write_command, 1, 0, 0, 0, true, false, 0, 0, 0, 0);
+        all.push_back(seed_of(lent, copy, polls, Step::revoke, 1));
         all.push_back(seed_of(lent, copy, withdraw, polls));
         all.push_back(seed_of(lent, Step::fail_attach, inward, copy, polls));
         all.push_back(
-            seed_of(lent, Step::expose, large, inward, Step::give_back, 0, 0, 0, 0, 0, 0, inward, polls));
+            seed_of(lent, copy, Step::write_return, 0, false, 0, 1, 0, 0, 0, 0, 0, large, 0, inward, polls));
     }
     return all;
 }

@@ -71,6 +71,7 @@ programs = {
   'unit': [unit_tests, sanitized['core'], []],
   'sim': [sim_tests, [sanitized['core'], sanitized['sim-buffers']], simulator],
   'link-contract': [link_contract, sanitized['core'], [link_rig, allocation_counter]],
+  'shm-transport': [shm_transport_test, sanitized['core'], [shm_probes, test_support, allocation_counter]],
   'conformance': [
     conformance,
     [sanitized['core'], sanitizer_support.extract_objects('faults_test.cpp')],
@@ -117,7 +118,7 @@ asan_runs = {
   'full-sim-programs': [{}, [asan['sim'], '--gtest_filter=Programs.*']],
   'full-sim-scenes': [{'SIM_SEEDS': '1'}, [asan['sim'], '--gtest_filter=' + long_scenes]],
   'link-udp': [on_udp, [asan['link-contract']]],
-  'link-shm': [on_shm, [asan['link-contract']]],
+  'transport-shm': [{}, [asan['shm-transport'], '--gtest_filter=-Cost.*:Crowd.*:*AnotherUser*']],
   'endpoint-udp': [on_udp, [asan['conformance'], all_but_measuring]],
   'endpoint-shm': [on_shm, [asan['conformance'], all_but_measuring]],
   'full-endpoint-udp-lossy': [
