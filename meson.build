@@ -47,8 +47,7 @@ core = static_library(
   include_directories: internal_includes,
   dependencies: core_deps,
   gnu_symbol_visibility: 'inlineshidden',
-  # The datapath is one large unit, in which GCC would stop inlining even the smallest functions.
-  cpp_args: cpp.get_supported_arguments('-fno-semantic-interposition', '--param=inline-unit-growth=200'),
+  cpp_args: cpp.get_supported_arguments('-fno-semantic-interposition'),
   pic: true,
 )
 core_dep = declare_dependency(link_with: core, include_directories: internal_includes, dependencies: core_deps)
@@ -58,7 +57,7 @@ libbraid = shared_library(
   link_whole: core,
   dependencies: core_deps,
   link_args: [
-    '-Wl,-z,nodelete', # The keeper thread and the fork handler must outlive a dlclose of the provider.
+    '-Wl,-z,nodelete', # The progress thread and the fork handler must outlive a dlclose of the provider.
     '-Wl,-Bsymbolic-functions',
     '-Wl,--version-script=' + meson.current_source_dir() / 'libbraid.map',
   ],

@@ -1,3 +1,62 @@
-core_sources += files('all.cpp')
-# Apart from that unit, since none of it is on the data path.
+core_sources += files('base/buffer.cpp', 'base/timers.cpp')
+core_sources += files('wire/packet.cpp', 'wire/siphash.cpp')
+core_sources += files('packet/reassembly.cpp', 'packet/receiver.cpp', 'packet/send_queue.cpp')
+core_sources += files('srd/congestion.cpp', 'srd/loss.cpp', 'srd/sender.cpp')
+core_sources += files('nic/sender.cpp')
+core_sources += files(
+  'net/connection.cpp',
+  'net/connector.cpp',
+  'net/identity.cpp',
+  'net/lifecycle.cpp',
+  'net/network.cpp',
+  'net/probes.cpp',
+  'net/rails.cpp',
+  'net/receive.cpp',
+  'net/scheduler.cpp',
+)
+core_sources += files('memory/regions.cpp')
+core_sources += files(
+  'message/address_book.cpp',
+  'message/arrivals.cpp',
+  'message/atomics.cpp',
+  'message/completions.cpp',
+  'message/connections.cpp',
+  'message/copier.cpp',
+  'message/dispatch.cpp',
+  'message/engine.cpp',
+  'message/flow_control.cpp',
+  'message/matcher.cpp',
+  'message/operations.cpp',
+  'message/peers.cpp',
+  'message/receiver.cpp',
+  'message/rendezvous.cpp',
+  'message/sender.cpp',
+  'message/statistics.cpp',
+  'message/target.cpp',
+  'message/transmit.cpp',
+)
+core_sources += files(
+  'progress/domain.cpp',
+  'progress/domain_lock.cpp',
+  'progress/endpoint.cpp',
+  'progress/local_probe_link.cpp',
+  'progress/prober.cpp',
+  'progress/progress_thread.cpp',
+  'progress/system.cpp',
+  'progress/transports.cpp',
+  'progress/wait_descriptor.cpp',
+  'progress/waitable.cpp',
+  'progress/waiting.cpp',
+)
 core_sources += files('inspect/board.cpp', 'inspect/reader.cpp', 'inspect/snapshot.cpp')
+core_sources += files(
+  'api/address.cpp',
+  'api/completion.cpp',
+  'api/domain.cpp',
+  'api/endpoint.cpp',
+  'api/memory.cpp',
+  'api/probe.cpp',
+  'api/settings.cpp',
+  'api/status.cpp',
+  'api/wait_set.cpp',
+)

@@ -6,7 +6,8 @@
 // - send() gathers each datagram into the link's own packet memory (or the kernel's) before it returns.
 //   That packet is the link's until the device completes it, however late. So an ack that overtakes a
 //   completion frees nothing that the device still reads.
-// - Received datagrams stay valid until the next poll() or arm(); send() may be called meanwhile.
+// - Received datagrams stay valid until the next poll() and, on a lossy link, the next arm(). send() may
+//   be called meanwhile.
 #pragma once
 
 #include <cstdint>

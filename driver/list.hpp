@@ -55,6 +55,7 @@ public:
     bool empty() const { return head_.next() == &head_; }
     T* first() const { return item(head_.next()); }
     T* last() const { return item(head_.previous()); }
+    T* after(const T& other) const { return item(static_cast<const Hook<Tag>&>(other).next()); }
     T* before(const T& other) const { return item(static_cast<const Hook<Tag>&>(other).previous()); }
 
     void push_back(Hook<Tag>& added) { added.link_before(head_); }

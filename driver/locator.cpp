@@ -57,6 +57,12 @@ Locator shm_locator(std::uint64_t incarnation) {
     return locator;
 }
 
+std::uint64_t shm_incarnation(const Locator& locator) {
+    std::uint64_t incarnation = 0;
+    std::memcpy(&incarnation, locator.bytes.data(), sizeof incarnation);
+    return incarnation;
+}
+
 std::optional<Locator> ip_locator(const sockaddr& socket) {
     Locator locator{.family = Family::ip};
     if (socket.sa_family == AF_INET) {

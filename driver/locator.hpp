@@ -38,6 +38,7 @@ bool is_valid(const Locator& locator);
 inline constexpr unsigned shm_version = 2;
 
 Locator shm_locator(std::uint64_t incarnation);
+std::uint64_t shm_incarnation(const Locator& locator);
 
 /// Empty unless the socket address is IPv4 or IPv6.
 std::optional<Locator> ip_locator(const sockaddr& socket);

@@ -44,7 +44,8 @@ AddressTable::AddressTable(Domain& domain) : state_(std::make_shared<progress::T
 }
 
 PeerId AddressTable::insert(const Address& address) {
-    if (!driver::unpack(address).is_valid()) throw Error(Status::invalid_argument, "the address names nobody");
+    if (!driver::unpack(address).is_valid())
+        throw Error(Status::invalid_argument, "the address names nobody");
     const Entry entry(*state_->domain);
     entry.require();
     PeerId id{};
@@ -52,7 +53,7 @@ PeerId AddressTable::insert(const Address& address) {
         throw Error(Status::out_of_memory, "no memory for another address");
     }
     for (progress::Endpoint* endpoint : state_->domain->endpoints()) {
-        if (&endpoint->table() == state_.get()) endpoint->engine().sessions().directory().on_inserted(id);
+        if (&endpoint->table() == state_.get()) endpoint->engine().peers().on_inserted(id);
     }
     return id;
 }

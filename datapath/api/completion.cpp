@@ -70,7 +70,7 @@ Counter::Value Counter::read() noexcept {
     Value value;
     bool yield = false;
     if (const Entry entry{domain}) {
-        yield = domain.poll_politely();
+        yield = domain.poll_or_yield();
         value = counter.value;
         counter.failures_reported = value.failures;
     }

@@ -17,7 +17,7 @@ Domain::Domain(std::shared_ptr<progress::Domain> state) noexcept : state_(std::m
 
 void Domain::poll() noexcept {
     bool yield = false;
-    if (const progress::Domain::Entry entry{*state_}) yield = state_->poll_politely();
+    if (const progress::Domain::Entry entry{*state_}) yield = state_->poll_or_yield();
     if (yield) state_->yield();
 }
 

@@ -8,7 +8,7 @@ using message::Kind;
 using message::Peer;
 using Entry = progress::Domain::Entry;
 
-/// Runs a call inside the gate, if the endpoint is open.
+/// Runs a call inside the domain lock, if the endpoint is open.
 template <class Call>
 [[gnu::always_inline]] inline Status with_engine(progress::Endpoint& endpoint, Call&& call) {
     const Entry entry(endpoint.domain());
@@ -16,32 +16,59 @@ template <class Call>
     return engine != nullptr ? call(*engine) : Status::closed;
 }
 
+/// The same, for a call that may cause frames for any peer.
 template <class Call>
-[[gnu::always_inline]] inline Status with_peer(progress::Endpoint& endpoint, PeerId id, Call&& call) {
-    return with_engine(endpoint, [&](Engine& engine) {
-        Status failure{};
-        Peer* peer = engine.resolve(id, failure);
-        return peer != nullptr ? call(engine.outbox(), *peer) : failure;
+[[gnu::always_inline]] inline Status with_receiver(progress::Endpoint& endpoint, Call&& call) {
+    return with_engine(endpoint, [&](Engine& engine) __attribute__((always_inline)) {
+        const Status status = call(engine, engine.receiver());
+        engine.serve_scheduled();
+        return status;
+    });
+}
+
+template <class Call>
+Status post_to(Engine& engine, PeerId id, Call&& call) {
+    Status failure{};
+    Peer* peer = engine.peers().resolve(id, failure);
+    const Status status = peer != nullptr ? call(engine.sender(), *peer) : failure;
+    engine.serve_scheduled();
+    return status;
+}
+
+template <class Call>
+Status with_peer(progress::Endpoint& endpoint, PeerId id, Call&& call) {
+    return with_engine(endpoint, [&](Engine& engine) { return post_to(engine, id, call); });
+}
+
+[[gnu::noinline]] Status queue_send(Engine& engine, PeerId to, ConstBytes message,
+                                    const PostOptions& options) {
+    return post_to(engine, to, [&](message::Sender& sender, Peer& peer) {
+        return sender.push(Kind::send, peer, {&message, 1}, {}, options);
     });
 }
 
 /// The peer is null for any_peer.
 template <class Call>
 [[gnu::always_inline]] inline Status with_source(progress::Endpoint& endpoint, PeerId id, Call&& call) {
-    return with_engine(endpoint, [&](Engine& engine) {
-        Status failure{};
-        Peer* peer = id == any_peer ? nullptr : engine.resolve(id, failure);
-        return peer != nullptr || id == any_peer ? call(engine.inbox(), peer) : failure;
-    });
+    return with_receiver(endpoint,
+                         [&](Engine& engine, message::Receiver& receiver) __attribute__((always_inline)) {
+                             Peer* peer = id == any_peer ? nullptr : engine.peers().connected(id);
+                             if (peer == nullptr && id != any_peer) [[unlikely]] {
+                                 Status failure{};
+                                 peer = engine.peers().resolve(id, failure);
+                                 if (peer == nullptr) return failure;
+                             }
+                             return call(receiver, peer);
+                         });
 }
 
 std::optional<Arrival> look(progress::Endpoint& endpoint, const ReceiveOptions& options, bool claim) {
     progress::Domain& domain = endpoint.domain();
     bool yield = false;
     std::optional<Arrival> arrival;
-    with_source(endpoint, options.from, [&](message::Inbox& inbox, Peer* from) {
-        yield = domain.poll_politely();
-        arrival = inbox.peek(from, options, claim);
+    with_source(endpoint, options.from, [&](message::Receiver& receiver, Peer* from) {
+        yield = domain.poll_or_yield();
+        arrival = receiver.peek(from, options, claim);
         return Status::ok;
     });
     if (yield && !arrival) domain.yield();
@@ -62,18 +89,18 @@ Endpoint::Endpoint(AddressTable& peers, CompletionQueue& queue, const EndpointOp
     const auto ring = [&](CompletionQueue& handle) {
         return &static_cast<progress::Queue&>(hold(handle)).ring;
     };
-    const auto tally = [&](Counter* handle) {
+    const auto counter = [&](Counter* handle) {
         return handle != nullptr ? &static_cast<progress::Counter&>(hold(*handle)).value : nullptr;
     };
-    bindings.outlets = {.transmit = ring(queue),
-                        .receive = ring(options.receive_queue != nullptr ? *options.receive_queue : queue),
-                        .sends = tally(options.counters.send),
-                        .receives = tally(options.counters.receive),
-                        .writes = tally(options.counters.write),
-                        .reads = tally(options.counters.read),
-                        .remote_writes = tally(options.counters.remote_write),
-                        .remote_reads = tally(options.counters.remote_read),
-                        .report_unknown_senders = options.report_unknown_senders};
+    bindings.queues = {.transmit = ring(queue),
+                       .receive = ring(options.receive_queue != nullptr ? *options.receive_queue : queue),
+                       .sends = counter(options.counters.send),
+                       .receives = counter(options.counters.receive),
+                       .writes = counter(options.counters.write),
+                       .reads = counter(options.counters.read),
+                       .remote_writes = counter(options.counters.remote_write),
+                       .remote_reads = counter(options.counters.remote_read),
+                       .report_unknown_senders = options.report_unknown_senders};
     state_ = std::make_unique<progress::Endpoint>(peers.state_, std::move(bindings), options);
 }
 
@@ -88,8 +115,8 @@ Endpoint& Endpoint::operator=(Endpoint&& other) noexcept {
 Endpoint::~Endpoint() {
     if (state_ == nullptr) return;
     close();
-    // In a forked child, taking the links down would take the parent's with them.
-    if (state_->domain().gate().is_forked()) std::ignore = state_.release();
+    // In a forked child, closing the links would close the parent's too.
+    if (state_->domain().lock().is_forked()) std::ignore = state_.release();
 }
 
 Address Endpoint::address() const noexcept {
@@ -97,38 +124,43 @@ Address Endpoint::address() const noexcept {
 }
 
 Status Endpoint::send(PeerId to, ConstBytes message, const PostOptions& options) noexcept {
-    return with_peer(*state_, to, [&](message::Outbox& outbox, Peer& peer) {
-        return outbox.send(peer, message, options);
+    return with_engine(*state_, [&](Engine& engine) __attribute__((always_inline)) {
+        Peer* peer = engine.peers().connected(to);
+        if (peer != nullptr && engine.sender().try_send(*peer, message, options)) [[likely]]
+            return Status::ok;
+        return queue_send(engine, to, message, options);
     });
 }
 
 Status Endpoint::send(PeerId to, std::span<const ConstBytes> parts, const PostOptions& options) noexcept {
     if (parts.size() == 1) return send(to, parts[0], options);
-    return with_peer(*state_, to, [&](message::Outbox& outbox, Peer& peer) {
-        return outbox.push(Kind::send, peer, parts, {}, options);
+    return with_peer(*state_, to, [&](message::Sender& sender, Peer& peer) {
+        return sender.push(Kind::send, peer, parts, {}, options);
     });
 }
 
 Status Endpoint::receive(Bytes buffer, const ReceiveOptions& options) noexcept {
-    return with_source(*state_, options.from, [&](message::Inbox& inbox, Peer* from) {
-        return inbox.receive(from, buffer, options);
-    });
+    return with_source(*state_, options.from,
+                       [&](message::Receiver& receiver, Peer* from) __attribute__((always_inline)) {
+                           return receiver.receive(from, {&buffer, 1}, options);
+                       });
 }
 
 Status Endpoint::receive(std::span<const Bytes> parts, const ReceiveOptions& options) noexcept {
-    return with_source(*state_, options.from, [&](message::Inbox& inbox, Peer* from) {
-        return inbox.receive(from, parts, options);
+    return with_source(*state_, options.from, [&](message::Receiver& receiver, Peer* from) {
+        return receiver.receive(from, parts, options);
     });
 }
 
 Status Endpoint::receive_many(Bytes buffer, std::size_t min_free, const ReceiveOptions& options) noexcept {
-    return with_source(*state_, options.from, [&](message::Inbox& inbox, Peer* from) {
-        return inbox.receive_many(from, buffer, min_free, options);
+    return with_source(*state_, options.from, [&](message::Receiver& receiver, Peer* from) {
+        return receiver.receive_many(from, buffer, min_free, options);
     });
 }
 
 Status Endpoint::cancel(void* context) noexcept {
-    return with_engine(*state_, [&](Engine& engine) { return engine.inbox().cancel(context); });
+    return with_receiver(*state_,
+                         [&](Engine&, message::Receiver& receiver) { return receiver.cancel(context); });
 }
 
 std::optional<Arrival> Endpoint::peek(const ReceiveOptions& options) noexcept {
@@ -140,12 +172,14 @@ std::optional<Arrival> Endpoint::claim(const ReceiveOptions& options) noexcept {
 }
 
 Status Endpoint::receive(Claim claim, std::span<const Bytes> parts, const ReceiveOptions& options) noexcept {
-    return with_engine(*state_,
-                       [&](Engine& engine) { return engine.inbox().receive(claim, parts, options); });
+    return with_receiver(*state_, [&](Engine&, message::Receiver& receiver) {
+        return receiver.receive(claim, parts, options);
+    });
 }
 
 Status Endpoint::discard(Claim claim) noexcept {
-    return with_engine(*state_, [&](Engine& engine) { return engine.inbox().discard(claim); });
+    return with_receiver(*state_,
+                         [&](Engine&, message::Receiver& receiver) { return receiver.discard(claim); });
 }
 
 Status Endpoint::write(PeerId to, ConstBytes source, RemoteMemory target,
@@ -155,8 +189,8 @@ Status Endpoint::write(PeerId to, ConstBytes source, RemoteMemory target,
 
 Status Endpoint::write(PeerId to, std::span<const ConstBytes> parts, RemoteMemory target,
                        const PostOptions& options) noexcept {
-    return with_peer(*state_, to, [&](message::Outbox& outbox, Peer& peer) {
-        return outbox.push(Kind::write, peer, parts, target, options);
+    return with_peer(*state_, to, [&](message::Sender& sender, Peer& peer) {
+        return sender.push(Kind::write, peer, parts, target, options);
     });
 }
 
@@ -166,8 +200,8 @@ Status Endpoint::read(PeerId from, Bytes sink, RemoteMemory source, const PostOp
 
 Status Endpoint::read(PeerId from, std::span<const Bytes> parts, RemoteMemory source,
                       const PostOptions& options) noexcept {
-    return with_peer(*state_, from, [&](message::Outbox& outbox, Peer& peer) {
-        return outbox.read(peer, parts, source, options);
+    return with_peer(*state_, from, [&](message::Sender& sender, Peer& peer) {
+        return sender.read(peer, parts, source, options);
     });
 }
 
@@ -178,8 +212,8 @@ Status Endpoint::atomic(PeerId to, const Atomic& atomic, RemoteMemory target,
 
 Status Endpoint::atomic(PeerId to, const Atomic& atomic, std::span<const Bytes> results, RemoteMemory target,
                         const PostOptions& options) noexcept {
-    return with_peer(*state_, to, [&](message::Outbox& outbox, Peer& peer) {
-        return outbox.atomic(peer, atomic, results, target, options);
+    return with_peer(*state_, to, [&](message::Sender& sender, Peer& peer) {
+        return sender.atomic(peer, atomic, results, target, options);
     });
 }
 

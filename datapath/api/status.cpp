@@ -30,7 +30,7 @@ const char* describe(Status status) noexcept {
     case Status::peer_timed_out:
         return "the peer did not answer within BRAID_PEER_TIMEOUT_MS; it crashed, or the network blocks it";
     case Status::peer_restarted: return "the peer was restarted; use its new address";
-    case Status::peer_reset: return "the peer gave up on the session; a later operation starts a new one";
+    case Status::peer_reset: return "the peer gave up on the connection; a later operation starts a new one";
     case Status::unreachable:
         return "no link leads to the peer; check that BRAID_DEVICES and BRAID_JOB_KEY agree at both ends";
     case Status::job_key_mismatch:

@@ -36,7 +36,7 @@ void WaitSet::add(Waitable& member) {
 }
 
 void WaitSet::remove(Waitable& member) noexcept {
-    if (member.state_->domain().gate().is_forked()) return;
+    if (member.state_->domain().lock().is_forked()) return;
     const std::lock_guard lock(state_->mutex);
     const auto found = std::ranges::find(state_->members, member.state_, &State::Member::waitable);
     if (found == state_->members.end()) return;

@@ -3,6 +3,7 @@
 #include <array>
 #include <cstdint>
 #include <memory>
+#include <utility>
 #include <vector>
 
 #include "driver/grow.hpp"
@@ -22,18 +23,32 @@ public:
         for_each([](T& object) { object.~T(); });
     }
 
+    /// Makes sure that the next create() succeeds. False if memory ran out.
+    bool reserve() { return free_ != nullptr || grow(); }
+
     /// Null if memory ran out.
-    [[gnu::always_inline]] T* create() {
-        if (free_ == nullptr && !grow()) return nullptr;
+    template <class... Arguments>
+    [[gnu::always_inline]] T* create(Arguments&&... arguments) {
+        return reserve() ? &create_reserved(std::forward<Arguments>(arguments)...) : nullptr;
+    }
+
+    /// Needs reserve().
+    template <class... Arguments>
+    [[gnu::always_inline]] T& create_reserved(Arguments&&... arguments) {
         Slot* slot = free_;
         free_ = slot->next_free;
         ++slot->generation;
         ++size_;
         unpoison(slot->storage, sizeof(T));
-        return new (slot->storage) T;
+        // `T()` would first clear the arrays that T leaves uninitialised.
+        if constexpr (sizeof...(Arguments) == 0) {
+            return *new (slot->storage) T;
+        } else {
+            return *new (slot->storage) T(std::forward<Arguments>(arguments)...);
+        }
     }
 
-    void destroy(T& object) {
+    [[gnu::always_inline]] void destroy(T& object) {
         Slot& slot = slot_of(object);
         object.~T();
         poison(slot.storage, sizeof(T));

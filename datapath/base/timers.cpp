@@ -4,8 +4,11 @@
 
 namespace braid {
 
-bool Timers::reserve(std::size_t count) {
-    return count <= heap_.capacity() || try_to_grow([&] { heap_.reserve(count + count / 4); });
+bool Timers::enroll() {
+    const auto grow = [&] { heap_.reserve(enrolled_ + enrolled_ / 4 + 16); };
+    if (enrolled_ == heap_.capacity() && !try_to_grow(grow)) return false;
+    ++enrolled_;
+    return true;
 }
 
 void Timers::advance(Timer& timer, Time deadline) {
@@ -22,7 +25,8 @@ void Timers::cancel(Timer& timer) {
     const Entry last = heap_.back();
     heap_.pop_back();
     if (last.timer != &timer) sift(last, timer.position_);
-    timer = {};
+    timer.deadline_ = never;
+    timer.position_ = Timer::unset;
 }
 
 Timer* Timers::pop_expired(Time now) {

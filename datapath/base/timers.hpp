@@ -8,6 +8,14 @@
 namespace braid {
 
 class Timer {
+public:
+    /// It may come early, and must then set itself again.
+    virtual void on_timer(Time now) noexcept = 0;
+
+protected:
+    ~Timer() = default;
+
+private:
     friend class Timers;
     static constexpr std::uint32_t unset = UINT32_MAX;
 
@@ -19,19 +27,27 @@ class Timer {
 /// and look again than to reorder the heap for every packet.
 class Timers {
 public:
-    /// Makes room for so many timers, so that setting one cannot fail. False if memory ran out.
-    bool reserve(std::size_t count);
+    /// Makes room for one more timer, so that setting it cannot fail. False if memory ran out.
+    bool enroll();
+
+    /// Cancels a timer that is about to be destroyed, and gives its room back.
+    void retire(Timer& timer) {
+        cancel(timer);
+        --enrolled_;
+    }
 
     void fire_by(Timer& timer, Time deadline) {
         if (deadline < timer.deadline_) advance(timer, deadline);
     }
+
     void cancel(Timer& timer);
 
     Time earliest() const { return heap_.empty() ? never : heap_.front().deadline; }
+
     Timer* pop_expired(Time now);
 
 private:
-    /// With a copy of the deadline, or each step through a large heap would wait for some cold session.
+    /// With a copy of the deadline, or each step through a large heap would miss the cache.
     struct Entry {
         Time deadline;
         Timer* timer;
@@ -42,6 +58,7 @@ private:
     void sift(Entry entry, std::size_t position);
 
     std::vector<Entry> heap_;
+    std::size_t enrolled_ = 0;
 };
 
 }  // namespace braid

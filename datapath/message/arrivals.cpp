@@ -1,117 +1,88 @@
-#include "datapath/message/inbox.hpp"
+#include "datapath/message/receiver.hpp"
 
 namespace braid::message {
 
 using wire::Request;
 
-Op* Inbox::match(Peer& peer, bool tagged, std::uint64_t tag, std::uint64_t length) {
-    while (Op* op = queues_of(tagged).posted.find(tag, peer)) {
-        if (op->kind == Kind::receive) [[likely]] {
-            unpost(*op);
-            return op;
-        }
-        if (Op* child = carve(*op, length)) return child;
+/// Goes on with match() from a multi-receive buffer.
+Op* Receiver::match_many(Op* buffer, Peer& peer, std::uint64_t tag, std::uint64_t length) {
+    peer.adds_completions = true;
+    const bool tagged = buffer->tagged;
+    Op* child = carve(*buffer, length);
+    while (child == nullptr) {
+        Op* op = queues_of(tagged).posted.find(tag, peer);
+        if (op == nullptr) return nullptr;
+        if (op->kind == Kind::receive) unpost(*op);
+        child = op->kind == Kind::receive ? op : carve(*op, length);
     }
-    return nullptr;
+    return child;
 }
 
-Status Inbox::on_message(Peer& peer, const Request& request) {
-    const bool is_offer = request.has(Request::offer);
-    if (request.length > (is_offer ? max_transfer_size : max_eager_size)) return Status::protocol_error;
-    if (!credits_.charge(peer, is_offer ? 0 : byte_charge(request.length))) return Status::protocol_error;
-    const bool continues = !is_offer && request.payload.size() < request.length;
-    if (continues && peer.continued != nullptr) return Status::protocol_error;
-
-    if (Op* op = match(peer, request.has(Request::tagged), request.tag, request.length)) {
-        place(*op, peer, request);
-        return Status::ok;
-    }
-    return continues ? start_stray(peer, request) : keep(peer, request, {});
-}
-
-/// Gives a message to the receive that it has matched.
-void Inbox::place(Op& op, Peer& peer, const Request& request) {
+/// For a message whose first frame does not hold it all.
+void Receiver::start_placing(Op& op, Peer& peer, const Request& request) {
     op.tag = request.tag;
     op.data = request.data;
     op.has_data = request.has(Request::has_data);
     op.total = request.length;
     op.length = std::min(op.length, request.length);
     op.remote_id = request.id;
-    op.owes_answer = request.has(Request::receipt);
-    if (request.has(Request::offer)) {
-        ledger_.assist(op, peer);
-        return transfers_.start_sink(op, request.window);
-    }
-
-    op.parts.scatter(0, request.payload.first(std::min<std::uint64_t>(request.payload.size(), op.length)));
-    op.peer = &peer;
-    if (request.payload.size() == request.length) return ledger_.settle(op);
-    op.moved = request.payload.size();
-    op.waits = wait::sequel;
-    ledger_.assist(op, peer);
-    peer.continued = &op;
+    operations_.assist(op, peer);
+    if (request.has(Request::rendezvous)) return rendezvous_.start_sink(op, request.window);
+    await_continuations(op, request.payload.size());
 }
 
 // A message is matched again once it is whole. Nothing of its sender's can overtake it meanwhile.
-Status Inbox::start_stray(Peer& peer, const Request& request) {
+bool Receiver::start_collecting(Peer& peer, const Request& request) {
     Buffer payload = buffers_.take(request.length);
-    Op* op = payload ? ledger_.open(Kind::stray, false) : nullptr;
-    if (op == nullptr) return Status::out_of_memory;
+    Op* op = payload ? operations_.open(Kind::unmatched, false) : nullptr;
+    if (op == nullptr) return false;
     op->staging = std::move(payload);
     op->parts.assign(op->staging.bytes());
     op->length = request.length;
     op->tagged = request.has(Request::tagged);
     place(*op, peer, request);
-    return Status::ok;
+    return true;
 }
 
-Status Inbox::on_whole(Op& op) {
-    Status status = Status::ok;
-    if (op.kind == Kind::stray) {
-        Request request{.tag = op.tag, .data = op.data, .length = op.total, .id = op.remote_id};
-        request.flags = (op.tagged ? Request::tagged : 0) | (op.has_data ? Request::has_data : 0) |
-                        (op.owes_answer ? Request::receipt : 0);
-        request.payload = op.staging.bytes();
-        op.owes_answer = false;
-        if (Op* receive = match(*op.peer, op.tagged, op.tag, op.total)) {
-            place(*receive, *op.peer, request);
-        } else {
-            status = keep(*op.peer, request, std::move(op.staging));
-        }
+Status Receiver::on_collected(Op& op) {
+    std::uint8_t kind = static_cast<std::uint8_t>(wire::RequestType::message);
+    kind |= (op.tagged ? Request::tagged : 0) | (op.has_data ? Request::has_data : 0);
+    const Request request{
+        .kind = kind, .tag = op.tag, .data = op.data, .length = op.total, .payload = op.staging.bytes()};
+    if (Op* receive = match(*op.peer, op.tagged, op.tag, op.total)) {
+        place(*receive, *op.peer, request);
+        return Status::ok;
     }
-    ledger_.settle(op);
-    return status;
+    return keep(*op.peer, request, &op.staging) ? Status::ok : Status::out_of_memory;
 }
 
-/// Holds a message that no receive wants yet. `payload` is a buffer that has its bytes already, if any.
-Status Inbox::keep(Peer& peer, const Request& request, Buffer payload) {
-    Unexpected* message = unexpected_.create();
-    if (message == nullptr) return Status::out_of_memory;
-    message->peer = &peer;
-    message->tag = request.tag;
-    message->data = request.data;
-    message->length = request.length;
-    message->offer_id = request.id;
-    message->tagged = request.has(Request::tagged);
-    message->has_data = request.has(Request::has_data);
-    message->is_offer = request.has(Request::offer);
-    message->wants_receipt = message->is_offer && request.has(Request::receipt);
+/// Holds a message that no receive wants yet. It takes over `payload`, a buffer that has the bytes already.
+/// False if memory ran out.
+bool Receiver::keep(Peer& peer, const Request& request, Buffer* payload) {
+    UnexpectedMessages& waiting = queues_of(request.has(Request::tagged)).unexpected;
+    Unexpected* message = waiting.reserve() ? unexpected_.create() : nullptr;
+    if (message == nullptr) return false;
 
-    const ConstBytes bytes = message->is_offer ? request.window : request.payload;
-    const bool is_small = bytes.size() <= message->small.size();
-    if (is_small) {
+    const ConstBytes bytes = request.has(Request::rendezvous) ? request.window : request.payload;
+    if (bytes.size() <= message->small.size()) {
         copy_bytes(message->small.data(), bytes);
         message->small_size = bytes.size();
     } else {
-        message->large = payload ? std::move(payload) : buffers_.copy_of(bytes);
+        message->large = payload != nullptr ? std::move(*payload) : buffers_.copy_of(bytes);
+        if (!message->large) {
+            unexpected_.destroy(*message);
+            return false;
+        }
     }
-    if (!(is_small || message->large) || !queues_of(message->tagged).unexpected.add(*message)) {
-        unexpected_.destroy(*message);
-        return Status::out_of_memory;
-    }
-    credits_.hold(peer, message->charge());
-    if (request.has(Request::receipt) && !message->is_offer) ledger_.answer(peer, request.id, Status::ok);
-    return Status::ok;
+    message->peer = &peer;
+    message->kind = request.kind;
+    message->tag = request.tag;
+    message->data = request.data;
+    message->length = request.length;
+    message->source_id = request.id;
+    waiting.add(*message);
+    flow_control_.hold(peer, message->charge());
+    return true;
 }
 
 }  // namespace braid::message

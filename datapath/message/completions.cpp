@@ -16,13 +16,10 @@ bool CompletionRing::grow() {
     return true;
 }
 
-void CompletionRing::push(const Completion& completion, const driver::Address* peer) {
-    if (completion.status != Status::ok) {
-        ++failures_;
-        // Without memory the failure is still reported, with no address.
-        if (peer != nullptr) try_to_grow([&] { failed_peers_.push_back({tail_, *peer}); });
-    }
-    append() = completion;
+void CompletionRing::note_failure(const driver::Address* peer) {
+    ++failures_;
+    // Without memory the failure is still reported, with no address.
+    if (peer != nullptr) try_to_grow([&] { failed_peers_.push_back({tail_, *peer}); });
 }
 
 std::size_t CompletionRing::take_carefully(std::span<Completion> out, bool stop_at_failure) {

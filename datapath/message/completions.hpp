@@ -1,4 +1,4 @@
-// Where the ends of operations are written. Nothing here wakes anyone: the domain's gate does that.
+// Where the ends of operations are written. Nothing here wakes anyone: entering the domain does.
 #pragma once
 
 #include <cstring>
@@ -12,8 +12,6 @@
 
 namespace braid::message {
 
-using Tally = Counter::Value;
-
 /// A queue that cannot overrun: each operation reserves its entry when it is accepted.
 class CompletionRing {
 public:
@@ -26,15 +24,15 @@ public:
     }
     void unreserve() { --reserved_; }
 
-    /// The next entry, for the caller to fill with a success. Needs a reservation.
-    Completion& append() { return entries_[tail_++ & mask_]; }
-    /// For an operation that ends as it is accepted, and has found room.
-    bool has_room() const { return reserved_ != capacity_; }
-    Completion& append_unreserved() {
-        ++reserved_;
-        return append();
+    /// Needs a reservation. `peer` is reported with a failure.
+    [[gnu::always_inline]] void push(const Completion& completion, const driver::Address* peer) {
+        if (completion.status != Status::ok) [[unlikely]]
+            note_failure(peer);
+        entries_[tail_++ & mask_] = completion;
     }
-    void push(const Completion& completion, const driver::Address* peer);
+
+    /// Entries that wait to be taken.
+    std::size_t size() const { return tail_ - head_; }
 
     bool empty() const { return head_ == tail_; }
     bool failure_is_next() const { return failures_ > 0 && entries_[head_ & mask_].status != Status::ok; }
@@ -66,6 +64,7 @@ private:
     };
 
     bool grow();
+    void note_failure(const driver::Address* peer);
     std::size_t take_carefully(std::span<Completion> out, bool stop_at_failure);
     Address forget_failure(std::size_t position);
 

@@ -3,25 +3,34 @@
 // so it cannot end.
 #pragma once
 
+#include "datapath/base/clock.hpp"
 #include "datapath/base/pool.hpp"
 #include "datapath/message/peer.hpp"
-#include "datapath/session/port.hpp"
 
 namespace braid::message {
 
+class Copier;
+
 struct RdmaState : Hook<Queued> {
-    /// A window of ours, or a key of the peer's, for one of the endpoint's links.
-    struct Lane {
+    /// A window of ours, or a key of the peer's, on one rail.
+    struct Lane final : driver::RdmaWaiter {
+        void on_rdma_result(bool succeeded) noexcept override;
+
+        RdmaState* state = nullptr;
+        driver::RdmaRail rail;
         driver::Window window;
-        driver::Route route = 0;
-        std::uint8_t port = 0;
+        bool is_exposed = false;  ///< The window is ours.
         std::uint8_t copies = 0;  ///< Under way.
         std::uint64_t bytes = 0;
     };
 
-    Op* op = nullptr;
-    std::array<Lane, wire::max_window_keys> exposed{};
-    std::array<Lane, wire::max_window_keys> lanes{};
+    RdmaState(Copier& owner, Op& operation) : copier(owner), op(operation) {}
+
+    std::span<Lane> exposed() { return {exposed_lanes.data(), exposed_count}; }
+    std::span<Lane> lanes() { return {copy_lanes.data(), lane_count}; }
+
+    Copier& copier;
+    Op& op;
     std::uint8_t exposed_count = 0;
     std::uint8_t lane_count = 0;
     std::uint8_t revokes = 0;  ///< Deferred by the link.
@@ -30,18 +39,21 @@ struct RdmaState : Hook<Queued> {
     driver::Access direction{};
     std::uint64_t remote_address = 0;
     std::uint64_t next_offset = 0;
+    std::array<Lane, driver::max_links> exposed_lanes;
+    std::array<Lane, driver::max_links> copy_lanes;
 };
 
-/// An encoded window: see wire::max_window_size.
+/// A window as it travels: see wire::WindowHead.
 struct EncodedWindow {
+    ConstBytes bytes() const { return {storage.data(), size}; }
+
     std::array<std::byte, wire::max_window_size> storage;
     std::size_t size = 0;
-
-    ConstBytes bytes() const { return {storage.data(), size}; }
 };
 
-class Copier {
+class Copier final : Timer {
 public:
+    /// Called from a transport's poll or from a timer, never from inside a call of the copier's.
     class Listener {
     public:
         /// The copy that start() began is over, and none of it is under way any more.
@@ -53,42 +65,38 @@ public:
         ~Listener() = default;
     };
 
-    Copier(std::span<session::Port> ports, Listener& listener) : ports_(ports), listener_(listener) {}
+    /// Throws std::bad_alloc.
+    Copier(BatchClock& clock, Timers& timers, Listener& listener);
+    Copier(const Copier&) = delete;
+    Copier& operator=(const Copier&) = delete;
+    ~Copier() { timers_.retire(*this); }
 
-    /// The largest payload that is better sent with its request.
-    std::size_t eager_limit(const Peer& peer) const {
-        const driver::Rdma* rdma = ports_[peer.sender.rails.back().port].rdma;
-        return rdma == nullptr ? max_eager_size : std::min(max_eager_size, rdma->rdma_traits().threshold);
-    }
-
-    /// Lets the peer read or write the operation's bytes. The result is empty if it cannot, or if
-    /// segments are cheaper.
+    /// Lets the peer read or write the operation's bytes. The result is empty if it cannot, or if segments
+    /// are cheaper. A second call gives the same window.
     EncodedWindow expose(Op& op, driver::Access access);
     void revoke(Op& op, driver::Revocation why);
 
     /// Copies the operation's bytes from or to the peer's window. False: not by RDMA.
     bool start(Op& op, driver::Access direction, ConstBytes window);
+
     /// Begins no more pieces of the copy. If some are under way, the listener hears of their end.
     void stop(Op& op);
 
-    void on_result(const driver::RdmaResult& result);
-
-    /// Tries again the copies for which the links had no room. True if any has moved on.
-    bool resume();
-    bool has_waiting() const { return !waiting_.empty(); }
+    void on_result(RdmaState::Lane& lane, bool succeeded);
 
 private:
-    driver::Rdma* rdma_for(const Op& op, const srd::Rail& rail, driver::Access access) const;
     RdmaState* state_of(Op& op);
     void post_pieces(RdmaState& state);
-    bool post_piece(RdmaState& state, std::size_t lane_index);
+    static bool post_piece(RdmaState& state, RdmaState::Lane& lane);
     void conclude(RdmaState& state);
     void release_if_idle(RdmaState& state);
+    void on_timer(Time now) noexcept override;
 
-    std::span<session::Port> ports_;
+    BatchClock& clock_;
+    Timers& timers_;
     Listener& listener_;
     Pool<RdmaState> states_;
-    List<RdmaState, Queued> waiting_;
+    List<RdmaState, Queued> waiting_;  ///< Their links had no room.
 };
 
 }  // namespace braid::message

@@ -1,141 +1,149 @@
-// Frames coming in: puts ordered packets back in order, and hands each frame to the part that it is for.
+// The one receive path: parses frames where they lie, and hands each to the part that it is for.
 
 #include "datapath/message/engine.hpp"
+#include "driver/log.hpp"
 
 namespace braid::message {
+namespace {
 
-using session::KeptPacket;
-using wire::FrameType;
+using wire::Control;
+using wire::Request;
 
-[[gnu::always_inline]] inline void Engine::dispatch(Peer& peer, ConstBytes frames) {
-    while (!frames.empty()) {
-        const std::size_t placed = inbox_.place_direct(peer, frames);
-        frames = placed != 0 ? frames.subspan(placed) : take_frame(peer, frames);
+constexpr auto message_kind = static_cast<std::uint8_t>(wire::RequestType::message);
+
+/// For a frame that has arrived early, and needs its turn.
+constexpr Status not_yet = Status::again;
+
+[[gnu::cold]] void reject(Peer& peer) {
+    logf(LogLevel::error, "ending the connection with {}: {}", peer.address,
+         describe(Status::protocol_error));
+    peer.is_broken = true;
+    peer.connection->abort(Status::protocol_error);
+}
+
+}  // namespace
+
+/// Returns ok, not_yet, out_of_memory or protocol_error.
+[[gnu::always_inline]] inline Status Engine::on_frame(Peer& peer, wire::Reader& reader, bool is_early) {
+    const auto kind = reader.get<std::uint8_t>();
+    const auto size = reader.get<std::uint16_t>();
+    if ((kind & ~Request::whole_message_flags) != message_kind) {
+        wire::Reader rest = reader;
+        const Status status = on_other_frame(peer, kind, size, rest, is_early);
+        reader = rest;
+        return status;
     }
+    // The mask tells the compiler which fields and cases a whole message cannot have.
+    Request request{.kind = static_cast<std::uint8_t>(message_kind | (kind & Request::whole_message_flags))};
+    if (is_early && !request.has(Request::unordered)) return not_yet;
+    return request.parse(size, reader) ? receiver_.on_message(peer, request) : Status::protocol_error;
 }
 
-[[gnu::always_inline]] inline void Engine::deliver(session::Session& session, ConstBytes frames, bool ordered,
-                                                   wire::Serial order) {
-    auto& peer = static_cast<Peer&>(session);
-    if (ordered && order != peer.expected_order) [[unlikely]]
-        return keep_early(peer, frames, order);
-    dispatch(peer, frames);
-    if (!ordered) return;
-    ++peer.expected_order;
-    if (!peer.early.empty()) [[unlikely]]
-        catch_up(peer);
-}
-
-void Engine::on_frames(session::Session& session, ConstBytes frames, bool ordered, wire::Serial order) {
-    deliver(session, frames, ordered, order);
-}
-
-void Engine::on_events(session::Port& port, const driver::Events& events) {
-    sessions_.on_events(port, events,
-                        [this](session::Session& session, ConstBytes frames, wire::Serial order)
-                            __attribute__((always_inline)) { deliver(session, frames, true, order); });
-    for (const driver::RdmaResult& result : events.copied) copier().on_result(result);
-}
-
-[[gnu::noinline]] void Engine::catch_up(Peer& peer) {
-    while (!peer.early.empty() && peer.early.first()->order == peer.expected_order && !peer.broken) {
-        KeptPacket& packet = *peer.early.pop_front();
-        dispatch(peer, packet.bytes.bytes());
-        early_packets_.destroy(packet);
-        ++peer.expected_order;
-    }
-}
-
-[[gnu::noinline]] void Engine::keep_early(Peer& peer, ConstBytes frames, wire::Serial order) {
-    const std::int32_t ahead = wire::distance(peer.expected_order, order);
-    KeptPacket* before = peer.early.last();
-    if (before != nullptr && wire::precedes(order, peer.early.first()->order)) before = nullptr;
-    while (before != nullptr && wire::precedes(order, before->order)) before = peer.early.before(*before);
-    if (ahead < 0 || ahead > 4 * srd::Sender::max_span || (before != nullptr && before->order == order)) {
-        return sessions_.fail(peer, Status::protocol_error);
-    }
-
-    Buffer bytes = buffers_.copy_of(frames);
-    KeptPacket* packet = bytes ? early_packets_.create() : nullptr;
-    if (packet == nullptr) return sessions_.fail(peer, Status::out_of_memory);
-    packet->bytes = std::move(bytes);
-    packet->order = order;
-    if (before == nullptr) return peer.early.push_front(*packet);
-    peer.early.insert_after(*before, *packet);
-}
-
-/// Handles the first frame, and returns those that are left to handle.
-[[gnu::noinline]] ConstBytes Engine::take_frame(Peer& peer, ConstBytes frames) {
-    if (static_cast<FrameType>(frames[0]) == FrameType::padding) return {};
+[[gnu::always_inline]] inline std::size_t Engine::take_frames(Peer& peer, ConstBytes frames, bool is_early) {
+    if (peer.is_broken) [[unlikely]]
+        return frames.size();
+    peer.heard = true;
     wire::Reader reader(frames);
-    const Status status = on_frame(peer, reader);
-    if (status == Status::ok) return reader.rest();
-    sessions_.fail(peer, status);
-    return {};
+    std::size_t left = 0;
+    do {
+        const std::size_t before = reader.remaining();
+        const Status status = on_frame(peer, reader, is_early);
+        if (status == Status::ok) [[likely]]
+            continue;
+        if (status == Status::protocol_error) {
+            reject(peer);
+        } else {
+            left = before;
+        }
+        break;
+    } while (reader.remaining() != 0);
+    serve_scheduled();
+    return frames.size() - left;
 }
 
-Status Engine::on_frame(Peer& peer, wire::Reader& reader) {
-    const auto head = reader.get<wire::FrameHead>();
-    if (head.type < FrameType::message || head.type > FrameType::atomic)
-        return on_control(peer, head, reader);
-    wire::Request request;
-    if (!request.parse(head, reader)) return Status::protocol_error;
-    return head.type == FrameType::message ? inbox_.on_message(peer, request)
-                                           : target_.on_request(peer, request);
+std::size_t Peer::on_frames(ConstBytes frames) noexcept {
+    return engine.take_frames(*this, frames, false);
 }
 
-Status Engine::on_control(Peer& peer, wire::FrameHead head, wire::Reader& reader) {
-    bool is_sound = false;
-    switch (head.type) {
-    case FrameType::continuation: {
-        const ConstBytes bytes = reader.take(head.size);
-        return reader.ok() ? on_continuation(peer, bytes) : Status::protocol_error;
-    }
-    case FrameType::segment: {
-        const auto segment = reader.get<wire::Segment>();
-        const ConstBytes bytes = reader.take(head.size);
-        is_sound = reader.ok() && transfers_.on_segment(peer, segment, bytes);
-        break;
-    }
-    case FrameType::pull: {
-        const auto pull = reader.get<wire::Pull>();
-        const ConstBytes window = reader.take(head.size);
-        is_sound = reader.ok() && transfers_.on_pull(peer, pull, window);
-        break;
-    }
-    case FrameType::done: {
-        const auto done = reader.get<wire::Done>();
-        is_sound = reader.ok() && transfers_.on_done(peer, done.id, head.flags);
-        break;
-    }
-    case FrameType::credit: {
-        const auto credit = reader.get<wire::Credit>();
-        if (!reader.ok()) break;
-        peer.byte_allowance.update(credit.byte_limit, (head.flags & wire::Credit::bytes_denied) != 0);
-        peer.message_allowance.update(credit.message_limit, false);
-        if (!peer.requests.empty()) sessions_.wake(peer);
+std::size_t Peer::on_early_frames(ConstBytes frames) noexcept {
+    return engine.take_frames(*this, frames, true);
+}
+
+Status Engine::on_other_frame(Peer& peer, std::uint8_t kind, std::size_t size, wire::Reader& reader,
+                              bool is_early) {
+    if (static_cast<Control>(kind) == Control::padding) {
+        reader = wire::Reader({});
         return Status::ok;
     }
-    default: break;
+    if ((kind & Request::type_mask) == 0) {
+        const wire::Reader fields(reader.take(size));
+        return reader.ok() ? on_control(peer, static_cast<Control>(kind), fields, is_early)
+                           : Status::protocol_error;
     }
-    return is_sound ? Status::ok : Status::protocol_error;
+
+    if (is_early) return not_yet;
+    Request request{.kind = kind};
+    if (!request.parse(size, reader)) return Status::protocol_error;
+    if (request.has(Request::partial) && (peer.continued != nullptr || request.length > max_eager_size)) {
+        return Status::protocol_error;
+    }
+    return request.is_message() ? receiver_.on_message(peer, request) : target_.on_request(peer, request);
 }
 
-// Bytes past the operation's length are read past: it was truncated, or refused.
-Status Engine::on_continuation(Peer& peer, ConstBytes bytes) {
-    Op* op = peer.continued;
-    if (op == nullptr || bytes.size() > op->total - op->moved) return Status::protocol_error;
-    if (op->moved < op->length) {
-        op->parts.scatter(op->moved,
-                          bytes.first(std::min<std::uint64_t>(bytes.size(), op->length - op->moved)));
+Status Engine::on_control(Peer& peer, Control kind, wire::Reader reader, bool is_early) {
+    switch (kind) {
+    case Control::continuation: {
+        const auto continuation = reader.get<wire::Continuation>();
+        const bool is_expected =
+            reader.ok() && peer.continued != nullptr && continuation.request == peer.partials_received;
+        if (!is_expected) return is_early ? not_yet : Status::protocol_error;
+        return on_continuation(peer, continuation, reader.rest());
     }
-    op->moved += bytes.size();
-    if (op->moved < op->total) return Status::ok;
+    case Control::segment: {
+        const auto segment = reader.get<wire::Segment>();
+        return reader.ok() ? rendezvous_.on_segment(peer, segment, reader.rest()) : Status::protocol_error;
+    }
+    case Control::clear_to_send: {
+        const auto clear = reader.get<wire::ClearToSend>();
+        return reader.ok() ? rendezvous_.on_clear_to_send(peer, clear, reader.rest())
+                           : Status::protocol_error;
+    }
+    case Control::finish: {
+        const auto finish = reader.get<wire::Finish>();
+        if (is_early) return not_yet;
+        return reader.ok() ? rendezvous_.on_finish(peer, finish) : Status::protocol_error;
+    }
+    case Control::credit: {
+        const auto credit = reader.get<wire::Credit>();
+        if (!reader.ok()) return Status::protocol_error;
+        peer.byte_allowance.update(credit.byte_limit, credit.bytes_denied != 0);
+        peer.message_allowance.update(credit.message_limit, false);
+        if (!peer.requests.empty()) peers_.schedule(peer);
+        return Status::ok;
+    }
+    default: return Status::ok;
+    }
+}
 
+// Bytes past the operation's length are dropped: it was truncated, or refused.
+Status Engine::on_continuation(Peer& peer, const wire::Continuation& continuation, ConstBytes bytes) {
+    Op& op = *peer.continued;
+    const std::uint64_t offset = continuation.offset;
+    if (bytes.size() > op.total - op.moved || offset > op.total - bytes.size()) return Status::protocol_error;
+    if (offset < op.length) op.parts.scatter(offset, bytes.first(std::min(bytes.size(), op.length - offset)));
+    if (op.moved + bytes.size() < op.total) {
+        op.moved += bytes.size();
+        return Status::ok;
+    }
+
+    if (op.kind == Kind::unmatched && receiver_.on_collected(op) != Status::ok) return Status::out_of_memory;
     peer.continued = nullptr;
-    op->waits = 0;
-    if (op->kind == Kind::receive || op->kind == Kind::stray) return inbox_.on_whole(*op);
-    target_.on_whole(*op);
+    op.waits = 0;
+    if (op.kind == Kind::receive || op.kind == Kind::unmatched) {
+        operations_.settle(op);
+    } else {
+        target_.on_whole(op);
+    }
     return Status::ok;
 }
 

@@ -1,109 +1,158 @@
 #include "datapath/message/engine.hpp"
 
+#include "driver/log.hpp"
+
 namespace braid::message {
+namespace {
 
-using session::Session;
-
-Engine::Engine(std::span<session::Port> ports, const session::Identity& identity,
-               const session::Policy& policy, const EndpointOptions& options,
-               const Surroundings& surroundings)
-    : sessions_(ports, identity, policy, surroundings.book, surroundings.clock, buffers_, *this),
-      ledger_(surroundings.outlets, sessions_),
-      credits_(options, sessions_),
-      transfers_(ledger_, sessions_),
-      outbox_(options, ledger_, transfers_.copier(), sessions_, buffers_),
-      packer_(options.ordered, ledger_, transfers_.copier(), sessions_),
-      inbox_(ledger_, transfers_, credits_, sessions_, buffers_),
-      target_(surroundings.regions, ledger_, transfers_, sessions_, buffers_) {}
-
-Session* Engine::create_session() {
-    Peer* peer = peers_.create();
-    if (peer != nullptr) peer->index = Pool<Peer>::index_of(*peer);
-    return peer;
+bool is_final(Status cause) {
+    return cause == Status::peer_closed || cause == Status::peer_died || cause == Status::peer_restarted;
 }
 
-bool Engine::is_disposable(const Session& session) const {
-    const auto& peer = static_cast<const Peer&>(session);
-    return !awaits(peer) && peer.message_grant.held() == 0 && peer.flushes == 0;
+/// A connection that set out for a bare address may be answered by another life than the one now named.
+bool is_another_life(const Peer& peer, const driver::Address& remote) {
+    return !peer.address.is_bare() && peer.address.incarnation != remote.incarnation;
 }
 
-void Engine::destroy_session(Session& session) {
-    peers_.destroy(static_cast<Peer&>(session));
-}
+}  // namespace
 
-bool Engine::awaits(const Session& session) const {
-    const auto& peer = static_cast<const Peer&>(session);
-    return !peer.initiated.empty() || !peer.assisting.empty() || peer.directed_receives > 0;
-}
+Engine::Engine(const EndpointOptions& options, const QueueBindings& bindings, const Shared& shared)
+    : peers_(*this, shared.book, shared.timers),
+      connections_(peers_, shared.clock, shared.timers, shared.peer_timeout),
+      operations_(bindings, peers_, connections_),
+      flow_control_(options, *bindings.receive, peers_, shared.clock, shared.timers, *this),
+      copier_(shared.clock, shared.timers, *this),
+      rendezvous_(operations_, peers_, copier_),
+      sender_(options, shared.regions, operations_, connections_, copier_, buffers_),
+      receiver_(shared.regions, operations_, connections_, rendezvous_, flow_control_, buffers_),
+      target_(shared.regions, operations_, rendezvous_, flow_control_, buffers_) {}
 
-session::Filled Engine::fill(Session& session, wire::Writer& frames, bool in_runs) {
-    return packer_.fill(static_cast<Peer&>(session), frames, in_runs);
-}
-
-void Engine::on_landed(Session& session) {
-    auto& peer = static_cast<Peer&>(session);
-    const wire::Serial landed = peer.sender.landed();
-    while (!peer.landing.empty() && wire::precedes(peer.landing.first()->last_sequence, landed)) {
-        ledger_.settle_landed(*peer.landing.pop_front());
-    }
-}
-
-void Engine::on_ended(Session& session, Status cause) {
-    auto& peer = static_cast<Peer&>(session);
-    for (auto* ops : {&peer.initiated, &peer.assisting}) {
-        for (Op& op : *ops) {
-            op.owes_answer = false;
-            transfers_.abort(op, cause);
+void Engine::serve_all_scheduled() {
+    while (Peer* peer = peers_.take_scheduled()) {
+        if (peer->connection != nullptr) {
+            sender_.resume(*peer);
+        } else {
+            peers_.dispose_if_unused(*peer);
         }
     }
-    inbox_.on_session_ended(peer, cause);
+}
 
-    for (Note& note : peer.notes) ledger_.drop_note(note);
-    while (session::KeptPacket* packet = peer.early.pop_front()) early_packets_.destroy(*packet);
-    credits_.restart(peer);
-    peer.byte_allowance = session::Allowance(session::initial_byte_credit);
-    peer.message_allowance = session::Allowance(session::initial_message_credit);
-    peer.expected_order = wire::first_serial;
-    peer.continued = nullptr;
+driver::Connection* Engine::connection_with(const driver::Address& address) const {
+    const Peer* peer = peers_.find(address);
+    return peer != nullptr ? peer->connection : nullptr;
+}
+
+driver::ConnectionHandler* Engine::accept(const driver::Address& address, driver::Connection& connection) {
+    return flow_control_.admits_connections() ? connections_.accept(address, connection) : nullptr;
+}
+
+void Peer::on_progress() noexcept {
+    Engine& owner = engine;
+    owner.operations_.on_progress(*this);
+    if (is_refused) owner.peers_.schedule(*this);
+    owner.serve_scheduled();
+}
+
+void Peer::on_established(const driver::Address& remote) noexcept {
+    if (is_another_life(*this, remote)) return connection->abort(Status::peer_restarted);
+    incarnation = remote.incarnation;
+    is_established = heard = was_heard = true;
+    final_error = Status::ok;
+    // What an earlier connection refused has not been offered to this one.
+    if (is_refused) engine.sender_.resume(*this);
+    engine.serve_scheduled();
+}
+
+void Peer::on_redirected(const driver::Address& remote) noexcept {
+    connection = nullptr;
+    if (is_another_life(*this, remote)) return on_closed(Status::peer_restarted);
+    if (!engine.connections_.connect(*this, remote)) return on_closed(Status::out_of_memory);
+    engine.peers_.schedule(*this);
+    engine.serve_scheduled();
+}
+
+void Peer::on_closed(Status cause) noexcept {
+    Engine& owner = engine;
+    owner.on_closed(*this, cause);
+    owner.serve_scheduled();
+}
+
+void Peer::on_timer(Time now) noexcept {
+    engine.connections_.on_tick(*this, now);
+}
+
+void Engine::on_closed(Peer& peer, Status cause) {
+    logf(LogLevel::debug, "the connection with {} ended: {}", peer.address, describe(cause));
+    peer.connection = nullptr;
+    static_cast<ConnectionState&>(peer) = {};
+    if (is_final(cause) && !peer.address.is_bare()) peer.final_error = cause;
+    for (auto* ops : {&peer.initiated, &peer.assisting}) {
+        for (Op& op : *ops) {
+            op.owes_finish = false;
+            rendezvous_.abort(op, cause);
+        }
+    }
+    receiver_.on_closed(peer, cause);
+    flow_control_.restart(peer);
+    peers_.schedule(peer);
+}
+
+void Engine::on_copied(Op& op, driver::Access direction, bool succeeded) {
+    rendezvous_.on_copied(op, direction, succeeded);
+    serve_scheduled();
+}
+
+void Engine::on_revoked(Op& op) {
+    operations_.settle(op);
+    serve_scheduled();
 }
 
 void Engine::on_address_removed(PeerId id, const driver::Address& address) {
-    while (Session* session = sessions_.directory().on_removed(id, address)) {
-        if (session->is_open()) sessions_.engage(*session);
-        sessions_.schedule(*session);
+    while (Peer* peer = peers_.on_removed(id, address)) {
+        if (peer->connection != nullptr) connections_.watch(*peer);
+        peers_.schedule(*peer);
     }
+    serve_scheduled();
+}
+
+bool Engine::evict(const memory::Region& region) {
+    const bool is_free = target_.evict(region);
+    serve_scheduled();
+    return is_free;
 }
 
 void Engine::begin_close(std::vector<Failure>& failures) {
-    ledger_.divert(failures);
-    sessions_.stop_listening();
-    inbox_.cancel_all();
-}
-
-// A copied send counts as done in the caller's eyes, so it waits for its match as long as the close lasts.
-void Engine::withdraw_offers(Peer& peer) {
-    for (Op& op : peer.initiated) {
-        if (op.kind == Kind::send && (op.waits & wait::pull) != 0 && !op.staging) {
-            transfers_.abort(op, Status::cancelled);
-        }
-    }
+    operations_.divert(failures);
+    receiver_.cancel_all();
 }
 
 bool Engine::continue_close() {
     bool all_closed = true;
-    peers_.for_each([&](Peer& peer) {
-        if (!peer.is_open()) return;
+    peers_.all().for_each([&](Peer& peer) {
+        driver::Connection* connection = peer.connection;
+        if (connection == nullptr) return;
         all_closed = false;
-        withdraw_offers(peer);
-        if (!awaits(peer) && !peer.has_frames && peer.sender.idle()) sessions_.say_goodbye(peer);
+        // The program takes a copied send for done, so that one waits for its match while the close lasts.
+        for (Op& op : peer.initiated) {
+            const bool awaits_match = op.kind == Kind::send && (op.waits & wait::clear_to_send) != 0;
+            if (awaits_match && !op.is_copy) rendezvous_.abort(op, Status::cancelled);
+        }
+        const bool has_all = connection->acknowledged == connection->sent ||
+                             driver::has_reached(connection->acknowledged, peer.last_finish);
+        if (!peer.is_awaited() && has_all) connection->abort(Status::closed);
     });
+    serve_scheduled();
     return all_closed;
 }
 
-void Engine::end_close() {
-    peers_.for_each([&](Peer& peer) {
-        if (peer.is_open()) sessions_.abandon(peer, Status::closed);
+bool Engine::end_close() {
+    peers_.all().for_each([&](Peer& peer) {
+        if (peer.connection == nullptr) return;
+        peer.connection->drop();
+        on_closed(peer, Status::closed);
     });
+    connections_.use({});
+    return operations_.all().size() == 0;
 }
 
 }  // namespace braid::message

@@ -1,85 +1,84 @@
-// The message layer of one endpoint: its parts, wired to the sessions beneath.
 #pragma once
 
-#include "datapath/message/inbox.hpp"
-#include "datapath/message/outbox.hpp"
-#include "datapath/message/packer.hpp"
+#include "datapath/message/receiver.hpp"
+#include "datapath/message/sender.hpp"
 #include "datapath/message/target.hpp"
 
 namespace braid::message {
 
-class Engine final : session::Client {
+/// The message layer of one endpoint. It owns the parts, and passes each event of a transport to its part.
+class Engine final : Copier::Listener, FlowControl::Listener {
 public:
     /// What the endpoint shares with others of its domain.
-    struct Surroundings {
-        const session::AddressBook& book;
-        const Regions& regions;
+    struct Shared {
+        const AddressBook& book;
+        const memory::Regions& regions;
         BatchClock& clock;
-        Outlets outlets;
+        Timers& timers;
+        Duration peer_timeout;
     };
 
-    Engine(std::span<session::Port> ports, const session::Identity& identity, const session::Policy& policy,
-           const EndpointOptions& options, const Surroundings& surroundings);
+    /// Throws std::bad_alloc.
+    Engine(const EndpointOptions& options, const QueueBindings& bindings, const Shared& shared);
 
-    /// Null, with the cause, if there is no such peer.
-    Peer* resolve(PeerId id, Status& failure) {
-        return static_cast<Peer*>(sessions_.directory().resolve(id, failure));
+    Peers& peers() { return peers_; }
+    Connections& connections() { return connections_; }
+    Operations& operations() { return operations_; }
+    Sender& sender() { return sender_; }
+    Receiver& receiver() { return receiver_; }
+
+    /// Sends the frames that a call has caused. Every call from the program or from a transport ends with it.
+    [[gnu::always_inline]] void serve_scheduled() {
+        if (peers_.has_scheduled()) [[unlikely]]
+            serve_all_scheduled();
     }
 
-    session::Sessions& sessions() { return sessions_; }
-    Ledger& ledger() { return ledger_; }
-    Copier& copier() { return transfers_.copier(); }
-    Outbox& outbox() { return outbox_; }
-    Inbox& inbox() { return inbox_; }
-    Target& target() { return target_; }
+    // As driver::Acceptor.
+    driver::Connection* connection_with(const driver::Address& address) const;
+    driver::ConnectionHandler* accept(const driver::Address& address, driver::Connection& connection);
 
-    /// What one poll of a link has brought.
-    void on_events(session::Port& port, const driver::Events& events);
     void on_address_removed(PeerId id, const driver::Address& address);
+
+    /// As Target::evict().
+    bool evict(const memory::Region& region);
 
     /// Closing has three steps. First, give up what need not be delivered.
     void begin_close(std::vector<Failure>& failures);
     /// Then, between passes, say goodbye to each peer that has all it is owed. True when none is left.
     bool continue_close();
-    /// Last, cut off the rest. Afterwards, operations remain only while RDMA touches them.
-    void end_close();
+    /// Last, cut off the rest. True once no RDMA touches any operation.
+    bool end_close();
 
     // statistics.cpp
     void add_to(Statistics& statistics) const;
     std::vector<PeerStatistics> peer_statistics() const;
 
 private:
-    session::Session* create_session() override;
-    bool is_disposable(const session::Session& session) const override;
-    void destroy_session(session::Session& session) override;
-    session::Filled fill(session::Session& session, wire::Writer& frames, bool in_runs) override;
-    void on_frames(session::Session& session, ConstBytes frames, bool ordered, wire::Serial order) override;
-    void on_landed(session::Session& session) override;
-    void on_ended(session::Session& session, Status cause) override;
-    bool awaits(const session::Session& session) const override;
+    friend struct Peer;
+
+    void serve_all_scheduled();
+    void on_closed(Peer& peer, Status cause);
+    void on_copied(Op& op, driver::Access direction, bool succeeded) override;
+    void on_revoked(Op& op) override;
+    void on_credit_due() override { serve_scheduled(); }
 
     // dispatch.cpp
-    void deliver(session::Session& session, ConstBytes frames, bool ordered, wire::Serial order);
-    void dispatch(Peer& peer, ConstBytes frames);
-    void catch_up(Peer& peer);
-    ConstBytes take_frame(Peer& peer, ConstBytes frames);
-    Status on_frame(Peer& peer, wire::Reader& reader);
-    Status on_control(Peer& peer, wire::FrameHead head, wire::Reader& reader);
-    Status on_continuation(Peer& peer, ConstBytes bytes);
-    void keep_early(Peer& peer, ConstBytes frames, wire::Serial order);
-
-    void withdraw_offers(Peer& peer);
+    std::size_t take_frames(Peer& peer, ConstBytes frames, bool is_early);
+    Status on_frame(Peer& peer, wire::Reader& reader, bool is_early);
+    Status on_other_frame(Peer& peer, std::uint8_t kind, std::size_t size, wire::Reader& reader,
+                          bool is_early);
+    Status on_control(Peer& peer, wire::Control kind, wire::Reader reader, bool is_early);
+    Status on_continuation(Peer& peer, const wire::Continuation& continuation, ConstBytes bytes);
 
     BufferPool buffers_;
-    Pool<Peer> peers_;
-    Pool<session::KeptPacket> early_packets_;
-    session::Sessions sessions_;
-    Ledger ledger_;
-    CreditOffice credits_;
-    Transfers transfers_;
-    Outbox outbox_;
-    Packer packer_;
-    Inbox inbox_;
+    Peers peers_;
+    Connections connections_;
+    Operations operations_;
+    FlowControl flow_control_;
+    Copier copier_;
+    Rendezvous rendezvous_;
+    Sender sender_;
+    Receiver receiver_;
     Target target_;
 };
 

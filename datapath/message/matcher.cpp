@@ -7,7 +7,7 @@ Op* PostedReceives::search(std::uint64_t tag, const Peer& from) {
     bool may_index = true;
     for (Op& op : fresh_) {
         if (wants(op, tag, from)) return &op;
-        // Those behind one that stays must stay too, to keep the order.
+        // A receive is indexed only if all before it are, which keeps their order.
         may_index = may_index && op.passed_by && index(op);
         op.passed_by = true;
     }

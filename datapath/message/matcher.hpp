@@ -3,7 +3,7 @@
 #pragma once
 
 #include "datapath/base/keyed_queues.hpp"
-#include "datapath/message/credit_office.hpp"
+#include "datapath/message/peer.hpp"
 
 namespace braid::message {
 
@@ -80,23 +80,21 @@ struct ByTag;
 struct BySource;
 struct ByArrival;
 
-/// A message that waits for a receive: its payload, or else the offer of it.
+/// A message that waits for a receive: its payload, or else its RTS.
 struct Unexpected : Hook<ByTag>, Hook<BySource>, Hook<ByArrival> {
     ConstBytes bytes() const { return large ? large.bytes() : ConstBytes(small.data(), small_size); }
-    std::uint32_t charge() const { return is_offer ? 0 : byte_charge(length); }
+    bool has(std::uint8_t flag) const { return (kind & flag) != 0; }
+    std::uint32_t charge() const { return has(wire::Request::rendezvous) ? 0 : byte_charge(length); }
 
     Peer* peer = nullptr;
     std::uint64_t tag = 0;
     std::uint64_t data = 0;
     std::uint64_t length = 0;
-    wire::OpId offer_id = 0;
-    bool tagged = false;
-    bool has_data = false;
-    bool is_offer = false;
-    bool wants_receipt = false;
-    Status loss = Status::ok;  ///< Why a claimed offer can no longer be fetched.
+    wire::OpId source_id = 0;
+    std::uint8_t kind = 0;     ///< Of its wire::Request.
+    Status loss = Status::ok;  ///< Why the bytes of a claimed RTS can no longer be fetched.
     std::uint8_t small_size = 0;
-    std::array<std::byte, max_inline_payload> small;  ///< A small payload, or an offer's window.
+    std::array<std::byte, max_inline_payload> small;  ///< A small payload, or the window of an RTS.
     Buffer large;
 };
 
@@ -105,13 +103,14 @@ public:
     bool empty() const { return by_arrival_.empty(); }
     const List<Unexpected, ByArrival>& all() const { return by_arrival_; }
 
-    /// False if memory ran out.
-    bool add(Unexpected& message) {
-        if (!by_tag_.reserve() || !by_source_.reserve()) return false;
+    /// Makes room for one more. False if memory ran out.
+    bool reserve() { return by_tag_.reserve() && by_source_.reserve(); }
+
+    /// Needs reserve().
+    void add(Unexpected& message) {
         by_tag_.push({message.tag, nullptr}, message);
         by_source_.push({message.tag, message.peer}, message);
         by_arrival_.push_back(message);
-        return true;
     }
 
     void remove(Unexpected& message) {

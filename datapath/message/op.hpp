@@ -2,19 +2,18 @@
 
 #include <braid/endpoint.hpp>
 
-#include "driver/list.hpp"
 #include "datapath/message/parts.hpp"
-#include "datapath/message/region.hpp"
 #include "datapath/wire/frames.hpp"
+#include "driver/list.hpp"
 
 namespace braid::message {
 
 struct Peer;
 struct RdmaState;
 
-struct Queued;    ///< In the matcher, or in one of its peer's queues: requests, streams, landing.
-struct OfPeer;    ///< Among the operations that fail with the session.
-struct AsPosted;  ///< Among those that a flush waits for, or among the posted receives that are in a table.
+struct Queued;    ///< In the matcher, or in one of its peer's queues.
+struct OfPeer;    ///< Among the operations that fail with the connection.
+struct AsPosted;  ///< Among those that a flush waits for, or among the posted receives that are indexed.
 
 enum class Kind : std::uint8_t {
     // Posted here.
@@ -26,65 +25,73 @@ enum class Kind : std::uint8_t {
     receive,
     receive_many,  ///< The buffer that receives are carved from.
     // Done for a peer.
-    stray,  ///< Collects a message of several packets that no receive has matched.
+    unmatched,  ///< Collects a message of several frames that no receive has matched.
     serve_write,
     serve_read,
     serve_atomic,
+    reply,  ///< Any operation that is over, but for its FIN.
 };
+
+/// The frame that an operation in one of its peer's queues sends next.
+enum class Next : std::uint8_t { request, continuation, clear_to_send, segment, finish, nothing };
 
 /// What an operation waits for, besides its place in a queue and its RDMA.
 namespace wait {
-inline constexpr std::uint8_t answer = 1;     ///< A Done.
-inline constexpr std::uint8_t pull = 2;       ///< A Pull or a Done: its bytes are on offer.
-inline constexpr std::uint8_t bytes = 4;      ///< Segments, or a Done.
-inline constexpr std::uint8_t sequel = 8;     ///< Continuations.
-inline constexpr std::uint8_t children = 16;  ///< Receives carved from it.
+inline constexpr std::uint8_t finish = 1;
+inline constexpr std::uint8_t clear_to_send = 2;  ///< Or a FIN.
+inline constexpr std::uint8_t segments = 4;       ///< Or a FIN.
+inline constexpr std::uint8_t continuations = 8;
+inline constexpr std::uint8_t children = 16;        ///< Receives carved from it.
+inline constexpr std::uint8_t earlier_copies = 32;  ///< See Peer::oldest_copy.
 }  // namespace wait
 
-/// One operation, at either end. It ends when it is in no queue and waits for nothing: see Ledger::settle().
+/// One operation, at either end. It ends when it is in no queue and waits for nothing.
 struct Op : Hook<Queued>, Hook<OfPeer>, Hook<AsPosted> {
     bool is_initiated() const { return kind <= Kind::fetch_atomic; }
+    bool is_for_peer() const { return kind >= Kind::unmatched; }
+    bool fetches() const { return kind == Kind::read || kind == Kind::fetch_atomic; }
 
     Kind kind = Kind::send;
     Status status = Status::ok;
+    Next next = Next::request;
     std::uint8_t waits = 0;
-    Level level = Level::transmit;
-    AtomicOp atomic_op{};
-    Datatype datatype{};
     bool tagged = false;
+    bool has_data = false;
     bool quiet = false;
-    bool has_data : 1 = false;
+    bool reserved = false;        ///< It holds an entry of its completion queue.
+    bool has_slot = false;        ///< It counts against the transmit depth.
+    bool wants_delivery = false;  ///< A send at the delivery level.
+    bool is_copy = false;         ///< The program got its buffer back when the post returned.
     bool fence : 1 = false;
-    bool fetch : 1 = false;
-    bool reserved : 1 = false;     ///< It holds an entry of its completion queue.
-    bool reported : 1 = false;     ///< Ahead of its end.
-    bool has_slot : 1 = false;     ///< It counts against the transmit depth.
-    bool started : 1 = false;      ///< Its Request has been written.
-    bool owes_answer : 1 = false;  ///< The peer gets a Done for `remote_id` when this ends.
-    bool streaming : 1 = false;    ///< It is in its peer's queue of streams.
+    bool fetch : 1 = false;             ///< A served atomic that sends the old values back.
+    bool reported : 1 = false;          ///< Ahead of its end.
+    bool owes_finish : 1 = false;       ///< The peer gets a FIN for `remote_id` when this ends.
+    bool is_counted : 1 = false;        ///< In Peer::unanswered or Peer::serving.
+    bool is_deferred_copy : 1 = false;  ///< See Peer::oldest_copy.
     bool aborted : 1 = false;
     bool passed_by : 1 = false;  ///< See PostedReceives.
+    AtomicOp atomic_op{};
+    Datatype datatype{};
 
     Peer* peer = nullptr;  ///< For a posted receive: its source, if it is directed.
     void* context = nullptr;
     std::uint64_t tag = 0;
+    std::uint64_t ticket = 0;  ///< Orders operations by when they were posted.
+    std::uint64_t length = 0;  ///< Bytes to move out of, or into, `parts`.
+    Parts parts;
+    Buffer staging;  ///< A copy of the payload, where the caller's buffer will not do.
+    Op* parent = nullptr;
+    RdmaState* rdma = nullptr;
+
     std::uint64_t ignore = 0;
     std::uint64_t data = 0;
-    std::uint64_t ticket = 0;  ///< Orders operations by when they were posted.
-
-    Parts parts;
-    std::uint64_t length = 0;  ///< Bytes to move out of, or into, `parts`.
-    std::uint64_t total = 0;   ///< Bytes that the sender had. For receive_many: the least room to go on with.
+    std::uint64_t total = 0;  ///< Bytes that the sender had. For receive_many: the least room to go on with.
     std::uint64_t moved = 0;
-    Buffer staging;  ///< A copy of the payload, where the caller's buffer will not do.
-
     RemoteMemory remote{};
     wire::OpId remote_id = 0;
-    wire::Serial last_sequence = 0;  ///< While landing: the packet that holds its last bytes.
+    driver::Position position = 0;  ///< Once all its frames are sent: the end of the last.
     std::uint32_t children = 0;
-    Op* parent = nullptr;
-    Region* region = nullptr;
-    RdmaState* rdma = nullptr;
+    memory::Region* region = nullptr;
 };
 
 }  // namespace braid::message

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "datapath/base/buffer.hpp"
+#include "datapath/memory/regions.hpp"
 
 namespace braid::message {
 
@@ -16,19 +17,29 @@ std::uint64_t total_size(std::span<const Part> parts) {
 /// An operation's scatter/gather list, read as one run of bytes. Offsets are the caller's to check.
 class Parts {
 public:
-    void assign(Bytes only) { only_ = only; }
+    void assign(Bytes only, driver::MemoryHandle* memory = nullptr) {
+        only_ = only;
+        memory_ = memory;
+    }
 
     /// False if memory ran out. Constness is dropped: the kind of operation says which way bytes flow.
     template <class Part>
-    bool assign(std::span<const Part> parts, BufferPool& buffers) {
+    [[gnu::always_inline]] bool assign(std::span<const Part> parts, const memory::Regions& regions,
+                                       BufferPool& buffers) {
         static_assert(sizeof(Part) == sizeof(Bytes));
         if (!parts.empty()) only_ = {const_cast<std::byte*>(parts[0].data()), parts[0].size()};
-        if (parts.size() <= 1) return true;
+        if (parts.size() <= 1) {
+            memory_ = regions.handle_for(only_);
+            return true;
+        }
         list_ = buffers.copy_of(std::as_bytes(parts));
         return static_cast<bool>(list_);
     }
 
-    bool is_one_run() const { return !list_; }
+    /// Null for ordinary memory, and for a list.
+    driver::MemoryHandle* memory() const { return memory_; }
+    void forget_memory() { memory_ = nullptr; }
+
     std::byte* start() const { return only_.data(); }
 
     /// The bytes from this offset to the end of their part.
@@ -43,11 +54,14 @@ public:
         return {};
     }
 
-    void scatter(std::uint64_t offset, ConstBytes bytes) const {
-        if (!list_) [[likely]] {
-            copy_bytes(only_.data() + offset, bytes);
-            return;
-        }
+    [[gnu::always_inline]] void scatter(std::uint64_t offset, ConstBytes bytes) const {
+        if (list_) [[unlikely]]
+            return scatter_over_list(offset, bytes);
+        copy_bytes(only_.data() + offset, bytes);
+    }
+
+private:
+    [[gnu::noinline]] void scatter_over_list(std::uint64_t offset, ConstBytes bytes) const {
         while (!bytes.empty()) {
             const Bytes run = run_at(offset);
             const std::size_t size = std::min(run.size(), bytes.size());
@@ -57,18 +71,8 @@ public:
         }
     }
 
-    void gather(std::uint64_t offset, Bytes out) const {
-        while (!out.empty()) {
-            const Bytes run = run_at(offset);
-            const std::size_t size = std::min(run.size(), out.size());
-            copy_bytes(out.data(), run.first(size));
-            out = out.subspan(size);
-            offset += size;
-        }
-    }
-
-private:
     Bytes only_;  ///< Or the first.
+    driver::MemoryHandle* memory_ = nullptr;
     Buffer list_;
 };
 

@@ -1,29 +1,30 @@
 #pragma once
 
+#include "datapath/base/timers.hpp"
+#include "datapath/message/credits.hpp"
 #include "datapath/message/op.hpp"
-#include "datapath/session/credits.hpp"
-#include "datapath/session/session.hpp"
 
 namespace braid::message {
 
+class Engine;
+
+struct ByAddress;
+struct Ready;
 struct Stalled;
 
-/// Payloads up to this size travel with their request; larger ones wait at the sender to be pulled.
+/// Payloads up to this size travel with their request; larger ones go by rendezvous.
 inline constexpr std::size_t max_eager_size = 64 << 10;
 
 /// A payload this small is held inside the record of its message, and needs no byte credit.
 inline constexpr std::size_t max_inline_payload = 64;
 
+/// RMA and atomics that one end may have started and not seen answered. It bounds the target's memory.
+inline constexpr std::uint32_t max_unanswered = 1024;
+
 /// The byte credit for a payload that travels with its request: what holding it would occupy.
 inline std::uint32_t byte_charge(std::size_t size) {
     return size <= max_inline_payload ? 0 : BufferPool::footprint(size);
 }
-
-/// A Pull or a Done, encoded and waiting for a packet.
-struct Note : Hook<Queued> {
-    std::uint8_t size = 0;
-    std::array<std::byte, wire::frame_size<wire::Pull> + wire::max_window_size> bytes;
-};
 
 /// Remembers failures until a flush has returned them.
 struct FailureLog {
@@ -37,40 +38,103 @@ struct FailureLog {
     }
 };
 
-/// A session, and what the message layer has under way on it.
-struct Peer : session::Session, Hook<Stalled> {
+/// What starts afresh with each connection.
+struct ConnectionState {
+    Allowance byte_allowance{initial_byte_credit};
+    Allowance message_allowance{initial_message_credit};
+    Op* continued = nullptr;  ///< What continuations now belong to.
+
+    /// The oldest copied send whose bytes wait here for a match. The program takes it for sent, so no later
+    /// send may report success before it has arrived.
+    Op* oldest_copy = nullptr;
+
+    std::uint64_t incarnation = 0;  ///< Of the life at the other end, once established.
+    std::uint32_t partials_sent = 0;
+    std::uint32_t partials_received = 0;
+    std::uint32_t notices_sent = 0;      ///< RMA and atomics with remote data, which cost message credit,
+    std::uint32_t notices_received = 0;  ///< but are no messages.
+    std::uint32_t request_bytes = 0;     ///< Sent since the last segment.
+    driver::Position last_finish = 0;    ///< A close waits until the peer has this.
+
+    // See Connections::on_tick().
+    driver::Position handled_at_tick = 0;
+    driver::Position last_ping = 0;
+    std::uint32_t silent_ticks = 0;
+    bool heard = false;
+
+    bool is_established = false;
+    bool is_on_network = false;
+    bool is_refused = false;  ///< The transport did not take the latest frame.
+    bool is_broken = false;   ///< The peer has broken the protocol, and its frames are dropped.
+    bool owes_credit = false;
+    bool adds_completions = false;  ///< Since its last grant, it has caused some that no receive bounds.
+};
+
+/// What an endpoint knows of one peer. It outlives the connections with that peer, one after another.
+struct Peer final : driver::ConnectionHandler,
+                    ConnectionState,
+                    Timer,
+                    Hook<ByAddress>,
+                    Hook<Ready>,
+                    Hook<Stalled> {
+    Peer(Engine& owner, const driver::Address& where) : engine(owner), address(where) {}
+
+    // These pass the event to the engine.
+    std::size_t on_frames(ConstBytes frames) noexcept override;
+    std::size_t on_early_frames(ConstBytes frames) noexcept override;
+    void on_progress() noexcept override;
+    void on_established(const driver::Address& remote) noexcept override;
+    void on_redirected(const driver::Address& remote) noexcept override;
+    void on_closed(Status cause) noexcept override;
+    void on_timer(Time now) noexcept override;
+
+    bool is_awaited() const noexcept override {
+        return !initiated.empty() || !assisting.empty() || directed_receives > 0;
+    }
+
     /// For a message that travels with its payload.
     bool has_credit_for(std::size_t size) const {
         return message_allowance.is_left() && (byte_charge(size) == 0 || byte_allowance.is_left());
     }
-    [[gnu::always_inline]] void spend_credit_on(std::size_t size) {
-        message_allowance.spend(1);
-        byte_allowance.spend(byte_charge(size));
-    }
 
-    // Going out.
+    Engine& engine;
+    driver::Connection* connection = nullptr;
+    PeerId id = any_peer;
+    Status final_error = Status::ok;  ///< Set once this incarnation of the peer is gone for good.
+    bool was_heard = false;           ///< On any connection.
+    bool is_watched = false;          ///< Its timer is set.
+    bool has_logged_failure = false;
+
+    // Operations that have a frame to send.
     List<Op, Queued> requests;  ///< In the order posted.
+    List<Op, Queued> replies;   ///< CTS and FIN. They never wait for credit.
     List<Op, Queued> streams;   ///< Sources of segments.
-    List<Op, Queued> landing;   ///< Written out, in the order of their last packets.
-    List<Note, Queued> notes;
-    session::Allowance byte_allowance{session::initial_byte_credit};
-    session::Allowance message_allowance{session::initial_message_credit};
-    bool streams_go_first = false;
-    bool owes_credit = false;
 
-    // Coming in.
-    wire::Serial expected_order = wire::first_serial;
-    List<session::KeptPacket, session::Kept> early;  ///< Sorted by order.
-    Op* continued = nullptr;                         ///< What the next continuation belongs to.
-    session::Grant byte_grant{session::initial_byte_credit};
-    session::Grant message_grant{session::initial_message_credit};
-    std::uint32_t directed_receives = 0;
-    std::uint32_t served = 0;  ///< RMA and atomics of the peer that are under way here.
+    // Operations whose frames are all sent, in the order of Op::position.
+    List<Op, Queued> unacknowledged;
+    List<Op, Queued> unhandled;
 
     List<Op, OfPeer> initiated;  ///< In the order posted.
     List<Op, OfPeer> assisting;  ///< Matched receives, and work done for the peer.
+
+    Grant byte_grant{initial_byte_credit};
+    Grant message_grant{initial_message_credit};
+    std::uint32_t directed_receives = 0;
+    std::uint32_t unanswered = 0;  ///< RMA and atomics started here,
+    std::uint32_t serving = 0;     ///< and those of the peer.
+    std::uint32_t flushes = 0;     ///< Under way for this peer alone.
     FailureLog failures;
-    std::uint32_t flushes = 0;  ///< Under way for this peer alone.
+    bool has_logged_loss = false;
+    bool has_logged_push_back = false;
+    driver::Address address;
 };
+
+/// The first frame of the peer's request has brought so many bytes, and continuations bring the rest.
+inline void await_continuations(Op& op, std::size_t arrived) {
+    op.moved = arrived;
+    op.waits = wait::continuations;
+    op.peer->continued = &op;
+    ++op.peer->partials_received;
+}
 
 }  // namespace braid::message

@@ -5,98 +5,90 @@
 namespace braid::message {
 namespace {
 
-using wire::FrameType;
 using wire::Request;
+using wire::RequestType;
 
-/// More than any initiator's transmit depth, so only a broken peer gets there.
-constexpr std::uint32_t max_served = 2 * max_transmit_depth;
+Kind kind_of(const Request& request) {
+    if (request.is_atomic()) return Kind::serve_atomic;
+    return request.type() == RequestType::write ? Kind::serve_write : Kind::serve_read;
+}
+
+bool is_sound(const Request& request) {
+    if (request.is_atomic())
+        return !request.has(Request::rendezvous) && request.length <= 2 * max_atomic_size;
+    if (request.type() == RequestType::write) return true;
+    return request.has(Request::rendezvous) && !request.has(Request::has_data);
+}
 
 }  // namespace
 
 Status Target::on_request(Peer& peer, const Request& request) {
-    const bool continues = request.type != FrameType::read && !request.has(Request::offer) &&
-                           request.payload.size() < request.length;
-    const bool is_sound = request.has(Request::receipt) && request.length <= max_transfer_size &&
-                          !(continues && peer.continued != nullptr) && peer.served < max_served;
-    if (!is_sound) return Status::protocol_error;
-    if (request.type == FrameType::write) return on_write(peer, request);
-    return request.type == FrameType::read ? on_read(peer, request) : on_atomic(peer, request);
+    if (!is_sound(request) || peer.serving >= 2 * max_unanswered) return Status::protocol_error;
+    Op* op = open(peer, request);
+    if (op == nullptr) return Status::out_of_memory;
+    if (op->kind != Kind::serve_atomic)
+        check(*op, op->kind == Kind::serve_read, op->kind == Kind::serve_write);
+
+    if (op->kind == Kind::serve_read && op->length > 0) {
+        op->owes_finish = false;  // The bytes are the answer.
+        rendezvous_.start_source(*op, request.window);
+    } else if (request.has(Request::rendezvous)) {
+        rendezvous_.start_sink(*op, request.window);
+    } else {
+        op->parts.scatter(0,
+                          request.payload.first(std::min<std::uint64_t>(request.payload.size(), op->length)));
+        if (request.has(Request::partial)) {
+            await_continuations(*op, request.payload.size());
+        } else {
+            on_whole(*op);
+        }
+    }
+
+    if (!request.has(Request::has_data)) return Status::ok;
+    peer.adds_completions = true;
+    ++peer.notices_received;
+    return flow_control_.charge(peer, 0) ? Status::ok : Status::protocol_error;
 }
 
-Op* Target::open(Kind kind, Peer& peer, const Request& request) {
-    const bool has_data = kind != Kind::serve_read && request.has(Request::has_data);
-    Op* op = ledger_.open(kind, has_data);
+/// Null if memory ran out.
+Op* Target::open(Peer& peer, const Request& request) {
+    Buffer operands = request.is_atomic() ? buffers_.take(request.length) : Buffer{};
+    if (request.is_atomic() && !operands) return nullptr;
+    Op* op = operations_.open(kind_of(request), request.has(Request::has_data));
     if (op == nullptr) return nullptr;
-    op->has_data = has_data;
+
+    op->has_data = request.has(Request::has_data);
     op->data = request.data;
     op->length = op->total = request.length;
     op->remote = {request.key, request.offset};
     op->remote_id = request.id;
-    op->owes_answer = true;
-    ledger_.serve(*op, peer);
+    op->atomic_op = request.op;
+    op->datatype = request.datatype;
+    op->fetch = request.type() == RequestType::fetch_atomic;
+    op->staging = std::move(operands);
+    op->parts.assign(op->staging.bytes());
+    op->owes_finish = true;
+    op->is_counted = true;
+    ++peer.serving;
+    operations_.assist(*op, peer);
+    has_served_ = true;
     return op;
 }
 
 /// Points the operation at the region's bytes, or else leaves it with a failure and nothing to move.
 bool Target::check(Op& op, bool reads, bool writes) {
-    const Checked access = check_access(regions_, op.remote, op.length, reads, writes);
+    const memory::Access access = regions_.check(op.remote, op.length, reads, writes);
     op.status = access.status;
     op.region = access.region;
-    op.parts.assign(access.bytes);
+    op.parts.assign(access.bytes,
+                    op.kind == Kind::serve_atomic ? nullptr : regions_.handle_for(access.bytes));
     op.length = access.bytes.size();
     return access.status == Status::ok;
 }
 
-void Target::take_payload(Op& op, ConstBytes payload) {
-    op.parts.scatter(0, payload.first(std::min<std::uint64_t>(payload.size(), op.length)));
-    if (payload.size() == op.total) return on_whole(op);
-    op.moved = payload.size();
-    op.waits = wait::sequel;
-    op.peer->continued = &op;
-}
-
-Status Target::on_write(Peer& peer, const Request& request) {
-    Op* op = open(Kind::serve_write, peer, request);
-    if (op == nullptr) return Status::out_of_memory;
-    check(*op, false, true);
-    if (request.has(Request::offer)) {
-        transfers_.start_sink(*op, request.window);
-    } else {
-        take_payload(*op, request.payload);
-    }
-    return Status::ok;
-}
-
-Status Target::on_read(Peer& peer, const Request& request) {
-    Op* op = open(Kind::serve_read, peer, request);
-    if (op == nullptr) return Status::out_of_memory;
-    check(*op, true, false);
-    if (op->length == 0) {
-        ledger_.settle(*op);
-    } else {
-        op->owes_answer = false;  // The bytes are the answer.
-        transfers_.start_source(*op, request.window);
-    }
-    return Status::ok;
-}
-
-Status Target::on_atomic(Peer& peer, const Request& request) {
-    if (request.length > 2 * max_atomic_size || request.has(Request::offer)) return Status::protocol_error;
-    Buffer operands = buffers_.take(request.length);
-    Op* op = operands ? open(Kind::serve_atomic, peer, request) : nullptr;
-    if (op == nullptr) return Status::out_of_memory;
-    op->atomic_op = request.op;
-    op->datatype = request.datatype;
-    op->fetch = request.has(Request::fetch);
-    op->staging = std::move(operands);
-    op->parts.assign(op->staging.bytes());
-    take_payload(*op, request.payload);
-    return Status::ok;
-}
-
 void Target::on_whole(Op& op) {
     if (op.kind == Kind::serve_atomic) apply(op);
-    ledger_.settle(op);
+    operations_.settle(op);
 }
 
 void Target::apply(Op& op) {
@@ -112,37 +104,40 @@ void Target::apply(Op& op) {
                  has_compares ? operands + op.length : nullptr);
     if (!op.fetch || op.length == 0) return;
 
-    // It has happened, whenever the old values arrive.
-    ledger_.report_early(op);
+    // It has taken effect, whether or not the old values get back.
+    operations_.report_early(op);
     op.region = nullptr;
-    op.owes_answer = false;
-    transfers_.start_source(op, {});
+    op.owes_finish = false;
+    rendezvous_.start_source(op, {});
 }
 
-bool Target::evict(const Region& region) {
-    if (!ledger_.is_serving()) return true;
+bool Target::evict(const memory::Region& region) {
+    if (!has_served_ && !region.pinned) return true;
     bool is_free = true;
-    ledger_.ops().for_each([&](Op& op) {
+    operations_.all().for_each([&](Op& op) {
+        const bool has_handle = op.parts.memory() == &region.handle;
+        if (!has_handle && op.region != &region) return;
+        // An aborted connection sends nothing more, so it no longer reads what it has borrowed.
+        driver::Connection* connection = op.peer != nullptr ? op.peer->connection : nullptr;
+        if (connection != nullptr && !connection->detach(region.bytes()))
+            connection->abort(Status::out_of_memory);
+        if (has_handle) op.parts.forget_memory();
         if (op.region != &region) return;
-        if ((op.waits & wait::sequel) != 0) {
+
+        if ((op.waits & wait::continuations) != 0) {
             // The rest of its payload is on the way, and has to be read past.
             op.status = Status::bad_key;
             op.length = 0;
             op.region = nullptr;
-            return;
+        } else if (op.next == Next::nothing && linked<Queued>(op)) {
+            op.region = nullptr;  // All its segments are sent.
+        } else {
+            const wire::OpId id = Pool<Op>::id_of(op);
+            op.owes_finish = op.owes_finish || !op.aborted;
+            rendezvous_.abort(op, Status::bad_key);
+            const Op* left = operations_.all().find(id);
+            is_free = is_free && (left == nullptr || left->region == nullptr);
         }
-        const wire::OpId id = Pool<Op>::id_of(op);
-        if (!op.aborted) {
-            sessions_.detach(*op.peer, region.memory);
-            const bool has_sent_all = linked<Queued>(op) && !op.streaming;
-            if (has_sent_all) {
-                op.region = nullptr;
-                return;
-            }
-            op.owes_answer = true;
-            transfers_.abort(op, Status::bad_key);
-        }
-        is_free = is_free && ledger_.ops().find(id) == nullptr;
     });
     return is_free;
 }

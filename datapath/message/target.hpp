@@ -1,6 +1,7 @@
 #pragma once
 
-#include "datapath/message/transfers.hpp"
+#include "datapath/message/flow_control.hpp"
+#include "datapath/message/rendezvous.hpp"
 
 namespace braid::message {
 
@@ -8,33 +9,34 @@ namespace braid::message {
 /// refusal fails that one operation at its initiator.
 class Target {
 public:
-    Target(const Regions& regions, Ledger& ledger, Transfers& transfers, session::Sessions& sessions,
-           BufferPool& buffers)
-        : regions_(regions), ledger_(ledger), transfers_(transfers), sessions_(sessions), buffers_(buffers) {}
+    Target(const memory::Regions& regions, Operations& operations, Rendezvous& rendezvous,
+           FlowControl& flow_control, BufferPool& buffers)
+        : regions_(regions),
+          operations_(operations),
+          rendezvous_(rendezvous),
+          flow_control_(flow_control),
+          buffers_(buffers) {}
 
-    /// A failure means that the session cannot go on.
+    /// Returns as Receiver::on_message() does.
     Status on_request(Peer& peer, const wire::Request& request);
-    /// The last continuation of a write or an atomic has arrived.
+
+    /// All the payload of a write or an atomic has arrived.
     void on_whole(Op& op);
 
     /// Fails the accesses to a region that is closing. True once nothing can touch it any more.
-    bool evict(const Region& region);
+    bool evict(const memory::Region& region);
 
 private:
-    Op* open(Kind kind, Peer& peer, const wire::Request& request);
+    Op* open(Peer& peer, const wire::Request& request);
     bool check(Op& op, bool reads, bool writes);
-    void take_payload(Op& op, ConstBytes payload);
     void apply(Op& op);
 
-    Status on_write(Peer& peer, const wire::Request& request);
-    Status on_read(Peer& peer, const wire::Request& request);
-    Status on_atomic(Peer& peer, const wire::Request& request);
-
-    const Regions& regions_;
-    Ledger& ledger_;
-    Transfers& transfers_;
-    session::Sessions& sessions_;
+    const memory::Regions& regions_;
+    Operations& operations_;
+    Rendezvous& rendezvous_;
+    FlowControl& flow_control_;
     BufferPool& buffers_;
+    bool has_served_ = false;
 };
 
 }  // namespace braid::message

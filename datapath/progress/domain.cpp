@@ -1,33 +1,34 @@
 #include "datapath/progress/domain.hpp"
 
 #include "datapath/progress/endpoint.hpp"
-#include "datapath/progress/keeper.hpp"
-#include "datapath/progress/watch.hpp"
+#include "datapath/progress/progress_thread.hpp"
+#include "datapath/progress/wait_descriptor.hpp"
 
 namespace braid::progress {
 
 namespace {
 
-bool needs_keeper(const Settings& settings, const Platform& platform) {
-    return settings.progress == Progress::automatic && platform.needs_keeper_thread();
+bool needs_thread(const Settings& settings, const Platform& platform) {
+    return settings.progress == Progress::automatic && platform.needs_progress_thread();
 }
 
 }  // namespace
 
 Domain::Domain(Settings settings, std::unique_ptr<Platform> platform)
-    : gate_(settings.threading == Threading::safe, needs_keeper(settings, *platform)),
+    : lock_(settings.threading == Threading::safe, needs_thread(settings, *platform)),
       settings_(std::move(settings)),
       platform_(std::move(platform)),
-      clock_(*platform_) {}
+      transports_(*platform_, settings_.progress == Progress::automatic ? &flush_timer_ : nullptr,
+                  settings_.peer_timeout) {}
 
 Domain::~Domain() {
-    if (keeper_ != nullptr) keeper_->release(*this);
+    if (progress_thread_ != nullptr) progress_thread_->release(*this);
 }
 
 std::shared_ptr<Domain> make_domain(const Settings& settings, std::unique_ptr<Platform> platform) {
-    // A child's copy is left as it is: its keeper does not exist there.
+    // A child's copy is left as it is: its progress thread does not exist there.
     const auto destroy = [](Domain* domain) {
-        if (!domain->gate().is_forked()) delete domain;
+        if (!domain->lock().is_forked()) delete domain;
     };
     return {new Domain(settings, std::move(platform)), destroy};
 }
@@ -43,36 +44,48 @@ void Domain::Entry::require() const {
 
 bool Domain::finish_entering(Entry::Manner manner) {
     const bool is_quiet = manner == Entry::Manner::quiet;
-    const std::uint8_t found = gate_.finish_entering(is_quiet ? Gate::watched : 0);
-    if ((found & Gate::forked) != 0) return false;
-    if ((found & Gate::keeper_asleep) != 0) keeper_->wake();
-    if ((found & Gate::asked) != 0) answer_inspector();
+    const std::uint8_t found = lock_.finish_entering(is_quiet ? DomainLock::watched : 0);
+    if ((found & DomainLock::forked) != 0) return false;
+    if ((found & DomainLock::thread_asleep) != 0) progress_thread_->wake();
+    if ((found & DomainLock::asked) != 0) answer_inspector();
     if (!is_quiet) wake_sleepers();
     return true;
 }
 
 void Domain::add(Endpoint& endpoint) {
-    const bool is_real = platform_->needs_keeper_thread();
-    if (is_real && board_ == nullptr && keeper_ == nullptr) {
-        board_ = inspect::Board::open(needs_keeper(settings_, *platform_));
+    const bool is_real = platform_->needs_progress_thread();
+    if (is_real && board_ == nullptr && progress_thread_ == nullptr) {
+        board_ = inspect::Board::open(needs_thread(settings_, *platform_));
     }
-    if (needs_keeper(settings_, *platform_) && keeper_ == nullptr) {
-        std::shared_ptr<Keeper> keeper = Keeper::acquire();
-        keeper->adopt(*this);
-        keeper_ = std::move(keeper);
+    if (needs_thread(settings_, *platform_) && progress_thread_ == nullptr) {
+        if (!flush_timer_.open()) throw_descriptor_error();
+        std::shared_ptr<ProgressThread> thread = ProgressThread::acquire();
+        thread->adopt(*this);
+        progress_thread_ = std::move(thread);
     }
-    for (Watch& watch : watches_) watch.add(endpoint);
+    for (const int descriptor : transports_.descriptors()) {
+        if (std::ranges::count(descriptors_, descriptor) != 0) continue;
+        descriptors_.push_back(descriptor);
+        for (WaitDescriptor& waiter : wait_descriptors_) waiter.add(descriptor);
+    }
     endpoints_.push_back(&endpoint);
+    transports_.close_unused();
 }
 
 void Domain::remove(Endpoint& endpoint) {
-    for (Watch& watch : watches_) watch.remove(endpoint);
     std::erase(endpoints_, &endpoint);
+    const std::vector<int>& in_use = transports_.descriptors();
+    std::erase_if(descriptors_, [&](int descriptor) {
+        if (std::ranges::count(in_use, descriptor) != 0) return false;
+        for (WaitDescriptor& waiter : wait_descriptors_) waiter.remove(descriptor);
+        return true;
+    });
+    transports_.close_unused();
 }
 
 void Domain::yield() {
-    if (gate_.is_wanted()) return gate_.give_way();
-    courtesy_.yield(*platform_);
+    if (lock_.is_wanted()) return lock_.give_way();
+    yield_policy_.yield(*platform_);
     if (settings_.progress == Progress::manual) glance_at_doorbell();
 }
 
@@ -98,13 +111,7 @@ void Domain::yield() {
 }
 
 void Domain::forget_closed_descriptors() {
-    if (keeper_ != nullptr) keeper_->synchronize();
-}
-
-Time Domain::deadline() {
-    Time earliest = never;
-    for (Endpoint* endpoint : endpoints_) earliest = std::min(earliest, endpoint->deadline());
-    return earliest;
+    if (progress_thread_ != nullptr) progress_thread_->synchronize();
 }
 
 }  // namespace braid::progress

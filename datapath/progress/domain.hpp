@@ -4,28 +4,30 @@
 #include <vector>
 
 #include "datapath/inspect/board.hpp"
-#include "datapath/message/region.hpp"
-#include "datapath/progress/bell.hpp"
-#include "datapath/progress/courtesy.hpp"
-#include "datapath/progress/gate.hpp"
+#include "datapath/memory/regions.hpp"
+#include "datapath/progress/domain_lock.hpp"
+#include "datapath/progress/flush_timer.hpp"
 #include "datapath/progress/platform.hpp"
+#include "datapath/progress/transports.hpp"
+#include "datapath/progress/wakeup.hpp"
+#include "datapath/progress/yield_policy.hpp"
 
 namespace braid::progress {
 
-class Keeper;
-class Watch;
+class ProgressThread;
+class WaitDescriptor;
 
 /// A thread, or a descriptor in the program's epoll, that sleeps until the domain needs attention.
 struct Sleeper : Hook<Sleeper> {
-    Bell bell;
-    bool rung = false;
+    Wakeup wakeup;
+    bool is_signalled = false;
 
     void wake() {
         unlink();
-        if (!std::exchange(rung, true)) bell.ring();
+        if (!std::exchange(is_signalled, true)) wakeup.signal();
     }
-    void silence() {
-        if (std::exchange(rung, false)) bell.silence();
+    void clear() {
+        if (std::exchange(is_signalled, false)) wakeup.clear();
     }
 };
 
@@ -45,7 +47,7 @@ private:
 };
 
 // Nobody signals a completion. Instead, each call of the program wakes all sleepers as it enters, and they
-// look for themselves. Sleepers pass the gate quietly, or they would keep each other awake, and wake the
+// look for themselves. Sleepers enter quietly, or they would keep each other awake, and wake the
 // rest only when they have done some work or stop watching the links.
 class Domain {
 public:
@@ -54,7 +56,7 @@ public:
     Domain& operator=(const Domain&) = delete;
     ~Domain();
 
-    /// Holds the gate for one call. It is false in a forked child, where nothing may be touched.
+    /// Holds the domain lock for one call. It is false in a forked child, where nothing may be touched.
     class Entry {
     public:
         enum class Manner : std::uint8_t { ordinary, quiet };
@@ -64,7 +66,7 @@ public:
         Entry(const Entry&) = delete;
         Entry& operator=(const Entry&) = delete;
         ~Entry() {
-            if (entered_) domain_.gate_.leave();
+            if (entered_) domain_.lock_.leave();
         }
 
         explicit operator bool() const { return entered_; }
@@ -78,47 +80,52 @@ public:
 
     const Settings& settings() const { return settings_; }
     Platform& platform() { return *platform_; }
-    Gate& gate() { return gate_; }
-    /// Call outside the gate, when poll_politely() has asked for it.
+    DomainLock& lock() { return lock_; }
+    /// Call outside the domain lock, when poll_or_yield() has asked for it.
     void yield();
     /// Any thread may read it.
     std::uint32_t passes() const { return passes_.load(std::memory_order_relaxed); }
-    /// Call outside the gate, after closing links.
+    /// Call outside the domain lock, after closing links.
     void forget_closed_descriptors();
-    /// Null if there is none. It is settled before the keeper adopts the domain.
+    /// Null if there is none. It is set before the progress thread adopts the domain.
     const inspect::Board* board() const { return board_.get(); }
+    const FlushTimer& flush_timer() const { return flush_timer_; }
 
-    // All the rest is for callers inside the gate.
+    // All the rest is for callers inside the domain lock.
 
-    BatchClock& clock() { return clock_; }
-    message::Regions& regions() { return regions_; }
+    Transports& transports() { return transports_; }
+    memory::Regions& regions() { return regions_; }
     const std::vector<Endpoint*>& endpoints() const { return endpoints_; }
     /// Throws.
     void add(Endpoint& endpoint);
     void remove(Endpoint& endpoint);
-    List<Watch, Watch>& watches() { return watches_; }
+    List<WaitDescriptor, WaitDescriptor>& wait_descriptors() { return wait_descriptors_; }
+    const std::vector<int>& descriptors() const { return descriptors_; }
 
-    /// One pass over all endpoints. True if anything happened.
-    bool poll(bool thorough = false);
-    /// A pass for a program that is polling. True if it should then yield, once it has left the gate.
-    bool poll_politely() {
-        if (!poll()) return gate_.is_wanted() || courtesy_.should_yield(*platform_);
-        courtesy_.on_work();
-        return gate_.is_wanted();
+    /// As Transports::poll().
+    [[gnu::always_inline]] bool poll(bool thorough = false) {
+        passes_.store(passes() + 1, std::memory_order_relaxed);
+        return transports_.poll(thorough);
     }
-    Time deadline();
+    /// A pass for a program that is polling. True if it should then yield, once it has left the domain lock.
+    [[gnu::always_inline]] bool poll_or_yield() {
+        if (!poll()) return lock_.is_wanted() || yield_policy_.should_yield(*platform_);
+        yield_policy_.on_work();
+        return lock_.is_wanted();
+    }
+    Time deadline() { return transports_.deadline(); }
 
-    /// Makes progress until the condition holds (true) or the time is up. It leaves the gate meanwhile.
-    /// `interrupter` is one more bell that ends a sleep.
-    bool wait(Timeout timeout, Condition condition, const Bell* interrupter = nullptr);
+    /// Makes progress until the condition holds (true) or the time is up. It leaves the domain lock
+    /// meanwhile. `interrupter` is one more descriptor that ends a sleep.
+    bool wait(Timeout timeout, Condition condition, const Wakeup* interrupter = nullptr);
 
     /// Arms every link and polls once more. Returns how long a sleep may last: not at all if it found work.
     Time arm();
     void add_sleeper(Sleeper& sleeper);
     void wake_sleepers();
 
-    /// The keeper's turn. Adds what it should sleep on, and returns until when.
-    Time tend(std::vector<pollfd>& descriptors);
+    /// One visit of the progress thread. Adds what it should sleep on, and returns until when.
+    Time poll_on_thread(std::vector<pollfd>& descriptors);
 
 private:
     struct SleepingThread : Sleeper {
@@ -126,34 +133,36 @@ private:
     };
 
     bool enter(Entry::Manner manner) {
-        if (gate_.enter() != 0 && !finish_entering(manner)) [[unlikely]]
+        if (lock_.enter() != 0 && !finish_entering(manner)) [[unlikely]]
             return false;
-        clock_.start_batch();
+        transports_.clock().start_batch();
         return true;
     }
     bool finish_entering(Entry::Manner manner);
-    void sleep(Time deadline, const Bell* interrupter);
+    void sleep(Time deadline, const Wakeup* interrupter);
     bool list_descriptors(std::vector<pollfd>& descriptors) const;
 
     void answer_inspector();
-    /// With no keeper to mind the board's doorbell, the program does so when it has nothing else to do.
-    bool minds_doorbell() const { return keeper_ == nullptr && board_ != nullptr; }
+    /// With no progress thread to listen for `braid stat`, the program does so when it is idle.
+    bool minds_doorbell() const { return progress_thread_ == nullptr && board_ != nullptr; }
     void glance_at_doorbell();
 
-    Gate gate_;
+    DomainLock lock_;
     std::atomic<std::uint32_t> passes_{0};
     Settings settings_;
     std::unique_ptr<Platform> platform_;
-    BatchClock clock_;
-    Courtesy courtesy_;
+    FlushTimer flush_timer_;
+    Transports transports_;
+    std::vector<int> descriptors_;  ///< Of the transports.
+    YieldPolicy yield_policy_;
     std::vector<Endpoint*> endpoints_;
-    message::Regions regions_;
+    memory::Regions regions_;
 
     List<Sleeper, Sleeper> sleepers_;
-    List<Watch, Watch> watches_;
+    List<WaitDescriptor, WaitDescriptor> wait_descriptors_;
     std::vector<std::unique_ptr<SleepingThread>> spare_sleepers_;
     int sleeping_threads_ = 0;
-    std::shared_ptr<Keeper> keeper_;
+    std::shared_ptr<ProgressThread> progress_thread_;
     std::unique_ptr<inspect::Board> board_;
     Time glanced_at_{};
 };

@@ -22,38 +22,64 @@ void check(const EndpointOptions& options) {
 }  // namespace
 
 Endpoint::Endpoint(std::shared_ptr<Table> table, Bindings bindings, const EndpointOptions& options)
-    : domain_(*table->domain), table_(std::move(table)), bindings_(std::move(bindings)) {
+    : domain_(*table->domain),
+      table_(std::move(table)),
+      bindings_(std::move(bindings)),
+      identity_(options.job_key.value_or(domain_.settings().job_key),
+                {domain_.platform().random(), domain_.platform().random()}) {
     check(options);
-    Domain::Entry(domain_).require();
-    Platform& platform = domain_.platform();
-    const Settings& settings = domain_.settings();
-
-    // Outside the gate: a device can take long to open, and the domain's other endpoints should not wait.
-    driver::LinkRequest request{.incarnation = platform.random() | 1};
-    if (options.listen) request.listen = driver::unpack(*options.listen).home;
-    ports_ = session::make_ports(platform.open_links(request));
-    skips_idle_links_ = ports_.size() > 1 && platform.spin_time() != Duration::zero();
-
-    const std::string job_key = options.job_key.value_or(settings.job_key);
-    address_ = {.home = ports_.front().traits.locator, .incarnation = request.incarnation};
-    if (std::ranges::any_of(ports_,
-                            [](const session::Port& port) { return port.family() == driver::Family::shm; })) {
-        address_.host = session::Identity::keyed_host(platform.host_id(), job_key);
-    }
-    const session::Identity identity(address_, job_key, {platform.random(), platform.random()});
-    const session::Policy policy{settings.peer_timeout, settings.progress == Progress::automatic};
-    const message::Engine::Surroundings surroundings{table_->book, domain_.regions(), domain_.clock(),
-                                                     bindings_.outlets};
-    engine_ = std::make_unique<message::Engine>(ports_, identity, policy, options, surroundings);
-
     const Domain::Entry entry(domain_);
-    for (const auto& [key, region] : domain_.regions()) {
-        for (session::Port& port : ports_) {
-            if (region->pinned && port.rdma != nullptr) port.rdma->pin(region->memory);
-        }
+    entry.require();
+    try {
+        open(options);
+    } catch (...) {
+        leave_domain();
+        throw;
     }
+}
+
+void Endpoint::open(const EndpointOptions& options) {
+    Transports& transports = domain_.transports();
+    driver::Address& self = identity_.address;
+    std::optional<driver::Locator> listen;
+    if (options.listen) listen = driver::unpack(*options.listen).home;
+
+    self.incarnation = transports.take_incarnation();
+    const driver::Selection devices = domain_.platform().select_devices(listen, self.incarnation);
+    driver::Acceptor& acceptor = *this;
+    network_ =
+        std::make_unique<net::Connector>(transports.network(), devices.links, listen, identity_, acceptor);
+    if (devices.open_local) {
+        identity_.add_link(driver::shm_locator(self.incarnation), driver::max_local_datagram);
+        self.host = identity_.keyed_host(domain_.platform().host_id());
+    }
+    self.home = identity_.links.front().locator;
+    if (devices.open_local) local_ = transports.attach_local(devices, self, acceptor);
+
+    const message::Engine::Shared shared{table_->book, domain_.regions(), transports.clock(),
+                                         transports.timers(), domain_.settings().peer_timeout};
+    engine_ = std::make_unique<message::Engine>(options, bindings_.queues, shared);
+    engine_->connections().use({local_.get(), network_.get(), self.host});
     domain_.add(*this);
     open_engine_ = engine_.get();
+}
+
+void Endpoint::leave_domain() {
+    engine_.reset();
+    local_.reset();
+    network_.reset();
+    domain_.transports().release(address().incarnation);
+    domain_.remove(*this);
+}
+
+void Endpoint::on_datagram(ConstBytes bytes) noexcept {
+    const auto question = net::parse_question(bytes, driver::Family::shm);
+    if (!question) return;
+    LinkStatistics uncounted;
+    const net::ProbePacket answer = net::make_answer(
+        identity_, *question, {.is_accepting = open_engine_ != nullptr, .mtu = driver::max_local_datagram},
+        uncounted);
+    local_->send_datagram(driver::shm_incarnation(question->head.reply_to), answer.head(), answer.padding);
 }
 
 // A ticket fixes which operations count, so later posts by other threads can neither end nor starve it.
@@ -61,46 +87,46 @@ Status Endpoint::flush(PeerId id, Timeout timeout) {
     const Domain::Entry entry(domain_);
     if (!entry || open_engine_ == nullptr) return Status::closed;
     Status failure{};
-    message::Peer* peer = id == any_peer ? nullptr : engine_->resolve(id, failure);
+    message::Peer* peer = id == any_peer ? nullptr : engine_->peers().resolve(id, failure);
     if (id != any_peer && peer == nullptr) return failure;
 
-    message::Ledger& ledger = engine_->ledger();
-    message::FailureLog& failures = peer != nullptr ? peer->failures : ledger.failures();
+    message::Operations& operations = engine_->operations();
+    message::FailureLog& failures = peer != nullptr ? peer->failures : operations.failures();
     const std::uint32_t known_failures = failures.flushed;
-    const std::uint64_t ticket = ledger.next_ticket();
+    const std::uint64_t ticket = operations.next_ticket();
     const auto is_over = [&] {
         if (open_engine_ == nullptr) return true;
-        return peer != nullptr ? message::Ledger::is_flushed(ticket, *peer) : ledger.is_flushed(ticket);
+        return peer != nullptr ? message::Operations::is_flushed(ticket, *peer)
+                               : operations.is_flushed(ticket);
     };
 
     if (peer != nullptr) ++peer->flushes;
     const bool is_flushed = domain_.wait(timeout, is_over);
     if (open_engine_ == nullptr) return Status::closed;
-    if (peer != nullptr && --peer->flushes == 0 && !peer->is_open()) engine_->sessions().schedule(*peer);
-    if (!is_flushed) return Status::timed_out;
-    failures.flushed = failures.count;
-    return failures.count == known_failures ? Status::ok : failures.latest;
+    const Status result = failures.count == known_failures ? Status::ok : failures.latest;
+    if (is_flushed) failures.flushed = failures.count;
+    if (peer != nullptr && --peer->flushes == 0 && peer->connection == nullptr) {
+        engine_->peers().dispose_if_unused(*peer);
+    }
+    return is_flushed ? result : Status::timed_out;
 }
 
 std::vector<Failure> Endpoint::close(Timeout linger) {
     std::vector<Failure> failures;
-    std::vector<session::Port> ports;
     {
         const Domain::Entry entry(domain_);
         if (!entry || open_engine_ == nullptr) return failures;
         open_engine_ = nullptr;
+        network_->stop_accepting();
+        if (local_ != nullptr) local_->stop_accepting();
         engine_->begin_close(failures);
         domain_.wait(linger, [&] { return engine_->continue_close(); });
-        engine_->end_close();
-        // Buffers go back only when no NIC or process can touch them, however long that takes.
-        domain_.wait(forever, [&] { return engine_->ledger().ops().size() == 0; });
 
+        // Buffers go back only when no NIC or process can touch them, however long that takes.
+        domain_.wait(forever, [&] { return engine_->end_close(); });
         try_to_grow([&] { final_statistics_ = collect_statistics(); });
-        domain_.remove(*this);
-        engine_.reset();
-        ports.swap(ports_);
+        leave_domain();
     }
-    ports.clear();
     domain_.forget_closed_descriptors();
     try_to_grow([&] { log_totals(); });
     return failures;
@@ -118,10 +144,8 @@ std::vector<PeerStatistics> Endpoint::peer_statistics() const {
 
 Statistics Endpoint::collect_statistics() const {
     Statistics statistics;
-    for (const session::Port& port : ports_) {
-        statistics.links.push_back(port.statistics);
-        statistics.links.back().driver = port.link->counters();
-    }
+    network_->add_to(statistics);
+    if (local_ != nullptr) local_->add_to(statistics);
     engine_->add_to(statistics);
     return statistics;
 }
@@ -132,8 +156,9 @@ void Endpoint::log_totals() const {
         logf(LogLevel::info,
              "closed {}: {} sent {} bytes in {} packets ({} resent), received {} bytes in {} packets, rdma "
              "{} bytes",
-             driver::to_string(address_), link.device, link.bytes_sent, link.packets_sent, link.packets_resent,
-             link.bytes_received, link.packets_received, link.rdma_bytes_read + link.rdma_bytes_written);
+             driver::to_string(address()), link.device, link.bytes_sent, link.packets_sent,
+             link.packets_resent, link.bytes_received, link.packets_received,
+             link.rdma_bytes_read + link.rdma_bytes_written);
     }
 }
 

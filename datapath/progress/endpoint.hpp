@@ -1,17 +1,20 @@
 #pragma once
 
+#include <memory>
+#include <vector>
+
 #include "datapath/message/engine.hpp"
 #include "datapath/progress/table.hpp"
 #include "datapath/progress/waitable.hpp"
 
 namespace braid::progress {
 
-/// An endpoint's links and the engine that runs over them.
-class Endpoint {
+/// An endpoint: its message layer, and its place on the domain's transports.
+class Endpoint final : driver::Acceptor {
 public:
     /// The queues and counters that it reports to. It keeps them alive.
     struct Bindings {
-        message::Outlets outlets;
+        message::QueueBindings queues;
         std::vector<std::shared_ptr<Waitable>> holds;
     };
 
@@ -23,43 +26,44 @@ public:
 
     Domain& domain() const { return domain_; }
     const Table& table() const { return *table_; }
-    const driver::Address& address() const { return address_; }
+    const driver::Address& address() const { return identity_.address; }
 
-    // These pass the gate themselves.
+    // These take the domain lock themselves.
     Status flush(PeerId id, Timeout timeout);
     std::vector<Failure> close(Timeout linger);
     Statistics statistics() const;
     std::vector<PeerStatistics> peer_statistics() const;
 
-    // The rest is for callers inside the gate.
+    // The rest is for callers inside the domain lock.
 
     /// Null once close() has begun.
     message::Engine* engine_if_open() const { return open_engine_; }
     /// For as long as the endpoint is in its domain's list.
     message::Engine& engine() const { return *engine_; }
-    std::span<const session::Port> ports() const { return ports_; }
     Statistics collect_statistics() const;
 
-    /// One pass. True if anything happened. Unless it is thorough, links that lead to no peer may be skipped.
-    bool poll(bool thorough);
-    Duration arm();
-    Time deadline();
-
 private:
-    bool poll_port(session::Port& port, bool may_delay_acks);
-    bool do_chores(bool thorough);
+    driver::Connection* connection_with(const driver::Address& peer) noexcept override {
+        return engine_->connection_with(peer);
+    }
+    driver::ConnectionHandler* accept(const driver::Address& peer,
+                                      driver::Connection& connection) noexcept override {
+        return engine_->accept(peer, connection);
+    }
+    void on_datagram(ConstBytes bytes) noexcept override;
+
+    void open(const EndpointOptions& options);
+    void leave_domain();
     void log_totals() const;
 
     Domain& domain_;
     message::Engine* open_engine_ = nullptr;
     std::shared_ptr<Table> table_;
     Bindings bindings_;
-    std::vector<session::Port> ports_;
-    driver::Address address_;
+    net::Identity identity_;
+    std::unique_ptr<driver::Connector> network_;
+    std::unique_ptr<driver::LocalConnector> local_;
     std::unique_ptr<message::Engine> engine_;
-    bool skips_idle_links_ = false;
-    int busy_passes_ = 0;
-    Time idle_links_polled_at_{};
     Statistics final_statistics_;
 };
 

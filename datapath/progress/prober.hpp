@@ -3,13 +3,12 @@
 #include <deque>
 #include <map>
 
+#include "datapath/net/probes.hpp"
 #include "datapath/progress/platform.hpp"
-#include "datapath/session/port.hpp"
-#include "datapath/session/probes.hpp"
 
 namespace braid::progress {
 
-/// The asking end of probes. It has links, and no sessions, timers or domain.
+/// The asking end of probes. It has links, and no connections, timers or domain.
 class Prober {
 public:
     /// Throws Error.
@@ -21,14 +20,23 @@ public:
     std::vector<LinkStatistics> statistics() const;
 
 private:
+    struct OpenDevice {
+        driver::Family family() const { return traits.locator.family; }
+
+        std::unique_ptr<driver::Link> link;
+        driver::Traits traits = link->traits();
+        std::uint32_t routes = 0;
+        LinkStatistics statistics{.device = traits.device};
+    };
+
     struct Rail {
-        session::Port* port = nullptr;
+        OpenDevice* device = nullptr;
         driver::Locator remote{};
         std::uint32_t remote_mtu = driver::max_mtu;
         Status status = Status::unreachable;  ///< `again` until the link has made the route.
         driver::Route route = 0;
 
-        std::uint32_t mtu() const { return port != nullptr ? std::min(port->traits.mtu, remote_mtu) : 0; }
+        std::uint32_t mtu() const { return device != nullptr ? std::min(device->traits.mtu, remote_mtu) : 0; }
     };
 
     struct Unanswered {
@@ -36,11 +44,11 @@ private:
         Time sent;
     };
 
-    bool is_on_this_host(std::uint64_t host) const { return host != 0 && host == identity_.address().host; }
-    session::Port* closest_free_port(const driver::Locator& remote);
-    Rail& add_rail(session::Port* port, const driver::Locator& remote);
+    bool is_on_this_host(std::uint64_t host) const { return host != 0 && host == identity_.address.host; }
+    OpenDevice* closest_free_device(const driver::Locator& remote);
+    Rail& add_rail(OpenDevice* device, const driver::Locator& remote);
     void connect(Rail& rail);
-    void add_other_rails(std::vector<wire::RailOffer> offers, bool same_host);
+    void add_other_rails(std::vector<wire::LinkEntry> remotes, bool same_host);
 
     bool poll();
     void sleep(Time deadline);
@@ -49,8 +57,8 @@ private:
 
     std::unique_ptr<Platform> platform_;
     driver::Address peer_;
-    std::vector<session::Port> ports_;
-    session::Identity identity_;
+    std::vector<OpenDevice> devices_;
+    net::Identity identity_;
     std::vector<Rail> rails_;
     bool knows_all_rails_ = false;
     std::uint32_t next_id_;

@@ -49,11 +49,11 @@ public:
         return boot.empty() ? random() : wire::siphash({}, std::as_bytes(std::span(name)));
     }
 
-    std::vector<std::unique_ptr<driver::Link>> open_links(const driver::LinkRequest& request) override {
-        auto links = driver::open_links(driver::all_drivers(), devices_, request);
-        if (!capture_directory_.empty())
-            driver::capture::wrap(links, capture_directory_, request.incarnation);
-        return links;
+    driver::Selection select_devices(const std::optional<driver::Locator>& listen,
+                                     std::uint64_t incarnation) override {
+        driver::Selection selection = driver::select_devices(driver::all_drivers(), devices_, listen);
+        if (!capture_directory_.empty()) driver::capture::wrap(selection, capture_directory_, incarnation);
+        return selection;
     }
 
     void sleep(std::span<pollfd> descriptors, Time deadline) noexcept override {

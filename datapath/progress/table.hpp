@@ -1,7 +1,7 @@
 #pragma once
 
+#include "datapath/message/address_book.hpp"
 #include "datapath/progress/domain.hpp"
-#include "datapath/session/address_book.hpp"
 
 namespace braid::progress {
 
@@ -9,7 +9,7 @@ namespace braid::progress {
 class Table {
 public:
     std::shared_ptr<Domain> domain;
-    session::AddressBook book;
+    message::AddressBook book;
 };
 
 }  // namespace braid::progress

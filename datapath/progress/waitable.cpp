@@ -3,16 +3,16 @@
 namespace braid::progress {
 
 Waitable::~Waitable() {
-    if (watch_ == nullptr) return;
+    if (wait_descriptor_ == nullptr) return;
     const Domain::Entry entry(*domain_);
-    watch_.reset();
+    wait_descriptor_.reset();
 }
 
 int Waitable::descriptor() {
     const Domain::Entry entry(*domain_, Domain::Entry::Manner::quiet);
     entry.require();
-    if (watch_ == nullptr) watch_ = std::make_unique<Watch>(*domain_);
-    return watch_->descriptor();
+    if (wait_descriptor_ == nullptr) wait_descriptor_ = std::make_unique<WaitDescriptor>(*domain_);
+    return wait_descriptor_->descriptor();
 }
 
 Status Waitable::prepare_wait() {
@@ -31,7 +31,7 @@ Status Waitable::prepare_wait() {
         domain_->wake_sleepers();
         return Status::again;
     }
-    if (watch_ != nullptr) watch_->sleep_until(wake_by);
+    if (wait_descriptor_ != nullptr) wait_descriptor_->sleep_until(wake_by);
     return Status::ok;
 }
 
@@ -54,17 +54,17 @@ Status Queue::wait(Timeout timeout, Completion* next) {
 }
 
 void Queue::interrupt() {
-    if (domain().gate().is_forked()) return;
+    if (domain().lock().is_forked()) return;
     const std::lock_guard lock(interrupt_mutex_);
     interrupted_.store(true, std::memory_order_relaxed);
-    if (interrupter_) interrupter_->ring();
+    if (interrupter_) interrupter_->signal();
 }
 
 bool Queue::take_interrupt() {
     if (!interrupted_.load(std::memory_order_relaxed)) return false;
     const std::lock_guard lock(interrupt_mutex_);
     interrupted_.store(false, std::memory_order_relaxed);
-    if (interrupter_) interrupter_->silence();
+    if (interrupter_) interrupter_->clear();
     return true;
 }
 

@@ -2,11 +2,11 @@
 #pragma once
 
 #include "datapath/message/completions.hpp"
-#include "datapath/progress/watch.hpp"
+#include "datapath/progress/wait_descriptor.hpp"
 
 namespace braid::progress {
 
-/// Its calls pass the gate themselves.
+/// Its calls take the domain lock themselves.
 class Waitable {
 public:
     explicit Waitable(std::shared_ptr<Domain> domain) : domain_(std::move(domain)) {}
@@ -24,7 +24,7 @@ private:
     virtual bool take_news() = 0;
 
     std::shared_ptr<Domain> domain_;
-    std::unique_ptr<Watch> watch_;
+    std::unique_ptr<WaitDescriptor> wait_descriptor_;
 };
 
 class Queue final : public Waitable {
@@ -39,7 +39,7 @@ public:
         if (const Domain::Entry entry{domain()}) {
             // What is already here is handed over first, so that a reply can carry the ack.
             if (ring.empty() || out.empty() || ++reads_ % reads_per_pass == 0)
-                yield = domain().poll_politely();
+                yield = domain().poll_or_yield();
             if (!ring.empty()) batch = {ring.take(out, stop_at_failure), ring.failure_is_next()};
         }
         if (yield && batch.count == 0) [[unlikely]]
@@ -58,8 +58,8 @@ private:
     bool take_interrupt();
 
     unsigned reads_ = 0;
-    std::optional<Bell> interrupter_;  ///< Made by the first wait that finds a descriptor free.
-    std::mutex interrupt_mutex_;       ///< interrupt() cannot use the gate.
+    std::optional<Wakeup> interrupter_;  ///< Made by the first wait that finds a descriptor free.
+    std::mutex interrupt_mutex_;         ///< interrupt() cannot use the domain lock.
     std::atomic<bool> interrupted_{false};
 };
 
@@ -67,7 +67,7 @@ class Counter final : public Waitable {
 public:
     using Waitable::Waitable;
 
-    message::Tally value;
+    braid::Counter::Value value;
     std::uint64_t failures_reported = 0;
 
     Status wait(std::uint64_t threshold, Timeout timeout);
@@ -75,7 +75,7 @@ public:
 private:
     bool take_news() override { return std::exchange(announced_, value) != value; }
 
-    message::Tally announced_;
+    braid::Counter::Value announced_;
 };
 
 }  // namespace braid::progress

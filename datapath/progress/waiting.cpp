@@ -1,4 +1,4 @@
-// How a domain sleeps: in a blocking call, and on the keeper's thread.
+// How a domain sleeps: in a blocking call, and on the progress thread.
 
 #include "datapath/progress/domain.hpp"
 #include "datapath/progress/endpoint.hpp"
@@ -8,12 +8,12 @@ namespace {
 
 /// How often to look when there is no memory or descriptor to sleep properly.
 constexpr Duration blind_sleep = std::chrono::milliseconds(1);
-/// The keeper lets the program back in after so many.
+/// The progress thread lets the program back in after so many passes.
 constexpr int passes_per_visit = 8;
 
 }  // namespace
 
-bool Domain::wait(Timeout timeout, Condition condition, const Bell* interrupter) {
+bool Domain::wait(Timeout timeout, Condition condition, const Wakeup* interrupter) {
     if (condition()) return true;
     Time now = platform_->now();
     const Time deadline = after(now, std::max(timeout, Timeout::zero()));
@@ -21,6 +21,7 @@ bool Domain::wait(Timeout timeout, Condition condition, const Bell* interrupter)
 
     bool done = false;
     for (;;) {
+        transports_.clock().start_batch();
         const bool busy = poll(timeout <= Timeout::zero());
         done = condition();
         if (done) break;
@@ -28,12 +29,12 @@ bool Domain::wait(Timeout timeout, Condition condition, const Bell* interrupter)
         if (now >= deadline) break;
         if (busy) {
             spin_until = now + platform_->spin_time();
-            courtesy_.on_work();
+            yield_policy_.on_work();
             wake_sleepers();
         }
-        if (now < spin_until && (busy || !courtesy_.is_hogged(now))) {
-            const bool should_yield = gate_.is_wanted() || (!busy && courtesy_.should_yield(*platform_));
-            gate_.leave();
+        if (now < spin_until && (busy || !yield_policy_.is_hogged(now))) {
+            const bool should_yield = lock_.is_wanted() || (!busy && yield_policy_.should_yield(*platform_));
+            lock_.leave();
             if (should_yield) yield();
             enter(Entry::Manner::quiet);
             continue;
@@ -49,14 +50,14 @@ bool Domain::wait(Timeout timeout, Condition condition, const Bell* interrupter)
 }
 
 Time Domain::arm() {
-    Duration limit = forever;
-    for (Endpoint* endpoint : endpoints_) limit = std::min(limit, endpoint->arm());
-    if (!poll(true)) return std::min(deadline(), limit == forever ? never : after(clock_.now(), limit));
+    transports_.arm();
+    transports_.clock().start_batch();
+    if (!poll(true)) return deadline();
     wake_sleepers();
-    return clock_.now();
+    return transports_.clock().now();
 }
 
-void Domain::sleep(Time deadline, const Bell* interrupter) {
+void Domain::sleep(Time deadline, const Wakeup* interrupter) {
     std::unique_ptr<SleepingThread> self;
     if (!spare_sleepers_.empty()) {
         self = std::move(spare_sleepers_.back());
@@ -65,21 +66,21 @@ void Domain::sleep(Time deadline, const Bell* interrupter) {
     const bool listens = minds_doorbell();
     const auto prepare = [&] {
         if (self == nullptr) self = std::make_unique<SleepingThread>();
-        self->descriptors = {{self->bell.descriptor(), POLLIN, 0}};
+        self->descriptors = {{self->wakeup.descriptor(), POLLIN, 0}};
         if (listens) self->descriptors.push_back({board_->doorbell(), POLLIN, 0});
         if (interrupter != nullptr) self->descriptors.push_back({interrupter->descriptor(), POLLIN, 0});
     };
     const bool can_be_interrupted = interrupter == nullptr || *interrupter;
     const bool is_prepared =
-        can_be_interrupted && try_to_grow(prepare) && self->bell && list_descriptors(self->descriptors);
+        can_be_interrupted && try_to_grow(prepare) && self->wakeup && list_descriptors(self->descriptors);
     if (is_prepared) {
         add_sleeper(*self);
     } else {
-        deadline = std::min(deadline, clock_.now() + blind_sleep);
+        deadline = std::min(deadline, transports_.clock().now() + blind_sleep);
     }
 
     ++sleeping_threads_;
-    gate_.leave();
+    lock_.leave();
     platform_->sleep(is_prepared ? std::span(self->descriptors) : std::span<pollfd>(), deadline);
     enter(Entry::Manner::quiet);
     --sleeping_threads_;
@@ -87,39 +88,37 @@ void Domain::sleep(Time deadline, const Bell* interrupter) {
     if (!is_prepared) return;
     if (listens && self->descriptors[1].revents != 0 && board_->take_questions()) answer_inspector();
     self->unlink();
-    self->silence();
+    self->clear();
     try_to_grow([&] { spare_sleepers_.push_back(std::move(self)); });
 }
 
 bool Domain::list_descriptors(std::vector<pollfd>& descriptors) const {
     return try_to_grow([&] {
-        for (const Endpoint* endpoint : endpoints_) {
-            for (const session::Port& port : endpoint->ports())
-                descriptors.push_back({port.link->descriptor(), POLLIN, 0});
-        }
+        for (const int descriptor : descriptors_) descriptors.push_back({descriptor, POLLIN, 0});
     });
 }
 
 void Domain::add_sleeper(Sleeper& sleeper) {
     if (!sleeper.linked()) sleepers_.push_back(sleeper);
-    gate_.set_watched();
+    lock_.set_watched();
 }
 
 void Domain::wake_sleepers() {
     for (Sleeper& sleeper : sleepers_) sleeper.wake();
 }
 
-Time Domain::tend(std::vector<pollfd>& descriptors) {
-    if (gate_.is_asked()) answer_inspector();
+Time Domain::poll_on_thread(std::vector<pollfd>& descriptors) {
+    if (lock_.is_asked()) answer_inspector();
     if (sleeping_threads_ > 0) return never;
-    clock_.start_batch();
+    transports_.clock().start_batch();
     int passes = 0;
-    while (passes < passes_per_visit && poll(true)) ++passes;
+    for (; passes < passes_per_visit && poll(true); ++passes) transports_.clock().start_batch();
     if (passes > 0) wake_sleepers();
-    if (passes == passes_per_visit) return clock_.now();
+    if (passes == passes_per_visit) return transports_.clock().now();
 
     const Time wake_by = arm();
-    return list_descriptors(descriptors) ? wake_by : std::min(wake_by, clock_.now() + blind_sleep);
+    return list_descriptors(descriptors) ? wake_by
+                                         : std::min(wake_by, transports_.clock().now() + blind_sleep);
 }
 
 }  // namespace braid::progress

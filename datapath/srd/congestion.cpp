@@ -15,8 +15,8 @@ constexpr float loss_cost_without_queue = 0.25F;
 /// The gain while there is no sign of congestion at all.
 constexpr float calm_gain = 0.5F;
 
-/// A sender that started behind a queue takes it for part of the path, and would starve those that know
-/// better. So now and then a cut is deep enough to drain the queue.
+/// A sender that started behind a queue overestimates the base round trip, and would starve the others. So
+/// every so many cuts, one is deep enough to drain the queue.
 constexpr unsigned shrinks_per_drain = 16;
 
 float ratio(Duration part, Duration whole) {
@@ -55,7 +55,7 @@ void Congestion::on_sample(std::uint32_t size, Time sent_at, const RoundTrip& ro
     } else if (size >= base_size_ * 3U / 4) {
         base_ = std::min(base(), sample);
     }
-    // Delay that outlasts the smallest window is no queue of ours: the route has become longer.
+    // Delay that stays at the smallest window is not queueing: the route has become longer.
     if (window_ <= min_window(link) && standing() > base()) base_ = base() + (standing() - base()) / 4;
 }
 
@@ -75,7 +75,7 @@ void Congestion::on_ack(const Feedback& feedback, const RoundTrip& round_trip, c
     const Duration allowed = target(link);
     if (queue > allowed) return shrink(1 - 0.8F * ratio(queue - allowed, standing()), round_trip, link, now);
     if (feedback.marked) return shrink(0.9F, round_trip, link, now);
-    if (2.0F * feedback.in_flight_before < window_) return;  // An unused window has proved nothing.
+    if (2.0F * feedback.in_flight_before < window_) return;  // The window was not the limit.
 
     const float load = ratio(queue, allowed);
     const bool calm = load < 0.25F && now - std::max(last_shrunk_, last_loss_) > 4 * round_trip.smoothed();

@@ -1,10 +1,11 @@
-// Acks and timers. Loss is found by time, in three steps: a packet that a later one overtook gets a short
-// grace (shorter on the same path); silence draws a tail probe; longer silence backs off.
+// Acks and timers. A packet counts as lost when a later transmission has arrived and a short grace has
+// passed, as in RACK (RFC 8985). Silence alone proves nothing, because the peer may be computing: it draws
+// two tail probes at most, and then pings, whose answer shows what is missing.
 
+#include <algorithm>
 #include <optional>
 
 #include "datapath/srd/sender.hpp"
-#include "driver/selection.hpp"
 
 namespace braid::srd {
 namespace {
@@ -14,12 +15,14 @@ using wire::distance;
 using wire::precedes;
 using wire::Serial;
 
-constexpr int tail_probes = 2;
+/// After so many timeouts in a row, a loss also halves the window.
+constexpr int timeouts_until_collapse = 3;
 constexpr int max_doublings = 16;
 constexpr Duration max_timeout = 100ms;
-constexpr int max_patience = 16;
-/// So many resends in a row that were needed take back one step of patience.
-constexpr int losses_per_impatience = 16;
+constexpr int max_reorder_window = 16;
+
+/// So many resends in a row that were needed narrow the reorder window by one step.
+constexpr int losses_per_narrowing = 16;
 
 bool covers(const Ack& ack, ConstBytes bitmap, Serial sequence) {
     const std::int32_t bit = distance(ack.cumulative, sequence);
@@ -29,17 +32,17 @@ bool covers(const Ack& ack, ConstBytes bitmap, Serial sequence) {
 }
 
 Time timeout_at(const Rail& rail) {
-    if (rail.timed == 0) return never;
+    if (rail.in_flight == 0) return never;
     const Duration delay = rail.round_trip.probe_delay();
     // Each delay is tried twice. In an incast, a sender can lose several probes by chance, and would
     // otherwise still be asleep long after the queue has drained.
-    const int doublings = std::clamp((rail.timeouts - tail_probes + 2) / 2, 0, max_doublings);
+    const int doublings = std::min(rail.timeouts / 2, max_doublings);
     return rail.last_activity + std::min(delay * (1 << doublings), std::max(delay, max_timeout));
 }
 
 Duration grace(const Rail& rail, bool same_path) {
     const RoundTrip& round_trip = rail.round_trip;
-    const Duration learned = round_trip.smoothed() * rail.patience / 4;
+    const Duration learned = round_trip.smoothed() * rail.reorder_window / 4;
     if (same_path) return round_trip.smoothed() / 8 + learned;
     return std::max(round_trip.smoothed() / 2, 4 * round_trip.variation()) + learned;
 }
@@ -51,8 +54,9 @@ struct Sender::Progress {
     struct OnRail {
         Congestion::Feedback feedback;
         std::uint16_t paths_heard = 0;
+        bool heard = false;
         bool sampled = false;
-        Serial newest = 0;
+        Serial newest = 0;  ///< Valid if heard.
     };
 
     std::array<OnRail, driver::max_links> rails{};
@@ -62,97 +66,122 @@ struct Sender::Progress {
     const Record* echoed = nullptr;
 };
 
-bool Sender::on_ack(const Ack& ack, ConstBytes bitmap, Records& pool, Time now) {
-    if (precedes(next_sequence_, ack.cumulative)) return false;
+void Sender::on_ack(const Ack& ack, ConstBytes bitmap) {
+    const Time now = resources_.clock.now();
+    if (precedes(acknowledged, ack.cumulative)) handled = acknowledged = ack.cumulative;
+
     Progress progress;
-    for (std::size_t i = 0; i < rails.size(); ++i)
-        progress.rails[i].feedback.in_flight_before = rails[i].in_flight;
-    if ((ack.flags & Ack::has_echo) != 0) take_echo(ack, progress, now);
+    for (std::size_t i = 0; i < states_.size(); ++i) {
+        progress.rails[i].feedback.in_flight_before = states_[i].in_flight;
+    }
+    if (ack.has(Ack::has_echo)) take_echo(ack, progress, now);
 
     const Serial end = ack.cumulative + 8 * bitmap.size();
-    for (Record& record : records_) {
-        if (!precedes(record.numbers.sequence, end)) break;
-        if (!covers(ack, bitmap, record.numbers.sequence)) continue;
-        if (record.timed) {
-            if (record.attempts == 1 && &record != progress.echoed) credit_path(record, progress);
-            if (record.cut_to != 0 && (ack.flags & Ack::reassembled) != 0) {
-                rail_of(record).mtu.on_reassembled(record.cut_to, now);
-            }
-            progress.rails[record.rail].feedback.acked_bytes += record.size();
+    for (Record& record : queue.records()) {
+        if (!precedes(record.sequence, end) || record.sequence == queue.first_fresh()) break;
+        if (!covers(ack, bitmap, record.sequence)) continue;
+        if (record.attempts == 1 && &record != progress.echoed) note_delivery(record, progress);
+        if (record.cut_to != 0 && ack.has(Ack::reassembled)) {
+            rail_of(record).path_mtu.on_reassembled(record.cut_to, now);
         }
-        retire(record, pool);
+        progress.rails[record.rail].feedback.acked_bytes += record.size();
+        if (record.in_flight()) leave_flight(record);
+        queue.retire(record);
     }
+    if (!queue.has_resends()) ignores_window_ = false;
+    if (ack.has(Ack::pong)) take_pong(ack, progress, now);
 
-    for (std::size_t i = 0; i < rails.size(); ++i) {
-        Rail& rail = rails[i];
+    for (std::size_t i = 0; i < states_.size(); ++i) {
+        Rail& rail = states_[i];
         Congestion::Feedback& feedback = progress.rails[i].feedback;
         if (feedback.acked_bytes == 0) continue;
         rail.last_activity = now;
-        rail.mtu.review(now);
-        feedback.marked = progress.rails[i].sampled && (ack.flags & Ack::congested) != 0;
-        if (rail.round_trip.measured()) rail.congestion.on_ack(feedback, rail.round_trip, *rail.link, now);
-        // With one rail, any news ends the back-off. With more, it may have come by another.
-        if (rails.size() == 1) rail.timeouts = 0;
+        rail.timeouts = 0;
+        rail.path_mtu.review(now);
+        feedback.marked = progress.rails[i].sampled && ack.has(Ack::congested);
+        if (rail.round_trip.measured()) rail.congestion.on_ack(feedback, rail.round_trip, rail.traits(), now);
     }
-    if (idle()) {
+    if (queue.records().empty()) {
         next_loss_ = never;
-        return true;
+        return;
     }
     if (progress.newest) suspect_overtaken(progress, now);
     detect_losses(now);
-    return true;
 }
 
 // The echo names one transmission, so the round trip is never taken from the wrong attempt.
 void Sender::take_echo(const Ack& ack, Progress& progress, Time now) {
-    Record* record = find(ack.echo_sequence);
-    const bool is_latest = record != nullptr && record->timed &&
+    Record* record = queue.find(ack.echo_sequence);
+    const bool is_latest = record != nullptr && record->attempts != 0 &&
                            ack.echo_attempt == static_cast<std::uint8_t>(record->attempts) &&
                            ack.echo_path == record->path;
     if (is_latest) {
         Rail& rail = rail_of(*record);
         rail.round_trip.add_sample(now - record->sent_at, Duration(ack.hold_ns));
-        rail.congestion.on_sample(record->size(), record->sent_at, rail.round_trip, *rail.link, now);
+        rail.congestion.on_sample(record->size(), record->sent_at, rail.round_trip, rail.traits(), now);
         progress.rails[record->rail].sampled = true;
         progress.echoed = record;
-        credit_path(*record, progress);
+        note_delivery(*record, progress);
+        // The earlier attempt or its ack was really lost.
+        if (record->attempts > 1) tail_probes_left_ = max_tail_probes;
     }
+
     // An earlier attempt arrived after all, or both did, though no timeout was involved: it was only late.
-    const bool was_needless = record == nullptr ? (ack.flags & Ack::duplicate) != 0 : !is_latest;
+    const bool was_needless = record == nullptr ? ack.has(Ack::duplicate) : !is_latest;
     if (!was_needless) return;
-    for (Rail& rail : rails) {
+    for (Rail& rail : states_) {
         if (rail.timeouts > 0) continue;
-        rail.patience = std::min(rail.patience + 1, max_patience);
+        rail.reorder_window = std::min(rail.reorder_window + 1, max_reorder_window);
         rail.true_losses = 0;
     }
 }
 
-void Sender::credit_path(const Record& record, Progress& progress) {
-    Rail& rail = rail_of(record);
-    rail.timeouts = 0;
-    rail.refusals = 0;
-    rail.paths.on_delivered(record.path);
-    if (record.cut_to == 0) rail.mtu.on_delivered(record.size());
+// The ping has overtaken whatever is still in flight on its rail.
+void Sender::take_pong(const Ack& ack, Progress& progress, Time now) {
+    if (ack.echo_attempt >= states_.size() || !precedes(ack.echo_sequence, next_stamp_)) return;
+    Rail& rail = states_[ack.echo_attempt];
+    note_answer(ack.echo_attempt, ack.echo_sequence, progress);
+    const bool lost_all = rail.in_flight > 0 && progress.rails[ack.echo_attempt].feedback.acked_bytes == 0;
+    if (lost_all && rail.timeouts >= timeouts_until_collapse) {
+        rail.congestion.on_timeout(rail.round_trip, rail.traits(), now);
+    }
+}
 
-    Progress::OnRail& heard = progress.rails[record.rail];
+void Sender::note_delivery(const Record& record, Progress& progress) {
+    Rail& rail = rail_of(record);
+    rail.paths.on_delivered(record.path);
+    if (record.cut_to == 0) rail.path_mtu.on_delivered(record.size());
+
+    std::uint16_t& paths_heard = progress.rails[record.rail].paths_heard;
     Serial& on_path = progress.newest_on_path[record.rail][record.path];
-    if ((heard.paths_heard >> record.path & 1) == 0 || precedes(on_path, record.stamp))
-        on_path = record.stamp;
-    if (heard.paths_heard == 0 || precedes(heard.newest, record.stamp)) heard.newest = record.stamp;
-    heard.paths_heard |= 1U << record.path;
-    if (!progress.newest || precedes(*progress.newest, record.stamp)) progress.newest = record.stamp;
+    if ((paths_heard >> record.path & 1) == 0 || precedes(on_path, record.stamp)) on_path = record.stamp;
+    paths_heard |= 1U << record.path;
+    note_answer(record.rail, record.stamp, progress);
+}
+
+/// The transmission with this stamp has arrived.
+void Sender::note_answer(std::size_t rail, Serial stamp, Progress& progress) {
+    Progress::OnRail& on_rail = progress.rails[rail];
+    if (!on_rail.heard) {
+        for (Rail& other : states_) other.other_rail_answered = &other != &states_[rail];
+        states_[rail].strikes = 0;
+    }
+    if (!on_rail.heard || precedes(on_rail.newest, stamp)) on_rail.newest = stamp;
+    on_rail.heard = true;
+    if (!progress.newest || precedes(*progress.newest, stamp)) progress.newest = stamp;
 }
 
 void Sender::suspect_overtaken(const Progress& progress, Time now) {
-    for (Record& record : records_) {
-        if (!record.in_flight() || !record.timed) continue;
+    for (Record& record : queue.records()) {
+        if (record.sequence == queue.first_fresh()) break;
+        if (!record.in_flight()) continue;
         // First transmissions leave in sequence, so nothing further on is older.
         if (record.attempts == 1 && precedes(*progress.newest, record.stamp)) break;
-        const Progress::OnRail& heard = progress.rails[record.rail];
-        if (heard.paths_heard == 0 || !precedes(record.stamp, heard.newest)) continue;
+        const Progress::OnRail& on_rail = progress.rails[record.rail];
+        if (!on_rail.heard || !precedes(record.stamp, on_rail.newest)) continue;
 
         const Rail& rail = rail_of(record);
-        const bool same_path = (heard.paths_heard >> record.path & 1) != 0 &&
+        const bool same_path = (on_rail.paths_heard >> record.path & 1) != 0 &&
                                precedes(record.stamp, progress.newest_on_path[record.rail][record.path]);
         const Time expected = record.sent_at + std::max(rail.round_trip.smoothed(), rail.round_trip.latest());
         record.lost_at = std::min(record.lost_at, std::max(expected + grace(rail, same_path), now));
@@ -162,7 +191,7 @@ void Sender::suspect_overtaken(const Progress& progress, Time now) {
 
 Time Sender::deadline() const {
     Time earliest = next_loss_;
-    for (const Rail& rail : rails) {
+    for (const Rail& rail : states_) {
         earliest = std::min(earliest, timeout_at(rail));
         if (rail.paused_until != Time{}) earliest = std::min(earliest, rail.paused_until);
     }
@@ -171,64 +200,70 @@ Time Sender::deadline() const {
 
 void Sender::on_timer(Time now) {
     detect_losses(now);
-    for (Rail& rail : rails) {
-        if (now >= rail.paused_until) rail.paused_until = {};
-        if (now >= timeout_at(rail)) time_out(rail, now);
+    for (std::size_t i = 0; i < states_.size(); ++i) {
+        if (now >= states_[i].paused_until) states_[i].paused_until = {};
+        if (now >= timeout_at(states_[i])) time_out(i, now);
     }
 }
 
 void Sender::detect_losses(Time now) {
     if (now < next_loss_) return;
     next_loss_ = never;
-    for (Record& record : records_) {
+    for (Record& record : queue.records()) {
         if (!record.in_flight()) continue;
         if (record.lost_at > now) {
             next_loss_ = std::min(next_loss_, record.lost_at);
             continue;
         }
         Rail& rail = rail_of(record);
-        rail.congestion.on_loss(record.size(), rail.round_trip, *rail.link, now);
+        rail.congestion.on_loss(record.size(), rail.round_trip, rail.traits(), now);
         rail.paths.on_lost(record.path, now);
-        if (rail.patience > 0 && ++rail.true_losses == losses_per_impatience) {
-            --rail.patience;
+        if (rail.reorder_window > 0 && ++rail.true_losses == losses_per_narrowing) {
+            --rail.reorder_window;
             rail.true_losses = 0;
         }
         leave_flight(record);
-        due_.push_back(record);
+        tail_probes_left_ = max_tail_probes;
+        // The oldest packet goes first: the receiver always has room for it.
+        if (&record == queue.records().first()) {
+            queue.resend_first(record);
+        } else {
+            queue.resend_later(record);
+        }
     }
 }
 
-// Only the oldest packet goes again. If the peer was merely slow, that is all the waste; if not, its ack
-// overtakes the rest. But a rail that is down hands all its packets to one that is up.
-void Sender::time_out(Rail& rail, Time now) {
-    const bool was_down = rail.is_down();
+void Sender::time_out(std::size_t index, Time now) {
+    Rail& rail = states_[index];
     if (rail.timeouts < UINT8_MAX) ++rail.timeouts;
-    if (rail.timeouts > tail_probes && now - rail.last_activity > 4 * rail.link->jitter) {
-        rail.congestion.on_timeout(rail.round_trip, *rail.link, now);
-    }
+    if (std::exchange(rail.other_rail_answered, false) && !rail.is_down()) ++rail.strikes;
     rail.last_activity = now;
 
-    const bool can_evacuate =
-        std::any_of(rails.begin(), rails.end(), [](Rail& other) { return !other.is_down(); });
-    const bool evacuate = rail.is_down() && can_evacuate;
-    if (evacuate && was_down) rail.timeouts = Rail::timeouts_until_down;  // Keeps each trial short.
-    for (Record& record : records_) {
-        if (!record.in_flight() || !record.timed || &rail_of(record) != &rail) continue;
-        if (rail.timeouts == 1) rail.paths.on_lost(record.path, now);
+    // The other rails are pinged too, which tells a dead rail from a peer that computes.
+    const packet::RailSet own = 1U << index;
+    pings_due |= ((1U << states_.size()) - 1) & ~own;
+
+    const auto is_up = [](const Rail& other) { return !other.is_down(); };
+    const bool fails_over = rail.is_down() && std::ranges::any_of(states_, is_up);
+    if (!fails_over && tail_probes_left_ == 0) {
+        pings_due |= own;
+        return;
+    }
+
+    ignores_window_ = true;
+    for (Record& record : queue.records()) {
+        if (!record.in_flight() || record.rail != index) continue;
         leave_flight(record);
-        probing_ = true;
-        if (!evacuate) {
-            due_.push_front(record);
-            break;
+        if (fails_over) {
+            queue.resend_later(record);
+            continue;
         }
-        due_.push_back(record);
+        --tail_probes_left_;
+        rail.paths.on_lost(record.path, now);
+        queue.resend_first(record);
+        return;
     }
-    // A still older one may be waiting for the window, and it is the one that the receiver always has room
-    // for.
-    if (Record* oldest = records_.first(); oldest != nullptr && !oldest->in_flight()) {
-        unlink<Due>(*oldest);
-        due_.push_front(*oldest);
-    }
+    rail.timeouts = 0;  // Keeps the next trial of this rail short.
 }
 
 }  // namespace braid::srd

@@ -37,7 +37,7 @@ public:
         retry_at_ = now + retry_interval;
     }
 
-    /// Routes change, and the verdict may have been chance.
+    /// Tries the full size again: routes change, and the losses may have been chance.
     void review(Time now) {
         if (current_ < ceiling_ && now >= retry_at_) current_ = ceiling_;
     }

@@ -8,13 +8,13 @@
 
 namespace braid::srd {
 
-/// Sprays packets over a rail's paths, shuns those that lose several in a row, and tries them again.
+/// Sprays packets over a rail's paths, avoids those that lose several in a row, and retries them.
 class Paths {
 public:
     /// For the next packet of this size.
     std::uint8_t choose(std::uint32_t size, const driver::Traits& link, Time now) {
-        if (shunned_ != 0 && now >= next_trial_) return trial(link, now);
-        if (burst_bytes_ + size > link.path_burst || is_shunned(current_)) move_on(link);
+        if (failed_ != 0 && now >= next_trial_) return trial(link, now);
+        if (burst_bytes_ + size > link.path_burst || has_failed(current_)) move_on(link);
         burst_bytes_ += size;
         return current_;
     }
@@ -28,7 +28,7 @@ public:
         if (current_ == path) move_on(link);
     }
 
-    /// For a packet that nobody acks. Those move on too, or one dead path could swallow them all.
+    /// For an ack or a hello. Those change paths too, or one dead path could lose them all.
     std::uint8_t next(const driver::Traits& link) {
         move_on(link);
         return current_;
@@ -37,30 +37,30 @@ public:
     void on_delivered(std::uint8_t path) {
         lost_one_ &= ~(1U << path);
         lost_two_ &= ~(1U << path);
-        shunned_ &= ~(1U << path);
+        failed_ &= ~(1U << path);
     }
 
     void on_lost(std::uint8_t path, Time now) {
         const unsigned bit = 1U << path;
-        if (shunned_ == 0 && (lost_two_ & bit) != 0) next_trial_ = now + trial_interval;
-        shunned_ |= lost_two_ & bit;
+        if (failed_ == 0 && (lost_two_ & bit) != 0) next_trial_ = now + trial_interval;
+        failed_ |= lost_two_ & bit;
         lost_two_ |= lost_one_ & bit;
         lost_one_ |= bit;
     }
 
-    int shunned() const { return std::popcount(shunned_); }
+    int failed() const { return std::popcount(failed_); }
 
 private:
     static constexpr Duration trial_interval = 2ms;
 
-    bool is_shunned(unsigned path) const { return (shunned_ >> path & 1) != 0; }
+    bool has_failed(unsigned path) const { return (failed_ >> path & 1) != 0; }
 
-    // If all paths are shunned, the fault is not theirs, and they take turns.
+    // If all paths have failed, the fault is elsewhere, and they are used in turn.
     void move_on(const driver::Traits& link) {
         burst_bytes_ = 0;
         for (std::uint32_t step = 0; step <= link.paths; ++step) {
             current_ = current_ + 1U < link.paths ? current_ + 1 : 0;
-            if (!is_shunned(current_)) return;
+            if (!has_failed(current_)) return;
         }
     }
 
@@ -68,7 +68,7 @@ private:
         next_trial_ = now + trial_interval;
         do {
             tried_ = (tried_ + 1) % link.paths;
-        } while (!is_shunned(tried_));
+        } while (!has_failed(tried_));
         return tried_;
     }
 
@@ -78,7 +78,7 @@ private:
     static_assert(driver::max_paths <= 16);
     std::uint16_t lost_one_ = 0;
     std::uint16_t lost_two_ = 0;
-    std::uint16_t shunned_ = 0;
+    std::uint16_t failed_ = 0;
     std::uint8_t current_ = 0;
     std::uint8_t tried_ = 0;
 };

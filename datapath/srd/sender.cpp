@@ -1,15 +1,18 @@
-// Choosing rails, and keeping account of what is in flight. loss.cpp has acks and timers.
-
 #include "datapath/srd/sender.hpp"
+
+#include <algorithm>
 
 namespace braid::srd {
 namespace {
 
-using driver::Reliability;
+namespace flag = wire::packet_flag;
+using packet::Batch;
 
+/// A rail that is down gets one packet this often, to find out whether it has healed.
 constexpr Duration trial_interval = 100ms;
-constexpr Duration first_refusal_pause = 10us;
-constexpr unsigned max_refusal_doublings = 10;
+
+/// With several rails, a batch ends here so that the next can go to another.
+constexpr std::size_t bytes_per_stripe = 48 << 10;
 
 /// Lower is better.
 int rank(const Rail& rail) {
@@ -20,121 +23,193 @@ float fullness(const Rail& rail) {
     return static_cast<float>(rail.in_flight) / static_cast<float>(rail.congestion.window());
 }
 
+/// The offset at which this attempt starts. A short queue drops the same fragments of each burst, and the
+/// receiver keeps those that it has, so a record that is stuck starts somewhere else every other time.
+std::size_t first_fragment(const Record& record, std::size_t piece) {
+    constexpr unsigned attempts_until_stuck = 8;
+    const bool is_stuck = record.attempts >= attempts_until_stuck && record.attempts % 2 == 0;
+    if (record.resume_at != 0 || !is_stuck) return record.resume_at;
+    // Steps of the golden ratio spread the starts evenly.
+    const std::size_t fraction = record.attempts / 2 * 40503U % 65536;
+    return record.payload_size() * fraction / 65536 / piece * piece;
+}
+
 }  // namespace
 
-bool Sender::has_room(Rail& rail, BatchClock& clock) {
-    if (probing_) return true;
+Sender::Sender(packet::Resources& resources, std::span<const packet::Rail> rails, wire::Token peer)
+    : packet::Sender(resources, rails, peer), states_(rails.begin(), rails.end()) {}
+
+int Sender::best_rank() const {
+    int best = INT32_MAX;
+    for (const Rail& rail : states_) best = std::min(best, rank(rail));
+    return best;
+}
+
+// Any rail in use may get the packet, so it must fit them all.
+std::uint32_t Sender::capacity() const {
+    const int best = best_rank();
+    std::uint32_t mtu = driver::max_mtu;
+    for (const Rail& rail : states_) {
+        if (rank(rail) == best) mtu = std::min(mtu, rail.path_mtu.get());
+    }
+    return mtu - sizeof(wire::Header);
+}
+
+bool Sender::has_window(Rail& rail) {
     if (rail.paused_until != Time{}) {
-        if (clock.now() < rail.paused_until) return false;
+        if (resources_.clock.now() < rail.paused_until) return false;
         rail.paused_until = {};
     }
-    if (rail.in_flight == 0) return true;
-    if (rail.is_down() || rail.refusals > 0) return false;
-    return rail.in_flight < (rail.is(Reliability::lossy) ? rail.congestion.window() : rail.link->max_window);
+    return rail.in_flight == 0 || (!rail.is_down() && rail.in_flight < rail.congestion.window());
+}
+
+bool Sender::has_window() {
+    const int best = best_rank();
+    std::size_t free_bytes = 0;
+    for (Rail& rail : states_) {
+        if (rank(rail) != best || !has_window(rail)) continue;
+        free_bytes += rail.is_down() ? 1 : rail.congestion.window() - rail.in_flight;
+    }
+    return queue.fresh_bytes() < free_bytes;
 }
 
 // Each rail takes packets as its own window opens, so a transfer is striped by what the rails deliver.
-Rail* Sender::weigh_rails(BatchClock& clock) {
-    if (rails.size() == 1) return has_room(rails[0], clock) ? rails.data() : nullptr;
-
-    int best_rank = INT32_MAX;
-    for (const Rail& rail : rails) best_rank = std::min(best_rank, rank(rail));
-
+Rail* Sender::choose_rail() {
+    if (states_.size() == 1) return ignores_window_ || has_window(states_[0]) ? states_.data() : nullptr;
+    const int wanted_rank = best_rank();
     Rail* best = nullptr;
-    for (Rail& rail : rails) {
-        const bool trial_is_due = rail.is_down() && !rail.standby && rail.in_flight == 0 && due_.empty() &&
-                                  clock.now() >= rail.last_activity + trial_interval;
-        if (trial_is_due) return &rail;
-        if (rank(rail) != best_rank || !has_room(rail, clock)) continue;
-        const bool take_turns = rail.is_down() && best != nullptr;
-        if (take_turns ? rail.last_activity < best->last_activity
-                       : best == nullptr || fullness(rail) < fullness(*best)) {
-            best = &rail;
-        }
+    for (Rail& rail : states_) {
+        const bool is_on_trial = rail.is_down() && !rail.standby && rail.in_flight == 0 &&
+                                 !queue.has_resends() &&
+                                 resources_.clock.now() >= rail.last_activity + trial_interval;
+        if (is_on_trial) return &rail;
+        if (rank(rail) != wanted_rank || !(ignores_window_ || has_window(rail))) continue;
+        const bool is_better = best == nullptr || (rail.is_down() ? rail.last_activity < best->last_activity
+                                                                  : fullness(rail) < fullness(*best));
+        if (is_better) best = &rail;
     }
     return best;
 }
 
-void Sender::on_sent(Record& record, Rail& rail, bool timed, std::uint32_t cut_to, BatchClock& clock) {
-    unlink<Due>(record);
-    probing_ = false;
-
-    record.rail = &rail - rails.data();
-    record.timed = timed;
-    record.cut_to = cut_to;
-    record.lost_at = never;
-    rail.in_flight += record.size();
-
-    if (timed) {
-        const Time now = clock.now();
-        if (record.attempts > 0) rail.paths.avoid(record.path, *rail.link);
-        record.path = rail.paths.choose(record.size(), *rail.link, now);
-        record.stamp = next_stamp_++;
-        record.sent_at = now;
-        rail.last_activity = now;
-        ++rail.timed;
-        const Duration pause = rail.congestion.pause_after(record.size(), rail.round_trip);
-        if (pause > Duration::zero()) rail.paused_until = now + pause;
-    } else {
-        record.path = rail.paths.next(*rail.link);
+bool Sender::transmit(packet::Receiver& receiver) {
+    while (queue.next_due() != nullptr) {
+        Rail* rail = choose_rail();
+        if (rail == nullptr) break;
+        if (!send_batch(*rail, receiver)) return false;
     }
+    return true;
+}
+
+/// False if the link refused a datagram.
+bool Sender::send_batch(Rail& rail, packet::Receiver& receiver) {
+    // A GSO batch ends when another full packet would not fit.
+    std::size_t limit = rail.has_gso() ? rail.traits().path_burst - rail.path_mtu.get() + 1 : SIZE_MAX;
+    if (states_.size() > 1) limit = std::min(limit, bytes_per_stripe);
+    const bool may_ack = receiver.owes_ack() && &states_[receiver.ack_rail()] == &rail;
+
+    Batch& batch = resources_.batch;
+    batch.clear();
+    rail.paths.start_batch(rail.traits());
+    std::size_t bytes = 0;
+    bool has_ack = false;
+    while (Record* record = queue.next_due()) {
+        has_ack |= add_to_batch(rail, *record, may_ack && bytes == 0 ? &receiver : nullptr);
+        bytes += record->size();
+        if (bytes >= limit || batch.size() >= Batch::full_size || !has_window(rail)) break;
+    }
+
+    const std::size_t accepted = rail.local->send(rail.route, batch.datagrams());
+    if (batch.size() > 1) resources_.clock.start_batch();
+    if (accepted > 0 && has_ack) receiver.on_ack_sent();
+
+    // A record that was cut has several datagrams in a row, and counts as sent with the last of them.
+    for (std::size_t position = 0; position < accepted; ++position) {
+        if (batch.record_of(position).attempts > 1 && !batch.shares_record(position)) count_resend(rail);
+    }
+    for (std::size_t position = batch.size(); position-- > accepted;) {
+        if (position > accepted && batch.shares_record(position - 1)) continue;
+        // It resumes where it stopped: a link may have fewer slots than the record has fragments.
+        Record& record = batch.record_of(position);
+        leave_flight(record);
+        record.resume_at = batch.offset_of(position);
+        --record.attempts;
+        queue.resend_first(record);
+        ignores_window_ = true;
+    }
+    return accepted == batch.size();
+}
+
+/// Returns whether the ack found room.
+bool Sender::add_to_batch(Rail& rail, Record& record, const packet::Receiver* acks) {
+    const std::size_t limit = rail.path_mtu.limit_for(record.size(), record.attempts);
+    const bool is_cut = record.size() > limit;
+    const bool with_ack = acks != nullptr && record.size() + acks->ack_size() <= limit;
+    put_in_flight(record, rail, is_cut ? limit : 0);
+
+    constexpr std::uint8_t needs_ack_now = driver::Frame::awaited | driver::Frame::track_handled;
+    std::uint8_t flags = flag::numbered | (is_cut ? flag::fragment : 0) | (with_ack ? flag::ack : 0);
+    if ((record.frame_flags & needs_ack_now) != 0) flags |= flag::ack_now;
+    const wire::Header header{.flags = flags,
+                              .receiver = peer_,
+                              .sequence = record.sequence,
+                              .path = record.path,
+                              .attempt = static_cast<std::uint8_t>(record.attempts)};
+
+    const std::size_t whole = record.payload_size();
+    const std::size_t room = limit - sizeof(wire::Header) - sizeof(wire::Fragment);
+    const std::size_t piece = is_cut ? room - room % wire::Fragment::unit : whole;
+    const std::size_t start = is_cut ? first_fragment(record, piece) : 0;
+    record.resume_at = 0;
+    for (std::size_t offset = start; offset < whole; offset += piece) {
+        wire::Writer writer = resources_.batch.start_head();
+        writer.put<wire::Header>(header);
+        if (is_cut) {
+            writer.put<wire::Fragment>(
+                {static_cast<std::uint16_t>(offset), static_cast<std::uint16_t>(whole)});
+        }
+        if (with_ack) acks->write_ack(writer);
+        if (offset == 0) writer.append(record.head());
+
+        const std::size_t from = std::max<std::size_t>(offset, record.head_size);
+        const std::size_t to = std::min(offset + piece, whole);
+        const ConstBytes body = record.body.subspan(from - record.head_size, to - from);
+        wire::seal(writer.written(),
+                   body.first(std::clamp<std::size_t>(record.checked_size, from, to) - from));
+        resources_.batch.add({writer.written(), body, 0, record.path, record.memory}, record, offset);
+    }
+    return with_ack;
+}
+
+void Sender::put_in_flight(Record& record, Rail& rail, std::uint32_t cut_to) {
+    const Time now = resources_.clock.now();
+    queue.take(record);
+    ignores_window_ = false;
+    if (record.attempts > 0) rail.paths.avoid(record.path, rail.traits());
     if (++record.attempts == 0) record.attempts = 256;
+    record.rail = &rail - states_.data();
+    record.path = rail.paths.choose(record.size(), rail.traits(), now);
+    record.cut_to = cut_to;
+    record.stamp = next_stamp_++;
+    record.sent_at = now;
+    record.lost_at = never;
+
+    rail.in_flight += record.size();
+    rail.last_activity = now;
+    const Duration pause = rail.congestion.pause_after(record.size(), rail.round_trip);
+    if (pause > Duration::zero()) rail.paused_until = now + pause;
 }
 
-// Starting over instead would never end on a link with fewer slots than the record has fragments.
-void Sender::undo_sent(Record& record, std::uint16_t offset) {
-    leave_flight(record);
-    record.resume_at = offset;
-    --record.attempts;
-    due_.push_front(record);
-    probing_ = true;  // It has had its leave, which may have been for one probe.
+std::uint8_t Sender::control_path(std::size_t rail) {
+    return states_[rail].paths.next(states_[rail].traits());
 }
 
-void Sender::leave_flight(Record& record) {
-    Rail& rail = rail_of(record);
-    rail.in_flight -= record.size();
-    if (record.timed) --rail.timed;
-}
-
-void Sender::retire(Record& record, Records& pool) {
-    if (record.in_flight()) leave_flight(record);
-    unlink<Due>(record);
-    unlink<BySequence>(record);
-    pool.destroy(record);
-    if (due_.empty()) probing_ = false;
-}
-
-void Sender::on_delivered(Record& record, Records& pool) {
-    Rail& rail = rail_of(record);
-    rail.refusals = 0;
-    rail.timeouts = 0;
-    retire(record, pool);
-}
-
-// The receiver is not ready. That is back-pressure: wait, then feel the way with one packet.
-void Sender::on_refused(Record& record, Time now) {
-    if (!record.in_flight()) return;
-    Rail& rail = rail_of(record);
-    leave_flight(record);
-    due_.push_back(record);
-    if (now < rail.paused_until) return;
-    rail.paused_until = now + first_refusal_pause * (1 << rail.refusals);
-    if (rail.refusals < max_refusal_doublings) ++rail.refusals;
-}
-
-Record* Sender::find(wire::Serial sequence) const {
-    for (Record& record : records_) {
-        if (record.numbers.sequence == sequence) return &record;
-        if (wire::precedes(sequence, record.numbers.sequence)) break;
-    }
-    return nullptr;
-}
-
-void Sender::reset(Records& pool) {
-    for (Record& record : records_) retire(record, pool);
-    rails = {};
-    next_sequence_ = wire::first_serial;
-    next_loss_ = never;
+void Sender::describe(std::size_t index, RailStatistics& statistics) const {
+    const Rail& rail = states_[index];
+    statistics.mtu = rail.path_mtu.get();
+    if (rail.round_trip.measured()) statistics.round_trip = rail.round_trip.smoothed();
+    statistics.window_bytes = rail.congestion.window();
+    statistics.bytes_in_flight = rail.in_flight;
+    statistics.shunned_paths = rail.paths.failed();
 }
 
 }  // namespace braid::srd

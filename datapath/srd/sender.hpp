@@ -1,97 +1,60 @@
-// The sending half of reliable datagrams: which packet goes next, on which rail and path, and when one
-// counts as lost. Acks, link results and the time go in; decisions and the next deadline come out.
 #pragma once
 
 #include <vector>
 
-#include "datapath/base/clock.hpp"
-#include "datapath/base/pool.hpp"
+#include "datapath/packet/sender.hpp"
 #include "datapath/srd/rail.hpp"
-#include "datapath/srd/record.hpp"
 
 namespace braid::srd {
 
-using Records = Pool<Record>;
+using packet::Record;
 
-class Sender {
+/// Reliability over links that lose packets: which packet goes next, on which rail and path (sender.cpp),
+/// and when one counts as lost (loss.cpp).
+class Sender final : public packet::Sender {
 public:
-    /// From the oldest packet that is not acked to the newest: what one ack can describe.
-    static constexpr std::int32_t max_span = 64 * wire::Ack::max_words;
+    /// Throws std::bad_alloc.
+    Sender(packet::Resources& resources, std::span<const packet::Rail> rails, wire::Token peer);
 
-    std::vector<Rail> rails;
-
-    bool idle() const { return records_.empty(); }
-    List<Record, BySequence>& records() { return records_; }
-
-    wire::Serial next_sequence() const { return next_sequence_; }
-    /// The peer has every packet before this one.
-    wire::Serial landed() const { return idle() ? next_sequence_ : records_.first()->numbers.sequence; }
-    std::int32_t span() const { return wire::distance(landed(), next_sequence_); }
-
-    /// Numbers a new record, which is then due.
-    void add(Record& record) {
-        record.numbers.sequence = next_sequence_++;
-        records_.push_back(record);
-        due_.push_back(record);
-    }
-    /// Numbers a new record that a confirmed link has already taken.
-    void add_sent(Record& record, Rail& rail) {
-        record.numbers.sequence = next_sequence_++;
-        record.rail = &rail - rails.data();
-        record.attempts = 1;
-        rail.in_flight += record.size();
-        records_.push_back(record);
-    }
-    /// Numbers a packet that needs no record: a local link takes it at once.
-    wire::Serial skip() { return next_sequence_++; }
-
-    Record* next_due() const { return due_.first(); }
-
-    /// The rail that should carry the next packets; null if none has room.
-    Rail* choose_rail(BatchClock& clock) {
-        const bool is_free = rails.size() == 1 && rails[0].in_flight == 0 && rails[0].paused_until == Time{};
-        return is_free ? rails.data() : weigh_rails(clock);
-    }
-    bool has_room(Rail& rail, BatchClock& clock);
-
-    /// Puts a due record in flight and picks its path. `cut_to` is as in Record.
-    void on_sent(Record& record, Rail& rail, bool timed, std::uint32_t cut_to, BatchClock& clock);
-    /// The link had no room after all, for the payload from `offset` on. Undo a batch from its end.
-    void undo_sent(Record& record, std::uint16_t offset);
-
-    /// False if it acks what was never sent.
-    bool on_ack(const wire::Ack& ack, ConstBytes bitmap, Records& pool, Time now);
-    /// The word of a confirmed or local link.
-    void on_delivered(Record& record, Records& pool);
-    void on_refused(Record& record, Time now);
-    Record* find(wire::Serial sequence) const;
-
-    /// When on_timer() is next needed, or a pause ends.
-    Time deadline() const;
-    void on_timer(Time now);
-
-    /// Forgets everything, ready for a new session.
-    void reset(Records& pool);
+    std::uint32_t capacity() const override;
+    bool transmit(packet::Receiver& receiver) override;
+    void on_ack(const wire::Ack& ack, ConstBytes bitmap) override;
+    Time deadline() const override;
+    void on_timer(Time now) override;
+    wire::Serial stamp_ping() override { return next_stamp_++; }
+    std::uint8_t control_path(std::size_t rail) override;
+    bool is_down(std::size_t rail) const override { return states_[rail].is_down(); }
+    void describe(std::size_t rail, RailStatistics& statistics) const override;
 
 private:
+    /// Packets that silence alone may have resent, until some loss proves to be real.
+    static constexpr std::uint8_t max_tail_probes = 2;
+
     struct Progress;
 
-    Rail& rail_of(const Record& record) { return rails[record.rail]; }
-    Rail* weigh_rails(BatchClock& clock);
-    void leave_flight(Record& record);
-    void retire(Record& record, Records& pool);
+    bool has_window() override;
+    bool has_window(Rail& rail);
+    int best_rank() const;
+    Rail* choose_rail();
+    bool send_batch(Rail& rail, packet::Receiver& receiver);
+    bool add_to_batch(Rail& rail, Record& record, const packet::Receiver* acks);
+    void put_in_flight(Record& record, Rail& rail, std::uint32_t cut_to);
+    void leave_flight(Record& record) { rail_of(record).in_flight -= record.size(); }
+    Rail& rail_of(const Record& record) { return states_[record.rail]; }
+
     void take_echo(const wire::Ack& ack, Progress& progress, Time now);
-    void credit_path(const Record& record, Progress& progress);
+    void take_pong(const wire::Ack& ack, Progress& progress, Time now);
+    void note_delivery(const Record& record, Progress& progress);
+    void note_answer(std::size_t rail, wire::Serial stamp, Progress& progress);
     void suspect_overtaken(const Progress& progress, Time now);
     void detect_losses(Time now);
-    void time_out(Rail& rail, Time now);
+    void time_out(std::size_t rail, Time now);
 
-    List<Record, BySequence> records_;
-    List<Record, Due> due_;
-    wire::Serial next_sequence_ = wire::first_serial;
+    std::vector<Rail> states_;
     wire::Serial next_stamp_ = wire::first_serial;
+    std::uint8_t tail_probes_left_ = max_tail_probes;
+    bool ignores_window_ = false;  ///< For the first due packet: it is a tail probe, or half sent.
     Time next_loss_ = never;
-    bool probing_ = false;  ///< The first due record may leave whatever the window says.
 };
 
 }  // namespace braid::srd

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <map>
+#include <unordered_map>
+
+#include <braid/completion.hpp>
+#include <braid/memory.hpp>
+
+#include "driver/memory.hpp"
+
+namespace braid::memory {
+
+struct Region {
+    Bytes bytes() const { return handle.range(); }
+
+    driver::MemoryHandle handle;  ///< Buffers get it only if the region is pinned.
+    std::uint64_t key = 0;
+    std::uint64_t base = 0;
+    bool readable = false;
+    bool writable = false;
+    bool pinned = false;
+    Counter::Value* writes = nullptr;
+};
+
+/// The outcome of checking a remote access. With Status::ok, the bytes that it may touch.
+struct Access {
+    Status status = Status::ok;
+    Region* region = nullptr;
+    Bytes bytes{};
+};
+
+/// A domain's regions: by key for peers, and by address for the buffers of local operations.
+class Regions {
+public:
+    /// False if the key is taken. Throws std::bad_alloc.
+    bool add(Region& region);
+    void remove(Region& region);
+
+    Access check(RemoteMemory at, std::uint64_t length, bool reads, bool writes) const;
+
+    /// The handle of a pinned region that holds the buffer, or null. A small buffer is always copied, so it
+    /// is not looked up.
+    driver::MemoryHandle* handle_for(ConstBytes buffer) const {
+        return buffer.size() <= max_inject_size || pinned_.empty() ? nullptr : find_pinned(buffer);
+    }
+
+private:
+    driver::MemoryHandle* find_pinned(ConstBytes buffer) const;
+
+    std::unordered_map<std::uint64_t, Region*> by_key_;
+    std::multimap<std::uintptr_t, Region*> pinned_;  ///< By first address. They may overlap.
+    std::size_t longest_pinned_ = 0;
+};
+
+}  // namespace braid::memory

@@ -1,0 +1,120 @@
+#include "datapath/message/connections.hpp"
+
+#include "driver/log.hpp"
+
+namespace braid::message {
+namespace {
+
+using namespace std::chrono_literals;
+
+/// How long a handshake may take, and a stranger be silent, when the peer timeout is "never".
+constexpr Duration default_timeout = 30s;
+
+Duration tick_interval(Duration peer_timeout) {
+    if (peer_timeout == Duration::zero()) return 250ms;
+    return std::clamp<Duration>(peer_timeout / 32, 10us, 250ms);
+}
+
+}  // namespace
+
+Connections::Connections(Peers& peers, BatchClock& clock, Timers& timers, Duration peer_timeout)
+    : peers_(peers),
+      clock_(clock),
+      timers_(timers),
+      peer_timeout_(peer_timeout),
+      tick_interval_(tick_interval(peer_timeout)) {}
+
+bool Connections::connect(Peer& peer, const driver::Address& address) {
+    const bool is_local = address.home.family == driver::Family::shm || address.host == connectors_.host;
+    const bool uses_network = connectors_.local == nullptr || !is_local;
+    driver::Connector* connector = uses_network ? connectors_.network : connectors_.local;
+    driver::Connection* connection = connector != nullptr ? connector->connect(address, peer) : nullptr;
+    if (connection == nullptr) return false;
+    attach(peer, *connection);
+    peer.is_on_network = uses_network;
+    return true;
+}
+
+Peer* Connections::accept(const driver::Address& address, driver::Connection& connection) {
+    Peer* peer = peers_.find(address);
+    if (peer == nullptr) peer = peers_.create(address);
+    if (peer == nullptr) return nullptr;
+    if (peer->connection != nullptr) {
+        // This end may still be asking a bare address who lives there, while that peer connects by shm.
+        if (peer->is_established || !peer->is_on_network) {
+            peer->connection->verify();
+            return nullptr;
+        }
+        peer->connection->drop();
+    }
+    attach(*peer, connection);
+    peer->is_on_network = connectors_.local == nullptr || address.host != connectors_.host;
+    return peer;
+}
+
+void Connections::attach(Peer& peer, driver::Connection& connection) {
+    peer.connection = &connection;
+    peer.last_finish = peer.last_ping = peer.handled_at_tick = connection.handled;
+    watch(peer);
+}
+
+void Connections::start_watching(Peer& peer) {
+    peer.is_watched = true;
+    peer.heard = false;
+    peer.silent_ticks = 0;
+    timers_.fire_by(peer, clock_.now() + tick_interval_);
+    // A receive waits for a peer whose connection has ended. Only a new one tells whether it still lives.
+    if (peer.connection == nullptr && peer.final_error == Status::ok) connect(peer);
+}
+
+// Silence is counted in ticks that this end was awake for, so its own pauses count against nobody. A peer
+// that no address names is watched even while nothing waits for it, or clients that vanish would pile up.
+void Connections::on_tick(Peer& peer, Time now) {
+    const bool is_awaited = peer.is_awaited();
+    const bool is_half_open = peer.is_on_network && !peer.is_established;
+    peer.is_watched = is_awaited || (peer.connection != nullptr && (is_half_open || peer.id == any_peer));
+    if (!peer.is_watched) return;
+    timers_.fire_by(peer, now + tick_interval_);
+    if (peer.connection == nullptr && (peer.final_error != Status::ok || !connect(peer))) return;
+
+    peer.silent_ticks = has_made_progress(peer) ? 0 : peer.silent_ticks + 1;
+    if (peer.silent_ticks == 0) return;
+    const Duration silence = tick_interval_ * peer.silent_ticks;
+    const bool has_timeout = peer_timeout_ != Duration::zero();
+    const Duration timeout = has_timeout ? peer_timeout_ : default_timeout;
+    if (silence >= timeout && (has_timeout || (is_half_open && !is_awaited))) {
+        peer.connection->abort(Status::peer_timed_out);
+    } else if (is_awaited || (!is_half_open && silence >= timeout / 2)) {
+        ping(peer);
+    }
+}
+
+// A peer whose frames arrive is alive, but that helps no operation whose own frames do not get through.
+bool Connections::has_made_progress(Peer& peer) {
+    driver::Connection& connection = *peer.connection;
+    const bool has_handled = std::exchange(peer.handled_at_tick, connection.handled) != connection.handled;
+    const bool is_stuck = peer.is_refused || !peer.unacknowledged.empty() || !peer.unhandled.empty();
+    const bool was_heard = std::exchange(peer.heard, false);
+    const bool pushes_back = std::exchange(connection.pushed_back, false);
+    if (pushes_back && !has_handled && !std::exchange(peer.has_logged_push_back, true)) {
+        logf(LogLevel::warn, "{} is short of memory or descriptors, so sends to it wait until it frees some",
+             peer.address);
+    }
+    return has_handled || pushes_back || (was_heard && !is_stuck);
+}
+
+void Connections::ping(Peer& peer) {
+    driver::Connection& connection = *peer.connection;
+    const bool is_unanswered = connection.handled != connection.sent &&
+                               !driver::has_reached(connection.handled, peer.last_ping) &&
+                               driver::has_reached(connection.sent, peer.last_ping);
+    driver::Frame frame{.head_size = wire::frame_start_size, .flags = driver::Frame::track_handled};
+    frame.head[0] = static_cast<std::byte>(wire::Control::ping);
+    if (!is_unanswered && connection.send(frame)) {
+        peer.last_ping = connection.sent;
+    } else {
+        connection.verify();
+    }
+}
+
+}  // namespace braid::message

@@ -1,0 +1,52 @@
+#pragma once
+
+#include "datapath/base/clock.hpp"
+#include "datapath/message/peers.hpp"
+
+namespace braid::message {
+
+/// The transports of an endpoint. `local` is null without shm, and both are once the endpoint has closed.
+struct Connectors {
+    driver::Connector* local = nullptr;
+    driver::Connector* network = nullptr;
+    std::uint64_t host = 0;  ///< As in the endpoint's address.
+};
+
+/// Gives peers their connections, and gives up on those that make no progress within the peer timeout.
+class Connections {
+public:
+    /// A `peer_timeout` of zero is never.
+    Connections(Peers& peers, BatchClock& clock, Timers& timers, Duration peer_timeout);
+
+    void use(const Connectors& connectors) { connectors_ = connectors; }
+
+    /// For a peer that has no connection. False if memory ran out.
+    bool connect(Peer& peer) { return connect(peer, peer.address); }
+    bool connect(Peer& peer, const driver::Address& address);
+
+    /// As driver::Acceptor::accept().
+    Peer* accept(const driver::Address& address, driver::Connection& connection);
+
+    /// Watches the peer for as long as something waits for it.
+    void watch(Peer& peer) {
+        if (!peer.is_watched) [[unlikely]]
+            start_watching(peer);
+    }
+
+    void on_tick(Peer& peer, Time now);
+
+private:
+    void attach(Peer& peer, driver::Connection& connection);
+    void start_watching(Peer& peer);
+    static bool has_made_progress(Peer& peer);
+    static void ping(Peer& peer);
+
+    Peers& peers_;
+    BatchClock& clock_;
+    Timers& timers_;
+    Connectors connectors_;
+    Duration peer_timeout_;
+    Duration tick_interval_;
+};
+
+}  // namespace braid::message

@@ -1,0 +1,73 @@
+#pragma once
+
+#include "datapath/base/clock.hpp"
+#include "datapath/message/completions.hpp"
+#include "datapath/message/peers.hpp"
+
+namespace braid::message {
+
+/// Hands out an endpoint's receiver credits. They bound its unexpected messages, and the completions that
+/// peers can cause without a receive of their own: by remote data, or in a multi-receive buffer.
+class FlowControl final : Timer {
+public:
+    /// Called after a timer has granted credit.
+    class Listener {
+    public:
+        virtual void on_credit_due() = 0;
+
+    protected:
+        ~Listener() = default;
+    };
+
+    /// Throws std::bad_alloc.
+    FlowControl(const EndpointOptions& options, const CompletionRing& completions, Peers& peers,
+                BatchClock& clock, Timers& timers, Listener& listener);
+    FlowControl(const FlowControl&) = delete;
+    FlowControl& operator=(const FlowControl&) = delete;
+    ~FlowControl() { timers_.retire(*this); }
+
+    std::size_t held_bytes() const { return bytes_.held; }
+    std::size_t held_messages() const { return messages_.held; }
+
+    /// A message has begun to arrive. False if the sender had no credit for it.
+    [[gnu::always_inline]] bool charge(Peer& peer, std::uint32_t bytes) {
+        peer.message_grant.charge(1);
+        if (bytes != 0) peer.byte_grant.charge(bytes);
+        const bool is_low = peer.message_grant.is_low() || (bytes != 0 && peer.byte_grant.is_low());
+        return !is_low || check_and_review(peer);
+    }
+
+    void hold(Peer& peer, std::uint32_t bytes) {
+        peer.message_grant.hold(1, messages_);
+        peer.byte_grant.hold(bytes, bytes_);
+    }
+
+    void release(Peer& peer, std::uint32_t bytes);
+
+    /// For a new connection.
+    void restart(Peer& peer);
+
+    /// Each new connection brings its first credit, so far past the limits there can be no more of them.
+    bool admits_connections() const;
+
+private:
+    bool check_and_review(Peer& peer);
+    void review(Peer& peer);
+    void on_timer(Time now) noexcept override;
+
+    Budget bytes_;
+    Budget messages_;
+    const CompletionRing& completions_;
+    Peers& peers_;
+    BatchClock& clock_;
+    Timers& timers_;
+    Listener& listener_;
+
+    // Senders that are out of credit send no frames, so they need lists of their own.
+    List<Peer, Stalled> wait_for_receives_;
+    List<Peer, Stalled> wait_for_reader_;  ///< Of the completion queue.
+    bool has_logged_messages_ = false;
+    bool has_logged_completions_ = false;
+};
+
+}  // namespace braid::message

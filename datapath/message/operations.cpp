@@ -1,0 +1,224 @@
+#include "datapath/message/operations.hpp"
+
+#include "driver/log.hpp"
+
+namespace braid::message {
+namespace {
+
+Operation operation_of(Kind kind) {
+    switch (kind) {
+    case Kind::send: return Operation::send;
+    case Kind::write: return Operation::write;
+    case Kind::read: return Operation::read;
+    case Kind::atomic: return Operation::atomic;
+    case Kind::fetch_atomic: return Operation::fetch_atomic;
+    case Kind::receive_many: return Operation::release;
+    case Kind::serve_write: return Operation::remote_write;
+    case Kind::serve_atomic: return Operation::remote_atomic;
+    default: return Operation::receive;
+    }
+}
+
+/// The cause of a failure with a peer, and its remedy. Null for a status that is not about the peer.
+const char* explain(Status status) {
+    switch (status) {
+    case Status::peer_closed: return "it closed its endpoint first; have it wait for its last message";
+    case Status::peer_died: return "it exited or crashed; look at its own output";
+    case Status::peer_timed_out:
+        return "it took no data within BRAID_PEER_TIMEOUT_MS; it crashed or is stopped, or the network drops "
+               "its packets, perhaps only the large ones; try `braid ping`";
+    case Status::peer_reset: return "it gave up on the connection; its own log says why";
+    case Status::protocol_error: return "it broke the protocol; run the same release of Braid at both ends";
+    case Status::device_error: return "a device is failing; see `braid info`";
+    case Status::peer_restarted:
+    case Status::unreachable:
+    case Status::job_key_mismatch: return describe(status);
+    default: return nullptr;
+    }
+}
+
+}  // namespace
+
+bool Operations::reply(Peer& peer, wire::OpId id, Status status) {
+    Op* op = open(Kind::reply, false);
+    if (op == nullptr) return false;
+    op->remote_id = id;
+    op->status = status;
+    assist(*op, peer);
+    reply(*op, Next::finish);
+    return true;
+}
+
+void Operations::on_progress(Peer& peer) {
+    const auto end_reached = [this](List<Op, Queued>& waiting, driver::Position reached) {
+        while (!waiting.empty() && driver::has_reached(reached, waiting.first()->position)) {
+            settle(*waiting.pop_front());
+        }
+    };
+    end_reached(peer.unacknowledged, peer.connection->acknowledged);
+    end_reached(peer.unhandled, peer.connection->handled);
+}
+
+void Operations::report_early(Op& op) {
+    report_end(op, completion_of(op), op.peer);
+    op.reported = true;
+    if (op.kind == Kind::send) unlink<AsPosted>(op);
+}
+
+void Operations::finish(Op& op) {
+    Peer* peer = op.peer;
+    if (op.kind == Kind::send && op.status == Status::ok && !op.reported) [[likely]] {
+        if (peer->oldest_copy != nullptr && peer->oldest_copy->ticket < op.ticket) [[unlikely]] {
+            op.waits = wait::earlier_copies;
+            return release_slot(op);
+        }
+        if (!is_closing()) {
+            report_send(*peer, op.context, op.total, op.tagged, op.tag, op.quiet);
+            return release(op);
+        }
+    }
+
+    if (op.status != Status::ok && !op.is_for_peer()) note_failure(op);
+    if (op.parent != nullptr) {
+        report_child(op, completion_of(op), peer);
+    } else {
+        report_end(op, completion_of(op), peer);
+    }
+    if (!op.owes_finish) return release(op);
+    op.owes_finish = op.aborted = false;
+    op.kind = Kind::reply;
+    op.parent = nullptr;
+    op.region = nullptr;
+    reply(op, Next::finish);
+}
+
+[[gnu::always_inline]] inline void Operations::release(Op& op) {
+    Peer* peer = op.peer;
+    if (op.is_initiated()) {
+        release_slot(op);
+        staged_bytes_ -= op.staging.size();
+        unlink<AsPosted>(op);
+        if (peer->oldest_copy == &op) [[unlikely]]
+            release_later_sends(*peer, op);
+    }
+    if (op.is_counted) --(op.is_initiated() ? peer->unanswered : peer->serving);
+    unlink<OfPeer>(op);
+    ops_.destroy(op);
+    // A request may have waited for this one: behind a fence, or as one too many without an answer.
+    if (peer != nullptr && (!peer->requests.empty() || peer->connection == nullptr)) peers_.schedule(*peer);
+}
+
+void Operations::release_later_sends(Peer& peer, const Op& copy) {
+    const auto is_on_its_way = [](const Op& op) {
+        return op.is_deferred_copy && op.waits != wait::earlier_copies;
+    };
+    Op* next_copy = peer.initiated.after(copy);
+    while (next_copy != nullptr && !is_on_its_way(*next_copy)) next_copy = peer.initiated.after(*next_copy);
+    peer.oldest_copy = next_copy;
+
+    for (Op* next = peer.initiated.after(copy); next != next_copy;) {
+        Op& op = *std::exchange(next, peer.initiated.after(*next));
+        if (op.waits != wait::earlier_copies) continue;
+        op.waits = 0;
+        finish(op);
+    }
+}
+
+void Operations::note_failure(const Op& op) {
+    Peer* peer = op.peer;
+    if (op.is_initiated()) {
+        failures_.add(op.status);
+        peer->failures.add(op.status);
+    }
+    // The program takes a copied operation for done, and a destructor drops what close() returns.
+    const bool is_unseen = op.reported || (op.is_copy && is_closing());
+    const char* explanation = explain(op.status);
+    if (peer == nullptr || (explanation == nullptr && !is_unseen)) return;
+    if (std::exchange(is_unseen ? peer->has_logged_loss : peer->has_logged_failure, true)) return;
+    peer->has_logged_failure = true;
+    if (op.status == Status::closed) {
+        explanation = "the endpoint was closed first; call flush() before close(), or give that more time";
+    }
+    logf(LogLevel::warn, "{} {}: {}", is_unseen ? "injected data never reached" : "an operation failed with",
+         peer->address, explanation != nullptr ? explanation : describe(op.status));
+}
+
+// The last receive to end in a used-up buffer gives it back, in its own completion if it writes one.
+void Operations::report_child(Op& child, Completion completion, const Peer* peer) {
+    Op& parent = *child.parent;
+    const bool is_last = --parent.children == 0;
+    const bool writes_completion = !child.quiet || completion.status != Status::ok;
+    completion.released =
+        is_last && !linked<Queued>(parent) && parent.status == Status::ok && writes_completion;
+    report_end(child, completion, peer);
+    if (completion.released) return withdraw(parent);
+    if (!is_last) return;
+    parent.waits &= ~wait::children;
+    settle(parent);
+}
+
+Completion Operations::completion_of(const Op& op) const {
+    if (op.kind == Kind::receive && op.status == Status::ok && op.peer != nullptr) {
+        return receive_completion(op, *op.peer, {op.tag, op.data, op.total, op.has_data});
+    }
+    Completion completion{.context = op.context,
+                          .buffer = op.is_initiated() ? nullptr : op.parts.start(),
+                          .length = op.status == Status::ok && op.kind != Kind::receive_many ? op.length : 0,
+                          .tag = op.tag,
+                          .data = op.data,
+                          .peer = op.peer != nullptr ? op.peer->id : any_peer,
+                          .status = op.status,
+                          .operation = operation_of(op.kind),
+                          .tagged = op.tagged,
+                          .has_data = op.has_data && !op.is_initiated(),
+                          .released = op.kind == Kind::receive_many};
+    if (op.kind == Kind::send) completion.length = op.total;  // However little the receiver took.
+    return completion;
+}
+
+Counter::Value* Operations::counter_of(const Op& op) const {
+    switch (op.kind) {
+    case Kind::send: return bindings_.sends;
+    case Kind::write:
+    case Kind::atomic: return bindings_.writes;
+    case Kind::read:
+    case Kind::fetch_atomic: return bindings_.reads;
+    case Kind::receive: return bindings_.receives;
+    case Kind::serve_write: return bindings_.remote_writes;
+    case Kind::serve_read: return bindings_.remote_reads;
+    case Kind::serve_atomic: return op.fetch ? bindings_.remote_reads : bindings_.remote_writes;
+    default: return nullptr;
+    }
+}
+
+/// Decides who hears of the operation's end.
+void Operations::report_end(Op& op, const Completion& completion, const Peer* peer) {
+    CompletionRing* ring = std::exchange(op.reserved, false) ? &ring_of(op.kind) : nullptr;
+    const bool failed = completion.status != Status::ok;
+    if (is_closing() && failed && !op.is_for_peer()) {
+        const Failure failure{completion, peer != nullptr ? driver::pack(peer->address) : Address{}};
+        try_to_grow([&] { diverted_->push_back(failure); });
+    }
+    // A peer's failed access leaves no trace at the target.
+    if (op.reported || is_closing() || (op.is_for_peer() && failed)) {
+        if (ring != nullptr) ring->unreserve();
+        return;
+    }
+    const bool wrote =
+        op.kind == Kind::serve_write || (op.kind == Kind::serve_atomic && op.atomic_op != AtomicOp::read);
+    if (wrote && op.region != nullptr && op.region->writes != nullptr) ++op.region->writes->successes;
+    report(completion, ring, counter_of(op), op.quiet, peer);
+}
+
+bool Operations::is_flushed(std::uint64_t ticket) const {
+    return unflushed_.empty() || unflushed_.first()->ticket >= ticket;
+}
+
+bool Operations::is_flushed(std::uint64_t ticket, const Peer& peer) {
+    for (const Op& op : peer.initiated) {
+        if (linked<AsPosted>(op)) return op.ticket >= ticket;
+    }
+    return true;
+}
+
+}  // namespace braid::message

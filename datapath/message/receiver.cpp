@@ -1,0 +1,186 @@
+#include "datapath/message/receiver.hpp"
+
+namespace braid::message {
+namespace {
+
+Pattern pattern_of(const Peer* from, const ReceiveOptions& options) {
+    return {{options.tag.value_or(0), from}, options.tag ? options.ignore : 0};
+}
+
+}  // namespace
+
+/// Gives a new receive the first waiting message that it matches. False if there is none.
+bool Receiver::take_unexpected(Op& op, const Peer* from) {
+    UnexpectedMessages& waiting = queues_of(op.tagged).unexpected;
+    Unexpected* message = waiting.find({{op.tag, from}, op.ignore});
+    if (message == nullptr) return false;
+    waiting.remove(*message);
+    deliver(op, *message);
+    return true;
+}
+
+Status Receiver::receive_many(Peer* from, Bytes buffer, std::size_t min_free, const ReceiveOptions& options) {
+    Op* op = open_receive(Kind::receive_many, {&buffer, 1}, options);
+    if (op == nullptr) return Status::out_of_memory;
+    op->total = min_free;
+    post(*op, from);
+
+    const wire::OpId id = Pool<Op>::id_of(*op);
+    const auto still_posted = [&] { return operations_.all().find(id) != nullptr && linked<Queued>(*op); };
+    UnexpectedMessages& waiting = queues_of(options.tag.has_value()).unexpected;
+    while (Unexpected* message = still_posted() ? waiting.find(pattern_of(from, options)) : nullptr) {
+        Op* child = carve(*op, message->length);
+        if (child == nullptr) break;
+        waiting.remove(*message);
+        deliver(*child, *message);
+    }
+    if (still_posted() && from != nullptr && from->final_error != Status::ok)
+        end_posted(*op, from->final_error);
+    return Status::ok;
+}
+
+/// A receive for the next message, out of a multi-receive buffer. Null: the buffer has been given up.
+Op* Receiver::carve(Op& parent, std::uint64_t length) {
+    // Only a message that is larger than the whole buffer is truncated. Others get the next buffer.
+    const std::uint64_t used = parent.moved;
+    const std::uint64_t room = parent.length - used;
+    const bool fits = length <= room || used == 0;
+    Op* child = fits ? operations_.open(Kind::receive, true) : nullptr;
+    if (child == nullptr) {
+        end_posted(parent, fits ? Status::out_of_memory : Status::ok);
+        return nullptr;
+    }
+    child->parent = &parent;
+    child->context = parent.context;
+    child->quiet = parent.quiet;
+    child->tagged = parent.tagged;
+    child->length = std::min(length, room);
+    child->parts.assign(parent.parts.run_at(used).first(child->length), parent.parts.memory());
+
+    ++parent.children;
+    parent.waits |= wait::children;
+    parent.moved += child->length;
+    if (room - child->length < std::max<std::uint64_t>(parent.total, 1)) unpost(parent);
+    return child;
+}
+
+void Receiver::deliver(Op& op, Unexpected& message) {
+    Peer& peer = *message.peer;
+    if (message.loss != Status::ok) {
+        op.peer = &peer;
+        op.tag = message.tag;
+        op.status = message.loss;
+        operations_.settle(op);
+    } else {
+        wire::Request request{.kind = message.kind,
+                              .tag = message.tag,
+                              .data = message.data,
+                              .length = message.length,
+                              .id = message.source_id};
+        (message.has(wire::Request::rendezvous) ? request.window : request.payload) = message.bytes();
+        place(op, peer, request);
+    }
+    drop(message);
+}
+
+void Receiver::drop(Unexpected& message) {
+    flow_control_.release(*message.peer, message.charge());
+    unexpected_.destroy(message);
+}
+
+std::optional<Arrival> Receiver::peek(const Peer* from, const ReceiveOptions& options, bool claim) {
+    UnexpectedMessages& waiting = queues_of(options.tag.has_value()).unexpected;
+    Unexpected* message = waiting.find(pattern_of(from, options));
+    if (message == nullptr) return std::nullopt;
+
+    Arrival arrival{.length = message->length, .tag = message->tag, .peer = message->peer->id};
+    if (message->has(wire::Request::has_data)) arrival.data = message->data;
+    if (claim) {
+        waiting.remove(*message);
+        claimed_.push_back(*message);
+        arrival.claim = Claim{Pool<Unexpected>::id_of(*message)};
+    }
+    return arrival;
+}
+
+Unexpected* Receiver::claimed(Claim claim) const {
+    Unexpected* message = unexpected_.find(static_cast<std::uint64_t>(claim));
+    return message != nullptr && !linked<ByTag>(*message) ? message : nullptr;
+}
+
+Status Receiver::receive(Claim claim, std::span<const Bytes> parts, const ReceiveOptions& options) {
+    Unexpected* message = claimed(claim);
+    if (message == nullptr || parts.size() > max_parts) return Status::invalid_argument;
+    Op* op = open_receive(Kind::receive, parts, options);
+    if (op == nullptr) return Status::out_of_memory;
+    op->tagged = message->has(wire::Request::tagged);
+    unlink<ByArrival>(*message);
+    deliver(*op, *message);
+    return Status::ok;
+}
+
+Status Receiver::discard(Claim claim) {
+    Unexpected* message = claimed(claim);
+    if (message == nullptr) return Status::invalid_argument;
+    Peer& peer = *message->peer;
+    const bool owes_finish = message->has(wire::Request::rendezvous) && message->loss == Status::ok;
+    if (owes_finish && !operations_.reply(peer, message->source_id, Status::ok)) {
+        peer.connection->abort(Status::out_of_memory);  // Or the send would wait for ever.
+    }
+    unlink<ByArrival>(*message);
+    drop(*message);
+    return Status::ok;
+}
+
+void Receiver::end_posted(Op& op, Status status) {
+    unpost(op);
+    op.status = status;
+    operations_.settle(op);
+}
+
+template <class Predicate>
+void Receiver::end_posted_if(Status status, Predicate is_meant) {
+    for (const Queues& queues : queues_) {
+        queues.posted.any_of([&](Op& op) {
+            if (is_meant(op)) end_posted(op, status);
+            return false;
+        });
+    }
+}
+
+Status Receiver::cancel(void* context) {
+    const auto cancel_if_meant = [&](Op& op) {
+        if (op.context != context) return false;
+        end_posted(op, Status::cancelled);
+        return true;
+    };
+    const bool found = queues_[0].posted.any_of(cancel_if_meant) || queues_[1].posted.any_of(cancel_if_meant);
+    return found ? Status::ok : Status::no_message;
+}
+
+void Receiver::cancel_all() {
+    end_posted_if(Status::cancelled, [](const Op&) { return true; });
+}
+
+void Receiver::on_closed(Peer& peer, Status cause) {
+    const auto is_lost = [&](const Unexpected& message) {
+        return message.peer == &peer && message.has(wire::Request::rendezvous);
+    };
+    for (Queues& queues : queues_) {
+        for (Unexpected& message : queues.unexpected.all()) {
+            if (peer.message_grant.held() == 0) break;
+            if (!is_lost(message)) continue;
+            queues.unexpected.remove(message);
+            drop(message);
+        }
+    }
+    for (Unexpected& message : claimed_) {
+        if (is_lost(message) && message.loss == Status::ok) message.loss = cause;
+    }
+
+    // A peer that has never been heard from may just not have started yet.
+    if (peer.directed_receives == 0 || (cause == Status::peer_timed_out && !peer.was_heard)) return;
+    end_posted_if(cause, [&](const Op& op) { return op.peer == &peer; });
+}
+
+}  // namespace braid::message

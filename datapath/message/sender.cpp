@@ -1,0 +1,133 @@
+#include "datapath/message/sender.hpp"
+
+#include "datapath/message/atomics.hpp"
+
+namespace braid::message {
+namespace {
+
+/// Copies of injected payloads, which pile up here while the receiver's pool is full.
+constexpr std::size_t max_staged_bytes = 64 << 20;
+
+}  // namespace
+
+Sender::Sender(const EndpointOptions& options, const memory::Regions& regions, Operations& operations,
+               Connections& connections, Copier& copier, BufferPool& buffers)
+    : depth_(options.transmit_depth),
+      max_send_size_(std::min(options.max_send_size, max_transfer_size)),
+      max_small_size_(std::min(max_send_size_, max_inline_payload)),
+      ordered_(options.ordered),
+      regions_(regions),
+      operations_(operations),
+      connections_(connections),
+      copier_(copier),
+      buffers_(buffers) {}
+
+Op* Sender::open(Kind kind, Peer& peer, RemoteMemory remote, const PostOptions& options, Status& refusal) {
+    refusal = operations_.slots_in_use() >= depth_ ? Status::again : Status::out_of_memory;
+    if (refusal == Status::again) return nullptr;
+    if (peer.connection == nullptr && peer.final_error == Status::ok && !connections_.connect(peer))
+        return nullptr;
+    Op* op = operations_.open(kind, true);
+    if (op == nullptr) return nullptr;
+    describe(*op, options);
+    op->fence = options.fence;
+    op->has_data = kind != Kind::read && options.data;
+    op->data = options.data.value_or(0);
+    op->remote = remote;
+    return op;
+}
+
+Status Sender::refuse(Op& op) {
+    operations_.withdraw(op);
+    return Status::out_of_memory;
+}
+
+Status Sender::accept(Op& op, Peer& peer, const PostOptions& options) {
+    operations_.initiate(op, peer);
+    if (peer.final_error != Status::ok) [[unlikely]] {
+        op.status = peer.final_error;
+        operations_.settle(op);
+        return Status::ok;
+    }
+    if (options.level == Level::inject && op.staging && !op.fetches()) {
+        op.is_copy = true;
+        operations_.report_early(op);
+    }
+    peer.requests.push_back(op);
+    resume(peer, options.more);
+    return Status::ok;
+}
+
+Status Sender::push(Kind kind, Peer& peer, std::span<const ConstBytes> parts, RemoteMemory target,
+                    const PostOptions& options) {
+    if (parts.size() > max_parts) return Status::invalid_argument;
+    const std::uint64_t size = total_size(parts);
+    if (size > (kind == Kind::send ? max_send_size_ : max_transfer_size)) return Status::too_large;
+    if (options.copy && size > max_inject_size) return Status::too_large;
+    const bool is_copy = options.copy || (options.level == Level::inject && size <= max_inject_size);
+    if (is_copy && operations_.staged_bytes() >= max_staged_bytes) return Status::again;
+
+    Status refusal{};
+    Op* op = open(kind, peer, target, options, refusal);
+    if (op == nullptr) return refusal;
+    op->length = op->total = size;
+    // A frame has one body, so a short list is cheaper to gather than to send part by part.
+    if (is_copy || (parts.size() > 1 && size <= max_inject_size)) {
+        op->staging = buffers_.take(size);
+        if (!op->staging) return refuse(*op);
+        wire::Writer writer(op->staging.bytes());
+        for (const ConstBytes part : parts) writer.append(part);
+        op->parts.assign(op->staging.bytes());
+    } else if (!op->parts.assign(parts, regions_, buffers_)) {
+        return refuse(*op);
+    }
+    return accept(*op, peer, options);
+}
+
+Status Sender::read(Peer& peer, std::span<const Bytes> parts, RemoteMemory source,
+                    const PostOptions& options) {
+    if (parts.size() > max_parts) return Status::invalid_argument;
+    const std::uint64_t size = total_size(parts);
+    if (size > max_transfer_size) return Status::too_large;
+
+    Status refusal{};
+    Op* op = open(Kind::read, peer, source, options, refusal);
+    if (op == nullptr) return refusal;
+    op->length = op->total = size;
+    if (!op->parts.assign(parts, regions_, buffers_)) return refuse(*op);
+    return accept(*op, peer, options);
+}
+
+// The payload is the operand and then the compare values. An atomic read has none, but sends zeros in the
+// operand's place, so that every atomic request gives its size in the same way.
+Status Sender::atomic(Peer& peer, const Atomic& atomic, std::span<const Bytes> results, RemoteMemory target,
+                      const PostOptions& options) {
+    if (!supports(atomic.op, atomic.type)) return Status::unsupported;
+    const std::uint64_t result_size = total_size(results);
+    const bool only_reads = atomic.op == AtomicOp::read;
+    const std::uint64_t size = only_reads ? result_size : atomic.operand.size();
+    if (size > max_atomic_size) return Status::too_large;
+    const bool sizes_agree = (result_size == 0 || result_size == size) && size % size_of(atomic.type) == 0 &&
+                             (!compares(atomic.op) || atomic.compare.size() == size);
+    if (!sizes_agree || results.size() > max_parts) return Status::invalid_argument;
+
+    Status refusal{};
+    Op* op = open(result_size > 0 || only_reads ? Kind::fetch_atomic : Kind::atomic, peer, target, options,
+                  refusal);
+    if (op == nullptr) return refusal;
+    op->atomic_op = atomic.op;
+    op->datatype = atomic.type;
+    op->length = size;
+    op->total = compares(atomic.op) ? 2 * size : size;
+    op->staging = buffers_.take(op->total);
+    if (!op->staging || !op->parts.assign(results, regions_, buffers_)) return refuse(*op);
+    if (only_reads) {
+        std::ranges::fill(op->staging.bytes(), std::byte{});
+    } else {
+        copy_bytes(op->staging.data(), atomic.operand);
+    }
+    if (compares(atomic.op)) copy_bytes(op->staging.data() + size, atomic.compare);
+    return accept(*op, peer, options);
+}
+
+}  // namespace braid::message

@@ -1,0 +1,178 @@
+// The one send path. A post tries the transport at once. If that refuses, or something is ahead, the
+// operation is queued on its peer, and resume() later hands it to the same transmit().
+//
+//   sender.cpp     accepting sends, RMA and atomics
+//   transmit.cpp   turning queued operations into frames
+#pragma once
+
+#include "datapath/message/copier.hpp"
+#include "datapath/message/operations.hpp"
+
+namespace braid::message {
+
+class Sender {
+public:
+    Sender(const EndpointOptions& options, const memory::Regions& regions, Operations& operations,
+           Connections& connections, Copier& copier, BufferPool& buffers);
+
+    /// A send of one buffer, to a peer that has a connection. It gets a record only if it outlives the call.
+    /// False if it has to be queued with push(), and then nothing has changed.
+    bool try_send(Peer& peer, ConstBytes message, const PostOptions& options);
+
+    /// A send or a write.
+    Status push(Kind kind, Peer& peer, std::span<const ConstBytes> parts, RemoteMemory target,
+                const PostOptions& options);
+    Status read(Peer& peer, std::span<const Bytes> parts, RemoteMemory source, const PostOptions& options);
+    Status atomic(Peer& peer, const Atomic& atomic, std::span<const Bytes> results, RemoteMemory target,
+                  const PostOptions& options);
+
+    /// Sends what the peer has queued, until the transport refuses. With `more`, the last frame may wait.
+    void resume(Peer& peer, bool more = false);
+
+    /// False while the request waits for credit or answers, or behind a fence.
+    static bool may_start(const Peer& peer, const Op& op);
+
+private:
+    /// The largest payload that is better sent with its request.
+    static std::uint64_t eager_limit(const Peer& peer) {
+        return std::clamp<std::uint64_t>(peer.connection->rdma_threshold, max_inject_size, max_eager_size);
+    }
+
+    /// Whether the program will see the success of a send.
+    bool is_awaited(bool quiet) const { return !quiet || operations_.bindings().sends != nullptr; }
+
+    static bool transmit(Peer& peer, const wire::Request& request, std::uint8_t flags,
+                         driver::MemoryHandle* memory);
+    static void describe(Op& op, const PostOptions& options);
+    void record(Peer& peer, std::size_t size, const PostOptions& options);
+
+    // sender.cpp
+    Op* open(Kind kind, Peer& peer, RemoteMemory remote, const PostOptions& options, Status& refusal);
+    Status refuse(Op& op);
+    Status accept(Op& op, Peer& peer, const PostOptions& options);
+
+    // transmit.cpp. Each returns false if the transport refused.
+    bool send_next(Peer& peer);
+    bool send_credit(Peer& peer);
+    bool send_reply(Op& op);
+    bool send_request(Op& op);
+    bool send_piece(Op& op, List<Op, Queued>& queue);
+    wire::Request request_for(Op& op, bool is_rendezvous) const;
+    std::uint8_t flags_for(const Op& op, bool is_last_frame);
+
+    std::size_t depth_;
+    std::uint64_t max_send_size_;
+    std::uint64_t max_small_size_;  ///< A send up to this size fits any frame, and needs no byte credit.
+    bool ordered_;
+    bool expects_more_ = false;  ///< The argument of resume().
+    bool needs_flush_ = false;
+    const memory::Regions& regions_;
+    Operations& operations_;
+    Connections& connections_;
+    Copier& copier_;
+    BufferPool& buffers_;
+};
+
+/// Hands a request to the transport, and pays for it. False if that refused.
+[[gnu::always_inline]] inline bool Sender::transmit(Peer& peer, const wire::Request& request,
+                                                    std::uint8_t flags, driver::MemoryHandle* memory) {
+    driver::Frame frame;
+    wire::Writer head(frame.head);
+    request.write_head(head);
+    frame.head_size = head.written().size();
+    frame.flags = flags;
+    frame.body = request.payload;
+    frame.memory = memory;
+    if (!peer.connection->send(frame)) [[unlikely]]
+        return false;
+
+    if (request.is_message()) {
+        peer.message_allowance.spend(1);
+        const bool is_charged =
+            request.length > max_inline_payload && !request.has(wire::Request::rendezvous);
+        if (is_charged) peer.byte_allowance.spend(byte_charge(request.length));
+    } else if (request.has(wire::Request::has_data)) {
+        peer.message_allowance.spend(1);
+        ++peer.notices_sent;
+    }
+    return true;
+}
+
+[[gnu::always_inline]] inline bool Sender::try_send(Peer& peer, ConstBytes message,
+                                                    const PostOptions& options) {
+    using driver::Frame;
+    using wire::Request;
+    using wire::RequestType;
+    constexpr std::size_t longest_head = wire::frame_start_size + 16;
+
+    const driver::Connection& connection = *peer.connection;
+    const std::size_t size = message.size();
+    if (!peer.requests.empty() || options.fence || operations_.slots_in_use() >= depth_) return false;
+    driver::MemoryHandle* memory = nullptr;
+    if (size > max_small_size_) [[unlikely]] {
+        if (size > std::min(max_send_size_, options.copy ? max_inject_size : eager_limit(peer))) return false;
+        if (longest_head + size > connection.room || !peer.has_credit_for(size)) return false;
+        memory = regions_.handle_for(message);
+    }
+    if (!peer.message_allowance.is_left() || !operations_.reserve_send()) return false;
+
+    Request request{
+        .kind = static_cast<std::uint8_t>(RequestType::message), .length = size, .payload = message};
+    if (!ordered_) request.kind |= Request::unordered;
+    if (options.tag) {
+        request.kind |= Request::tagged;
+        request.tag = *options.tag;
+    }
+    if (options.data) {
+        request.kind |= Request::has_data;
+        request.data = *options.data;
+    }
+
+    std::uint8_t flags = (options.more ? Frame::more : 0) | (options.copy ? Frame::copy : 0);
+    if (options.level == Level::delivery) {
+        flags |= Frame::track_handled;
+    } else if (options.level == Level::inject && size <= max_inject_size) {
+        flags |= Frame::copy;
+    } else if (is_awaited(options.quiet)) {
+        flags |= Frame::awaited;
+    }
+    if (!transmit(peer, request, flags, memory)) [[unlikely]] {
+        operations_.unreserve_send();
+        return false;
+    }
+
+    const bool is_over = options.level != Level::delivery && connection.acknowledged == connection.sent &&
+                         peer.oldest_copy == nullptr;
+    if (is_over) {
+        operations_.report_send(peer, options.context, size, options.tag.has_value(), request.tag,
+                                options.quiet);
+    } else {
+        record(peer, size, options);
+    }
+    return true;
+}
+
+[[gnu::always_inline]] inline void Sender::describe(Op& op, const PostOptions& options) {
+    const bool is_send = op.kind == Kind::send;
+    op.context = options.context;
+    op.quiet = options.quiet;
+    op.is_copy = options.copy;
+    op.wants_delivery = is_send && options.level == Level::delivery;
+    op.tagged = is_send && options.tag;
+    op.tag = op.tagged ? *options.tag : 0;
+}
+
+/// For a send that the transport has taken whole.
+[[gnu::always_inline]] inline void Sender::record(Peer& peer, std::size_t size, const PostOptions& options) {
+    Op& op = operations_.open_reserved(Kind::send);
+    describe(op, options);
+    op.total = size;
+    operations_.initiate(op, peer);
+    Operations::await_ack(op);
+    if (options.level == Level::inject && size <= max_inject_size) operations_.report_early(op);
+    // It waits only for earlier copies.
+    if (peer.oldest_copy != nullptr) [[unlikely]]
+        operations_.on_progress(peer);
+}
+
+}  // namespace braid::message

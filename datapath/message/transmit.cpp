@@ -1,0 +1,241 @@
+#include "datapath/message/sender.hpp"
+
+namespace braid::message {
+namespace {
+
+using driver::Frame;
+using wire::Request;
+using wire::RequestType;
+
+/// A stream gives way to the next at each multiple, so that a small read is not stuck behind a huge one.
+constexpr std::uint64_t stream_turn = 1 << 20;
+
+RequestType type_of(Kind kind) {
+    switch (kind) {
+    case Kind::send: return RequestType::message;
+    case Kind::write: return RequestType::write;
+    case Kind::read: return RequestType::read;
+    case Kind::atomic: return RequestType::atomic;
+    default: return RequestType::fetch_atomic;
+    }
+}
+
+/// The next bytes to send, up to `room` of them.
+ConstBytes next_bytes(const Op& op, std::uint64_t end, std::size_t room) {
+    const bool is_atomic =
+        op.kind == Kind::atomic || op.kind == Kind::fetch_atomic || op.kind == Kind::serve_atomic;
+    const Bytes run = is_atomic ? op.staging.bytes().subspan(op.moved) : op.parts.run_at(op.moved);
+    return run.first(std::min<std::uint64_t>({run.size(), end - op.moved, room}));
+}
+
+bool has_other(const List<Op, Queued>& queue, const Op& op) {
+    return !queue.empty() && (queue.first() != &op || queue.last() != &op);
+}
+
+/// The target has done its part of an RMA or atomic, so the initiator may start another.
+void stop_serving(Op& op) {
+    if (op.is_initiated() || !op.is_counted) return;
+    op.is_counted = false;
+    --op.peer->serving;
+}
+
+}  // namespace
+
+// A message that lacks byte credit waits for more, unless the receiver has said that none will come.
+bool Sender::may_start(const Peer& peer, const Op& op) {
+    if (op.next != Next::request) return true;
+    if (op.fence && peer.initiated.first() != &op) return false;
+    if (op.kind != Kind::send) {
+        return peer.unanswered < max_unanswered && (!op.has_data || peer.message_allowance.is_left());
+    }
+    if (!peer.message_allowance.is_left()) return false;
+    return op.total > eager_limit(peer) || peer.has_credit_for(op.total) || peer.byte_allowance.is_denied();
+}
+
+void Sender::resume(Peer& peer, bool more) {
+    expects_more_ = more;
+    needs_flush_ = false;
+    peer.is_refused = false;
+    while (send_next(peer)) {
+    }
+    if (needs_flush_ && !more) peer.connection->flush();
+    operations_.on_progress(peer);
+}
+
+/// Also false if there is nothing to send. Requests and segments take turns, a packet's worth at a time.
+bool Sender::send_next(Peer& peer) {
+    Op* request = peer.requests.first();
+    if (request != nullptr && !may_start(peer, *request)) request = nullptr;
+    Op* stream = peer.streams.first();
+
+    bool is_sent = false;
+    if (peer.owes_credit) {
+        is_sent = send_credit(peer);
+    } else if (!peer.replies.empty()) {
+        is_sent = send_reply(*peer.replies.first());
+    } else if (stream != nullptr &&
+               (request == nullptr || peer.request_bytes >= peer.connection->max_frame_size)) {
+        is_sent = send_piece(*stream, peer.streams);
+    } else if (request != nullptr) {
+        is_sent =
+            request->next == Next::request ? send_request(*request) : send_piece(*request, peer.requests);
+    } else {
+        return false;
+    }
+    peer.is_refused = !is_sent;
+    return is_sent;
+}
+
+/// `is_last_frame`: of the operation, which then only waits for an ack.
+std::uint8_t Sender::flags_for(const Op& op, bool is_last_frame) {
+    const Peer& peer = *op.peer;
+    const bool is_followed =
+        has_other(peer.requests, op) || has_other(peer.replies, op) || has_other(peer.streams, op);
+    needs_flush_ = expects_more_ || is_followed || !is_last_frame;
+    std::uint8_t flags = needs_flush_ ? Frame::more : 0;
+    if (is_last_frame && op.kind == Kind::send && op.waits == 0) {
+        if (op.wants_delivery) flags |= Frame::track_handled;
+        if (!op.reported && is_awaited(op.quiet)) flags |= Frame::awaited;
+    }
+    return flags;
+}
+
+bool Sender::send_credit(Peer& peer) {
+    Frame frame;
+    wire::write_control(frame, wire::Credit{peer.byte_grant.limit(), peer.message_grant.limit(),
+                                            peer.byte_grant.is_denied()});
+    frame.flags = Frame::more;
+    needs_flush_ = true;
+    peer.owes_credit = !peer.connection->send(frame);
+    return !peer.owes_credit;
+}
+
+bool Sender::send_reply(Op& op) {
+    Peer& peer = *op.peer;
+    Frame frame;
+    EncodedWindow window;
+    if (op.next == Next::clear_to_send) {
+        // A region is never exposed: a NIC key would outlast its closing.
+        if (op.kind == Kind::receive) window = copier_.expose(op, driver::Access::write);
+        wire::write_control(frame, wire::ClearToSend{op.remote_id, Pool<Op>::id_of(op), op.length},
+                            window.bytes());
+    } else {
+        wire::write_control(frame, wire::Finish{op.remote_id, op.status});
+    }
+    frame.flags = flags_for(op, true) | Frame::copy;
+    if (!peer.connection->send(frame)) return false;
+
+    unlink<Queued>(op);
+    if (op.next == Next::finish) peer.last_finish = peer.connection->sent;
+    if (op.is_initiated()) {
+        Operations::await_ack(op);
+    } else {
+        op.next = Next::nothing;
+        operations_.settle(op);
+    }
+    return true;
+}
+
+Request Sender::request_for(Op& op, bool is_rendezvous) const {
+    std::uint8_t kind = static_cast<std::uint8_t>(type_of(op.kind));
+    kind |= (op.tagged ? Request::tagged : 0) | (op.has_data ? Request::has_data : 0);
+    Request request{.kind = kind,
+                    .op = op.atomic_op,
+                    .datatype = op.datatype,
+                    .tag = op.tag,
+                    .data = op.data,
+                    .length = op.total,
+                    .id = Pool<Op>::id_of(op),
+                    .key = op.remote.key,
+                    .offset = op.remote.offset};
+    if (is_rendezvous) {
+        request.kind |= Request::rendezvous;
+        return request;
+    }
+    const std::size_t room = op.peer->connection->room;
+    request.payload = next_bytes(op, op.total, room - request.head_size());
+    if (request.payload.size() < op.total) {
+        request.kind |= Request::partial;
+        request.payload = next_bytes(op, op.total, room - request.head_size());
+    } else if (op.kind == Kind::send && !ordered_) {
+        request.kind |= Request::unordered;
+    }
+    return request;
+}
+
+bool Sender::send_request(Op& op) {
+    Peer& peer = *op.peer;
+    const bool is_send = op.kind == Kind::send;
+    const bool is_large = (is_send || op.kind == Kind::write) && op.total > eager_limit(peer);
+    const bool is_rts = is_large || (is_send && !peer.has_credit_for(op.total));
+    Request request = request_for(op, is_rts || op.kind == Kind::read);
+    EncodedWindow window;
+    if (request.has(Request::rendezvous)) {
+        window = copier_.expose(op, is_rts ? driver::Access::read : driver::Access::write);
+        request.window = window.bytes();
+    }
+
+    op.waits = is_rts ? wait::clear_to_send : 0;
+    if (!is_send) op.waits |= op.fetches() ? wait::segments : wait::finish;
+    if (!transmit(peer, request, flags_for(op, !request.has(Request::partial)), op.parts.memory())) {
+        op.waits = 0;
+        return false;
+    }
+
+    peer.request_bytes += request.head_size() + request.payload.size();
+    op.is_counted = !is_send;
+    peer.unanswered += is_send ? 0 : 1;
+    if (request.has(Request::partial)) {
+        ++peer.partials_sent;
+        op.moved = request.payload.size();
+        op.next = Next::continuation;
+        return true;
+    }
+
+    unlink<Queued>(op);
+    op.next = Next::nothing;
+    if (!request.has(Request::rendezvous)) Operations::await_ack(op);
+    if (is_rts && is_send) {
+        operations_.release_slot(op);
+        op.is_deferred_copy = op.is_copy;
+        if (op.is_copy && peer.oldest_copy == nullptr) peer.oldest_copy = &op;
+    }
+    return true;
+}
+
+/// A continuation or a segment.
+bool Sender::send_piece(Op& op, List<Op, Queued>& queue) {
+    Peer& peer = *op.peer;
+    const bool is_segment = op.next == Next::segment;
+    const std::uint64_t end = is_segment ? op.length : op.total;
+    const std::uint64_t offset = op.moved;
+    const std::size_t room = peer.connection->room;
+
+    Frame frame;
+    if (is_segment) {
+        wire::write_control(frame, wire::Segment{op.remote_id, offset},
+                            next_bytes(op, end, room - wire::control_head_size<wire::Segment>));
+    } else {
+        wire::write_control(frame, wire::Continuation{peer.partials_sent, static_cast<std::uint32_t>(offset)},
+                            next_bytes(op, end, room - wire::control_head_size<wire::Continuation>));
+    }
+    const bool is_last = offset + frame.body.size() == end;
+    frame.flags = flags_for(op, is_last);
+    frame.memory = op.parts.memory();
+    if (!peer.connection->send(frame)) return false;
+
+    peer.request_bytes = is_segment ? 0 : peer.request_bytes + frame.size();
+    op.moved += frame.body.size();
+    if (is_last) {
+        unlink<Queued>(op);
+        op.moved = 0;  // A fetching atomic now counts what comes back.
+        stop_serving(op);
+        Operations::await_ack(op);
+    } else if (is_segment && offset / stream_turn != op.moved / stream_turn) {
+        unlink<Queued>(op);
+        queue.push_back(op);
+    }
+    return true;
+}
+
+}  // namespace braid::message

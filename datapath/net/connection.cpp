@@ -1,0 +1,251 @@
+#include "datapath/net/connection.hpp"
+
+#include "datapath/net/connector.hpp"
+
+namespace braid::net {
+namespace {
+
+using namespace std::chrono_literals;
+namespace flag = wire::packet_flag;
+using driver::Frame;
+using packet::LocalLink;
+using Verdict = packet::Receiver::Verdict;
+
+/// So many sends of a burst leave one by one. A poll or a pause ends the burst.
+constexpr std::uint8_t lone_sends = 8;
+constexpr Duration burst_pause = 100us;
+
+constexpr Duration memory_retry = 1ms;
+
+/// A lossy link's early packets beyond this are dropped, and their sender resends them.
+constexpr std::size_t max_early_bytes = 32 << 20;
+
+}  // namespace
+
+bool Connection::send(const Frame& frame) noexcept {
+    if (!can_send()) [[unlikely]]
+        return refuse();
+    packet::SendQueue& queue = sender_->queue;
+    const bool waits = (frame.flags & Frame::more) != 0 || scheduler_.is_in_batch() || joins_burst();
+    const packet::SendQueue::Packing packing{max_frame_size, waits, has_gso_};
+    const bool shares = frame.size() <= queue.room(max_frame_size);
+    if (!shares && !sender_->has_room()) return refuse();
+    if (!(shares ? queue.append(frame, packing) : queue.start_packet(frame, packing))) [[unlikely]] {
+        step_at(connector_.clock().now() + memory_retry);
+        return refuse();
+    }
+
+    sent = queue.next_sequence();
+    if (waits) {
+        if (!linked<Scheduled>(*this)) scheduler_.schedule(*this);
+    } else {
+        queue.seal();
+    }
+    if ((!waits || queue.sealed_bytes() >= batch_bytes_) && !transmit()) scheduler_.block(*this);
+    update_room();
+    return true;
+}
+
+/// Whether a send may wait for company, because it is late in a burst and each packet costs a system call.
+inline bool Connection::joins_burst() {
+    if (!may_hold_) return false;
+    const bool is_same_pass = std::exchange(burst_pass_, scheduler_.passes()) == scheduler_.passes();
+    if (is_same_pass && burst_length_ > lone_sends) return true;
+
+    const Time now = connector_.clock().now();
+    if (now - std::exchange(last_send_, now) > burst_pause || !is_same_pass) burst_length_ = 0;
+    if (++burst_length_ <= lone_sends) return false;
+    scheduler_.hold(*this);
+    return true;
+}
+
+bool Connection::refuse() {
+    has_refused_ = true;
+    if (can_send()) {
+        flush();
+    } else if (phase_ == Phase::open && step_at_ == never) {
+        step_at(connector_.clock().now() + memory_retry);  // The handshake is now this end's concern too.
+    }
+    return false;
+}
+
+void Connection::flush() noexcept {
+    if (!can_send() || scheduler_.is_in_batch()) return;
+    sender_->queue.seal();
+    if (!transmit()) scheduler_.block(*this);
+    update_room();
+}
+
+/// False if a link refused.
+inline bool Connection::transmit() {
+    const bool is_all_taken = sender_->transmit(receiver_);
+    connector_.timers().fire_by(*this, sender_->deadline());
+    return is_all_taken;
+}
+
+// Only a GSO batch gains from filling a packet to its last byte.
+inline void Connection::update_room() {
+    const std::uint32_t open_room = has_gso_ ? sender_->queue.room(max_frame_size) : 0;
+    room = open_room >= driver::min_frame_room ? open_room : max_frame_size;
+}
+
+bool Connection::detach(ConstBytes memory) noexcept {
+    return sender_ == nullptr || sender_->queue.detach(memory);
+}
+
+Connection::Served Connection::serve(bool may_delay_ack) {
+    bool is_all_taken = true;
+    if (can_send()) {
+        max_frame_size = sender_->capacity();
+        update_room();
+        // Resends take the window first.
+        if (sender_->queue.has_resends()) is_all_taken = transmit();
+    }
+    if (sender_ != nullptr) report_progress();
+    if (can_send()) {
+        sender_->queue.seal();
+        update_room();
+        is_all_taken = is_all_taken && transmit();
+        if (sender_->pings_due != 0) send_pings();
+    }
+    unlink<Scheduled>(*this);
+
+    if (is_all_taken && may_delay_ack && receiver_.ack_can_wait()) return Served::but_an_ack;
+    if (receiver_.owes_ack() && !send_ack()) return Served::refused;
+    return is_all_taken ? Served::all : Served::refused;
+}
+
+void Connection::report_progress() {
+    const bool has_moved = acknowledged != sender_->acknowledged || handled != sender_->handled;
+    const bool may_retry = has_refused_ && can_send() && sender_->has_room();
+    if (!has_moved && !may_retry) return;
+    acknowledged = sender_->acknowledged;
+    handled = sender_->handled;
+    has_refused_ = has_refused_ && !may_retry;
+    handler_->on_progress();
+}
+
+void Connection::on_packet(LocalLink& link, const wire::Packet& packet, bool congested) {
+    if (packet.has(flag::ack) && !take_ack(link, packet)) return;
+    if (!packet.has(flag::numbered)) return;
+
+    const std::uint8_t events = congested ? wire::Ack::congested : 0;
+    if (!packet.has(flag::fragment) || receiver_.has(packet.header.sequence)) [[likely]]
+        return take_payload(link, packet.header, packet.payload, events);
+    if (!packet::Reassembly::is_valid(packet)) {
+        ++link.statistics.dropped_malformed;
+    } else if (const Buffer whole = reassembly_.add(packet, receiver_, connector_.resources().buffers)) {
+        take_payload(link, packet.header, whole.bytes(), events | wire::Ack::reassembled);
+    }
+}
+
+/// False if it acks what was never sent.
+bool Connection::take_ack(LocalLink& link, const wire::Packet& packet) {
+    if (sender_ == nullptr) return true;
+    if (wire::precedes(sender_->queue.first_fresh(), packet.ack.cumulative)) {
+        ++link.statistics.dropped_malformed;
+        return false;
+    }
+    sender_->on_ack(packet.ack, packet.ack_bitmap);
+    pushed_back |= packet.ack.has(wire::Ack::pushing_back);
+    scheduler_.schedule(*this);
+    return true;
+}
+
+void Connection::take_payload(LocalLink& link, const wire::Header& header, ConstBytes payload,
+                              std::uint8_t events) {
+    if (receiver_.early_bytes() > max_early_bytes && header.sequence != receiver_.first_unhandled()) return;
+    switch (receiver_.admit(header.sequence, payload, *handler_)) {
+    case Verdict::fresh: receiver_.owe_ack(header, events, rails_.on(link)); break;
+    case Verdict::duplicate:
+        ++link.statistics.duplicates;
+        receiver_.owe_ack(header, events | wire::Ack::duplicate, rails_.on(link));
+        break;
+    case Verdict::out_of_memory: receiver_.owe_ack_now(rails_.on(link)); break;
+    case Verdict::too_far_ahead: ++link.statistics.dropped_malformed; return;
+    }
+    if (!reassembly_.empty()) [[unlikely]]
+        reassembly_.prune(receiver_);
+    if (receiver_.is_blocked()) [[unlikely]]
+        step_at(connector_.clock().now() + memory_retry);
+    scheduler_.schedule(*this);
+}
+
+bool Connection::on_short_packet(LocalLink& link, const wire::ShortHeader& header, ConstBytes payload) {
+    switch (receiver_.admit(header.sequence, payload, *handler_)) {
+    case Verdict::fresh: break;
+    case Verdict::duplicate: ++link.statistics.duplicates; break;
+    case Verdict::out_of_memory: return false;
+    case Verdict::too_far_ahead:
+        ++link.statistics.dropped_malformed;
+        abort(Status::protocol_error);
+        break;
+    }
+    if (receiver_.is_blocked()) [[unlikely]]
+        step_at(connector_.clock().now() + memory_retry);
+    if ((header.first & wire::ShortHeader::ack_now) != 0 || acks_after_gap_) {
+        acks_after_gap_ = receiver_.has_gaps();
+        receiver_.owe_ack_now(rails_.on(link));
+        scheduler_.schedule(*this);
+    }
+    return true;
+}
+
+// Once the peer has been told that this end is done, it no longer handles what its NIC accepts.
+void Connection::on_send_result(wire::Serial sequence, bool delivered) {
+    if (!can_send()) return;
+    sender_->on_send_result(sequence, delivered);
+    scheduler_.schedule(*this);
+}
+
+bool Connection::send_ack() {
+    std::array<std::byte, sizeof(wire::Header) + wire::max_ack_size> space;
+    wire::Writer packet(space);
+    packet.put<wire::Header>({.flags = flag::ack, .receiver = handshake_.peer_token()});
+    receiver_.write_ack(packet);
+    if (!send_control(receiver_.ack_rail(), packet)) return false;
+    receiver_.on_ack_sent();
+    return true;
+}
+
+/// Sends a packet that has no payload, and that nobody resends.
+bool Connection::send_control(std::size_t index, wire::Writer& packet) {
+    const packet::Rail& rail = rails_.all()[index];
+    const std::uint8_t path = sender_ != nullptr ? sender_->control_path(index)
+                                                 : rail.local->statistics.packets_sent % rail.traits().paths;
+    packet.written()[offsetof(wire::Header, path)] = std::byte{path};
+    wire::seal(packet.written());
+    const driver::Outgoing datagram{.head = packet.written(), .path = path};
+    return rail.local->send(rail.route, {&datagram, 1}) == 1;
+}
+
+std::span<driver::RdmaRail> Connection::rdma_rails(std::span<driver::RdmaRail> space) noexcept {
+    const std::span<const packet::Rail> rails = rails_.all();
+    std::size_t count = 0;
+    for (std::size_t i = 0; can_send() && i < rails.size(); ++i) {
+        LocalLink& local = *rails[i].local;
+        if (local.link->rdma() == nullptr || rails[i].standby || sender_->is_down(i)) continue;
+        space[count++] = {local.link->rdma(), rails[i].route, local.name, rails[i].remote_name,
+                          &local.statistics};
+    }
+    return space.first(count);
+}
+
+void Connection::describe(PeerStatistics& statistics) const {
+    statistics.packets_received = receiver_.first_unhandled() - wire::first_serial;
+    for (const packet::Rail& rail : rails_.all()) {
+        statistics.rails.push_back({.device = rail.traits().device,
+                                    .in_use = !rail.standby,
+                                    .mtu = rail.mtu,
+                                    .paths = rail.traits().paths});
+    }
+    if (sender_ == nullptr) return;
+    statistics.packets_sent = sender_->queue.next_sequence() - wire::first_serial;
+    statistics.packets_resent = sender_->packets_resent;
+    for (std::size_t i = 0; i < statistics.rails.size(); ++i) {
+        statistics.rails[i].in_use &= !sender_->is_down(i);
+        sender_->describe(i, statistics.rails[i]);
+    }
+}
+
+}  // namespace braid::net

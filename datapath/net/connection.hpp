@@ -1,0 +1,127 @@
+#pragma once
+
+#include <memory>
+
+#include "datapath/base/timers.hpp"
+#include "datapath/net/handshake.hpp"
+#include "datapath/net/rails.hpp"
+#include "datapath/net/scheduler.hpp"
+#include "datapath/packet/reassembly.hpp"
+#include "datapath/packet/sender.hpp"
+
+namespace braid::net {
+
+class Connector;
+struct HalfOpen;
+
+/// A connection over links. It joins a Handshake, Rails, a Receiver and one of the two kinds of Sender.
+///
+///   connection.cpp   frames and acks, in and out
+///   lifecycle.cpp    hellos, timers and closing
+class Connection final : public driver::Connection,
+                         public Timer,
+                         public Hook<Scheduled>,
+                         public Hook<HalfOpen> {
+public:
+    /// It must be in the network's pool, whose index goes into its token.
+    Connection(Connector& connector, const driver::Address& peer);
+    Connection(const Connection&) = delete;
+    Connection& operator=(const Connection&) = delete;
+    ~Connection() = default;
+
+    bool send(const driver::Frame& frame) noexcept override;
+    void flush() noexcept override;
+    bool detach(ConstBytes memory) noexcept override;
+    void verify() noexcept override;
+    void abort(Status cause) noexcept override;
+    void drop() noexcept override;
+    std::span<driver::RdmaRail> rdma_rails(std::span<driver::RdmaRail> space) noexcept override;
+    void describe(PeerStatistics& statistics) const override;
+
+    Connector& connector() const { return connector_; }
+    const driver::Locator& home() const { return home_; }
+    bool is_open() const { return phase_ == Phase::open; }
+    const Handshake& handshake() const { return handshake_; }
+    driver::ConnectionHandler& handler() const { return *handler_; }
+
+    /// Sends the first hello.
+    void open(driver::ConnectionHandler& handler);
+
+    /// Makes the route back to the sender of this hello, and offers the connection to the endpoint.
+    bool open_passively(packet::LocalLink& link, const wire::Hello& hello);
+
+    /// For a hello that the handshake takes.
+    void on_hello(packet::LocalLink& link, const wire::Packet& packet, const wire::Hello& hello);
+    void on_packet(packet::LocalLink& link, const wire::Packet& packet, bool congested);
+
+    /// False if memory ran out: the NIC has accepted the packet, so it must be offered again.
+    bool on_short_packet(packet::LocalLink& link, const wire::ShortHeader& header, ConstBytes payload);
+
+    void on_send_result(wire::Serial sequence, bool delivered);
+    void on_route_failure(const driver::Link& link, const driver::RouteFailure& failure);
+
+    /// The peer no longer has the connection. It closes once what has already arrived is handled.
+    void close_when_drained(Status cause);
+
+    enum class Served : std::uint8_t { all, but_an_ack, refused };
+
+    /// The connection's turn: reports progress to the handler, and sends all that is due.
+    Served serve(bool may_delay_ack);
+
+private:
+    enum class Phase : std::uint8_t {
+        open,
+        aborting,  ///< It says goodbye until the peer answers, or can no longer count on it.
+        draining,
+    };
+
+    // connection.cpp
+    bool can_send() const { return sender_ != nullptr && phase_ == Phase::open; }
+    bool joins_burst();
+    bool refuse();
+    bool transmit();
+    void update_room();
+    void report_progress();
+    bool take_ack(packet::LocalLink& link, const wire::Packet& packet);
+    void take_payload(packet::LocalLink& link, const wire::Header& header, ConstBytes payload,
+                      std::uint8_t events);
+    bool send_ack();
+    bool send_control(std::size_t rail, wire::Writer& packet);
+
+    // lifecycle.cpp
+    void on_timer(Time now) noexcept override;
+    void step_at(Time deadline);
+    void say_hello(Time now);
+    void say_goodbye(Time now);
+    void try_to_close(Time now);
+    void establish(const wire::Hello& hello);
+    void answer_ping(packet::LocalLink& link, const wire::Header& ping);
+    void send_pings();
+    void send_hello(std::size_t rail, wire::Signal signal);
+
+    Connector& connector_;
+    Scheduler& scheduler_;
+    driver::ConnectionHandler* handler_ = nullptr;
+    Handshake handshake_;
+    Rails rails_;
+    std::unique_ptr<packet::Sender> sender_;  ///< Null until the connection is established.
+    packet::Receiver receiver_;
+    packet::Reassembly reassembly_;
+
+    Phase phase_ = Phase::open;
+    Status cause_ = Status::ok;  ///< Of its end, once it is no longer open.
+    std::uint8_t attempts_ = 0;  ///< Hellos or goodbyes that the timer has sent.
+    bool has_refused_ = false;   ///< The handler waits for room.
+    bool has_gso_ = false;
+    bool acks_after_gap_ = false;  ///< A short packet that wants an ack is among the early ones.
+    bool may_hold_ = false;
+    std::uint8_t burst_length_ = 0;
+    std::uint32_t burst_pass_ = 0;
+    std::uint32_t batch_bytes_ = 0;  ///< So much leaves at once, even if more follows.
+    Time last_send_{};
+    Time step_at_ = never;  ///< For the next hello, goodbye, or try after memory ran out.
+    Time leased_until_{};   ///< See wire::Ack::lease.
+    driver::Locator home_;
+};
+
+}  // namespace braid::net

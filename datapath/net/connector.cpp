@@ -1,0 +1,208 @@
+#include "datapath/net/connector.hpp"
+
+#include "datapath/net/network.hpp"
+#include "driver/log.hpp"
+
+namespace braid::net {
+namespace {
+
+using namespace std::chrono_literals;
+using packet::LocalLink;
+using wire::Hello;
+using wire::Signal;
+using State = Handshake::State;
+
+/// A connection that is given up lasts until its lease is over, and must end within a second.
+constexpr Duration longest_lease = 400ms;
+
+/// As the owner of a route that serves one answer.
+constexpr std::uint32_t no_connection = UINT32_MAX;
+
+Status reset_cause(const Hello& hello) {
+    for (const Status cause : {Status::peer_closed, Status::peer_restarted, Status::job_key_mismatch}) {
+        if (hello.argument == static_cast<std::uint64_t>(cause)) return cause;
+    }
+    return Status::peer_reset;
+}
+
+}  // namespace
+
+Connector::Connector(Network& network, std::span<const driver::LinkChoice> choices,
+                     const std::optional<driver::Locator>& listen, Identity& identity,
+                     driver::Acceptor& acceptor)
+    : network_(network),
+      timers_(network.timers()),
+      identity_(identity),
+      acceptor_(acceptor),
+      resources_{network.clock(), network.batch()} {
+    links_.reserve(choices.size());  // Rails point into it.
+    try {
+        for (const driver::LinkChoice& choice : choices) {
+            LocalLink& link =
+                links_.emplace_back(network.join(choice, links_.empty() ? listen : std::nullopt, *this));
+            link.name = identity.add_link(link.locator, link.traits->mtu);
+            link.statistics.device = link.traits->device;
+            has_reliable_link_ |= link.is_reliable();
+        }
+    } catch (...) {
+        leave_links();
+        throw;
+    }
+}
+
+Connector::~Connector() {
+    leave_links();
+}
+
+void Connector::leave_links() {
+    for (const LocalLink& link : links_) network_.leave(link, *this);
+}
+
+Duration Connector::lease() const {
+    const Duration timeout = network_.peer_timeout();
+    return timeout == Duration::zero() ? longest_lease : std::min(timeout / 4, longest_lease);
+}
+
+driver::Connection* Connector::connect(const driver::Address& peer,
+                                       driver::ConnectionHandler& handler) noexcept {
+    Connection* connection = network_.create(*this, peer);
+    if (connection != nullptr) connection->open(handler);
+    return connection;
+}
+
+void Connector::on_hello(LocalLink& link, Connection* addressed, const wire::Packet& packet,
+                         const Hello& hello) {
+    const wire::Token receiver = packet.header.receiver;
+    const bool holds_key = hello.proof == identity_.proof(receiver, hello);
+    if (hello.signal == Signal::reset || hello.signal == Signal::redirect) {
+        return on_verdict(link, addressed, hello, holds_key);
+    }
+    if (!holds_key) return refuse(link, hello, Status::job_key_mismatch);
+
+    const bool is_known = addressed != nullptr && addressed->handshake().takes(receiver, hello);
+    Connection* connection = is_known ? addressed : find_or_accept(link, hello);
+    if (connection != nullptr) connection->on_hello(link, packet, hello);
+}
+
+/// A reset or a redirect, which speaks for no connection of the peer's.
+void Connector::on_verdict(LocalLink& link, Connection* addressed, const Hello& hello, bool holds_key) {
+    const bool is_opening = addressed != nullptr && addressed->handshake().state() == State::opening;
+    if (addressed == nullptr || !(holds_key || is_opening)) {
+        ++link.statistics.dropped_stray;
+    } else if (!holds_key) {
+        // Without the key, all that it can say is that the keys differ.
+        addressed->close_when_drained(Status::job_key_mismatch);
+    } else if (hello.signal == Signal::reset) {
+        addressed->close_when_drained(reset_cause(hello));
+    } else if (is_opening && addressed->is_open() && hello.address.host == identity_.address.host) {
+        driver::ConnectionHandler& handler = addressed->handler();
+        network_.destroy(*addressed);
+        handler.on_redirected(hello.address);
+    }
+}
+
+/// The connection for a hello that echoes no token of ours. Null if the hello has been dealt with.
+Connection* Connector::find_or_accept(LocalLink& link, const Hello& hello) {
+    const driver::Address& self = identity_.address;
+    const bool is_goodbye = hello.signal == Signal::goodbye;
+    if (!is_goodbye && hello.argument != 0 && hello.argument != self.incarnation) {
+        // Only an ip:port passes from one endpoint to another.
+        refuse(link, hello,
+               link.family() == driver::Family::ip ? Status::peer_restarted : Status::peer_closed);
+        return nullptr;
+    }
+
+    driver::Connection* current = acceptor_.connection_with(hello.address);
+    if (is_goodbye || hello.has(Hello::bound) || hello.signal == Signal::ping ||
+        (!is_accepting_ && current == nullptr)) {
+        refuse(link, hello, is_accepting_ ? Status::peer_reset : Status::peer_closed);
+        return nullptr;
+    }
+    if (hello.has(Hello::seeks_local) && self.host != 0 && hello.address.host == self.host) {
+        answer(link, hello, Signal::redirect, Status::ok);
+        return nullptr;
+    }
+    if (current == nullptr) return network_.accept(*this, link, hello);
+
+    auto* own = dynamic_cast<Connection*>(current);
+    if (own != nullptr && own->handshake().takes(0, hello)) return own;
+    ++link.statistics.dropped_stray;
+    current->verify();
+    return nullptr;
+}
+
+void Connector::refuse(LocalLink& link, const Hello& asker, Status cause) {
+    ++link.statistics.dropped_stray;
+    logf(LogLevel::debug, "refused {}: {}", asker.address, describe(cause));
+    answer(link, asker, Signal::reset, cause);
+}
+
+Hello Connector::make_hello(const LocalLink& link, Signal signal) const {
+    Hello hello{.signal = signal,
+                .link_count = static_cast<std::uint8_t>(identity_.links.size()),
+                .reply_link = static_cast<std::uint8_t>(&link - links_.data()),
+                .lease_us = static_cast<std::uint32_t>(lease() / 1us),
+                .address = identity_.address};
+    std::ranges::copy(identity_.links, hello.links.begin());
+    return hello;
+}
+
+void Connector::answer(LocalLink& link, const Hello& asker, Signal signal, Status cause) {
+    const driver::Locator& to = asker.links[asker.reply_link].locator;
+    driver::Route route = 0;
+    if (to.family != link.family() || link.link->connect(to, no_connection, route) != Status::ok) return;
+
+    Hello hello = make_hello(link, signal);
+    hello.sender = 1;  // No connection has this token.
+    hello.argument = static_cast<std::uint64_t>(cause);
+    hello.proof = identity_.proof(asker.sender, hello);
+    const auto path = static_cast<std::uint8_t>(link.statistics.packets_sent % link.traits->paths);
+
+    std::array<std::byte, sizeof(wire::Header) + sizeof(Hello)> bytes{};
+    wire::Writer packet(bytes);
+    packet.put<wire::Header>({.flags = wire::packet_flag::hello, .receiver = asker.sender, .path = path});
+    packet.put<Hello>(hello);
+    wire::seal(bytes);
+    const driver::Outgoing datagram{.head = bytes, .path = path};
+    link.send(route, {&datagram, 1});
+    link.link->disconnect(route);
+}
+
+void Connector::answer_probe(LocalLink& link, const ProbeQuestion& question) {
+    // Making a route may take a NIC many round trips' time, which is not the network's doing.
+    clock().start_batch();
+    const Time arrival = clock().now();
+    driver::Route route = 0;
+    if (link.link->connect(question.head.reply_to, no_connection, route) != Status::ok) {
+        ++link.statistics.dropped_stray;
+        return;
+    }
+    clock().start_batch();
+
+    const ProbeCircumstances circumstances{is_accepting_, link.traits->mtu, clock().now() - arrival};
+    const ProbePacket answer = make_answer(identity_, question, circumstances, link.statistics);
+    const auto path = static_cast<std::uint8_t>(question.head.path % link.traits->paths);
+    const driver::Outgoing datagram{.head = answer.head(), .body = answer.padding, .path = path};
+    link.send(route, {&datagram, 1});
+    link.link->disconnect(route);
+}
+
+void Connector::ask_for_version(const packet::Rail& rail, wire::Token connection) {
+    const wire::ProbeHead head{.id = static_cast<std::uint32_t>(identity_.next_random()),
+                               .reply_to = rail.local->locator};
+    network_.expect_version(head.id, connection);
+    const ProbePacket question = make_question(identity_, head, 0, min_probe_size);
+    const driver::Outgoing datagram{.head = question.head(), .body = question.padding};
+    rail.local->send(rail.route, {&datagram, 1});
+}
+
+void Connector::add_to(Statistics& statistics) const {
+    for (const LocalLink& link : links_) {
+        statistics.links.push_back(link.statistics);
+        statistics.links.back().driver = link.link->counters();
+    }
+    statistics.packets_in_flight += resources_.records.size();
+    statistics.buffer_bytes += resources_.buffers.bytes_in_use();
+}
+
+}  // namespace braid::net

@@ -1,0 +1,81 @@
+#pragma once
+
+#include <vector>
+
+#include "datapath/base/timers.hpp"
+#include "datapath/net/identity.hpp"
+#include "datapath/net/probes.hpp"
+#include "datapath/packet/rail.hpp"
+#include "datapath/packet/resources.hpp"
+#include "driver/selection.hpp"
+
+namespace braid::net {
+
+class Connection;
+class Network;
+struct SharedLink;
+
+/// One endpoint on the network: its links, and its answers to packets that no connection takes.
+class Connector final : public driver::Connector {
+public:
+    /// Opens the links that the network does not have yet, and adds them all to the identity. Throws Error.
+    Connector(Network& network, std::span<const driver::LinkChoice> choices,
+              const std::optional<driver::Locator>& listen, Identity& identity, driver::Acceptor& acceptor);
+    Connector(const Connector&) = delete;
+    Connector& operator=(const Connector&) = delete;
+    ~Connector() override;
+
+    driver::Connection* connect(const driver::Address& peer,
+                                driver::ConnectionHandler& handler) noexcept override;
+    void stop_accepting() noexcept override { is_accepting_ = false; }
+    void add_to(Statistics& statistics) const override;
+
+    Network& network() const { return network_; }
+    Identity& identity() const { return identity_; }
+    driver::Acceptor& acceptor() const { return acceptor_; }
+    BatchClock& clock() const { return resources_.clock; }
+    Timers& timers() const { return timers_; }
+    packet::Resources& resources() { return resources_; }
+    std::span<packet::LocalLink> links() { return links_; }
+    bool has_reliable_link() const { return has_reliable_link_; }
+
+    /// What this endpoint promises with wire::Ack::lease.
+    Duration lease() const;
+
+    /// Null if the endpoint does not use this link.
+    packet::LocalLink* use_of(const driver::Link& link) {
+        for (packet::LocalLink& local : links_) {
+            if (local.link == &link) return &local;
+        }
+        return nullptr;
+    }
+
+    /// `addressed` is the connection whose token the packet bears, if any.
+    void on_hello(packet::LocalLink& link, Connection* addressed, const wire::Packet& packet,
+                  const wire::Hello& hello);
+    void answer_probe(packet::LocalLink& link, const ProbeQuestion& question);
+
+    wire::Hello make_hello(const packet::LocalLink& link, wire::Signal signal) const;
+
+    /// Needs no connection, and is never larger than the hello that it answers.
+    void answer(packet::LocalLink& link, const wire::Hello& asker, wire::Signal signal, Status cause);
+
+    void ask_for_version(const packet::Rail& rail, wire::Token connection);
+
+private:
+    void leave_links();
+    void on_verdict(packet::LocalLink& link, Connection* addressed, const wire::Hello& hello, bool holds_key);
+    Connection* find_or_accept(packet::LocalLink& link, const wire::Hello& hello);
+    void refuse(packet::LocalLink& link, const wire::Hello& asker, Status cause);
+
+    Network& network_;
+    Timers& timers_;
+    Identity& identity_;
+    driver::Acceptor& acceptor_;
+    std::vector<packet::LocalLink> links_;
+    packet::Resources resources_;
+    bool has_reliable_link_ = false;
+    bool is_accepting_ = true;
+};
+
+}  // namespace braid::net

@@ -1,0 +1,273 @@
+// How a connection opens and closes. It closes only from its timer, never inside a call of its handler's.
+
+#include <algorithm>
+
+#include "datapath/net/connection.hpp"
+#include "datapath/net/connector.hpp"
+#include "datapath/net/network.hpp"
+#include "datapath/nic/sender.hpp"
+#include "datapath/srd/sender.hpp"
+
+namespace braid::net {
+namespace {
+
+using namespace std::chrono_literals;
+namespace flag = wire::packet_flag;
+using packet::LocalLink;
+using wire::Hello;
+using wire::Signal;
+using State = Handshake::State;
+
+constexpr Duration first_retry = 1ms;
+constexpr Duration longest_retry = 100ms;
+
+/// A closing endpoint says goodbye this often, because the goodbye carries its last ack.
+constexpr int goodbyes_at_close = 8;
+
+/// A link that cannot connect for so many hellos is left out.
+constexpr int max_pairing_attempts = 8;
+
+/// A batch for a link that states no burst.
+constexpr std::uint32_t default_batch_bytes = 64 << 10;
+
+Duration retry_delay(int doublings) {
+    return std::min(first_retry * (1 << std::min(doublings, 8)), longest_retry);
+}
+
+wire::Token make_token(std::uint32_t index, std::uint64_t random) {
+    return (random | 1) << wire::token_index_bits | index;
+}
+
+}  // namespace
+
+Connection::Connection(Connector& connector, const driver::Address& peer)
+    : connector_(connector),
+      scheduler_(connector.network().scheduler()),
+      handshake_(make_token(Pool<Connection>::index_of(*this), connector.identity().next_random()),
+                 peer.incarnation),
+      rails_(Pool<Connection>::index_of(*this)),
+      receiver_(connector.resources()),
+      home_(peer.home) {
+    sent = acknowledged = handled = wire::first_serial;
+}
+
+void Connection::open(driver::ConnectionHandler& handler) {
+    handler_ = &handler;
+    say_hello(connector_.clock().now());
+}
+
+bool Connection::open_passively(LocalLink& link, const Hello& hello) {
+    if (rails_.add(link, hello.links[hello.reply_link]) != Status::ok) return false;
+    handler_ = connector_.acceptor().accept(hello.address, *this);
+    return handler_ != nullptr;
+}
+
+void Connection::say_hello(Time now) {
+    // Each delay is tried twice, as in srd/.
+    step_at(now + retry_delay(attempts_ / 2));
+    if (++attempts_ == 0) attempts_ = 128;
+    if (rails_.all().empty()) {
+        const Status status = rails_.add_best(connector_.links(), home_);
+        if (status == Status::again || status == Status::out_of_memory) return;
+        if (status != Status::ok) return close_when_drained(status);
+    }
+    send_hello(0, Signal::none);
+    // A peer of another version drops hellos, but answers a probe.
+    if (handshake_.peer_token() == 0 && attempts_ % 4 == 3) {
+        connector_.ask_for_version(rails_.all()[0], handshake_.own_token());
+    }
+}
+
+void Connection::on_hello(LocalLink& link, const wire::Packet& packet, const Hello& hello) {
+    if (hello.signal == Signal::goodbye) {
+        const bool is_closing = hello.argument == static_cast<std::uint64_t>(Status::closed);
+        // An unbound end cannot tell its peer's reset from that of a connection which a replay has opened.
+        if (!is_closing && handshake_.state() == State::opening) return;
+        if (packet.has(flag::ack)) take_ack(link, packet);
+        // The peer's queue pair may be reported gone before its goodbye is read.
+        if (is_closing && cause_ == Status::peer_died) cause_ = Status::peer_closed;
+        close_when_drained(is_closing ? Status::peer_closed : Status::peer_reset);
+        return connector_.answer(link, hello, Signal::reset, Status::peer_reset);
+    }
+    if (phase_ != Phase::open) return;
+    if (rails_.all().empty() && rails_.add(link, hello.links[hello.reply_link]) != Status::ok) return;
+
+    if (handshake_.advance(packet.header.receiver, hello)) {
+        connector_.network().end_half_open(*this);
+        handler_->on_established(hello.address);
+    }
+    if (handshake_.state() == State::bound && hello.has(Hello::bound)) establish(hello);
+    if (hello.signal == Signal::ping) return answer_ping(link, packet.header);
+    if (!hello.has(Hello::established)) send_hello(0, Signal::none);
+}
+
+/// If it fails, the timer sends a hello, whose answer brings another try.
+void Connection::establish(const Hello& hello) {
+    const bool is_paired = rails_.pair(connector_.links(), hello.listed_links());
+    const std::span<const packet::Rail> rails = rails_.all();
+    const LocalLink& link = *rails.back().local;
+    const auto make_sender = [&] {
+        packet::Resources& resources = connector_.resources();
+        if (link.is_reliable()) {
+            sender_ = std::make_unique<nic::Sender>(resources, rails, hello.sender,
+                                                    Pool<Connection>::index_of(*this),
+                                                    std::chrono::microseconds(hello.lease_us));
+        } else {
+            sender_ = std::make_unique<srd::Sender>(resources, rails, hello.sender);
+        }
+    };
+    if (!(is_paired || attempts_ >= max_pairing_attempts) || !try_to_grow(make_sender)) {
+        return step_at(connector_.clock().now() + first_retry);
+    }
+
+    handshake_.establish();
+    const driver::Traits& traits = *link.traits;
+    const std::uint32_t mtu = rails.back().mtu;
+    has_gso_ = traits.has_gso && traits.path_burst >= 2 * mtu;
+    batch_bytes_ = has_gso_ ? traits.path_burst - mtu + 1 : default_batch_bytes;
+    may_hold_ = traits.send_is_syscall && scheduler_.can_hold();
+    room = max_frame_size = sender_->capacity();
+    if (const driver::Rdma* rdma = link.link->rdma()) rdma_threshold = rdma->rdma_traits().threshold;
+    scheduler_.schedule(*this);
+}
+
+void Connection::answer_ping(LocalLink& link, const wire::Header& ping) {
+    if (receiver_.owes_ack()) send_ack();  // First, because its echo measures the round trip.
+    const bool grants_lease = connector_.has_reliable_link();
+    if (grants_lease) leased_until_ = connector_.clock().now() + connector_.lease();
+
+    std::array<std::byte, sizeof(wire::Header) + wire::max_ack_size> space;
+    wire::Writer pong(space);
+    pong.put<wire::Header>({.flags = flag::ack, .receiver = handshake_.peer_token()});
+    receiver_.write_pong(pong, ping, grants_lease ? wire::Ack::lease : 0);
+    send_control(rails_.on(link), pong);
+}
+
+void Connection::send_pings() {
+    const packet::RailSet due = std::exchange(sender_->pings_due, 0);
+    for (std::size_t rail = 0; rail < rails_.all().size(); ++rail) {
+        if ((due >> rail & 1) != 0) send_hello(rail, Signal::ping);
+    }
+    connector_.timers().fire_by(*this, sender_->deadline());
+}
+
+void Connection::send_hello(std::size_t rail, Signal signal) {
+    Hello hello = connector_.make_hello(*rails_.all()[rail].local, signal);
+    handshake_.describe(hello);
+    if (handshake_.peer_incarnation() == 0 && hello.address.host != 0) hello.flags |= Hello::seeks_local;
+
+    wire::Header header{.flags = flag::hello, .receiver = handshake_.peer_token()};
+    if (signal == Signal::ping) {
+        header.sequence = sender_->stamp_ping();
+        header.attempt = rail;
+    } else if (signal == Signal::goodbye) {
+        hello.argument = static_cast<std::uint64_t>(cause_);
+        header.flags |= flag::ack;
+    }
+    hello.proof = connector_.identity().proof(header.receiver, hello);
+
+    std::array<std::byte, driver::min_mtu> space;
+    wire::Writer packet(space);
+    packet.put<wire::Header>(header);
+    packet.put<Hello>(hello);
+    if (signal == Signal::goodbye) receiver_.write_ack(packet);
+    send_control(rail, packet);
+}
+
+void Connection::verify() noexcept {
+    if (phase_ != Phase::open || rails_.all().empty()) return;
+    send_hello(0, sender_ != nullptr ? Signal::ping : Signal::none);
+}
+
+void Connection::on_route_failure(const driver::Link& link, const driver::RouteFailure& failure) {
+    const auto is_meant = [&](const packet::Rail& rail) {
+        return rail.local->link == &link && rail.route == failure.route;
+    };
+    if (std::ranges::none_of(rails_.all(), is_meant)) return;
+    // A peer that lives may still count on its lease.
+    if (failure.cause != Status::peer_died) return abort(failure.cause);
+    close_when_drained(failure.cause);
+}
+
+void Connection::abort(Status cause) noexcept {
+    if (phase_ != Phase::open) return;
+    phase_ = Phase::aborting;
+    cause_ = cause;
+    attempts_ = 0;
+    step_at_ = never;
+    say_goodbye(connector_.clock().now());
+}
+
+void Connection::say_goodbye(Time now) {
+    const bool is_closing = cause_ == Status::closed && sender_ != nullptr;
+    const bool must_wait = is_closing ? attempts_ < goodbyes_at_close : now < leased_until_;
+
+    // It takes every rail, since any may be cut. The last one is repeated, since nobody will resend it.
+    for (std::size_t rail = 0; rail < rails_.all().size() && handshake_.peer_token() != 0; ++rail) {
+        const int copies = must_wait || rails_.all()[rail].local->is_reliable() ? 1 : 3;
+        for (int i = 0; i < copies; ++i) send_hello(rail, Signal::goodbye);
+    }
+    if (!must_wait) return close_when_drained(cause_);
+    step_at(now + retry_delay(attempts_++) / 2);
+}
+
+void Connection::drop() noexcept {
+    if (phase_ != Phase::draining) {
+        cause_ = Status::closed;
+        attempts_ = goodbyes_at_close;
+        leased_until_ = {};
+        say_goodbye(connector_.clock().now());
+    }
+    connector_.network().destroy(*this);
+}
+
+void Connection::close_when_drained(Status cause) {
+    if (phase_ == Phase::open) cause_ = cause;
+    phase_ = Phase::draining;
+    step_at(connector_.clock().now());
+}
+
+void Connection::try_to_close(Time now) {
+    Network& network = connector_.network();
+    const bool may_have_arrivals = handshake_.state() != State::opening && connector_.has_reliable_link();
+    if (may_have_arrivals && !(network.drain() && !receiver_.is_blocked())) return step_at(now + first_retry);
+
+    if (sender_ != nullptr) report_progress();
+    driver::ConnectionHandler& handler = *handler_;
+    const Status cause = cause_;
+    network.destroy(*this);
+    handler.on_closed(cause);
+}
+
+void Connection::step_at(Time deadline) {
+    step_at_ = std::min(step_at_, deadline);
+    connector_.timers().fire_by(*this, deadline);
+}
+
+void Connection::on_timer(Time now) noexcept {
+    Scheduler& scheduler = scheduler_;
+    scheduler.start_batch();
+    scheduler.schedule(*this);
+    if (can_send()) sender_->on_timer(now);
+    if (now < step_at_) {
+        connector_.timers().fire_by(*this, step_at_);
+        return scheduler.end_batch(false);
+    }
+
+    step_at_ = never;
+    if (receiver_.is_blocked()) {
+        receiver_.catch_up(*handler_);
+        receiver_.owe_ack_now(receiver_.ack_rail());
+        if (receiver_.is_blocked()) step_at(now + first_retry);
+    }
+    if (phase_ == Phase::draining) {
+        try_to_close(now);
+    } else if (phase_ == Phase::aborting) {
+        say_goodbye(now);
+    } else if (sender_ == nullptr) {
+        say_hello(now);
+    }
+    scheduler.end_batch(false);
+}
+
+}  // namespace braid::net

@@ -1,0 +1,108 @@
+// The network's links and connections: how they come and go.
+
+#include "datapath/net/network.hpp"
+
+namespace braid::net {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr std::size_t max_half_open = 8192;
+constexpr Duration backlog_retry = 1ms;
+
+/// An IP locator has it in its third and fourth bytes, in network order.
+std::uint16_t port_of(const driver::Locator& locator) {
+    return locator.bytes[2] << 8 | locator.bytes[3];
+}
+
+}  // namespace
+
+packet::LocalLink Network::join(const driver::LinkChoice& choice,
+                                const std::optional<driver::Locator>& listen, Connector& user) {
+    const auto has_key = [&](const auto& link) { return link->key == choice.key; };
+    auto found = std::ranges::find_if(links_, has_key);
+    const bool is_new = found == links_.end();
+    if (is_new) {
+        std::unique_ptr<driver::Link> link = choice.open({listen});
+        const driver::Traits traits = link->traits();
+        found = links_.insert(found,
+                              std::make_unique<SharedLink>(SharedLink{choice.key, std::move(link), traits}));
+    }
+
+    SharedLink& shared = **found;
+    shared.users.reserve(shared.users.size() + 1);
+    const bool needs_port = shared.has_ports() && !is_new;
+    const driver::Locator locator = needs_port ? shared.link->open_port(listen) : shared.traits.locator;
+    const std::uint64_t key = shared.has_ports() ? port_of(locator) : user.identity().address.incarnation;
+    shared.users.insert(std::ranges::lower_bound(shared.users, key, {}, &SharedLink::User::key),
+                        {key, &user});
+    return {
+        .link = shared.link.get(), .traits = &shared.traits, .locator = locator, .routes = &shared.routes};
+}
+
+void Network::leave(const packet::LocalLink& link, const Connector& user) {
+    for (const auto& shared : links_) {
+        if (shared->link.get() != link.link) continue;
+        std::erase_if(shared->users, [&](const SharedLink::User& at) { return at.connector == &user; });
+        if (shared->has_ports() && !shared->users.empty()) shared->link->close_port(link.locator);
+    }
+}
+
+void Network::close_unused_links() {
+    std::erase_if(links_, [](const auto& shared) { return shared->users.empty(); });
+}
+
+Connection* Network::create(Connector& connector, const driver::Address& peer) {
+    if (connections_.size() >> wire::token_index_bits != 0) return nullptr;
+    return connections_.reserve() && timers_.enroll() ? connections_.create(connector, peer) : nullptr;
+}
+
+Connection* Network::accept(Connector& connector, packet::LocalLink& link, const wire::Hello& hello) {
+    if (half_open_count_ == max_half_open) {
+        Connection& oldest = *half_open_.first();
+        end_half_open(oldest);
+        if (!oldest.handler().is_awaited()) oldest.close_when_drained(Status::peer_timed_out);
+    }
+    Connection* connection = create(connector, hello.address);
+    if (connection == nullptr) return nullptr;
+    if (!connection->open_passively(link, hello)) {
+        destroy(*connection);
+        return nullptr;
+    }
+    half_open_.push_back(*connection);
+    ++half_open_count_;
+    return connection;
+}
+
+void Network::end_half_open(Connection& connection) {
+    half_open_count_ -= linked<HalfOpen>(connection) ? 1 : 0;
+    unlink<HalfOpen>(connection);
+}
+
+void Network::destroy(Connection& connection) {
+    end_half_open(connection);
+    unlink<Scheduled>(connection);
+    timers_.retire(connection);
+    connections_.destroy(connection);
+}
+
+void Network::arm() noexcept {
+    longest_sleep_ = forever;
+    for (const auto& shared : links_) longest_sleep_ = std::min(longest_sleep_, shared->link->arm());
+}
+
+Time Network::deadline() noexcept {
+    const bool has_backlog =
+        std::ranges::any_of(links_, [](const auto& link) { return !link->backlog.empty(); });
+    const Duration limit = std::min(longest_sleep_, has_backlog ? backlog_retry : forever);
+    return std::min(scheduler_.deadline(), limit == forever ? never : after(clock_.now(), limit));
+}
+
+void Network::list_descriptors(std::vector<int>& descriptors) const {
+    for (const auto& shared : links_) {
+        const int descriptor = shared->link->descriptor();
+        if (descriptor >= 0 && !shared->users.empty()) descriptors.push_back(descriptor);
+    }
+}
+
+}  // namespace braid::net

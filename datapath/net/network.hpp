@@ -1,0 +1,95 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "datapath/net/connection.hpp"
+#include "datapath/net/shared_link.hpp"
+
+namespace braid::net {
+
+/// The transport over a domain's links. It polls them, and hands each datagram to its connection, or else
+/// to the Connector of its endpoint.
+class Network final : public driver::Transport {
+public:
+    /// See Scheduler for `alarm`.
+    Network(BatchClock& clock, Timers& timers, FlushAlarm* alarm, Duration peer_timeout)
+        : clock_(clock), timers_(timers), scheduler_(clock, alarm), peer_timeout_(peer_timeout) {}
+
+    /// The links that lead to some peer.
+    bool poll() noexcept override { return poll(false); }
+
+    /// Also the links that lead to none yet.
+    bool poll_all() noexcept { return poll(true); }
+
+    void arm() noexcept override;
+    Time deadline() noexcept override;
+    void list_descriptors(std::vector<int>& descriptors) const override;
+
+    bool has_connections() const { return connections_.size() != 0; }
+    std::size_t link_count() const { return links_.size(); }
+
+    /// Call once nothing sleeps on their descriptors any more.
+    void close_unused_links();
+
+    // For connectors and connections.
+
+    BatchClock& clock() { return clock_; }
+    Timers& timers() { return timers_; }
+    Scheduler& scheduler() { return scheduler_; }
+    packet::Batch& batch() { return *batch_; }
+    Duration peer_timeout() const { return peer_timeout_; }
+
+    /// Throws Error.
+    packet::LocalLink join(const driver::LinkChoice& choice, const std::optional<driver::Locator>& listen,
+                           Connector& user);
+    void leave(const packet::LocalLink& link, const Connector& user);
+
+    // These two return null if memory ran out, or the endpoint does not accept the peer yet.
+    Connection* create(Connector& connector, const driver::Address& peer);
+    Connection* accept(Connector& connector, packet::LocalLink& link, const wire::Hello& hello);
+
+    void end_half_open(Connection& connection);
+    void destroy(Connection& connection);
+
+    /// Handles all that the reliable links have accepted so far. False if memory ran out.
+    bool drain();
+
+    /// A probe with this id has asked for the version of this connection's peer.
+    void expect_version(std::uint32_t probe, wire::Token connection) {
+        version_probes_[probe % version_probes_.size()] = {probe, connection};
+    }
+
+private:
+    struct VersionProbe {
+        std::uint32_t id = 0;
+        wire::Token connection = 0;
+    };
+
+    Connection* find(wire::Token token) const {
+        Connection* connection = connections_.at(wire::index_of(token));
+        return connection != nullptr && connection->handshake().own_token() == token ? connection : nullptr;
+    }
+
+    bool poll(bool idle_links_too);
+    bool poll_link(SharedLink& shared);
+    void take_results(const SharedLink& shared, const driver::Events& events);
+    bool on_short_packet(const SharedLink& shared, const driver::Incoming& datagram);
+    void on_datagram(SharedLink& shared, const driver::Incoming& datagram);
+    void on_foreign_datagram(SharedLink& shared, const driver::Incoming& datagram, wire::Parsed parsed);
+    void on_other_version(const wire::ProbeHead& answer);
+
+    BatchClock& clock_;
+    Timers& timers_;
+    Scheduler scheduler_;
+    Duration peer_timeout_;
+    std::vector<std::unique_ptr<SharedLink>> links_;
+    Pool<Connection> connections_;
+    List<Connection, HalfOpen> half_open_;  ///< Opened by a peer that has not proved itself; oldest first.
+    std::size_t half_open_count_ = 0;
+    Duration longest_sleep_ = forever;
+    std::unique_ptr<packet::Batch> batch_ = std::make_unique<packet::Batch>();
+    std::array<VersionProbe, 64> version_probes_{};
+};
+
+}  // namespace braid::net

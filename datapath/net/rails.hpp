@@ -1,0 +1,47 @@
+#pragma once
+
+#include <vector>
+
+#include "datapath/packet/rail.hpp"
+#include "datapath/wire/packet.hpp"
+
+namespace braid::net {
+
+/// The rails of one connection. The first carries the handshake. The hellos list each end's links, and each
+/// end then pairs up those of the best family that both have.
+class Rails {
+public:
+    /// `owner` names the connection to the links.
+    explicit Rails(std::uint32_t owner) : owner_(owner) {}
+    Rails(const Rails&) = delete;
+    Rails& operator=(const Rails&) = delete;
+    ~Rails();
+
+    /// Status::again and Status::out_of_memory mean that a later try may work.
+    Status add(packet::LocalLink& local, const wire::LinkEntry& remote);
+
+    /// Adds a rail on the link that suits this locator best.
+    Status add_best(std::span<packet::LocalLink> locals, const driver::Locator& remote);
+
+    /// False if a link could not connect just now. Calling it again adds what is missing.
+    bool pair(std::span<packet::LocalLink> locals, std::span<const wire::LinkEntry> remotes);
+
+    std::span<const packet::Rail> all() const { return rails_; }
+
+    /// The rail on this link, or else the first.
+    std::uint8_t on(const packet::LocalLink& local) const {
+        for (const packet::Rail& rail : rails_) {
+            if (rail.local == &local) return &rail - rails_.data();
+        }
+        return 0;
+    }
+
+private:
+    bool pair_family(driver::Family family, std::span<packet::LocalLink> locals,
+                     std::span<const wire::LinkEntry> remotes);
+
+    std::vector<packet::Rail> rails_;
+    std::uint32_t owner_;
+};
+
+}  // namespace braid::net

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <algorithm>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "datapath/net/connector.hpp"
+
+namespace braid::net {
+
+/// A link of the domain, and the endpoints that use it.
+struct SharedLink {
+    struct User {
+        std::uint64_t key = 0;  ///< The endpoint's UDP port on a link of Family::ip, else its incarnation.
+        Connector* connector = nullptr;
+    };
+
+    bool has_ports() const { return traits.locator.family == driver::Family::ip; }
+    bool is_reliable() const { return traits.reliability == driver::Reliability::reliable; }
+
+    /// The endpoint that a datagram without a live token is for. If there is none, another stands in to
+    /// refuse and count it.
+    Connector& user_for(const driver::Incoming& datagram, std::uint64_t incarnation = 0) const {
+        const std::uint64_t wanted = has_ports() ? datagram.port : incarnation;
+        const auto found = std::ranges::lower_bound(users, wanted, {}, &User::key);
+        return *(found != users.end() && found->key == wanted ? *found : users.front()).connector;
+    }
+
+    std::string key;  ///< See driver::LinkChoice.
+    std::unique_ptr<driver::Link> link;
+    driver::Traits traits;
+    std::vector<User> users{};  ///< Sorted by key.
+    std::uint32_t routes = 0;
+
+    /// What the latest poll brought, and memory did not suffice for. The link is not polled meanwhile, so its
+    /// NIC soon tells senders that the receiver is not ready.
+    std::span<const driver::Incoming> backlog{};
+
+    bool has_logged_backlog = false;
+    bool has_logged_version = false;
+};
+
+}  // namespace braid::net

@@ -1,0 +1,204 @@
+#include "datapath/nic/sender.hpp"
+
+#include <algorithm>
+#include <bit>
+
+namespace braid::nic {
+namespace {
+
+using namespace std::chrono_literals;
+using packet::Record;
+using wire::precedes;
+
+constexpr Duration first_refusal_pause = 10us;
+constexpr unsigned max_refusal_doublings = 10;
+
+/// Acks are not resent by anyone, so one that is overdue is asked for again.
+constexpr Duration first_ping_wait = 1ms;
+constexpr int max_ping_doublings = 7;
+
+/// With several rails, a batch ends here so that the next can go to another.
+constexpr std::size_t bytes_per_stripe = 48 << 10;
+
+}  // namespace
+
+Sender::Sender(packet::Resources& resources, std::span<const packet::Rail> rails, wire::Token peer,
+               std::uint32_t connection_index, Duration lease)
+    : packet::Sender(resources, rails, peer),
+      states_(rails.size()),
+      connection_index_(connection_index),
+      lease_(lease) {
+    for (std::size_t i = 0; i < rails.size(); ++i) {
+        if (rails[i].standby) continue;
+        states_[i].window = rails[i].traits().max_window;
+        capacity_ = std::min<std::uint32_t>(capacity_, rails[i].mtu - sizeof(wire::ShortHeader));
+    }
+    pings_due = 1U << (rails.size() - 1);
+}
+
+// After a refusal, a rail has one packet at a time until one gets through.
+std::uint32_t Sender::free_bytes(RailState& rail) {
+    if (rail.refusals == 0) [[likely]]
+        return rail.window - std::min(rail.window, rail.in_flight);
+    return rail.in_flight == 0 && resources_.clock.now() >= rail.paused_until ? 1 : 0;
+}
+
+bool Sender::has_window() {
+    std::size_t total = 0;
+    for (RailState& rail : states_) total += free_bytes(rail);
+    return queue.fresh_bytes() < total;
+}
+
+bool Sender::transmit(packet::Receiver& /*receiver*/) {
+    while (queue.next_due() != nullptr) {
+        const auto best =
+            std::ranges::max_element(states_, {}, [&](RailState& rail) { return free_bytes(rail); });
+        if (free_bytes(*best) == 0) break;
+        if (!send_batch(best - states_.begin())) return false;
+    }
+    return true;
+}
+
+/// False if the link refused a datagram.
+bool Sender::send_batch(std::size_t index) {
+    RailState& rail = states_[index];
+    std::size_t limit = free_bytes(rail);
+    if (states_.size() > 1) limit = std::min(limit, bytes_per_stripe);
+
+    packet::Batch& batch = resources_.batch;
+    batch.clear();
+    std::size_t bytes = 0;
+    while (Record* record = queue.next_due()) {
+        queue.take(*record);
+        record->rail = index;
+        const bool is_tracked = (record->frame_flags & driver::Frame::track_handled) != 0;
+        if (is_tracked && precedes(tracked_, record->sequence + 1)) {
+            tracked_ = record->sequence + 1;
+            ping_soon();
+        }
+
+        wire::Writer writer = batch.start_head();
+        writer.put<std::uint8_t>(wire::ShortHeader::marker | (is_tracked ? wire::ShortHeader::ack_now : 0));
+        writer.put<wire::Serial>(record->sequence);
+        writer.put<wire::Token>(peer_);
+        writer.append(record->head());
+        const auto cookie = std::bit_cast<std::uint64_t>(Cookie{record->sequence, connection_index_ + 1});
+        batch.add({writer.written(), record->body, cookie, 0, record->memory}, *record, 0);
+        bytes += record->size();
+        if (bytes >= limit || batch.size() == packet::Batch::full_size) break;
+    }
+
+    const std::size_t accepted = rails_[index].local->send(rails_[index].route, batch.datagrams());
+    for (std::size_t position = 0; position < accepted; ++position) {
+        Record& record = batch.record_of(position);
+        rail.in_flight += record.size();
+        if (std::exchange(record.attempts, 1) != 0) count_resend(rails_[index]);
+    }
+    for (std::size_t position = batch.size(); position-- > accepted;) {
+        queue.resend_first(batch.record_of(position));
+    }
+    return accepted == batch.size();
+}
+
+void Sender::retire(Record& record) {
+    if (record.in_flight()) states_[record.rail].in_flight -= record.size();
+    queue.retire(record);
+}
+
+void Sender::on_send_result(wire::Serial sequence, bool delivered) {
+    Record* record = queue.find(sequence);
+    if (record == nullptr || !record->in_flight()) return;
+    RailState& rail = states_[record->rail];
+    if (delivered) [[likely]] {
+        rail.refusals = 0;
+        retire(*record);
+        return review_lease();
+    }
+
+    rail.in_flight -= record->size();
+    queue.resend_later(*record);
+    const Time now = resources_.clock.now();
+    if (rail.refusals > 0 && now < rail.paused_until) return;
+    rail.paused_until = now + first_refusal_pause * (1 << rail.refusals);
+    if (rail.refusals < max_refusal_doublings) ++rail.refusals;
+}
+
+wire::Serial Sender::first_undelivered() const {
+    const Record* oldest = queue.records().first();
+    return oldest != nullptr ? oldest->sequence : queue.next_sequence();
+}
+
+// The clock is read after the completions were seen, so their packets arrived within the lease.
+void Sender::review_lease() {
+    const Time now = resources_.clock.upper_bound();
+    if (now < lease_until_) acknowledged = first_undelivered();
+    if (now < lease_until_ - lease_ / 2) [[likely]]
+        return;
+    if (asked_at_ == never) pings_due |= 1U << (states_.size() - 1);
+    ping_soon();
+}
+
+bool Sender::awaits_ack() const {
+    return acknowledged != first_undelivered() || precedes(handled, tracked_) || asked_at_ != never;
+}
+
+void Sender::ping_soon() {
+    if (next_ping_ != never) return;
+    const int doublings = std::min<int>(unanswered_pings_, max_ping_doublings);
+    next_ping_ = resources_.clock.now() + first_ping_wait * (1 << doublings);
+}
+
+wire::Serial Sender::stamp_ping() {
+    if (asked_at_ == never) {
+        asked_at_ = resources_.clock.now();
+        asking_stamp_ = next_stamp_;
+    }
+    ping_soon();
+    return next_stamp_++;
+}
+
+void Sender::on_ack(const wire::Ack& ack, ConstBytes /*bitmap*/) {
+    if (precedes(handled, ack.cumulative)) {
+        handled = ack.cumulative;
+        unanswered_pings_ = 0;
+    }
+    if (precedes(acknowledged, ack.cumulative)) acknowledged = ack.cumulative;
+    for (Record& record : queue.records()) {
+        if (!precedes(record.sequence, ack.cumulative)) break;
+        retire(record);
+    }
+
+    // The peer made its promise after the ping had left.
+    if (ack.has(wire::Ack::pong) && asked_at_ != never && !precedes(ack.echo_sequence, asking_stamp_)) {
+        if (ack.has(wire::Ack::lease)) lease_until_ = asked_at_ + lease_;
+        asked_at_ = never;
+        if (resources_.clock.upper_bound() < lease_until_) acknowledged = first_undelivered();
+    }
+    if (!awaits_ack()) next_ping_ = never;
+}
+
+Time Sender::deadline() const {
+    Time earliest = next_ping_;
+    for (const RailState& rail : states_) {
+        if (rail.paused_until != Time{}) earliest = std::min(earliest, rail.paused_until);
+    }
+    return earliest;
+}
+
+void Sender::on_timer(Time now) {
+    for (RailState& rail : states_) {
+        if (now >= rail.paused_until) rail.paused_until = {};
+    }
+    if (now < next_ping_) return;
+    next_ping_ = never;
+    if (!awaits_ack()) return;
+    if (unanswered_pings_ < UINT8_MAX) ++unanswered_pings_;
+    pings_due = (1U << states_.size()) - 1;
+}
+
+void Sender::describe(std::size_t rail, RailStatistics& statistics) const {
+    statistics.window_bytes = states_[rail].window;
+    statistics.bytes_in_flight = states_[rail].in_flight;
+}
+
+}  // namespace braid::nic

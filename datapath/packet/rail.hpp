@@ -1,0 +1,43 @@
+#pragma once
+
+#include <braid/statistics.hpp>
+
+#include "driver/link.hpp"
+
+namespace braid::packet {
+
+/// One endpoint's use of a link of its domain.
+struct LocalLink {
+    driver::Link* link = nullptr;
+    const driver::Traits* traits = nullptr;
+    driver::Locator locator{};        ///< On a link of Family::ip, with the endpoint's own port.
+    std::uint8_t name = 0;            ///< See wire::LinkEntry.
+    std::uint32_t* routes = nullptr;  ///< Counts the rails that all endpoints have on the link.
+    LinkStatistics statistics{};
+
+    driver::Family family() const { return locator.family; }
+    bool is_reliable() const { return traits->reliability == driver::Reliability::reliable; }
+
+    /// Link::send(), with the counting.
+    std::size_t send(driver::Route route, std::span<const driver::Outgoing> datagrams) {
+        const std::size_t accepted = link->send(route, datagrams);
+        for (const driver::Outgoing& datagram : datagrams.first(accepted)) {
+            statistics.bytes_sent += datagram.head.size() + datagram.body.size();
+        }
+        statistics.packets_sent += accepted;
+        return accepted;
+    }
+};
+
+/// One way to a peer: a local link paired with one of the peer's.
+struct Rail {
+    LocalLink* local = nullptr;
+    driver::Route route = 0;
+    std::uint16_t mtu = driver::min_mtu;  ///< The smaller of the two links'.
+    std::uint8_t remote_name = 0;
+    bool standby = false;  ///< Rails of a better family carry the data.
+
+    const driver::Traits& traits() const { return *local->traits; }
+};
+
+}  // namespace braid::packet

@@ -1,0 +1,94 @@
+#pragma once
+
+#include "datapath/packet/resources.hpp"
+#include "driver/transport.hpp"
+
+namespace braid::packet {
+
+/// Packs frames into numbered packets, and keeps those until the peer has them. The newest packet stays
+/// open for more frames until it is sealed.
+class SendQueue {
+public:
+    /// From the oldest packet that is not acknowledged to the newest: what one ack can describe.
+    static constexpr std::int32_t max_span = 64 * wire::Ack::max_words;
+
+    /// How a frame is to be packed.
+    struct Packing {
+        std::uint32_t capacity = 0;  ///< Of a packet's payload.
+        bool is_followed = false;    ///< More frames are likely to come before the packet leaves.
+        bool has_gso = false;        ///< Packets leave together only if their sizes are equal.
+    };
+
+    explicit SendQueue(Resources& resources) : resources_(resources) {}
+    SendQueue(const SendQueue&) = delete;
+    SendQueue& operator=(const SendQueue&) = delete;
+    ~SendQueue();
+
+    /// What the open packet can still take. Zero if there is none.
+    std::uint32_t room(std::uint32_t capacity) const {
+        return open_ != nullptr ? capacity - std::min(capacity, open_->payload_size()) : 0;
+    }
+
+    /// Adds the frame to the open packet, which must have the room. False if memory ran out.
+    bool append(const driver::Frame& frame, Packing packing);
+
+    /// Seals the open packet, and starts a new one with the frame. False if memory ran out.
+    bool start_packet(const driver::Frame& frame, Packing packing);
+
+    void seal() { open_ = nullptr; }
+
+    /// The packet to transmit next: resends first. Null if there is none, or it is still open.
+    Record* next_due() const {
+        Record* record = resends_.empty() ? fresh_.first() : resends_.first();
+        return record != open_ ? record : nullptr;
+    }
+
+    /// Takes next_due() for a transmission.
+    void take(Record& record) {
+        if (resends_.empty()) {
+            fresh_bytes_ -= record.size();
+            first_fresh_ = record.sequence + 1;
+        }
+        unlink<Due>(record);
+    }
+
+    void resend_first(Record& record) { resends_.push_front(record); }
+    void resend_later(Record& record) { resends_.push_back(record); }
+    bool has_resends() const { return !resends_.empty(); }
+
+    /// Of the packets that have never been taken.
+    std::uint32_t fresh_bytes() const { return fresh_bytes_; }
+    std::uint32_t sealed_bytes() const { return fresh_bytes_ - (open_ != nullptr ? open_->size() : 0); }
+    wire::Serial first_fresh() const { return first_fresh_; }
+
+    wire::Serial next_sequence() const { return next_sequence_; }
+
+    /// In sequence.
+    const List<Record, BySequence>& records() const { return records_; }
+    Record* find(wire::Serial sequence) const;
+
+    /// Frees a packet that has been taken.
+    void retire(Record& record) {
+        unlink<Due>(record);
+        unlink<BySequence>(record);
+        resources_.records.destroy(record);
+    }
+
+    /// As driver::Connection::detach().
+    bool detach(ConstBytes memory);
+
+private:
+    bool pack(Record& record, const driver::Frame& frame, Packing packing);
+    std::byte* extend(Record& record, std::size_t size, std::size_t wanted_capacity);
+
+    Resources& resources_;
+    List<Record, BySequence> records_;
+    List<Record, Due> resends_;
+    List<Record, Due> fresh_;
+    Record* open_ = nullptr;
+    std::uint32_t fresh_bytes_ = 0;
+    wire::Serial first_fresh_ = wire::first_serial;
+    wire::Serial next_sequence_ = wire::first_serial;
+};
+
+}  // namespace braid::packet

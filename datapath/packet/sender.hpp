@@ -1,0 +1,73 @@
+#pragma once
+
+#include "datapath/packet/rail.hpp"
+#include "datapath/packet/receiver.hpp"
+#include "datapath/packet/send_queue.hpp"
+
+namespace braid::packet {
+
+/// A bit for each rail of a connection.
+using RailSet = std::uint8_t;
+static_assert(driver::max_links <= 8);
+
+/// Gets a connection's packets to the peer: srd/ over links that lose packets, nic/ over those that do not.
+/// It has no I/O but Link::send(), and no timer: its connection calls it by deadline().
+class Sender {
+public:
+    Sender(Resources& resources, std::span<const Rail> rails, wire::Token peer)
+        : queue(resources), resources_(resources), rails_(rails), peer_(peer) {}
+    Sender(const Sender&) = delete;
+    Sender& operator=(const Sender&) = delete;
+    virtual ~Sender() = default;
+
+    /// The payload of a full packet.
+    virtual std::uint32_t capacity() const = 0;
+
+    /// Whether one more packet could leave now.
+    bool has_room() {
+        const bool is_in_span = wire::distance(acknowledged, queue.next_sequence()) < SendQueue::max_span;
+        return is_in_span && !queue.has_resends() && has_window();
+    }
+
+    /// Sends the packets that are due, as far as the windows allow. An ack that `receiver` owes may ride
+    /// along. False if a link refused.
+    virtual bool transmit(Receiver& receiver) = 0;
+
+    /// The ack must not cover a packet that was never sent.
+    virtual void on_ack(const wire::Ack& ack, ConstBytes bitmap) = 0;
+
+    virtual void on_send_result(wire::Serial /*sequence*/, bool /*delivered*/) {}
+
+    virtual Time deadline() const = 0;
+    virtual void on_timer(Time now) = 0;
+
+    /// Numbers a ping that is about to leave.
+    virtual wire::Serial stamp_ping() = 0;
+
+    /// The path for an ack or a hello.
+    virtual std::uint8_t control_path(std::size_t /*rail*/) { return 0; }
+
+    virtual bool is_down(std::size_t /*rail*/) const { return false; }
+
+    virtual void describe(std::size_t rail, RailStatistics& statistics) const = 0;
+
+    SendQueue queue;
+    wire::Serial acknowledged = wire::first_serial;  ///< These two are as in driver::Connection.
+    wire::Serial handled = wire::first_serial;
+    RailSet pings_due = 0;  ///< The connection sends them, and clears this.
+    std::uint32_t packets_resent = 0;
+
+protected:
+    virtual bool has_window() = 0;
+
+    void count_resend(const Rail& rail) {
+        ++rail.local->statistics.packets_resent;
+        ++packets_resent;
+    }
+
+    Resources& resources_;
+    std::span<const Rail> rails_;
+    wire::Token peer_;
+};
+
+}  // namespace braid::packet

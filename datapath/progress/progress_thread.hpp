@@ -1,0 +1,62 @@
+#pragma once
+
+#include <poll.h>
+#include <sys/types.h>
+
+#include <condition_variable>
+#include <memory>
+#include <mutex>
+#include <thread>
+#include <vector>
+
+#include "datapath/progress/wakeup.hpp"
+#include "driver/time.hpp"
+
+namespace braid::progress {
+
+class Domain;
+
+/// The one thread of the process that moves a domain while its program does not. It checks a domain
+/// that is in use every few milliseconds; one that it has taken over, it sleeps on like any other waiter.
+class ProgressThread {
+public:
+    /// The process's progress thread, which runs for as long as somebody holds it. Throws Error.
+    static std::shared_ptr<ProgressThread> acquire();
+
+    ProgressThread();
+    ProgressThread(const ProgressThread&) = delete;
+    ProgressThread& operator=(const ProgressThread&) = delete;
+    ~ProgressThread();
+
+    void adopt(Domain& domain);
+    /// Afterwards the progress thread does not touch the domain.
+    void release(Domain& domain);
+
+    void wake() const { wakeup_.signal(); }
+    /// Returns once the progress thread has let go of descriptors that were closed, so their ports are free.
+    void synchronize();
+
+private:
+    struct Client {
+        Domain* domain;
+        std::uint32_t passes = 0;
+        Time next_look{};
+        bool taken_over = false;
+        bool must_flush = false;  ///< Its flush timer has expired.
+    };
+
+    void run();
+    void listen_to_domains(bool has_news);
+    Time visit(Client& client, Time now);
+
+    Wakeup wakeup_;
+    std::mutex mutex_;
+    std::condition_variable round_started_;
+    std::uint64_t rounds_ = 0;
+    bool stopping_ = false;
+    std::vector<Client> clients_;
+    std::vector<pollfd> descriptors_;
+    std::thread thread_;
+};
+
+}  // namespace braid::progress
