@@ -48,7 +48,7 @@ core_sources += files(
   'progress/waitable.cpp',
   'progress/waiting.cpp',
 )
-core_sources += files('inspect/board.cpp', 'inspect/reader.cpp', 'inspect/snapshot.cpp')
+core_sources += files('inspect/reader.cpp', 'inspect/snapshot.cpp', 'inspect/statistics_segment.cpp')
 core_sources += files(
   'api/address.cpp',
   'api/completion.cpp',

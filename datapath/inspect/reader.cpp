@@ -1,4 +1,4 @@
-// The asking side of board.hpp.
+// The requesting side of statistics_segment.hpp.
 
 #include <dirent.h>
 #include <fcntl.h>
@@ -12,8 +12,8 @@
 #include <fstream>
 #include <thread>
 
-#include "datapath/inspect/board.hpp"
 #include "datapath/inspect/snapshot.hpp"
+#include "datapath/inspect/statistics_segment.hpp"
 #include "driver/descriptor.hpp"
 #include "driver/text.hpp"
 #include "driver/time.hpp"
@@ -21,7 +21,7 @@
 namespace braid::inspect {
 namespace {
 
-constexpr Duration look_interval = std::chrono::milliseconds(2);
+constexpr Duration poll_interval = std::chrono::milliseconds(2);
 
 /// The entries of a folder that are numbers, in order.
 std::vector<int> numbers_in(const std::string& folder) {
@@ -41,8 +41,8 @@ std::string target_of(const std::string& link) {
     return length < 0 ? std::string() : std::string(target.data(), length);
 }
 
-/// A descriptor of another process, and what it was seen to be.
-struct Foreign {
+/// A descriptor of another process, and the file that its link in /proc named.
+struct ForeignDescriptor {
     std::string link;
     std::string target;
 
@@ -55,23 +55,23 @@ struct Foreign {
     }
 };
 
-struct Sighting {
-    Foreign memory;
+struct FoundSegment {
+    ForeignDescriptor memory;
     Label label;
 };
 
-std::vector<Sighting> boards_of(int pid) {
+std::vector<FoundSegment> segments_of(int pid) {
     constexpr std::string_view memfd = "/memfd:";
-    std::vector<Sighting> boards;
+    std::vector<FoundSegment> segments;
     for (const int number : numbers_in(fmt::format("/proc/{}/fd", pid))) {
-        Foreign file{.link = fmt::format("/proc/{}/fd/{}", pid, number)};
+        ForeignDescriptor file{.link = fmt::format("/proc/{}/fd/{}", pid, number)};
         file.target = target_of(file.link);
         if (!file.target.starts_with(memfd)) continue;
         const auto label =
             Label::parse(split(std::string_view(file.target).substr(memfd.size()), ' ').front());
-        if (label) boards.push_back({std::move(file), *label});
+        if (label) segments.push_back({std::move(file), *label});
     }
-    return boards;
+    return segments;
 }
 
 std::optional<uid_t> owner_of(int pid) {
@@ -89,7 +89,7 @@ char state_of(int pid) {
     return 'X';
 }
 
-/// Why there is no use in waiting for the process. Empty if there is.
+/// Empty if the process can run, and so may still answer.
 std::string_view why_it_cannot_answer(int pid) {
     const char state = state_of(pid);
     if (state == 'T') return "it is stopped; `kill -CONT` lets it go on";
@@ -98,26 +98,27 @@ std::string_view why_it_cannot_answer(int pid) {
     return {};
 }
 
-class Question {
+class Request {
 public:
-    Question(int pid, const Sighting& board) : label_(board.label), memory_(board.memory.open(O_RDONLY)) {
-        last_begun_ = heading().begun;
-        const Foreign pipe{fmt::format("/proc/{}/fd/{}", pid, label_.doorbell),
-                           fmt::format("pipe:[{}]", label_.doorbell_inode)};
-        // Being a reader too rules out SIGPIPE. A full pipe has been rung already.
-        const Descriptor doorbell = pipe.open(O_RDWR | O_NONBLOCK);
-        is_asked_ = memory_ && doorbell && (write(doorbell.get(), "?", 1) == 1 || errno == EAGAIN);
+    Request(int pid, const FoundSegment& segment)
+        : label_(segment.label), memory_(segment.memory.open(O_RDONLY)) {
+        last_begun_ = header().begun;
+        const ForeignDescriptor pipe{fmt::format("/proc/{}/fd/{}", pid, label_.request_pipe),
+                                     fmt::format("pipe:[{}]", label_.request_pipe_inode)};
+        // Being a reader too rules out SIGPIPE. A full pipe holds a request already.
+        const Descriptor request_pipe = pipe.open(O_RDWR | O_NONBLOCK);
+        is_asked_ = memory_ && request_pipe && (write(request_pipe.get(), "?", 1) == 1 || errno == EAGAIN);
     }
 
-    /// Nothing, until there is a whole snapshot that was begun after the question.
+    /// Nothing, until there is a complete snapshot that was begun after the request.
     std::optional<std::vector<std::byte>> answer() const {
-        const Heading before = heading();
+        const SegmentHeader before = header();
         if (before.ended <= last_begun_ || before.ended != before.begun) return std::nullopt;
         struct stat file{};
         fstat(memory_.get(), &file);
         std::vector<std::byte> bytes(std::min<std::uint64_t>(before.size, file.st_size));
-        const ssize_t length = pread(memory_.get(), bytes.data(), bytes.size(), sizeof(Heading));
-        const Heading now = heading();
+        const ssize_t length = pread(memory_.get(), bytes.data(), bytes.size(), sizeof(SegmentHeader));
+        const SegmentHeader now = header();
         if (length < 0 || now.begun != before.begun || now.size != before.size) return std::nullopt;
         return bytes;
     }
@@ -125,15 +126,15 @@ public:
     bool is_asked() const { return is_asked_; }
 
     std::string_view why_silent() const {
-        if (!is_asked_) return "it has just closed a domain, or will not let this process ring it";
-        if (label_.has_keeper) return "it did not answer in time";
+        if (!is_asked_) return "it has just closed a domain, or will not let this process ask it";
+        if (label_.has_progress_thread) return "it did not answer in time";
         return "with BRAID_PROGRESS=manual it answers only while it waits in a call of Braid";
     }
 
 private:
-    Heading heading() const {
-        Heading heading;
-        return pread(memory_.get(), &heading, sizeof heading, 0) == sizeof heading ? heading : Heading{};
+    SegmentHeader header() const {
+        SegmentHeader header;
+        return pread(memory_.get(), &header, sizeof header, 0) == sizeof header ? header : SegmentHeader{};
     }
 
     Label label_;
@@ -146,7 +147,7 @@ private:
     throw Error(status, fmt::format("process {} {}", pid, why));
 }
 
-std::vector<Question> ask(int pid) {
+std::vector<Request> ask(int pid) {
     const std::optional<uid_t> owner = owner_of(pid);
     if (!owner) refuse(Status::invalid_argument, pid, "does not exist");
     if (*owner != geteuid()) {
@@ -157,28 +158,28 @@ std::vector<Question> ask(int pid) {
                "hides its descriptors, as one that has changed its privileges does");
     }
 
-    std::vector<Question> questions;
-    for (const Sighting& board : boards_of(pid)) {
-        if (board.label.version != format_version) {
+    std::vector<Request> requests;
+    for (const FoundSegment& segment : segments_of(pid)) {
+        if (segment.label.version != format_version) {
             refuse(Status::unsupported, pid,
                    fmt::format("has statistics of format {}, not {}; ask with its own release of Braid",
-                               board.label.version, format_version));
+                               segment.label.version, format_version));
         }
-        questions.emplace_back(pid, board);
+        requests.emplace_back(pid, segment);
     }
-    if (questions.empty()) refuse(Status::invalid_argument, pid, "has no Braid endpoint");
-    return questions;
+    if (requests.empty()) refuse(Status::invalid_argument, pid, "has no Braid endpoint");
+    return requests;
 }
 
-void await_answer(int pid, const Question& question, Time deadline, Inspection& inspection) {
+void await_answer(int pid, const Request& request, Time deadline, Inspection& inspection) {
     std::optional<std::vector<std::byte>> answer;
-    while (!(answer = question.answer())) {
+    while (!(answer = request.answer())) {
         const std::string_view obstacle = why_it_cannot_answer(pid);
-        if (!obstacle.empty() || !question.is_asked() || std::chrono::steady_clock::now() >= deadline) {
-            inspection.silence = obstacle.empty() ? question.why_silent() : obstacle;
+        if (!obstacle.empty() || !request.is_asked() || std::chrono::steady_clock::now() >= deadline) {
+            inspection.silence = obstacle.empty() ? request.why_silent() : obstacle;
             return;
         }
-        std::this_thread::sleep_for(look_interval);
+        std::this_thread::sleep_for(poll_interval);
     }
     auto endpoints = decode(*answer);
     if (!endpoints) refuse(Status::protocol_error, pid, "gave statistics that cannot be read");
@@ -192,16 +193,17 @@ namespace braid {
 
 std::vector<int> inspectable_processes() {
     std::vector<int> pids = inspect::numbers_in("/proc");
-    std::erase_if(
-        pids, [](int pid) { return inspect::owner_of(pid) != geteuid() || inspect::boards_of(pid).empty(); });
+    std::erase_if(pids, [](int pid) {
+        return inspect::owner_of(pid) != geteuid() || inspect::segments_of(pid).empty();
+    });
     return pids;
 }
 
 Inspection inspect_process(int pid, Timeout timeout) {
     const Time deadline = after(std::chrono::steady_clock::now(), timeout);
     Inspection inspection;
-    for (const inspect::Question& question : inspect::ask(pid)) {
-        inspect::await_answer(pid, question, deadline, inspection);
+    for (const inspect::Request& request : inspect::ask(pid)) {
+        inspect::await_answer(pid, request, deadline, inspection);
     }
     return inspection;
 }

@@ -54,8 +54,8 @@ bool Domain::finish_entering(Entry::Manner manner) {
 
 void Domain::add(Endpoint& endpoint) {
     const bool is_real = platform_->needs_progress_thread();
-    if (is_real && board_ == nullptr && progress_thread_ == nullptr) {
-        board_ = inspect::Board::open(needs_thread(settings_, *platform_));
+    if (is_real && statistics_segment_ == nullptr && progress_thread_ == nullptr) {
+        statistics_segment_ = inspect::StatisticsSegment::open(needs_thread(settings_, *platform_));
     }
     if (needs_thread(settings_, *platform_) && progress_thread_ == nullptr) {
         if (!flush_timer_.open()) throw_descriptor_error();
@@ -86,11 +86,11 @@ void Domain::remove(Endpoint& endpoint) {
 void Domain::yield() {
     if (lock_.is_wanted()) return lock_.give_way();
     yield_policy_.yield(*platform_);
-    if (settings_.progress == Progress::manual) glance_at_doorbell();
+    if (settings_.progress == Progress::manual) check_request_pipe();
 }
 
 [[gnu::cold]] void Domain::answer_inspector() {
-    board_->begin_answer();
+    statistics_segment_->begin_answer();
     try_to_grow([&] {
         std::vector<EndpointSnapshot> snapshots;
         snapshots.reserve(endpoints_.size());
@@ -98,16 +98,17 @@ void Domain::yield() {
             snapshots.push_back({driver::pack(endpoint->address()), platform_->now(),
                                  endpoint->collect_statistics(), endpoint->engine().peer_statistics()});
         }
-        board_->end_answer(snapshots);
+        statistics_segment_->end_answer(snapshots);
     });
 }
 
 // It takes a system call, so at most one for each tick of the coarse clock.
-[[gnu::noinline]] void Domain::glance_at_doorbell() {
+[[gnu::noinline]] void Domain::check_request_pipe() {
     const Entry entry(*this, Entry::Manner::quiet);
-    if (!entry || !minds_doorbell()) return;
+    if (!entry || !serves_request_pipe()) return;
     const Time coarse = platform_->coarse_now();
-    if (std::exchange(glanced_at_, coarse) != coarse && board_->take_questions()) answer_inspector();
+    if (std::exchange(request_pipe_checked_at_, coarse) != coarse && statistics_segment_->take_requests())
+        answer_inspector();
 }
 
 void Domain::forget_closed_descriptors() {

@@ -3,7 +3,7 @@
 #include <memory>
 #include <vector>
 
-#include "datapath/inspect/board.hpp"
+#include "datapath/inspect/statistics_segment.hpp"
 #include "datapath/memory/regions.hpp"
 #include "datapath/progress/domain_lock.hpp"
 #include "datapath/progress/flush_timer.hpp"
@@ -88,7 +88,7 @@ public:
     /// Call outside the domain lock, after closing links.
     void forget_closed_descriptors();
     /// Null if there is none. It is set before the progress thread adopts the domain.
-    const inspect::Board* board() const { return board_.get(); }
+    const inspect::StatisticsSegment* statistics_segment() const { return statistics_segment_.get(); }
     const FlushTimer& flush_timer() const { return flush_timer_; }
 
     // All the rest is for callers inside the domain lock.
@@ -144,8 +144,8 @@ private:
 
     void answer_inspector();
     /// With no progress thread to listen for `braid stat`, the program does so when it is idle.
-    bool minds_doorbell() const { return progress_thread_ == nullptr && board_ != nullptr; }
-    void glance_at_doorbell();
+    bool serves_request_pipe() const { return progress_thread_ == nullptr && statistics_segment_ != nullptr; }
+    void check_request_pipe();
 
     DomainLock lock_;
     std::atomic<std::uint32_t> passes_{0};
@@ -163,8 +163,8 @@ private:
     std::vector<std::unique_ptr<SleepingThread>> spare_sleepers_;
     int sleeping_threads_ = 0;
     std::shared_ptr<ProgressThread> progress_thread_;
-    std::unique_ptr<inspect::Board> board_;
-    Time glanced_at_{};
+    std::unique_ptr<inspect::StatisticsSegment> statistics_segment_;
+    Time request_pipe_checked_at_{};
 };
 
 }  // namespace braid::progress

@@ -116,10 +116,10 @@ void ProgressThread::listen_to_domains(bool has_news) {
         client.must_flush = timer.is_set() && (client.must_flush || (has_news && timer.take_expiry()));
         try_to_grow([&] { descriptors_.push_back({.fd = timer.descriptor(), .events = POLLIN}); });
 
-        const inspect::Board* board = client.domain->board();
-        if (board == nullptr) continue;
-        if (has_news && board->take_questions()) client.domain->lock().ask();
-        try_to_grow([&] { descriptors_.push_back({.fd = board->doorbell(), .events = POLLIN}); });
+        const inspect::StatisticsSegment* segment = client.domain->statistics_segment();
+        if (segment == nullptr) continue;
+        if (has_news && segment->take_requests()) client.domain->lock().ask();
+        try_to_grow([&] { descriptors_.push_back({.fd = segment->request_pipe(), .events = POLLIN}); });
     }
 }
 

@@ -63,11 +63,11 @@ void Domain::sleep(Time deadline, const Wakeup* interrupter) {
         self = std::move(spare_sleepers_.back());
         spare_sleepers_.pop_back();
     }
-    const bool listens = minds_doorbell();
+    const bool listens = serves_request_pipe();
     const auto prepare = [&] {
         if (self == nullptr) self = std::make_unique<SleepingThread>();
         self->descriptors = {{self->wakeup.descriptor(), POLLIN, 0}};
-        if (listens) self->descriptors.push_back({board_->doorbell(), POLLIN, 0});
+        if (listens) self->descriptors.push_back({statistics_segment_->request_pipe(), POLLIN, 0});
         if (interrupter != nullptr) self->descriptors.push_back({interrupter->descriptor(), POLLIN, 0});
     };
     const bool can_be_interrupted = interrupter == nullptr || *interrupter;
@@ -86,7 +86,8 @@ void Domain::sleep(Time deadline, const Wakeup* interrupter) {
     --sleeping_threads_;
 
     if (!is_prepared) return;
-    if (listens && self->descriptors[1].revents != 0 && board_->take_questions()) answer_inspector();
+    if (listens && self->descriptors[1].revents != 0 && statistics_segment_->take_requests())
+        answer_inspector();
     self->unlink();
     self->clear();
     try_to_grow([&] { spare_sleepers_.push_back(std::move(self)); });
