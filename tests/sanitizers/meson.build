@@ -50,7 +50,7 @@ foreach part, sources : sanitized_sources
 endforeach
 
 sanitized_link = [clang, sanitize, '-pthread', '-o', '@OUTPUT@', '@INPUT@']
-sanitized_link += ['-Wl,--as-needed', '-lfmt', '-lnuma']
+sanitized_link += ['-Wl,--as-needed', '-lfmt', '-lnuma', '-lisal']
 foreach library, name : {'-libverbs': 'verbs_dep', '-lefa': 'efa_dep', '-lfabric': 'libfabric_dep'}
   sanitized_link += get_variable(name).found() ? [library] : []
 endforeach
