@@ -4,7 +4,7 @@
 #include <cstring>
 #include <utility>
 
-#include "tests/sim/heap.hpp"
+#include "tests/sim/process.hpp"
 
 namespace braid::sim {
 namespace {

@@ -18,6 +18,10 @@ bool is_outgoing(const Record& record) {
     return record.accepted && record.kind != Operation::receive;
 }
 
+bool is_send(const Record& record) {
+    return record.accepted && record.kind == Operation::send;
+}
+
 bool owes_completion(const Record& record) {
     return is_outgoing(record) && !record.outcome && !record.post.quiet;
 }
@@ -56,6 +60,7 @@ Record& Model::prepare(Operation kind, std::size_t node, PeerId peer, std::uint6
     record.node = node;
     record.peer = peer;
     record.length = length;
+    record.log_lines_before = cluster_[node].log().size();
     record.post.context = record.wanted.context = &record;
     return record;
 }
@@ -92,7 +97,7 @@ bool Model::ran_out_of_memory(std::size_t node) const {
 }
 
 bool Model::is_troubled(std::size_t node) const {
-    return histories_[node].leaving || histories_[node].stopped || ran_out_of_memory(node);
+    return histories_[node].leaving || histories_[node].may_time_out || ran_out_of_memory(node);
 }
 
 bool Model::is_disrupted(std::size_t node, PeerId other) const {
@@ -125,6 +130,7 @@ void Model::on_completion(std::size_t node, const Completion& completion) {
         check(!succeeded || !record.post.quiet, "quiet operation {} wrote a completion", record.id);
     }
     check_status(record, completion.status);
+    record.failure_known = !succeeded;
     if (completion.operation == Operation::receive && (succeeded || completion.status == Status::truncated)) {
         on_message(record, completion);
     }
@@ -172,13 +178,46 @@ void Model::on_notice(std::size_t node, const Completion& completion) {
     check(is_its_kind && record.peer == peer(node) && completion.length == record.length,
           "operation {} was announced wrongly", record.id);
     check(++record.notices == 1, "operation {} was announced twice", record.id);
-    check_landed(record);
+    check_written(record);
 }
 
 void Model::end(Record& record, Status status) {
     record.outcome = status;
     if (status == Status::ok) check_result(record);
+    if (status == Status::ok && is_send(record) && record.post.level != Level::inject) promise(record);
     if (!record.post.copy) release(record.memory, record);
+}
+
+/// A send that has completed at the inject level can have no second completion, so its loss is only logged.
+bool Model::may_be_reported_lost(const Record& send) const {
+    if (send.failure_known) return true;
+    if (send.post.level != Level::inject) return false;
+    const std::string name = cluster_[index_of(send.peer)].address().to_string();
+    const auto lines = std::span(cluster_[send.node].log()).subspan(send.log_lines_before);
+    return std::ranges::any_of(lines, [&](const std::string& line) {
+        const bool had_no_memory = line == std::bad_alloc().what();
+        return had_no_memory || (line.find(name) != line.npos && line.find("inject") != line.npos);
+    });
+}
+
+/// The send has succeeded at the transmit or delivery level. That also speaks for each earlier one that the
+/// program regards as done. One that failed in an earlier connection has been reported by now.
+void Model::promise(Record& send) {
+    send.promised = true;
+    if (!ordered_) return;
+    for (std::uint64_t id = 0; id < send.id; ++id) {
+        Record& earlier = records_[id];
+        if (earlier.promised || earlier.node != send.node || earlier.peer != send.peer) continue;
+        const bool is_done = earlier.post.copy || earlier.outcome == Status::ok;
+        if (is_send(earlier) && is_done && !may_be_reported_lost(earlier)) earlier.promised = true;
+    }
+}
+
+/// The node has nothing under way any more, so each send has arrived or has been reported.
+void Model::promise_all_unless_reported(std::size_t node) {
+    for (Record& record : records_) {
+        if (record.node == node && is_send(record) && !may_be_reported_lost(record)) record.promised = true;
+    }
 }
 
 void Model::check_status(const Record& record, Status status) const {
@@ -194,7 +233,7 @@ void Model::check_status(const Record& record, Status status) const {
 }
 
 void Model::check_result(const Record& record) const {
-    if (record.kind == Operation::write && record.post.level == Level::delivery) check_landed(record);
+    if (record.kind == Operation::write && record.post.level == Level::delivery) check_written(record);
     if (record.kind == Operation::read && record.source != 0) {
         check(has_pattern(record.memory.gather(), record.source), "read {} fetched wrong bytes", record.id);
     }
@@ -214,7 +253,7 @@ void Model::check_fence(const Record& record) const {
     }
 }
 
-void Model::check_landed(const Record& record) const {
+void Model::check_written(const Record& record) const {
     if (!record.region || record.refusal != Status::ok) return;
     check(has_pattern(record.remote.gather(), record.id), "write {} is not at its target", record.id);
 }
@@ -248,8 +287,22 @@ void Model::wait(std::size_t node, bool on_counter, Timeout timeout) {
 
 void Model::stop(std::size_t node, Duration duration) {
     cluster_.world.trace("node {} stops for {} us", node, microseconds(duration));
-    histories_[node].stopped = true;
+    histories_[node].may_time_out = true;
     cluster_[node].stall(duration);
+}
+
+void Model::exhaust_descriptors(std::size_t node, Duration duration) {
+    cluster_.world.trace("node {} has no descriptors for {} us", node, microseconds(duration));
+    histories_[node].may_time_out = true;
+    cluster_[node].exhaust_descriptors(duration);
+}
+
+void Model::exhaust_memory(std::size_t node, Duration duration) {
+    cluster_.world.trace("node {} has no memory for {} us", node, microseconds(duration));
+    if (duration > 1s) histories_[node].may_time_out = true;
+    Heap& heap = cluster_[node].heap();
+    heap.failure_chance = 1;
+    cluster_.world.in(duration, [&heap] { heap.failure_chance = 0; });
 }
 
 void Model::flush(std::size_t node, std::optional<PeerId> only, Timeout timeout) {
@@ -261,10 +314,12 @@ void Model::flush(std::size_t node, std::optional<PeerId> only, Timeout timeout)
     if (status != Status::ok) return;
 
     cluster_[node].collect();
-    for (const Record& record : records_) {
+    for (Record& record : records_) {
         if (record.node != node || !is_outgoing(record) || (only && record.peer != *only)) continue;
         check(!owes_completion(record), "a flush returned before operation {} ended", record.id);
-        if (record.kind == Operation::write && took_effect(record)) check_landed(record);
+        if (record.kind == Operation::write && took_effect(record)) check_written(record);
+        const bool succeeded_quietly = is_send(record) && record.post.quiet && !record.outcome;
+        if (succeeded_quietly && record.post.level != Level::inject) promise(record);
     }
 }
 
@@ -277,22 +332,35 @@ void Model::close(std::size_t node, Timeout linger) {
     const Duration took = cluster_.world.now() - start;
     check(took <= linger + 10ms, "close lingered too long");
 
-    for (const Failure& failure : failures) {
-        if (failure.completion.context == nullptr) continue;
-        Record& record = *static_cast<Record*>(failure.completion.context);
-        cluster_.world.trace("node {} gives up {}: {}", node, record.id, describe(failure.completion.status));
-        check(failure.completion.status != Status::ok, "close lists operation {} as a success", record.id);
-        check(failure.completion.status != Status::closed || took >= linger,
-              "close gave up operation {} without lingering", record.id);
-        check(!record.outcome || record.post.level == Level::inject, "operation {} ended twice", record.id);
-        if (record.outcome || !record.many) end(record, failure.completion.status);
-    }
-    // The list itself needs memory.
-    const bool is_complete = cluster_[node].heap().failures == failed_allocations;
+    // Successes come first: a failure that the program learns of only now excuses nothing that they promise.
+    const auto is_listed = [&](const Record& record) {
+        return std::ranges::any_of(failures,
+                                   [&](const Failure& f) { return f.completion.context == &record; });
+    };
+    const bool is_complete = cluster_[node].heap().failures == failed_allocations;  // The list needs memory.
     for (Record& record : records_) {
-        if (record.node != node || !record.accepted || record.outcome) continue;
+        if (record.node != node || !record.accepted || record.outcome || is_listed(record)) continue;
         end(record, is_complete && record.kind != Operation::receive ? Status::ok : Status::cancelled);
     }
+    for (const Failure& failure : failures) {
+        if (failure.completion.context != nullptr) give_up(failure.completion, took >= linger);
+    }
+    for (Record& record : records_) {
+        if (record.node == node && record.accepted && !record.outcome) end(record, Status::cancelled);
+    }
+    if (is_complete) promise_all_unless_reported(node);
+}
+
+/// Takes one entry of the list that close() returned.
+void Model::give_up(const Completion& failure, bool has_lingered) {
+    Record& record = *static_cast<Record*>(failure.context);
+    cluster_.world.trace("node {} gives up {}: {}", record.node, record.id, describe(failure.status));
+    check(failure.status != Status::ok, "close lists operation {} as a success", record.id);
+    check(failure.status != Status::closed || has_lingered, "close gave up operation {} without lingering",
+          record.id);
+    check(!record.outcome || record.post.level == Level::inject, "operation {} ended twice", record.id);
+    record.failure_known = true;
+    if (record.outcome || !record.many) end(record, failure.status);
 }
 
 void Model::crash(std::size_t node) {
@@ -323,28 +391,22 @@ const Record* Model::unfinished() const {
 
 /// Whether the operation's end promises that its target has it, or will.
 bool Model::took_effect(const Record& record) const {
+    if (record.promised && !histories_[index_of(record.peer)].leaving) return true;
     if (!record.accepted || record.outcome.value_or(Status::ok) != Status::ok) return false;
     if (!is_disrupted(record.node, record.peer)) return true;
-    if (histories_[index_of(record.peer)].leaving || may_vanish(record)) return false;
+    if (histories_[index_of(record.peer)].leaving) return false;
     return record.post.level != Level::inject && record.outcome;
 }
 
-/// A reliable link vouches for a message without asking its receiver, which may have ended the session.
-bool Model::may_vanish(const Record& record) const {
-    const bool has_reliable_link = std::ranges::any_of(cluster_.fabrics(), [](const Fabric& fabric) {
-        return fabric.options().reliability != driver::Reliability::lossy;
-    });
-    if (!has_reliable_link || record.kind != Operation::send || record.post.level == Level::delivery)
-        return false;
-    return ran_out_of_memory(index_of(record.peer)) || histories_[record.node].stopped;
-}
-
 void Model::check_all() {
+    for (std::size_t node = 0; node < cluster_.size(); ++node) {
+        if (!histories_[node].leaving) promise_all_unless_reported(node);
+    }
     for (std::size_t node = 0; node < cluster_.size(); ++node) check_node(node);
     for (Record& record : records_) {
         const bool wrote = record.kind == Operation::write && record.region && record.refusal == Status::ok;
         if ((wrote || is_atomic(record)) && took_effect(record)) {
-            check_landed(record);
+            check_written(record);
             check(record.notices == (record.post.data ? 1 : 0), "operation {} was not announced", record.id);
         }
         close_region(record);

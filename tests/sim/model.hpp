@@ -37,6 +37,11 @@ struct Record {
 
     bool accepted = false;
     std::optional<Status> outcome{};
+
+    // Sends.
+    std::size_t log_lines_before = 0;  ///< How many lines its node had logged when it was posted.
+    bool failure_known = false;  ///< A completion or the result of close() told its sender of a failure.
+    bool promised = false;       ///< Its sender was told of a success that implies its arrival.
 };
 
 class Model {
@@ -61,6 +66,9 @@ public:
     void wait(std::size_t node, bool on_counter, Timeout timeout);
     /// Stalls the node for so long that its peers may give up on it.
     void stop(std::size_t node, Duration duration);
+    /// These too may outlast the peer timeout.
+    void exhaust_descriptors(std::size_t node, Duration duration);
+    void exhaust_memory(std::size_t node, Duration duration);
     void close(std::size_t node, Timeout linger);
     void crash(std::size_t node);
     void close_region(Record& record);
@@ -77,21 +85,24 @@ private:
         std::uint64_t receives_ended = 0;
         std::uint64_t refused_for_memory = 0;
         bool leaving = false;
-        bool stopped = false;
+        bool may_time_out = false;  ///< It was unable to serve its peers for about the peer timeout.
     };
 
     bool ran_out_of_memory(std::size_t node) const;
     bool is_troubled(std::size_t node) const;
-    bool may_vanish(const Record& record) const;
+    bool may_be_reported_lost(const Record& send) const;
+    void promise(Record& send);
+    void promise_all_unless_reported(std::size_t node);
     void on_completion(std::size_t node, const Completion& completion);
     void on_message(Record& record, const Completion& completion);
     void on_notice(std::size_t node, const Completion& completion);
+    void give_up(const Completion& failure, bool has_lingered);
     void end(Record& record, Status status);
     void check_status(const Record& record, Status status) const;
     void check_result(const Record& record) const;
     void check_duration(Time start, Timeout timeout, Status status) const;
     void check_fence(const Record& record) const;
-    void check_landed(const Record& record) const;
+    void check_written(const Record& record) const;
     void release(Scattered& memory, const Record& record);
     bool took_effect(const Record& record) const;
     void check_node(std::size_t node);

@@ -44,7 +44,7 @@ Node::Node(World& world, std::vector<Fabric*> fabrics, Station station, NodeOpti
       station_(station),
       options_(std::move(options)),
       agenda_(world),
-      heap_{world.random()},
+      process_{world},
       state_(make_domain()),
       domain_(state_),
       table_(domain_),
@@ -145,7 +145,7 @@ void Node::poll() {
 }
 
 std::size_t Node::take_completions(std::span<Completion> out) {
-    const HeapScope scope(&heap_);
+    const ProcessScope scope(&process_);
     if (!options_.takes_failures_apart) return queue_.poll(out);
     std::size_t count = 0;
     while (count < out.size()) {

@@ -10,8 +10,8 @@
 #include <braid/braid.hpp>
 
 #include "tests/sim/fabric.hpp"
-#include "tests/sim/heap.hpp"
 #include "tests/sim/link.hpp"
+#include "tests/sim/process.hpp"
 
 namespace braid::sim {
 
@@ -49,11 +49,12 @@ public:
     template <class Call>
     auto call(Call body) {
         Endpoint& target = endpoint();
-        const HeapScope scope(&heap_);
+        const ProcessScope scope(&process_);
         return body(target);
     }
 
-    Heap& heap() { return heap_; }
+    Heap& heap() { return process_.heap; }
+    const std::vector<std::string>& log() const { return process_.log; }
     const NodeOptions& options() const { return options_; }
     AddressTable& table() { return table_; }
     Statistics statistics() const { return endpoint_->statistics(); }
@@ -68,6 +69,8 @@ public:
     /// The process gets no CPU for this long.
     void stall(Duration duration);
     bool is_stalled() const { return world_.now() < stalled_until_; }
+    /// The process has no descriptor to spare for this long, so it admits no new peer on a local fabric.
+    void exhaust_descriptors(Duration duration);
     std::vector<Failure> close(Timeout linger = 2s);
     /// As by SIGKILL.
     void crash();
@@ -95,7 +98,7 @@ private:
     Station station_;
     NodeOptions options_;
     Agenda agenda_;
-    Heap heap_;
+    Process process_;
     std::vector<Link*> links_;
 
     Time next_poll_ = never;

@@ -5,7 +5,6 @@
 namespace braid::sim {
 namespace {
 
-constexpr std::uint64_t tag_count = 4;
 constexpr std::size_t tally_length = max_atomic_size / sizeof(std::uint64_t);
 
 std::uint64_t apply(AtomicOp op, std::uint64_t target, std::uint64_t operand, std::uint64_t compare) {
@@ -35,12 +34,17 @@ void Program::exchange(std::size_t node) {
 void Program::send(std::size_t node, PeerId to, std::optional<std::uint64_t> tag) {
     Record& record = prepare_post(Operation::send, node, to, random_size());
     record.post.tag = tag;
+    post_send(record);
+}
+
+void Program::post_send(Record& record) {
     // Where messages may go missing or change places, the model needs to tell even empty ones apart.
     if (scenario_.may_disrupt() || scenario_.removes_addresses || !scenario_.ordered)
         record.post.data = record.id;
     give_memory(record, pattern(record.id, record.length));
-    post(record,
-         [&](Endpoint& endpoint) { return endpoint.send(to, record.memory.const_parts(), record.post); });
+    post(record, [&](Endpoint& endpoint) {
+        return endpoint.send(record.peer, record.memory.const_parts(), record.post);
+    });
 }
 
 void Program::receive(std::size_t node, const ReceiveOptions& filter) {
@@ -229,7 +233,7 @@ Timeout Program::random_timeout() {
 }
 
 std::optional<std::uint64_t> Program::random_tag() {
-    return random_.chance(0.7) ? std::optional(random_.below(tag_count)) : std::nullopt;
+    return random_.chance(0.7) ? std::optional(random_.below(unused_tag)) : std::nullopt;
 }
 
 PeerId Program::random_peer(std::size_t node) {

@@ -56,7 +56,8 @@ void Program::step(std::size_t node) {
     if (roll < 96 && !model_.records().empty()) return model_.close_region(random_record());
     if (roll < 97) return close_region_in_use(node);
     if (roll < 98 && scenario_.removes_addresses) return remove_address(node);
-    if (scenario_.lethal) leave(node);
+    if (!scenario_.lethal) return;
+    return random_.chance(0.5) ? leave(node) : hardship(node);
 }
 
 /// Receives whatever was sent, waits for the end of every operation, and cancels the receives left over.

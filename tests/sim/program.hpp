@@ -20,6 +20,9 @@ public:
     Model& model() { return model_; }
 
 private:
+    /// Other steps use only the tags below it.
+    static constexpr std::uint64_t unused_tag = 4;
+
     /// An array that one node updates at another.
     struct Tally {
         std::vector<std::uint64_t> values;
@@ -35,9 +38,19 @@ private:
     void check_recovery();
     bool receive_what_waits();
 
+    // hardships.cpp
+    void hardship(std::size_t node);
+    void send_after_a_stop(std::size_t node, std::size_t to);
+    void send_without_descriptors(std::size_t node, std::size_t to);
+    void send_without_memory(std::size_t node, std::size_t to);
+    void inject_past_the_pool(std::size_t node, std::size_t to);
+    void send_burst(std::size_t node, std::size_t to);
+    Duration about_the_peer_timeout();
+
     // operations.cpp
     void exchange(std::size_t node);
     void send(std::size_t node, PeerId to, std::optional<std::uint64_t> tag);
+    void post_send(Record& record);
     void receive(std::size_t node, const ReceiveOptions& filter);
     void receive_many(std::size_t node);
     bool probe(std::size_t node, const ReceiveOptions& filter);

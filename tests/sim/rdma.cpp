@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "tests/sim/heap.hpp"
 #include "tests/sim/link.hpp"
+#include "tests/sim/process.hpp"
 
 namespace braid::sim {
 namespace {

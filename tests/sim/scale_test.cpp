@@ -22,13 +22,14 @@ TEST(Scale, AMillionAddresses) {
     Cluster cluster(1, {{}});
     deliver_one(cluster, 0, 1);
     AddressTable& table = cluster[0].table();
-    Heap heap{cluster.world.random()};
+    Process process{cluster.world};
+    const Heap& heap = process.heap;
     std::vector<std::uint8_t> buckets(std::bit_ceil(count));
 
     for (std::uint32_t rank = 0; rank < count; ++rank) {
         const driver::Address address = address_of_rank(rank);
         ASSERT_LT(++buckets[driver::hash(address.home) % buckets.size()], 16);
-        const HeapScope scope(&heap);
+        const ProcessScope scope(&process);
         table.insert(driver::pack(address));
     }
     report("heap bytes for each of 1,000,000 addresses", {static_cast<double>(heap.peak_bytes) / count});

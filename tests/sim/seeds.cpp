@@ -34,9 +34,8 @@ void print_hint_and_die(int signal) {
 }  // namespace
 
 void for_each_seed(std::uint64_t count, const std::function<void(std::uint64_t)>& body) {
-    // The faults are deliberate, so the warnings about them are noise. They also allocate, so a
-    // trace with them would be of another run.
-    set_log_level(LogLevel::off);
+    // Log lines allocate, so a seed replays only at one level, whatever BRAID_LOG says.
+    set_log_level(LogLevel::warn);
     // A crash, or a hang that the test runner ends, has a seed too.
     for (const int signal : {SIGSEGV, SIGABRT, SIGFPE, SIGTERM, SIGTRAP})
         std::signal(signal, print_hint_and_die);

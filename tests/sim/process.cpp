@@ -1,6 +1,9 @@
-#include "tests/sim/heap.hpp"
+#include "tests/sim/process.hpp"
 
 #include <malloc.h>
+#include <sys/syscall.h>
+#include <sys/uio.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cstddef>
@@ -11,15 +14,15 @@
 namespace braid::sim {
 namespace {
 
-Heap* current_heap = nullptr;
+Process* current = nullptr;
 
 std::int64_t footprint(void* block) {
     return malloc_usable_size(block) + sizeof(std::size_t);
 }
 
 void* allocate(std::size_t size, std::align_val_t alignment = {}) {
-    Heap* heap = current_heap;
-    if (heap != nullptr && heap->random.chance(heap->failure_chance)) {
+    Heap* heap = current != nullptr ? &current->heap : nullptr;
+    if (heap != nullptr && current->world.random().chance(heap->failure_chance)) {
         ++heap->failures;
         return nullptr;
     }
@@ -38,19 +41,36 @@ void* or_throw(void* block) {
 }
 
 void deallocate(void* block) {
-    if (current_heap != nullptr && block != nullptr) current_heap->bytes_held -= footprint(block);
+    if (current != nullptr && block != nullptr) current->heap.bytes_held -= footprint(block);
     std::free(block);
+}
+
+/// braid::log() writes a prefix, the line and a newline.
+void keep_log_line(const iovec& text) {
+    Process* process = current;
+    if (process == nullptr) return;
+    const OutsideProcess outside;
+    const std::string& line =
+        process->log.emplace_back(static_cast<const char*>(text.iov_base), text.iov_len);
+    process->world.trace("log: {}", line);
 }
 
 }  // namespace
 
-HeapScope::HeapScope(Heap* heap) : outer_(std::exchange(current_heap, heap)) {}
+ProcessScope::ProcessScope(Process* process) : outer_(std::exchange(current, process)) {}
 
-HeapScope::~HeapScope() {
-    current_heap = outer_;
+ProcessScope::~ProcessScope() {
+    current = outer_;
 }
 
 }  // namespace braid::sim
+
+// NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name): glibc's names are reserved.
+ssize_t writev(int descriptor, const iovec* parts, int count) {
+    if (descriptor != STDERR_FILENO || count != 3) return syscall(SYS_writev, descriptor, parts, count);
+    braid::sim::keep_log_line(parts[1]);
+    return 0;
+}
 
 void* operator new(std::size_t size) {
     return braid::sim::or_throw(braid::sim::allocate(size));

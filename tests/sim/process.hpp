@@ -1,0 +1,44 @@
+// What the simulator knows of a process beside its links. It replaces operator new, to count and refuse what
+// the datapath allocates, and writev, to keep what the datapath logs.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "tests/sim/world.hpp"
+
+namespace braid::sim {
+
+struct Heap {
+    double failure_chance = 0;
+    std::uint64_t failures = 0;
+    std::int64_t bytes_held = 0;  ///< With malloc's own overhead.
+    std::int64_t peak_bytes = 0;
+    std::uint64_t bytes_allocated = 0;  ///< In all, freed or not.
+};
+
+struct Process {
+    World& world;
+    Heap heap{};
+    std::vector<std::string> log{};  ///< Its warnings and errors.
+};
+
+/// While it lives, allocations and log lines are this process's.
+class ProcessScope {
+public:
+    explicit ProcessScope(Process* process);
+    ProcessScope(const ProcessScope&) = delete;
+    ProcessScope& operator=(const ProcessScope&) = delete;
+    ~ProcessScope();
+
+private:
+    Process* outer_;
+};
+
+/// For where the datapath calls back: what the simulator allocates is not counted, and never fails.
+struct OutsideProcess : ProcessScope {
+    OutsideProcess() : ProcessScope(nullptr) {}
+};
+
+}  // namespace braid::sim
