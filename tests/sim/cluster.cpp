@@ -14,12 +14,24 @@ bool is_settled(const Node& node) {
 
 }  // namespace
 
-FabricOptions confirmed_fabric() {
-    return {.reliability = driver::Reliability::reliable, .mtu = 8192, .receive_slots = 256};
+FabricOptions kernel_udp() {
+    return {.mtu = 1472,
+            .paths = 4,
+            .gbps = 10,
+            .path_gbps = 10,
+            .round_trip = 30us,
+            .queue_bytes = 4 << 20,
+            .jitter = 400us,
+            .path_burst = 64'000,
+            .send_is_syscall = true};
+}
+
+FabricOptions reliable_fabric() {
+    return {.kind = FabricKind::reliable, .mtu = 8192, .receive_slots = 256};
 }
 
 FabricOptions local_fabric() {
-    return {.reliability = driver::Reliability::local, .mtu = 8192, .round_trip = 1us, .send_slots = 64};
+    return {.kind = FabricKind::local, .mtu = 8192, .round_trip = 1us, .send_slots = 64};
 }
 
 Cluster::Cluster(std::uint64_t seed, const std::vector<FabricOptions>& rails, std::size_t count,
@@ -40,7 +52,14 @@ Node& Cluster::add(const NodeOptions& options, std::optional<Station> station) {
     std::vector<Fabric*> rails;
     rails.reserve(fabrics_.size());
     for (Fabric& rail : fabrics_) rails.push_back(&rail);
-    Node& added = nodes_.emplace_back(world, rails, station.value_or(nodes_.size()), options);
+    return introduce(nodes_.emplace_back(world, rails, station.value_or(nodes_.size()), options));
+}
+
+Node& Cluster::add_beside(std::size_t sibling, const NodeOptions& options) {
+    return introduce(nodes_.emplace_back(nodes_[sibling], options));
+}
+
+Node& Cluster::introduce(Node& added) {
     for (Node& node : nodes_) {
         added.table().insert(node.address());
         if (&node != &added) node.table().insert(added.address());

@@ -15,8 +15,10 @@ constexpr PeerId peer(std::size_t node) {
     return PeerId{static_cast<std::uint32_t>(node)};
 }
 
+/// What the udp link states, on a path as slow as a kernel's.
+FabricOptions kernel_udp();
 /// A fabric like EFA's SRD.
-FabricOptions confirmed_fabric();
+FabricOptions reliable_fabric();
 /// A fabric like shared memory.
 FabricOptions local_fabric();
 
@@ -33,6 +35,8 @@ public:
 
     /// Starts a node on a new station, or on that of one which is gone.
     Node& add(const NodeOptions& options = {}, std::optional<Station> station = {});
+    /// Starts a node in the process of an open one.
+    Node& add_beside(std::size_t sibling, const NodeOptions& options = {});
 
     /// Runs until the node has gathered that many completions.
     bool await(std::size_t node, std::size_t completions, Duration limit = 10s);
@@ -44,6 +48,8 @@ public:
     World world;
 
 private:
+    Node& introduce(Node& added);
+
     std::deque<Fabric> fabrics_;
     std::deque<Node> nodes_;
 };

@@ -50,18 +50,6 @@ double goodput(Cluster& cluster, Duration duration = 4ms) {
     return stream.measure(duration);
 }
 
-/// What the udp link states, on a path as slow as a kernel's.
-FabricOptions kernel_udp() {
-    return {.mtu = 1472,
-            .paths = 4,
-            .gbps = 10,
-            .path_gbps = 10,
-            .round_trip = 30us,
-            .queue_bytes = 4 << 20,
-            .jitter = 400us,
-            .path_burst = 64'000};
-}
-
 TEST(Incast, FortyEightSendersFinishWithinAQuarterOfTheIdeal) {
     expect_between(1, 1.25, "incast time over ideal", 5, [](std::uint64_t seed) { return incast(seed, {}); });
 }
@@ -94,7 +82,7 @@ TEST(Paths, OneDeadOfSixteenAsFastAsThePort) {
     });
 }
 
-TEST(Paths, ADeadPathIsShunnedAndUsedAgainWhenItHeals) {
+TEST(Paths, ADeadPathIsAvoidedAndUsedAgainWhenItHeals) {
     for_each_seed(3, [](std::uint64_t seed) {
         Cluster cluster(seed, {{.gbps = 10}});
         Fabric& fabric = cluster.fabric();

@@ -38,7 +38,8 @@ void post(Cluster& cluster, Model& model, Operation kind, std::size_t from, std:
                              : endpoint.write(peer(to), record.memory.const_parts(), place, record.post));
 }
 
-/// Runs an exchange once for each set of losses among its first packets, in a new session and in an old one.
+/// Runs an exchange once for each set of losses among its first packets, in a new connection and in an old
+/// one.
 void for_each_loss_pattern(const std::function<void(Cluster&, Model&)>& start) {
     for_each_seed(2 << early_packets, [&](std::uint64_t seed) {
         Cluster cluster(seed, {{}});
@@ -68,7 +69,7 @@ TEST(EveryEarlyLoss, MessagesOfSeveralPackets) {
     });
 }
 
-TEST(EveryEarlyLoss, APulledMessage) {
+TEST(EveryEarlyLoss, ARendezvous) {
     for_each_loss_pattern(
         [](Cluster& cluster, Model& model) { post(cluster, model, Operation::send, 0, 150'000); });
 }
@@ -86,21 +87,10 @@ TEST(EveryEarlyLoss, AWriteAndARead) {
     });
 }
 
-TEST(Coalescing, ALoneMessageLeavesAtOnce) {
-    for_each_seed(1, [](std::uint64_t seed) {
-        Cluster cluster(seed, {{}});
-        deliver_one(cluster, 0, 1);
-        cluster.world.run_for(1ms);
-        const std::uint64_t before = cluster.fabric().counts.packets;
-        ASSERT_EQ(cluster[0].endpoint().inject(peer(1), pattern(1, 8)), Status::ok);
-        EXPECT_EQ(cluster.fabric().counts.packets, before + 1);
-    });
-}
-
 TEST(Coalescing, SmallMessagesSharePackets) {
     for_each_seed(1, [](std::uint64_t seed) {
         constexpr std::size_t count = 10'000;
-        Cluster cluster(seed, {{}});
+        Cluster cluster(seed, {{.send_is_syscall = true}});
         Stream(cluster, 0, 1, {.size = 8, .count = count, .depth = 256}).finish();
         EXPECT_LT(cluster.total(0, &LinkStatistics::packets_sent), count / 8);
     });
@@ -127,21 +117,18 @@ TEST(Coalescing, AcksRideOnReplies) {
     });
 }
 
-TEST(Wrap, EverySessionSoonCrossesIt) {
+TEST(Wrap, EveryConnectionSoonCrossesIt) {
     for_each_seed(20, [](std::uint64_t seed) {
         std::set<wire::Serial> sequences;
-        std::set<wire::Serial> orders;
         Cluster cluster(seed, {{}});
         cluster.fabric().faults = {.loss = 0.2, .duplication = 0.2, .reordering = 0.5};
         cluster.fabric().tap = [&](const Packet& sent) {
             wire::Packet packet;
             ASSERT_EQ(wire::parse_packet(sent.bytes, packet), wire::Parsed::ok);
-            if (packet.has(wire::packet_flag::numbered)) sequences.insert(packet.numbers.sequence);
-            if (packet.has(wire::packet_flag::ordered)) orders.insert(packet.numbers.order);
+            if (packet.has(wire::packet_flag::numbered)) sequences.insert(packet.header.sequence);
         };
         Stream(cluster, 0, 1, {.size = 3000, .count = 40, .depth = 40}).finish();
         EXPECT_TRUE(sequences.contains(UINT32_MAX) && sequences.contains(0));
-        EXPECT_TRUE(orders.contains(UINT32_MAX) && orders.contains(0));
     });
 }
 

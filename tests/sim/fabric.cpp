@@ -6,15 +6,15 @@
 
 #include "datapath/wire/packet.hpp"
 #include "tests/sim/link.hpp"
+#include "tests/sim/local_transport.hpp"
 #include "tests/sim/rdma.hpp"
 
 namespace braid::sim {
 namespace {
 
 using driver::Family;
-using driver::Reliability;
 
-/// How long a confirmed link tries before it reports that the receiver did not answer.
+/// How long a reliable link tries before it reports that the receiver did not answer.
 constexpr Duration unanswered_after = 1ms;
 
 Duration wire_time(std::size_t bytes, double gbps) {
@@ -22,20 +22,25 @@ Duration wire_time(std::size_t bytes, double gbps) {
 }
 
 std::string summarize(ConstBytes bytes) {
+    if (bytes.size() >= sizeof(wire::ShortHeader) && wire::ShortHeader::starts(bytes[0])) {
+        const auto header = wire::Reader(bytes).get<wire::ShortHeader>();
+        return fmt::format("{} bytes, packet {}", bytes.size(), header.sequence - wire::first_serial);
+    }
     wire::Packet packet;
     if (wire::parse_packet(bytes, packet) != wire::Parsed::ok) return "malformed";
     std::string text = fmt::format("{} bytes, path {}", bytes.size(), packet.header.path);
     if (packet.has(wire::packet_flag::numbered)) {
-        text += fmt::format(", packet {} try {}", packet.numbers.sequence - wire::first_serial,
+        text += fmt::format(", packet {} try {}", packet.header.sequence - wire::first_serial,
                             packet.header.attempt);
     }
     if (packet.has(wire::packet_flag::fragment))
         text += fmt::format(", from byte {}", packet.fragment.offset);
-    if (packet.has(wire::packet_flag::ack))
-        text += fmt::format(", ack {}", packet.ack.cumulative - wire::first_serial);
-    if (wire::Hello hello; wire::parse_hello(packet.hello, hello)) {
-        text += fmt::format(", hello: signal {}, bound {}", static_cast<int>(hello.signal), hello.is_bound());
+    if (packet.has(wire::packet_flag::ack)) {
+        text +=
+            fmt::format(", ack {} flags {:#x}", packet.ack.cumulative - wire::first_serial, packet.ack.flags);
     }
+    if (wire::Hello hello; wire::parse_hello(packet.hello, hello))
+        text += fmt::format(", hello: signal {}, flags {}", static_cast<int>(hello.signal), hello.flags);
     return text;
 }
 
@@ -46,24 +51,21 @@ Fabric::Fabric(World& world, std::uint8_t rail, const FabricOptions& options)
 
 Fabric::~Fabric() = default;
 
-driver::Locator Fabric::locator(Station station, std::uint64_t incarnation) const {
-    if (options_.reliability == Reliability::local) return driver::shm_locator(incarnation);
-    // 10.rail.station:7471
-    const auto high = static_cast<std::uint8_t>(station >> 8);
-    const auto low = static_cast<std::uint8_t>(station);
-    return {is_lossy() ? Family::ip : Family::efa, {4, 0, 0x1d, 0x2f, 10, rail_, high, low}};
+/// 10.rail.station:port
+driver::Locator Fabric::locator(Place place) const {
+    const auto high = [](unsigned value) { return static_cast<std::uint8_t>(value >> 8); };
+    const auto low = [](unsigned value) { return static_cast<std::uint8_t>(value); };
+    return {is_lossy() ? Family::ip : Family::efa,
+            {4, 0, high(place.port), low(place.port), 10, rail_, high(place.station), low(place.station)}};
 }
 
-std::optional<Station> Fabric::station_at(const driver::Locator& wanted) const {
-    if (options_.reliability == Reliability::local) {
-        for (const Port& port : ports_) {
-            if (port.link != nullptr && port.link->traits().locator == wanted) return port.link->station();
-        }
-        return std::nullopt;
-    }
-    const Station station = wanted.bytes[6] << 8 | wanted.bytes[7];
-    if (locator(station, 0) != wanted) return std::nullopt;
-    return station;
+std::optional<Place> Fabric::place_of(const driver::Locator& wanted) const {
+    const auto word = [&](std::size_t at) {
+        return static_cast<std::uint16_t>(wanted.bytes[at] << 8 | wanted.bytes[at + 1]);
+    };
+    const Place place{.station = word(6), .port = word(2)};
+    if (locator(place) != wanted) return std::nullopt;
+    return place;
 }
 
 Fabric::Port& Fabric::port_of(Station station) {
@@ -71,21 +73,21 @@ Fabric::Port& Fabric::port_of(Station station) {
     return ports_[station];
 }
 
-void Fabric::plug(Station station, Link& link) {
-    check(port_of(station).link == nullptr, "station {} is taken", station);
-    ports_[station].link = &link;
-}
-
-void Fabric::unplug(Station station) {
-    ports_[station].link = nullptr;
-    if (options_.reliability != Reliability::local) return;
-    for (const Port& port : ports_) {
-        if (port.link != nullptr) port.link->on_peer_gone(station);
-    }
+void Fabric::plug(Station station, Attachment& attachment) {
+    check(port_of(station).attachment == nullptr, "station {} is taken", station);
+    ports_[station].attachment = &attachment;
 }
 
 Link* Fabric::link_at(Station station) const {
-    return station < ports_.size() ? ports_[station].link : nullptr;
+    return station < ports_.size() ? static_cast<Link*>(ports_[station].attachment) : nullptr;
+}
+
+LocalTransport* Fabric::local_transport(std::uint64_t id) const {
+    for (const Port& port : ports_) {
+        auto* transport = static_cast<LocalTransport*>(port.attachment);
+        if (transport != nullptr && transport->id() == id) return transport;
+    }
+    return nullptr;
 }
 
 void Fabric::stall(Station from, Station to, Duration duration) {
@@ -106,10 +108,6 @@ Time Fabric::send(Packet packet) {
     if (tap) tap(packet);
     if (tracing())
         world_.trace("  rail {}: {} > {}, {}", rail_, packet.from, packet.to, summarize(packet.bytes));
-    if (options_.reliability == Reliability::local) {
-        deliver(std::move(packet));
-        return world_.now();
-    }
 
     Queue& out = ports_[packet.from].out;
     out.empty_at = std::max(out.empty_at, world_.now()) + time_to_send(packet.bytes.size() + framing);
@@ -122,6 +120,7 @@ Time Fabric::send(Packet packet) {
         if (packet.report) world_.in(unanswered_after, [report = packet.report] { report(false); });
         return out.empty_at;
     }
+    if (is_lossy() && world_.random().chance(faults.damage)) damage(packet);
     if (is_lossy() && world_.random().chance(faults.duplication)) {
         const Duration lag = world_.random().up_to(3 * options_.round_trip);
         world_.at(out.empty_at + lag, [this, copy = std::make_shared<Packet>(packet)] { enter_path(copy); });
@@ -129,6 +128,16 @@ Time Fabric::send(Packet packet) {
     world_.at(out.empty_at,
               [this, flight = std::make_shared<Packet>(std::move(packet))] { enter_path(flight); });
     return out.empty_at;
+}
+
+/// Payloads are left to the link's own checksum, so only bytes that Braid's covers are changed.
+void Fabric::damage(Packet& packet) {
+    wire::Packet parsed;
+    if (wire::parse_packet(packet.bytes, parsed) != wire::Parsed::ok) return;
+    const std::size_t at = world_.random().below(parsed.header.checked_size);
+    packet.bytes[at] ^= static_cast<std::byte>(world_.random().between(1, 255));
+    ++counts.damaged;
+    world_.trace("  damaged: {} > {}, byte {}", packet.from, packet.to, at);
 }
 
 bool Fabric::loses(const Packet& packet) {
@@ -146,7 +155,7 @@ std::optional<Time> Fabric::pass_through(Queue& queue, double gbps, Packet& pack
     const Time start = std::max(queue.empty_at, world_.now());
     const auto queued =
         static_cast<std::size_t>(static_cast<double>((start - world_.now()).count()) * gbps / 8);
-    // A confirmed link's hardware deals with congestion unseen.
+    // A reliable link's hardware deals with congestion unseen.
     if (is_lossy() && queued + packet.bytes.size() > options_.queue_bytes) {
         ++counts.overflowed;
         world_.trace("  overflow: {} > {}, {} bytes", packet.from, packet.to, packet.bytes.size());
@@ -182,7 +191,7 @@ void Fabric::enter_port(const Flight& packet) {
 
 void Fabric::deliver(Packet packet) {
     Link* receiver = link_at(packet.to);
-    if (options_.reliability != Reliability::reliable) {
+    if (is_lossy()) {
         if (receiver != nullptr && !receiver->accept(std::move(packet))) ++counts.overflowed;
         return;
     }

@@ -19,24 +19,41 @@
 
 namespace braid::sim {
 
+class Attachment;
 class Link;
+class LocalTransport;
 class Transfers;
 
 /// A place where a link plugs in. It fixes the locator, so a restart uses the same station.
 using Station = std::uint32_t;
 
+/// A station's first endpoint has this UDP port. On a reliable fabric, all have.
+inline constexpr std::uint16_t first_port = 7471;
+
+struct Place {
+    Station station = 0;
+    std::uint16_t port = first_port;
+};
+
 struct Packet {
     Station from = 0;
     Station to = 0;
+    std::uint16_t port = first_port;  ///< At `to`.
     std::uint32_t path = 0;
     std::vector<std::byte> bytes{};
     bool congested = false;
-    /// On a confirmed or local link: tells the sender whether the receiver took it.
+    /// On a reliable link: tells the sender whether the receiver took it.
     std::function<void(bool)> report{};
 };
 
+enum class FabricKind : std::uint8_t {
+    lossy,     ///< Like udp.
+    reliable,  ///< Like EFA's SRD.
+    local,     ///< Like shared memory. It carries frames, so it has no packets, paths or queues.
+};
+
 struct FabricOptions {
-    driver::Reliability reliability = driver::Reliability::lossy;
+    FabricKind kind = FabricKind::lossy;
     std::uint32_t mtu = 4096;
     std::uint32_t paths = 16;
     double gbps = 100;       ///< Of each port.
@@ -47,8 +64,9 @@ struct FabricOptions {
     std::size_t ecn_bytes = SIZE_MAX;  ///< A packet that finds more than this queued is marked.
     std::size_t send_slots = 256;
     std::size_t receive_slots = 4096;
-    Duration jitter = 2us;  ///< This and the next two are stated in the link's traits.
+    Duration jitter = 2us;  ///< This and the next three are stated in the link's traits.
     std::uint32_t path_burst = 0;
+    bool send_is_syscall = false;
     std::uint32_t max_window = 1 << 20;
     std::optional<driver::RdmaTraits> rdma{};
 };
@@ -60,18 +78,19 @@ struct Faults {
     double burst = 0;  ///< That the next `burst_length` packets are lost.
     std::uint32_t burst_length = 8;
     double duplication = 0;
+    double damage = 0;                  ///< That one byte of a header or of a frame's head changes.
     std::uint32_t dead_paths = 0;       ///< A bit for each.
     std::size_t black_hole = SIZE_MAX;  ///< Larger packets vanish.
     std::function<bool(const Packet&)> drop{};
 
-    // On a lossy or a confirmed fabric.
+    // On a lossy or a reliable fabric.
     double reordering = 0;
     Duration reorder_delay = 10us;  ///< A reordered packet is held for up to this long.
     bool cut = false;
     std::set<std::pair<Station, Station>> partitions{};  ///< From, to.
     Duration completion_delay{};                         ///< Send slots come back up to this much late.
 
-    /// On a confirmed fabric: that no receive is posted, although there would be room.
+    /// On a reliable fabric: that no receive is posted, although there would be room.
     double not_ready = 0;
 
     // On any fabric.
@@ -87,6 +106,7 @@ struct FabricCounts {
     std::uint64_t lost = 0;        ///< To faults.
     std::uint64_t overflowed = 0;  ///< At a full queue, or with no receive slot.
     std::uint64_t marked = 0;
+    std::uint64_t damaged = 0;
     std::uint64_t refused_sends = 0;
     std::size_t deepest_queue = 0;  ///< In bytes.
     std::size_t largest_packet = 0;
@@ -104,20 +124,22 @@ public:
     const FabricOptions& options() const { return options_; }
     Transfers& transfers() const { return *transfers_; }
 
-    driver::Locator locator(Station station, std::uint64_t incarnation) const;
-    std::optional<Station> station_at(const driver::Locator& locator) const;
+    driver::Locator locator(Place place) const;
+    std::optional<Place> place_of(const driver::Locator& locator) const;
 
-    void plug(Station station, Link& link);
-    void unplug(Station station);
+    void plug(Station station, Attachment& attachment);
+    void unplug(Station station) { ports_[station].attachment = nullptr; }
+    /// On a network.
     Link* link_at(Station station) const;
+    /// On a local fabric.
+    LocalTransport* local_transport(std::uint64_t id) const;
 
     /// Returns when the packet will have left the sender's port.
     Time send(Packet packet);
     /// Puts a packet straight into its receiver's slots, whatever the faults.
     void deliver(Packet packet);
 
-    /// Holds the packets that go this way for so long, and then lets them go in any order. Not if it is
-    /// local.
+    /// Holds the packets that go this way for so long, and then lets them go in any order.
     void stall(Station from, Station to, Duration duration);
 
     bool connects(Station from, Station to) const;
@@ -134,14 +156,15 @@ private:
         Time empty_at{};
     };
     struct Port {
-        Link* link = nullptr;
+        Attachment* attachment = nullptr;
         Queue out;
         Queue in;
     };
     using Flight = std::shared_ptr<Packet>;
 
-    bool is_lossy() const { return options_.reliability == driver::Reliability::lossy; }
+    bool is_lossy() const { return options_.kind == FabricKind::lossy; }
     Port& port_of(Station station);
+    void damage(Packet& packet);
     bool loses(const Packet& packet);
     std::optional<Time> pass_through(Queue& queue, double gbps, Packet& packet);
     void enter_path(const Flight& packet);

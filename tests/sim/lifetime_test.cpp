@@ -172,7 +172,7 @@ TEST_P(Lifetime, ARestartedPeerIsReachableAndGetsNothingStale) {
         cluster.add(node_options(), cluster[1].station());
 
         ASSERT_TRUE(cluster.await(0, 1, peer_timeout + 1s));
-        const bool is_local = GetParam().fabric.reliability == driver::Reliability::local;
+        const bool is_local = GetParam().fabric.kind == FabricKind::local;
         EXPECT_EQ(cluster[0].completions[0].status, is_local ? Status::peer_died : Status::peer_restarted);
         deliver_one(cluster, 0, 3);
         deliver_one(cluster, 3, 0);
@@ -190,13 +190,13 @@ TEST_P(Lifetime, APeerThatAnswersIsNotDeclaredDead) {
     });
 }
 
-INSTANTIATE_TEST_SUITE_P(
-    On, Lifetime,
-    testing::Values(LinkKind{"Lossy", {}}, LinkKind{"LossyRdma", with_rdma({}, true, true)},
-                    LinkKind{"Confirmed", confirmed_fabric()},
-                    LinkKind{"ConfirmedWrite", with_rdma(confirmed_fabric(), false, true)},
-                    LinkKind{"Local", with_rdma(local_fabric(), true, true)}),
-    [](const auto& kind) { return kind.param.name; });
+INSTANTIATE_TEST_SUITE_P(On, Lifetime,
+                         testing::Values(LinkKind{"Lossy", {}},
+                                         LinkKind{"LossyRdma", with_rdma({}, true, true)},
+                                         LinkKind{"Reliable", reliable_fabric()},
+                                         LinkKind{"ReliableWrite", with_rdma(reliable_fabric(), false, true)},
+                                         LinkKind{"Local", with_rdma(local_fabric(), true, true)}),
+                         [](const auto& kind) { return kind.param.name; });
 
 }  // namespace
 }  // namespace braid::sim

@@ -37,7 +37,7 @@ void expect_receives(Cluster& cluster, std::size_t number, std::size_t size) {
 TEST(Flood, LevelsOffBlocksNothingAndAllArrives) {
     constexpr std::size_t pool = 1 << 20;
     const std::vector<Buffer> messages = numbered_messages(3000, 3000);
-    for (const FabricOptions& fabric : {FabricOptions{}, confirmed_fabric(), local_fabric()}) {
+    for (const FabricOptions& fabric : {FabricOptions{}, reliable_fabric(), local_fabric()}) {
         for_each_seed(2, [&](std::uint64_t seed) {
             Cluster cluster(seed, {fabric}, 2, {.endpoint = {.unexpected_bytes = pool}, .host = 1});
             cluster.fabric().faults = {.loss = 0.05, .not_ready = 0.05};
@@ -143,6 +143,23 @@ TEST(PathMtu, ABlackHoleForLargePacketsIsUsedWithSmallerOnes) {
         EXPECT_GT(Stream(cluster, 0, 1, {.size = 64 << 10, .depth = 16}).measure(5ms), 7);
     });
     report("ms to get a message through a black hole", samples);
+}
+
+TEST(PathMtu, APathThatPassesOnlyTinyPacketsFailsTheSendsInTime) {
+    constexpr std::size_t count = 64;
+    const Buffer message = pattern(1, 2000);
+    for_each_seed(8, [&](std::uint64_t seed) {
+        Cluster cluster(seed, {seed % 2 == 0 ? FabricOptions{} : kernel_udp()}, 2,
+                        {.settings = {.peer_timeout = 2s}});
+        if (seed % 4 < 2) deliver_one(cluster, 0, 1);
+        // Pings and acks pass both. The handshake passes the larger one.
+        cluster.fabric().faults.black_hole = seed <= 4 ? 1000 : 100;
+        for (std::size_t i = 0; i < count; ++i)
+            ASSERT_EQ(cluster[0].endpoint().send(peer(1), message), Status::ok);
+        ASSERT_TRUE(cluster.await(0, count, 3s));
+        for (const Completion& done : cluster[0].completions) EXPECT_EQ(done.status, Status::peer_timed_out);
+        EXPECT_EQ(cluster[0].log().size(), 1) << "the sender warns once";
+    });
 }
 
 TEST(PathMtu, FragmentsPassAQueueThatIsShorterThanTheirPacket) {

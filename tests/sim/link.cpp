@@ -4,7 +4,7 @@
 #include <cstring>
 #include <utility>
 
-#include "tests/sim/process.hpp"
+#include "tests/sim/process_state.hpp"
 
 namespace braid::sim {
 namespace {
@@ -15,46 +15,51 @@ constexpr std::size_t poll_batch = 32;
 
 }  // namespace
 
-Link::Link(Fabric& fabric, LinkOwner& owner, Station station, std::uint32_t mtu, std::uint64_t incarnation)
-    : fabric_(fabric), owner_(owner), station_(station), agenda_(fabric.world()), rdma_(fabric, *this) {
+Link::Link(Fabric& fabric, AttachmentOwner& owner, Station station, std::uint32_t mtu)
+    : Attachment(fabric, owner, station) {
     const FabricOptions& options = fabric.options();
+    const bool is_lossy = options.kind == FabricKind::lossy;
     traits_ = {
         .device = "sim",
-        .locator = fabric.locator(station, incarnation),
-        .reliability = options.reliability,
-        .mtu = options.reliability == Reliability::local ? options.mtu : std::min(mtu, options.mtu),
-        .paths = options.reliability == Reliability::lossy ? options.paths : 1,
+        .locator = fabric.locator({station, first_port}),
+        .reliability = is_lossy ? Reliability::lossy : Reliability::reliable,
+        .mtu = std::min(mtu, options.mtu),
+        .paths = is_lossy ? options.paths : 1,
         .path_burst = options.path_burst,
         .has_gso = options.path_burst != 0,
+        .send_is_syscall = options.send_is_syscall,
         .jitter = options.jitter,
         .max_window = options.max_window,
+        .receive_depth = is_lossy ? 0 : static_cast<std::uint32_t>(options.receive_slots),
     };
-    fabric.plug(station, *this);
 }
 
-Link::~Link() {
+// The lowest free port, so that a new endpoint gets the packets that were meant for a closed one.
+driver::Locator Link::open_port(const std::optional<driver::Locator>& /*listen*/) {
     const OutsideProcess outside;
-    if (plugged_) rdma_.check_idle();
-    unplug();
-    owner_.on_link_closed(*this);
+    if (!has_ports()) return traits_.locator;
+    std::uint16_t port = first_port;
+    while (!ports_.insert(port).second) ++port;
+    return fabric_.locator({station(), port});
 }
 
-void Link::unplug() {
-    if (!std::exchange(plugged_, false)) return;
-    arrived_.clear();
-    rdma_.abandon();
-    fabric_.unplug(station_);
+void Link::close_port(const driver::Locator& own) noexcept {
+    const OutsideProcess outside;
+    if (!has_ports()) return;
+    const auto place = fabric_.place_of(own);
+    check(place && ports_.erase(place->port) == 1, "station {} closed a port that is not open", station());
+    std::erase_if(arrived_, [&](const Packet& packet) { return !ports_.contains(packet.port); });
 }
 
 int Link::affinity(const driver::Locator& remote) const noexcept {
-    return is_local() || fabric_.station_at(remote) ? 2 : 0;
+    return fabric_.place_of(remote) ? 2 : 0;
 }
 
-Status Link::connect(const driver::Locator& remote, std::uint32_t owner, driver::Route& route) noexcept {
+Status Link::connect(const driver::Locator& remote, std::uint32_t /*owner*/, driver::Route& route) noexcept {
     const OutsideProcess outside;
     if (fabric_.world().random().chance(fabric_.faults.connect_refusal)) return Status::again;
-    const auto station = fabric_.station_at(remote);
-    if (!station) return is_local() ? Status::peer_died : Status::unreachable;
+    const auto place = fabric_.place_of(remote);
+    if (!place) return Status::unreachable;
 
     // Numbers are reused at once, so that a stale one does visible harm.
     if (free_routes_.empty()) {
@@ -63,7 +68,7 @@ Status Link::connect(const driver::Locator& remote, std::uint32_t owner, driver:
     }
     route = free_routes_.back();
     free_routes_.pop_back();
-    routes_[route] = {.to = *station, .owner = owner, .serial = ++routes_made_};
+    routes_[route] = {.to = *place, .serial = ++routes_made_};
     return Status::ok;
 }
 
@@ -73,29 +78,29 @@ void Link::disconnect(driver::Route route) noexcept {
     rdma_.cut_short(route);
     routes_[route] = {};
     free_routes_.push_back(route);
-    std::erase_if(fates_, [&](const Fate& fate) { return fate.route == route; });
+    std::erase_if(reports_, [&](const Report& report) { return report.route == route; });
 }
 
 std::optional<Station> Link::destination(driver::Route route) const {
     const bool is_open = route < routes_.size() && routes_[route].serial != 0;
-    if (!check(is_open, "station {} used route {}, which is not open", station_, route)) return {};
-    return routes_[route].to;
+    if (!check(is_open, "station {} used route {}, which is not open", station(), route)) return {};
+    return routes_[route].to.station;
 }
 
 std::size_t Link::send(driver::Route route, std::span<const driver::Outgoing> batch) noexcept {
     const OutsideProcess outside;
-    if (!destination(route) || !plugged_ || routes_[route].peer_gone) return batch.size();
+    if (!destination(route) || !is_plugged()) return batch.size();
     std::size_t taken = 0;
-    for (; taken < batch.size() && has_room(routes_[route]); ++taken) {
+    for (; taken < batch.size() && has_room(); ++taken) {
         if (fabric_.world().random().chance(fabric_.faults.send_refusal)) break;
         transmit(route, batch[taken]);
     }
-    if (taken > 0) owner_.on_link_used();
+    if (taken > 0) owner_.on_used();
     if (taken == batch.size()) return taken;
 
     ++fabric_.counts.refused_sends;
-    if (has_room(routes_[route])) return taken;  // No signal will follow.
-    if (!std::exchange(refused_, true) && !is_local()) {
+    if (has_room()) return taken;  // No signal will follow.
+    if (!std::exchange(refused_, true)) {
         agenda_.at(busy_slots_.front(), [this] {
             refused_ = false;
             signal();
@@ -104,127 +109,72 @@ std::size_t Link::send(driver::Route route, std::span<const driver::Outgoing> ba
     return taken;
 }
 
-std::byte* Link::reserve(driver::Route route, std::size_t size) noexcept {
-    const OutsideProcess outside;
-    if (!is_local() || !destination(route) || !has_room(routes_[route])) return nullptr;
-    if (fabric_.world().random().chance(fabric_.faults.send_refusal)) return nullptr;
-    reserved_.assign(size, std::byte{0xee});
-    return reserved_.data();
-}
-
-void Link::commit(driver::Route route, std::size_t size) noexcept {
-    const OutsideProcess outside;
-    check(size == reserved_.size(), "{} bytes were reserved, and {} committed", reserved_.size(), size);
-    if (plugged_ && !routes_[route].peer_gone) {
-        transmit(route, {.head = reserved_});
-        owner_.on_link_used();
-    }
-    reserved_.clear();
-}
-
-bool Link::has_room(const RouteState& route) {
-    if (is_local()) return route.unread < fabric_.options().send_slots;
+bool Link::has_room() {
     while (!busy_slots_.empty() && busy_slots_.front() <= fabric_.world().now()) busy_slots_.pop_front();
     return busy_slots_.size() < fabric_.options().send_slots;
 }
 
 void Link::transmit(driver::Route route, const driver::Outgoing& datagram) {
-    RouteState& state = routes_[route];
-    Packet packet{.from = station_, .to = state.to, .path = datagram.path};
+    const RouteState& state = routes_[route];
+    Packet packet{.from = station(), .to = state.to.station, .port = state.to.port, .path = datagram.path};
     packet.bytes.reserve(datagram.head.size() + datagram.body.size());
     packet.bytes.insert(packet.bytes.end(), datagram.head.begin(), datagram.head.end());
     packet.bytes.insert(packet.bytes.end(), datagram.body.begin(), datagram.body.end());
 
-    const Link* receiver = fabric_.link_at(state.to);
+    const Link* receiver = fabric_.link_at(packet.to);
     const std::uint32_t mtu = std::min(traits_.mtu, receiver ? receiver->traits_.mtu : traits_.mtu);
     check(packet.bytes.size() <= mtu, "a packet of {} bytes exceeds the MTU of {}", packet.bytes.size(), mtu);
     check(datagram.path < traits_.paths, "path {} does not exist", datagram.path);
 
-    if (is_local() || (traits_.reliability == Reliability::reliable && datagram.cookie != 0)) {
+    if (traits_.reliability == Reliability::reliable && datagram.cookie != 0) {
         packet.report = [self = std::weak_ptr(self_), route, serial = state.serial,
                          cookie = datagram.cookie](bool delivered) {
             if (const auto link = self.lock()) (*link)->on_report(route, serial, {cookie, delivered});
         };
     }
-    if (is_local()) ++state.unread;
     const Time left = fabric_.send(std::move(packet));
-    if (!is_local())
-        busy_slots_.push_back(left + fabric_.world().random().up_to(fabric_.faults.completion_delay));
+    busy_slots_.push_back(left + fabric_.world().random().up_to(fabric_.faults.completion_delay));
 }
 
 void Link::on_report(driver::Route route, std::uint64_t serial, driver::SendResult result) {
     // A late report may come after the peer's answer to the very packet.
     const Duration delay = fabric_.world().random().up_to(fabric_.faults.completion_delay);
     agenda_.in(delay, [=, this] {
-        if (!plugged_ || routes_[route].serial != serial) return;
-        if (is_local()) {
-            --routes_[route].unread;
-            if (!std::exchange(refused_, false)) return;
-        } else {
-            fates_.push_back({route, result});
-        }
+        if (!is_plugged() || routes_[route].serial != serial) return;
+        reports_.push_back({route, result});
         signal();
     });
 }
 
 bool Link::accept(Packet packet) {
-    if (!is_local() && arrived_.size() >= fabric_.options().receive_slots) return false;
+    if (arrived_.size() >= fabric_.options().receive_slots) return false;
+    if (!ports_.contains(packet.port)) return true;
     arrived_.push_back(std::move(packet));
     signal();
     return true;
 }
 
-void Link::on_peer_gone(Station station) {
-    for (RouteState& state : routes_) {
-        if (state.serial == 0 || state.to != station) continue;
-        state.peer_gone = true;
-        failures_due_ = true;
-        signal();
-    }
-}
-
-void Link::on_copy_ended(driver::RdmaResult result) {
-    copies_ended_.push_back(result);
-    signal();
-}
-
-void Link::signal() {
-    owner_.on_link_ready(std::exchange(armed_, false));
-}
-
 bool Link::has_events() const {
-    return !arrived_.empty() || !fates_.empty() || !copies_ended_.empty() || failures_due_;
+    return !arrived_.empty() || !reports_.empty() || !copies_ended_.empty();
 }
 
 driver::Events Link::poll() noexcept {
     const OutsideProcess outside;
     release_polled();
     while (!arrived_.empty() && polled_.size() < poll_batch) {
-        polled_.push_back(std::move(arrived_.front()));
+        const Packet& packet = polled_.emplace_back(std::move(arrived_.front()));
         arrived_.pop_front();
-        received_.push_back({polled_.back().bytes, polled_.back().congested});
-        if (polled_.back().report) polled_.back().report(true);
+        received_.push_back({packet.bytes, packet.congested, has_ports() ? packet.port : std::uint16_t{0}});
     }
     sent_.clear();
-    for (const Fate& fate : fates_) sent_.push_back(fate.result);
-    fates_.clear();
+    for (const Report& report : reports_) sent_.push_back(report.result);
+    reports_.clear();
     copied_.clear();
     copied_.swap(copies_ended_);
-    collect_failures();
 
-    const driver::Events events{received_, sent_, copied_, failed_};
-    if (!events.empty()) owner_.on_link_used();
+    const driver::Events events{received_, sent_, copied_};
+    if (!events.empty()) owner_.on_used();
     return events;
-}
-
-void Link::collect_failures() {
-    failed_.clear();
-    if (!arrived_.empty() || !std::exchange(failures_due_, false)) return;
-    for (driver::Route route = 0; route < routes_.size(); ++route) {
-        RouteState& state = routes_[route];
-        if (!state.peer_gone || std::exchange(state.failure_reported, true)) continue;
-        failed_.push_back({route, state.owner, Status::peer_died});
-    }
 }
 
 void Link::release_polled() {

@@ -1,7 +1,7 @@
-// Failed allocations, and the sessions that end without a word to the peer. Random programs found these.
+// A receiver that is short of memory or descriptors pushes back, and a reset that is lost is made good.
 #include <gtest/gtest.h>
 
-#include <braid/log.hpp>
+#include <algorithm>
 
 #include "tests/sim/stream.hpp"
 
@@ -20,54 +20,79 @@ bool gets_through(Cluster& cluster, std::size_t from, std::size_t to) {
     return cluster[to].statistics().unexpected_messages > before;
 }
 
-TEST(OutOfMemory, ASessionEndsAndSaysSoWithNoMemoryAtAll) {
-    const Buffer message = pattern(1, 3000);
-    for_each_seed(1, [&](std::uint64_t seed) {
-        Cluster cluster(seed, {{}});
-        deliver_one(cluster, 0, 1);
-        cluster[1].heap().failure_chance = 1;
-        set_log_level(LogLevel::debug);
-        ASSERT_EQ(cluster[0].endpoint().send(peer(1), message), Status::ok);
-        ASSERT_TRUE(cluster.await(0, 1));
-        set_log_level(LogLevel::off);
-        EXPECT_EQ(cluster[0].completions[0].status, Status::peer_reset);
-
-        cluster[1].heap().failure_chance = 0;
-        deliver_one(cluster, 0, 1);
-        cluster.check_settles();
-    });
+bool all_succeeded(const Node& node) {
+    return std::ranges::all_of(node.completions,
+                               [](const Completion& done) { return done.status == Status::ok; });
 }
 
-// A local link never resends, so a session that went on without its first packet would wait for it for ever.
-TEST(OutOfMemory, ALocalSessionThatLostItsFirstPacketFails) {
+TEST(OutOfMemory, AReceiverPushesBackPastThePeerTimeoutAndLosesNothing) {
+    constexpr std::size_t count = 15;
+    const Buffer message = pattern(1, 3000);
+    for (const FabricOptions& fabric : {FabricOptions{}, reliable_fabric(), local_fabric()}) {
+        for_each_seed(2, [&](std::uint64_t seed) {
+            Cluster cluster(seed, {fabric}, 2, neighbours);
+            deliver_one(cluster, 0, 1);
+            cluster[1].heap().failure_chance = 1;
+            for (std::size_t i = 0; i < count; ++i) {
+                ASSERT_EQ(cluster[0].endpoint().send(peer(1), message, {.level = Level::delivery}),
+                          Status::ok);
+            }
+            cluster.world.run_for(2s);
+            EXPECT_LT(cluster[0].completions.size(), count);
+            EXPECT_EQ(cluster[0].log().size(), 1) << "the sender warns once";
+
+            cluster[1].heap().failure_chance = 0;
+            ASSERT_TRUE(cluster.await(0, count, 200ms));
+            EXPECT_TRUE(all_succeeded(cluster[0]));
+            EXPECT_EQ(cluster[1].statistics().unexpected_messages, count);
+        });
+    }
+}
+
+TEST(OutOfMemory, AFirstMessageWaitsUntilItsReceiverCanAccept) {
+    for (const FabricOptions& fabric : {FabricOptions{}, reliable_fabric(), local_fabric()}) {
+        for_each_seed(2, [&](std::uint64_t seed) {
+            Cluster cluster(seed, {fabric}, 2, neighbours);
+            cluster[1].heap().failure_chance = 1;
+            ASSERT_EQ(cluster[0].endpoint().send(peer(1), ConstBytes{}, {.level = Level::delivery}),
+                      Status::ok);
+            EXPECT_FALSE(cluster.await(0, 1, 10ms));
+            cluster[1].heap().failure_chance = 0;
+            if (seed % 2 == 0) {
+                ASSERT_EQ(cluster[1].endpoint().inject(peer(0), ConstBytes{}), Status::ok);
+            }
+
+            ASSERT_TRUE(cluster.await(0, 1, 100ms));
+            EXPECT_TRUE(all_succeeded(cluster[0]));
+            EXPECT_EQ(cluster[1].statistics().unexpected_messages, 1);
+            EXPECT_TRUE(gets_through(cluster, 1, 0));
+        });
+    }
+}
+
+TEST(OutOfDescriptors, WhatSucceededArrivesLongAfterItsSenderHasGone) {
     for_each_seed(2, [](std::uint64_t seed) {
         Cluster cluster(seed, {local_fabric()}, 2, neighbours);
-        cluster[1].heap().failure_chance = 1;
-        ASSERT_EQ(cluster[0].endpoint().send(peer(1), ConstBytes{}, {.level = Level::delivery}), Status::ok);
-        cluster.world.run_for(100us);
-        cluster[1].heap().failure_chance = 0;
-        if (seed % 2 == 0) {
-            ASSERT_EQ(cluster[1].endpoint().inject(peer(0), ConstBytes{}), Status::ok);
-        }
-
-        ASSERT_TRUE(cluster.await(0, 1, 100ms));
-        EXPECT_EQ(cluster[0].completions[0].status, Status::peer_reset);
-        EXPECT_TRUE(gets_through(cluster, 0, 1));
-        EXPECT_TRUE(gets_through(cluster, 1, 0));
+        cluster[1].exhaust_descriptors(5s);
+        for (int i = 0; i < 5; ++i) ASSERT_EQ(cluster[0].endpoint().send(peer(1), ConstBytes{}), Status::ok);
+        ASSERT_TRUE(cluster.await(0, 5));
+        ASSERT_TRUE(all_succeeded(cluster[0]));
+        if (seed % 2 == 0) cluster[0].close();
+        cluster[0].crash();
+        cluster.world.run_for(6s);
+        EXPECT_EQ(cluster[1].statistics().unexpected_messages, 5);
     });
 }
 
-// In these two the link tells the sender that all is well, so nothing else would make it ask.
-TEST(LostReset, OnAConfirmedLinkIsMadeGood) {
+// The NIC tells the sender that all is well, so only the end of its lease makes it ask.
+TEST(LostReset, OnAReliableLinkIsMadeGood) {
     for_each_seed(3, [](std::uint64_t seed) {
-        Cluster cluster(seed, {confirmed_fabric()});
+        Cluster cluster(seed, {reliable_fabric()}, 2, neighbours);
         deliver_one(cluster, 0, 1);
-        deliver_one(cluster, 0, 1);
-        cluster[1].heap().failure_chance = 1;
         cluster.fabric().faults.partitions.insert({1, 0});
-        ASSERT_EQ(cluster[0].endpoint().inject(peer(1), ConstBytes{}), Status::ok);
-        cluster.world.run_for(100us);
-        cluster[1].heap().failure_chance = 0;
+        ASSERT_EQ(cluster[1].endpoint().inject(peer(0), ConstBytes{}), Status::ok);
+        ASSERT_TRUE(cluster.await(1, 1));
+        EXPECT_EQ(cluster[1].completions[0].status, Status::peer_timed_out);
         cluster.fabric().faults = {};
         EXPECT_TRUE(gets_through(cluster, 0, 1));
     });
@@ -89,7 +114,7 @@ TEST(LostReset, BehindTheFullRingOfAStoppedProcessIsMadeGood) {
     });
 }
 
-// Node 0 opens a session, and then binds it to one that node 1 gave up before it had learned whom to tell.
+// Node 0 opens a connection, and finds one that node 1 has given up.
 TEST(LostReset, BeforeALocalPeerHasAnsweredLosesNoLaterMessage) {
     for_each_seed(1, [](std::uint64_t seed) {
         Cluster cluster(seed, {local_fabric()}, 2, neighbours);

@@ -75,7 +75,6 @@ void Model::posted(Record& record, Status status) {
     if (status == Status::out_of_memory) {
         check(ran_out_of_memory(record.node), "operation {} was refused for memory that was there",
               record.id);
-        ++histories_[record.node].refused_for_memory;
     } else if (status != Status::again) {
         const Status expected =
             record.post.copy && record.length > max_inject_size ? Status::too_large : Status::ok;
@@ -91,13 +90,12 @@ void Model::discarded(const Record& record) {
         {.receive = record.id, .wanted = record.wanted, .arrival = arrival});
 }
 
-/// A failed allocation that only refused a post excuses nothing else.
 bool Model::ran_out_of_memory(std::size_t node) const {
-    return cluster_[node].heap().failures > histories_[node].refused_for_memory;
+    return cluster_[node].heap().failures > 0;
 }
 
 bool Model::is_troubled(std::size_t node) const {
-    return histories_[node].leaving || histories_[node].may_time_out || ran_out_of_memory(node);
+    return histories_[node].leaving || unresponsive_.contains(&cluster_[node].process());
 }
 
 bool Model::is_disrupted(std::size_t node, PeerId other) const {
@@ -226,7 +224,6 @@ void Model::check_status(const Record& record, Status status) const {
         allowed |= status == Status::truncated || status == Status::cancelled;
     if (record.region_closed_early) allowed |= status == Status::bad_key;
     if (is_disrupted(record.node, record.peer)) allowed |= is_peer_failure(status);
-    if (ran_out_of_memory(record.node)) allowed |= status == Status::out_of_memory;
     // It may be over before the target has had its say.
     if (record.post.level == Level::inject && !fetches(record)) allowed |= status == Status::ok;
     check(allowed, "operation {} ended with \"{}\"", record.id, describe(status));
@@ -287,19 +284,19 @@ void Model::wait(std::size_t node, bool on_counter, Timeout timeout) {
 
 void Model::stop(std::size_t node, Duration duration) {
     cluster_.world.trace("node {} stops for {} us", node, microseconds(duration));
-    histories_[node].may_time_out = true;
+    unresponsive_.insert(&cluster_[node].process());
     cluster_[node].stall(duration);
 }
 
 void Model::exhaust_descriptors(std::size_t node, Duration duration) {
     cluster_.world.trace("node {} has no descriptors for {} us", node, microseconds(duration));
-    histories_[node].may_time_out = true;
+    unresponsive_.insert(&cluster_[node].process());
     cluster_[node].exhaust_descriptors(duration);
 }
 
 void Model::exhaust_memory(std::size_t node, Duration duration) {
     cluster_.world.trace("node {} has no memory for {} us", node, microseconds(duration));
-    if (duration > 1s) histories_[node].may_time_out = true;
+    if (duration > 1s) unresponsive_.insert(&cluster_[node].process());
     Heap& heap = cluster_[node].heap();
     heap.failure_chance = 1;
     cluster_.world.in(duration, [&heap] { heap.failure_chance = 0; });
@@ -365,12 +362,25 @@ void Model::give_up(const Completion& failure, bool has_lingered) {
 
 void Model::crash(std::size_t node) {
     cluster_.world.trace("node {} crashes", node);
-    histories_[node].leaving = true;
-    cluster_[node].on_completion = nullptr;
+    const std::vector<std::size_t> victims = nodes_beside(node);
+    for (const std::size_t victim : victims) {
+        histories_[victim].leaving = true;
+        cluster_[victim].on_completion = nullptr;
+    }
     cluster_[node].crash();
     for (Record& record : records_) {
-        if (record.node == node && record.accepted && !record.outcome) end(record, Status::peer_died);
+        const bool is_victim = std::ranges::find(victims, record.node) != victims.end();
+        if (is_victim && record.accepted && !record.outcome) end(record, Status::peer_died);
     }
+}
+
+/// All nodes of its process, itself included.
+std::vector<std::size_t> Model::nodes_beside(std::size_t node) const {
+    std::vector<std::size_t> nodes;
+    for (std::size_t other = 0; other < cluster_.size(); ++other) {
+        if (&cluster_[other].process() == &cluster_[node].process()) nodes.push_back(other);
+    }
+    return nodes;
 }
 
 void Model::close_region(Record& record) {

@@ -83,11 +83,10 @@ private:
     struct History {
         std::vector<Match> matches;
         std::uint64_t receives_ended = 0;
-        std::uint64_t refused_for_memory = 0;
         bool leaving = false;
-        bool may_time_out = false;  ///< It was unable to serve its peers for about the peer timeout.
     };
 
+    std::vector<std::size_t> nodes_beside(std::size_t node) const;
     bool ran_out_of_memory(std::size_t node) const;
     bool is_troubled(std::size_t node) const;
     bool may_be_reported_lost(const Record& send) const;
@@ -111,6 +110,8 @@ private:
     bool ordered_;
     std::deque<Record> records_;
     std::vector<History> histories_;  ///< By node.
+    /// Processes that could not serve their peers for about the peer timeout.
+    std::set<const Process*> unresponsive_;
     std::set<std::pair<std::size_t, std::size_t>> severed_;
 };
 

@@ -5,7 +5,7 @@
 namespace braid::sim {
 namespace {
 
-constexpr std::size_t tally_length = max_atomic_size / sizeof(std::uint64_t);
+constexpr std::size_t array_length = max_atomic_size / sizeof(std::uint64_t);
 
 std::uint64_t apply(AtomicOp op, std::uint64_t target, std::uint64_t operand, std::uint64_t compare) {
     switch (op) {
@@ -163,45 +163,45 @@ void Program::write_then_read(std::size_t node) {
     post_read(record, {written.region->key(), 0});
 }
 
-Program::Tally& Program::tally_of(std::size_t node, PeerId target) {
-    const auto found = tallies_.find({node, target});
-    if (found != tallies_.end()) return found->second;
-    std::vector<std::uint64_t> values(tally_length);
+Program::AtomicArray& Program::array_of(std::size_t node, PeerId target) {
+    const auto found = arrays_.find({node, target});
+    if (found != arrays_.end()) return found->second;
+    std::vector<std::uint64_t> values(array_length);
     MemoryRegion region(cluster_[static_cast<std::size_t>(target)].domain(),
                         std::as_writable_bytes(std::span(values)),
                         {.remote_read = true, .remote_write = true});
-    Tally tally{std::move(values), std::vector<std::uint64_t>(tally_length), std::move(region)};
-    return tallies_.emplace(std::pair(node, target), std::move(tally)).first->second;
+    AtomicArray array{std::move(values), std::vector<std::uint64_t>(array_length), std::move(region)};
+    return arrays_.emplace(std::pair(node, target), std::move(array)).first->second;
 }
 
 void Program::atomic(std::size_t node) {
     const PeerId to = random_peer(node);
-    Tally& tally = tally_of(node, to);
+    AtomicArray& array = array_of(node, to);
     // Where some may go missing, only a sum still shows that none was applied twice.
     const AtomicOp op = scenario_.may_disrupt() || random_.chance(0.5)
                             ? AtomicOp::sum
                             : random_.pick({AtomicOp::product, AtomicOp::bitwise_xor, AtomicOp::read,
                                             AtomicOp::write, AtomicOp::swap_if_equal});
-    const std::size_t count = random_.chance(0.7) ? 1 : random_.between(1, tally_length);
+    const std::size_t count = random_.chance(0.7) ? 1 : random_.between(1, array_length);
     std::vector<std::uint64_t> operand(count);
     std::vector<std::uint64_t> compare(count);
     for (std::size_t i = 0; i < count; ++i) {
         operand[i] = random_.between(1, 1000);
-        compare[i] = tally.expected[i] + operand[i] % 2;
+        compare[i] = array.expected[i] + operand[i] % 2;
     }
 
     const bool fetches = op == AtomicOp::read || random_.chance(0.6);
     Record& record = prepare_post(fetches ? Operation::fetch_atomic : Operation::atomic, node, to,
                                   count * sizeof operand[0]);
-    record.expected.assign(tally.expected.begin(), tally.expected.begin() + count);
+    record.expected.assign(array.expected.begin(), array.expected.begin() + count);
     give_memory(record, Buffer(fetches ? record.length : 0, blank));
     const Atomic request{
         .op = op, .operand = std::as_bytes(std::span(operand)), .compare = std::as_bytes(std::span(compare))};
     post(record, [&](Endpoint& endpoint) {
-        return endpoint.atomic(to, request, record.memory.parts(), {tally.region.key(), 0}, record.post);
+        return endpoint.atomic(to, request, record.memory.parts(), {array.region.key(), 0}, record.post);
     });
     for (std::size_t i = 0; i < count && record.accepted; ++i) {
-        tally.expected[i] = apply(op, tally.expected[i], operand[i], compare[i]);
+        array.expected[i] = apply(op, array.expected[i], operand[i], compare[i]);
     }
 }
 

@@ -1,99 +1,154 @@
 #include "tests/sim/process.hpp"
 
-#include <malloc.h>
-#include <sys/syscall.h>
-#include <sys/uio.h>
-#include <unistd.h>
-
 #include <algorithm>
-#include <cstddef>
-#include <cstdlib>
-#include <new>
 #include <utility>
 
+#include "datapath/progress/platform.hpp"
+#include "tests/sim/link.hpp"
+#include "tests/sim/local_transport.hpp"
+#include "tests/sim/node.hpp"
+
 namespace braid::sim {
-namespace {
 
-Process* current = nullptr;
+class Process::Platform final : public progress::Platform {
+public:
+    explicit Platform(Process& process) : process_(process), random_(process.world_.random().next()) {}
 
-std::int64_t footprint(void* block) {
-    return malloc_usable_size(block) + sizeof(std::size_t);
-}
-
-void* allocate(std::size_t size, std::align_val_t alignment = {}) {
-    Heap* heap = current != nullptr ? &current->heap : nullptr;
-    if (heap != nullptr && current->world.random().chance(heap->failure_chance)) {
-        ++heap->failures;
-        return nullptr;
+    Time now() noexcept override { return process_.world_.now(); }
+    std::uint64_t random() noexcept override { return random_.next(); }
+    std::uint64_t host_id() override {
+        return process_.options_.host.value_or(1'000'000 + process_.station_);
     }
-    void* block = alignment == std::align_val_t{} ? std::malloc(size)
-                                                  : memalign(static_cast<std::size_t>(alignment), size);
-    if (heap == nullptr || block == nullptr) return block;
-    heap->bytes_held += footprint(block);
-    heap->peak_bytes = std::max(heap->peak_bytes, heap->bytes_held);
-    heap->bytes_allocated += size;
-    return block;
+    void sleep(std::span<pollfd> /*descriptors*/, Time deadline) noexcept override {
+        process_.sleep(deadline);
+    }
+    Duration spin_time() const noexcept override { return Duration::zero(); }
+    bool needs_progress_thread() const noexcept override { return false; }
+
+    /// It moves in ticks, like the kernel's.
+    Time coarse_now() noexcept override { return now() - now().time_since_epoch() % 4ms; }
+
+    driver::Selection select_devices(const std::optional<driver::Locator>& /*listen*/,
+                                     std::uint64_t /*incarnation*/) override {
+        driver::Selection selection;
+        for (Fabric* fabric : process_.fabrics_) {
+            if (fabric->options().kind == FabricKind::local) {
+                selection.open_local = [this, fabric](std::uint64_t id) {
+                    return open<LocalTransport>(*fabric, id);
+                };
+            } else {
+                const auto open_link = [this, fabric](const driver::LinkRequest& /*request*/) {
+                    return open<Link>(*fabric, process_.options_.mtu);
+                };
+                selection.links.push_back({std::to_string(selection.links.size()), open_link});
+            }
+        }
+        return selection;
+    }
+
+private:
+    template <class Kind, class Argument>
+    std::unique_ptr<Kind> open(Fabric& fabric, Argument argument) {
+        AttachmentOwner& owner = process_;
+        auto opened = std::make_unique<Kind>(fabric, owner, process_.station_, argument);
+        process_.attachments_.push_back(opened.get());
+        return opened;
+    }
+
+    Process& process_;
+    Random random_;
+};
+
+Process::Process(World& world, std::vector<Fabric*> fabrics, Station station, NodeOptions options)
+    : world_(world),
+      fabrics_(std::move(fabrics)),
+      station_(station),
+      options_(std::move(options)),
+      agenda_(world),
+      state_{world},
+      domain_state_(make_domain()),
+      domain_(domain_state_) {}
+
+std::shared_ptr<progress::Domain> Process::make_domain() {
+    return progress::make_domain(options_.settings, std::make_unique<Platform>(*this));
 }
 
-void* or_throw(void* block) {
-    if (block == nullptr) throw std::bad_alloc();
-    return block;
+std::size_t Process::open_routes() const {
+    std::size_t count = 0;
+    for (const Attachment* attachment : attachments_) count += attachment->open_routes();
+    return count;
 }
 
-void deallocate(void* block) {
-    if (current != nullptr && block != nullptr) current->heap.bytes_held -= footprint(block);
-    std::free(block);
+void Process::remove(Node& node) {
+    std::erase(nodes_, &node);
+    if (nodes_.empty()) unplug();
 }
 
-/// braid::log() writes a prefix, the line and a newline.
-void keep_log_line(const iovec& text) {
-    Process* process = current;
-    if (process == nullptr) return;
+void Process::unplug() {
+    for (Attachment* attachment : attachments_) attachment->unplug();
+}
+
+void Process::stall(Duration duration) {
+    stalled_until_ = std::max(stalled_until_, world_.now() + duration);
+}
+
+void Process::on_ready(bool armed) {
+    woken_ = woken_ || armed;
+    poll_soon();
+}
+
+Time Process::deadline() const {
+    return progress::next_deadline(*domain_state_);
+}
+
+void Process::poll_soon() {
+    poll_at(last_poll_ + options_.poll_interval);
+}
+
+void Process::poll_at(Time time) {
+    time = std::max({time, world_.now(), stalled_until_});
+    if (time >= next_poll_ || asleep_ || nodes_.empty()) return;
+    next_poll_ = time;
+    agenda_.at(time, [this, time] {
+        if (next_poll_ != time) return;
+        next_poll_ = never;
+        if (is_stalled()) {
+            poll_soon();
+        } else if (!nodes_.empty() && !asleep_) {
+            poll();
+        }
+    });
+}
+
+void Process::poll() {
+    last_poll_ = world_.now();
+    ++polls_;
+    ++idle_polls_;
+    // Each collect() polls the whole domain, which may complete operations of a node that has had its turn.
+    for (Node* node : nodes_) node->collect();
+    if (nodes_.size() > 1 && idle_polls_ == 0) return poll_soon();
+
+    if (std::ranges::any_of(attachments_, &Attachment::has_events)) return poll_soon();
+    const Time due = deadline();
+    if (due > world_.now()) return poll_at(std::max(due, last_poll_ + options_.poll_interval));
+    // It has work that a link refuses. The link will signal, so there is no need to spin at full speed.
+    constexpr std::uint32_t max_doublings = 12;
+    poll_at(world_.now() + options_.poll_interval * (1 << std::min(idle_polls_ / 4, max_doublings)));
+}
+
+// Only an armed link ends a sleep early.
+void Process::sleep(Time deadline) {
     const OutsideProcess outside;
-    const std::string& line =
-        process->log.emplace_back(static_cast<const char*>(text.iov_base), text.iov_len);
-    process->world.trace("log: {}", line);
-}
-
-}  // namespace
-
-ProcessScope::ProcessScope(Process* process) : outer_(std::exchange(current, process)) {}
-
-ProcessScope::~ProcessScope() {
-    current = outer_;
+    check(woken_ || std::ranges::all_of(attachments_, &Attachment::is_armed),
+          "station {} sleeps on a link that is not armed", station_);
+    asleep_ = true;
+    world_.run_for(std::max(options_.poll_interval, stalled_until_ - world_.now()));
+    if (deadline > world_.now()) {
+        world_.run_until([this] { return woken_; }, deadline == never ? forever : deadline - world_.now());
+    }
+    woken_ = false;
+    asleep_ = false;
+    poll_soon();
 }
 
 }  // namespace braid::sim
-
-// NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name): glibc's names are reserved.
-ssize_t writev(int descriptor, const iovec* parts, int count) {
-    if (descriptor != STDERR_FILENO || count != 3) return syscall(SYS_writev, descriptor, parts, count);
-    braid::sim::keep_log_line(parts[1]);
-    return 0;
-}
-
-void* operator new(std::size_t size) {
-    return braid::sim::or_throw(braid::sim::allocate(size));
-}
-void* operator new(std::size_t size, std::align_val_t alignment) {
-    return braid::sim::or_throw(braid::sim::allocate(size, alignment));
-}
-void* operator new(std::size_t size, const std::nothrow_t& /*tag*/) noexcept {
-    return braid::sim::allocate(size);
-}
-void* operator new(std::size_t size, std::align_val_t alignment, const std::nothrow_t& /*tag*/) noexcept {
-    return braid::sim::allocate(size, alignment);
-}
-
-void operator delete(void* block) noexcept {
-    braid::sim::deallocate(block);
-}
-void operator delete(void* block, std::size_t /*size*/) noexcept {
-    braid::sim::deallocate(block);
-}
-void operator delete(void* block, std::align_val_t /*alignment*/) noexcept {
-    braid::sim::deallocate(block);
-}
-void operator delete(void* block, std::size_t /*size*/, std::align_val_t /*alignment*/) noexcept {
-    braid::sim::deallocate(block);
-}

@@ -11,7 +11,11 @@ Program::Program(std::uint64_t seed, const Scenario& scenario)
       model_(cluster_, scenario.ordered),
       weather_(cluster_, model_, scenario) {
     for (const NodeOptions& options : scenario.nodes) {
-        cluster_.add(options);
+        if (scenario.shares_processes && cluster_.size() > 0 && random_.chance(0.5)) {
+            cluster_.add_beside(random_.below(cluster_.size()), options);
+        } else {
+            cluster_.add(options);
+        }
         model_.watch(cluster_.size() - 1);
     }
 }
@@ -30,9 +34,9 @@ void Program::run() {
     if (has_failed()) return;
 
     model_.check_all();
-    for (const auto& [pair, tally] : tallies_) {
-        const bool holds = model_.is_disrupted(pair.first, pair.second) ? tally.values[0] <= tally.expected[0]
-                                                                        : tally.values == tally.expected;
+    for (const auto& [pair, array] : arrays_) {
+        const bool holds = model_.is_disrupted(pair.first, pair.second) ? array.values[0] <= array.expected[0]
+                                                                        : array.values == array.expected;
         check(holds, "the atomics of node {} were not applied once each", pair.first);
     }
 }
@@ -97,8 +101,8 @@ void Program::drain() {
     }
 }
 
-/// Once the faults are over, two nodes that lost their session must find each other again. The first
-/// messages may go down with the old session, but not all.
+/// Once the faults are over, two nodes that lost their connection must find each other again. The first
+/// messages may go down with the old connection, but not all.
 void Program::check_recovery() {
     constexpr int attempts = 3;
     const std::size_t from = random_.below(cluster_.size());
@@ -146,6 +150,13 @@ void Program::remove_address(std::size_t node) {
     check(table.insert(address) == removed, "an address did not get the lowest free index");
 }
 
+std::optional<std::size_t> Program::open_node_at(Station station) {
+    for (std::size_t node = 0; node < cluster_.size(); ++node) {
+        if (cluster_[node].is_open() && cluster_[node].station() == station) return node;
+    }
+    return std::nullopt;
+}
+
 void Program::leave(std::size_t node) {
     if (random_.chance(0.5)) {
         model_.crash(node);
@@ -155,7 +166,11 @@ void Program::leave(std::size_t node) {
     if (random_.chance(0.3)) return;
     const Station station = cluster_[node].station();
     cluster_.world.trace("node {} starts on station {}", cluster_.size(), station);
-    cluster_.add(scenario_.nodes[station], station);
+    if (const auto sibling = open_node_at(station)) {
+        cluster_.add_beside(*sibling, scenario_.nodes[station]);
+    } else {
+        cluster_.add(scenario_.nodes[station], station);
+    }
     model_.watch(cluster_.size() - 1);
 }
 

@@ -24,7 +24,7 @@ private:
     static constexpr std::uint64_t unused_tag = 4;
 
     /// An array that one node updates at another.
-    struct Tally {
+    struct AtomicArray {
         std::vector<std::uint64_t> values;
         std::vector<std::uint64_t> expected;
         MemoryRegion region;
@@ -33,6 +33,7 @@ private:
     void step(std::size_t node);
     void close_region_in_use(std::size_t node);
     void remove_address(std::size_t node);
+    std::optional<std::size_t> open_node_at(Station station);
     void leave(std::size_t node);
     void drain();
     void check_recovery();
@@ -72,7 +73,7 @@ private:
     Record& prepare_receive(std::size_t node, const ReceiveOptions& filter);
     void give_memory(Record& record, Buffer content);
     RemoteMemory open_region(Record& record, Buffer content);
-    Tally& tally_of(std::size_t node, PeerId target);
+    AtomicArray& array_of(std::size_t node, PeerId target);
     void post_receive(Record& record);
     void post_read(Record& record, RemoteMemory source);
 
@@ -84,7 +85,7 @@ private:
     const Scenario& scenario_;
     Cluster cluster_;
     Random& random_;
-    std::map<std::pair<std::size_t, PeerId>, Tally> tallies_;
+    std::map<std::pair<std::size_t, PeerId>, AtomicArray> arrays_;
     Model model_;
     Weather weather_;
     std::vector<Record*> claimed_;

@@ -17,8 +17,8 @@ void run_programs(Network network, bool peers_end, std::uint64_t seeds) {
 TEST(Programs, Lossy) {
     run_programs(Network::lossy, false, 1000);
 }
-TEST(Programs, Confirmed) {
-    run_programs(Network::confirmed, false, 300);
+TEST(Programs, Reliable) {
+    run_programs(Network::reliable, false, 300);
 }
 TEST(Programs, Local) {
     run_programs(Network::local, false, 200);
@@ -29,8 +29,8 @@ TEST(Programs, Mixed) {
 TEST(Programs, LossyWithPeersThatEnd) {
     run_programs(Network::lossy, true, 500);
 }
-TEST(Programs, ConfirmedWithPeersThatEnd) {
-    run_programs(Network::confirmed, true, 300);
+TEST(Programs, ReliableWithPeersThatEnd) {
+    run_programs(Network::reliable, true, 300);
 }
 TEST(Programs, LocalWithPeersThatEnd) {
     run_programs(Network::local, true, 200);

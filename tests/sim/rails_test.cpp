@@ -43,8 +43,8 @@ TEST(Rails, UnequalOnesAddUp) {
     expect_rails_add_up("unequal MTUs and delays", {rail(10), rail(10, {.mtu = 1472, .round_trip = 50us})});
 }
 
-TEST(Rails, ConfirmedOnesAddUp) {
-    expect_rails_add_up("confirmed rails", {rail(25, confirmed_fabric()), rail(10, confirmed_fabric())});
+TEST(Rails, ReliableOnesAddUp) {
+    expect_rails_add_up("reliable rails", {rail(25, reliable_fabric()), rail(10, reliable_fabric())});
 }
 
 TEST(Rails, CuttingOneLosesNothingAndItIsUsedAgain) {
@@ -84,21 +84,22 @@ TEST(Rails, SmallMessagesLeaveACutRail) {
 // A packet may be cut for one rail, and then be resent whole on another.
 TEST(Rails, TheFragmentsOfAPacketThatArrivesWholeAreDropped) {
     for_each_seed(1, [](std::uint64_t seed) {
-        Cluster cluster(seed, {confirmed_fabric()});
+        Cluster cluster(seed, {{}});
         deliver_one(cluster, 0, 1);
         cluster.world.run_for(1ms);
         cluster.fabric().tap = [&](const Packet& whole) {
             wire::Packet parsed;
             ASSERT_EQ(wire::parse_packet(whole.bytes, parsed), wire::Parsed::ok);
             if (parsed.payload.size() < 2000) return;
-            parsed.header.flags |= wire::packet_flag::fragment;
-            Buffer bytes(wire::numbered_overhead + sizeof(wire::Fragment) + wire::Fragment::unit);
+            parsed.header.flags = wire::packet_flag::numbered | wire::packet_flag::fragment;
+            Buffer bytes(sizeof(wire::Header) + sizeof(wire::Fragment) + wire::Fragment::unit);
             wire::Writer writer(bytes);
             writer.put<wire::Header>(parsed.header);
-            writer.put<wire::Numbers>(parsed.numbers);
             writer.put<wire::Fragment>({.whole_size = static_cast<std::uint16_t>(parsed.payload.size())});
             writer.append(parsed.payload.first(wire::Fragment::unit));
+            wire::seal(bytes);
             cluster.fabric().deliver({.from = whole.from, .to = whole.to, .bytes = bytes});
+            cluster.world.in(1us, [&] { EXPECT_GT(cluster[1].statistics().buffer_bytes, 0); });
         };
         deliver_one(cluster, 0, 1, 2000);
         cluster.check_settles();

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "tests/sim/link.hpp"
-#include "tests/sim/process.hpp"
+#include "tests/sim/attachment.hpp"
+#include "tests/sim/process_state.hpp"
 
 namespace braid::sim {
 namespace {
@@ -14,6 +14,14 @@ constexpr std::size_t max_running_copies = 4;
 
 bool overlap(ConstBytes a, ConstBytes b) {
     return !a.empty() && !b.empty() && a.data() < b.data() + b.size() && b.data() < a.data() + a.size();
+}
+
+Bytes bytes_of(const driver::LocalBuffer& buffer) {
+    if (buffer.memory == nullptr) return buffer.bytes;
+    const Bytes range = buffer.memory->range();
+    check(range.begin() <= buffer.bytes.begin() && buffer.bytes.end() <= range.end(),
+          "a buffer lies outside its memory handle");
+    return buffer.bytes;
 }
 
 }  // namespace
@@ -31,38 +39,26 @@ void Transfers::finish_revokes() {
     std::erase_if(windows_, [&](const auto& entry) {
         const auto& [key, window] = entry;
         if (!window.revoke_cookie || is_copying(key)) return false;
-        window.owner->link_.on_copy_ended({*window.revoke_cookie, true});
+        window.owner->attachment_.on_copy_ended({*window.revoke_cookie, true});
         return true;
     });
 }
 
-void Rdma::pin(Bytes memory) noexcept {
+std::optional<driver::Window> Rdma::expose(driver::Route route, driver::LocalBuffer buffer,
+                                           Access access) noexcept {
     const OutsideProcess outside;
-    pinned_.push_back(memory);
-}
-
-void Rdma::unpin(Bytes memory) noexcept {
-    const OutsideProcess outside;
-    const auto found = std::ranges::find_if(pinned_, [&](Bytes pinned) {
-        return pinned.data() == memory.data() && pinned.size() == memory.size();
-    });
-    if (check(found != pinned_.end(), "unpin() of memory that is not pinned")) pinned_.erase(found);
-}
-
-std::optional<driver::Window> Rdma::expose(driver::Route route, Bytes buffer, Access access) noexcept {
-    const OutsideProcess outside;
-    const auto peer = link_.destination(route);
-    if (!peer || !link_.is_plugged() || fabric_.world().random().chance(fabric_.faults.rdma_refusal))
+    const auto peer = attachment_.destination(route);
+    if (!peer || !attachment_.is_plugged() || fabric_.world().random().chance(fabric_.faults.rdma_refusal))
         return {};
     Transfers& transfers = fabric_.transfers();
     const std::uint64_t key = ++transfers.last_id_;
-    transfers.windows_[key] = {.owner = this, .peer = *peer, .memory = buffer, .access = access};
+    transfers.windows_[key] = {.owner = this, .peer = *peer, .memory = bytes_of(buffer), .access = access};
     return driver::Window{.key = key, .handle = key};
 }
 
 bool Rdma::revoke(const driver::Window& window, driver::Revocation why, std::uint64_t cookie) noexcept {
     const OutsideProcess outside;
-    if (!link_.is_plugged()) return true;
+    if (!attachment_.is_plugged()) return true;
     Transfers& transfers = fabric_.transfers();
     const auto found = transfers.windows_.find(window.handle);
     const bool is_open = found != transfers.windows_.end() && !found->second.revoke_cookie;
@@ -79,25 +75,33 @@ bool Rdma::revoke(const driver::Window& window, driver::Revocation why, std::uin
     return true;
 }
 
-Status Rdma::read(driver::Route route, Bytes sink, driver::RemoteSpot source, std::uint64_t cookie) noexcept {
+Status Rdma::read(driver::Route route, driver::LocalBuffer sink, driver::RemoteSpot source,
+                  std::uint64_t cookie) noexcept {
     const OutsideProcess outside;
     check(rdma_traits().can_read, "read() on a link that cannot read");
-    return start({.route = route, .local = sink, .remote = source, .access = Access::read, .cookie = cookie});
+    return start({.route = route,
+                  .local = bytes_of(sink),
+                  .remote = source,
+                  .access = Access::read,
+                  .cookie = cookie});
 }
 
-Status Rdma::write(driver::Route route, ConstBytes source, driver::RemoteSpot sink,
+Status Rdma::write(driver::Route route, driver::LocalBuffer source, driver::RemoteSpot sink,
                    std::uint64_t cookie) noexcept {
     const OutsideProcess outside;
     check(rdma_traits().can_write, "write() on a link that cannot write");
-    const Bytes local(const_cast<std::byte*>(source.data()), source.size());
-    return start({.route = route, .local = local, .remote = sink, .access = Access::write, .cookie = cookie});
+    return start({.route = route,
+                  .local = bytes_of(source),
+                  .remote = sink,
+                  .access = Access::write,
+                  .cookie = cookie});
 }
 
 Status Rdma::start(Transfers::Copy copy) {
     World& world = fabric_.world();
     check(copy.local.size() <= rdma_traits().max_size, "a copy of {} bytes is too large", copy.local.size());
-    const auto peer = link_.destination(copy.route);
-    if (!peer || !link_.is_plugged() || world.random().chance(fabric_.faults.rdma_refusal)) {
+    const auto peer = attachment_.destination(copy.route);
+    if (!peer || !attachment_.is_plugged() || world.random().chance(fabric_.faults.rdma_refusal)) {
         return Status::unsupported;
     }
     if (running_ == max_running_copies) return Status::again;
@@ -123,20 +127,21 @@ void Rdma::finish(std::uint64_t id) {
     const auto entry = transfers.copies_.extract(id);
     if (entry.empty()) return;
     --running_;
-    link_.on_copy_ended({entry.mapped().cookie, move_bytes(entry.mapped())});
+    attachment_.on_copy_ended({entry.mapped().cookie, move_bytes(entry.mapped())});
     transfers.finish_revokes();
 }
 
 bool Rdma::move_bytes(const Transfers::Copy& copy) {
     const auto& windows = fabric_.transfers().windows_;
     const auto found = windows.find(copy.remote.key);
-    if (copy.cut_short || found == windows.end() || !fabric_.connects(link_.station(), copy.peer))
+    if (copy.cut_short || found == windows.end() || !fabric_.connects(attachment_.station(), copy.peer))
         return false;
 
     const Transfers::Window& window = found->second;
     const std::uint64_t offset = copy.remote.address - reinterpret_cast<std::uintptr_t>(window.memory.data());
     const bool inside = offset <= window.memory.size() && copy.local.size() <= window.memory.size() - offset;
-    const bool ours = window.peer == link_.station() && window.owner->link_.station() == copy.peer;
+    const bool ours =
+        window.peer == attachment_.station() && window.owner->attachment_.station() == copy.peer;
     if (!check(inside && ours && window.access == copy.access, "a copy strays from its window")) return false;
 
     // A copy that fails has moved a part.
@@ -148,7 +153,7 @@ bool Rdma::move_bytes(const Transfers::Copy& copy) {
     } else {
         std::copy_n(copy.local.data(), length, remote);
     }
-    return !fails && fabric_.connects(copy.peer, link_.station());
+    return !fails && fabric_.connects(copy.peer, attachment_.station());
 }
 
 void Rdma::cut_short(driver::Route route) {
@@ -161,12 +166,13 @@ void Rdma::abandon() {
     Transfers& transfers = fabric_.transfers();
     // The dying endpoint is still closed, and waits for these results.
     std::erase_if(transfers.copies_, [&](const auto& entry) {
-        if (entry.second.owner == this) link_.on_copy_ended({entry.second.cookie, false});
+        if (entry.second.owner == this) attachment_.on_copy_ended({entry.second.cookie, false});
         return entry.second.owner == this;
     });
     std::erase_if(transfers.windows_, [&](const auto& entry) {
         const Transfers::Window& window = entry.second;
-        if (window.owner == this && window.revoke_cookie) link_.on_copy_ended({*window.revoke_cookie, true});
+        if (window.owner == this && window.revoke_cookie)
+            attachment_.on_copy_ended({*window.revoke_cookie, true});
         return window.owner == this;
     });
     transfers.finish_revokes();

@@ -4,13 +4,13 @@
 
 #include <map>
 #include <optional>
-#include <vector>
 
 #include "driver/rdma.hpp"
 #include "tests/sim/fabric.hpp"
 
 namespace braid::sim {
 
+class Attachment;
 class Rdma;
 
 /// The open windows and running copies of one fabric.
@@ -51,17 +51,16 @@ private:
 
 class Rdma final : public driver::Rdma {
 public:
-    Rdma(Fabric& fabric, Link& link) : fabric_(fabric), link_(link), agenda_(fabric.world()) {}
+    Rdma(Fabric& fabric, Attachment& attachment)
+        : fabric_(fabric), attachment_(attachment), agenda_(fabric.world()) {}
 
     const driver::RdmaTraits& rdma_traits() const noexcept override { return *fabric_.options().rdma; }
-    void pin(Bytes memory) noexcept override;
-    void unpin(Bytes memory) noexcept override;
-    std::optional<driver::Window> expose(driver::Route route, Bytes buffer,
+    std::optional<driver::Window> expose(driver::Route route, driver::LocalBuffer buffer,
                                          driver::Access access) noexcept override;
     bool revoke(const driver::Window& window, driver::Revocation why, std::uint64_t cookie) noexcept override;
-    Status read(driver::Route route, Bytes sink, driver::RemoteSpot source,
+    Status read(driver::Route route, driver::LocalBuffer sink, driver::RemoteSpot source,
                 std::uint64_t cookie) noexcept override;
-    Status write(driver::Route route, ConstBytes source, driver::RemoteSpot sink,
+    Status write(driver::Route route, driver::LocalBuffer source, driver::RemoteSpot sink,
                  std::uint64_t cookie) noexcept override;
 
     void cut_short(driver::Route route);
@@ -78,9 +77,8 @@ private:
     bool move_bytes(const Transfers::Copy& copy);
 
     Fabric& fabric_;
-    Link& link_;
+    Attachment& attachment_;
     Agenda agenda_;
-    std::vector<Bytes> pinned_;
     std::size_t running_ = 0;
     Time idle_at_{};
 };

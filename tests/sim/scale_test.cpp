@@ -22,7 +22,7 @@ TEST(Scale, AMillionAddresses) {
     Cluster cluster(1, {{}});
     deliver_one(cluster, 0, 1);
     AddressTable& table = cluster[0].table();
-    Process process{cluster.world};
+    ProcessState process{cluster.world};
     const Heap& heap = process.heap;
     std::vector<std::uint8_t> buckets(std::bit_ceil(count));
 

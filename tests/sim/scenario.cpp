@@ -20,6 +20,7 @@ FabricOptions random_fabric(Random& random, FabricOptions fabric) {
     fabric.receive_slots = random.pick({8, 256, 256});
     fabric.jitter = random.pick({2us, 2us, 400us});
     fabric.path_burst = random.pick({0U, 0U, 65000U});
+    fabric.send_is_syscall = fabric.kind == FabricKind::lossy && random.chance(0.5);
     if (random.chance(0.6)) {
         fabric.rdma = {.can_read = random.chance(0.7),
                        .can_write = random.chance(0.7),
@@ -34,6 +35,7 @@ Faults random_faults(Random& random) {
         .loss = sometimes(random, {0.01, 0.05, 0.25}),
         .burst = sometimes(random, {0.002, 0.01}),
         .duplication = sometimes(random, {0.02, 0.3}),
+        .damage = sometimes(random, {0.01, 0.05}),
         .black_hole = random.chance(0.1) ? random.pick<std::size_t>({1024, 1400, 4000}) : SIZE_MAX,
         .reordering = sometimes(random, {0.05, 1.0}),
         .reorder_delay = random.pick({5us, 50us, 500us}),
@@ -73,12 +75,13 @@ Scenario::Scenario(Random& random, Network network, bool peers_end)
       ordered(random.chance(0.85)),
       fails_allocations(random.chance(0.2)),
       removes_addresses(random.chance(0.2)),
+      shares_processes(random.chance(0.25)),
       lethal(peers_end) {
     if (network != Network::local) {
         const bool lossy = network == Network::lossy || (network == Network::mixed && random.chance(0.5));
         const int count = lossy ? random.pick({1, 1, 2, 3}) : random.pick({1, 1, 2});
         for (int i = 0; i < count; ++i) {
-            rails.push_back(random_fabric(random, lossy ? FabricOptions{} : confirmed_fabric()));
+            rails.push_back(random_fabric(random, lossy ? FabricOptions{} : reliable_fabric()));
         }
     }
     if (network == Network::local || network == Network::mixed) {

@@ -5,9 +5,9 @@ namespace braid::sim {
 Weather::Weather(Cluster& cluster, Model& model, const Scenario& scenario)
     : cluster_(cluster), model_(model), scenario_(scenario), random_(cluster.world.random()) {
     for (Fabric& fabric : cluster.fabrics()) {
-        if (fabric.options().reliability != driver::Reliability::lossy) continue;
+        if (fabric.options().kind != FabricKind::lossy) continue;
         fabric.tap = [this, &fabric](const Packet& packet) {
-            // The first packets of a session are the most dangerous ones to replay.
+            // The first packets of a connection are the most dangerous ones to replay.
             if (random_.chance(fabric.counts.packets < 30 ? 0.7 : 0.05))
                 old_packets_.emplace_back(&fabric, packet);
         };

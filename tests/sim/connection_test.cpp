@@ -55,24 +55,24 @@ TEST(Unordered, ALostMessageHoldsNoLaterOneBack) {
     });
 }
 
-TEST(FirstFlight, IsNotKeptOnceNothingWaitsForItsSender) {
+TEST(Handshake, PrecedesAllDataAndLeavesNothingIfItIsNeverFinished) {
     for_each_seed(1, [](std::uint64_t seed) {
-        Cluster cluster(seed, {{}}, 2, {.settings = {.peer_timeout = 200ms}});
-        deliver_one(cluster, 0, 1);
-        cluster.fabric().faults.cut = true;
-        ASSERT_EQ(cluster[0].endpoint().inject(peer(1), ConstBytes{}), Status::ok);
-        ASSERT_EQ(cluster[1].endpoint().inject(peer(0), ConstBytes{}), Status::ok);
-        cluster.world.run_for(1s);
-
-        // Both open a new session, and the sender of the first flight never hears an answer.
-        cluster.fabric().faults = {};
+        Cluster cluster(seed, {{}}, 2, impatient);
         cluster.fabric().faults.partitions.insert({1, 0});
-        ASSERT_EQ(cluster[1].endpoint().receive(Bytes{}, {.from = peer(0)}), Status::ok);
-        ASSERT_EQ(cluster[0].endpoint().inject(peer(1), ConstBytes{}), Status::ok);
-        cluster.world.run_for(100us);
-        ASSERT_GT(cluster[1].statistics().buffer_bytes, 0);
+        Recording recording(cluster.fabric());
+        ASSERT_EQ(cluster[0].endpoint().inject(peer(1), pattern(1, 100)), Status::ok);
+        cluster.world.run_for(1ms);
+        ASSERT_EQ(cluster[1].open_routes(), 1);
         cluster[0].crash();
-        ASSERT_EQ(cluster[1].endpoint().cancel(nullptr), Status::ok);
+        cluster.world.run_for(60s);
+
+        for (const Packet& sent : recording.packets) {
+            wire::Packet packet;
+            ASSERT_EQ(wire::parse_packet(sent.bytes, packet), wire::Parsed::ok);
+            EXPECT_TRUE(packet.payload.empty());
+        }
+        EXPECT_EQ(cluster[1].open_routes(), 0);
+        EXPECT_EQ(cluster[1].statistics().peers, 0);
         cluster.check_settles();
     });
 }
@@ -100,7 +100,7 @@ void converse(Cluster& cluster, std::size_t a, std::size_t b) {
 }
 
 TEST(Opening, BothEndsAtOnce) {
-    for (const FabricOptions& fabric : {FabricOptions{}, confirmed_fabric()}) {
+    for (const FabricOptions& fabric : {FabricOptions{}, reliable_fabric()}) {
         for_each_seed(300, [&](std::uint64_t seed) {
             Cluster cluster(seed, {fabric});
             cluster.fabric().faults = {.loss = 0.3, .duplication = 0.3, .reordering = 0.5, .not_ready = 0.3};
@@ -143,7 +143,7 @@ TEST(Opening, APeerThatStartsToPollLateIsNotTakenForADistantOne) {
     });
 }
 
-TEST(Replay, IntoALiveSessionDeliversNothing) {
+TEST(Replay, IntoALiveConnectionDeliversNothing) {
     for_each_seed(30, [](std::uint64_t seed) {
         Cluster cluster(seed, {{}});
         Recording recording(cluster.fabric());
@@ -155,7 +155,7 @@ TEST(Replay, IntoALiveSessionDeliversNothing) {
     });
 }
 
-TEST(Replay, AfterTheSessionEndedDeliversNothing) {
+TEST(Replay, AfterTheConnectionEndedDeliversNothing) {
     for_each_seed(30, [](std::uint64_t seed) {
         Cluster cluster(seed, {{}}, 2, impatient);
         Recording recording(cluster.fabric());
@@ -187,7 +187,7 @@ TEST(Replay, OfAnOldLifeNeverEvictsTheNewOne) {
     });
 }
 
-TEST(Replay, OfATimedOutSessionNeverEvictsTheNextOne) {
+TEST(Replay, OfATimedOutConnectionNeverEvictsTheNextOne) {
     for_each_seed(30, [](std::uint64_t seed) {
         Cluster cluster(seed, {{}}, 2, impatient);
         Recording recording(cluster.fabric());
@@ -199,7 +199,7 @@ TEST(Replay, OfATimedOutSessionNeverEvictsTheNextOne) {
         cluster.fabric().faults.cut = false;
         recording.stop();
 
-        // Node 1 learns of the old session's end from the new one, which fails its directed receives.
+        // Node 1 learns of the old connection's end from the new one, which fails its directed receives.
         ASSERT_EQ(cluster[0].endpoint().inject(peer(1), ConstBytes{}), Status::ok);
         ASSERT_EQ(cluster[1].endpoint().receive(Bytes{}), Status::ok);
         ASSERT_TRUE(cluster.await(1, 1));
@@ -227,9 +227,9 @@ Packet first_packet_of_a_stranger(Cluster& cluster, Station station, const NodeO
     return first;
 }
 
-TEST(Doubt, AConfirmedLinkDoesNotVouchForASessionThatThePeerGaveUp) {
+TEST(Lease, ANicCompletionDoesNotCountForAConnectionThatThePeerGaveUp) {
     for_each_seed(5, [](std::uint64_t seed) {
-        Cluster cluster(seed, {confirmed_fabric()}, 2, impatient);
+        Cluster cluster(seed, {reliable_fabric()}, 2, impatient);
         converse(cluster, 0, 1);
         cluster.fabric().faults.cut = true;
         ASSERT_EQ(cluster[0].endpoint().inject(peer(1), pattern(1, 8)), Status::ok);
@@ -280,10 +280,12 @@ TEST(Strangers, WithoutTheJobKeyOrATokenAllocateNothing) {
         Random& random = cluster.world.random();
         const Packet hello = first_packet_of_a_stranger(cluster, 10, {.settings = {.job_key = "theirs"}});
         for (int i = 0; i < 10'000; ++i) {
-            // Packets of every kind, for the live session's index but with a guess at its nonce.
+            // Packets of every kind, for the live connection's index but with a guess at its nonce.
             Packet packet = i % 2 == 0 ? hello : recording.packets[random.below(recording.packets.size())];
             const std::uint64_t guess = random.next();
-            std::memcpy(&packet.bytes[sizeof(wire::Header) - sizeof guess], &guess, sizeof guess);
+            constexpr std::size_t nonce_at = offsetof(wire::Header, receiver) + wire::token_index_bits / 8;
+            if (i % 2 != 0) std::memcpy(&packet.bytes[nonce_at], &guess, 8 - wire::token_index_bits / 8);
+            wire::seal(packet.bytes);
             packet.to = 0;
             cluster.fabric().deliver(packet);
             cluster.world.run_for(1us);
@@ -295,7 +297,7 @@ TEST(Strangers, WithoutTheJobKeyOrATokenAllocateNothing) {
 }
 
 TEST(JobKey, OnlyItsHoldersAreHeard) {
-    for (const FabricOptions& fabric : {FabricOptions{}, confirmed_fabric(), local_fabric()}) {
+    for (const FabricOptions& fabric : {FabricOptions{}, reliable_fabric(), local_fabric()}) {
         for_each_seed(5, [&](std::uint64_t seed) {
             Cluster cluster(seed, {fabric}, 0);
             for (const char* key : {"ours", "ours", "theirs", ""}) {
@@ -303,7 +305,7 @@ TEST(JobKey, OnlyItsHoldersAreHeard) {
             }
             cluster.fabric().faults.loss = 0.05;
             // Another job's endpoints do not even count as being on this host.
-            const bool is_local = fabric.reliability == driver::Reliability::local;
+            const bool is_local = fabric.kind == FabricKind::local;
             for (const std::size_t outsider : {2, 3}) {
                 ASSERT_EQ(cluster[outsider].endpoint().inject(peer(0), pattern(1, 8)), Status::ok);
                 ASSERT_TRUE(cluster.await(outsider, 1));
@@ -336,22 +338,57 @@ TEST(BadPackets, AreDroppedAndCounted) {
             cluster.world.run_for(100us);
             EXPECT_EQ(cluster.total(1, counter), before + 1);
         };
-        for (std::size_t size = 0; size < wire::numbered_overhead; ++size) {
+        for (std::size_t size = 0; size < sizeof(wire::Header); ++size) {
             expect_counted(&LinkStatistics::dropped_malformed, [&](Buffer& bytes) { bytes.resize(size); });
         }
         expect_counted(&LinkStatistics::dropped_malformed, [](Buffer& bytes) { bytes[0] = std::byte{'G'}; });
         expect_counted(&LinkStatistics::dropped_version, [](Buffer& bytes) { bytes[0] ^= std::byte{3}; });
-        for (std::size_t at = offsetof(wire::Header, receiver); at < sizeof(wire::Header); ++at) {
-            expect_counted(&LinkStatistics::dropped_stray,
+        for (std::size_t at = offsetof(wire::Header, receiver); at < offsetof(wire::Header, sequence); ++at) {
+            expect_counted(&LinkStatistics::dropped_malformed,
                            [&](Buffer& bytes) { bytes[at] ^= std::byte{0x40}; });
+            expect_counted(&LinkStatistics::dropped_stray, [&](Buffer& bytes) {
+                bytes[at] ^= std::byte{0x40};
+                wire::seal(bytes);
+            });
         }
         converse(cluster, 0, 1);
         cluster.check_settles();
     });
 }
 
-// With the nonce intact, damage may end the session or alter a message. It must not harm the process.
-TEST(BadPackets, DamageInALiveSessionSparesOtherPeers) {
+// Each seed changes one byte, in one packet out of three, from the handshake on. The messages are empty, so
+// every byte is a header's, whatever the checksum claims to cover.
+TEST(BadPackets, ADamagedHeaderByteLosesNothing) {
+    for_each_seed(200, [](std::uint64_t seed) {
+        constexpr std::uint64_t count = 60;
+        Cluster cluster(seed, {{.send_is_syscall = true}});
+        Random& random = cluster.world.random();
+        cluster.fabric().faults.drop = [&](const Packet& packet) {
+            if (!random.chance(0.3)) return false;
+            Packet damaged = packet;
+            const std::size_t at = seed <= 100 ? seed - 1 : random.next();
+            damaged.bytes[at % packet.bytes.size()] ^= std::byte(random.between(1, 255));
+            cluster.fabric().deliver(damaged);
+            return true;
+        };
+        for (std::uint64_t i = 0; i < count; ++i) {
+            ASSERT_EQ(cluster[1].endpoint().receive(Bytes{}, {.tag = 0, .ignore = UINT64_MAX}), Status::ok);
+            ASSERT_EQ(cluster[0].endpoint().send(peer(1), ConstBytes{}, {.tag = i, .data = ~i}), Status::ok);
+            if (i % 20 == 0) cluster.world.run_for(1ms);
+        }
+        ASSERT_TRUE(cluster.await(0, count) && cluster.await(1, count));
+        for (std::uint64_t i = 0; i < count; ++i) {
+            const Completion& received = cluster[1].completions[i];
+            ASSERT_EQ(cluster[0].completions[i].status, Status::ok);
+            ASSERT_TRUE(received.status == Status::ok && received.tag == i && received.data == ~i);
+        }
+        cluster.check_settles();
+    });
+}
+
+// With a good checksum and the nonce intact, damage may end the connection or alter a message. It must not
+// harm the process.
+TEST(BadPackets, DamageInALiveConnectionSparesOtherPeers) {
     const Buffer source = pattern(1, 100'000);
     Buffer sink(source.size());
     for_each_seed(300, [&](std::uint64_t seed) {
@@ -363,6 +400,7 @@ TEST(BadPackets, DamageInALiveSessionSparesOtherPeers) {
             damaged.bytes[random.below(std::min<std::size_t>(packet.bytes.size(), 90))] =
                 std::byte(random.next());
             if (random.chance(0.2)) damaged.bytes.resize(random.below(damaged.bytes.size()));
+            if (damaged.bytes.size() >= sizeof(wire::Header)) wire::seal(damaged.bytes);
             cluster.fabric().deliver(damaged);
             return true;
         };

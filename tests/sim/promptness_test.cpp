@@ -1,0 +1,113 @@
+// Nothing waits for the program's next call, and a receiver that computes is not taken for a broken one.
+#include <gtest/gtest.h>
+
+#include "tests/sim/stream.hpp"
+
+namespace braid::sim {
+namespace {
+
+const NodeOptions neighbours{.host = 1};
+
+std::vector<FabricOptions> every_fabric() {
+    return {FabricOptions{}, kernel_udp(), reliable_fabric(), local_fabric()};
+}
+
+/// Leaves the two nodes connected, with a measured round trip and nothing under way.
+void warm_up(Cluster& cluster) {
+    for (int i = 0; i < 20; ++i) deliver_one(cluster, i % 2, 1 - i % 2);
+    cluster.world.run_for(5ms);
+    for (const std::size_t node : {0, 1}) cluster[node].completions.clear();
+}
+
+void expect_healthy_rails(Node& node) {
+    const std::vector<PeerStatistics> peers = node.endpoint().peer_statistics();
+    for (const RailStatistics& rail : peers.at(0).rails) {
+        EXPECT_TRUE(rail.in_use);
+        EXPECT_EQ(rail.shunned_paths, 0);
+    }
+}
+
+TEST(Promptness, EachOfTheFirstEightSendsIsWithTheLinkWhenTheCallReturns) {
+    const Buffer message = pattern(1, 8);
+    for (const FabricOptions& fabric : every_fabric()) {
+        for_each_seed(3, [&](std::uint64_t seed) {
+            Cluster cluster(seed, {fabric}, 2, neighbours);
+            warm_up(cluster);
+            for (const Level level : {Level::inject, Level::transmit, Level::delivery}) {
+                const std::uint64_t before = cluster.fabric().counts.packets;
+                for (std::uint64_t count = 1; count <= 8; ++count) {
+                    ASSERT_EQ(cluster[0].endpoint().send(peer(1), message, {.level = level}), Status::ok);
+                    ASSERT_GE(cluster.fabric().counts.packets, before + count);
+                }
+                cluster.world.run_for(seed == 1 ? 1s : 1ms);
+            }
+        });
+    }
+}
+
+TEST(Promptness, LaterSendsShareAPacketOnlyWhereASendIsASystemCall) {
+    constexpr std::uint64_t count = 40;
+    for_each_seed(2, [&](std::uint64_t seed) {
+        const bool send_is_syscall = seed % 2 == 0;
+        Cluster cluster(seed, {{.send_is_syscall = send_is_syscall}});
+        warm_up(cluster);
+        const std::uint64_t before = cluster.total(0, &LinkStatistics::packets_sent);
+        for (std::uint64_t i = 0; i < count; ++i)
+            ASSERT_EQ(cluster[0].endpoint().inject(peer(1), pattern(i, 8)), Status::ok);
+        if (send_is_syscall) {
+            EXPECT_LE(cluster[0].process().deadline(), cluster.world.now() + 100us);
+        }
+        cluster.world.run_for(100us);
+        EXPECT_EQ(cluster[1].statistics().unexpected_messages, count);
+        const std::uint64_t packets = cluster.total(0, &LinkStatistics::packets_sent) - before;
+        EXPECT_TRUE(send_is_syscall ? packets < count / 3 : packets == count) << packets << " packets";
+    });
+}
+
+TEST(Promptness, AnAwaitedAckLeavesWithThePollThatReceives) {
+    const Buffer message = pattern(1, 8);
+    Buffer buffer(message.size());
+    for (const FabricOptions& fabric : every_fabric()) {
+        for_each_seed(2, [&](std::uint64_t seed) {
+            Cluster cluster(seed, {fabric}, 2, neighbours);
+            warm_up(cluster);
+            cluster[1].on_completion = [&](const Completion& /*received*/) { cluster[1].stall(1s); };
+            ASSERT_EQ(cluster[1].endpoint().receive(buffer), Status::ok);
+            const Level level = seed % 2 == 0 ? Level::transmit : Level::delivery;
+            ASSERT_EQ(cluster[0].endpoint().send(peer(1), message, {.level = level}), Status::ok);
+            EXPECT_TRUE(cluster.await(0, 1, fabric.round_trip + 2us));
+        });
+    }
+}
+
+TEST(BusyReceiver, DrawsAtMostTwoResendsAndLosesNoRail) {
+    const Buffer message = pattern(1, 1000);
+    const std::vector<std::vector<FabricOptions>> networks = {{FabricOptions{}},
+                                                              {kernel_udp()},
+                                                              {kernel_udp(), kernel_udp()},
+                                                              {reliable_fabric(), reliable_fabric()}};
+    for (const std::vector<FabricOptions>& rails : networks) {
+        for_each_seed(12, [&](std::uint64_t seed) {
+            Cluster cluster(seed, rails);
+            warm_up(cluster);
+            Random& random = cluster.world.random();
+            const std::size_t count = random.pick({1, 8, 50});
+            const Duration busy = random.pick({1ms, 10ms, 300ms, 5000ms});
+            cluster[1].stall(busy);
+            for (std::size_t i = 0; i < count; ++i) {
+                ASSERT_EQ(cluster[0].endpoint().send(peer(1), message, {.level = Level::delivery}),
+                          Status::ok);
+            }
+            cluster.world.run_for(busy - 1us);
+            expect_healthy_rails(cluster[0]);
+
+            ASSERT_TRUE(cluster.await(0, count, 1ms));
+            cluster.world.run_for(10ms);
+            EXPECT_LE(cluster.total(0, &LinkStatistics::packets_resent), 2);
+            expect_healthy_rails(cluster[0]);
+        });
+    }
+}
+
+}  // namespace
+}  // namespace braid::sim
