@@ -29,6 +29,7 @@ sim_tests = executable(
   'congestion_test.cpp',
   'connection_test.cpp',
   'exchange_test.cpp',
+  'flood_test.cpp',
   'lifetime_test.cpp',
   'limits_test.cpp',
   'memory_test.cpp',

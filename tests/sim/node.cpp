@@ -62,6 +62,10 @@ void Node::crash() {
 
 std::size_t Node::take_completions(std::span<Completion> out) {
     const ProcessScope scope(&process_->state());
+    if (!reads_queue) {
+        process_->domain().poll();
+        return 0;
+    }
     if (!options_.takes_failures_apart) return queue_.poll(out);
     std::size_t count = 0;
     while (count < out.size()) {
