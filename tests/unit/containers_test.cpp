@@ -4,8 +4,8 @@
 
 #include "datapath/base/pool.hpp"
 #include "datapath/base/timers.hpp"
+#include "datapath/message/address_book.hpp"
 #include "datapath/message/completions.hpp"
-#include "datapath/session/address_book.hpp"
 
 namespace braid {
 namespace {
@@ -22,13 +22,17 @@ TEST(Pool, AnIdDiesWithItsObject) {
     EXPECT_EQ(pool.find(UINT64_MAX), nullptr);
 }
 
+struct IdleTimer final : Timer {
+    void on_timer(Time /*now*/) noexcept override {}
+};
+
 TEST(Timers, FireByTheirEarliestDeadlineUnlessCancelled) {
     constexpr std::size_t count = 500;
     std::mt19937 random(1);
-    std::vector<Timer> all(count);
+    std::vector<IdleTimer> all(count);
     std::vector<Time> expected(count, never);
     Timers timers;
-    ASSERT_TRUE(timers.reserve(count));
+    for (std::size_t i = 0; i < count; ++i) ASSERT_TRUE(timers.enroll());
     for (int step = 0; step < 5000; ++step) {
         const std::size_t i = random() % count;
         const Time deadline(Duration(random() % 1000));
@@ -42,7 +46,7 @@ TEST(Timers, FireByTheirEarliestDeadlineUnlessCancelled) {
     }
     for (Time now{}; now < Time(Duration(1000)); now += Duration(1)) {
         while (Timer* timer = timers.pop_expired(now)) {
-            ASSERT_EQ(std::exchange(expected[timer - all.data()], never), now);
+            ASSERT_EQ(std::exchange(expected[static_cast<IdleTimer*>(timer) - all.data()], never), now);
         }
     }
     EXPECT_EQ(std::ranges::count(expected, never), count);
@@ -54,7 +58,7 @@ driver::Address address_of(std::uint32_t number) {
 
 TEST(AddressBook, FindsEachOfManyAndReusesTheLowestIndex) {
     constexpr std::uint32_t count = 100'000;
-    session::AddressBook book;
+    message::AddressBook book;
     for (std::uint32_t i = 0; i < count; ++i) ASSERT_EQ(book.insert(address_of(i)), PeerId{i});
     for (std::uint32_t i = 0; i < count; ++i) ASSERT_EQ(book.find(address_of(i)), PeerId{i});
     book.remove(PeerId{900});

@@ -90,12 +90,13 @@ TEST(Golden, AHello) {
                 .argument = 0xc1c2'c3c4'c5c6'c7c8,
                 .address = address,
                 .links = {{{address.home, 16, 1472}, {address.home, 17, 8972}}}};
-    hello.proof = PROOF;
+    hello.proof = net::Identity("secret", {}).proof(receiver, hello);
 
     const std::vector<std::byte> bytes = written([&](Writer& writer) { writer.put<Hello>(hello); });
     const std::string links = spelled(ip_locator + "10 c005" + ip_locator + "11 0c23", 8 * sizeof(LinkEntry));
-    EXPECT_EQ(hex(bytes), spelled("01 01 02 01 e8030000  f100000000000000  090000a5a4a3a2a1  c8c7c6c5c4c3c2c1" +
-                                  ip_address + links + "PROOFHEX"));
+    EXPECT_EQ(hex(bytes),
+              spelled("01 01 02 01 e8030000  f100000000000000  090000a5a4a3a2a1  c8c7c6c5c4c3c2c1" +
+                      ip_address + links + "5d9cb34d2a2a4482"));
     EXPECT_TRUE(parse_hello(bytes, hello));
 }
 
@@ -158,7 +159,8 @@ TEST(Golden, Requests) {
     EXPECT_EQ(head(message, Request::rendezvous, ""),
               spelled("41 0000  a300000000000000 a400000000000000 03 77696e"));
     EXPECT_EQ(head(write, 0), spelled("02 0800" + target));
-    EXPECT_EQ(head(read, Request::rendezvous, ""), spelled("43 0000  a300000000000000" + target + "03 77696e"));
+    EXPECT_EQ(head(read, Request::rendezvous, ""),
+              spelled("43 0000  a300000000000000" + target + "03 77696e"));
     EXPECT_EQ(head(atomic, 0), spelled("04 0800" + target + "02 07"));
     EXPECT_EQ(head(fetch_atomic, 0), spelled("05 0800" + target + "02 07"));
 }
@@ -187,11 +189,13 @@ bool are_numbered(int first, std::initializer_list<Enum> values) {
 
 TEST(Golden, TheNumbersOfNames) {
     namespace flag = packet_flag;
-    const std::vector<int> packet_flags = {flag::numbered, flag::fragment, flag::hello, flag::ack, flag::ack_now};
+    const std::vector<int> packet_flags = {flag::numbered, flag::fragment, flag::hello, flag::ack,
+                                           flag::ack_now};
     EXPECT_EQ(packet_flags, (std::vector{1, 2, 4, 8, 16}));
     const std::vector<int> hello_flags = {Hello::bound, Hello::established, Hello::seeks_local};
     EXPECT_EQ(hello_flags, (std::vector{1, 2, 4}));
-    const std::vector<int> ack_flags = {Ack::has_echo, Ack::congested, Ack::duplicate, Ack::reassembled, Ack::pong, Ack::pushing_back, Ack::lease};
+    const std::vector<int> ack_flags = {Ack::has_echo, Ack::congested,    Ack::duplicate, Ack::reassembled,
+                                        Ack::pong,     Ack::pushing_back, Ack::lease};
     EXPECT_EQ(ack_flags, (std::vector{1, 2, 4, 8, 16, 32, 64}));
     {
         using enum Control;

@@ -10,7 +10,9 @@ unit_tests = executable(
   'limits_test.cpp',
   'properties_test.cpp',
   'sender_test.cpp',
+  'version1_test.cpp',
   'wire_test.cpp',
+  cpp_args: '-DSTORED_DATA="@0@"'.format(meson.project_source_root() / 'tests/data/wire-v1'),
   dependencies: [core_dep, gtest_dep, rapidcheck_dep],
   override_options: ['optimization=0'],
 )

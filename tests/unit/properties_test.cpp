@@ -7,15 +7,34 @@
 #include <map>
 #include <set>
 
-#include "datapath/message/matcher.hpp"
-#include "datapath/srd/reassembly.hpp"
-#include "datapath/srd/receiver.hpp"
-#include "datapath/srd/sender.hpp"
+#include "datapath/message/engine.hpp"
+#include "datapath/packet/reassembly.hpp"
+#include "tests/unit/sender_rig.hpp"
 
 namespace braid {
 namespace {
 
 using wire::Serial;
+
+std::vector<std::byte> ack_of(const packet::Receiver& receiver) {
+    std::vector<std::byte> bytes(receiver.ack_size());
+    wire::Writer writer(bytes);
+    receiver.write_ack(writer);
+    return bytes;
+}
+
+/// Matching compares peers by identity alone, so their engine is never used.
+struct TwoPeers {
+    message::Peer& operator[](std::size_t index) { return peers[index]; }
+
+    test::SenderRig rig;
+    message::AddressBook book;
+    memory::Regions regions;
+    Timers timers;
+    message::QueueBindings bindings;
+    message::Engine engine{{}, bindings, {book, regions, rig.clock, timers, {}}};
+    std::array<message::Peer, 2> peers{{{engine, {}}, {engine, {}}}};
+};
 
 TEST(Property, SerialsCompareAcrossTheWrap) {
     EXPECT_TRUE(rc::check([](Serial start) {
@@ -36,19 +55,21 @@ TEST(Property, SerialsBehaveAsTheWideCountersThatTheyAreCutFrom) {
     }));
 }
 
-TEST(Property, AnAckNamesExactlyThePacketsThatArrived) {
+TEST(Property, AnAckNamesExactlyThePacketsThatArrivedAndTheyAreHandedOverInOrder) {
     EXPECT_TRUE(rc::check([](const std::vector<std::uint16_t>& arrivals, std::uint8_t spread) {
-        BufferPool buffers;
-        srd::Receiver receiver;
+        test::SenderRig rig;
+        test::RecordingHandler handler;
         std::set<std::uint32_t> seen;
         const std::uint32_t range = 1 + 16U * spread;
         for (const std::uint16_t arrival : arrivals) {
-            const auto verdict = receiver.admit(wire::first_serial + arrival % range, buffers);
-            RC_ASSERT((verdict == srd::Receiver::Verdict::fresh) == seen.insert(arrival % range).second);
+            // Some fill the first gap, or the cumulative ack would seldom move.
+            const std::uint32_t gap = rig.receiver.first_unhandled() - wire::first_serial;
+            const std::uint32_t number = arrival % 3 == 0 ? gap : arrival % range;
+            const ConstBytes payload = std::as_bytes(std::span(&number, 1));
+            const auto verdict = rig.receiver.admit(wire::first_serial + number, payload, handler);
+            RC_ASSERT((verdict == packet::Receiver::Verdict::fresh) == seen.insert(number).second);
         }
-        std::vector<std::byte> bytes(receiver.ack_size());
-        wire::Writer writer(bytes);
-        receiver.write_ack(writer, {});
+        const std::vector<std::byte> bytes = ack_of(rig.receiver);
         wire::Reader reader(bytes);
         const auto ack = reader.get<wire::Ack>();
 
@@ -62,41 +83,45 @@ TEST(Property, AnAckNamesExactlyThePacketsThatArrived) {
             }
         }
         RC_ASSERT(acked == seen);
+
+        wire::Reader handed_over(handler.bytes);
+        for (std::uint32_t i = 0; i < first; ++i) RC_ASSERT(handed_over.get<std::uint32_t>() == i);
+        RC_ASSERT(handed_over.ok() && handed_over.remaining() == 0U);
     }));
 }
 
 TEST(Property, AcksInAnyOrderRetireExactlyThePacketsThatArrived) {
     EXPECT_TRUE(rc::check([](const std::vector<std::pair<std::uint16_t, std::uint8_t>>& arrivals) {
-        const auto sent = *rc::gen::inRange<std::uint32_t>(1, srd::Sender::max_span);
-        BufferPool buffers;
-        srd::Records records;
-        srd::Sender sender;
+        const auto sent = *rc::gen::inRange<std::uint32_t>(1, packet::SendQueue::max_span);
+        test::SenderRig rig;
         std::set<Serial> missing;
         for (std::uint32_t i = 0; i < sent; ++i) {
-            missing.insert(sender.next_sequence());
-            sender.add(*records.create());
+            missing.insert(rig.sender.queue.next_sequence());
+            rig.add(1);
         }
+        rig.transmit();
+        // The congestion window holds back the rest.
+        const std::size_t in_flight = rig.link.sent.size();
 
         // Each arrival makes an ack, and a random rank says when that reaches the sender.
-        srd::Receiver receiver;
+        test::RecordingHandler handler;
         std::multimap<std::uint8_t, std::vector<std::byte>> acks;
         for (const auto& [number, rank] : arrivals) {
             const Serial sequence =
-                number % 2 == 0 ? receiver.first_missing() : wire::first_serial + number % sent;
-            if (missing.erase(sequence) == 0) continue;
-            receiver.admit(sequence, buffers);
-            wire::Writer writer(acks.emplace(rank, receiver.ack_size())->second);
-            receiver.write_ack(writer, {});
+                number % 2 == 0 ? rig.receiver.first_unhandled() : rig.link.sent[number % in_flight];
+            if (sequence == rig.sender.queue.first_fresh() || missing.erase(sequence) == 0) continue;
+            rig.receiver.admit(sequence, std::as_bytes(std::span(&rank, 1)), handler);
+            acks.emplace(rank, ack_of(rig.receiver));
         }
         for (const auto& [rank, bytes] : acks) {
             wire::Reader reader(bytes);
             const auto ack = reader.get<wire::Ack>();
-            RC_ASSERT(sender.on_ack(ack, reader.rest(), records, {}));
+            rig.sender.on_ack(ack, reader.rest());
         }
 
         std::set<Serial> kept;
-        for (const srd::Record& record : sender.records()) kept.insert(record.numbers.sequence);
-        const bool agree = kept == missing && sender.landed() == receiver.first_missing();
+        for (const packet::Record& record : rig.sender.queue.records()) kept.insert(record.sequence);
+        const bool agree = kept == missing && rig.sender.acknowledged == rig.receiver.first_unhandled();
         RC_ASSERT(agree);
     }));
 }
@@ -111,8 +136,8 @@ TEST(Property, FragmentsOfAnyCutsYieldThePacketOnceAllOfItHasCome) {
         for (std::size_t offset = 0; offset < original.size(); offset += unit) missing.insert(offset);
 
         BufferPool buffers;
-        const srd::Receiver receiver;
-        srd::Reassembly reassembly;
+        test::SenderRig rig;
+        packet::Reassembly reassembly;
         while (!missing.empty()) {
             // It overlaps earlier ones at either end, and brings something new.
             const std::size_t fresh = *rc::gen::elementOf(missing);
@@ -120,12 +145,12 @@ TEST(Property, FragmentsOfAnyCutsYieldThePacketOnceAllOfItHasCome) {
             const std::size_t end = std::min(original.size(), fresh + unit * *rc::gen::inRange(1, 40));
             missing.erase(missing.lower_bound(start), missing.lower_bound(end));
 
-            const wire::Packet packet{
-                .numbers = {.sequence = wire::first_serial},
+            const wire::Packet fragment{
+                .header = {.sequence = wire::first_serial},
                 .fragment = {static_cast<std::uint16_t>(start), static_cast<std::uint16_t>(original.size())},
                 .payload = ConstBytes(original).subspan(start, end - start)};
-            RC_ASSERT(srd::Reassembly::is_valid(packet));
-            const Buffer whole = reassembly.add(packet, receiver, buffers);
+            RC_ASSERT(packet::Reassembly::is_valid(fragment));
+            const Buffer whole = reassembly.add(fragment, rig.receiver, buffers);
             const bool is_right = missing.empty() ? std::ranges::equal(whole.bytes(), original) : !whole;
             RC_ASSERT(is_right);
         }
@@ -140,16 +165,21 @@ TEST(Property, BytesSurviveAnyPartsAndAnySegmentSize) {
         const std::vector<Bytes> list(storage.begin(), storage.end());
         BufferPool buffers;
         message::Parts parts;
-        RC_ASSERT(parts.assign(std::span(list), buffers));
+        RC_ASSERT(parts.assign(std::span(list), memory::Regions(), buffers));
 
         std::vector<std::byte> original(message::total_size(std::span(list)));
         for (std::size_t i = 0; i < original.size(); ++i)
             original[i] = static_cast<std::byte>(i * 7 + i / 256);
-        std::vector<std::byte> gathered(original.size());
         for (std::size_t offset = 0; offset < original.size(); offset += segment_size) {
             const std::size_t size = std::min<std::size_t>(segment_size, original.size() - offset);
             parts.scatter(offset, ConstBytes(original).subspan(offset, size));
-            parts.gather(offset, Bytes(gathered).subspan(offset, size));
+        }
+        std::vector<std::byte> gathered;
+        while (gathered.size() < original.size()) {
+            const Bytes next = parts.run_at(gathered.size());
+            RC_ASSERT(!next.empty());
+            std::ranges::copy(next.first(std::min<std::size_t>(next.size(), segment_size)),
+                              std::back_inserter(gathered));
         }
         std::vector<std::byte> joined;
         for (const auto& part : storage) joined.insert(joined.end(), part.begin(), part.end());
@@ -160,7 +190,7 @@ TEST(Property, BytesSurviveAnyPartsAndAnySegmentSize) {
 
 TEST(Property, AMessageMatchesTheFirstReceivePostedForIt) {
     EXPECT_TRUE(rc::check([](const std::vector<std::uint16_t>& steps) {
-        std::array<message::Peer, 2> peers;
+        TwoPeers peers;
         std::list<message::Op> model;
         message::PostedReceives posted;
         std::uint64_t ticket = 0;
@@ -190,7 +220,7 @@ TEST(Property, AMessageMatchesTheFirstReceivePostedForIt) {
 
 TEST(Property, AReceiveMatchesTheFirstMessageThatArrivedForIt) {
     EXPECT_TRUE(rc::check([](const std::vector<std::uint16_t>& steps) {
-        std::array<message::Peer, 2> peers;
+        TwoPeers peers;
         std::list<message::Unexpected> model;
         message::UnexpectedMessages waiting;
         for (const std::uint16_t step : steps) {
@@ -200,7 +230,8 @@ TEST(Property, AReceiveMatchesTheFirstMessageThatArrivedForIt) {
                 message::Unexpected& arrived = model.emplace_back();
                 arrived.tag = tag;
                 arrived.peer = &peer;
-                RC_ASSERT(waiting.add(arrived));
+                RC_ASSERT(waiting.reserve());
+                waiting.add(arrived);
                 continue;
             }
             const std::uint64_t ignore = step % 5 == 0 ? 3 : 0;
@@ -220,7 +251,7 @@ TEST(Property, AReceiveMatchesTheFirstMessageThatArrivedForIt) {
 
 TEST(Property, CreditUpdatesMayArriveInAnyOrder) {
     EXPECT_TRUE(rc::check([](const std::vector<std::pair<std::uint8_t, bool>>& updates) {
-        session::Allowance allowance(0);
+        message::Allowance allowance(0);
         std::pair<std::uint8_t, bool> newest{0, false};
         for (const auto& update : updates) {
             allowance.update(wire::first_serial + update.first, update.second);

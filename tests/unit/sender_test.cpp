@@ -1,61 +1,60 @@
-// Timeouts on a link that has no room for a whole probe. A random program hung when both of these went wrong:
-// each probe left a partial packet at the receiver, until that had room for none but the oldest.
-#include "datapath/srd/sender.hpp"
-
+// Timeouts while the congestion window is full. A sender hangs if its tail probe waits for the window, or if
+// it is not the oldest packet: the receiver may have room for no other.
 #include <gtest/gtest.h>
 
-namespace braid::srd {
+#include "tests/unit/sender_rig.hpp"
+
+namespace braid::test {
 namespace {
 
-class AFullWindow : public testing::Test, private TimeSource {
+class AFullWindow : public testing::Test, protected SenderRig {
 protected:
     AFullWindow() {
-        sender.rails.emplace_back(traits);
-        while (sender.has_room(sender.rails[0], clock)) add_and_send();
-        add_and_send();
-        add_and_send();
+        while (sender.has_room()) {
+            add(1000);
+            transmit();
+        }
+        add(1000);
+        link.sent.clear();
     }
-    ~AFullWindow() override { sender.reset(records); }
-
-    void add_and_send() {
-        Record& record = *records.create();
-        record.body = payload;
-        sender.add(record);
-        send(record);
-    }
-    void send(Record& record) { sender.on_sent(record, sender.rails[0], true, 0, clock); }
 
     void time_out() {
-        now_ = sender.deadline();
+        time = sender.deadline();
         clock.start_batch();
-        sender.on_timer(now_);
+        sender.on_timer(time);
     }
 
-    driver::Traits traits;
-    std::array<std::byte, 1000> payload{};
-    BatchClock clock{*this};
-    Records records;
-    Sender sender;
-
-private:
-    Time now() noexcept override { return now_; }
-
-    Time now_{1s};
+    const std::vector<wire::Serial> only_the_oldest{wire::first_serial};
 };
 
-TEST_F(AFullWindow, LetsTheRestOfAProbeGo) {
+TEST_F(AFullWindow, SendsNothingBeforeATimeout) {
+    EXPECT_TRUE(transmit());
+    EXPECT_TRUE(link.sent.empty());
+}
+
+TEST_F(AFullWindow, LetsAProbeGoThatTheLinkRefusedAtFirst) {
     time_out();
-    Record& probe = *sender.next_due();
-    send(probe);
-    sender.undo_sent(probe, 768);
-    EXPECT_TRUE(sender.has_room(sender.rails[0], clock));
+    link.room = 0;
+    EXPECT_FALSE(transmit());
+    link.room = 1;
+    transmit();
+    EXPECT_EQ(link.sent, only_the_oldest);
 }
 
 TEST_F(AFullWindow, IsProbedWithItsOldestPacketEvenIfThatIsStillDue) {
     time_out();
     time_out();
-    EXPECT_EQ(sender.next_due()->numbers.sequence, wire::first_serial);
+    EXPECT_EQ(sender.queue.next_due()->sequence, wire::first_serial);
+}
+
+TEST_F(AFullWindow, DrawsTwoResendsFromSilenceAndThenOnlyPings) {
+    for (int timeouts = 0; timeouts < 20; ++timeouts) {
+        time_out();
+        transmit();
+    }
+    EXPECT_EQ(sender.packets_resent, 2U);
+    EXPECT_EQ(sender.pings_due, 1);
 }
 
 }  // namespace
-}  // namespace braid::srd
+}  // namespace braid::test
