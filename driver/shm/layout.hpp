@@ -148,7 +148,8 @@ struct alignas(line_pair) Doorbell {
 /// Zeroed memory is its valid first state. Pages that are never used cost nothing.
 struct Segment {
     Doorbell doorbell;
-    std::atomic<std::uint8_t> closed;  ///< Its transport has closed in good order.
+    /// The id of its transport, once that has closed in good order. A stray write is unlikely to say so.
+    std::atomic<std::uint64_t> closed;
     std::array<Channel, channel_count> channels;
     /// The rings, then the cells.
     alignas(4096) std::array<Slot, ring_count * ring_slots + cell_count * cell_slots> slots;

@@ -150,7 +150,9 @@ bool ShmConnection::service() {
 
     check_for_pushback();
     if (writer_.is_corrupt()) fail_as_corrupt();
-    if (const Status cause = peer_cause(); cause != Status::ok) close(cause, Status::peer_reset);
+    if (const Status cause = peer_cause(); cause != Status::ok) {
+        close(cause, cause == Status::protocol_error ? cause : Status::peer_reset);
+    }
     if (handler_ == nullptr && !find_handler()) return true;
 
     // Each step may call the handler, which may drop the connection.

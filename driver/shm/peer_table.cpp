@@ -31,7 +31,7 @@ bool has_exited(const Peer& peer) {
 }
 
 bool has_closed(const Peer& peer) {
-    return peer.segment && peer.segment->closed.load() != 0;
+    return peer.segment && peer.segment->closed.load() == peer.id;
 }
 
 }  // namespace
@@ -228,7 +228,7 @@ void PeerTable::collect() {
 }
 
 void PeerTable::announce_close() {
-    own_segment().closed.store(1);
+    own_segment().closed.store(own_id());
     for (const auto& [id, peer] : peers_) {
         if (peer->is_introduced) ring(*peer, peer_closed_bit);
     }

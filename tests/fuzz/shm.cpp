@@ -330,7 +330,7 @@ private:
     void write_doorbell(const Side& side) {
         side.segment->doorbell.rung = input_.near(0);
         side.segment->doorbell.sleep = input_.byte();
-        side.segment->closed = input_.flag();
+        side.segment->closed = input_.flag() ? transport_id(side.number) : 0;
     }
 
     void hello(const Side& side) {
