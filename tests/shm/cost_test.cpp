@@ -24,8 +24,8 @@ TEST_P(SteadyState, AllocatesNothingAndMakesNoSystemCallButAttach) {
             const Buffer message = pattern(size, size);
             Buffer buffer(size);
             const bool attaches = size > (512 << 10);
-            const bool has_keeper = GetParam() == Progress::automatic;
-            const int trips = attaches ? 2 : has_keeper ? 100 : 2100;
+            const bool has_thread = GetParam() == Progress::automatic;
+            const int trips = attaches ? 2 : has_thread ? 100 : 2100;
             const Work traffic = [&] {
                 for (int i = 0; i < trips; ++i) {
                     transfer(a, b, message, buffer, i % 4 != 0);
@@ -35,10 +35,11 @@ TEST_P(SteadyState, AllocatesNothingAndMakesNoSystemCallButAttach) {
             traffic();
             traffic();
 
-            // When this thread loses its CPU for long, the keeper takes over. That round is no steady state.
+            // When this thread loses its CPU for long, the progress thread takes over. That round is no
+            // steady state.
             SystemCalls::Counts made;
             std::size_t allocations = 0;
-            for (int round = 0; round < (has_keeper ? 200 : 1); ++round) {
+            for (int round = 0; round < (has_thread ? 200 : 1); ++round) {
                 made = calls.during([&] { allocations = allocations_during(traffic); });
                 EXPECT_EQ(made.erase(SYS_process_vm_readv) + made.erase(SYS_process_vm_writev) != 0,
                           attaches);
@@ -53,7 +54,7 @@ TEST_P(SteadyState, AllocatesNothingAndMakesNoSystemCallButAttach) {
 
 INSTANTIATE_TEST_SUITE_P(Shm, SteadyState, testing::Values(Progress::automatic, Progress::manual),
                          [](const auto& test) {
-                             return test.param == Progress::manual ? "Manual" : "Keeper";
+                             return test.param == Progress::manual ? "Manual" : "Automatic";
                          });
 
 // Single-stepping is so slow that Braid soon takes the CPU for crowded, and yields at each poll; and that

@@ -92,6 +92,55 @@ TEST(Stopped, SmallSendsCompleteWhetherOrNotTheReceiverHasMetTheSender) {
     }
 }
 
+// The sender hears nothing of the reset until it has sent again.
+TEST(Stopped, ASenderThatWasTimedOutLosesNoSendThatSucceeded) {
+    run_hosts(2, [](Host& host) {
+        Node node(host, {}, domain_on("shm", host.index() == 0 ? scaled(300ms) : 30s));
+        Buffer buffer(8);
+        if (host.index() == 0) {
+            for (int i = 0; i < 100; ++i) node.receive_pattern(8, i);
+            host.stop(1);
+            node.post_receive(buffer, {.from = peer(1)});
+            EXPECT_EQ(node.next().status, Status::peer_timed_out);
+            host.resume(1);
+            host.notify(1);
+            for (const int seed : host.hear<std::array<int, 100>>(1)) node.receive_pattern(8, seed);
+        } else {
+            for (int i = 0; i < 100; ++i) node.send_pattern(0, 8, i);
+            host.await(0);
+            std::array<int, 100> succeeded{};
+            for (std::size_t count = 0, seed = 0; count < succeeded.size(); ++seed) {
+                fill_pattern(buffer, seed);
+                node.post_send(0, buffer);
+                if (node.next().status == Status::ok) succeeded[count++] = static_cast<int>(seed);
+            }
+            host.tell(0, succeeded);
+        }
+        host.barrier();
+    });
+}
+
+TEST(Exited, ASenderWhoseLastSendSucceededLosesNoInjectBeforeIt) {
+    constexpr std::size_t size = 4096;
+    run_hosts(2, [](Host& host) {
+        Node node(host, {}, Domain({.devices = "shm", .progress = Progress::manual}));
+        if (host.index() == 1) {
+            // More than a channel holds, while the receiver computes.
+            for (int i = 0; i < 2000; ++i) {
+                if (i == 200) host.notify(0);
+                const Buffer message = pattern(size, i);
+                node.post_send(0, message, {.level = Level::inject});
+                node.complete();
+            }
+            node.send_pattern(0, 8, 1);
+            Host::exit();
+        }
+        host.await(1);
+        for (int i = 0; i < 2000; ++i) node.receive_pattern(size, i);
+        node.receive_pattern(8, 1);
+    });
+}
+
 // Which hosts may not attach, and from which of their calls on; zero is from the start.
 struct Denial {
     const char* name;
@@ -193,7 +242,7 @@ TEST_P(InMidCopy, AKilledPeerGivesAnErrorAndOthersCarryOn) {
         const Accident accident(node, victim(), [&] { host.kill(victim()); });
         EXPECT_EQ(node.next().status, Status::peer_died);
         node.until([&] { return counter(node, "rings_in") + counter(node, "rings_out") == 0; });
-        EXPECT_TRUE(segment_mappings().empty());
+        node.until([&] { return segment_mappings().size() == 1; });
         node.send_pattern(host.index(), 100, 2);
         node.receive_pattern(100, 2);
     });
@@ -226,7 +275,7 @@ TEST_P(InMidCopy, APeerStoppedPastTheTimeoutWritesIntoNoReturnedBuffer) {
 INSTANTIATE_TEST_SUITE_P(Shm, InMidCopy, testing::Values(0, 1),
                          [](const auto& test) { return test.param == 0 ? "Sender" : "Receiver"; });
 
-TEST(Scribbled, RingsGiveBothEndsAnErrorAndAreReplaced) {
+TEST(Scribbled, ChannelsGiveBothEndsAnErrorAndAreReplaced) {
     run_hosts(2, [](Host& host) {
         Node node(host);
         const int other = 1 - host.index();
@@ -237,12 +286,12 @@ TEST(Scribbled, RingsGiveBothEndsAnErrorAndAreReplaced) {
         if (host.index() == 0) {
             host.stop(1);
             node.send_pattern(1, 8, 1, {.tag = 1});
-            // Through /proc, as the keeper may unmap a ring as soon as it is spoilt.
+            // Through /proc, as the progress thread may be reading the same memory.
             Buffer noise(64 << 10);
             scribble(noise, 1);
             std::ofstream memory("/proc/self/mem", std::ios::binary);
-            for (const Bytes ring : segment_mappings()) {
-                memory.seekp(reinterpret_cast<std::intptr_t>(ring.data()));
+            for (const Bytes segment : segment_mappings()) {
+                memory.seekp(reinterpret_cast<std::intptr_t>(segment.data()));
                 memory.write(reinterpret_cast<const char*>(noise.data()), noise.size()).flush();
             }
             host.resume(1);
@@ -287,7 +336,7 @@ TEST(Stranger, AnotherUsersProcessIsRefused) {
             EXPECT_TRUE(status == Status::unreachable || status == Status::access_denied) << status;
             host.barrier();
             EXPECT_EQ(link_of(node).packets_received, 0U);
-            EXPECT_TRUE(segment_mappings().empty());
+            EXPECT_EQ(segment_mappings().size(), 1U);
         });
     }
 }
