@@ -12,7 +12,7 @@ public:
           connector_(transport_->attach(self, *this)),
           clock_(clock),
           traits_{.device = "shm", .locator = self.home, .mtu = max_local_datagram} {
-        connector_->stop_accepting();
+        // No stop_accepting(): that would stop the answers too. No peer connects to a prober.
         transport_->list_descriptors(descriptors_);
     }
 
