@@ -75,6 +75,16 @@ test(
   timeout: 300,
 )
 
+test(
+  'dpdk-faults',
+  netns,
+  args: ['--', ip_faults_test],
+  env: {'BRAID_DEVICES': 'dpdk:af_packet:wire0'},
+  depends: dpdk_module,
+  suite: 'dpdk',
+  timeout: 300,
+)
+
 # Each process spends a third of a second starting DPDK, so only the lossy switch gets the whole suite.
 dpdk_basics = '--gtest_filter=Addresses.A*Bare*:Messages.*:Rma.A*Range*:Close.A*Injects*:Keeper.Moves*:Waits.Idle*:PeerDeath.AKillAmid*'
 # A memif joins two hosts only, and having no interrupts it idles at more than 1% of a core.

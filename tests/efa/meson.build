@@ -35,6 +35,12 @@ efa_link_test = executable(
   dependencies: efa_fixture_dep,
   override_options: ['optimization=0'],
 )
+efa_endpoint_test = executable(
+  'efa-endpoint-test',
+  'endpoint_test.cpp',
+  dependencies: efa_fixture_dep,
+  override_options: ['optimization=0'],
+)
 efa_descriptors_test = executable(
   'efa-descriptors-test',
   'descriptors_test.cpp',
@@ -80,6 +86,8 @@ efa_runs = {
   'link-verbs': [{}, ['system', '--', efa_link_test]],
   'link-direct': [{}, ['65', '--', efa_link_test]],
   'descriptors': [{}, ['65', both_paths, '--', efa_descriptors_test]],
+  'counts-verbs': [on_srd, ['system', by_libefa, '--', efa_endpoint_test]],
+  'counts-direct': [on_srd, ['65', by_braid, '--', efa_endpoint_test]],
   'cost-verbs': [on_srd, ['system', by_libefa, '--', nic_cost_test]],
   'cost-direct': [on_srd, ['65', by_braid, '--', nic_cost_test]],
 }

@@ -30,6 +30,17 @@ private:
 
 std::uint64_t model_counter(const char* name);
 
+/// How much one of the model's counters has grown since this was made.
+class Growth {
+public:
+    explicit Growth(const char* name) : name_(name), start_(model_counter(name)) {}
+    std::uint64_t operator*() const { return model_counter(name_) - start_; }
+
+private:
+    const char* name_;
+    std::uint64_t start_;
+};
+
 using OptionValues = std::map<std::string, std::string>;
 
 DeviceSpec spec_with(const OptionValues& options = {});

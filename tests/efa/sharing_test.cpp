@@ -14,17 +14,6 @@ namespace {
 
 using test::Buffer;
 
-/// How much one of the model's counters has grown since this was made.
-class Growth {
-public:
-    explicit Growth(const char* name) : name_(name), start_(model_counter(name)) {}
-    std::uint64_t operator*() const { return model_counter(name_) - start_; }
-
-private:
-    const char* name_;
-    std::uint64_t start_;
-};
-
 bool reaches(End& from, End& to) {
     const Route route = from.connect(to);
     to.received.clear();

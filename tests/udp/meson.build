@@ -43,6 +43,15 @@ test(
   timeout: 600,
 )
 
+# The dpdk link runs it too.
+ip_faults_test = executable(
+  'ip-faults-test',
+  'faults_test.cpp',
+  dependencies: [test_support_dep, braid_dep, fmt_dep],
+  override_options: ['optimization=0'],
+)
+test('udp-faults', netns, args: ['--', ip_faults_test], env: {'BRAID_DEVICES': 'udp:wire0'}, suite: 'udp', timeout: 300)
+
 quick = '--gtest_filter=-*.Full*'
 basics = '--gtest_filter=Addresses.*:Messages.*:Rma.*:Close.*-*.Full*'
 foreach name, run : {

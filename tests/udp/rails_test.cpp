@@ -3,10 +3,9 @@
 
 #include <fmt/core.h>
 
-#include <cstdlib>
 #include <fstream>
 
-#include "tests/support/node.hpp"
+#include "tests/udp/network.hpp"
 
 namespace braid::test {
 namespace {
@@ -14,14 +13,6 @@ namespace {
 constexpr std::size_t megabyte = 1'000'000;
 constexpr const char* one_rail = "udp:wire0";
 constexpr const char* two_rails = "udp:wire0,udp:wire1";
-
-void run(const std::string& command) {
-    ASSERT_EQ(std::system(command.c_str()), 0) << command;
-}
-
-void control(const std::string& arguments) {
-    run("\"$RIG_CONTROL\" " + arguments);
-}
 
 Node node_on(Host& host, const char* devices, Progress progress = Progress::automatic) {
     return Node(host, {}, Domain(Settings{.devices = devices, .progress = progress}));
@@ -130,12 +121,12 @@ TEST_P(Outages, LoseNothingAndTheRailIsUsedAgain) {
         Buffer buffer(size);
         node.post_receive(buffer);
         node.until([&] { return arrived() > megabyte; });
-        run(outage.cut);
+        shell(outage.cut);
         ASSERT_LT(rail(node, 0).bytes_received + rail(node, 1).bytes_received, size / 2);
         node.complete();
         EXPECT_TRUE(has_pattern(buffer, 1));
 
-        run(outage.heal);
+        shell(outage.heal);
         const Clock::time_point deadline = Clock::now() + patience();
         for (std::uint64_t carried = 0; carried < megabyte / 2;) {
             ASSERT_LT(Clock::now(), deadline) << "the rail is not used again";
