@@ -49,7 +49,20 @@ void EthernetPort::bind(std::uint16_t udp_port, LinkQueue& queue) {
 
 void EthernetPort::unbind(std::uint16_t udp_port) noexcept {
     const std::lock_guard guard(nic_->lock);
+    LinkQueue* const queue = queue_of(udp_port);
+    if (queue == nullptr) return;
     queues_.erase(udp_port);
+
+    std::size_t kept = 0;
+    for (std::size_t i = 0; i < queue->queued_; ++i) {
+        const LinkQueue::Queued& queued = queue->at(i);
+        if (queued.datagram.port == udp_port) {
+            nic_->release({&queued.frame, 1});
+        } else {
+            queue->at(kept++) = queued;
+        }
+    }
+    backlog_ -= std::exchange(queue->queued_, kept) - kept;
 }
 
 void EthernetPort::detach(LinkQueue& queue) noexcept {
@@ -142,9 +155,10 @@ Duration EthernetPort::arm(LinkQueue& queue) noexcept {
 
 void EthernetPort::lend_queued(LinkQueue& queue) noexcept {
     for (; queue.queued_ > 0 && queue.lent_ < max_burst; ++queue.lent_) {
-        const LinkQueue::Queued& queued = queue.ring_[queue.first_++ % LinkQueue::capacity];
+        const LinkQueue::Queued& queued = queue.at(0);
         queue.frames_[queue.lent_] = queued.frame;
         queue.datagrams_[queue.lent_] = queued.datagram;
+        ++queue.first_;
         --queue.queued_;
         --backlog_;
     }
@@ -179,7 +193,7 @@ bool EthernetPort::deliver(const Frame& frame, const Datagram& datagram, LinkQue
         ++overflows_;
         return false;
     }
-    queue->ring_[(queue->first_ + queue->queued_++) % LinkQueue::capacity] = {frame, incoming};
+    queue->at(queue->queued_++) = {frame, incoming};
     ++backlog_;
     if (std::exchange(queue->armed_, false)) eventfd_write(queue->wakeup_, 1);
     return true;

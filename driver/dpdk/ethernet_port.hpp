@@ -26,6 +26,8 @@ private:
         Incoming datagram{};
     };
 
+    Queued& at(std::size_t position) { return ring_[(first_ + position) % capacity]; }
+
     std::uint16_t source_port_;  ///< Of path 0.
     int wakeup_;
     bool armed_ = false;  ///< The next frame that is queued signals `wakeup_`.
@@ -62,6 +64,7 @@ public:
     /// Datagrams for this UDP port go to the queue, which may have any number of ports. Throws
     /// std::bad_alloc.
     void bind(std::uint16_t udp_port, LinkQueue& queue);
+    /// Drops what is queued for the port, as closing a socket would.
     void unbind(std::uint16_t udp_port) noexcept;
     /// Unbinds all the queue's ports, and frees its frames.
     void detach(LinkQueue& queue) noexcept;

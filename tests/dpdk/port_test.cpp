@@ -159,6 +159,19 @@ TEST_F(Sharing, LinksThatNeverPollHoldBoundedMemoryAndStarveNobody) {
     EXPECT_EQ(port.counters()["dropped_queue_full"], 9000 - EthernetPort::max_backlog);
 }
 
+TEST_F(Sharing, UnbindingAPortDropsOnlyWhatWasQueuedForIt) {
+    port.bind(200, queues[1]);
+    const rig::Payloads kept = rig::patterns(50, 20);
+    for (const Payload& payload : kept) {
+        arrive(200, Payload(30));
+        arrive(101, payload);
+    }
+    drain(queues[0]);
+    port.unbind(200);
+    EXPECT_EQ(wire.buffers.size(), kept.size());
+    EXPECT_EQ(drain(queues[1]), kept);
+}
+
 TEST_F(Sharing, ASiblingIsReachedWithoutTheWire) {
     const rig::Payloads payloads = rig::patterns(70, 300);
     EXPECT_EQ(port.send(queues[0], {port.neighbour(self.ip), self.ip, 101}, rig::datagrams(payloads)), 70U);
