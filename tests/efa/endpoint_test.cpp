@@ -8,6 +8,7 @@
 namespace braid::test {
 namespace {
 
+using namespace std::chrono_literals;
 using driver::efa::Growth;
 using driver::efa::ModelSetting;
 
@@ -32,6 +33,40 @@ TEST(EfaEndpoint, ATaggedMessageOfEightBytesFitsThirtyTwoInlineBytes) {
     });
 }
 
+// The receiver's NIC goes on accepting packets after the receiver has given up on the connection.
+TEST(EfaEndpoint, NoSendOfAStoppedSenderSucceedsAndIsLost) {
+    constexpr std::size_t count = 300;
+    const auto domain = [] { return Domain(Settings{.peer_timeout = scaled(500ms)}); };
+    const auto sender = [&](Host& host) {
+        Node node(host, {}, domain());
+        for (std::size_t i = 0; i < 50; ++i) node.send_pattern(1, 8, i);
+        host.notify(1);
+        host.await(1);
+        const Buffer message = pattern(8, 1);
+        std::size_t accepted = 0;
+        while (accepted < count && node.endpoint.send(peer(1), message) == Status::ok) ++accepted;
+        std::size_t succeeded = 0;
+        for (std::size_t i = 0; i < accepted; ++i) succeeded += node.next().status == Status::ok;
+        host.tell(1, succeeded);
+        host.barrier();
+    };
+    const auto receiver = [&](Host& host) {
+        Node node(host, {}, domain());
+        for (std::size_t i = 0; i < 50; ++i) node.receive_pattern(8, i);
+        host.await(0);
+        host.stop(0);
+        const Buffer unanswered = pattern(8, 2);
+        node.post_send(0, unanswered, {.level = Level::delivery});
+        ASSERT_EQ(node.next().status, Status::peer_timed_out);
+        host.notify(0);
+        host.resume(0);
+        for (auto succeeded = host.hear<std::size_t>(0); succeeded > 0; --succeeded)
+            node.receive_pattern(8, 1);
+        host.barrier();
+    };
+    run_hosts({sender, receiver});
+}
+
 /// One more endpoint in a Node's domain.
 struct Sibling {
     explicit Sibling(Node& node) : queue(node.domain), endpoint(node.table, queue) {}
@@ -42,7 +77,7 @@ struct Sibling {
 
 TEST(EfaEndpoint, TheEndpointsOfADomainShareOneQueuePairAndOneRegistration) {
     constexpr std::size_t siblings = 8;
-    constexpr std::size_t size = 200'000;
+    static constexpr std::size_t size = 200'000;
     const ModelSetting limits("LIMITS", "qp=1");
     const auto sender = [](Host& host) {
         Node node(host);
