@@ -191,6 +191,14 @@ bool Connection::on_short_packet(LocalLink& link, const wire::ShortHeader& heade
     return true;
 }
 
+void Connection::push_back() {
+    std::array<std::byte, sizeof(wire::Header) + sizeof(wire::Ack)> space;
+    wire::Writer packet(space);
+    packet.put<wire::Header>({.flags = flag::ack, .receiver = handshake_.peer_token()});
+    packet.put<wire::Ack>({.cumulative = receiver_.first_unhandled(), .flags = wire::Ack::pushing_back});
+    send_control(receiver_.ack_rail(), packet);
+}
+
 // Once the peer has been told that this end is done, it no longer handles what its NIC accepts.
 void Connection::on_send_result(wire::Serial sequence, bool delivered) {
     if (!can_send()) return;

@@ -57,6 +57,9 @@ public:
     /// False if memory ran out: the NIC has accepted the packet, so it must be offered again.
     bool on_short_packet(packet::LocalLink& link, const wire::ShortHeader& header, ConstBytes payload);
 
+    /// Tells the peer that this end lives, but is short of memory.
+    void push_back();
+
     void on_send_result(wire::Serial sequence, bool delivered);
     void on_route_failure(const driver::Link& link, const driver::RouteFailure& failure);
 

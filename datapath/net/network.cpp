@@ -88,7 +88,10 @@ void Network::destroy(Connection& connection) {
 
 void Network::arm() noexcept {
     longest_sleep_ = forever;
-    for (const auto& shared : links_) longest_sleep_ = std::min(longest_sleep_, shared->link->arm());
+    for (const auto& shared : links_) {
+        // Arming a link would take back the buffers of its backlog.
+        if (shared->backlog.empty()) longest_sleep_ = std::min(longest_sleep_, shared->link->arm());
+    }
 }
 
 Time Network::deadline() noexcept {

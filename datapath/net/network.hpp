@@ -73,6 +73,7 @@ private:
 
     bool poll(bool idle_links_too);
     bool poll_link(SharedLink& shared);
+    void push_back_on_all(SharedLink& shared);
     void take_results(const SharedLink& shared, const driver::Events& events);
     bool on_short_packet(const SharedLink& shared, const driver::Incoming& datagram);
     void on_datagram(SharedLink& shared, const driver::Incoming& datagram);

@@ -31,9 +31,10 @@ bool takes_packets(const Connection* connection, const SharedLink& shared) {
 bool Network::poll(bool idle_links_too) {
     bool busy = scheduler_.start_pass();
     for (const auto& shared : links_) {
+        const std::size_t backlog = shared->backlog.size();
         if ((shared->routes == 0 && !idle_links_too) || !poll_link(*shared)) continue;
         scheduler_.end_batch(true);
-        busy = true;
+        busy |= backlog == 0 || shared->backlog.size() != backlog;
     }
     return busy;
 }
@@ -58,13 +59,24 @@ bool Network::poll_link(SharedLink& shared) {
         if (!is_short) {
             on_datagram(shared, datagram);
         } else if (!on_short_packet(shared, datagram)) [[unlikely]] {
-            if (std::exchange(shared.has_logged_backlog, true)) break;
-            logf(LogLevel::warn, "{}: out of memory, so all senders wait until some is freed",
-                 shared.traits.device);
+            push_back_on_all(shared);
             break;
         }
     }
     return true;
+}
+
+// Pings wait behind the backlog, so each peer is told unasked, or it would take this end for dead.
+[[gnu::cold]] void Network::push_back_on_all(SharedLink& shared) {
+    if (!std::exchange(shared.has_logged_backlog, true)) {
+        logf(LogLevel::warn, "{}: out of memory, so all senders wait until some is freed",
+             shared.traits.device);
+    }
+    if (clock_.now() < shared.next_push_back) return;
+    shared.next_push_back = clock_.now() + shared.users.front().connector->lease();
+    connections_.for_each([&](Connection& connection) {
+        if (takes_packets(&connection, shared)) connection.push_back();
+    });
 }
 
 inline void Network::take_results(const SharedLink& shared, const driver::Events& events) {

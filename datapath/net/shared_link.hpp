@@ -36,6 +36,7 @@ struct SharedLink {
     /// What the latest poll brought, and memory did not suffice for. The link is not polled meanwhile, so its
     /// NIC soon tells senders that the receiver is not ready.
     std::span<const driver::Incoming> backlog{};
+    Time next_push_back{};
 
     bool has_logged_backlog = false;
     bool has_logged_version = false;
