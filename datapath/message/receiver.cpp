@@ -124,9 +124,7 @@ Status Receiver::discard(Claim claim) {
     if (message == nullptr) return Status::invalid_argument;
     Peer& peer = *message->peer;
     const bool owes_finish = message->has(wire::Request::rendezvous) && message->loss == Status::ok;
-    if (owes_finish && !operations_.reply(peer, message->source_id, Status::ok)) {
-        peer.connection->abort(Status::out_of_memory);  // Or the send would wait for ever.
-    }
+    if (owes_finish && !operations_.reply(peer, message->source_id, Status::ok)) return Status::out_of_memory;
     unlink<ByArrival>(*message);
     drop(*message);
     return Status::ok;
