@@ -85,6 +85,7 @@ void Engine::on_closed(Peer& peer, Status cause) {
     logf(LogLevel::debug, "the connection with {} ended: {}", peer.address, describe(cause));
     peer.connection = nullptr;
     static_cast<ConnectionState&>(peer) = {};
+    peer.has_logged_loss = false;  // For data that completed at the inject level, the log is the only report.
     if (is_final(cause) && !peer.address.is_bare()) peer.final_error = cause;
     for (auto* ops : {&peer.initiated, &peer.assisting}) {
         for (Op& op : *ops) {
