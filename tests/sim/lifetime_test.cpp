@@ -172,8 +172,11 @@ TEST_P(Lifetime, ARestartedPeerIsReachableAndGetsNothingStale) {
         cluster.add(node_options(), cluster[1].station());
 
         ASSERT_TRUE(cluster.await(0, 1, peer_timeout + 1s));
-        const bool is_local = GetParam().fabric.kind == FabricKind::local;
-        EXPECT_EQ(cluster[0].completions[0].status, is_local ? Status::peer_died : Status::peer_restarted);
+        // A NIC's queue pair serves many endpoints, so it can say only that this one is not among them.
+        const FabricKind kind = GetParam().fabric.kind;
+        const Status on_network = kind == FabricKind::lossy ? Status::peer_restarted : Status::peer_closed;
+        EXPECT_EQ(cluster[0].completions[0].status,
+                  kind == FabricKind::local ? Status::peer_died : on_network);
         deliver_one(cluster, 0, 3);
         deliver_one(cluster, 3, 0);
         cluster.check_settles();

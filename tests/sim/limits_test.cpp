@@ -153,7 +153,7 @@ TEST(PathMtu, APathThatPassesOnlyTinyPacketsFailsTheSendsInTime) {
                         {.settings = {.peer_timeout = 2s}});
         if (seed % 4 < 2) deliver_one(cluster, 0, 1);
         // Pings and acks pass both. The handshake passes the larger one.
-        cluster.fabric().faults.black_hole = seed <= 4 ? 1000 : 100;
+        cluster.fabric().faults.black_hole = seed <= 4 ? 700 : 100;
         for (std::size_t i = 0; i < count; ++i)
             ASSERT_EQ(cluster[0].endpoint().send(peer(1), message), Status::ok);
         ASSERT_TRUE(cluster.await(0, count, 3s));

@@ -89,14 +89,19 @@ bool LocalConnection::send(const driver::Frame& frame) noexcept {
     entry.bytes.insert(entry.bytes.end(), frame.body.begin(), frame.body.end());
     entry.is_tracked = (frame.flags & driver::Frame::track_handled) != 0;
     acknowledged = sent;
-    if ((frame.flags & driver::Frame::more) == 0) flush();
+    holds_wake_up_ = true;
+    if ((frame.flags & driver::Frame::more) == 0) {
+        flush();
+    } else {
+        transport_.wake();
+    }
     return true;
 }
 
-// The peer is woken only here, so a forgotten flush shows as a hang.
 void LocalConnection::flush() noexcept {
     const OutsideProcess outside;
-    if (check_in_use() && other_ != nullptr && !other_->ring_.empty()) other_->transport_.wake();
+    if (check_in_use() && std::exchange(holds_wake_up_, false) && other_ != nullptr)
+        other_->transport_.wake();
 }
 
 void LocalConnection::abort(Status cause) noexcept {
@@ -163,6 +168,7 @@ void LocalConnection::describe(PeerStatistics& statistics) const {
 // After each call of the handler, the connection may have ended.
 bool LocalConnection::poll(const OutsideProcess& outside) {
     if (ended_) return false;
+    if (handler_ != nullptr) flush();
     if (awaits_accept() && ring_.empty() && closing_ != Status::ok) {
         end();
         return false;

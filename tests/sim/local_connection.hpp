@@ -80,7 +80,8 @@ private:
     bool has_descriptor_ = false;
     bool peer_lives_ = false;
     bool established_ = false;
-    bool refused_ = false;  ///< The handler waits for room.
+    bool refused_ = false;        ///< The handler waits for room.
+    bool holds_wake_up_ = false;  ///< Because of Frame::more, until a flush or a poll.
     bool progress_due_ = false;
     bool aborted_ = false;
     bool ended_ = false;

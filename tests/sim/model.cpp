@@ -224,6 +224,8 @@ void Model::check_status(const Record& record, Status status) const {
         allowed |= status == Status::truncated || status == Status::cancelled;
     if (record.region_closed_early) allowed |= status == Status::bad_key;
     if (is_disrupted(record.node, record.peer)) allowed |= is_peer_failure(status);
+    if (record.many || is_disrupted(record.node, record.peer))
+        allowed |= status == Status::out_of_memory && ran_out_of_memory(record.node);
     // It may be over before the target has had its say.
     if (record.post.level == Level::inject && !fetches(record)) allowed |= status == Status::ok;
     check(allowed, "operation {} ended with \"{}\"", record.id, describe(status));
@@ -390,7 +392,11 @@ void Model::close_region(Record& record) {
         check(is_blank(record.remote.gather()), "refused write {} changed its target", record.id);
     }
     record.region_closed_early = true;
-    cluster_[index_of(record.peer)].call([&](Endpoint& /*endpoint*/) { record.region.reset(); });
+    Node& target = cluster_[index_of(record.peer)];
+    const std::uint64_t failed_allocations = target.heap().failures;
+    target.call([&](Endpoint& /*endpoint*/) { record.region.reset(); });
+    // A connection that cannot copy what it still borrows from the region has to end.
+    if (target.heap().failures != failed_allocations) sever(record.node, index_of(record.peer));
     release(record.remote, record);
 }
 

@@ -110,7 +110,9 @@ void Program::receive_claimed() {
     } else {
         model_.posted(record, Status::again);
     }
-    const Status status = node.call([&](Endpoint& endpoint) { return endpoint.discard(claim); });
+    Status status = node.call([&](Endpoint& endpoint) { return endpoint.discard(claim); });
+    // Outside call(), no allocation fails.
+    if (status == Status::out_of_memory) status = node.endpoint().discard(claim);
     check(status == Status::ok, "discarding a claimed message failed");
     model_.discarded(record);
 }

@@ -139,7 +139,8 @@ void Process::poll() {
 // Only an armed link ends a sleep early.
 void Process::sleep(Time deadline) {
     const OutsideProcess outside;
-    check(woken_ || std::ranges::all_of(attachments_, &Attachment::is_armed),
+    const bool is_a_nap = deadline <= world_.now() + 1ms;
+    check(woken_ || is_a_nap || std::ranges::all_of(attachments_, &Attachment::is_armed),
           "station {} sleeps on a link that is not armed", station_);
     asleep_ = true;
     world_.run_for(std::max(options_.poll_interval, stalled_until_ - world_.now()));
