@@ -1,4 +1,5 @@
 executable('floor', 'floor.cpp', dependencies: fmt_dep)
+executable('message-instructions', 'message_instructions.cpp', dependencies: [braid_dep, fmt_dep])
 
 if not efa_dep.found() or not is_variable('braid_provider')
   subdir_done()
