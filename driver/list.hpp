@@ -25,7 +25,11 @@ public:
     }
 
     void unlink() {
-        if (!linked()) return;
+        if (linked()) leave_list();
+    }
+
+    /// Needs linked().
+    void leave_list() {
         previous_->next_ = next_;
         next_->previous_ = previous_;
         next_ = nullptr;
@@ -54,6 +58,8 @@ public:
 
     bool empty() const { return head_.next() == &head_; }
     T* first() const { return item(head_.next()); }
+    /// Needs an item.
+    T& front() const { return static_cast<T&>(*head_.next()); }
     T* last() const { return item(head_.previous()); }
     T* after(const T& other) const { return item(static_cast<const Hook<Tag>&>(other).next()); }
     T* before(const T& other) const { return item(static_cast<const Hook<Tag>&>(other).previous()); }
@@ -65,7 +71,7 @@ public:
     T* pop_front() {
         Hook<Tag>* front = head_.next();
         if (front == &head_) return nullptr;
-        front->unlink();
+        front->leave_list();
         return static_cast<T*>(front);
     }
 

@@ -67,15 +67,11 @@ Counter::Counter(Domain& domain) : Waitable(std::make_shared<progress::Counter>(
 Counter::Value Counter::read() noexcept {
     progress::Domain& domain = state_->domain();
     progress::Counter& counter = counter_of(state_);
-    Value value;
-    bool yield = false;
-    if (const Entry entry{domain}) {
-        yield = domain.poll_or_yield();
-        value = counter.value;
-        counter.failures_reported = value.failures;
-    }
-    if (yield) domain.yield();
-    return value;
+    const Entry entry(domain);
+    if (!entry) return {};
+    domain.yield_if_due(domain.poll());
+    counter.failures_reported = counter.value.failures;
+    return counter.value;
 }
 
 void Counter::add(Value amount) noexcept {

@@ -16,9 +16,7 @@ Domain::Domain(const Settings& settings) {
 Domain::Domain(std::shared_ptr<progress::Domain> state) noexcept : state_(std::move(state)) {}
 
 void Domain::poll() noexcept {
-    bool yield = false;
-    if (const progress::Domain::Entry entry{*state_}) yield = state_->poll_or_yield();
-    if (yield) state_->yield();
+    if (const progress::Domain::Entry entry{*state_}) state_->yield_if_due(state_->poll());
 }
 
 std::vector<Device> list_devices(const Settings& settings) {

@@ -10,68 +10,75 @@ using Entry = progress::Domain::Entry;
 
 /// Runs a call inside the domain lock, if the endpoint is open.
 template <class Call>
-[[gnu::always_inline]] inline Status with_engine(progress::Endpoint& endpoint, Call&& call) {
-    const Entry entry(endpoint.domain());
-    Engine* engine = entry ? endpoint.engine_if_open() : nullptr;
-    return engine != nullptr ? call(*engine) : Status::closed;
-}
-
-/// The same, for a call that may cause frames for any peer.
-template <class Call>
-[[gnu::always_inline]] inline Status with_receiver(progress::Endpoint& endpoint, Call&& call) {
-    return with_engine(endpoint, [&](Engine& engine) __attribute__((always_inline)) {
-        const Status status = call(engine, engine.receiver());
-        engine.serve_scheduled();
-        return status;
+[[gnu::always_inline]] inline Status with_engine(progress::Endpoint& endpoint, Call call) {
+    return endpoint.domain().call(Status::closed, [&endpoint, call]() __attribute__((always_inline)) {
+        Engine* engine = endpoint.engine_if_open();
+        return engine != nullptr ? call(*engine) : Status::closed;
     });
 }
 
+/// Runs a call with the peer of a table entry, and then sends the frames that it has caused.
 template <class Call>
-Status post_to(Engine& engine, PeerId id, Call&& call) {
+Status for_peer(Engine& engine, PeerId id, Call call) {
     Status failure{};
     Peer* peer = engine.peers().resolve(id, failure);
-    const Status status = peer != nullptr ? call(engine.sender(), *peer) : failure;
+    const Status status = peer != nullptr ? call(*peer) : failure;
     engine.serve_scheduled();
     return status;
 }
 
 template <class Call>
-Status with_peer(progress::Endpoint& endpoint, PeerId id, Call&& call) {
-    return with_engine(endpoint, [&](Engine& engine) { return post_to(engine, id, call); });
+Status with_peer(progress::Endpoint& endpoint, PeerId id, Call call) {
+    return with_engine(endpoint, [&](Engine& engine) {
+        return for_peer(engine, id, [&](Peer& peer) { return call(engine.sender(), peer); });
+    });
 }
 
-[[gnu::noinline]] Status queue_send(Engine& engine, PeerId to, ConstBytes message,
-                                    const PostOptions& options) {
-    return post_to(engine, to, [&](message::Sender& sender, Peer& peer) {
-        return sender.push(Kind::send, peer, {&message, 1}, {}, options);
+template <class Call>
+Status with_receiver(progress::Endpoint& endpoint, Call call) {
+    return with_engine(endpoint, [&](Engine& engine) {
+        const Status status = call(engine.receiver());
+        engine.serve_scheduled();
+        return status;
     });
 }
 
 /// The peer is null for any_peer.
 template <class Call>
-[[gnu::always_inline]] inline Status with_source(progress::Endpoint& endpoint, PeerId id, Call&& call) {
-    return with_receiver(endpoint,
-                         [&](Engine& engine, message::Receiver& receiver) __attribute__((always_inline)) {
-                             Peer* peer = id == any_peer ? nullptr : engine.peers().connected(id);
-                             if (peer == nullptr && id != any_peer) [[unlikely]] {
-                                 Status failure{};
-                                 peer = engine.peers().resolve(id, failure);
-                                 if (peer == nullptr) return failure;
-                             }
-                             return call(receiver, peer);
-                         });
+[[gnu::always_inline]] inline Status with_source(progress::Endpoint& endpoint, PeerId id, Call call) {
+    return with_engine(endpoint, [id, call](Engine& engine) __attribute__((always_inline)) {
+        Peer* peer = nullptr;
+        if (id != any_peer) {
+            peer = engine.peers().connected(id);
+            Status failure{};
+            if (peer == nullptr) peer = engine.peers().resolve(id, failure);
+            if (peer == nullptr) return failure;
+        }
+        const Status status = call(engine.receiver(), peer);
+        engine.serve_scheduled();
+        return status;
+    });
+}
+
+[[gnu::noinline]] Status send_any(Engine& engine, PeerId to, ConstBytes message, const PostOptions& options) {
+    return for_peer(engine, to, [&](Peer& peer) {
+        if (peer.connection != nullptr && engine.sender().try_send(peer, message, options)) return Status::ok;
+        return engine.sender().push(Kind::send, peer, {&message, 1}, {}, options);
+    });
 }
 
 std::optional<Arrival> look(progress::Endpoint& endpoint, const ReceiveOptions& options, bool claim) {
     progress::Domain& domain = endpoint.domain();
-    bool yield = false;
     std::optional<Arrival> arrival;
-    with_source(endpoint, options.from, [&](message::Receiver& receiver, Peer* from) {
-        yield = domain.poll_or_yield();
-        arrival = receiver.peek(from, options, claim);
+    with_engine(endpoint, [&](Engine& engine) {
+        const bool busy = domain.poll();
+        Status failure{};
+        const Peer* from = options.from == any_peer ? nullptr : engine.peers().resolve(options.from, failure);
+        if (from != nullptr || options.from == any_peer)
+            arrival = engine.receiver().peek(from, options, claim);
+        if (!arrival) domain.yield_if_due(busy);
         return Status::ok;
     });
-    if (yield && !arrival) domain.yield();
     return arrival;
 }
 
@@ -124,11 +131,12 @@ Address Endpoint::address() const noexcept {
 }
 
 Status Endpoint::send(PeerId to, ConstBytes message, const PostOptions& options) noexcept {
-    return with_engine(*state_, [&](Engine& engine) __attribute__((always_inline)) {
-        Peer* peer = engine.peers().connected(to);
+    return with_engine(*state_, [to, message, &options](Engine& engine) __attribute__((always_inline)) {
+        // For a small message, the compiler drops most of the checks in try_send().
+        Peer* peer = message.size() <= message::max_inline_payload ? engine.peers().connected(to) : nullptr;
         if (peer != nullptr && engine.sender().try_send(*peer, message, options)) [[likely]]
             return Status::ok;
-        return queue_send(engine, to, message, options);
+        return send_any(engine, to, message, options);
     });
 }
 
@@ -140,10 +148,10 @@ Status Endpoint::send(PeerId to, std::span<const ConstBytes> parts, const PostOp
 }
 
 Status Endpoint::receive(Bytes buffer, const ReceiveOptions& options) noexcept {
-    return with_source(*state_, options.from,
-                       [&](message::Receiver& receiver, Peer* from) __attribute__((always_inline)) {
-                           return receiver.receive(from, {&buffer, 1}, options);
-                       });
+    return with_source(
+        *state_, options.from,
+        [buffer, &options](message::Receiver& receiver, Peer* from)
+            __attribute__((always_inline)) { return receiver.receive(from, {&buffer, 1}, options); });
 }
 
 Status Endpoint::receive(std::span<const Bytes> parts, const ReceiveOptions& options) noexcept {
@@ -159,8 +167,7 @@ Status Endpoint::receive_many(Bytes buffer, std::size_t min_free, const ReceiveO
 }
 
 Status Endpoint::cancel(void* context) noexcept {
-    return with_receiver(*state_,
-                         [&](Engine&, message::Receiver& receiver) { return receiver.cancel(context); });
+    return with_receiver(*state_, [&](message::Receiver& receiver) { return receiver.cancel(context); });
 }
 
 std::optional<Arrival> Endpoint::peek(const ReceiveOptions& options) noexcept {
@@ -172,14 +179,12 @@ std::optional<Arrival> Endpoint::claim(const ReceiveOptions& options) noexcept {
 }
 
 Status Endpoint::receive(Claim claim, std::span<const Bytes> parts, const ReceiveOptions& options) noexcept {
-    return with_receiver(*state_, [&](Engine&, message::Receiver& receiver) {
-        return receiver.receive(claim, parts, options);
-    });
+    return with_receiver(
+        *state_, [&](message::Receiver& receiver) { return receiver.receive(claim, parts, options); });
 }
 
 Status Endpoint::discard(Claim claim) noexcept {
-    return with_receiver(*state_,
-                         [&](Engine&, message::Receiver& receiver) { return receiver.discard(claim); });
+    return with_receiver(*state_, [&](message::Receiver& receiver) { return receiver.discard(claim); });
 }
 
 Status Endpoint::write(PeerId to, ConstBytes source, RemoteMemory target,

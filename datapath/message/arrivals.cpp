@@ -18,7 +18,7 @@ Op* Receiver::match_many(Op* buffer, Peer& peer, std::uint64_t tag, std::uint64_
     return child;
 }
 
-/// For a message whose first frame does not hold it all.
+/// The general case of place(): the message may be cut off, scattered, or still to come.
 void Receiver::start_placing(Op& op, Peer& peer, const Request& request) {
     op.tag = request.tag;
     op.data = request.data;
@@ -26,13 +26,20 @@ void Receiver::start_placing(Op& op, Peer& peer, const Request& request) {
     op.total = request.length;
     op.length = std::min(op.length, request.length);
     op.remote_id = request.id;
+    op.peer = &peer;
+    op.parts.scatter(0, request.payload.first(std::min<std::uint64_t>(request.payload.size(), op.length)));
+    if (!request.has(Request::partial | Request::rendezvous)) return operations_.settle(op);
+
     operations_.assist(op, peer);
     if (request.has(Request::rendezvous)) return rendezvous_.start_sink(op, request.window);
     await_continuations(op, request.payload.size());
 }
 
-// A message is matched again once it is whole. Nothing of its sender's can overtake it meanwhile.
-bool Receiver::start_collecting(Peer& peer, const Request& request) {
+/// For a message that no receive wants yet. False if memory ran out.
+bool Receiver::hold(Peer& peer, const Request& request) {
+    if (!request.has(Request::partial)) return keep(peer, request, nullptr);
+
+    // It is matched again once it is whole. Nothing of its sender's can overtake it meanwhile.
     Buffer payload = buffers_.take(request.length);
     Op* op = payload ? operations_.open(Kind::unmatched, false) : nullptr;
     if (op == nullptr) return false;
@@ -40,7 +47,7 @@ bool Receiver::start_collecting(Peer& peer, const Request& request) {
     op->parts.assign(op->staging.bytes());
     op->length = request.length;
     op->tagged = request.has(Request::tagged);
-    place(*op, peer, request);
+    start_placing(*op, peer, request);
     return true;
 }
 
@@ -56,7 +63,7 @@ Status Receiver::on_collected(Op& op) {
     return keep(*op.peer, request, &op.staging) ? Status::ok : Status::out_of_memory;
 }
 
-/// Holds a message that no receive wants yet. It takes over `payload`, a buffer that has the bytes already.
+/// Adds a message to the unexpected ones. It takes over `payload`, a buffer that has the bytes already.
 /// False if memory ran out.
 bool Receiver::keep(Peer& peer, const Request& request, Buffer* payload) {
     UnexpectedMessages& waiting = queues_of(request.has(Request::tagged)).unexpected;

@@ -16,7 +16,7 @@ namespace braid::message {
 class CompletionRing {
 public:
     /// False if memory ran out.
-    bool reserve() {
+    [[gnu::always_inline]] bool reserve() {
         if (reserved_ == capacity_ && !grow()) [[unlikely]]
             return false;
         ++reserved_;
@@ -28,7 +28,20 @@ public:
     [[gnu::always_inline]] void push(const Completion& completion, const driver::Address* peer) {
         if (completion.status != Status::ok) [[unlikely]]
             note_failure(peer);
-        entries_[tail_++ & mask_] = completion;
+        // Field by field, or the compiler would build the argument on the stack first.
+        Completion& entry = entries_[tail_++ & mask_];
+        entry.context = completion.context;
+        entry.buffer = completion.buffer;
+        entry.length = completion.length;
+        entry.cut_off = completion.cut_off;
+        entry.tag = completion.tag;
+        entry.data = completion.data;
+        entry.peer = completion.peer;
+        entry.status = completion.status;
+        entry.operation = completion.operation;
+        entry.tagged = completion.tagged;
+        entry.has_data = completion.has_data;
+        entry.released = completion.released;
     }
 
     /// Entries that wait to be taken.

@@ -9,8 +9,6 @@ namespace {
 using wire::Control;
 using wire::Request;
 
-constexpr auto message_kind = static_cast<std::uint8_t>(wire::RequestType::message);
-
 /// For a frame that has arrived early, and needs its turn.
 constexpr Status not_yet = Status::again;
 
@@ -23,42 +21,31 @@ constexpr Status not_yet = Status::again;
 
 }  // namespace
 
-/// Returns ok, not_yet, out_of_memory or protocol_error.
-[[gnu::always_inline]] inline Status Engine::on_frame(Peer& peer, wire::Reader& reader, bool is_early) {
-    const auto kind = reader.get<std::uint8_t>();
-    const auto size = reader.get<std::uint16_t>();
-    if ((kind & ~Request::whole_message_flags) != message_kind) {
-        wire::Reader rest = reader;
-        const Status status = on_other_frame(peer, kind, size, rest, is_early);
-        reader = rest;
-        return status;
-    }
-    // The mask tells the compiler which fields and cases a whole message cannot have.
-    Request request{.kind = static_cast<std::uint8_t>(message_kind | (kind & Request::whole_message_flags))};
-    if (is_early && !request.has(Request::unordered)) return not_yet;
-    return request.parse(size, reader) ? receiver_.on_message(peer, request) : Status::protocol_error;
+[[gnu::always_inline]] inline Engine::Taken Engine::on_frame(Peer& peer, ConstBytes frames, bool is_early) {
+    const auto kind = std::to_integer<std::uint8_t>(frames[0]);
+    Request request{.kind = Request::whole_message(kind)};
+    if (kind != request.kind) return on_other_frame(peer, kind, frames, is_early);
+    if (is_early && !request.has(Request::unordered)) return {not_yet};
+    const std::size_t size = request.parse(frames);
+    return {size != 0 ? receiver_.on_message(peer, request) : Status::protocol_error, size};
 }
 
 [[gnu::always_inline]] inline std::size_t Engine::take_frames(Peer& peer, ConstBytes frames, bool is_early) {
     if (peer.is_broken) [[unlikely]]
         return frames.size();
     peer.heard = true;
-    wire::Reader reader(frames);
-    std::size_t left = 0;
-    do {
-        const std::size_t before = reader.remaining();
-        const Status status = on_frame(peer, reader, is_early);
-        if (status == Status::ok) [[likely]]
-            continue;
-        if (status == Status::protocol_error) {
-            reject(peer);
-        } else {
-            left = before;
+    ConstBytes left = frames;
+    while (!left.empty()) {
+        const Taken frame = on_frame(peer, left, is_early);
+        if (frame.status != Status::ok) [[unlikely]] {
+            if (frame.status == Status::protocol_error) reject(peer);
+            if (peer.is_broken) left = {};
+            break;
         }
-        break;
-    } while (reader.remaining() != 0);
+        left = left.subspan(frame.size);
+    }
     serve_scheduled();
-    return frames.size() - left;
+    return frames.size() - left.size();
 }
 
 std::size_t Peer::on_frames(ConstBytes frames) noexcept {
@@ -69,25 +56,24 @@ std::size_t Peer::on_early_frames(ConstBytes frames) noexcept {
     return engine.take_frames(*this, frames, true);
 }
 
-Status Engine::on_other_frame(Peer& peer, std::uint8_t kind, std::size_t size, wire::Reader& reader,
-                              bool is_early) {
-    if (static_cast<Control>(kind) == Control::padding) {
-        reader = wire::Reader({});
-        return Status::ok;
-    }
+Engine::Taken Engine::on_other_frame(Peer& peer, std::uint8_t kind, ConstBytes frames, bool is_early) {
+    if (static_cast<Control>(kind) == Control::padding) return {Status::ok, frames.size()};
     if ((kind & Request::type_mask) == 0) {
-        const wire::Reader fields(reader.take(size));
-        return reader.ok() ? on_control(peer, static_cast<Control>(kind), fields, is_early)
-                           : Status::protocol_error;
+        wire::Reader reader(frames.subspan(1));
+        const ConstBytes body = reader.take(reader.get<std::uint16_t>());
+        if (!reader.ok()) return {Status::protocol_error};
+        return {on_control(peer, static_cast<Control>(kind), wire::Reader(body), is_early),
+                wire::frame_start_size + body.size()};
     }
 
-    if (is_early) return not_yet;
+    if (is_early) return {not_yet};
     Request request{.kind = kind};
-    if (!request.parse(size, reader)) return Status::protocol_error;
-    if (request.has(Request::partial) && (peer.continued != nullptr || request.length > max_eager_size)) {
-        return Status::protocol_error;
-    }
-    return request.is_message() ? receiver_.on_message(peer, request) : target_.on_request(peer, request);
+    const std::size_t size = request.parse(frames);
+    const bool is_out_of_place =
+        request.has(Request::partial) && (peer.continued != nullptr || request.length > max_eager_size);
+    if (size == 0 || is_out_of_place) return {Status::protocol_error};
+    return {request.is_message() ? receiver_.on_message(peer, request) : target_.on_request(peer, request),
+            size};
 }
 
 Status Engine::on_control(Peer& peer, Control kind, wire::Reader reader, bool is_early) {

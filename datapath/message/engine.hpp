@@ -63,10 +63,14 @@ private:
     void on_credit_due() override { serve_scheduled(); }
 
     // dispatch.cpp
+    struct Taken {
+        Status status = Status::ok;  ///< Or again, out_of_memory or protocol_error.
+        std::size_t size = 0;        ///< Of the frame.
+    };
+
     std::size_t take_frames(Peer& peer, ConstBytes frames, bool is_early);
-    Status on_frame(Peer& peer, wire::Reader& reader, bool is_early);
-    Status on_other_frame(Peer& peer, std::uint8_t kind, std::size_t size, wire::Reader& reader,
-                          bool is_early);
+    Taken on_frame(Peer& peer, ConstBytes frames, bool is_early);
+    Taken on_other_frame(Peer& peer, std::uint8_t kind, ConstBytes frames, bool is_early);
     Status on_control(Peer& peer, wire::Control kind, wire::Reader reader, bool is_early);
     Status on_continuation(Peer& peer, const wire::Continuation& continuation, ConstBytes bytes);
 

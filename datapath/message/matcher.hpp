@@ -33,7 +33,7 @@ public:
     void remove(Op& op) {
         if (linked<AsPosted>(op)) [[unlikely]]
             return remove_indexed(op);
-        unlink<Queued>(op);
+        op.Hook<Queued>::leave_list();
     }
 
     /// The first to be posted of those that match.

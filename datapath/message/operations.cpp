@@ -49,10 +49,37 @@ bool Operations::reply(Peer& peer, wire::OpId id, Status status) {
     return true;
 }
 
+[[gnu::always_inline]] inline void Operations::release(Op& op, bool is_initiated) {
+    Peer* peer = op.peer;
+    if (is_initiated) {
+        release_slot(op);
+        staged_bytes_ -= op.staging.size();
+        unlink<AsPosted>(op);
+        if (peer->oldest_copy == &op) [[unlikely]]
+            release_later_sends(*peer, op);
+    }
+    if (op.is_counted) --(is_initiated ? peer->unanswered : peer->serving);
+    unlink<OfPeer>(op);
+    ops_.destroy(op);
+    // A request may have waited for this one: behind a fence, or as one too many without an answer.
+    if (peer != nullptr && (!peer->requests.empty() || peer->connection == nullptr)) peers_.schedule(*peer);
+}
+
 void Operations::on_progress(Peer& peer) {
-    const auto end_reached = [this](List<Op, Queued>& waiting, driver::Position reached) {
-        while (!waiting.empty() && driver::has_reached(reached, waiting.first()->position)) {
-            settle(*waiting.pop_front());
+    const auto end_reached = [&](List<Op, Queued>& waiting,
+                                 const driver::Position& reached) __attribute__((always_inline)) {
+        while (!waiting.empty() && driver::has_reached(reached, waiting.front().position)) {
+            Op& op = waiting.front();
+            op.Hook<Queued>::leave_list();
+            // Most are sends that end here.
+            const bool is_plain = op.kind == Kind::send && op.status == Status::ok && op.rdma == nullptr &&
+                                  !op.reported && peer.oldest_copy == nullptr && !is_closing();
+            if (is_plain) {
+                report_send(peer, op.context, op.total, op.tagged, op.tag, op.quiet);
+                release(op, true);
+            } else {
+                settle(op);
+            }
         }
     };
     end_reached(peer.unacknowledged, peer.connection->acknowledged);
@@ -67,15 +94,10 @@ void Operations::report_early(Op& op) {
 
 void Operations::finish(Op& op) {
     Peer* peer = op.peer;
-    if (op.kind == Kind::send && op.status == Status::ok && !op.reported) [[likely]] {
-        if (peer->oldest_copy != nullptr && peer->oldest_copy->ticket < op.ticket) [[unlikely]] {
-            op.waits = wait::earlier_copies;
-            return release_slot(op);
-        }
-        if (!is_closing()) {
-            report_send(*peer, op.context, op.total, op.tagged, op.tag, op.quiet);
-            return release(op);
-        }
+    const bool is_successful_send = op.kind == Kind::send && op.status == Status::ok && !op.reported;
+    if (is_successful_send && peer->oldest_copy != nullptr && peer->oldest_copy->ticket < op.ticket) {
+        op.waits = wait::earlier_copies;
+        return release_slot(op);
     }
 
     if (op.status != Status::ok && !op.is_for_peer()) note_failure(op);
@@ -84,28 +106,12 @@ void Operations::finish(Op& op) {
     } else {
         report_end(op, completion_of(op), peer);
     }
-    if (!op.owes_finish) return release(op);
+    if (!op.owes_finish) return release(op, op.is_initiated());
     op.owes_finish = op.aborted = false;
     op.kind = Kind::reply;
     op.parent = nullptr;
     op.region = nullptr;
     reply(op, Next::finish);
-}
-
-[[gnu::always_inline]] inline void Operations::release(Op& op) {
-    Peer* peer = op.peer;
-    if (op.is_initiated()) {
-        release_slot(op);
-        staged_bytes_ -= op.staging.size();
-        unlink<AsPosted>(op);
-        if (peer->oldest_copy == &op) [[unlikely]]
-            release_later_sends(*peer, op);
-    }
-    if (op.is_counted) --(op.is_initiated() ? peer->unanswered : peer->serving);
-    unlink<OfPeer>(op);
-    ops_.destroy(op);
-    // A request may have waited for this one: behind a fence, or as one too many without an answer.
-    if (peer != nullptr && (!peer->requests.empty() || peer->connection == nullptr)) peers_.schedule(*peer);
 }
 
 void Operations::release_later_sends(Peer& peer, const Op& copy) {
@@ -158,9 +164,6 @@ void Operations::report_child(Op& child, Completion completion, const Peer* peer
 }
 
 Completion Operations::completion_of(const Op& op) const {
-    if (op.kind == Kind::receive && op.status == Status::ok && op.peer != nullptr) {
-        return receive_completion(op, *op.peer, {op.tag, op.data, op.total, op.has_data});
-    }
     Completion completion{.context = op.context,
                           .buffer = op.is_initiated() ? nullptr : op.parts.start(),
                           .length = op.status == Status::ok && op.kind != Kind::receive_many ? op.length : 0,
@@ -173,6 +176,13 @@ Completion Operations::completion_of(const Op& op) const {
                           .has_data = op.has_data && !op.is_initiated(),
                           .released = op.kind == Kind::receive_many};
     if (op.kind == Kind::send) completion.length = op.total;  // However little the receiver took.
+    if (op.kind != Kind::receive || op.status != Status::ok) return completion;
+    if (op.total > op.length) {
+        completion.cut_off = op.total - op.length;
+        completion.status = Status::truncated;
+    } else if (completion.peer == any_peer && bindings_.report_unknown_senders) {
+        completion.status = Status::unknown_sender;
+    }
     return completion;
 }
 
@@ -207,7 +217,8 @@ void Operations::report_end(Op& op, const Completion& completion, const Peer* pe
     const bool wrote =
         op.kind == Kind::serve_write || (op.kind == Kind::serve_atomic && op.atomic_op != AtomicOp::read);
     if (wrote && op.region != nullptr && op.region->writes != nullptr) ++op.region->writes->successes;
-    report(completion, ring, counter_of(op), op.quiet, peer);
+    if (ring == nullptr) return count(completion.status, counter_of(op));
+    report(completion, *ring, counter_of(op), op.quiet, peer);
 }
 
 bool Operations::is_flushed(std::uint64_t ticket) const {

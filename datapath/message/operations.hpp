@@ -21,14 +21,6 @@ struct QueueBindings {
     bool report_unknown_senders = false;
 };
 
-/// What a receive has matched.
-struct Envelope {
-    std::uint64_t tag = 0;
-    std::uint64_t data = 0;
-    std::uint64_t length = 0;
-    bool has_data = false;
-};
-
 /// The operation pool.
 class Operations {
 public:
@@ -68,7 +60,6 @@ public:
         op.peer = &peer;
         op.has_slot = true;
         ++slots_in_use_;
-        staged_bytes_ += op.staging.size();
         peer.initiated.push_back(op);
         unflushed_.push_back(op);
         connections_.watch(peer);
@@ -86,6 +77,7 @@ public:
 
     /// Copies that senders hold for their callers.
     std::size_t staged_bytes() const { return staged_bytes_; }
+    void count_staging(const Op& op) { staged_bytes_ += op.staging.size(); }
 
     /// Queues a CTS or a FIN.
     void reply(Op& op, Next frame) {
@@ -122,17 +114,21 @@ public:
                                             bool tagged, std::uint64_t tag, bool quiet) {
         const Completion completion{
             .context = context, .length = length, .tag = tag, .peer = peer.id, .tagged = tagged};
-        report(completion, bindings_.transmit, bindings_.sends, quiet, &peer);
+        report(completion, *bindings_.transmit, bindings_.sends, quiet, &peer);
     }
 
-    /// Ends a receive that got all of its message in one call, and so is in no list.
-    [[gnu::always_inline]] void finish_receive(Op& op, Peer& peer, const Envelope& message) {
-        const Completion completion = receive_completion(op, peer, message);
-        if (op.parent != nullptr) [[unlikely]] {
-            report_child(op, Completion(completion), &peer);
-        } else {
-            report(completion, bindings_.receive, bindings_.receives, op.quiet, &peer);
-        }
+    /// Ends a receive that is in no list, and whose buffer takes this whole message from a known peer.
+    [[gnu::always_inline]] void finish_receive(Op& op, const Peer& peer, const wire::Request& message) {
+        const Completion completion{.context = op.context,
+                                    .buffer = op.parts.start(),
+                                    .length = message.length,
+                                    .tag = message.tag,
+                                    .data = message.data,
+                                    .peer = peer.id,
+                                    .operation = Operation::receive,
+                                    .tagged = message.has(wire::Request::tagged),
+                                    .has_data = message.has(wire::Request::has_data)};
+        report(completion, *bindings_.receive, bindings_.receives, op.quiet, &peer);
         ops_.destroy(op);
     }
 
@@ -154,45 +150,24 @@ private:
         return *(kind <= Kind::fetch_atomic ? bindings_.transmit : bindings_.receive);
     }
 
-    /// The one place where an operation's end is made known. `ring` is null if it has no entry reserved.
-    [[gnu::always_inline]] void report(const Completion& completion, CompletionRing* ring,
-                                       Counter::Value* counter, bool quiet, const Peer* peer) {
-        const bool succeeded = completion.status == Status::ok;
-        if (counter != nullptr) {
-            ++(succeeded || completion.status == Status::unknown_sender ? counter->successes
-                                                                        : counter->failures);
-        }
-        if (ring == nullptr) return;
-        if (quiet && succeeded && !completion.released) return ring->unreserve();
-        ring->push(completion, peer != nullptr ? &peer->address : nullptr);
+    static void count(Status status, Counter::Value* counter) {
+        if (counter == nullptr) return;
+        ++(status == Status::ok || status == Status::unknown_sender ? counter->successes : counter->failures);
     }
 
-    [[gnu::always_inline]] Completion receive_completion(const Op& op, const Peer& peer,
-                                                         const Envelope& message) const {
-        Completion completion{.context = op.context,
-                              .buffer = op.parts.start(),
-                              .length = message.length,
-                              .tag = message.tag,
-                              .data = message.data,
-                              .peer = peer.id,
-                              .operation = Operation::receive,
-                              .tagged = op.tagged,
-                              .has_data = message.has_data};
-        if (message.length > op.length) [[unlikely]] {
-            completion.length = op.length;
-            completion.cut_off = message.length - op.length;
-            completion.status = Status::truncated;
-        } else if (peer.id == any_peer && bindings_.report_unknown_senders) [[unlikely]] {
-            completion.status = Status::unknown_sender;
-        }
-        return completion;
+    /// The one place that writes a completion. Its entry must be reserved.
+    [[gnu::always_inline]] static void report(const Completion& completion, CompletionRing& ring,
+                                              Counter::Value* counter, bool quiet, const Peer* peer) {
+        count(completion.status, counter);
+        if (quiet && completion.status == Status::ok && !completion.released) return ring.unreserve();
+        ring.push(completion, peer != nullptr ? &peer->address : nullptr);
     }
 
     void finish(Op& op);
     void report_end(Op& op, const Completion& completion, const Peer* peer);
     void report_child(Op& child, Completion completion, const Peer* peer);
     void note_failure(const Op& op);
-    void release(Op& op);
+    void release(Op& op, bool is_initiated);
     void release_later_sends(Peer& peer, const Op& copy);
     Counter::Value* counter_of(const Op& op) const;
 

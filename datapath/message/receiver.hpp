@@ -71,8 +71,8 @@ private:
     // arrivals.cpp
     Op* match_many(Op* buffer, Peer& peer, std::uint64_t tag, std::uint64_t length);
     void start_placing(Op& op, Peer& peer, const wire::Request& request);
-    bool keep(Peer& peer, const wire::Request& request, Buffer* payload = nullptr);
-    bool start_collecting(Peer& peer, const wire::Request& request);
+    bool hold(Peer& peer, const wire::Request& request);
+    bool keep(Peer& peer, const wire::Request& request, Buffer* payload);
 
     std::array<Queues, 2> queues_;
     const memory::Regions& regions_;
@@ -147,18 +147,21 @@ private:
 /// Gives a message to the receive that it has matched.
 [[gnu::always_inline]] inline void Receiver::place(Op& op, Peer& peer, const wire::Request& request) {
     using wire::Request;
-    op.parts.scatter(0, request.payload.first(std::min<std::uint64_t>(request.payload.size(), op.length)));
-    if (request.has(Request::partial | Request::rendezvous)) return start_placing(op, peer, request);
-    operations_.finish_receive(op, peer,
-                               {request.tag, request.data, request.length, request.has(Request::has_data)});
+    const bool is_plain = !request.has(Request::partial | Request::rendezvous) &&
+                          request.length <= op.parts.first_size() && op.parent == nullptr &&
+                          peer.id != any_peer;
+    if (!is_plain) [[unlikely]]
+        return start_placing(op, peer, request.copy());
+    std::byte* buffer = op.parts.start();
+    operations_.finish_receive(op, peer, request);
+    copy_bytes(buffer, request.payload);
 }
 
 [[gnu::always_inline]] inline Status Receiver::on_message(Peer& peer, const wire::Request& request) {
     using wire::Request;
     if (Op* op = match(peer, request.has(Request::tagged), request.tag, request.length)) [[likely]] {
         place(*op, peer, request);
-    } else if (request.has(Request::partial) ? !start_collecting(peer, request)
-                                             : !keep(peer, Request(request))) {
+    } else if (!hold(peer, request.copy())) {
         return Status::out_of_memory;
     }
     const bool had_credit =

@@ -8,14 +8,23 @@ namespace {
 /// Copies of injected payloads, which pile up here while the receiver's pool is full.
 constexpr std::size_t max_staged_bytes = 64 << 20;
 
+[[gnu::always_inline]] inline void describe(Op& op, Kind kind, const PostOptions& options) {
+    op.context = options.context;
+    op.quiet = options.quiet;
+    op.is_copy = options.copy;
+    if (kind != Kind::send) return;
+    op.wants_delivery = options.level == Level::delivery;
+    op.tagged = options.tag.has_value();
+    op.tag = options.tag.value_or(0);
+}
+
 }  // namespace
 
 Sender::Sender(const EndpointOptions& options, const memory::Regions& regions, Operations& operations,
                Connections& connections, Copier& copier, BufferPool& buffers)
     : depth_(options.transmit_depth),
       max_send_size_(std::min(options.max_send_size, max_transfer_size)),
-      max_small_size_(std::min(max_send_size_, max_inline_payload)),
-      ordered_(options.ordered),
+      whole_message_kind_(wire::Request::whole_message(options.ordered ? 0 : wire::Request::unordered)),
       regions_(regions),
       operations_(operations),
       connections_(connections),
@@ -29,12 +38,24 @@ Op* Sender::open(Kind kind, Peer& peer, RemoteMemory remote, const PostOptions& 
         return nullptr;
     Op* op = operations_.open(kind, true);
     if (op == nullptr) return nullptr;
-    describe(*op, options);
+    describe(*op, kind, options);
     op->fence = options.fence;
     op->has_data = kind != Kind::read && options.data;
     op->data = options.data.value_or(0);
     op->remote = remote;
     return op;
+}
+
+/// For a send that the transport has taken whole.
+void Sender::record(Peer& peer, std::size_t size, const PostOptions& options) {
+    Op& op = operations_.open_reserved(Kind::send);
+    describe(op, Kind::send, options);
+    op.total = size;
+    operations_.initiate(op, peer);
+    Operations::await_ack(op);
+    if (options.level != Level::inject || size > max_inject_size) return;
+    op.is_copy = true;
+    operations_.report_early(op);
 }
 
 Status Sender::refuse(Op& op) {
@@ -44,6 +65,7 @@ Status Sender::refuse(Op& op) {
 
 Status Sender::accept(Op& op, Peer& peer, const PostOptions& options) {
     operations_.initiate(op, peer);
+    operations_.count_staging(op);
     if (peer.final_error != Status::ok) [[unlikely]] {
         op.status = peer.final_error;
         operations_.settle(op);

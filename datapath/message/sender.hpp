@@ -43,7 +43,6 @@ private:
 
     static bool transmit(Peer& peer, const wire::Request& request, std::uint8_t flags,
                          driver::MemoryHandle* memory);
-    static void describe(Op& op, const PostOptions& options);
     void record(Peer& peer, std::size_t size, const PostOptions& options);
 
     // sender.cpp
@@ -62,9 +61,8 @@ private:
 
     std::size_t depth_;
     std::uint64_t max_send_size_;
-    std::uint64_t max_small_size_;  ///< A send up to this size fits any frame, and needs no byte credit.
-    bool ordered_;
-    bool expects_more_ = false;  ///< The argument of resume().
+    std::uint8_t whole_message_kind_;  ///< Before the flags of the message itself.
+    bool expects_more_ = false;        ///< The argument of resume().
     bool needs_flush_ = false;
     const memory::Regions& regions_;
     Operations& operations_;
@@ -102,23 +100,22 @@ private:
                                                     const PostOptions& options) {
     using driver::Frame;
     using wire::Request;
-    using wire::RequestType;
     constexpr std::size_t longest_head = wire::frame_start_size + 16;
+    static_assert(longest_head + max_inline_payload <= driver::min_frame_room);
 
-    const driver::Connection& connection = *peer.connection;
     const std::size_t size = message.size();
-    if (!peer.requests.empty() || options.fence || operations_.slots_in_use() >= depth_) return false;
-    driver::MemoryHandle* memory = nullptr;
-    if (size > max_small_size_) [[unlikely]] {
-        if (size > std::min(max_send_size_, options.copy ? max_inject_size : eager_limit(peer))) return false;
-        if (longest_head + size > connection.room || !peer.has_credit_for(size)) return false;
-        memory = regions_.handle_for(message);
+    if (!peer.requests.empty() || peer.oldest_copy != nullptr || options.fence) return false;
+    if (size > max_send_size_ || operations_.slots_in_use() >= depth_ || !peer.has_credit_for(size))
+        return false;
+    if (size > max_inline_payload) {
+        if (size > (options.copy ? max_inject_size : eager_limit(peer))) return false;
+        if (longest_head + size > peer.connection->room) return false;
     }
-    if (!peer.message_allowance.is_left() || !operations_.reserve_send()) return false;
+    if (!operations_.reserve_send()) return false;
 
-    Request request{
-        .kind = static_cast<std::uint8_t>(RequestType::message), .length = size, .payload = message};
-    if (!ordered_) request.kind |= Request::unordered;
+    Request request{.kind = Request::whole_message(whole_message_kind_ & Request::unordered),
+                    .length = size,
+                    .payload = message};
     if (options.tag) {
         request.kind |= Request::tagged;
         request.tag = *options.tag;
@@ -127,7 +124,6 @@ private:
         request.kind |= Request::has_data;
         request.data = *options.data;
     }
-
     std::uint8_t flags = (options.more ? Frame::more : 0) | (options.copy ? Frame::copy : 0);
     if (options.level == Level::delivery) {
         flags |= Frame::track_handled;
@@ -136,43 +132,18 @@ private:
     } else if (is_awaited(options.quiet)) {
         flags |= Frame::awaited;
     }
-    if (!transmit(peer, request, flags, memory)) [[unlikely]] {
+    if (!transmit(peer, request, flags, regions_.handle_for(message))) [[unlikely]] {
         operations_.unreserve_send();
         return false;
     }
 
-    const bool is_over = options.level != Level::delivery && connection.acknowledged == connection.sent &&
-                         peer.oldest_copy == nullptr;
-    if (is_over) {
-        operations_.report_send(peer, options.context, size, options.tag.has_value(), request.tag,
+    if (options.level != Level::delivery && peer.connection->acknowledged == peer.connection->sent) {
+        operations_.report_send(peer, options.context, size, options.tag.has_value(), options.tag.value_or(0),
                                 options.quiet);
     } else {
         record(peer, size, options);
     }
     return true;
-}
-
-[[gnu::always_inline]] inline void Sender::describe(Op& op, const PostOptions& options) {
-    const bool is_send = op.kind == Kind::send;
-    op.context = options.context;
-    op.quiet = options.quiet;
-    op.is_copy = options.copy;
-    op.wants_delivery = is_send && options.level == Level::delivery;
-    op.tagged = is_send && options.tag;
-    op.tag = op.tagged ? *options.tag : 0;
-}
-
-/// For a send that the transport has taken whole.
-[[gnu::always_inline]] inline void Sender::record(Peer& peer, std::size_t size, const PostOptions& options) {
-    Op& op = operations_.open_reserved(Kind::send);
-    describe(op, options);
-    op.total = size;
-    operations_.initiate(op, peer);
-    Operations::await_ack(op);
-    if (options.level == Level::inject && size <= max_inject_size) operations_.report_early(op);
-    // It waits only for earlier copies.
-    if (peer.oldest_copy != nullptr) [[unlikely]]
-        operations_.on_progress(peer);
 }
 
 }  // namespace braid::message

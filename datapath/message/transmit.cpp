@@ -157,8 +157,8 @@ Request Sender::request_for(Op& op, bool is_rendezvous) const {
     if (request.payload.size() < op.total) {
         request.kind |= Request::partial;
         request.payload = next_bytes(op, op.total, room - request.head_size());
-    } else if (op.kind == Kind::send && !ordered_) {
-        request.kind |= Request::unordered;
+    } else if (op.kind == Kind::send) {
+        request.kind |= whole_message_kind_;
     }
     return request;
 }

@@ -84,9 +84,15 @@ void Domain::remove(Endpoint& endpoint) {
 }
 
 void Domain::yield() {
-    if (lock_.is_wanted()) return lock_.give_way();
-    yield_policy_.yield(*platform_);
-    if (settings_.progress == Progress::manual) check_request_pipe();
+    const bool is_wanted = lock_.is_wanted();
+    lock_.leave();
+    if (is_wanted) {
+        lock_.give_way();
+    } else {
+        yield_policy_.yield(*platform_);
+    }
+    enter(Entry::Manner::quiet);
+    if (serves_request_pipe()) check_request_pipe();
 }
 
 [[gnu::cold]] void Domain::answer_inspector() {
@@ -104,8 +110,6 @@ void Domain::yield() {
 
 // It takes a system call, so at most one for each tick of the coarse clock.
 [[gnu::noinline]] void Domain::check_request_pipe() {
-    const Entry entry(*this, Entry::Manner::quiet);
-    if (!entry || !serves_request_pipe()) return;
     const Time coarse = platform_->coarse_now();
     if (std::exchange(request_pipe_checked_at_, coarse) != coarse && statistics_segment_->take_requests())
         answer_inspector();

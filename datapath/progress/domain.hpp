@@ -78,13 +78,23 @@ public:
         bool entered_;
     };
 
+    /// Runs `body` as under an Entry, for the calls that are made for each message: the compiler sees the
+    /// biased case alone. In a forked child it returns `if_forked`. The body should capture by value.
+    template <class Result, class Body>
+    [[gnu::always_inline]] Result call(Result if_forked, Body body) {
+        if (!lock_.try_enter_biased()) [[unlikely]]
+            return call_with_entry(if_forked, body);
+        transports_.clock().start_batch();
+        const Result result = body();
+        lock_.leave_biased();
+        return result;
+    }
+
     const Settings& settings() const { return settings_; }
     Platform& platform() { return *platform_; }
     DomainLock& lock() { return lock_; }
-    /// Call outside the domain lock, when poll_or_yield() has asked for it.
-    void yield();
     /// Any thread may read it.
-    std::uint32_t passes() const { return passes_.load(std::memory_order_relaxed); }
+    std::uint32_t passes() const { return transports_.passes(); }
     /// Call outside the domain lock, after closing links.
     void forget_closed_descriptors();
     /// Null if there is none. It is set before the progress thread adopts the domain.
@@ -104,15 +114,18 @@ public:
 
     /// As Transports::poll().
     [[gnu::always_inline]] bool poll(bool thorough = false) {
-        passes_.store(passes() + 1, std::memory_order_relaxed);
-        return transports_.poll(thorough);
-    }
-    /// A pass for a program that is polling. True if it should then yield, once it has left the domain lock.
-    [[gnu::always_inline]] bool poll_or_yield() {
-        if (!poll()) return lock_.is_wanted() || yield_policy_.should_yield(*platform_);
+        if (!transports_.poll(thorough)) return false;
         yield_policy_.on_work();
-        return lock_.is_wanted();
+        return true;
     }
+
+    /// For a polling call that has nothing to return, after a pass that was busy or not. If another thread
+    /// or process should have a turn, it leaves the domain lock meanwhile.
+    void yield_if_due(bool was_busy) {
+        if (lock_.is_wanted() || (!was_busy && yield_policy_.should_yield(*platform_))) [[unlikely]]
+            yield();
+    }
+
     Time deadline() { return transports_.deadline(); }
 
     /// Makes progress until the condition holds (true) or the time is up. It leaves the domain lock
@@ -138,17 +151,23 @@ private:
         transports_.clock().start_batch();
         return true;
     }
+    template <class Result, class Body>
+    [[gnu::noinline]] Result call_with_entry(Result if_forked, Body body) {
+        const Entry entry(*this);
+        return entry ? body() : if_forked;
+    }
+
     bool finish_entering(Entry::Manner manner);
     void sleep(Time deadline, const Wakeup* interrupter);
     bool list_descriptors(std::vector<pollfd>& descriptors) const;
 
+    void yield();
     void answer_inspector();
     /// With no progress thread to listen for `braid stat`, the program does so when it is idle.
     bool serves_request_pipe() const { return progress_thread_ == nullptr && statistics_segment_ != nullptr; }
     void check_request_pipe();
 
     DomainLock lock_;
-    std::atomic<std::uint32_t> passes_{0};
     Settings settings_;
     std::unique_ptr<Platform> platform_;
     FlushTimer flush_timer_;

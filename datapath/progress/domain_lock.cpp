@@ -30,6 +30,7 @@ bool membarrier(int command) {
 // Where the kernel or a sandbox refuses membarrier, a single-threaded domain takes the lock too.
 DomainLock::DomainLock(bool thread_safe, bool has_thread)
     : locking_(thread_safe || (has_thread && !membarrier(MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED))) {
+    if (locking_) state_ = unbiased;
     Registry& all = registry();
     [[maybe_unused]] static const int installed =
         pthread_atfork([] { registry().mutex.lock(); }, [] { registry().mutex.unlock(); }, mark_all_forked);
@@ -69,7 +70,8 @@ std::uint8_t DomainLock::finish_entering(std::uint8_t kept) {
         if ((state & thread_inside) != 0) {
             sched_yield();  // Its visits are short, and it may need this very CPU.
             state = state_.load(std::memory_order_acquire);
-        } else if (state_.compare_exchange_weak(state, state & kept, std::memory_order_acq_rel)) {
+        } else if (state_.compare_exchange_weak(state, state & (kept | unbiased),
+                                                std::memory_order_acq_rel)) {
             break;
         }
     }
@@ -87,7 +89,7 @@ bool DomainLock::try_take_over() {
 }
 
 void DomainLock::hand_back() {
-    state_.store((state_.load(std::memory_order_relaxed) & watched) | thread_asleep,
+    state_.store((state_.load(std::memory_order_relaxed) & (watched | unbiased)) | thread_asleep,
                  std::memory_order_release);
     if (locking_) mutex_.unlock();
 }

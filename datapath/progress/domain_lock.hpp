@@ -21,20 +21,27 @@ public:
     static constexpr std::uint8_t watched = 4;        ///< Threads or descriptors wait for the domain.
     static constexpr std::uint8_t forked = 8;         ///< This is a child's copy, and must not be used.
     static constexpr std::uint8_t asked = 16;         ///< Whoever is in next answers `braid stat`.
+    static constexpr std::uint8_t unbiased = 32;      ///< Every call takes the mutex. It never changes.
 
     DomainLock(bool thread_safe, bool has_thread);
     ~DomainLock();
 
+    /// The usual way in. If it fails, the caller must go on with enter().
+    bool try_enter_biased() {
+        inside_.store(true, std::memory_order_relaxed);
+        std::atomic_signal_fence(std::memory_order_seq_cst);
+        return state_.load(std::memory_order_acquire) == 0;
+    }
+    void leave_biased() { inside_.store(false, std::memory_order_release); }
+
     /// Returns zero, or else the caller must call finish_entering().
     std::uint8_t enter() {
+        if (try_enter_biased()) return 0;
         if (locking_) {
             if (is_forked()) return forked;
             if (!mutex_.try_lock()) wait_for_turn();
-        } else {
-            inside_.store(true, std::memory_order_relaxed);
-            std::atomic_signal_fence(std::memory_order_seq_cst);
         }
-        return state_.load(std::memory_order_acquire);
+        return state_.load(std::memory_order_acquire) & ~unbiased;
     }
 
     /// Waits for the progress thread to leave, and returns what it then found. `kept` bits stay set.
@@ -42,7 +49,7 @@ public:
 
     void leave() {
         if (locking_) return mutex_.unlock();
-        inside_.store(false, std::memory_order_release);
+        leave_biased();
     }
 
     /// Whether a thread waits for the lock. A mutex is not fair: whoever leaves and comes straight back, as

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <memory>
 #include <unordered_set>
 
@@ -22,15 +23,19 @@ public:
     /// One pass: shared memory, the network, then timers. True if anything happened. Unless it is thorough,
     /// links that lead to no peer may be skipped.
     [[gnu::always_inline]] bool poll(bool thorough) {
+        passes_.store(passes() + 1, std::memory_order_relaxed);
         bool busy = local_ != nullptr && local_->poll();
         if (thorough || !skips_idle_links_) {
             if (network_.link_count() != 0) busy |= network_.poll_all();
         } else if (network_.has_connections()) {
             busy |= network_.poll();
         }
-        if (busy && ++busy_passes_ % busy_passes_per_timer_check != 0) return true;
+        if (busy && passes() % busy_passes_per_timer_check != 0) return true;
         return (has_idle_links_ || timers_.earliest() != never ? poll_clock(thorough) : false) || busy;
     }
+
+    /// Any thread may read it.
+    std::uint32_t passes() const { return passes_.load(std::memory_order_relaxed); }
 
     void arm();
     Time deadline();
@@ -61,7 +66,7 @@ private:
     std::unique_ptr<driver::LocalTransport> local_;
     bool skips_idle_links_ = false;
     bool has_idle_links_ = false;  ///< It skips them, and there are links.
-    unsigned busy_passes_ = 0;
+    std::atomic<std::uint32_t> passes_{0};
     Timers timers_;
     Platform& platform_;
     net::Network network_;

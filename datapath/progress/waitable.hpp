@@ -34,17 +34,19 @@ public:
     message::CompletionRing ring;
 
     [[gnu::always_inline]] CompletionQueue::Batch poll(std::span<Completion> out, bool stop_at_failure) {
-        CompletionQueue::Batch batch;
-        bool yield = false;
-        if (const Domain::Entry entry{domain()}) {
+        using Batch = CompletionQueue::Batch;
+        Domain* const owner = &domain();
+        return owner->call(Batch{}, [this, owner, out, stop_at_failure]() __attribute__((always_inline)) {
             // What is already here is handed over first, so that a reply can carry the ack.
-            if (ring.empty() || out.empty() || ++reads_ % reads_per_pass == 0)
-                yield = domain().poll_or_yield();
-            if (!ring.empty()) batch = {ring.take(out, stop_at_failure), ring.failure_is_next()};
-        }
-        if (yield && batch.count == 0) [[unlikely]]
-            domain().yield();
-        return batch;
+            if (ring.empty() || ++reads_ % reads_per_pass == 0 || out.empty()) {
+                const bool busy = owner->poll();
+                if (ring.empty() || out.empty()) {
+                    owner->yield_if_due(busy);
+                    return Batch{0, ring.failure_is_next()};
+                }
+            }
+            return Batch{ring.take(out, stop_at_failure), stop_at_failure && ring.failure_is_next()};
+        });
     }
 
     /// With `next`, takes the completion too.

@@ -29,13 +29,12 @@ bool Domain::wait(Timeout timeout, Condition condition, const Wakeup* interrupte
         if (now >= deadline) break;
         if (busy) {
             spin_until = now + platform_->spin_time();
-            yield_policy_.on_work();
             wake_sleepers();
         }
         if (now < spin_until && (busy || !yield_policy_.is_hogged(now))) {
-            const bool should_yield = lock_.is_wanted() || (!busy && yield_policy_.should_yield(*platform_));
+            yield_if_due(busy);
+            // Lets the progress thread in, or a thread that is about to ask for the lock.
             lock_.leave();
-            if (should_yield) yield();
             enter(Entry::Manner::quiet);
             continue;
         }

@@ -43,8 +43,12 @@ struct Request {
     static constexpr std::uint8_t rendezvous = 64;  ///< The bytes do not follow: an RTS, or a read.
     static constexpr std::uint8_t unordered = 128;  ///< A whole message that may overtake others.
 
-    /// The flags that a whole message can have.
     static constexpr std::uint8_t whole_message_flags = tagged | has_data | unordered;
+
+    /// The kind of a whole message. The mask also tells the compiler which fields it cannot have.
+    static constexpr std::uint8_t whole_message(std::uint8_t flags) {
+        return static_cast<std::uint8_t>(RequestType::message) | (flags & whole_message_flags);
+    }
 
     RequestType type() const { return static_cast<RequestType>(kind & type_mask); }
     bool has(std::uint8_t flag) const { return (kind & flag) != 0; }
@@ -80,25 +84,56 @@ struct Request {
         }
     }
 
-    /// Reads what follows `kind` and the size. False if it is malformed.
-    [[gnu::always_inline]] bool parse(std::size_t size, Reader& reader) {
-        if (has(tagged)) tag = reader.get<std::uint64_t>();
-        if (has(has_data)) data = reader.get<std::uint64_t>();
-        length = has(partial | rendezvous) ? reader.get<std::uint64_t>() : size;
-        if (has(rendezvous) || !is_message()) id = reader.get<OpId>();
+    /// Reads the frame that `frames` starts with, whose kind is already set. Returns its size, or zero if it
+    /// is malformed.
+    [[gnu::always_inline]] std::size_t parse(ConstBytes frames) {
+        std::size_t size = head_size();
+        if (frames.size() < size) return 0;
+        const std::byte* at = frames.data() + 1;
+        const auto read = [&at]<class T>(T& field) __attribute__((always_inline)) {
+            field = load<T>(at);
+            at += sizeof field;
+        };
+        std::uint16_t payload_size = 0;
+        read(payload_size);
+        length = payload_size;
+        if (has(tagged)) read(tag);
+        if (has(has_data)) read(data);
+        if (has(partial | rendezvous)) read(length);
+        if (has(rendezvous) || !is_message()) read(id);
         if (!is_message()) {
-            key = reader.get<std::uint64_t>();
-            offset = reader.get<std::uint64_t>();
+            read(key);
+            read(offset);
         }
         if (is_atomic()) {
-            op = reader.get<AtomicOp>();
-            datatype = reader.get<Datatype>();
+            read(op);
+            read(datatype);
         }
-        if (has(rendezvous)) window = reader.take(reader.get<std::uint8_t>());
-        payload = reader.take(size);
-        if (has(rendezvous) && (has(partial) || size != 0 || window.size() > max_window_size)) return false;
-        if (has(partial) && size >= length) return false;
-        return reader.ok() && type() <= RequestType::fetch_atomic && length <= max_transfer_size;
+        std::uint8_t window_size = 0;
+        if (has(rendezvous)) read(window_size);
+
+        size += window_size + payload_size;
+        if (frames.size() < size) return 0;
+        if (has(rendezvous)) window = {at, window_size};
+        payload = {at + window_size, payload_size};
+        if (has(rendezvous) && (has(partial) || payload_size != 0 || window_size > max_window_size)) return 0;
+        if (has(partial) && payload_size >= length) return 0;
+        return type() <= RequestType::fetch_atomic && length <= max_transfer_size ? size : 0;
+    }
+
+    /// For a rare call from a hot function, whose own request can then stay in registers.
+    [[gnu::always_inline]] Request copy() const {
+        return {kind,
+                op,
+                datatype,
+                tag,
+                data,
+                length,
+                id,
+                key,
+                offset,
+                {window.data(), window.size()},
+                {payload.data(), payload.size()}};
     }
 
     std::uint8_t kind = 0;
