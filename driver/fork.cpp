@@ -12,7 +12,8 @@ namespace {
 
 unsigned forks = 0;
 std::mutex descriptors_lock;
-std::set<int>* descriptors = nullptr;  // Never destroyed: the keeper thread may run while the process exits.
+std::set<int>* descriptors =
+    nullptr;  // Never destroyed: the progress thread may run while the process exits.
 
 void enter_child() {
     ++forks;

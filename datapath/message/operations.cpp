@@ -100,6 +100,7 @@ void Operations::finish(Op& op) {
         return release_slot(op);
     }
 
+    if (op.kind >= Kind::serve_write && op.kind <= Kind::serve_atomic) --served_;
     if (op.status != Status::ok && !op.is_for_peer()) note_failure(op);
     if (op.parent != nullptr) {
         report_child(op, completion_of(op), peer);

@@ -72,6 +72,15 @@ public:
         connections_.watch(peer);
     }
 
+    /// The same, for a peer's RMA or atomic.
+    void serve(Op& op, Peer& peer) {
+        assist(op, peer);
+        op.is_counted = true;
+        ++peer.serving;
+        ++served_;
+    }
+    bool is_serving() const { return served_ > 0; }
+
     void release_slot(Op& op) { slots_in_use_ -= std::exchange(op.has_slot, false) ? 1 : 0; }
     std::size_t slots_in_use() const { return slots_in_use_; }
 
@@ -176,6 +185,7 @@ private:
     std::uint64_t next_ticket_ = 0;
     std::size_t slots_in_use_ = 0;
     std::size_t staged_bytes_ = 0;
+    std::size_t served_ = 0;
     List<Op, AsPosted> unflushed_;
     std::vector<Failure>* diverted_ = nullptr;
     Peers& peers_;

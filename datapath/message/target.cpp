@@ -68,10 +68,7 @@ Op* Target::open(Peer& peer, const Request& request) {
     op->staging = std::move(operands);
     op->parts.assign(op->staging.bytes());
     op->owes_finish = true;
-    op->is_counted = true;
-    ++peer.serving;
-    operations_.assist(*op, peer);
-    has_served_ = true;
+    operations_.serve(*op, peer);
     return op;
 }
 
@@ -112,7 +109,7 @@ void Target::apply(Op& op) {
 }
 
 bool Target::evict(const memory::Region& region) {
-    if (!has_served_ && !region.pinned) return true;
+    if (!operations_.is_serving() && !region.pinned) return true;
     bool is_free = true;
     operations_.all().for_each([&](Op& op) {
         const bool has_handle = op.parts.memory() == &region.handle;

@@ -36,7 +36,6 @@ private:
     Rendezvous& rendezvous_;
     FlowControl& flow_control_;
     BufferPool& buffers_;
-    bool has_served_ = false;
 };
 
 }  // namespace braid::message

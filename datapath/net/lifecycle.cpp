@@ -54,6 +54,8 @@ Connection::Connection(Connector& connector, const driver::Address& peer)
 void Connection::open(driver::ConnectionHandler& handler) {
     handler_ = &handler;
     say_hello(connector_.clock().now());
+    // The first frames wait for the answer, which must not wait for the program's next call.
+    if (scheduler_.can_hold()) scheduler_.hold(*this);
 }
 
 bool Connection::open_passively(LocalLink& link, const Hello& hello) {

@@ -40,7 +40,7 @@ public:
 
     bool can_hold() const { return alarm_ != nullptr; }
 
-    /// For one that holds back the rest of a burst. Needs can_hold().
+    /// For one that needs a poll soon, even if the program computes. Needs can_hold().
     void hold(Hook<Scheduled>& connection) {
         schedule(connection);
         if (!std::exchange(is_alarm_set_, true)) alarm_->set();
@@ -58,7 +58,7 @@ public:
     /// Sends what was held back or refused. True if there was any, and not all was refused again.
     bool start_pass() {
         ++passes_;
-        return !(ready_.empty() && blocked_.empty()) && resume();
+        return (!ready_.empty() || !blocked_.empty() || is_alarm_set_) && resume();
     }
 
     Time deadline();
