@@ -27,7 +27,7 @@ std::optional<std::uint32_t> BlockPool::take() noexcept {
     const std::uint32_t block = free_.back();
     free_.pop_back();
     discarded_ = std::min<std::uint32_t>(discarded_, free_.size());
-    ++in_use_;
+    peak_ = std::max(peak_, ++in_use_);
     return block;
 }
 

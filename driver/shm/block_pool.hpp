@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <utility>
 #include <vector>
 
 #include "driver/transport.hpp"
@@ -38,6 +39,8 @@ public:
     std::uint32_t in_use() const { return in_use_; }
     /// How many blocks have pages behind them.
     std::uint32_t resident() const { return in_use_ + free_.size() - discarded_; }
+    /// The most that were in use at once since the last call.
+    std::uint32_t take_peak() { return std::exchange(peak_, in_use_); }
     /// Picks a free block whose pages the caller then discards.
     std::optional<std::uint32_t> discard_one();
 
@@ -52,6 +55,7 @@ private:
 
     std::uint32_t capacity_;
     std::uint32_t in_use_ = 0;
+    std::uint32_t peak_ = 0;
     std::uint32_t discarded_ = 0;  ///< So many at the front of free_ have no pages.
     std::vector<Entry> entries_;
     std::vector<std::uint32_t> free_;

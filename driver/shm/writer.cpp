@@ -37,7 +37,9 @@ bool SendPools::needs_trim() const {
 }
 
 void SendPools::discard_spare_buffers() {
-    while (buffers.resident() > buffer_budget) {
+    // Discarding visits every process that maps the segment, so buffers that are still needed stay.
+    const std::uint32_t needed = std::max(buffer_budget, buffers.take_peak());
+    while (buffers.resident() > needed) {
         const std::optional<std::uint32_t> block = buffers.discard_one();
         if (!block) return;
         madvise(&segment.buffers[std::size_t{*block} * buffer_size], buffer_size, MADV_REMOVE);

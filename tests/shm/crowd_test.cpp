@@ -26,6 +26,7 @@ void all_to_all(Host& host, Rank& rank, std::uint32_t count, std::size_t size) {
 }
 
 TEST(Crowd, SixtyFourRanksTakeFourMiBAndTwelveDescriptorsEachAtMost) {
+    allow_many_descriptors();  // For the sockets between the hosts.
     run_hosts(64,
               [](Host& host) {
                   const std::size_t descriptors = open_descriptors();
@@ -50,6 +51,7 @@ TEST(Crowd, SixtyFourRanksTakeFourMiBAndTwelveDescriptorsEachAtMost) {
 // The kernel holds no more descriptors in a user's sockets than the sender's limit on open ones.
 TEST(Crowd, RanksThatTheKernelRefusesBackOff) {
     constexpr int ranks = 48;
+    allow_many_descriptors();
     run_hosts(ranks,
               [](Host& host) {
                   const LogCapture log;
