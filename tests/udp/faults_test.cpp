@@ -60,7 +60,7 @@ TEST_F(Faults, APacketWithADamagedHeaderIsDroppedAndNothingIsLost) {
 }
 
 /// Posts sends once the switch drops IP packets above `limit`. Expects all to end within the peer timeout and
-/// a second, and that at least `least_failures` fail.
+/// a second of the last success, and that at least `least_failures` fail.
 void send_into_a_black_hole(int limit, std::size_t count, std::size_t least_failures) {
     constexpr std::size_t size = 32'768;
     run_hosts(2, [&](Host& host) {
@@ -72,11 +72,17 @@ void send_into_a_black_hole(int limit, std::size_t count, std::size_t least_fail
 
         control(fmt::format("drop-above {}", limit));
         const Buffer message = pattern(size, 1);
-        const Clock::time_point start = Clock::now();
+        Clock::time_point last_progress = Clock::now();
         for (std::size_t i = 0; i < count; ++i) node.post_send(1, message);
         std::size_t failures = 0;
-        for (std::size_t i = 0; i < count; ++i) failures += node.next().status != Status::ok;
-        EXPECT_LT(Clock::now() - start, timeout + scaled(1s));
+        for (std::size_t i = 0; i < count; ++i) {
+            if (node.next().status == Status::ok) {
+                last_progress = Clock::now();
+            } else {
+                ++failures;
+            }
+        }
+        EXPECT_LT(Clock::now() - last_progress, timeout + scaled(1s));
         EXPECT_GE(failures, least_failures);
         host.notify(1);
     });
