@@ -37,7 +37,7 @@ bool Connection::send(const Frame& frame) noexcept {
 
     sent = queue.next_sequence();
     if (waits) {
-        if (!linked<Scheduled>(*this)) scheduler_.schedule(*this);
+        if (!braid::linked<Scheduled>(*this)) scheduler_.schedule(*this);
     } else {
         queue.seal();
     }
@@ -108,7 +108,7 @@ Connection::Served Connection::serve(bool may_delay_ack) {
         is_all_taken = is_all_taken && transmit();
         if (sender_->pings_due != 0) send_pings();
     }
-    unlink<Scheduled>(*this);
+    braid::unlink<Scheduled>(*this);
 
     if (is_all_taken && may_delay_ack && receiver_.ack_can_wait()) return Served::but_an_ack;
     if (receiver_.owes_ack() && !send_ack()) return Served::refused;
