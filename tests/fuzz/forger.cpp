@@ -1,14 +1,17 @@
 #include "tests/fuzz/forger.hpp"
 
-#include "datapath/session/identity.hpp"
+#include "datapath/net/identity.hpp"
 #include "datapath/wire/frames.hpp"
+#include "datapath/wire/probe.hpp"
 #include "tests/fuzz/user.hpp"
 
 namespace braid::fuzz {
 namespace forger {
 namespace {
 
-using wire::FrameType;
+using wire::Control;
+using wire::Request;
+namespace flag = wire::packet_flag;
 
 /// Room for the largest packet that an input can describe.
 constexpr std::size_t max_packet = 32 << 10;
@@ -24,16 +27,37 @@ void remember(Ids& ids, wire::OpId id) {
     ids.front() = id;
 }
 
-/// Reads as far as the frames are requests and pulls, in which their sender names operations of its own.
+/// Requests and CTS name operations of their sender.
 void learn_ids(Ids& ids, ConstBytes frames) {
     for (wire::Reader reader(frames); reader.remaining() > 0;) {
-        const auto head = reader.get<wire::FrameHead>();
-        if (head.type == FrameType::pull) return remember(ids, reader.get<wire::Pull>().sink);
-        const bool is_request = head.type >= FrameType::message && head.type <= FrameType::atomic;
-        wire::Request request;
-        if (!is_request || !request.parse(head, reader)) return;
-        remember(ids, request.id);
+        Request request{.kind = reader.get<std::uint8_t>()};
+        if (static_cast<Control>(request.kind) == Control::padding) return;
+        const auto size = reader.get<std::uint16_t>();
+        if ((request.kind & Request::type_mask) != 0) {
+            require(request.parse(size, reader), "Braid sends only sound requests");
+            remember(ids, request.id);
+            continue;
+        }
+        wire::Reader fields(reader.take(size));
+        require(reader.ok(), "Braid sends only whole frames");
+        if (static_cast<Control>(request.kind) == Control::clear_to_send)
+            remember(ids, fields.get<wire::ClearToSend>().sink);
     }
+}
+
+/// A packet of Braid's, with either header. Empty for a probe.
+std::optional<wire::Packet> parse_sent(ConstBytes bytes) {
+    if (wire::is_probe(bytes)) return std::nullopt;
+    wire::Packet packet;
+    if (wire::ShortHeader::starts(bytes.front())) {
+        wire::Reader reader(bytes);
+        const auto header = reader.get<wire::ShortHeader>();
+        packet.header = {.flags = flag::numbered, .receiver = header.receiver, .sequence = header.sequence};
+        packet.payload = reader.rest();
+    } else {
+        require(wire::parse_packet(bytes, packet) == wire::Parsed::ok, "Braid sends only sound packets");
+    }
+    return packet;
 }
 
 /// An id is a generation and an index, so those nearby name operations that the peer was never told of.
@@ -47,47 +71,73 @@ std::uint64_t length_from(Input& input) {
     return input.near(input.one_of(User::sizes));
 }
 
-void write_request(wire::Writer& writer, FrameType type, Input& input, const Ids& ids, std::size_t size) {
-    const wire::Request request{.type = type,
-                                .flags = input.byte(),
-                                .op = input.get<AtomicOp>(),
-                                .datatype = input.get<Datatype>(),
-                                .tag = input.below(4),
-                                .length = length_from(input),
-                                .id = id_from(input, ids),
-                                .key = input.below(4),
-                                .offset = input.near(input.flag() ? User::region_size - size : 0),
-                                .window = input.take(input.below(wire::max_window_size + 2))};
-    request.write_head(writer, size);
+void write_request(wire::Writer& writer, FrameChoice choice, Input& input, const Ids& ids,
+                   ConstBytes payload) {
+    const unsigned type = 1 + static_cast<unsigned>(choice);
+    Request request{.kind = static_cast<std::uint8_t>(type | (input.byte() & ~Request::type_mask)),
+                    .op = input.get<AtomicOp>(),
+                    .datatype = input.get<Datatype>(),
+                    .tag = input.below(4),
+                    .length = length_from(input),
+                    .id = id_from(input, ids),
+                    .key = input.below(4),
+                    .offset = input.near(input.flag() ? User::region_size - payload.size() : 0),
+                    .window = input.take(input.below(wire::max_window_size + 2)),
+                    .payload = payload};
+    request.write_head(writer);
+    writer.append(payload);
+}
+
+template <class Fields>
+void write_control(wire::Writer& writer, const Fields& fields, ConstBytes payload) {
+    driver::Frame frame;
+    wire::write_control(frame, fields, payload);
+    writer.append(ConstBytes(frame.head).first(frame.head_size));
+    writer.append(payload);
 }
 
 void write_frame(wire::Writer& writer, Input& input, const Ids& ids) {
-    const auto type = static_cast<FrameType>(1 + input.below(static_cast<int>(FrameType::credit)));
-    const std::size_t size = std::min<std::uint64_t>(length_from(input), max_atomic_size);
-    switch (type) {
-    case FrameType::continuation:
-        writer.put<wire::FrameHead>({type, 0, static_cast<std::uint16_t>(size)});
-        break;
-    case FrameType::pull:
-        wire::write_frame(writer, wire::Pull{id_from(input, ids), id_from(input, ids), length_from(input)}, 0,
-                          size);
-        break;
-    case FrameType::segment:
-        wire::write_frame(writer, wire::Segment{id_from(input, ids), length_from(input)}, 0, size);
-        break;
-    case FrameType::done: {
-        const wire::Done done{id_from(input, ids)};
-        return wire::write_frame(writer, done, input.byte());
+    const auto choice = input.choose<FrameChoice>();
+    Buffer payload(std::min<std::uint64_t>(length_from(input), max_atomic_size));
+    std::ranges::fill(payload, input.get<std::byte>());
+    std::ranges::copy(input.take(std::min(payload.size(), input.below(32))), payload.begin());
+
+    switch (choice) {
+    case FrameChoice::continuation: {
+        const wire::Continuation continuation{static_cast<std::uint32_t>(input.near(1)),
+                                              static_cast<std::uint32_t>(length_from(input))};
+        return write_control(writer, continuation, payload);
     }
-    case FrameType::credit: {
-        const auto credit = input.get<wire::Credit>();
-        return wire::write_frame(writer, credit, input.byte());
+    case FrameChoice::clear_to_send: {
+        const wire::ClearToSend clear{id_from(input, ids), id_from(input, ids), length_from(input)};
+        return write_control(writer, clear, payload);
     }
-    default: write_request(writer, type, input, ids, size);
+    case FrameChoice::segment:
+        return write_control(writer, wire::Segment{id_from(input, ids), length_from(input)}, payload);
+    case FrameChoice::finish:
+        return write_control(writer, wire::Finish{id_from(input, ids), input.get<Status>()}, {});
+    case FrameChoice::credit: return write_control(writer, input.get<wire::Credit>(), {});
+    case FrameChoice::any_kind:
+        writer.put<std::uint8_t>(input.byte());
+        writer.put<std::uint16_t>(payload.size());
+        return writer.append(payload);
+    default: return write_request(writer, choice, input, ids, payload);
     }
-    const Bytes bytes(writer.skip(size), size);
-    std::memset(bytes.data(), input.byte(), size);
-    std::ranges::copy(input.take(std::min(size, input.below(32))), bytes.begin());
+}
+
+wire::Hello vary(wire::Hello hello, Input& input) {
+    hello.signal = static_cast<wire::Signal>(input.below(static_cast<int>(wire::Signal::redirect) + 2));
+    hello.flags = input.byte();
+    hello.link_count = input.near(hello.link_count);
+    hello.reply_link = input.near(hello.reply_link);
+    hello.lease_us = input.near(hello.lease_us);
+    hello.sender = input.near(hello.sender);
+    hello.argument = input.near(hello.argument);
+    hello.address.incarnation = input.near(hello.address.incarnation);
+    wire::LinkEntry& link = input.one_of(hello.links);
+    link.name = input.near(link.name);
+    link.mtu = input.near(link.mtu);
+    return hello;
 }
 
 void write_ack(wire::Writer& writer, Input& input, wire::Serial expected) {
@@ -108,54 +158,58 @@ void write_ack(wire::Writer& writer, Input& input, wire::Serial expected) {
 
 namespace flag = wire::packet_flag;
 
-void Forger::overhear(ConstBytes bytes) {
-    wire::Packet packet;
-    require(wire::parse_packet(bytes, packet) == wire::Parsed::ok, "Braid sends only sound packets");
-    if (packet.header.receiver != token_ && packet.header.receiver.nonce != 0) {
-        if (token_.nonce != 0) next_ = {wire::first_serial, wire::first_serial};  // A new session.
-        token_ = packet.header.receiver;
+void Forger::observe(ConstBytes bytes) {
+    const std::optional<wire::Packet> packet = forger::parse_sent(bytes);
+    if (!packet) return;
+    const wire::Token receiver = packet->header.receiver;
+    if (receiver != token_ && receiver != 0) {
+        if (token_ != 0) next_ = wire::first_serial;  // A new connection.
+        token_ = receiver;
     }
-    if (packet.has(flag::hello)) wire::parse_hello(packet.hello, hello_);
-    if (packet.has(flag::numbered)) forger::advance(next_.sequence, packet.numbers.sequence);
-    if (packet.has(flag::ordered)) forger::advance(next_.order, packet.numbers.order);
+    if (packet->has(flag::hello)) wire::parse_hello(packet->hello, hello_);
+    if (packet->has(flag::numbered)) forger::advance(next_, packet->header.sequence);
 }
 
-void Forger::overhear_reply(ConstBytes bytes) {
-    wire::Packet packet;
-    wire::parse_packet(bytes, packet);
-    if (!packet.has(flag::numbered)) return;
-    forger::advance(next_reply_, packet.numbers.sequence);
-    if (!packet.has(flag::fragment | flag::rails)) forger::learn_ids(ids_, packet.payload);
+void Forger::observe_reply(ConstBytes bytes) {
+    const std::optional<wire::Packet> packet = forger::parse_sent(bytes);
+    if (!packet || !packet->has(flag::numbered)) return;
+    forger::advance(next_reply_, packet->header.sequence);
+    if (!packet->has(flag::fragment)) forger::learn_ids(ids_, packet->payload);
 }
 
-Buffer Forger::forge(Input& input) {
-    static std::array<std::byte, forger::max_packet> space;
-    wire::Writer writer(space);
-    const wire::Header header{
-        .flags = input.byte(), .path = input.byte(), .attempt = input.byte(), .receiver = token_};
-    writer.put<wire::Header>(header);
+wire::Header Forger::header_from(Input& input, bool is_short) {
+    const wire::Header header{.flags = input.byte(),
+                              .receiver = token_,
+                              .sequence = static_cast<wire::Serial>(input.near(next_)),
+                              .path = input.byte(),
+                              .attempt = input.byte()};
+    const bool is_whole = is_short || (header.flags & (flag::numbered | flag::fragment)) == flag::numbered;
+    if (header.sequence == next_ && is_whole) ++next_;
+    return header;
+}
 
-    if ((header.flags & flag::numbered) != 0) {
-        const wire::Numbers numbers(input.near(next_.sequence), input.near(next_.order));
-        writer.put<wire::Numbers>(numbers);
-        if (numbers.sequence == next_.sequence && (header.flags & flag::fragment) == 0) ++next_.sequence;
-        if (numbers.order == next_.order && (header.flags & flag::ordered) != 0) ++next_.order;
-    }
-    if ((header.flags & flag::fragment) != 0) {
+void Forger::write_sections(wire::Writer& writer, Input& input, std::uint8_t flags) const {
+    if ((flags & flag::fragment) != 0) {
         const std::uint16_t offset = input.near(wire::Fragment::unit * input.byte());
         writer.put<wire::Fragment>({offset, static_cast<std::uint16_t>(forger::length_from(input))});
     }
-    if ((header.flags & flag::hello) != 0) {
-        wire::Hello hello = hello_;
-        hello.signal = static_cast<wire::Signal>(input.below(7));
-        hello.flags = input.byte();
-        hello.mtu = input.near(hello.mtu);
-        hello.sender.nonce = input.near(hello.sender.nonce);
-        hello.address.incarnation = input.near(hello.address.incarnation);
-        hello.argument = input.near(hello.argument);
-        writer.put<wire::Hello>(hello);
+    if ((flags & flag::hello) != 0) writer.put<wire::Hello>(forger::vary(hello_, input));
+    if ((flags & flag::ack) != 0) forger::write_ack(writer, input, next_reply_);
+}
+
+Buffer Forger::forge(Input& input, bool may_be_short) {
+    static std::array<std::byte, forger::max_packet> space;
+    wire::Writer writer(space);
+    const bool is_short = !input.flag() && may_be_short;
+    const wire::Header header = header_from(input, is_short);
+    if (is_short) {
+        const std::uint8_t ack_now = (header.flags & flag::ack_now) != 0 ? wire::ShortHeader::ack_now : 0;
+        writer.put<wire::ShortHeader>({static_cast<std::uint8_t>(wire::ShortHeader::marker | ack_now),
+                                       header.sequence, header.receiver});
+    } else {
+        writer.put<wire::Header>(header);
+        write_sections(writer, input, header.flags);
     }
-    if ((header.flags & flag::ack) != 0) forger::write_ack(writer, input, next_reply_);
     for (auto frames = input.below(forger::max_frames + 1); frames > 0; --frames)
         forger::write_frame(writer, input, ids_);
 
@@ -166,12 +220,16 @@ Buffer Forger::forge(Input& input) {
 }
 
 void Forger::seal(Buffer& bytes) {
+    if (bytes.size() < sizeof(wire::Header) || bytes.front() != std::byte{wire::signature}) return;
+    wire::seal(bytes);
     wire::Packet packet;
     if (wire::parse_packet(bytes, packet) != wire::Parsed::ok || !packet.has(flag::hello)) return;
-    static const session::Identity key_holder({}, "", {});
+
+    static const net::Identity key_holder("", {});
     auto hello = wire::Reader(packet.hello).get<wire::Hello>();
     hello.proof = key_holder.proof(packet.header.receiver, hello);
     std::memcpy(&bytes[packet.hello.data() - bytes.data()], &hello, sizeof hello);
+    wire::seal(bytes);
 }
 
 }  // namespace braid::fuzz

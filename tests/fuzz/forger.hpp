@@ -1,5 +1,5 @@
-// Makes up packets that belong to a live session. It reads the real ones as they pass, so its own bear the
-// right token, numbers and operation ids, and mutations reach what lies behind those checks.
+// Makes up packets that belong to a live connection. It reads the real ones as they pass, so its own bear
+// the right token, numbers, operation ids and checksum, and mutations reach what lies behind those checks.
 #pragma once
 
 #include <array>
@@ -12,22 +12,42 @@ namespace braid::fuzz {
 /// The ids by which an endpoint has lately named its operations, the latest first.
 using Ids = std::array<std::uint64_t, 4>;
 
+/// The frames that an input can choose. The requests are in the order of wire::RequestType.
+enum class FrameChoice : std::uint8_t {
+    message,
+    write,
+    read,
+    atomic,
+    fetch_atomic,
+    continuation,
+    clear_to_send,
+    segment,
+    finish,
+    credit,
+    any_kind,
+    count,
+};
+
 /// For one direction.
 class Forger {
 public:
     /// A packet that is on its way in this direction, or in the other.
-    void overhear(ConstBytes packet);
-    void overhear_reply(ConstBytes packet);
+    void observe(ConstBytes packet);
+    void observe_reply(ConstBytes packet);
 
-    Buffer forge(Input& input);
+    /// Only a reliable link takes packets with the short header.
+    Buffer forge(Input& input, bool may_be_short);
 
-    /// Makes the proof of the job key right again, if the packet has a hello.
+    /// Makes the checksum right again, and the proof of the job key if the packet has a hello.
     static void seal(Buffer& packet);
 
 private:
+    wire::Header header_from(Input& input, bool is_short);
+    void write_sections(wire::Writer& writer, Input& input, std::uint8_t flags) const;
+
     wire::Token token_{};
     wire::Hello hello_{};
-    wire::Numbers next_{wire::first_serial, wire::first_serial};
+    wire::Serial next_ = wire::first_serial;
     wire::Serial next_reply_ = wire::first_serial;
     Ids ids_{};
 };

@@ -21,19 +21,19 @@ enum class Step : std::uint8_t {
     forge,
     raw,
     wait,
-    weather,
+    conditions,
     count
 };
 
 struct Side {
     Side(const Setup& setup, Time& now, std::uint8_t host)
-        : links(setup.strings(host)),
-          user(puppet_platform(links, now, std::uint64_t{host} << 32), setup.endpoint()) {}
+        : links(setup.link_states(host)),
+          user(mock_platform(links, now, std::uint64_t{host} << 32), setup.endpoint()) {}
 
-    std::vector<Strings> links;
+    std::vector<LinkState> links;
     User user;
-    Forger forger;              ///< Of packets to this side.
-    std::vector<Buffer> heard;  ///< The latest of them.
+    Forger forger;                ///< Of packets to this side.
+    std::vector<Buffer> history;  ///< The latest of them.
 };
 
 class Scene {
@@ -45,8 +45,8 @@ public:
         const std::string greeting = seed_of(User::Call::write, 1, 0, User::open_key, 0);
         Input call(std::as_bytes(std::span(greeting)));
         sides_[0].user.call(call);
-        exchange(6);
-        require(!sides_[0].user.awaits_peer(), "the session opens");
+        exchange(8);
+        require(!sides_[0].user.awaits_peer(), "the connection opens");
     }
 
     void step() {
@@ -60,13 +60,13 @@ public:
         case Step::exchange: return exchange(1 + place % 8);
         case Step::pass:
         case Step::drop:
-        case Step::damage: meddle(step, side, rail); break;
+        case Step::damage: interfere(step, side, rail); break;
         case Step::replay:
-            if (!side.heard.empty()) arriving.push_back(input_.one_of(side.heard));
+            if (!side.history.empty()) arriving.push_back(input_.one_of(side.history));
             break;
         case Step::forge:
-            for (const Strings::Sent& reply : side.links[rail].sent) side.forger.overhear_reply(reply.bytes);
-            arriving.push_back(side.forger.forge(input_));
+            for (const LinkState::Sent& reply : side.links[rail].sent) side.forger.observe_reply(reply.bytes);
+            arriving.push_back(side.forger.forge(input_, side.links[rail].is_reliable()));
             break;
         case Step::raw: {
             const ConstBytes bytes = input_.take(input_.byte());
@@ -74,7 +74,7 @@ public:
             break;
         }
         case Step::wait: now_ += 1us * (1 << place / 2 % 17); break;
-        case Step::weather: side.links[rail].change_weather(input_.byte()); break;
+        case Step::conditions: side.links[rail].set_conditions(input_.byte()); break;
         case Step::count: break;
         }
         side.user.poll();
@@ -83,12 +83,12 @@ public:
     /// Whatever they were told, both give up on a peer that falls silent.
     void finish() {
         for (Side& side : sides_) {
-            for (Strings& link : side.links) link.change_weather(0);
+            for (LinkState& link : side.links) link.set_conditions(0);
         }
         for (const Time end = now_ + 4 * User::peer_timeout; awaits_peer(); now_ += User::peer_timeout / 16) {
             require(now_ < end, "operations end when their peer is silent");
             for (Side& side : sides_) {
-                for (Strings& link : side.links) {
+                for (LinkState& link : side.links) {
                     while (!link.sent.empty()) link.take(0, false);
                 }
                 side.user.poll();
@@ -102,12 +102,12 @@ private:
 
     /// Takes a packet that is on its way to the side.
     Buffer intercept(Side& side, std::size_t rail, std::size_t index, bool delivered) {
-        constexpr std::size_t max_heard = 32;
+        constexpr std::size_t max_history = 32;
         Buffer packet = other(side).links[rail].take(index, delivered);
-        side.forger.overhear(packet);
-        other(side).forger.overhear_reply(packet);
-        if (side.heard.size() == max_heard) side.heard.erase(side.heard.begin() + max_heard / 2);
-        side.heard.push_back(packet);
+        side.forger.observe(packet);
+        other(side).forger.observe_reply(packet);
+        if (side.history.size() == max_history) side.history.erase(side.history.begin() + max_history / 2);
+        side.history.push_back(packet);
         return packet;
     }
 
@@ -116,10 +116,10 @@ private:
         for (int turn = 0; turn < 2 * rounds; ++turn) {
             Side& side = sides_[turn % 2];
             for (std::size_t rail = 0; rail < side.links.size(); ++rail) {
-                Strings& link = side.links[rail];
+                LinkState& link = side.links[rail];
                 while (!other(side).links[rail].sent.empty()) {
                     Buffer packet = intercept(side, rail, 0, true);
-                    if (link.lets_in(packet)) link.arriving.push_back(std::move(packet));
+                    if (link.passes(packet)) link.arriving.push_back(std::move(packet));
                 }
             }
             now_ += 5us;
@@ -127,7 +127,7 @@ private:
         }
     }
 
-    void meddle(Step step, Side& side, std::size_t rail) {
+    void interfere(Step step, Side& side, std::size_t rail) {
         const std::size_t waiting = other(side).links[rail].sent.size();
         if (waiting == 0) return;
         Buffer packet = intercept(side, rail, input_.below(waiting), step != Step::drop);
@@ -153,7 +153,7 @@ void run(Input& input) {
 using Call = User::Call;
 namespace flag = wire::packet_flag;
 
-const std::string settle = seed_of(Step::exchange, 7);
+const std::string quiesce = seed_of(Step::exchange, 7);
 
 /// Side 0 begins an operation on side 1, of each kind and with one of User::sizes.
 std::vector<std::string> operations(int size) {
@@ -169,63 +169,66 @@ std::vector<std::string> operations(int size) {
             seed_of(Step::call, 0, Call::atomic, size) + announced_read};
 }
 
-/// One of each type for the Forger, with eight bytes. They name the latest operation, and the largest size.
+/// One of each kind for the Forger. They name the latest operation, and the largest size.
 std::vector<std::string> frames() {
-    using enum wire::FrameType;
-    const auto frame = [](wire::FrameType type, const auto&... fields) {
-        return seed_of(static_cast<int>(type) - 1, 1, 0, fields..., std::string(16, '\0'));
+    using enum FrameChoice;
+    const auto frame = [](FrameChoice choice, bool has_eight_bytes, const auto&... fields) {
+        return seed_of(choice, has_eight_bytes, 0, 0, 0, fields..., std::string(16, '\0'));
     };
     const std::string largest = seed_of(User::sizes.size() - 1, 0);
+    const std::string rendezvous = seed_of(wire::Request::rendezvous, 0, 0, 0, largest);
     constexpr int latest = 0;
-    return {frame(message),
-            frame(write, wire::Request::receipt),
-            frame(read, wire::Request::receipt),
-            frame(atomic, wire::Request::receipt),
-            frame(continuation),
-            frame(pull, latest, latest, largest),
-            frame(segment, latest, largest),
-            frame(done, latest, Status::ok),
-            frame(done, latest, Status::bad_key),
-            frame(credit)};
+    return {frame(message, true),
+            frame(message, false, rendezvous),
+            frame(write, true),
+            frame(read, false, rendezvous),
+            frame(fetch_atomic, true),
+            frame(continuation, true),
+            frame(clear_to_send, false, latest, latest, largest),
+            frame(segment, true, latest, largest),
+            frame(finish, false, latest, Status::ok),
+            frame(finish, false, latest, Status::bad_key),
+            frame(credit, false)};
 }
 
 /// What may happen while an operation is under way.
 std::vector<std::string> incidents() {
     const std::string half_way = seed_of(Step::pass, 1, 0);
-    const std::string later = seed_of(Step::wait, 22) + settle;
+    const std::string later = seed_of(Step::wait, 22) + quiesce;
     std::string black_hole;
-    for (const int side : {0, 1}) black_hole += seed_of(Step::weather, side, Strings::narrow);
+    for (const int side : {0, 1}) black_hole += seed_of(Step::conditions, side, LinkState::narrow);
     for (int round = 0; round < 12; ++round) black_hole += later;
 
     std::vector<std::string> all = {
         seed_of(Step::drop, 1, 0) + later,
         seed_of(Step::pass, 1, 1, Step::replay, 1, 0),
         black_hole,
-        settle + seed_of(Step::call, 1, Call::claim, false, false, 7),
-        settle + seed_of(Step::call, 1, Call::receive_many, 7, 0),
+        quiesce + seed_of(Step::call, 1, Call::claim, false, false, 7),
+        quiesce + seed_of(Step::call, 1, Call::receive_many, 7, 0),
         half_way + seed_of(Step::call, 1, Call::reopen_region),
         half_way + seed_of(Step::call, 0, Call::inspect, Step::call, 1, Call::inspect),
         half_way + seed_of(Step::call, 1, Call::restart, 1),
-        half_way + seed_of(Step::weather, 1, Strings::slow_copies | Strings::failing_copies),
+        half_way + seed_of(Step::conditions, 1, LinkState::slow_copies | LinkState::failing_copies),
     };
-    const std::string header = seed_of(flag::numbered | flag::ordered | flag::wants_ack, 0, 0, 0, 0);
+    const std::string header = seed_of(0, flag::numbered | flag::ack_now, 0, 0, 0);
     for (const std::string& frame : frames()) {
         for (const int side : {0, 1}) all.push_back(seed_of(half_way, Step::forge, side, header, 1, frame));
     }
     return all;
 }
 
-// Each operation meets each incident, on links that take turns.
+// Each operation with each incident. The links and options rotate from one seed to the next.
 std::vector<std::string> seeds() {
     constexpr std::array<std::uint8_t, 5> choices = {0, Setup::rdma_reads | Setup::rdma_writes, Setup::cold,
                                                      Setup::rdma_writes,
-                                                     Setup::bare | Setup::small_mtu | Setup::runs};
+                                                     Setup::bare | Setup::small_mtu | Setup::gso};
     std::vector<std::string> all;
     for (const int size : {2, 5, 7}) {
         for (const std::string& operation : operations(size)) {
             for (const std::string& incident : incidents()) {
                 const std::size_t turn = all.size();
-                all.push_back(seed_of(turn % 7, choices[turn % choices.size()], operation, incident, settle));
+                all.push_back(seed_of(turn / choices.size(), choices[turn % choices.size()], operation,
+                                      incident, quiesce));
             }
         }
     }

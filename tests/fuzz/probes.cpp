@@ -7,7 +7,7 @@
 namespace braid::fuzz::probes {
 namespace {
 
-enum class Step : std::uint8_t { ask, pass_question, pass_answer, weather, count };
+enum class Step : std::uint8_t { ask, pass_question, pass_answer, conditions, count };
 
 /// Makes the proof of the job key right again.
 void seal(Buffer& packet) {
@@ -15,8 +15,8 @@ void seal(Buffer& packet) {
     const auto head = reader.get<wire::ProbeHead>();
     auto body = reader.get<wire::ProbeBody>();
     if (!reader.ok()) return;
-    static const session::Identity key_holder({}, "", {});
-    body.proof = session::probe_proof(key_holder, head, body);
+    static const net::Identity key_holder("", {});
+    body.proof = net::probe_proof(key_holder, head, body);
     std::memcpy(&packet[sizeof head], &body, sizeof body);
 }
 
@@ -24,10 +24,10 @@ class Scene {
 public:
     Scene(Input& input, const Setup& setup)
         : input_(input),
-          asking_(setup.strings(1)),
-          answering_(setup.strings(2)),
-          user_(puppet_platform(answering_, now_, 2ULL << 32), setup.endpoint()),
-          prober_(puppet_platform(asking_, now_, 1ULL << 32), driver::unpack(setup.as_known(user_.address())),
+          asking_(setup.link_states(1)),
+          answering_(setup.link_states(2)),
+          user_(mock_platform(answering_, now_, 2ULL << 32), setup.endpoint()),
+          prober_(mock_platform(asking_, now_, 1ULL << 32), driver::unpack(setup.as_known(user_.address())),
                   "") {}
 
     void step() {
@@ -37,7 +37,7 @@ public:
         case Step::ask: return ask();
         case Step::pass_question: return pass_question(rail);
         case Step::pass_answer: return pass_answer(rail);
-        case Step::weather: return asking_[rail].change_weather(input_.byte());
+        case Step::conditions: return asking_[rail].set_conditions(input_.byte());
         case Step::count: return;
         }
     }
@@ -51,7 +51,7 @@ private:
     }
 
     /// Returns the size of what arrives.
-    std::size_t pass(Strings& from, Strings& to) {
+    std::size_t pass(LinkState& from, LinkState& to) {
         if (from.sent.empty()) return 0;
         Buffer packet = from.take(0, true);
         input_.damage(packet);
@@ -60,7 +60,7 @@ private:
     }
 
     void pass_question(std::size_t rail) {
-        Strings& link = answering_[rail];
+        LinkState& link = answering_[rail];
         const std::size_t earlier = link.sent.size();
         const std::size_t size = pass(asking_[rail], link);
         user_.poll();
@@ -78,13 +78,13 @@ private:
             require(*describe(answer->status) != '\0' && !answer->address.to_string().empty(),
                     "an answer can be shown");
         }
-        require(prober_.rails().size() <= 1 + wire::max_probe_links, "a peer has few rails");
+        require(prober_.rails().size() <= 1 + driver::max_links, "a peer has few rails");
     }
 
     Input& input_;
     Time now_{std::chrono::seconds(1000)};
-    std::vector<Strings> asking_;
-    std::vector<Strings> answering_;
+    std::vector<LinkState> asking_;
+    std::vector<LinkState> answering_;
     User user_;
     progress::Prober prober_;
     int unanswered_ = 0;

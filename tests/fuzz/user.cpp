@@ -176,18 +176,18 @@ void User::poll() {
 }
 
 void User::end(const Completion& completion) {
-    const ConstBytes landed(completion.buffer, completion.buffer != nullptr ? completion.length : 0);
+    const ConstBytes received(completion.buffer, completion.buffer != nullptr ? completion.length : 0);
     // An atomic read with remote data is announced too. A write to this memory would have crashed.
-    if (completion.operation == Operation::remote_atomic && user::is_inside(landed, user::read_only_memory))
+    if (completion.operation == Operation::remote_atomic && user::is_inside(received, user::read_only_memory))
         return;
     if (completion.operation == Operation::remote_write || completion.operation == Operation::remote_atomic)
-        return require(user::is_inside(landed, open_memory_), "a peer writes only where it may");
+        return require(user::is_inside(received, open_memory_), "a peer writes only where it may");
 
     const auto found = posted_.find(completion.context);
     require(found != posted_.end(), "an operation ends once");
     const auto& [buffer, call] = found->second;
     require(completion.length <= buffer.size(), "no more bytes move than the buffer holds");
-    require(user::is_inside(landed, buffer), "a message lies in its receive buffer");
+    require(user::is_inside(received, buffer), "a message lies in its receive buffer");
     if (call == Call::send || call == Call::write)
         require(user::is_zero(buffer), "a source is never written");
     if (call != Call::receive_many || completion.released) posted_.erase(found);

@@ -11,14 +11,14 @@
 namespace braid::fuzz {
 
 /// What an endpoint's link has sent and is about to receive. It outlives the link.
-struct Strings {
+struct LinkState {
     struct Sent {
         Buffer bytes;
         std::uint64_t cookie = 0;
         driver::Route route = 0;
     };
 
-    /// The bits of a change of weather.
+    /// The bits for set_conditions().
     static constexpr std::uint8_t marks = 1;
     static constexpr std::uint8_t full = 2;
     static constexpr std::uint8_t slow_copies = 4;
@@ -26,10 +26,11 @@ struct Strings {
     static constexpr std::uint8_t narrow = 16;
     static constexpr std::uint8_t broken_routes = 0xe0;  ///< All three, so that it is rare.
 
-    void change_weather(std::uint8_t bits);
-    bool lets_in(ConstBytes packet) const { return !is_narrow || packet.size() <= driver::min_mtu; }
+    void set_conditions(std::uint8_t bits);
+    bool is_reliable() const { return traits.reliability == driver::Reliability::reliable; }
+    bool passes(ConstBytes packet) const { return !is_narrow || packet.size() <= driver::min_mtu; }
 
-    /// Takes a packet out of `sent`. A confirmed link will report its fate.
+    /// Takes a packet out of `sent`. A reliable link will report whether it was delivered.
     Buffer take(std::size_t index, bool delivered);
 
     driver::Traits traits;
@@ -47,7 +48,7 @@ struct Strings {
     bool routes_fail = false;  ///< Once.
 };
 
-/// Its links have these strings, and its clock is `now`, which a sleep moves on.
-std::unique_ptr<progress::Platform> puppet_platform(std::span<Strings> links, Time& now, std::uint64_t seed);
+/// Its links have these states, and its clock is `now`, which a sleep moves on.
+std::unique_ptr<progress::Platform> mock_platform(std::span<LinkState> links, Time& now, std::uint64_t seed);
 
 }  // namespace braid::fuzz
