@@ -1,6 +1,7 @@
 #include "datapath/net/connection.hpp"
 
 #include "datapath/net/connector.hpp"
+#include "datapath/net/network.hpp"
 
 namespace braid::net {
 namespace {
@@ -136,7 +137,17 @@ void Connection::on_packet(LocalLink& link, const wire::Packet& packet, bool con
         ++link.statistics.dropped_malformed;
     } else if (const Buffer whole = reassembly_.add(packet, receiver_, connector_.resources().buffers)) {
         take_payload(link, packet.header, whole.bytes(), events | wire::Ack::reassembled);
+    } else {
+        watch_gaps();
     }
+}
+
+// No operation need wait for a peer that dies with a packet missing, and its later ones would stay for ever.
+void Connection::watch_gaps() {
+    const Duration timeout = connector_.network().peer_timeout();
+    if (timeout == Duration::zero()) return;
+    gaps_expire_at_ = connector_.clock().now() + timeout;
+    connector_.timers().fire_by(*this, gaps_expire_at_);
 }
 
 /// False if it acks what was never sent.
@@ -166,6 +177,7 @@ void Connection::take_payload(LocalLink& link, const wire::Header& header, Const
     }
     if (!reassembly_.empty()) [[unlikely]]
         reassembly_.prune(receiver_);
+    if (has_gaps()) watch_gaps();
     if (receiver_.is_blocked()) [[unlikely]]
         step_at(connector_.clock().now() + memory_retry);
     scheduler_.schedule(*this);
@@ -181,6 +193,7 @@ bool Connection::on_short_packet(LocalLink& link, const wire::ShortHeader& heade
         abort(Status::protocol_error);
         break;
     }
+    if (has_gaps()) watch_gaps();
     if (receiver_.is_blocked()) [[unlikely]]
         step_at(connector_.clock().now() + memory_retry);
     if ((header.first & wire::ShortHeader::ack_now) != 0 || acks_after_gap_) {

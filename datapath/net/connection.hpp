@@ -88,6 +88,8 @@ private:
     bool take_ack(packet::LocalLink& link, const wire::Packet& packet);
     void take_payload(packet::LocalLink& link, const wire::Header& header, ConstBytes payload,
                       std::uint8_t events);
+    bool has_gaps() const { return receiver_.has_gaps() || !reassembly_.empty(); }
+    void watch_gaps();
     bool send_ack();
     bool send_control(std::size_t rail, wire::Writer& packet);
 
@@ -124,6 +126,7 @@ private:
     Time last_send_{};
     Time step_at_ = never;  ///< For the next hello, goodbye, or try after memory ran out.
     Time leased_until_{};   ///< See wire::Ack::lease.
+    Time gaps_expire_at_ = never;
     driver::Locator home_;
 };
 

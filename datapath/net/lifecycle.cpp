@@ -251,6 +251,10 @@ void Connection::on_timer(Time now) noexcept {
     scheduler.start_batch();
     scheduler.schedule(*this);
     if (can_send()) sender_->on_timer(now);
+    if (has_gaps() && is_open()) {
+        if (now >= gaps_expire_at_) abort(Status::peer_timed_out);
+        if (is_open()) connector_.timers().fire_by(*this, gaps_expire_at_);
+    }
     if (now < step_at_) {
         connector_.timers().fire_by(*this, step_at_);
         return scheduler.end_batch(false);
