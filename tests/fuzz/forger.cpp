@@ -29,19 +29,18 @@ void remember(Ids& ids, wire::OpId id) {
 
 /// Requests and CTS name operations of their sender.
 void learn_ids(Ids& ids, ConstBytes frames) {
-    for (wire::Reader reader(frames); reader.remaining() > 0;) {
+    while (!frames.empty() && static_cast<Control>(frames.front()) != Control::padding) {
+        wire::Reader reader(frames);
         Request request{.kind = reader.get<std::uint8_t>()};
-        if (static_cast<Control>(request.kind) == Control::padding) return;
-        const auto size = reader.get<std::uint16_t>();
+        std::size_t size = wire::frame_start_size + reader.get<std::uint16_t>();
         if ((request.kind & Request::type_mask) != 0) {
-            require(request.parse(size, reader), "Braid sends only sound requests");
+            size = request.parse(frames);
             remember(ids, request.id);
-            continue;
+        } else if (static_cast<Control>(request.kind) == Control::clear_to_send) {
+            remember(ids, reader.get<wire::ClearToSend>().sink);
         }
-        wire::Reader fields(reader.take(size));
-        require(reader.ok(), "Braid sends only whole frames");
-        if (static_cast<Control>(request.kind) == Control::clear_to_send)
-            remember(ids, fields.get<wire::ClearToSend>().sink);
+        require(size != 0 && size <= frames.size(), "Braid sends only sound frames");
+        frames = frames.subspan(size);
     }
 }
 

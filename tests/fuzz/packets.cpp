@@ -92,6 +92,7 @@ public:
                     while (!link.sent.empty()) link.take(0, false);
                 }
                 side.user.poll();
+                side.user.poll();  // A pass that finds the link's refusals leaves the timers to the next.
             }
         }
     }

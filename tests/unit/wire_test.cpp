@@ -26,16 +26,15 @@ const std::vector<std::byte> example =
     from_hex("b2 fdaea4f9 11 2100  0500001122334455 f0ffffff 03 01  09 0200 2a00000000000000 6869");
 constexpr std::size_t example_checked_size = 33;
 
-bool parse_request(Reader& reader, Request& request) {
-    request.kind = reader.get<std::uint8_t>();
-    return request.parse(reader.get<std::uint16_t>(), reader);
+/// Whether the bytes are exactly one request.
+bool parse_request(ConstBytes bytes, Request& request) {
+    request.kind = std::to_integer<std::uint8_t>(bytes.front());
+    return request.parse(bytes) == bytes.size();
 }
 
 bool is_request(const std::string& digits) {
-    const std::vector<std::byte> bytes = from_hex(digits);
-    Reader reader(bytes);
     Request request;
-    return parse_request(reader, request);
+    return parse_request(from_hex(digits), request);
 }
 
 Parsed parse(ConstBytes bytes) {
@@ -53,9 +52,8 @@ TEST(Packet, TheSpecificationsExampleParses) {
     EXPECT_EQ(index_of(header.receiver), 5U);
     EXPECT_EQ(Serial{header.sequence}, first_serial);
 
-    Reader reader(packet.payload);
     Request request;
-    ASSERT_TRUE(parse_request(reader, request));
+    ASSERT_TRUE(parse_request(packet.payload, request));
     EXPECT_EQ(request.type(), RequestType::message);
     EXPECT_EQ(request.tag, 42U);
     EXPECT_EQ(test::hex(request.payload), "6869");
@@ -118,10 +116,8 @@ TEST(Request, EveryShapeTakesTheRoomItAnnounces) {
         request.write_head(writer);
         ASSERT_EQ(writer.written().size(), request.head_size());
 
-        Reader reader(writer.written());
         Request parsed;
-        ASSERT_TRUE(parse_request(reader, parsed)) << kind;
-        EXPECT_EQ(reader.remaining(), 0U);
+        ASSERT_TRUE(parse_request(writer.written(), parsed)) << kind;
         EXPECT_EQ(parsed.data, request.has(Request::has_data) ? 2U : 0U);
         EXPECT_EQ(parsed.id, request.has(Request::rendezvous) || !request.is_message() ? 3U : 0U);
     }
