@@ -72,9 +72,12 @@ void Connections::start_watching(Peer& peer) {
 void Connections::on_tick(Peer& peer, Time now) {
     const bool is_awaited = peer.is_awaited();
     const bool is_half_open = peer.is_on_network && !peer.is_established;
-    peer.is_watched = peer.connection != nullptr
-                          ? is_awaited || is_half_open || peer.id == any_peer
-                          : is_awaited && peer.was_heard && peer.final_error == Status::ok;
+    if (const driver::Connection* connection = peer.connection) {
+        const bool has_unacknowledged = connection->acknowledged != connection->sent;
+        peer.is_watched = is_awaited || has_unacknowledged || is_half_open || peer.id == any_peer;
+    } else {
+        peer.is_watched = is_awaited && peer.was_heard && peer.final_error == Status::ok;
+    }
     if (!peer.is_watched) return;
     timers_.fire_by(peer, now + tick_interval_);
     if (peer.connection == nullptr && !connect(peer)) return;

@@ -59,6 +59,8 @@ void Sender::resume(Peer& peer, bool more) {
     while (send_next(peer)) {
     }
     if (needs_flush_ && !more) peer.connection->flush();
+    // No operation waits for a credit or a FIN, but the transport would resend it to a dead peer for ever.
+    if (peer.connection->acknowledged != peer.connection->sent) connections_.watch(peer);
     operations_.on_progress(peer);
 }
 
