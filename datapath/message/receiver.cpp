@@ -92,6 +92,12 @@ std::optional<Arrival> Receiver::peek(const Peer* from, const ReceiveOptions& op
     UnexpectedMessages& waiting = queues_of(options.tag.has_value()).unexpected;
     Unexpected* message = waiting.find(pattern_of(from, options));
     if (message == nullptr) return std::nullopt;
+    if (claim && message->has(wire::Request::rendezvous)) {
+        // Grows the pool now, so that a discard which follows at once has a record for its FIN.
+        Op* spare = operations_.open(Kind::reply, false);
+        if (spare == nullptr) return std::nullopt;
+        operations_.withdraw(*spare);
+    }
 
     Arrival arrival{.length = message->length, .tag = message->tag, .peer = message->peer->id};
     if (message->has(wire::Request::has_data)) arrival.data = message->data;
