@@ -100,7 +100,9 @@ void Connection::on_hello(LocalLink& link, const wire::Packet& packet, const Hel
     }
     if (handshake_.state() == State::bound && hello.has(Hello::bound)) establish(hello);
     if (hello.signal == Signal::ping) return answer_ping(link, packet.header);
-    if (!hello.has(Hello::established)) send_hello(0, Signal::none);
+    // Two ends that both fail to establish would otherwise answer each other without a pause.
+    const bool has_failed = handshake_.state() == State::bound && hello.has(Hello::bound);
+    if (!hello.has(Hello::established) && !has_failed) send_hello(0, Signal::none);
 }
 
 /// If it fails, the timer sends a hello, whose answer brings another try.
