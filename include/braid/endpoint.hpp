@@ -133,7 +133,7 @@ public:
     /// Receives a claimed message. Of the options, context and quiet apply.
     [[nodiscard]] Status receive(Claim claim, std::span<const Bytes> parts,
                                  const ReceiveOptions& options = {}) noexcept;
-    /// Drops a claimed message, with no completion here. Its send succeeds.
+    /// Drops a claimed message, with no completion here. Its send succeeds. out_of_memory keeps the claim.
     Status discard(Claim claim) noexcept;
 
     [[nodiscard]] Status write(PeerId to, ConstBytes source, RemoteMemory target,
