@@ -2,7 +2,7 @@
 """Shows that the simulator's checks can fail: tests/planted/plant.py BUILD
 
 It plants the faults of faults.py in a copy of the datapath, each behind a switch, so that one unoptimised
-compile serves for all. The random programs must pass with every switch off, and fail with any one on.
+build serves for all. The random programs must pass with every switch off, and fail with any one on.
 """
 
 import json
@@ -46,18 +46,32 @@ def with_output(command: list[str], output: Path) -> list[str]:
     return [*command[:at], str(output), *command[at + 1 :]]
 
 
-def build_simulator(build: Path, copy: Path) -> Path:
-    """Repeats the build's own commands, with the copy in the place of the datapath."""
-    entries = json.loads((build / "compile_commands.json").read_text())
-    entry = next(entry for entry in entries if entry["file"].endswith("datapath/all.cpp"))
+def is_affected(build: Path, entry: dict[str, str]) -> bool:
+    """Whether the object is the datapath's, and is made from a file that has a fault."""
+    if not (build / entry["file"]).resolve().is_relative_to(ROOT / "datapath"):
+        return False
+    sources = subprocess.check_output(["ninja", "-t", "deps", entry["output"]], cwd=build, text=True)
+    return any(f"datapath/{fault.file}\n" in sources for fault in FAULTS)
+
+
+def compile_copy(build: Path, entry: dict[str, str], copy: Path) -> Path:
+    source = copy / (build / entry["file"]).resolve().relative_to(ROOT)
+    output = source.with_suffix(".o")
     words = [word for word in shlex.split(entry["command"]) if word not in ("ccache", entry["file"])]
-    compiler, *flags = with_output(words, copy / "all.o")
-    overrides = ["-O0", "-w", "-MF", str(copy / "all.d"), "-include", str(copy / "switch.hpp")]
-    subprocess.run([compiler, f"-I{copy}", *flags, *overrides, copy / "datapath/all.cpp"], cwd=build, check=True)
+    compiler, *flags = with_output(words, output)
+    overrides = ["-O0", "-fno-lto", "-w", "-MF", str(copy / "unused.d"), "-include", str(copy / "switch.hpp")]
+    subprocess.run([compiler, f"-I{copy}", *flags, *overrides, source], cwd=build, check=True)
+    return output
+
+
+def build_simulator(build: Path, copy: Path) -> Path:
+    """Repeats the build's own commands. The faulty objects come first, so the linker leaves out the sound ones."""
+    entries = json.loads((build / "compile_commands.json").read_text())
+    objects = [compile_copy(build, entry, copy) for entry in entries if is_affected(build, entry)]
 
     commands = subprocess.check_output(["ninja", "-t", "commands", "-s", "tests/sim/sim"], cwd=build, text=True)
     linker, *inputs = with_output(shlex.split(commands), copy / "sim")
-    subprocess.run([linker, copy / "all.o", *inputs], cwd=build, check=True)
+    subprocess.run([linker, *objects, *inputs], cwd=build, check=True)
     return copy / "sim"
 
 
