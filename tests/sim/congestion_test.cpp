@@ -66,8 +66,9 @@ TEST(Paths, OneStreamFillsThePort) {
     });
 }
 
+// Each trial of the dead path is lost, and the RTSs behind it wait until it is resent.
 TEST(Paths, OneDeadOfSixteenThatShareThePortsRate) {
-    expect_between(0.9, 1, "goodput over what 15 paths of 6.25 Gb/s carry", 8, [](std::uint64_t seed) {
+    expect_between(0.85, 1, "goodput over what 15 paths of 6.25 Gb/s carry", 8, [](std::uint64_t seed) {
         Cluster cluster(seed, {{.path_gbps = 100.0 / 16}});
         cluster.fabric().faults.dead_paths = 1 << seed % 16;
         return goodput(cluster) / (100.0 * 15 / 16);

@@ -128,10 +128,9 @@ void Process::poll() {
     for (Node* node : nodes_) node->collect();
     if (nodes_.size() > 1 && idle_polls_ == 0) return poll_soon();
 
-    if (std::ranges::any_of(attachments_, &Attachment::has_events)) return poll_soon();
-    const Time due = deadline();
+    const Time due = std::ranges::any_of(attachments_, &Attachment::has_events) ? world_.now() : deadline();
     if (due > world_.now()) return poll_at(std::max(due, last_poll_ + options_.poll_interval));
-    // It has work that a link refuses. The link will signal, so there is no need to spin at full speed.
+    // Polls that achieve nothing, because a link refuses or memory is short, need not spin at full speed.
     constexpr std::uint32_t max_doublings = 12;
     poll_at(world_.now() + options_.poll_interval * (1 << std::min(idle_polls_ / 4, max_doublings)));
 }

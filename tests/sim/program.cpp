@@ -73,8 +73,15 @@ void Program::drain() {
         for (std::size_t node = 0; node < cluster_.size(); ++node) {
             // Operations that were over for the caller at inject level may still be under way.
             Node& process = cluster_[node];
-            if (process.is_open() && process.statistics().packets_in_flight > 0) return false;
-            if (process.is_open() && process.endpoint().flush(0s) == Status::timed_out) return false;
+            if (!process.is_open()) continue;
+            const auto is_posted_receive = [&](const Record& record) {
+                return record.node == node && record.kind == Operation::receive && record.accepted &&
+                       !record.outcome;
+            };
+            const std::uint64_t receives = std::ranges::count_if(model_.records(), is_posted_receive);
+            const Statistics held = process.statistics();
+            if (held.packets_in_flight > 0 || held.pending_operations > receives) return false;
+            if (process.endpoint().flush(0s) == Status::timed_out) return false;
         }
         return model_.unfinished() == nullptr;
     };
