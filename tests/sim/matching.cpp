@@ -8,7 +8,7 @@
 namespace braid::sim {
 namespace {
 
-enum class Fate : std::uint8_t { waiting, overtaken, received };
+enum class State : std::uint8_t { waiting, overtaken, received };
 
 bool describes(const Match& match, const Message& message) {
     const Arrival& arrival = match.arrival;
@@ -16,18 +16,18 @@ bool describes(const Match& match, const Message& message) {
            (!message.tag || arrival.tag == *message.tag) && has_pattern(match.bytes, message.id);
 }
 
-void assign(const Match& match, const std::vector<Message>& sent, std::vector<Fate>& fates, bool ordered) {
+void assign(const Match& match, const std::vector<Message>& sent, std::vector<State>& states, bool ordered) {
     for (std::size_t i = 0; i < sent.size(); ++i) {
         const Message& message = sent[i];
-        if (fates[i] == Fate::received || message.from != match.arrival.peer) continue;
+        if (states[i] == State::received || message.from != match.arrival.peer) continue;
         if (!accepts(match.wanted, message.from, message.tag)) continue;
         if (describes(match, message)) {
-            check(!ordered || fates[i] == Fate::waiting, "message {} was overtaken, and went to receive {}",
+            check(!ordered || states[i] == State::waiting, "message {} was overtaken, and went to receive {}",
                   message.id, match.receive);
-            fates[i] = Fate::received;
+            states[i] = State::received;
             return;
         }
-        fates[i] = Fate::overtaken;
+        states[i] = State::overtaken;
     }
     fail(fmt::format("receive {} got {} bytes that are damaged, a duplicate, or not what it asked for",
                      match.receive, match.arrival.length));
@@ -46,10 +46,10 @@ void check_matches(const std::vector<Message>& sent, std::vector<Match> matches,
     std::ranges::stable_sort(matches, {}, [](const Match& match) {
         return std::tuple(match.receive, match.offset, match.arrival.length != 0);
     });
-    std::vector<Fate> fates(sent.size(), Fate::waiting);
-    for (const Match& match : matches) assign(match, sent, fates, ordered);
+    std::vector<State> states(sent.size(), State::waiting);
+    for (const Match& match : matches) assign(match, sent, states, ordered);
     for (std::size_t i = 0; i < sent.size(); ++i) {
-        check(!sent[i].must_arrive || fates[i] == Fate::received, "message {} never arrived", sent[i].id);
+        check(!sent[i].must_arrive || states[i] == State::received, "message {} never arrived", sent[i].id);
     }
 }
 
