@@ -252,7 +252,12 @@ void Sender::time_out(std::size_t index, Time now) {
 
     ignores_window_ = true;
     // The oldest packet is the best probe, since the receiver always has room for it. It may be due already.
-    if (!fails_over && !queue.records().first()->in_flight()) return;
+    if (Record& oldest = *queue.records().first(); !fails_over && !oldest.in_flight()) {
+        unlink<packet::Due>(oldest);
+        queue.resend_first(oldest);
+        pings_due |= own;
+        return;
+    }
     for (Record& record : queue.records()) {
         if (!record.in_flight() || record.rail != index) continue;
         leave_flight(record);
