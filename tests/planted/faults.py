@@ -129,7 +129,7 @@ FAULTS = [
     Fault(
         "a send overtakes those that are queued",
         "message/sender.hpp",
-        "!peer.requests.empty() || options.fence",
-        "(!PLANTED && !peer.requests.empty()) || options.fence",
+        "!peer.requests.empty() ||",
+        "(!PLANTED && !peer.requests.empty()) ||",
     ),
 ]
