@@ -100,8 +100,9 @@ TEST_F(Faults, APathJustBelowTheSmallestMtuFailsTheSendsInTime) {
 class ComputingReceiver : public ::testing::TestWithParam<std::tuple<Progress, std::size_t>> {};
 
 TEST_P(ComputingReceiver, DrawsAtMostTwoResends) {
-    const auto [progress, count] = GetParam();
-    run_hosts(2, [progress = progress, count = count](Host& host) {
+    const Progress progress = std::get<0>(GetParam());
+    const std::size_t count = std::get<1>(GetParam());
+    run_hosts(2, [&](Host& host) {
         Node node(host, {}, Domain(Settings{.progress = progress}));
         node.poll_while_waiting();
         // These give the sender a round-trip time, and so a short resend timer.
