@@ -15,6 +15,12 @@ Duration tick_interval(Duration peer_timeout) {
     return std::clamp<Duration>(peer_timeout / 32, 10us, 250ms);
 }
 
+/// A frame such as a FIN outlives its operation, and would be resent to a dead peer for ever.
+bool has_unacknowledged_packets(const Peer& peer) {
+    return peer.is_on_network && peer.connection != nullptr &&
+           peer.connection->acknowledged != peer.connection->sent;
+}
+
 }  // namespace
 
 Connections::Connections(Peers& peers, BatchClock& clock, Timers& timers, Duration peer_timeout)
@@ -70,7 +76,7 @@ void Connections::start_watching(Peer& peer) {
 // Silence is counted in ticks that this end was awake for, so its own pauses count against nobody. A peer
 // that no address names is watched even while nothing waits for it, or clients that vanish would pile up.
 void Connections::on_tick(Peer& peer, Time now) {
-    const bool is_awaited = peer.is_awaited();
+    const bool is_awaited = peer.is_awaited() || has_unacknowledged_packets(peer);
     const bool is_half_open = peer.is_on_network && !peer.is_established;
     if (const driver::Connection* connection = peer.connection) {
         const bool has_unacknowledged = connection->acknowledged != connection->sent;
