@@ -72,6 +72,7 @@ int Listener::read(Arrival& arrival) {
     switch (arrival.socket.peek(hello, memory)) {
     case Socket::Found::hello: return handler_.on_hello(hello, memory.get(), arrival.pid) ? 0 : ENOMEM;
     case Socket::Found::no_descriptor: return EMFILE;
+    case Socket::Found::try_later: return ENOMEM;
     case Socket::Found::end: return 0;
     case Socket::Found::nothing: break;
     }

@@ -120,8 +120,18 @@ bool Socket::send(const Hello& hello, int attachment) const {
 Socket::Found Socket::peek(Hello& hello, Descriptor& attachment) const {
     iovec content{&hello, sizeof hello};
     Message<int, SCM_RIGHTS> message({&content, 1});
-    const ssize_t size = recvmsg(get(), message.header(), MSG_PEEK | MSG_CMSG_CLOEXEC);
-    if (size < 0) return errno == EAGAIN ? Found::nothing : Found::end;
+    const msghdr fresh_header = *message.header();
+    ssize_t size = recvmsg(get(), message.header(), MSG_PEEK | MSG_CMSG_CLOEXEC);
+    if (size == 0) {
+        // The kernel looks at the queue and then for a shutdown. The sender may send and close in between.
+        *message.header() = fresh_header;
+        size = recvmsg(get(), message.header(), MSG_PEEK | MSG_CMSG_CLOEXEC);
+    }
+    if (size < 0) {
+        if (errno == EAGAIN) return Found::nothing;
+        const bool is_passing = errno == ENOMEM || errno == ENOBUFS || errno == EINTR;
+        return is_passing ? Found::try_later : Found::end;
+    }
     attachment = Descriptor(message.get().value_or(-1));
     if (size != sizeof hello) return Found::end;
     const bool was_dropped = !attachment && (message.header()->msg_flags & MSG_CTRUNC) != 0;

@@ -45,8 +45,8 @@ public:
 
     bool send(const Hello& hello, int attachment) const;
 
-    enum class Found : std::uint8_t { nothing, hello, end, no_descriptor };
-    /// Leaves the hello queued. So after `no_descriptor`, a later try may work.
+    enum class Found : std::uint8_t { nothing, hello, end, no_descriptor, try_later };
+    /// Leaves the hello queued. So after `no_descriptor` or `try_later`, a later try may work.
     Found peek(Hello& hello, Descriptor& attachment) const;
 
     /// What is queued can still be read, and nothing more gets in.
