@@ -19,6 +19,7 @@ const char* remedy(int error) {
     case ETOOMANYREFS: return "raise ulimit -n";
     case ENOMEM:
     case ENOBUFS: return "free some memory, or raise ulimit -v or vm.max_map_count";
+    case EAGAIN: return "raise ulimit -l, or do without mlockall";
     case EFBIG: return "raise ulimit -f to 64 MiB or more";
     case ENOSPC: return "raise fs.epoll.max_user_watches";
     default: return "leave shm out of BRAID_DEVICES to do without it";

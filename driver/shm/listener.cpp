@@ -12,6 +12,8 @@ namespace {
 constexpr int max_accepts = 4096 + 2;
 // Senders that have connected and not yet sent. Beyond this many, the oldest has to connect again.
 constexpr std::size_t max_arrivals = 4;
+// No errno will do for this: mmap can fail with EAGAIN.
+constexpr int no_hello_yet = -1;
 
 }  // namespace
 
@@ -59,18 +61,18 @@ int Listener::read_arrivals() {
     if (arrivals_.size() > max_arrivals) arrivals_.front().socket.shut_down();
     for (auto arrival = arrivals_.begin(); arrival != arrivals_.end();) {
         const int error = read(*arrival);
-        if (error != 0 && error != EAGAIN) return error;
+        if (error != 0 && error != no_hello_yet) return error;
         arrival = error == 0 ? arrivals_.erase(arrival) : arrival + 1;
     }
     return 0;
 }
 
-// Zero if the arrival is finished with; EAGAIN if its hello has yet to come.
+// Zero if the arrival is finished with; otherwise no_hello_yet or an errno.
 int Listener::read(Arrival& arrival) {
     Hello hello;
     Descriptor memory;
     switch (arrival.socket.peek(hello, memory)) {
-    case Socket::Found::hello: return handler_.on_hello(hello, memory.get(), arrival.pid) ? 0 : ENOMEM;
+    case Socket::Found::hello: return handler_.on_hello(hello, memory.get(), arrival.pid);
     case Socket::Found::no_descriptor: return EMFILE;
     case Socket::Found::try_later: return ENOMEM;
     case Socket::Found::end: return 0;
@@ -78,7 +80,7 @@ int Listener::read(Arrival& arrival) {
     }
     if (!arrival.is_in_event_set && !events_.add(arrival.socket.get(), Event::hello)) return errno;
     arrival.is_in_event_set = true;
-    return EAGAIN;
+    return no_hello_yet;
 }
 
 }  // namespace braid::driver::shm

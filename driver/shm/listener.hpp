@@ -14,8 +14,8 @@ class Listener {
 public:
     class Handler {
     public:
-        /// `memory` is -1 if none came. False for lack of memory: the hello is then offered again.
-        virtual bool on_hello(const Hello& hello, int memory, pid_t sender) noexcept = 0;
+        /// `memory` is -1 if none came. Returns zero, or an errno to be offered the hello again.
+        virtual int on_hello(const Hello& hello, int memory, pid_t sender) noexcept = 0;
 
     protected:
         ~Handler() = default;

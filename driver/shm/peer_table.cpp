@@ -111,23 +111,31 @@ Time PeerTable::hello_time(const Peer& peer) const {
     return std::max(peer.hello_backoff.until(), hello_backoff_.until());
 }
 
-bool PeerTable::on_hello(const Hello& hello, int memory, pid_t sender) noexcept try {
-    if (hello.transport == own_id() || (memory < 0 && !peers_.contains(hello.transport))) return true;
+int PeerTable::on_hello(const Hello& hello, int memory, pid_t sender) noexcept try {
+    if (hello.transport == own_id() || (memory < 0 && !peers_.contains(hello.transport))) return 0;
     const std::shared_ptr<Peer> peer = find_or_add(hello.transport);
     if (!peer->segment) {
+        if (memory < 0) return 0;
         peer->segment = map_as<Segment>(memory);
-        if (!peer->segment) return errno != ENOMEM;
+        if (!peer->segment) {
+            // Acknowledged frames may lie behind the hello, so keep it unless it can never be mapped.
+            if (errno != EPROTO) return errno;
+            logf(LogLevel::warn,
+                 "shm: ignored {:016x}, whose memory is not a segment; run the same release of Braid in both",
+                 peer->id);
+            return 0;
+        }
         peer->pid = sender;
         note_change(*peer);
         watch(*peer);
         if (has_closed(*peer)) end(*peer, Status::peer_closed);
     }
-    if (hello.request.to == 0) return true;
+    if (hello.request.to == 0) return 0;
     requests_.push_back({peer, hello.request});
     events_.request_poll();
-    return true;
+    return 0;
 } catch (const std::bad_alloc&) {
-    return false;
+    return ENOMEM;
 }
 
 void PeerTable::ring(Peer& peer, unsigned bit) {

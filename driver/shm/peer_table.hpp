@@ -64,7 +64,7 @@ public:
     void count(std::map<std::string, std::uint64_t>& counters) const;
 
 private:
-    bool on_hello(const Hello& hello, int memory, pid_t sender) noexcept override;
+    int on_hello(const Hello& hello, int memory, pid_t sender) noexcept override;
     bool try_hello(Peer& peer, const Hello& hello);
     void wake(Peer& peer);
     void watch(Peer& peer);

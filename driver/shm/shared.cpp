@@ -26,8 +26,12 @@ PrivateDescriptor create_memory(const char* label, std::size_t size) {
 std::shared_ptr<void> map_memory(int fd, std::size_t size) {
     const int seals = fcntl(fd, F_GET_SEALS);
     const bool is_sealed = seals >= 0 && (seals & F_SEAL_SHRINK) != 0;
+    // Otherwise mmap would fail at every try, and the hello would hold up all later ones.
+    const bool is_writable =
+        (seals & (F_SEAL_WRITE | F_SEAL_FUTURE_WRITE)) == 0 && (fcntl(fd, F_GETFL) & O_ACCMODE) == O_RDWR;
     struct stat status{};
-    if (!is_sealed || fstat(fd, &status) != 0 || static_cast<std::size_t>(status.st_size) != size) {
+    if (!is_sealed || !is_writable || fstat(fd, &status) != 0 ||
+        static_cast<std::size_t>(status.st_size) != size) {
         errno = EPROTO;
         return nullptr;
     }

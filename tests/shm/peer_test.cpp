@@ -1,5 +1,8 @@
 // Peers that go, misbehave or may not come in.
+#include <fcntl.h>
+#include <linux/capability.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 
@@ -23,6 +26,12 @@ namespace shm = driver::shm;
 // While the process has one transport, and that has met nobody.
 shm::Segment& only_segment() {
     return *reinterpret_cast<shm::Segment*>(segment_mappings().at(0).data());
+}
+
+void drop_capabilities() {
+    __user_cap_header_struct header{.version = _LINUX_CAPABILITY_VERSION_3};
+    std::array<__user_cap_data_struct, _LINUX_CAPABILITY_U32S_3> none{};
+    ASSERT_EQ(syscall(SYS_capset, &header, none.data()), 0);
 }
 
 TEST(Death, IsToldAfterAllThatWasSentAndLeavesNothingBehind) {
@@ -230,18 +239,23 @@ TEST(Scribble, OnTheReadersPositionFailsBothEnds) {
     });
 }
 
-TEST(Admission, MemoryThatCanShrinkOrIsTooSmallIsRefused) {
+TEST(Admission, MemoryThatCanShrinkOrIsTooSmallOrReadOnlyIsRefused) {
     run_hosts(1, [](Host&) {
+        const LogCapture log;
         Station receiver;
         const Descriptor unsealed(memfd_create("unsealed", MFD_CLOEXEC));
         ASSERT_EQ(ftruncate(unsealed.get(), sizeof(shm::Segment)), 0);
         const driver::PrivateDescriptor small = shm::create_memory("small", 4096);
-        for (const int memory : {unsealed.get(), small.get(), -1}) {
+        const Descriptor read_only(memfd_create("read-only", MFD_CLOEXEC | MFD_ALLOW_SEALING));
+        ASSERT_EQ(ftruncate(read_only.get(), sizeof(shm::Segment)), 0);
+        ASSERT_EQ(fcntl(read_only.get(), F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_WRITE), 0);
+        for (const int memory : {unsealed.get(), small.get(), read_only.get(), -1}) {
             const auto socket = shm::Socket::connect(receiver.id);
             ASSERT_TRUE(socket.send({.transport = receiver.id ^ 1ULL << 40}, memory));
             receiver.poll_until([&] { return shm::is_readable(socket.get()); });
             EXPECT_EQ(receiver.endpoint.counter("segments_mapped"), 0U);
         }
+        EXPECT_EQ(log.count("not a segment"), 3U);
     });
 }
 
@@ -314,6 +328,29 @@ TEST(Admission, AReceiverOutOfDescriptorsPushesBackLosesNothingAndLogsOnce) {
             EXPECT_EQ(log.count("ulimit -n"), 1U);
         });
     }
+}
+
+TEST(Admission, AReceiverThatMayLockNoMoreMemoryLosesNothing) {
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+    GTEST_SKIP() << "the sanitizers ignore mlockall";
+#endif
+    run_hosts(1, [](Host&) {
+        const LogCapture log;
+        Station receiver;
+        rlimit limit{};
+        ASSERT_EQ(getrlimit(RLIMIT_MEMLOCK, &limit), 0);
+        limit.rlim_cur = std::min<rlim_t>(limit.rlim_max, sizeof(shm::Segment) / 2);
+        ASSERT_EQ(setrlimit(RLIMIT_MEMLOCK, &limit), 0);
+        drop_capabilities();  // The limit does not bind root otherwise.
+        Station().endpoint.connect(receiver.endpoint.address).send_now(100);
+
+        ASSERT_EQ(mlockall(MCL_FUTURE), 0);
+        receiver.poll_for(20ms);
+        munlockall();
+        EXPECT_EQ(receiver.endpoint.received(), 0U);
+        ASSERT_EQ(log.count("ulimit -l"), 1U);
+        receiver.sleep_until([&] { return receiver.endpoint.received() == 100; });
+    });
 }
 
 TEST(Admission, ASenderOutOfDescriptorsBacksOffAndThenSends) {
