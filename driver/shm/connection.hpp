@@ -76,8 +76,9 @@ public:
     void set_handler(ConnectionHandler& handler);
     /// Offers the channel to the peer. If the remote endpoint seems closed, sends wait for the answer.
     void connect(bool seems_closed);
-    /// Takes the peer's offer as this connection's incoming channel.
-    void take_offer(std::uint32_t channel);
+    /// Takes the peer's offer as this connection's incoming channel. False if it turns out that the peer has
+    /// paired another channel with this connection, so that the offer needs a different one.
+    [[nodiscard]] bool take_offer(std::uint32_t channel);
     /// Opens the incoming channel if the peer has paired one with ours.
     void look_for_partner();
 

@@ -133,8 +133,14 @@ bool ConnectionTable::assign_requests() noexcept {
 }
 
 void ConnectionTable::assign(const std::shared_ptr<Peer>& peer, const ConnectRequest& request) {
+    // Each failure leaves one more connection with a partner, so this ends.
+    while (!try_assign(peer, request)) continue;
+}
+
+bool ConnectionTable::try_assign(const std::shared_ptr<Peer>& peer, const ConnectRequest& request) {
     const Address& from = request.from;
-    if (request.channel >= channel_count || (from.incarnation & local_transport_mask) != peer->id) return;
+    if (request.channel >= channel_count || (from.incarnation & local_transport_mask) != peer->id)
+        return true;
     const Channel& channel = peer->segment->channels[request.channel];
 
     // The peer pairs before it closes, so this is read before the look for partners.
@@ -145,15 +151,23 @@ void ConnectionTable::assign(const std::shared_ptr<Peer>& peer, const ConnectReq
         connection.look_for_partner();
         if (!connection.has_partner() && !connection.is_finished()) unpaired = &connection;
     }
-    if (!is_on_offer(channel, request)) return;
-    if (is_void) return refuse(*peer, request.channel, Status::peer_reset);
+    if (!is_on_offer(channel, request)) return true;
+    if (is_void) {
+        refuse(*peer, request.channel, Status::peer_reset);
+        return true;
+    }
     if (unpaired != nullptr) return unpaired->take_offer(request.channel);
 
     LocalEndpoint* endpoint = find_endpoint(request.to);
-    if (endpoint == nullptr) return refuse(*peer, request.channel, Status::peer_closed);
-    if (from.host != endpoint->address.host || !from.is_valid())
-        return refuse(*peer, request.channel, Status::unreachable);
-    create(*endpoint, peer, from).take_offer(request.channel);
+    if (endpoint == nullptr) {
+        refuse(*peer, request.channel, Status::peer_closed);
+        return true;
+    }
+    if (from.host != endpoint->address.host || !from.is_valid()) {
+        refuse(*peer, request.channel, Status::unreachable);
+        return true;
+    }
+    return create(*endpoint, peer, from).take_offer(request.channel);
 }
 
 void ConnectionTable::refuse(Peer& peer, std::uint32_t index, Status cause) {

@@ -41,6 +41,8 @@ public:
 
 private:
     ShmConnection& create(LocalEndpoint& endpoint, std::shared_ptr<Peer> peer, const Address& remote);
+    /// False if it has to be called again.
+    bool try_assign(const std::shared_ptr<Peer>& peer, const ConnectRequest& request);
     void assign(const std::shared_ptr<Peer>& peer, const ConnectRequest& request);
     void refuse(Peer& peer, std::uint32_t index, Status cause);
     std::shared_ptr<Peer> unreachable_peer(const Address& remote);

@@ -53,7 +53,7 @@ void ShmConnection::connect(bool seems_closed) {
     greet();
 }
 
-void ShmConnection::take_offer(std::uint32_t channel) {
+bool ShmConnection::take_offer(std::uint32_t channel) {
     if (is_open() && peer_cause() == Status::ok && !has_unanswered_predecessor()) {
         std::atomic<ChannelState>& state = peer_->segment->channels[channel].state;
         ChannelState unpaired{.generation = state.load().generation};
@@ -67,8 +67,10 @@ void ShmConnection::take_offer(std::uint32_t channel) {
         cause = cause != Status::ok ? checked_cause(cause) : peer_cause();
         close(cause != Status::ok ? cause : Status::peer_reset, Status::peer_reset);
     }
-    open_reader(channel);
+    // close() looks for a partner, and may have opened the reader.
+    if (!has_incoming_channel()) open_reader(channel);
     greet();
+    return incoming_index_ == channel;
 }
 
 void ShmConnection::look_for_partner() {
