@@ -34,6 +34,16 @@ bool has_closed(const Peer& peer) {
     return peer.segment && peer.segment->closed.load() == peer.id;
 }
 
+// Whether it has a channel that no reader has found. The writer does not say whom that is for.
+bool has_unmet_channel(const Segment& segment) {
+    for (const Channel& channel : segment.channels) {
+        // Channels are first used in order, and a look at the rest would allocate their pages.
+        if (channel.state.load().generation == 0) return false;
+        if (channel.attention.load() == Attention::unmet) return true;
+    }
+    return false;
+}
+
 }  // namespace
 
 PeerTable::PeerTable(std::uint64_t own_id, EventSet& events)
@@ -230,9 +240,20 @@ void PeerTable::note_change(Peer& peer) {
 
 void PeerTable::collect() {
     const auto is_unused = [this](std::uint64_t id) { return peers_.at(id)->connections.empty(); };
-    // A hello of such a peer may still be queued, and needs its segment.
-    if (std::ranges::none_of(gone_, is_unused) || !listener_.read_all() || !requests_.empty()) return;
-    std::erase_if(gone_, [&](std::uint64_t id) { return is_unused(id) && peers_.erase(id) != 0; });
+    if (std::ranges::none_of(gone_, is_unused)) return;
+
+    // A hello of such a peer may still be queued, and needs its segment if it offers a channel. The other
+    // segments must go even then: the hellos may be waiting for their address space.
+    const bool are_hellos_left = !listener_.read_all() || !requests_.empty();
+    const auto may_have_offer = [&](std::uint64_t id) {
+        const Peer& peer = *peers_.at(id);
+        return are_hellos_left && (!peer.segment || has_unmet_channel(*peer.segment));
+    };
+    std::erase_if(gone_, [&](std::uint64_t id) {
+        if (!is_unused(id) || may_have_offer(id)) return false;
+        peers_.erase(id);
+        return true;
+    });
 }
 
 void PeerTable::announce_close() {

@@ -7,6 +7,7 @@
 #include <sys/wait.h>
 
 #include <csignal>
+#include <fstream>
 #include <thread>
 
 #include "driver/shm/layout.hpp"
@@ -32,6 +33,15 @@ void drop_capabilities() {
     __user_cap_header_struct header{.version = _LINUX_CAPABILITY_VERSION_3};
     std::array<__user_cap_data_struct, _LINUX_CAPABILITY_U32S_3> none{};
     ASSERT_EQ(syscall(SYS_capset, &header, none.data()), 0);
+}
+
+void leave_no_room_for_a_segment() {
+    std::size_t pages = 0;
+    std::ifstream("/proc/self/statm") >> pages;
+    rlimit limit{};
+    ASSERT_EQ(getrlimit(RLIMIT_AS, &limit), 0);
+    limit.rlim_cur = pages * getpagesize() + sizeof(shm::Segment) / 2;
+    ASSERT_EQ(setrlimit(RLIMIT_AS, &limit), 0);
 }
 
 TEST(Death, IsToldAfterAllThatWasSentAndLeavesNothingBehind) {
@@ -350,6 +360,42 @@ TEST(Admission, AReceiverThatMayLockNoMoreMemoryLosesNothing) {
         EXPECT_EQ(receiver.endpoint.received(), 0U);
         ASSERT_EQ(log.count("ulimit -l"), 1U);
         receiver.sleep_until([&] { return receiver.endpoint.received() == 100; });
+    });
+}
+
+// Host 0 has room for the segments of hosts 1 and 2, so host 3 has to wait.
+TEST(Admission, AReceiverOutOfAddressSpaceRecoversWhenAPeerExits) {
+    run_hosts(4, [](Host& host) {
+        const LogCapture log;
+        Rank rank(host);
+        if (host.index() == 1 || host.index() == 2) {
+            rank.meet(0);
+            host.await(0);
+            // This hello queues behind that of host 3, so the segment has to stay.
+            FakeEndpoint second(rank);
+            if (host.index() == 2) second.connect(rank.addresses[0]).send_now(10);
+            host.kill(host.index());
+        }
+        if (host.index() == 3) {
+            host.await(0);
+            rank.to(0).send_now(100);
+            host.kill(3);
+        }
+        rank.meet(1);
+        const FakeHandler& with_late_hello = rank.meet(2);
+        leave_no_room_for_a_segment();
+        host.notify(3);
+        host.await_exit(3);
+        rank.poll_until([&] { return log.count("ulimit -v") == 1; });
+
+        host.notify(2);
+        rank.sleep_until([&] { return with_late_hello.is_closed(); });
+        rank.poll_for(20ms);
+        EXPECT_EQ(rank.endpoint.received(), 2U);
+        EXPECT_EQ(rank.endpoint.counter("segments_mapped"), 2U);
+
+        host.notify(1);
+        rank.sleep_until([&] { return rank.endpoint.received() == 2 + 100 + 10; });
     });
 }
 
