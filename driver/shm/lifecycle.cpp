@@ -21,7 +21,7 @@ Status checked_cause(Status cause) {
 
 ShmConnection::ShmConnection(Services& services, LocalEndpoint& endpoint, std::shared_ptr<Peer> peer,
                              const Address& remote)
-    : writer_(services.pools),
+    : writer_(services.pools, peer),
       poller_(services.poller),
       services_(services),
       endpoint_(&endpoint),

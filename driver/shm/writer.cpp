@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "driver/copy.hpp"
+#include "driver/shm/peer.hpp"
 
 namespace braid::driver::shm {
 namespace {
@@ -17,6 +18,9 @@ constexpr std::uint32_t max_buffers_unread = 16;
 // readers hold up no others, and memory grows little with the number of peers.
 constexpr std::uint32_t buffer_budget = 80;
 constexpr std::uint32_t old_cell_budget = 1024;
+// Above the budget, a peer gets a buffer only while more than this many are free for each that it holds. So a
+// stopped peer with many endpoints leaves most of them to the others.
+constexpr std::uint32_t free_buffers_per_held = 4;
 
 constexpr std::uint32_t cells_before_ring = 4;
 // A ring that carried less than this between two trims is idle.
@@ -46,7 +50,8 @@ void SendPools::discard_spare_buffers() {
     }
 }
 
-ChannelWriter::ChannelWriter(SendPools& pools) : pools_(pools), generation_(++pools.generations) {
+ChannelWriter::ChannelWriter(SendPools& pools, std::shared_ptr<Peer> peer)
+    : pools_(pools), peer_(std::move(peer)), generation_(++pools.generations) {
     const std::optional<std::uint32_t> index = pools.channels.take();
     if (!index) throw std::bad_alloc();
     const std::optional<std::uint32_t> cell = pools.cells.take();
@@ -71,6 +76,7 @@ ChannelWriter::ChannelWriter(SendPools& pools) : pools_(pools), generation_(++po
 
 ChannelWriter::~ChannelWriter() {
     unlink();
+    peer_->buffers_held -= buffers_.size();
     pools_.buffers.release_all(buffers_);
     pools_.cells.release_all(old_cells_);
     pools_.rings.release_all(old_rings_);
@@ -128,13 +134,28 @@ bool ChannelWriter::find_buffer() {
         if (buffers_.size() == max_buffers_unread) return false;
         if (pool.in_use() == pool.resident() || pool.in_use() >= buffer_budget) reclaim_from_others();
         if (buffers_.size() != 0 && pool.in_use() >= buffer_budget) return false;
+        if (has_peer_had_its_share()) reclaim_from_peer();
+        if (has_peer_had_its_share()) return false;
     }
     const std::optional<std::uint32_t> block = pool.take();
     if (!block) return false;
     pool.hold(buffers_, *block, position() + 1);
+    ++peer_->buffers_held;
     buffer_fill_ = 0;
     if (!linked()) pools_.buffer_holders.push_back(*this);
     return true;
+}
+
+bool ChannelWriter::has_peer_had_its_share() const {
+    const std::uint32_t in_use = pools_.buffers.in_use();
+    return in_use >= buffer_budget && peer_->buffers_held * free_buffers_per_held >= buffer_count - in_use;
+}
+
+// The peer may have read its buffers long before reclaim_from_others() gets to them.
+void ChannelWriter::reclaim_from_peer() {
+    for (ChannelWriter& holder : pools_.buffer_holders) {
+        if (holder.peer_ == peer_ && holder.buffers_.size() != 0) holder.reclaim();
+    }
 }
 
 // A writer that has gone quiet does not look at its reader, so the others do it in turn.
@@ -154,7 +175,9 @@ void ChannelWriter::reclaim() {
         return;
     }
     handled_ = handled;
+    const std::uint32_t held = buffers_.size();
     pools_.buffers.release(buffers_, handled);
+    peer_->buffers_held -= held - buffers_.size();
     pools_.cells.release(old_cells_, handled);
     pools_.rings.release(old_rings_, handled);
 }

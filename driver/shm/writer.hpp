@@ -6,6 +6,7 @@
 #pragma once
 
 #include <cstring>
+#include <memory>
 
 #include "driver/list.hpp"
 #include "driver/shm/block_pool.hpp"
@@ -24,6 +25,7 @@ inline void prefetch_for_writing(const void* line) {
 }
 
 class ChannelWriter;
+struct Peer;
 
 /// The parts of a transport's segment that its writers share.
 struct SendPools {
@@ -46,7 +48,7 @@ struct SendPools {
 class ChannelWriter : public Hook<SendPools> {
 public:
     /// Throws std::bad_alloc, also if the segment has no channel left.
-    explicit ChannelWriter(SendPools& pools);
+    ChannelWriter(SendPools& pools, std::shared_ptr<Peer> peer);
     /// The reader must be done with the channel, or gone.
     ~ChannelWriter();
 
@@ -141,6 +143,8 @@ private:
     void move_to(BlockPool& pool, std::uint32_t block);
     void start_run(bool is_ring, std::uint32_t block);
     bool find_buffer();
+    bool has_peer_had_its_share() const;
+    void reclaim_from_peer();
     void reclaim_from_others();
     bool push_buffered(const Frame& frame);
 
@@ -153,6 +157,7 @@ private:
     std::uint64_t bytes_written_ = 0;
 
     SendPools& pools_;
+    std::shared_ptr<Peer> peer_;
     std::uint64_t control_slots_ = 0;  ///< Those that hold no frame.
     std::uint32_t index_ = 0;
     std::uint32_t generation_ = 0;

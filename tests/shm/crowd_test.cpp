@@ -92,15 +92,41 @@ TEST(Crowd, MoreClientsThanAServerHasDescriptorsComeAndGoWhileItIsStopped) {
 TEST(Crowd, BuffersThatABurstNeededGoBackToTheKernel) {
     run_hosts(1, [](Host&) {
         Station hub;
-        FakeDomain other;
+        std::array<FakeDomain, 10> others;  // One alone would not get so many buffers.
         std::deque<FakeEndpoint> spokes;
-        for (int i = 0; i < 300; ++i)
-            hub.endpoint.connect(spokes.emplace_back(other).address).send_now(1, 16 << 10);
+        for (int i = 0; i < 300; ++i) {
+            const FakeEndpoint& spoke = spokes.emplace_back(others[i % others.size()]);
+            hub.endpoint.connect(spoke.address).send_now(1, 16 << 10);
+        }
         EXPECT_GT(largest_segment_bytes(), 4U << 20);
-        other.sleep_until([&] { return std::ranges::all_of(spokes, &FakeEndpoint::received); });
+        for (FakeEndpoint& spoke : spokes) spoke.domain.sleep_until([&] { return spoke.received() == 1; });
         hub.poll_until([&] { return largest_segment_bytes() < 2U << 20; });
         for (FakeEndpoint& spoke : spokes) hub.endpoint.connect(spoke.address).send_now(1, 16 << 10);
-        other.sleep_until([&] { return spokes.back().received() == 2; });
+        spokes.back().domain.sleep_until([&] { return spokes.back().received() == 2; });
+    });
+}
+
+TEST(Crowd, AStoppedDomainWithManyEndpointsLeavesBuffersForOtherPeers) {
+    run_hosts(1, [](Host&) {
+        Station hub;
+        Station healthy;
+        FakeDomain stopped;
+        std::deque<FakeEndpoint> spokes;
+        for (int i = 0; i < 600; ++i)
+            hub.endpoint.connect(spokes.emplace_back(stopped).address).try_send(100);
+
+        FakeHandler& out = hub.endpoint.connect(healthy.endpoint.address);
+        for (std::uint32_t count = 1; count <= 20; ++count) {
+            ASSERT_TRUE(out.try_send(16 << 10));
+            healthy.sleep_until([&] { return healthy.endpoint.received() == count; });
+        }
+
+        // The sends that were refused work once the domain reads again.
+        for (FakeEndpoint& spoke : spokes) {
+            FakeHandler& handler = hub.endpoint.connect(spoke.address);
+            poll_all_until({&hub, &stopped}, [&] { return handler.sent == 1 || handler.try_send(100); });
+            stopped.sleep_until([&] { return spoke.received() == 1; });
+        }
     });
 }
 
