@@ -210,13 +210,15 @@ void ShmConnection::close(Status cause, Status told) {
     phase_ = Phase::closing;
     cause_ = cause;
     told_ = told;
-    closed_at_ = read_clock();
     may_send_ = false;
     writer_.close(told);
     services_.attach.cut_short(index());
     poller_.schedule(*this);
 
-    if (has_incoming_channel()) return mark_reader(Attention::closed);
+    if (has_incoming_channel()) mark_reader(Attention::closed);
+    closed_at_ = read_clock();  // After the mark, since store_delay counts from there.
+    if (has_incoming_channel()) return;
+
     look_for_partner();
     const Channel& channel = writer_.channel();
     if (channel.attention.load() != Attention::unmet) {

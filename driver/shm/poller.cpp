@@ -110,7 +110,7 @@ void Poller::add_waiting(ShmConnection& connection) {
     }
     if (!events_.is_armed()) return;
     // The sleeper has had its last poll, and the reader may have moved already.
-    connection.ask_for_progress();
+    if (connection.ask_for_progress()) deadline_ = read_clock() + store_delay;
     schedule(connection);
 }
 
@@ -143,12 +143,12 @@ void Poller::end_service(ShmConnection& connection) {
     connection.set_attention(Attention::watched);
 }
 
-void Poller::cool(ShmConnection& connection, Time now) {
+void Poller::cool(ShmConnection& connection) {
     connection.mark = connection.read_position();
     connection.sleep = sleeps_;
     if (connection.cooled_at != never) return;
-    connection.cooled_at = now;
     connection.set_attention(Attention::doorbell);
+    connection.cooled_at = read_clock();  // After the mark, since store_delay counts from there.
 }
 
 void Poller::unwatch_cold(Time now) {
@@ -176,7 +176,7 @@ void Poller::review() {
         if (connection->cooled_at != never) continue;
         const Position position = connection->read_position();
         if (std::exchange(connection->mark, position) != position) connection->busy_at = now;
-        if (now - connection->busy_at >= idle_time) cool(*connection, now);
+        if (now - connection->busy_at >= idle_time) cool(*connection);
     }
     unwatch_cold(now);
 }
@@ -186,16 +186,15 @@ void Poller::arm() {
     forget_satisfied();
     if (watched_count_ == 0 && waiting_ == nullptr) return;
 
-    const Time now = read_clock();
     for (ShmConnection* connection = polled_; connection != nullptr; connection = connection->next_polled) {
-        cool(*connection, now);
+        cool(*connection);
     }
-    unwatch_cold(now);
+    if (watched_count_ != 0) unwatch_cold(read_clock());
     bool must_look_again = watched_count_ != 0;
     for (ShmConnection* connection = waiting_; connection != nullptr; connection = connection->next_waiting) {
         must_look_again |= connection->ask_for_progress();
     }
-    if (must_look_again) deadline_ = now + store_delay;
+    if (must_look_again) deadline_ = read_clock() + store_delay;
 }
 
 }  // namespace braid::driver::shm

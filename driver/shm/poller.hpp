@@ -71,7 +71,7 @@ private:
     bool receive_from(ShmConnection& connection) noexcept;
     bool receive_all(ShmConnection* first) noexcept;
     bool check_progress(bool found) noexcept;
-    void cool(ShmConnection& connection, Time now);
+    void cool(ShmConnection& connection);
     void unwatch_cold(Time now);
     void forget_satisfied();
 
