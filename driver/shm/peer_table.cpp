@@ -183,8 +183,11 @@ void PeerTable::watch(Peer& peer) {
         // It may have ended already, and another process have its number.
         if (!datagrams_.exists(peer.id)) return end(peer, Status::peer_died);
     }
-    // A transport that closes in a process that lives on says so in its segment.
-    if ((is_this_process || peer.process) && peer.segment && !peer.is_wake_owed) unlink<Unwatched>(peer);
+    // A transport that closes in a process that lives on says so in its segment. It can ring our doorbell
+    // for that only if it has our segment.
+    const bool would_tell_of_close = peer.segment && peer.is_introduced;
+    if ((is_this_process || peer.process) && would_tell_of_close && !peer.is_wake_owed)
+        unlink<Unwatched>(peer);
 }
 
 void PeerTable::probe(Peer& peer) {

@@ -152,6 +152,19 @@ TEST(Death, OfATransportInAProcessThatLivesFreesItsSegment) {
     });
 }
 
+TEST(Death, OfATransportThatWasOnlyRefusedFreesItsSegment) {
+    run_hosts(1, [](Host&) {
+        Station a;
+        const driver::Address closed = FakeEndpoint(a).address;
+        auto b = std::make_unique<Station>();
+        const FakeHandler& out = b->endpoint.connect(closed);
+        poll_all_until({&a, b.get()}, [&] { return out.is_closed(); });
+        EXPECT_EQ(a.endpoint.counter("segments_mapped"), 1U);
+        b = nullptr;
+        a.sleep_until([&] { return a.endpoint.counter("segments_mapped") == 0; });
+    });
+}
+
 // Host 1 faults while it copies a frame's body into shared memory.
 TEST(Stopped, ASenderInMidWriteHoldsUpNoOther) {
     run_hosts(3, [](Host& host) {
