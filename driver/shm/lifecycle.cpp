@@ -84,6 +84,7 @@ void ShmConnection::look_for_partner() {
 
 void ShmConnection::open_reader(std::uint32_t channel) {
     incoming_index_ = channel;
+    reader_.resume();  // Or the pause below would do nothing.
     const bool is_sound = reader_.open(*peer_->segment, channel);
     if (is_finished() || is_corrupt_) reader_.pause();
     reader_.channel()->doorbell_bit.store(index() % connection_bits, std::memory_order_relaxed);

@@ -17,7 +17,7 @@ constexpr unsigned services_per_poll = 16;
 constexpr unsigned datagrams_per_poll = 64;
 constexpr Duration sweep_interval = 100ms;
 constexpr unsigned sweeps_per_discard = 10;
-// How long to sleep on a copy whose peer may die without a word.
+// How long to sleep on a copy: the peer may be stopped after it leaves a chunk and before it rings.
 constexpr Duration copy_check_interval = 10ms;
 
 class ShmTransport final : public LocalTransport {
