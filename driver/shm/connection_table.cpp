@@ -121,13 +121,13 @@ bool ConnectionTable::assign_requests() noexcept {
     for (; !requests.empty(); requests.pop_front()) {
         if (try_to_grow([&] { assign(requests.front().peer, requests.front().request); })) continue;
         if (!std::exchange(has_warned_of_memory_, true)) log_system_error("accept a local peer yet", ENOMEM);
-        services_.peers.directory().set_starved(true);
+        services_.peers.directory().set_connections_starved(true);
         is_starved_ = true;
         backoff_.fail();
         services_.events.request_poll();  // To set the timer.
         return false;
     }
-    if (std::exchange(is_starved_, false)) services_.peers.directory().set_starved(false);
+    if (std::exchange(is_starved_, false)) services_.peers.directory().set_connections_starved(false);
     backoff_.reset();
     return true;
 }

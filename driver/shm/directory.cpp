@@ -29,8 +29,18 @@ void Directory::set_open(std::uint64_t incarnation, bool is_open) {
     set_lock(endpoint_offset(incarnation), 1, !is_open);
 }
 
-void Directory::set_starved(bool is_starved) {
-    set_lock(starved_offset(transport_), 1, is_starved);
+void Directory::set_listener_starved(bool is_starved) {
+    is_listener_starved_ = is_starved;
+    publish_starved();
+}
+
+void Directory::set_connections_starved(bool is_starved) {
+    are_connections_starved_ = is_starved;
+    publish_starved();
+}
+
+void Directory::publish_starved() {
+    set_lock(starved_offset(transport_), 1, is_listener_starved_ || are_connections_starved_);
 }
 
 bool Directory::seems_closed(std::uint64_t incarnation) const {

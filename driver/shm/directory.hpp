@@ -17,19 +17,24 @@ public:
     explicit Directory(std::uint64_t transport);
 
     void set_open(std::uint64_t incarnation, bool is_open);
-    /// Whether this transport lacks the descriptors or memory to meet new peers.
-    void set_starved(bool is_starved);
+    // Whether this transport lacks the descriptors or memory to read hellos, and to make connections for
+    // them. Peers see it as starved while either holds.
+    void set_listener_starved(bool is_starved);
+    void set_connections_starved(bool is_starved);
 
     // These are about other transports.
     bool seems_closed(std::uint64_t incarnation) const;
     bool seems_starved(std::uint64_t transport) const;
 
 private:
+    void publish_starved();
     void set_lock(std::int64_t start, std::int64_t length, bool is_locked);
     bool is_locked(std::int64_t offset) const;
 
     std::uint64_t transport_;
     PrivateDescriptor file_;
+    bool is_listener_starved_ = false;
+    bool are_connections_starved_ = false;
 };
 
 }  // namespace braid::driver::shm

@@ -26,7 +26,7 @@ Listener::Listener(std::uint64_t transport, EventSet& events, Directory& directo
 bool Listener::read_all() {
     if (backoff_.is_waiting()) return false;
     const int error = accept_all();
-    if (std::exchange(is_starved_, error != 0) != is_starved_) directory_.set_starved(is_starved_);
+    if (std::exchange(is_starved_, error != 0) != is_starved_) directory_.set_listener_starved(is_starved_);
     if (error == 0) {
         backoff_.reset();
         return true;

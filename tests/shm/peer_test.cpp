@@ -10,6 +10,7 @@
 #include <fstream>
 #include <thread>
 
+#include "driver/shm/directory.hpp"
 #include "driver/shm/layout.hpp"
 #include "driver/shm/shared.hpp"
 #include "driver/shm/socket.hpp"
@@ -409,6 +410,20 @@ TEST(Admission, AReceiverOutOfAddressSpaceRecoversWhenAPeerExits) {
 
         host.notify(1);
         rank.sleep_until([&] { return rank.endpoint.received() == 2 + 100 + 10; });
+    });
+}
+
+TEST(Admission, ATransportSeemsStarvedUntilBothShortagesEnd) {
+    run_hosts(1, [](Host&) {
+        const std::uint64_t id = FakeDomain().id;
+        shm::Directory own(id);
+        const shm::Directory other(FakeDomain().id);
+        own.set_listener_starved(true);
+        own.set_connections_starved(true);
+        own.set_listener_starved(false);
+        EXPECT_TRUE(other.seems_starved(id));
+        own.set_connections_starved(false);
+        EXPECT_FALSE(other.seems_starved(id));
     });
 }
 
