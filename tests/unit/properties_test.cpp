@@ -31,7 +31,8 @@ struct TwoPeers {
     message::AddressBook book;
     memory::Regions regions;
     Timers timers;
-    message::QueueBindings bindings;
+    message::CompletionRing completions;
+    message::QueueBindings bindings{.transmit = &completions, .receive = &completions};
     message::Engine engine{{}, bindings, {book, regions, rig.clock, timers, {}}};
     std::array<message::Peer, 2> peers{{{engine, {}}, {engine, {}}}};
 };
