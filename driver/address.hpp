@@ -2,12 +2,12 @@
 
 #include <fmt/core.h>
 
+#include <bit>
 #include <optional>
 #include <string>
 
 #include <braid/address.hpp>
 
-#include "datapath/wire/bytes.hpp"
 #include "driver/locator.hpp"
 
 namespace braid::driver {

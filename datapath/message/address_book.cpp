@@ -1,5 +1,8 @@
 #include "datapath/message/address_book.hpp"
 
+#include <algorithm>
+#include <utility>
+
 #include "driver/grow.hpp"
 
 namespace braid::message {

@@ -1,5 +1,7 @@
 #include "datapath/progress/local_probe_link.hpp"
 
+#include <utility>
+
 namespace braid::progress {
 namespace {
 

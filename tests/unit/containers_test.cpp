@@ -1,6 +1,8 @@
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <random>
+#include <utility>
 
 #include "datapath/base/pool.hpp"
 #include "datapath/base/timers.hpp"
