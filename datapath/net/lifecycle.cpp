@@ -65,8 +65,11 @@ bool Connection::open_passively(LocalLink& link, const Hello& hello) {
 }
 
 void Connection::say_hello(Time now) {
-    // Each delay is tried twice, as in srd/.
-    step_at(now + retry_delay(attempts_ / 2));
+    // Each delay is tried twice, as in srd/. Without jitter, the hellos of connections that opened together
+    // would fill a link together each time, and it would refuse the answers.
+    const Duration delay = retry_delay(attempts_ / 2);
+    const auto jitter = static_cast<int>(connector_.identity().next_random() % 256);
+    step_at(now + delay - delay * jitter / 1024);
     if (++attempts_ == 0) attempts_ = 128;
     if (rails_.all().empty()) {
         const Status status = rails_.add_best(connector_.links(), home_);
