@@ -9,6 +9,7 @@ class Fault:
     file: str  # Under datapath/.
     sound: str  # Must stand in the file exactly once.
     faulty: str
+    tests: str = "Programs.*"  # Those that must catch it.
 
 
 FAULTS = [
@@ -77,6 +78,7 @@ FAULTS = [
         "net/connector.cpp",
         "current->verify();",
         "PLANTED ? current->abort(Status::peer_reset) : current->verify();",
+        tests="Replay.*",
     ),
     Fault(
         "a region's right to be written is not checked",

@@ -2,7 +2,7 @@
 """Shows that the simulator's checks can fail: tests/planted/plant.py BUILD
 
 It plants the faults of faults.py in a copy of the datapath, each behind a switch, so that one unoptimised
-build serves for all. The random programs must pass with every switch off, and fail with any one on.
+build serves for all. The tests must pass with every switch off, and fail with any one on.
 """
 
 import json
@@ -19,7 +19,7 @@ sys.dont_write_bytecode = True
 from faults import FAULTS  # noqa: E402
 
 ROOT = Path(__file__).resolve().parents[2]
-SEEDS = 300  # For each of the eight tests.
+SEEDS = 300  # For each test.
 
 SWITCH = """
 #include <cstdlib>
@@ -75,11 +75,11 @@ def build_simulator(build: Path, copy: Path) -> Path:
     return copy / "sim"
 
 
-def run_programs(sim: Path, number: int) -> tuple[bool, str]:
+def run_tests(sim: Path, tests: str, number: int) -> tuple[bool, str]:
     """Whether they pass with that fault on, and what they print. The first failed check ends them."""
     environment = {name: value for name, value in os.environ.items() if not name.startswith("SIM_")}
     result = subprocess.run(
-        [sim, "--gtest_filter=Programs.*", "--gtest_brief=1", "--gtest_break_on_failure"],
+        [sim, f"--gtest_filter={tests}", "--gtest_brief=1", "--gtest_break_on_failure"],
         env={**environment, "SIM_SEEDS": str(SEEDS), "PLANTED_FAULT": str(number)},
         cwd=sim.parent,
         stdout=subprocess.PIPE,
@@ -96,13 +96,13 @@ def main() -> int:
     with tempfile.TemporaryDirectory(prefix="braid-planted-") as folder:
         plant(Path(folder))
         sim = build_simulator(Path(sys.argv[1]).resolve(), Path(folder))
-        passed, output = run_programs(sim, 0)
+        passed, output = run_tests(sim, ":".join({fault.tests for fault in FAULTS}), 0)
         if not passed:
-            sys.exit(f"the programs fail with no fault planted:\n{output}")
+            sys.exit(f"the tests fail with no fault planted:\n{output}")
 
         missed = 0
         for number, fault in enumerate(FAULTS, 1):
-            passed, output = run_programs(sim, number)
+            passed, output = run_tests(sim, fault.tests, number)
             # A crash does not count: it is the checks that are on trial.
             catch = re.search(r"Failed\n(.*)\n.*SIM_SEED=(\d+) .*=(\S+)", output)
             if catch and not passed:
