@@ -329,14 +329,16 @@ void Model::close(std::size_t node, Timeout linger) {
     const Time start = cluster_.world.now();
     const std::vector<Failure> failures = cluster_[node].close(linger);
     const Duration took = cluster_.world.now() - start;
-    check(took <= linger + 10ms, "close lingered too long");
+    // A reliable link is not polled while its packets wait for memory, so the end of an RDMA waits too.
+    const bool lacked_memory = cluster_[node].heap().failures != failed_allocations;
+    check(took <= linger + 10ms || lacked_memory, "close lingered too long");
 
     // Successes come first: a failure that the program learns of only now excuses nothing that they promise.
     const auto is_listed = [&](const Record& record) {
         return std::ranges::any_of(failures,
                                    [&](const Failure& f) { return f.completion.context == &record; });
     };
-    const bool is_complete = cluster_[node].heap().failures == failed_allocations;  // The list needs memory.
+    const bool is_complete = !lacked_memory;  // The list needs memory.
     for (Record& record : records_) {
         if (record.node != node || !record.accepted || record.outcome || is_listed(record)) continue;
         end(record, is_complete && record.kind != Operation::receive ? Status::ok : Status::cancelled);
