@@ -27,11 +27,11 @@ CompletionQueue::CompletionQueue(Domain& domain)
     : Waitable(std::make_shared<progress::Queue>(domain.state_)) {}
 
 std::size_t CompletionQueue::poll(std::span<Completion> out) noexcept {
-    return queue_of(state_).poll(out, false).count;
+    return queue_of(state_).poll<false>(out).count;
 }
 
 CompletionQueue::Batch CompletionQueue::poll_until_failure(std::span<Completion> out) noexcept {
-    return queue_of(state_).poll(out, true);
+    return queue_of(state_).poll<true>(out);
 }
 
 Completion CompletionQueue::next(Timeout timeout) noexcept {

@@ -10,11 +10,10 @@ using Entry = progress::Domain::Entry;
 
 /// Runs a call inside the domain lock, if the endpoint is open.
 template <class Call>
-[[gnu::always_inline]] inline Status with_engine(progress::Endpoint& endpoint, Call call) {
-    return endpoint.domain().call(Status::closed, [&endpoint, call]() __attribute__((always_inline)) {
-        Engine* engine = endpoint.engine_if_open();
-        return engine != nullptr ? call(*engine) : Status::closed;
-    });
+Status with_engine(progress::Endpoint& endpoint, Call call) {
+    const Entry entry(endpoint.domain());
+    Engine* engine = entry ? endpoint.engine_if_open() : nullptr;
+    return engine != nullptr ? call(*engine) : Status::closed;
 }
 
 /// Runs a call with the peer of a table entry, and then sends the frames that it has caused.
@@ -43,27 +42,44 @@ Status with_receiver(progress::Endpoint& endpoint, Call call) {
     });
 }
 
-/// The peer is null for any_peer.
+/// Likewise for a receive. The peer is null for any_peer.
 template <class Call>
-[[gnu::always_inline]] inline Status with_source(progress::Endpoint& endpoint, PeerId id, Call call) {
-    return with_engine(endpoint, [id, call](Engine& engine) __attribute__((always_inline)) {
-        Peer* peer = nullptr;
-        if (id != any_peer) {
-            peer = engine.peers().connected(id);
-            Status failure{};
-            if (peer == nullptr) peer = engine.peers().resolve(id, failure);
-            if (peer == nullptr) return failure;
-        }
-        const Status status = call(engine.receiver(), peer);
-        engine.serve_scheduled();
-        return status;
-    });
+[[gnu::always_inline]] inline Status for_source(Engine& engine, PeerId id, Call call) {
+    Peer* peer = id != any_peer ? engine.peers().connected(id) : nullptr;
+    if (id != any_peer && peer == nullptr) {
+        Status failure{};
+        peer = engine.peers().resolve(id, failure);
+        if (peer == nullptr) return failure;
+    }
+    const Status status = call(peer);
+    engine.serve_scheduled();
+    return status;
 }
 
 [[gnu::noinline]] Status send_any(Engine& engine, PeerId to, ConstBytes message, const PostOptions& options) {
     return for_peer(engine, to, [&](Peer& peer) {
         if (peer.connection != nullptr && engine.sender().try_send(peer, message, options)) return Status::ok;
         return engine.sender().push(Kind::send, peer, {&message, 1}, {}, options);
+    });
+}
+
+[[gnu::always_inline]] inline Status send_locked(progress::Endpoint* endpoint, PeerId to, ConstBytes message,
+                                                 const PostOptions* options) {
+    Engine* engine = endpoint->engine_if_open();
+    if (engine == nullptr) return Status::closed;
+    // For a small message, the compiler drops most of the checks in try_send().
+    Peer* peer = message.size() <= message::max_inline_payload ? engine->peers().connected(to) : nullptr;
+    if (peer != nullptr && engine->sender().try_send(*peer, message, *options)) [[likely]]
+        return Status::ok;
+    return send_any(*engine, to, message, *options);
+}
+
+[[gnu::always_inline]] inline Status receive_locked(progress::Endpoint* endpoint, Bytes buffer,
+                                                    const ReceiveOptions* options) {
+    Engine* engine = endpoint->engine_if_open();
+    if (engine == nullptr) return Status::closed;
+    return for_source(*engine, options->from, [&](Peer* from) __attribute__((always_inline)) {
+        return engine->receiver().receive(from, {&buffer, 1}, *options);
     });
 }
 
@@ -131,13 +147,7 @@ Address Endpoint::address() const noexcept {
 }
 
 Status Endpoint::send(PeerId to, ConstBytes message, const PostOptions& options) noexcept {
-    return with_engine(*state_, [to, message, &options](Engine& engine) __attribute__((always_inline)) {
-        // For a small message, the compiler drops most of the checks in try_send().
-        Peer* peer = message.size() <= message::max_inline_payload ? engine.peers().connected(to) : nullptr;
-        if (peer != nullptr && engine.sender().try_send(*peer, message, options)) [[likely]]
-            return Status::ok;
-        return send_any(engine, to, message, options);
-    });
+    return state_->domain().call<send_locked, Status::closed>(state_.get(), to, message, &options);
 }
 
 Status Endpoint::send(PeerId to, std::span<const ConstBytes> parts, const PostOptions& options) noexcept {
@@ -148,21 +158,22 @@ Status Endpoint::send(PeerId to, std::span<const ConstBytes> parts, const PostOp
 }
 
 Status Endpoint::receive(Bytes buffer, const ReceiveOptions& options) noexcept {
-    return with_source(
-        *state_, options.from,
-        [buffer, &options](message::Receiver& receiver, Peer* from)
-            __attribute__((always_inline)) { return receiver.receive(from, {&buffer, 1}, options); });
+    return state_->domain().call<receive_locked, Status::closed>(state_.get(), buffer, &options);
 }
 
 Status Endpoint::receive(std::span<const Bytes> parts, const ReceiveOptions& options) noexcept {
-    return with_source(*state_, options.from, [&](message::Receiver& receiver, Peer* from) {
-        return receiver.receive(from, parts, options);
+    if (parts.size() == 1) return receive(parts[0], options);
+    return with_engine(*state_, [&](Engine& engine) {
+        return for_source(engine, options.from,
+                          [&](Peer* from) { return engine.receiver().receive(from, parts, options); });
     });
 }
 
 Status Endpoint::receive_many(Bytes buffer, std::size_t min_free, const ReceiveOptions& options) noexcept {
-    return with_source(*state_, options.from, [&](message::Receiver& receiver, Peer* from) {
-        return receiver.receive_many(from, buffer, min_free, options);
+    return with_engine(*state_, [&](Engine& engine) {
+        return for_source(engine, options.from, [&](Peer* from) {
+            return engine.receiver().receive_many(from, buffer, min_free, options);
+        });
     });
 }
 

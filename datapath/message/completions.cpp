@@ -6,13 +6,16 @@ namespace braid::message {
 
 bool CompletionRing::grow() {
     std::vector<Completion> larger;
-    if (!try_to_grow([&] { larger.resize(std::max<std::size_t>(64, 2 * entries_.size())); })) return false;
+    if (!try_to_grow([&] { larger.resize(std::max<std::size_t>(64, 2 * entries_.size())); })) {
+        unreserve();
+        return false;
+    }
     for (std::size_t position = head_; position != tail_; ++position) {
         larger[position & (larger.size() - 1)] = entries_[position & mask_];
     }
+    free_ += larger.size() - entries_.size();
     entries_.swap(larger);
-    capacity_ = entries_.size();
-    mask_ = capacity_ - 1;
+    mask_ = entries_.size() - 1;
     return true;
 }
 
@@ -30,7 +33,7 @@ std::size_t CompletionRing::take_carefully(std::span<Completion> out, bool stop_
             forget_failure(head_);
         }
         out[count++] = entries_[head_++ & mask_];
-        --reserved_;
+        ++free_;
     }
     return count;
 }
@@ -43,7 +46,7 @@ std::optional<Failure> CompletionRing::take_failure() {
 
     for (; position != head_; --position) entries_[position & mask_] = entries_[(position - 1) & mask_];
     ++head_;
-    --reserved_;
+    ++free_;
     return failure;
 }
 

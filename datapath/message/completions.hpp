@@ -16,13 +16,8 @@ namespace braid::message {
 class CompletionRing {
 public:
     /// False if memory ran out.
-    [[gnu::always_inline]] bool reserve() {
-        if (reserved_ == capacity_ && !grow()) [[unlikely]]
-            return false;
-        ++reserved_;
-        return true;
-    }
-    void unreserve() { --reserved_; }
+    [[gnu::always_inline]] bool reserve() { return --free_ >= 0 || grow(); }
+    void unreserve() { ++free_; }
 
     /// Needs a reservation. `peer` is reported with a failure.
     [[gnu::always_inline]] void push(const Completion& completion, const driver::Address* peer) {
@@ -50,20 +45,25 @@ public:
     bool empty() const { return head_ == tail_; }
     bool failure_is_next() const { return failures_ > 0 && entries_[head_ & mask_].status != Status::ok; }
 
-    std::size_t take(std::span<Completion> out, bool stop_at_failure) {
-        if (failures_ > 0) [[unlikely]]
-            return take_carefully(out, stop_at_failure);
-        const std::size_t count = std::min(out.size(), tail_ - head_);
+    bool has_failures() const { return failures_ > 0; }
+
+    [[gnu::always_inline]] std::size_t take(std::span<Completion> out, bool stop_at_failure) {
+        return has_failures() ? take_carefully(out, stop_at_failure) : take_successes(out);
+    }
+
+    /// Needs a queue that has no failures.
+    [[gnu::always_inline]] std::size_t take_successes(std::span<Completion> out) {
         // In locals, because a store to `out` might change members, for all that the compiler knows.
         const Completion* entries = entries_.data();
-        const std::size_t head = head_;
         const std::size_t mask = mask_;
-        for (std::size_t i = 0; i < count; ++i) {
-            // With its padding, or the last two moves would overlap and stall whoever reads the copy.
-            std::memcpy(&out[i], &entries[(head + i) & mask], sizeof(Completion));
-        }
+        const std::size_t count = std::min(out.size(), size());
+        std::size_t position = head_;
         head_ += count;
-        reserved_ -= count;
+        free_ += count;
+        for (Completion& completion : out.first(count)) {
+            // With its padding, or the last two moves would overlap and stall whoever reads the copy.
+            std::memcpy(&completion, &entries[position++ & mask], sizeof completion);
+        }
         return count;
     }
 
@@ -76,17 +76,17 @@ private:
         driver::Address address;
     };
 
+    /// For a reservation that has found no room. It takes that back if memory ran out.
     bool grow();
     void note_failure(const driver::Address* peer);
     std::size_t take_carefully(std::span<Completion> out, bool stop_at_failure);
     Address forget_failure(std::size_t position);
 
     std::vector<Completion> entries_;
-    std::size_t capacity_ = 0;
     std::size_t mask_ = 0;
     std::size_t head_ = 0;
     std::size_t tail_ = 0;
-    std::size_t reserved_ = 0;  ///< Entries written, or promised.
+    std::ptrdiff_t free_ = 0;  ///< Entries neither written nor promised.
     std::size_t failures_ = 0;
     std::deque<FailedPeer> failed_peers_;
 };

@@ -17,11 +17,11 @@ inline constexpr std::uint32_t initial_message_credit = 1024;
 /// The sender's side. Any credit left admits one more message, so none is too large to ever fit.
 class Allowance {
 public:
-    explicit Allowance(std::uint32_t initial) : limit_(used_ + initial) {}
+    explicit Allowance(std::uint32_t initial) : limit_(wire::first_serial + initial), left_(initial) {}
 
-    bool is_left() const { return wire::precedes(used_, limit_); }
-    void spend(std::uint32_t amount) { used_ += amount; }
-    std::uint32_t spent() const { return used_ - wire::first_serial; }
+    bool is_left() const { return left_ > 0; }
+    void spend(std::uint32_t amount) { left_ -= amount; }
+    std::uint32_t spent() const { return limit_ - left_ - wire::first_serial; }
 
     /// The receiver has said that no more will come soon.
     bool is_denied() const { return denied_; }
@@ -29,12 +29,13 @@ public:
     void update(wire::Serial limit, bool denied) {
         if (wire::precedes(limit, limit_)) return;
         denied_ = denied || (limit == limit_ && denied_);
+        left_ += limit - limit_;
         limit_ = limit;
     }
 
 private:
-    wire::Serial used_ = wire::first_serial;
     wire::Serial limit_;
+    std::int32_t left_;
     bool denied_ = false;
 };
 
@@ -52,7 +53,7 @@ struct Budget {
 /// The receiver's side, for one peer.
 class Grant {
 public:
-    explicit Grant(std::uint32_t initial) : limit_(used_ + initial), window_(initial) {}
+    explicit Grant(std::uint32_t initial) : window_(initial) { set_limit(used_ + initial); }
 
     wire::Serial limit() const { return limit_; }
     bool is_denied() const { return denied_; }
@@ -60,7 +61,7 @@ public:
     std::uint32_t charged() const { return used_ - wire::first_serial; }
 
     void charge(std::uint32_t amount) { used_ += amount; }
-    bool is_low() const { return wire::distance(used_, limit_) < static_cast<std::int32_t>(window_ / 2); }
+    bool is_low() const { return wire::precedes(low_mark_, used_); }
     /// Further over its limit than one message can take a sender.
     bool is_overdrawn(const Budget& budget) const {
         return wire::distance(limit_, used_) > static_cast<std::int32_t>(budget.min_window);
@@ -81,7 +82,7 @@ public:
     void restart(Budget& budget) {
         set_window(budget.min_window, budget);
         used_ = wire::first_serial;
-        limit_ = used_ + window_;
+        set_limit(used_ + window_);
         denied_ = false;
     }
 
@@ -94,9 +95,14 @@ private:
         const std::size_t wanted = std::min<std::size_t>({room / 8, 2 * window_, budget.max_window});
         set_window(std::max<std::size_t>(wanted, budget.min_window), budget);
         // The limit always rises, which is how the sender tells a new grant from an old denial.
-        limit_ = wire::precedes(limit_, used_ + window_) ? used_ + window_ : limit_ + 1;
+        set_limit(wire::precedes(limit_, used_ + window_) ? used_ + window_ : limit_ + 1);
         denied_ = false;
         return true;
+    }
+
+    void set_limit(wire::Serial limit) {
+        limit_ = limit;
+        low_mark_ = limit - window_ / 2;
     }
 
     void set_window(std::uint32_t window, Budget& budget) {
@@ -105,7 +111,8 @@ private:
     }
 
     wire::Serial used_ = wire::first_serial;
-    wire::Serial limit_;
+    wire::Serial limit_ = 0;
+    wire::Serial low_mark_ = 0;
     std::uint32_t window_;
     bool denied_ = false;
     std::size_t held_ = 0;

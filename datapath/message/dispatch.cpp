@@ -21,13 +21,27 @@ constexpr Status not_yet = Status::again;
 
 }  // namespace
 
-[[gnu::always_inline]] inline Engine::Taken Engine::on_frame(Peer& peer, ConstBytes frames, bool is_early) {
-    const auto kind = std::to_integer<std::uint8_t>(frames[0]);
-    Request request{.kind = Request::whole_message(kind)};
-    if (kind != request.kind) return on_other_frame(peer, kind, frames, is_early);
-    if (is_early && !request.has(Request::unordered)) return {not_yet};
+[[gnu::always_inline]] inline Engine::Taken Engine::on_request(Peer& peer, std::uint8_t kind,
+                                                               ConstBytes frames) {
+    Request request{.kind = kind};
     const std::size_t size = request.parse(frames);
-    return {size != 0 ? receiver_.on_message(peer, request) : Status::protocol_error, size};
+    const bool is_out_of_place =
+        request.has(Request::partial) && (peer.continued != nullptr || request.length > max_eager_size);
+    if (size == 0 || is_out_of_place) return {Status::protocol_error};
+    return {request.is_message() ? receiver_.on_message(peer, request) : target_.on_request(peer, request),
+            size};
+}
+
+// With a constant kind, the compiler drops the fields and the cases that it cannot have.
+[[gnu::always_inline]] inline Engine::Taken Engine::on_frame(Peer& peer, ConstBytes frames, bool is_early) {
+    constexpr std::uint8_t tagged = Request::whole_message(Request::tagged);
+    constexpr std::uint8_t tagged_with_data = Request::whole_message(Request::tagged | Request::has_data);
+    constexpr std::uint8_t untagged = Request::whole_message(0);
+    const auto kind = std::to_integer<std::uint8_t>(frames[0]);
+    if (!is_early && kind == tagged) return on_request(peer, tagged, frames);
+    if (!is_early && kind == tagged_with_data) return on_request(peer, tagged_with_data, frames);
+    if (!is_early && kind == untagged) return on_request(peer, untagged, frames);
+    return on_any_frame(peer, kind, frames, is_early);
 }
 
 [[gnu::always_inline]] inline std::size_t Engine::take_frames(Peer& peer, ConstBytes frames, bool is_early) {
@@ -56,7 +70,7 @@ std::size_t Peer::on_early_frames(ConstBytes frames) noexcept {
     return engine.take_frames(*this, frames, true);
 }
 
-Engine::Taken Engine::on_other_frame(Peer& peer, std::uint8_t kind, ConstBytes frames, bool is_early) {
+Engine::Taken Engine::on_any_frame(Peer& peer, std::uint8_t kind, ConstBytes frames, bool is_early) {
     if (static_cast<Control>(kind) == Control::padding) return {Status::ok, frames.size()};
     if ((kind & Request::type_mask) == 0) {
         wire::Reader reader(frames.subspan(1));
@@ -66,14 +80,8 @@ Engine::Taken Engine::on_other_frame(Peer& peer, std::uint8_t kind, ConstBytes f
                 wire::frame_start_size + body.size()};
     }
 
-    if (is_early) return {not_yet};
-    Request request{.kind = kind};
-    const std::size_t size = request.parse(frames);
-    const bool is_out_of_place =
-        request.has(Request::partial) && (peer.continued != nullptr || request.length > max_eager_size);
-    if (size == 0 || is_out_of_place) return {Status::protocol_error};
-    return {request.is_message() ? receiver_.on_message(peer, request) : target_.on_request(peer, request),
-            size};
+    const bool may_overtake = kind == Request::whole_message(kind | Request::unordered);
+    return is_early && !may_overtake ? Taken{not_yet} : on_request(peer, kind, frames);
 }
 
 Status Engine::on_control(Peer& peer, Control kind, wire::Reader reader, bool is_early) {

@@ -78,14 +78,14 @@ public:
         bool entered_;
     };
 
-    /// Runs `body` as under an Entry, for the calls that are made for each message: the compiler sees the
-    /// biased case alone. In a forked child it returns `if_forked`. The body should capture by value.
-    template <class Result, class Body>
-    [[gnu::always_inline]] Result call(Result if_forked, Body body) {
+    /// Runs a function as under an Entry, for the calls that are made for each message: the compiler sees
+    /// the biased case alone. In a forked child it returns `IfForked`.
+    template <auto Function, auto IfForked, class... Arguments>
+    [[gnu::always_inline]] auto call(Arguments... arguments) {
         if (!lock_.try_enter_biased()) [[unlikely]]
-            return call_with_entry(if_forked, body);
+            return call_with_entry<Function, IfForked>(arguments...);
         transports_.clock().start_batch();
-        const Result result = body();
+        const auto result = Function(arguments...);
         lock_.leave_biased();
         return result;
     }
@@ -151,10 +151,10 @@ private:
         transports_.clock().start_batch();
         return true;
     }
-    template <class Result, class Body>
-    [[gnu::noinline]] Result call_with_entry(Result if_forked, Body body) {
+    template <auto Function, auto IfForked, class... Arguments>
+    [[gnu::noinline]] auto call_with_entry(Arguments... arguments) {
         const Entry entry(*this);
-        return entry ? body() : if_forked;
+        return entry ? Function(arguments...) : IfForked;
     }
 
     bool finish_entering(Entry::Manner manner);

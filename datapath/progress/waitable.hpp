@@ -33,20 +33,9 @@ public:
 
     message::CompletionRing ring;
 
-    [[gnu::always_inline]] CompletionQueue::Batch poll(std::span<Completion> out, bool stop_at_failure) {
-        using Batch = CompletionQueue::Batch;
-        Domain* const owner = &domain();
-        return owner->call(Batch{}, [this, owner, out, stop_at_failure]() __attribute__((always_inline)) {
-            // What is already here is handed over first, so that a reply can carry the ack.
-            if (ring.empty() || ++reads_ % reads_per_pass == 0 || out.empty()) {
-                const bool busy = owner->poll();
-                if (ring.empty() || out.empty()) {
-                    owner->yield_if_due(busy);
-                    return Batch{0, ring.failure_is_next()};
-                }
-            }
-            return Batch{ring.take(out, stop_at_failure), stop_at_failure && ring.failure_is_next()};
-        });
+    template <bool StopAtFailure>
+    [[gnu::always_inline]] CompletionQueue::Batch poll(std::span<Completion> out) {
+        return domain().call<take<StopAtFailure>, CompletionQueue::Batch{}>(this, out);
     }
 
     /// With `next`, takes the completion too.
@@ -55,6 +44,17 @@ public:
 
 private:
     static constexpr unsigned reads_per_pass = 16;
+
+    /// What is already here is handed over without a pass, so that a reply can carry the ack.
+    template <bool StopAtFailure>
+    [[gnu::always_inline]] static CompletionQueue::Batch take(Queue* queue, std::span<Completion> out) {
+        message::CompletionRing& ring = queue->ring;
+        if (ring.empty() || ++queue->reads_ % reads_per_pass == 0 || out.empty()) {
+            const bool busy = queue->domain().poll();
+            if (ring.empty() || out.empty()) queue->domain().yield_if_due(busy);
+        }
+        return {ring.take(out, StopAtFailure), StopAtFailure && ring.failure_is_next()};
+    }
 
     bool take_news() override { return !ring.empty(); }
     bool take_interrupt();
