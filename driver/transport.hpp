@@ -110,7 +110,7 @@ protected:
     ~ConnectionHandler() = default;
 };
 
-/// Its transport owns it. It has no peer timeout: the handler watches `handled`, and calls abort().
+/// Its transport owns it. Timing out a silent peer is for the handler, which watches `handled`.
 class Connection {
 public:
     /// Takes the whole frame or none of it. After a refusal, on_progress() or on_closed() follows. It also
@@ -128,7 +128,8 @@ public:
 
     /// Tells the peer that this end has given up: with Status::closed because the endpoint is closing, and
     /// otherwise as a reset. The peer's frames keep coming for as long as it may count them as
-    /// acknowledged, which is a second at most. Then on_closed() follows, with this cause.
+    /// acknowledged, which is a second at most unless memory or descriptors are short. Then on_closed()
+    /// follows, with this cause.
     virtual void abort(Status cause) noexcept = 0;
 
     /// Ends it at once, with no further call of the handler. It may lose frames, so it is for an endpoint

@@ -27,7 +27,7 @@ public:
     Sender& sender() { return sender_; }
     Receiver& receiver() { return receiver_; }
 
-    /// Sends the frames that a call has caused. Every call from the program or from a transport ends with it.
+    /// Sends the frames that a call has caused. A call that may schedule a peer ends with it.
     [[gnu::always_inline]] void serve_scheduled() {
         if (peers_.has_scheduled()) [[unlikely]]
             serve_all_scheduled();

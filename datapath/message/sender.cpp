@@ -47,10 +47,12 @@ Op* Sender::open(Kind kind, Peer& peer, RemoteMemory remote, const PostOptions& 
 }
 
 /// For a send that the transport has taken whole.
-void Sender::record(Peer& peer, std::size_t size, const PostOptions& options) {
+void Sender::record(Peer& peer, ConstBytes message, const PostOptions& options) {
+    const std::size_t size = message.size();
     Op& op = operations_.open_reserved(Kind::send);
     describe(op, Kind::send, options);
     op.total = size;
+    op.parts.assign({}, regions_.handle_for(message));  // The transport has the handle too.
     operations_.initiate(op, peer);
     Operations::await_ack(op);
     if (options.level != Level::inject || size > max_inject_size) return;

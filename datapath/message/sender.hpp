@@ -43,7 +43,7 @@ private:
 
     static bool transmit(Peer& peer, const wire::Request& request, std::uint8_t flags,
                          driver::MemoryHandle* memory);
-    void record(Peer& peer, std::size_t size, const PostOptions& options);
+    void record(Peer& peer, ConstBytes message, const PostOptions& options);
 
     // sender.cpp
     Op* open(Kind kind, Peer& peer, RemoteMemory remote, const PostOptions& options, Status& refusal);
@@ -141,7 +141,7 @@ private:
         operations_.report_send(peer, options.context, size, options.tag.has_value(), options.tag.value_or(0),
                                 options.quiet);
     } else {
-        record(peer, size, options);
+        record(peer, message, options);
     }
     return true;
 }

@@ -92,6 +92,8 @@ void Connector::on_verdict(LocalLink& link, Connection* addressed, const Hello& 
     } else if (!holds_key) {
         // Without the key, all that it can say is that the keys differ.
         addressed->close_when_drained(Status::job_key_mismatch);
+    } else if (hello.signal == Signal::reset && hello.argument == static_cast<std::uint64_t>(Status::again)) {
+        addressed->pushed_back = true;
     } else if (hello.signal == Signal::reset) {
         addressed->close_when_drained(reset_cause(hello));
     } else if (is_opening && addressed->is_open() && hello.address.host == identity_.address.host) {
@@ -122,7 +124,11 @@ Connection* Connector::find_or_accept(LocalLink& link, const Hello& hello) {
         answer(link, hello, Signal::redirect, Status::ok);
         return nullptr;
     }
-    if (current == nullptr) return network_.accept(*this, link, hello);
+    if (current == nullptr) {
+        Connection* accepted = network_.accept(*this, link, hello);
+        if (accepted == nullptr) answer(link, hello, Signal::reset, Status::again);
+        return accepted;
+    }
 
     auto* own = dynamic_cast<Connection*>(current);
     if (own != nullptr && own->handshake().takes(0, hello)) return own;

@@ -1,4 +1,5 @@
-// How a connection opens and closes. It closes only from its timer, never inside a call of its handler's.
+// How a connection opens and closes. Its handler hears of the end from the timer, never inside a call of
+// its own.
 
 #include <algorithm>
 
@@ -257,6 +258,8 @@ void Connection::on_timer(Time now) noexcept {
     scheduler.schedule(*this);
     if (can_send()) sender_->on_timer(now);
     if (has_gaps() && is_open()) {
+        // What is missing may be waiting here, for memory.
+        if (receiver_.is_blocked() || connector_.network().has_backlog()) watch_gaps();
         if (now >= gaps_expire_at_) abort(Status::peer_timed_out);
         if (is_open()) connector_.timers().fire_by(*this, gaps_expire_at_);
     }

@@ -94,10 +94,12 @@ void Network::arm() noexcept {
     }
 }
 
+bool Network::has_backlog() const {
+    return std::ranges::any_of(links_, [](const auto& link) { return !link->backlog.empty(); });
+}
+
 Time Network::deadline() noexcept {
-    const bool has_backlog =
-        std::ranges::any_of(links_, [](const auto& link) { return !link->backlog.empty(); });
-    const Duration limit = std::min(longest_sleep_, has_backlog ? backlog_retry : forever);
+    const Duration limit = std::min(longest_sleep_, has_backlog() ? backlog_retry : forever);
     return std::min(scheduler_.deadline(), limit == forever ? never : after(clock_.now(), limit));
 }
 

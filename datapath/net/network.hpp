@@ -27,6 +27,7 @@ public:
     void list_descriptors(std::vector<int>& descriptors) const override;
 
     bool has_connections() const { return connections_.size() != 0; }
+    bool has_backlog() const;
     std::size_t link_count() const { return links_.size(); }
 
     /// Call once nothing sleeps on their descriptors any more.

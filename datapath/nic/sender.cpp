@@ -17,9 +17,6 @@ constexpr unsigned max_refusal_doublings = 10;
 constexpr Duration first_ping_wait = 1ms;
 constexpr int max_ping_doublings = 7;
 
-/// With several rails, a batch ends here so that the next can go to another.
-constexpr std::size_t bytes_per_stripe = 48 << 10;
-
 }  // namespace
 
 Sender::Sender(packet::Resources& resources, std::span<const packet::Rail> rails, wire::Token peer,
@@ -174,7 +171,8 @@ void Sender::on_ack(const wire::Ack& ack, ConstBytes /*bitmap*/) {
         asked_at_ = never;
         if (resources_.clock.upper_bound() < lease_until_) acknowledged = first_undelivered();
     }
-    if (!awaits_ack()) next_ping_ = never;
+    if (awaits_ack()) return ping_soon();
+    next_ping_ = never;
 }
 
 Time Sender::deadline() const {

@@ -30,7 +30,10 @@ bool SendQueue::start_packet(const Frame& frame, Packing packing) {
     // A short packet would end the GSO batch. Zeros are padding.
     const std::uint32_t slack = room(packing.capacity);
     if (packing.has_gso && slack != 0 && slack < driver::min_frame_room) {
-        if (std::byte* padding = extend(*open_, slack, packing.capacity)) std::memset(padding, 0, slack);
+        if (std::byte* padding = extend(*open_, slack, packing.capacity)) {
+            std::memset(padding, 0, slack);
+            open_->checked_size = open_->payload_size() - slack + 1;  // The first zero is a frame's kind.
+        }
     }
     seal();
 

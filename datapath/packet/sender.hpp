@@ -58,6 +58,9 @@ public:
     std::uint32_t packets_resent = 0;
 
 protected:
+    /// With several rails, a batch ends here so that the next can go to another.
+    static constexpr std::size_t bytes_per_stripe = 48 << 10;
+
     virtual bool has_window() = 0;
 
     void count_resend(const Rail& rail) {

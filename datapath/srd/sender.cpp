@@ -11,9 +11,6 @@ using packet::Batch;
 /// A rail that is down gets one packet this often, to find out whether it has healed.
 constexpr Duration trial_interval = 100ms;
 
-/// With several rails, a batch ends here so that the next can go to another.
-constexpr std::size_t bytes_per_stripe = 48 << 10;
-
 /// Lower is better.
 int rank(const Rail& rail) {
     return (rail.is_down() ? 2 : 0) + (rail.standby ? 1 : 0);

@@ -56,13 +56,13 @@ TEST(OutOfMemory, AFirstMessageWaitsUntilItsReceiverCanAccept) {
             cluster[1].heap().failure_chance = 1;
             ASSERT_EQ(cluster[0].endpoint().send(peer(1), ConstBytes{}, {.level = Level::delivery}),
                       Status::ok);
-            EXPECT_FALSE(cluster.await(0, 1, 10ms));
+            EXPECT_FALSE(cluster.await(0, 1, 1s)) << "push-back outlasts the peer timeout";
             cluster[1].heap().failure_chance = 0;
             if (seed % 2 == 0) {
                 ASSERT_EQ(cluster[1].endpoint().inject(peer(0), ConstBytes{}), Status::ok);
             }
 
-            ASSERT_TRUE(cluster.await(0, 1, 100ms));
+            ASSERT_TRUE(cluster.await(0, 1, 200ms));
             EXPECT_TRUE(all_succeeded(cluster[0]));
             EXPECT_EQ(cluster[1].statistics().unexpected_messages, 1);
             EXPECT_TRUE(gets_through(cluster, 1, 0));

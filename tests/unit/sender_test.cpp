@@ -56,5 +56,18 @@ TEST_F(AFullWindow, DrawsTwoResendsFromSilenceAndThenOnlyPings) {
     EXPECT_EQ(sender.pings_due, 1);
 }
 
+class GsoPadding : public testing::Test, protected SenderRig {};
+
+// One damaged bit would turn the padding into an empty message.
+TEST_F(GsoPadding, StartsWithinWhatTheChecksumCovers) {
+    const std::vector<std::byte> body(900);
+    const driver::Frame frame{.head_size = 3, .body = body};
+    const packet::SendQueue::Packing packing{.capacity = 1000, .is_followed = true, .has_gso = true};
+    ASSERT_TRUE(sender.queue.start_packet(frame, packing));
+    ASSERT_TRUE(sender.queue.start_packet(frame, packing));
+    EXPECT_EQ(sender.queue.next_due()->payload_size(), 1000U);
+    EXPECT_GT(sender.queue.next_due()->checked_size, frame.size());
+}
+
 }  // namespace
 }  // namespace braid::test
