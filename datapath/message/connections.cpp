@@ -10,9 +10,20 @@ using namespace std::chrono_literals;
 /// How long a handshake may take, and a stranger be silent, when the peer timeout is "never".
 constexpr Duration default_timeout = 30s;
 
+constexpr Duration longest_tick = 500ms;
+
+/// Pings are resent until they arrive, so a peer that owes nothing needs only one in so many ticks.
+constexpr std::uint32_t ticks_per_idle_ping = 4;
+
+/// It divides the timeout, which then ends on a tick.
 Duration tick_interval(Duration peer_timeout) {
-    if (peer_timeout == Duration::zero()) return 250ms;
-    return std::clamp<Duration>(peer_timeout / 32, 10us, 250ms);
+    if (peer_timeout == Duration::zero()) return longest_tick;
+    return std::max<Duration>(peer_timeout / std::max<Duration::rep>(32, peer_timeout / longest_tick + 1),
+                              10us);
+}
+
+bool is_stuck(const Peer& peer) {
+    return peer.is_refused || !peer.unacknowledged.empty() || !peer.unhandled.empty();
 }
 
 /// A frame such as a FIN outlives its operation, and would be resent to a dead peer for ever.
@@ -89,7 +100,7 @@ void Connections::on_tick(Peer& peer, Time now) {
     if (peer.connection == nullptr && !connect(peer)) return;
 
     peer.silent_ticks = has_made_progress(peer) ? 0 : peer.silent_ticks + 1;
-    if (peer.silent_ticks == 0) return;
+    if (peer.silent_ticks < (is_stuck(peer) ? 1 : ticks_per_idle_ping)) return;
     const Duration silence = tick_interval_ * peer.silent_ticks;
     const bool has_timeout = peer_timeout_ != Duration::zero();
     const Duration timeout = has_timeout ? peer_timeout_ : default_timeout;
@@ -104,14 +115,13 @@ void Connections::on_tick(Peer& peer, Time now) {
 bool Connections::has_made_progress(Peer& peer) {
     driver::Connection& connection = *peer.connection;
     const bool has_handled = std::exchange(peer.handled_at_tick, connection.handled) != connection.handled;
-    const bool is_stuck = peer.is_refused || !peer.unacknowledged.empty() || !peer.unhandled.empty();
     const bool was_heard = std::exchange(peer.heard, false);
     const bool pushes_back = std::exchange(connection.pushed_back, false);
     if (pushes_back && !has_handled && !std::exchange(peer.has_logged_push_back, true)) {
         logf(LogLevel::warn, "{} is short of memory or descriptors, so sends to it wait until it frees some",
              peer.address);
     }
-    return has_handled || pushes_back || (was_heard && !is_stuck);
+    return has_handled || pushes_back || (was_heard && !is_stuck(peer));
 }
 
 void Connections::ping(Peer& peer) {
