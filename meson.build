@@ -1,7 +1,7 @@
 project(
   'braid',
   'cpp',
-  version: '0.1.0',
+  version: '0.2.0',
   license: 'MIT',
   meson_version: '>=1.0',
   default_options: ['cpp_std=c++20', 'buildtype=debugoptimized', 'warning_level=2', 'libdir=lib'],
