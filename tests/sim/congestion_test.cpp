@@ -71,7 +71,7 @@ TEST(Paths, OneDeadOfSixteenThatShareThePortsRate) {
     expect_between(0.85, 1, "goodput over what 15 paths of 6.25 Gb/s carry", 8, [](std::uint64_t seed) {
         Cluster cluster(seed, {{.path_gbps = 100.0 / 16}});
         cluster.fabric().faults.dead_paths = 1 << seed % 16;
-        return goodput(cluster) / (100.0 * 15 / 16);
+        return goodput(cluster, 12ms) / (100.0 * 15 / 16);
     });
 }
 
