@@ -89,9 +89,8 @@ void Connections::start_watching(Peer& peer) {
 void Connections::on_tick(Peer& peer, Time now) {
     const bool is_awaited = peer.is_awaited() || has_unacknowledged_packets(peer);
     const bool is_half_open = peer.is_on_network && !peer.is_established;
-    if (const driver::Connection* connection = peer.connection) {
-        const bool has_unacknowledged = connection->acknowledged != connection->sent;
-        peer.is_watched = is_awaited || has_unacknowledged || is_half_open || peer.id == any_peer;
+    if (peer.connection != nullptr) {
+        peer.is_watched = is_awaited || is_half_open || peer.id == any_peer;
     } else {
         peer.is_watched = is_awaited && peer.was_heard && peer.final_error == Status::ok;
     }
