@@ -28,8 +28,7 @@ bool is_stuck(const Peer& peer) {
 
 /// A frame such as a FIN outlives its operation, and would be resent to a dead peer for ever.
 bool has_unacknowledged_packets(const Peer& peer) {
-    return peer.is_on_network && peer.connection != nullptr &&
-           peer.connection->acknowledged != peer.connection->sent;
+    return peer.connection != nullptr && peer.connection->acknowledged != peer.connection->sent;
 }
 
 }  // namespace
