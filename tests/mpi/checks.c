@@ -145,6 +145,17 @@ static int seed_of(int origin, int thread, int round) {
     return (origin * threads + thread) * rounds + round;
 }
 
+// Before 4.1.6, Open MPI counts an RMA operation only after it has posted it, so a flush that runs meanwhile
+// can return early (https://github.com/open-mpi/ompi/issues/11654). There, no flush overlaps a post.
+#if defined(OPEN_MPI) && OMPI_MAJOR_VERSION * 10000 + OMPI_MINOR_VERSION * 100 + OMPI_RELEASE_VERSION < 40106
+static pthread_rwlock_t post_lock = PTHREAD_RWLOCK_INITIALIZER;
+#define POST(call) (pthread_rwlock_wrlock(&post_lock), call, pthread_rwlock_unlock(&post_lock))
+#define FLUSH(call) (pthread_rwlock_rdlock(&post_lock), call, pthread_rwlock_unlock(&post_lock))
+#else
+#define POST(call) call
+#define FLUSH(call) call
+#endif
+
 static void* use_window(void* argument) {
     const int thread = (int)(intptr_t)argument;
     const uint32_t one = 1;
@@ -153,16 +164,16 @@ static void* use_window(void* argument) {
         const int count = round % 2 ? block : 7;
         uint32_t* out = words(count, seed_of(rank, thread, round));
         uint32_t* in = words(count, -1);
-        MPI_Put(out, count, MPI_UINT32_T, next, thread * block, count, MPI_UINT32_T, window);
-        MPI_Win_flush(next, window);
-        MPI_Get(in, count, MPI_UINT32_T, next, thread * block, count, MPI_UINT32_T, window);
-        MPI_Win_flush(next, window);
+        POST(MPI_Put(out, count, MPI_UINT32_T, next, thread * block, count, MPI_UINT32_T, window));
+        FLUSH(MPI_Win_flush(next, window));
+        POST(MPI_Get(in, count, MPI_UINT32_T, next, thread * block, count, MPI_UINT32_T, window));
+        FLUSH(MPI_Win_flush(next, window));
         CHECK(has_words(in, count, seed_of(rank, thread, round)));
 
         uint32_t ticket = 0;
-        MPI_Fetch_and_op(&one, &ticket, MPI_UINT32_T, 0, tickets_at, MPI_SUM, window);
-        MPI_Accumulate(&one, 1, MPI_UINT32_T, 0, total_at, 1, MPI_UINT32_T, MPI_SUM, window);
-        MPI_Win_flush(0, window);
+        POST(MPI_Fetch_and_op(&one, &ticket, MPI_UINT32_T, 0, tickets_at, MPI_SUM, window));
+        POST(MPI_Accumulate(&one, 1, MPI_UINT32_T, 0, total_at, 1, MPI_UINT32_T, MPI_SUM, window));
+        FLUSH(MPI_Win_flush(0, window));
         CHECK(round == 0 || ticket > last_ticket);
         last_ticket = ticket;
         free(out);

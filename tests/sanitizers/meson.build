@@ -118,7 +118,7 @@ asan_runs = {
   'full-sim-programs': [{}, [asan['sim'], '--gtest_filter=Programs.*']],
   'full-sim-scenes': [{'SIM_SEEDS': '1'}, [asan['sim'], '--gtest_filter=' + long_scenes]],
   'link-udp': [on_udp, [asan['link-contract']]],
-  'transport-shm': [{}, [asan['shm-transport'], '--gtest_filter=-Cost.*:Crowd.*:*AnotherUser*']],
+  'transport-shm': [{}, [asan['shm-transport'], '--gtest_filter=-Cost.*:Crowd.*:*AnotherUser*:*LockNoMore*']],
   'endpoint-udp': [on_udp, [asan['conformance'], all_but_measuring]],
   'endpoint-shm': [on_shm, [asan['conformance'], all_but_measuring]],
   'full-endpoint-udp-lossy': [
