@@ -1,7 +1,7 @@
 project(
   'braid',
   'cpp',
-  version: '0.1.0',
+  version: '0.2.0',
   license: 'MIT',
   meson_version: '>=1.0',
   default_options: ['cpp_std=c++20', 'buildtype=debugoptimized', 'warning_level=2', 'libdir=lib'],
@@ -22,7 +22,7 @@ threads_dep = dependency('threads')
 
 # Each layer adds what it has to these. driver_flags tells drivers.cpp which drivers were built.
 core_sources = []
-core_deps = [fmt_dep, threads_dep, dependency('numa')]
+core_deps = [fmt_dep, threads_dep, dependency('numa'), dependency('libisal')]
 driver_flags = []
 
 subdir('driver')
@@ -47,8 +47,7 @@ core = static_library(
   include_directories: internal_includes,
   dependencies: core_deps,
   gnu_symbol_visibility: 'inlineshidden',
-  # The datapath is one large unit, in which GCC would stop inlining even the smallest functions.
-  cpp_args: cpp.get_supported_arguments('-fno-semantic-interposition', '--param=inline-unit-growth=200'),
+  cpp_args: cpp.get_supported_arguments('-fno-semantic-interposition'),
   pic: true,
 )
 core_dep = declare_dependency(link_with: core, include_directories: internal_includes, dependencies: core_deps)
@@ -58,7 +57,7 @@ libbraid = shared_library(
   link_whole: core,
   dependencies: core_deps,
   link_args: [
-    '-Wl,-z,nodelete', # The keeper thread and the fork handler must outlive a dlclose of the provider.
+    '-Wl,-z,nodelete', # The progress thread and the fork handler must outlive a dlclose of the provider.
     '-Wl,-Bsymbolic-functions',
     '-Wl,--version-script=' + meson.current_source_dir() / 'libbraid.map',
   ],

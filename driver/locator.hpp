@@ -33,11 +33,12 @@ struct Locator {
 /// meaning.
 bool is_valid(const Locator& locator);
 
-/// Changes with anything in shm/layout.hpp or shm/socket.hpp. Processes that differ in it meet over the
-/// network.
-inline constexpr unsigned shm_version = 1;
+/// Changes with anything in shm/layout.hpp, socket.hpp or directory.hpp. Processes that differ in it meet
+/// over the network.
+inline constexpr unsigned shm_version = 2;
 
 Locator shm_locator(std::uint64_t incarnation);
+std::uint64_t shm_incarnation(const Locator& locator);
 
 /// Empty unless the socket address is IPv4 or IPv6.
 std::optional<Locator> ip_locator(const sockaddr& socket);

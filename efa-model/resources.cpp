@@ -39,6 +39,7 @@ void Driver::create_domain(Command& command) {
     while (domain_users_.contains(domain)) ++domain;
     require(domain < max_protection_domains, ENOMEM);
     domain_users_[domain] = 0;
+    device_.report.count(Counter::protection_domains);
     command.output(ib_uverbs_alloc_pd_resp{.pd_handle = domain});
     command.driver_output(abi::NumberReply{.number = domain});
 }
@@ -97,7 +98,7 @@ void Driver::destroy_region(Command& command) {
 void Driver::create_address_handle(Command& command) {
     const auto request = command.input<ib_uverbs_create_ah>();
     std::uint32_t& users = users_of_domain(request.pd_handle);
-    const auto peer = Port::from_gid(std::to_array(request.attr.grh.dgid));
+    const auto peer = DeviceId::from_gid(std::to_array(request.attr.grh.dgid));
     require(peer && request.attr.is_global && request.attr.grh.sgid_index == 0 && request.attr.port_num == 1,
             EINVAL);
     require(address_handles_ < device_.settings.limits.ah, ENOMEM);
@@ -116,6 +117,7 @@ void Driver::create_address_handle(Command& command) {
     ++memory.address_handles[number].references;
     ++users;
     ++address_handles_;
+    device_.report.count(Counter::address_handles);
     command.output(ib_uverbs_create_ah_resp{.ah_handle = number});
     command.driver_output(abi::NumberReply{.number = number});
 }

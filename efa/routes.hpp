@@ -7,22 +7,22 @@
 #include "driver/link.hpp"
 #include "driver/slots.hpp"
 #include "efa/work.hpp"
-#include "verbs/address_handles.hpp"
+#include "verbs/context.hpp"
 
 namespace braid::driver::efa {
 
 /// What a locator of Family::efa or Family::efa_ud holds, in this order, little-endian.
-struct Place {
+struct QueuePairAddress {
     std::array<std::uint8_t, 16> gid{};
     std::uint32_t queue_key = 0;
     std::uint16_t queue_pair = 0;
     std::uint16_t rail = 0;  ///< The device's position among those of its host.
 };
 
-Locator to_locator(Family family, const Place& place);
+Locator to_locator(Family family, const QueuePairAddress& address);
 
 /// Empty unless the locator is a well-formed one of that family.
-std::optional<Place> to_place(Family family, const Locator& locator);
+std::optional<QueuePairAddress> from_locator(Family family, const Locator& locator);
 
 /// A route that is disconnected keeps its number and its address handle until its last request completes.
 /// So destroying the handle fails no send, and a late completion is never taken for a newer route's.
@@ -39,11 +39,11 @@ public:
         verbs::AddressHandles::Shared handle{};
     };
 
-    explicit Routes(const verbs::Context& context) : handles_(context) {}
+    explicit Routes(const verbs::Context& context) : handles_(context.address_handles()) {}
 
     Entry& operator[](Route route) { return entries_[route]; }
 
-    Status connect(const Place& place, std::uint32_t owner, Route& route) noexcept;
+    Status connect(const QueuePairAddress& address, std::uint32_t owner, Route& route) noexcept;
     void disconnect(Route route) noexcept;
 
     /// A request of the route has completed. Returns whether its owner still wants to know.
@@ -67,7 +67,7 @@ public:
 private:
     void release_if_idle(Route route) noexcept;
 
-    verbs::AddressHandles handles_;
+    verbs::AddressHandles& handles_;
     Slots<Entry> entries_;
     std::vector<RouteFailure> failures_;
     std::array<RouteFailure, 16> taken_{};

@@ -12,7 +12,7 @@ namespace {
 /// Until a rank that had published nothing is asked again.
 constexpr Timeout pause_between_questions = std::chrono::milliseconds(100);
 
-/// Values are cached, so each Process of a rank needs its own key. The nth meets the other ranks' nth.
+/// Values are cached, so each Process of a rank needs its own key. The nth pairs with the other ranks' nth.
 std::string next_key() {
     static std::atomic<unsigned> processes;
     return "braid.group.contact." + std::to_string(processes++);
@@ -38,50 +38,47 @@ std::optional<Placement> Launcher::placement() const {
     return pmix_->placement();
 }
 
-// The launcher's group is not destructed: that would be one more collective for a death to leave hanging.
-void Launcher::meet(GroupId group, const Ranks& ranks, Time limit) {
+// The launcher's group is not destructed: that is one more collective, which would hang if a rank died.
+void Launcher::start_exchange(GroupId group, const Ranks& ranks, Time limit) {
     Ranks sorted = ranks;
     std::ranges::sort(sorted);
     const std::uint64_t collective = Fingerprint().add(job()).add(key_).add_all(sorted).value();
-    meetings_[group] = {ranks, collective, limit};
+    exchanges_[group] = {ranks, collective, limit};
     if (!has_ended_.emplace(collective, false).second) return;
-    pmix_->construct_group("braid-" + std::to_string(collective), sorted,
-                           after_collective(collective, sorted, false));
+    // This Launcher lives as long as the mailbox runs tasks.
+    const auto done = [this, mailbox = mailbox_, collective, size = ranks.size()](Pmix::Answer answer) {
+        mailbox->post([this, collective, size, answer] { on_constructed(collective, size, answer); });
+    };
+    pmix_->construct_group("braid-" + std::to_string(collective), sorted, done);
 }
 
-Pmix::OnAnswer Launcher::after_collective(std::uint64_t collective, const Ranks& ranks, bool is_fence) {
-    const auto conclude = [this, collective, ranks, is_fence](Pmix::Answer answer) {
-        if (answer == Pmix::Answer::unsupported && !is_fence) {
-            return pmix_->fence(ranks, after_collective(collective, ranks, true));
-        }
-        has_ended_[collective] = true;
-        const std::string call = is_fence ? "PMIx_Fence" : "PMIx_Group_construct";
-        const char* verb = answer == Pmix::Answer::ok ? " joined " : " failed to join ";
-        log(LogLevel::info, call + verb + std::to_string(ranks.size()) + " ranks");
-    };
-    // This Launcher lives as long as the mailbox runs tasks.
-    return [mailbox = mailbox_, conclude](Pmix::Answer answer) { mailbox->post([=] { conclude(answer); }); };
+void Launcher::on_constructed(std::uint64_t collective, std::size_t ranks, Pmix::Answer answer) {
+    has_ended_[collective] = true;
+    const char* what = "PMIx_Group_construct joined ";
+    if (answer == Pmix::Answer::failed) what = "PMIx_Group_construct failed to join ";
+    if (answer == Pmix::Answer::unsupported) what = "the launcher has no groups, so PMIx_Get finds ";
+    log(LogLevel::info, what + std::to_string(ranks) + " ranks");
 }
 
 void Launcher::look_up(GroupId group, Ticket ticket) {
-    meetings_.at(group).wanted.insert(ticket);
+    exchanges_.at(group).wanted.insert(ticket);
 }
 
 Time Launcher::deliver(Engine& engine, Time now) {
     Time next = never;
-    for (auto& [group, meeting] : meetings_) {
-        if (!has_ended_[meeting.collective] && now < meeting.limit) {
-            next = std::min(next, meeting.limit);
+    for (auto& [group, exchange] : exchanges_) {
+        if (!has_ended_[exchange.collective] && now < exchange.limit) {
+            next = std::min(next, exchange.limit);
             continue;
         }
-        for (const Ticket ticket : std::exchange(meeting.wanted, {})) {
-            const std::size_t rank = meeting.ranks.at(ticket);
+        for (const Ticket ticket : std::exchange(exchange.wanted, {})) {
+            const std::size_t rank = exchange.ranks.at(ticket);
             const Entry& entry = entries_[rank];
             if (entry.contact != Address{}) {
                 engine.on_found(group, ticket, entry.contact);
                 continue;
             }
-            meeting.wanted.insert(ticket);
+            exchange.wanted.insert(ticket);
             if (now >= entry.ask_at) ask_for(rank);
             next = std::min(next, entry.ask_at);
         }

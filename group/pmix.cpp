@@ -37,15 +37,6 @@ pmix_info_t flag(std::string_view key) {
     return info;
 }
 
-// Ranks are listed even when they are the whole job. A fence is known by its list, and the wildcard's is
-// MPI's.
-Request* collective_among(const std::string& job, const std::vector<std::size_t>& ranks,
-                          Pmix::OnAnswer done) {
-    auto request = std::make_unique<Request>(Request{.on_answer = std::move(done)});
-    for (const std::size_t rank : ranks) request->procs.push_back(proc_of(job, rank));
-    return request.release();
-}
-
 void on_collective(pmix_status_t status, void* context) {
     const std::unique_ptr<Request> request(static_cast<Request*>(context));
     if (status == PMIX_SUCCESS || status == PMIX_OPERATION_SUCCEEDED)
@@ -137,24 +128,15 @@ void Pmix::publish(const std::string& key, const std::string& value) {
 }
 
 void Pmix::construct_group(const std::string& name, const std::vector<std::size_t>& ranks, OnAnswer done) {
-    Request* request = collective_among(job_, ranks, std::move(done));
-    request->name = name;
+    auto owned = std::make_unique<Request>(Request{.name = name, .on_answer = std::move(done)});
+    for (const std::size_t rank : ranks) owned->procs.push_back(proc_of(job_, rank));
+    Request* request = owned.release();
     // The id goes unused. Unless it is asked for one, Open MPI 5's launcher answers a group on a single host
     // with no list of members, and PMIx 5 takes that for an error.
     request->directive = flag(PMIX_GROUP_ASSIGN_CONTEXT_ID);
     const pmix_status_t status = if_connected([&] {
         return PMIx_Group_construct_nb(request->name.c_str(), request->procs.data(), ranks.size(),
                                        &request->directive, 1, on_constructed, request);
-    });
-    if (status != PMIX_SUCCESS) on_collective(status, request);
-}
-
-void Pmix::fence(const std::vector<std::size_t>& ranks, OnAnswer done) {
-    Request* request = collective_among(job_, ranks, std::move(done));
-    request->directive = flag(PMIX_COLLECT_DATA);
-    const pmix_status_t status = if_connected([&] {
-        return PMIx_Fence_nb(request->procs.data(), ranks.size(), &request->directive, 1, on_collective,
-                             request);
     });
     if (status != PMIX_SUCCESS) on_collective(status, request);
 }

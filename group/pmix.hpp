@@ -29,9 +29,8 @@ public:
 
     /// Throws Error.
     void publish(const std::string& key, const std::string& value);
-    /// Either collective brings what these ranks have published to each of their hosts.
+    /// A collective, which brings what these ranks have published to each of their hosts.
     void construct_group(const std::string& name, const std::vector<std::size_t>& ranks, OnAnswer done);
-    void fence(const std::vector<std::size_t>& ranks, OnAnswer done);
     /// Needs no collective, but without one it costs a round trip to that rank's host.
     void fetch(std::size_t rank, const std::string& key, OnValue done);
 

@@ -15,7 +15,7 @@ constexpr std::size_t refill = 16;
 
 }  // namespace
 
-UdReceiver::UdReceiver(const Port& port, const Channel& channel, std::uint32_t qkey)
+UdReceiver::UdReceiver(const HcaPort& port, const Channel& channel, std::uint32_t qkey)
     : port_(port),
       network_(port.network()),
       qkey_(qkey),
@@ -50,7 +50,7 @@ UdReceiver::Arrivals UdReceiver::poll() noexcept {
         marks_ += marked ? 1 : 0;
         datagrams_[datagrams++] = {packet.subspan(grh_size), marked};
     }
-    // Now if nothing is lent out, because the caller may go to sleep on an empty poll.
+    // If this poll returns no buffers, restart now: the caller may sleep after an empty poll.
     if (broken_ && datagrams + control == 0) restart();
     return {{datagrams_.data(), datagrams}, {control_.data(), control}};
 }

@@ -27,11 +27,11 @@ CompletionQueue::CompletionQueue(Domain& domain)
     : Waitable(std::make_shared<progress::Queue>(domain.state_)) {}
 
 std::size_t CompletionQueue::poll(std::span<Completion> out) noexcept {
-    return queue_of(state_).poll(out, false).count;
+    return queue_of(state_).poll<false>(out).count;
 }
 
 CompletionQueue::Batch CompletionQueue::poll_until_failure(std::span<Completion> out) noexcept {
-    return queue_of(state_).poll(out, true);
+    return queue_of(state_).poll<true>(out);
 }
 
 Completion CompletionQueue::next(Timeout timeout) noexcept {
@@ -67,15 +67,11 @@ Counter::Counter(Domain& domain) : Waitable(std::make_shared<progress::Counter>(
 Counter::Value Counter::read() noexcept {
     progress::Domain& domain = state_->domain();
     progress::Counter& counter = counter_of(state_);
-    Value value;
-    bool yield = false;
-    if (const Entry entry{domain}) {
-        yield = domain.poll_politely();
-        value = counter.value;
-        counter.failures_reported = value.failures;
-    }
-    if (yield) domain.yield();
-    return value;
+    const Entry entry(domain);
+    if (!entry) return {};
+    domain.yield_if_due(domain.poll());
+    counter.failures_reported = counter.value.failures;
+    return counter.value;
 }
 
 void Counter::add(Value amount) noexcept {

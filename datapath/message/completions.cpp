@@ -1,28 +1,28 @@
 #include "datapath/message/completions.hpp"
 
-#include "datapath/base/grow.hpp"
+#include "driver/grow.hpp"
 
 namespace braid::message {
 
 bool CompletionRing::grow() {
     std::vector<Completion> larger;
-    if (!try_to_grow([&] { larger.resize(std::max<std::size_t>(64, 2 * entries_.size())); })) return false;
+    if (!try_to_grow([&] { larger.resize(std::max<std::size_t>(64, 2 * entries_.size())); })) {
+        unreserve();
+        return false;
+    }
     for (std::size_t position = head_; position != tail_; ++position) {
         larger[position & (larger.size() - 1)] = entries_[position & mask_];
     }
+    free_ += larger.size() - entries_.size();
     entries_.swap(larger);
-    capacity_ = entries_.size();
-    mask_ = capacity_ - 1;
+    mask_ = entries_.size() - 1;
     return true;
 }
 
-void CompletionRing::push(const Completion& completion, const wire::Address* peer) {
-    if (completion.status != Status::ok) {
-        ++failures_;
-        // Without memory the failure is still reported, with no address.
-        if (peer != nullptr) try_to_grow([&] { failed_peers_.push_back({tail_, *peer}); });
-    }
-    append() = completion;
+void CompletionRing::note_failure(const driver::Address* peer) {
+    ++failures_;
+    // Without memory the failure is still reported, with no address.
+    if (peer != nullptr) try_to_grow([&] { failed_peers_.push_back({tail_, *peer}); });
 }
 
 std::size_t CompletionRing::take_carefully(std::span<Completion> out, bool stop_at_failure) {
@@ -33,7 +33,7 @@ std::size_t CompletionRing::take_carefully(std::span<Completion> out, bool stop_
             forget_failure(head_);
         }
         out[count++] = entries_[head_++ & mask_];
-        --reserved_;
+        ++free_;
     }
     return count;
 }
@@ -46,14 +46,14 @@ std::optional<Failure> CompletionRing::take_failure() {
 
     for (; position != head_; --position) entries_[position & mask_] = entries_[(position - 1) & mask_];
     ++head_;
-    --reserved_;
+    ++free_;
     return failure;
 }
 
 Address CompletionRing::forget_failure(std::size_t position) {
     --failures_;
     if (failed_peers_.empty() || failed_peers_.front().position != position) return {};
-    const Address address = wire::pack(failed_peers_.front().address);
+    const Address address = driver::pack(failed_peers_.front().address);
     failed_peers_.pop_front();
     return address;
 }

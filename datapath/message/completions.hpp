@@ -1,4 +1,4 @@
-// Where the ends of operations are written. Nothing here wakes anyone: the domain's gate does that.
+// Where the ends of operations are written. Nothing here wakes anyone: entering the domain does.
 #pragma once
 
 #include <cstring>
@@ -8,51 +8,62 @@
 
 #include <braid/completion.hpp>
 
-#include "datapath/wire/address.hpp"
+#include "driver/address.hpp"
 
 namespace braid::message {
-
-using Tally = Counter::Value;
 
 /// A queue that cannot overrun: each operation reserves its entry when it is accepted.
 class CompletionRing {
 public:
     /// False if memory ran out.
-    bool reserve() {
-        if (reserved_ == capacity_ && !grow()) [[unlikely]]
-            return false;
-        ++reserved_;
-        return true;
-    }
-    void unreserve() { --reserved_; }
+    [[gnu::always_inline]] bool reserve() { return --free_ >= 0 || grow(); }
+    void unreserve() { ++free_; }
 
-    /// The next entry, for the caller to fill with a success. Needs a reservation.
-    Completion& append() { return entries_[tail_++ & mask_]; }
-    /// For an operation that ends as it is accepted, and has found room.
-    bool has_room() const { return reserved_ != capacity_; }
-    Completion& append_unreserved() {
-        ++reserved_;
-        return append();
+    /// Needs a reservation. `peer` is reported with a failure.
+    [[gnu::always_inline]] void push(const Completion& completion, const driver::Address* peer) {
+        if (completion.status != Status::ok) [[unlikely]]
+            note_failure(peer);
+        // Field by field, or the compiler would build the argument on the stack first.
+        Completion& entry = entries_[tail_++ & mask_];
+        entry.context = completion.context;
+        entry.buffer = completion.buffer;
+        entry.length = completion.length;
+        entry.cut_off = completion.cut_off;
+        entry.tag = completion.tag;
+        entry.data = completion.data;
+        entry.peer = completion.peer;
+        entry.status = completion.status;
+        entry.operation = completion.operation;
+        entry.tagged = completion.tagged;
+        entry.has_data = completion.has_data;
+        entry.released = completion.released;
     }
-    void push(const Completion& completion, const wire::Address* peer);
+
+    /// Entries that wait to be taken.
+    std::size_t size() const { return tail_ - head_; }
 
     bool empty() const { return head_ == tail_; }
     bool failure_is_next() const { return failures_ > 0 && entries_[head_ & mask_].status != Status::ok; }
 
-    std::size_t take(std::span<Completion> out, bool stop_at_failure) {
-        if (failures_ > 0) [[unlikely]]
-            return take_carefully(out, stop_at_failure);
-        const std::size_t count = std::min(out.size(), tail_ - head_);
+    bool has_failures() const { return failures_ > 0; }
+
+    [[gnu::always_inline]] std::size_t take(std::span<Completion> out, bool stop_at_failure) {
+        return has_failures() ? take_carefully(out, stop_at_failure) : take_successes(out);
+    }
+
+    /// Needs a queue that has no failures.
+    [[gnu::always_inline]] std::size_t take_successes(std::span<Completion> out) {
         // In locals, because a store to `out` might change members, for all that the compiler knows.
         const Completion* entries = entries_.data();
-        const std::size_t head = head_;
         const std::size_t mask = mask_;
-        for (std::size_t i = 0; i < count; ++i) {
-            // With its padding, or the last two moves would overlap and stall whoever reads the copy.
-            std::memcpy(&out[i], &entries[(head + i) & mask], sizeof(Completion));
-        }
+        const std::size_t count = std::min(out.size(), size());
+        std::size_t position = head_;
         head_ += count;
-        reserved_ -= count;
+        free_ += count;
+        for (Completion& completion : out.first(count)) {
+            // With its padding, or the last two moves would overlap and stall whoever reads the copy.
+            std::memcpy(&completion, &entries[position++ & mask], sizeof completion);
+        }
         return count;
     }
 
@@ -62,19 +73,20 @@ public:
 private:
     struct FailedPeer {
         std::size_t position;
-        wire::Address address;
+        driver::Address address;
     };
 
+    /// For a reservation that has found no room. It takes that back if memory ran out.
     bool grow();
+    void note_failure(const driver::Address* peer);
     std::size_t take_carefully(std::span<Completion> out, bool stop_at_failure);
     Address forget_failure(std::size_t position);
 
     std::vector<Completion> entries_;
-    std::size_t capacity_ = 0;
     std::size_t mask_ = 0;
     std::size_t head_ = 0;
     std::size_t tail_ = 0;
-    std::size_t reserved_ = 0;  ///< Entries written, or promised.
+    std::ptrdiff_t free_ = 0;  ///< Entries neither written nor promised.
     std::size_t failures_ = 0;
     std::deque<FailedPeer> failed_peers_;
 };

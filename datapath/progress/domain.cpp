@@ -1,33 +1,34 @@
 #include "datapath/progress/domain.hpp"
 
 #include "datapath/progress/endpoint.hpp"
-#include "datapath/progress/keeper.hpp"
-#include "datapath/progress/watch.hpp"
+#include "datapath/progress/progress_thread.hpp"
+#include "datapath/progress/wait_descriptor.hpp"
 
 namespace braid::progress {
 
 namespace {
 
-bool needs_keeper(const Settings& settings, const Platform& platform) {
-    return settings.progress == Progress::automatic && platform.needs_keeper_thread();
+bool needs_thread(const Settings& settings, const Platform& platform) {
+    return settings.progress == Progress::automatic && platform.needs_progress_thread();
 }
 
 }  // namespace
 
 Domain::Domain(Settings settings, std::unique_ptr<Platform> platform)
-    : gate_(settings.threading == Threading::safe, needs_keeper(settings, *platform)),
+    : lock_(settings.threading == Threading::safe, needs_thread(settings, *platform)),
       settings_(std::move(settings)),
       platform_(std::move(platform)),
-      clock_(*platform_) {}
+      transports_(*platform_, settings_.progress == Progress::automatic ? &flush_timer_ : nullptr,
+                  settings_.peer_timeout) {}
 
 Domain::~Domain() {
-    if (keeper_ != nullptr) keeper_->release(*this);
+    if (progress_thread_ != nullptr) progress_thread_->release(*this);
 }
 
 std::shared_ptr<Domain> make_domain(const Settings& settings, std::unique_ptr<Platform> platform) {
-    // A child's copy is left as it is: its keeper does not exist there.
+    // A child's copy is left as it is: its progress thread does not exist there.
     const auto destroy = [](Domain* domain) {
-        if (!domain->gate().is_forked()) delete domain;
+        if (!domain->lock().is_forked()) delete domain;
     };
     return {new Domain(settings, std::move(platform)), destroy};
 }
@@ -43,68 +44,79 @@ void Domain::Entry::require() const {
 
 bool Domain::finish_entering(Entry::Manner manner) {
     const bool is_quiet = manner == Entry::Manner::quiet;
-    const std::uint8_t found = gate_.finish_entering(is_quiet ? Gate::watched : 0);
-    if ((found & Gate::forked) != 0) return false;
-    if ((found & Gate::keeper_asleep) != 0) keeper_->wake();
-    if ((found & Gate::asked) != 0) answer_inspector();
+    const std::uint8_t found = lock_.finish_entering(is_quiet ? DomainLock::watched : 0);
+    if ((found & DomainLock::forked) != 0) return false;
+    if ((found & DomainLock::thread_asleep) != 0) progress_thread_->wake();
+    if ((found & DomainLock::asked) != 0) answer_inspector();
     if (!is_quiet) wake_sleepers();
     return true;
 }
 
 void Domain::add(Endpoint& endpoint) {
-    const bool is_real = platform_->needs_keeper_thread();
-    if (is_real && board_ == nullptr && keeper_ == nullptr) {
-        board_ = inspect::Board::open(needs_keeper(settings_, *platform_));
+    const bool is_real = platform_->needs_progress_thread();
+    if (is_real && statistics_segment_ == nullptr && progress_thread_ == nullptr) {
+        statistics_segment_ = inspect::StatisticsSegment::open(needs_thread(settings_, *platform_));
     }
-    if (needs_keeper(settings_, *platform_) && keeper_ == nullptr) {
-        std::shared_ptr<Keeper> keeper = Keeper::acquire();
-        keeper->adopt(*this);
-        keeper_ = std::move(keeper);
+    if (needs_thread(settings_, *platform_) && progress_thread_ == nullptr) {
+        if (!flush_timer_.open()) throw_descriptor_error();
+        std::shared_ptr<ProgressThread> thread = ProgressThread::acquire();
+        thread->adopt(*this);
+        progress_thread_ = std::move(thread);
     }
-    for (Watch& watch : watches_) watch.add(endpoint);
+    for (const int descriptor : transports_.descriptors()) {
+        if (std::ranges::count(descriptors_, descriptor) != 0) continue;
+        descriptors_.push_back(descriptor);
+        for (WaitDescriptor& waiter : wait_descriptors_) waiter.add(descriptor);
+    }
     endpoints_.push_back(&endpoint);
+    transports_.close_unused();
 }
 
 void Domain::remove(Endpoint& endpoint) {
-    for (Watch& watch : watches_) watch.remove(endpoint);
     std::erase(endpoints_, &endpoint);
+    const std::vector<int>& in_use = transports_.descriptors();
+    std::erase_if(descriptors_, [&](int descriptor) {
+        if (std::ranges::count(in_use, descriptor) != 0) return false;
+        for (WaitDescriptor& waiter : wait_descriptors_) waiter.remove(descriptor);
+        return true;
+    });
+    transports_.close_unused();
 }
 
 void Domain::yield() {
-    if (gate_.is_wanted()) return gate_.give_way();
-    courtesy_.yield(*platform_);
-    if (settings_.progress == Progress::manual) glance_at_doorbell();
+    const bool is_wanted = lock_.is_wanted();
+    lock_.leave();
+    if (is_wanted) {
+        lock_.give_way();
+    } else {
+        yield_policy_.yield(*platform_);
+    }
+    enter(Entry::Manner::quiet);
+    if (serves_request_pipe()) check_request_pipe();
 }
 
 [[gnu::cold]] void Domain::answer_inspector() {
-    board_->begin_answer();
+    statistics_segment_->begin_answer();
     try_to_grow([&] {
         std::vector<EndpointSnapshot> snapshots;
         snapshots.reserve(endpoints_.size());
         for (const Endpoint* endpoint : endpoints_) {
-            snapshots.push_back({wire::pack(endpoint->address()), platform_->now(),
+            snapshots.push_back({driver::pack(endpoint->address()), platform_->now(),
                                  endpoint->collect_statistics(), endpoint->engine().peer_statistics()});
         }
-        board_->end_answer(snapshots);
+        statistics_segment_->end_answer(snapshots);
     });
 }
 
 // It takes a system call, so at most one for each tick of the coarse clock.
-[[gnu::noinline]] void Domain::glance_at_doorbell() {
-    const Entry entry(*this, Entry::Manner::quiet);
-    if (!entry || !minds_doorbell()) return;
+[[gnu::noinline]] void Domain::check_request_pipe() {
     const Time coarse = platform_->coarse_now();
-    if (std::exchange(glanced_at_, coarse) != coarse && board_->take_questions()) answer_inspector();
+    if (std::exchange(request_pipe_checked_at_, coarse) != coarse && statistics_segment_->take_requests())
+        answer_inspector();
 }
 
 void Domain::forget_closed_descriptors() {
-    if (keeper_ != nullptr) keeper_->synchronize();
-}
-
-Time Domain::deadline() {
-    Time earliest = never;
-    for (Endpoint* endpoint : endpoints_) earliest = std::min(earliest, endpoint->deadline());
-    return earliest;
+    if (progress_thread_ != nullptr) progress_thread_->synchronize();
 }
 
 }  // namespace braid::progress

@@ -2,11 +2,11 @@
 #pragma once
 
 #include "datapath/message/completions.hpp"
-#include "datapath/progress/watch.hpp"
+#include "datapath/progress/wait_descriptor.hpp"
 
 namespace braid::progress {
 
-/// Its calls pass the gate themselves.
+/// Its calls take the domain lock themselves.
 class Waitable {
 public:
     explicit Waitable(std::shared_ptr<Domain> domain) : domain_(std::move(domain)) {}
@@ -24,7 +24,7 @@ private:
     virtual bool take_news() = 0;
 
     std::shared_ptr<Domain> domain_;
-    std::unique_ptr<Watch> watch_;
+    std::unique_ptr<WaitDescriptor> wait_descriptor_;
 };
 
 class Queue final : public Waitable {
@@ -33,18 +33,9 @@ public:
 
     message::CompletionRing ring;
 
-    [[gnu::always_inline]] CompletionQueue::Batch poll(std::span<Completion> out, bool stop_at_failure) {
-        CompletionQueue::Batch batch;
-        bool yield = false;
-        if (const Domain::Entry entry{domain()}) {
-            // What is already here is handed over first, so that a reply can carry the ack.
-            if (ring.empty() || out.empty() || ++reads_ % reads_per_pass == 0)
-                yield = domain().poll_politely();
-            if (!ring.empty()) batch = {ring.take(out, stop_at_failure), ring.failure_is_next()};
-        }
-        if (yield && batch.count == 0) [[unlikely]]
-            domain().yield();
-        return batch;
+    template <bool StopAtFailure>
+    [[gnu::always_inline]] CompletionQueue::Batch poll(std::span<Completion> out) {
+        return domain().call<take<StopAtFailure>, CompletionQueue::Batch{}>(this, out);
     }
 
     /// With `next`, takes the completion too.
@@ -54,12 +45,23 @@ public:
 private:
     static constexpr unsigned reads_per_pass = 16;
 
+    /// What is already here is handed over without a pass, so that a reply can carry the ack.
+    template <bool StopAtFailure>
+    [[gnu::always_inline]] static CompletionQueue::Batch take(Queue* queue, std::span<Completion> out) {
+        message::CompletionRing& ring = queue->ring;
+        if (ring.empty() || ++queue->reads_ % reads_per_pass == 0 || out.empty()) {
+            const bool busy = queue->domain().poll();
+            if (ring.empty() || out.empty()) queue->domain().yield_if_due(busy);
+        }
+        return {ring.take(out, StopAtFailure), StopAtFailure && ring.failure_is_next()};
+    }
+
     bool take_news() override { return !ring.empty(); }
     bool take_interrupt();
 
     unsigned reads_ = 0;
-    std::optional<Bell> interrupter_;  ///< Made by the first wait that finds a descriptor free.
-    std::mutex interrupt_mutex_;       ///< interrupt() cannot use the gate.
+    std::optional<Wakeup> interrupter_;  ///< Made by the first wait that finds a descriptor free.
+    std::mutex interrupt_mutex_;         ///< interrupt() cannot use the domain lock.
     std::atomic<bool> interrupted_{false};
 };
 
@@ -67,7 +69,7 @@ class Counter final : public Waitable {
 public:
     using Waitable::Waitable;
 
-    message::Tally value;
+    braid::Counter::Value value;
     std::uint64_t failures_reported = 0;
 
     Status wait(std::uint64_t threshold, Timeout timeout);
@@ -75,7 +77,7 @@ public:
 private:
     bool take_news() override { return std::exchange(announced_, value) != value; }
 
-    message::Tally announced_;
+    braid::Counter::Value announced_;
 };
 
 }  // namespace braid::progress

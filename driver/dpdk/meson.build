@@ -5,7 +5,7 @@ if not dpdk_dep.found()
 endif
 
 core_sources += files('driver.cpp', 'link.cpp', 'loader.cpp', 'pci.cpp', 'waker.cpp')
-core_sources += files('frames.cpp', 'neighbours.cpp', 'port.cpp')
+core_sources += files('ethernet_port.cpp', 'frames.cpp', 'neighbours.cpp')
 core_deps += dependency('dl')
 driver_flags += '-DBRAID_WITH_DPDK'
 
@@ -14,7 +14,7 @@ dpdk_module = shared_module(
   'module/descriptors.cpp',
   'module/eal.cpp',
   'module/ethdev.cpp',
-  'module/interrupt_gate.cpp',
+  'module/interrupt_lock.cpp',
   'module/pool.cpp',
   # For the interrupt handles, which DPDK has yet to declare stable.
   cpp_args: ['-DALLOW_EXPERIMENTAL_API', '-DALLOW_INTERNAL_API'],

@@ -70,7 +70,7 @@ void open_as_nobody() {
     const Visit visit(0);
     ASSERT_EQ(seteuid(65534), 0);
     const auto error = [](const char* devices) {
-        return error_of(Status::device_error, [&] { open_links(all_drivers(), devices, {}); });
+        return error_of(Status::device_error, [&] { select_devices(all_drivers(), devices, {}); });
     };
     EXPECT_TRUE(says(error("dpdk:af_packet:wire0"), "needs CAP_NET_RAW; run as root, or `setcap"));
     EXPECT_TRUE(says(error("dpdk:af_xdp:wire0"), "CAP_NET_ADMIN"));
@@ -158,7 +158,7 @@ TEST_F(Dpdk, CrossesAGatewayAndReportsItsCongestionMarks) {
     run_on(1, "echo 0 >/proc/sys/net/ipv4/ip_forward");
 }
 
-// Such a kernel also leaves runs of datagrams uncut, and one of those would pass for a single datagram.
+// Such a kernel also leaves GSO batches unsegmented, and one of those would pass for a single datagram.
 TEST_F(Dpdk, NeverDeliversWhatAKernelLeftUnfinished) {
     a.link = open_on(0, af_packet);
     b.link = open_on(1, "udp:wire0");

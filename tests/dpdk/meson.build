@@ -32,7 +32,7 @@ foreach name, rig : dpdk_rigs
   test(
     'dpdk-link-' + name,
     netns,
-    args: rig[0] + ['--', link_contract, '--gtest_filter=Contract.*'],
+    args: rig[0] + ['--', link_contract, '--gtest_filter=Contract.*:PortContract.*'],
     env: rig[1] + dpdk_search,
     depends: dpdk_module,
     suite: 'dpdk',
@@ -71,6 +71,16 @@ test(
   'dpdk-relocated',
   netns,
   args: ['--', files('relocated'), braid_tool, libbraid, dpdk_module],
+  suite: 'dpdk',
+  timeout: 300,
+)
+
+test(
+  'dpdk-faults',
+  netns,
+  args: ['--', ip_faults_test],
+  env: {'BRAID_DEVICES': 'dpdk:af_packet:wire0'},
+  depends: dpdk_module,
   suite: 'dpdk',
   timeout: 300,
 )

@@ -61,6 +61,7 @@ struct Side {
     Route route = 0;
     Payloads received{};
     std::size_t congested = 0;
+    std::map<std::uint16_t, std::size_t> received_on{};  ///< How many, by Incoming::port.
     std::vector<SendResult> sent{};
     std::vector<RdmaResult> copied{};
     std::vector<RouteFailure> failed{};
@@ -82,7 +83,7 @@ protected:
     void poll();
     /// Polls both sides until the condition holds.
     bool poll_until(const std::function<bool()>& done);
-    /// Polls long enough for whatever is under way to land.
+    /// Polls long enough for all packets in flight to arrive.
     void settle();
 
     /// Offers the batch until the link has taken all of it.

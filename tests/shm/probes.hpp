@@ -10,6 +10,8 @@
 
 #include <braid/types.hpp>
 
+#include "driver/descriptor.hpp"
+
 namespace braid::test {
 
 /// From now on seccomp fails this system call with EPERM, in every thread.
@@ -23,20 +25,41 @@ void before_attach(int nth, std::function<void()> action);
 /// Whether the process stands still after a SIGSTOP.
 bool is_stopped(pid_t process);
 
+void become_user(uid_t user);
 void become_nobody();
 
 /// Moves to namespaces in which no socket exists, and each of these folders is new and empty.
 void isolate(const std::vector<const char*>& folders);
 std::size_t unix_sockets_named(const std::string& part);
 
-/// This process's views of rings.
-std::vector<Bytes> ring_mappings();
+/// This process's views of shm segments, its own included.
+std::vector<Bytes> segment_mappings();
+/// The memory behind the largest segment that this process has made, whoever touched it.
+std::size_t largest_segment_bytes();
 std::size_t count_entries(const char* path);
 std::size_t open_descriptors();
 /// Lifts the soft limit, which is 1,024 for an ordinary user.
 void allow_many_descriptors();
+/// Sets the soft limit, and returns the old one.
+std::size_t limit_descriptors(std::size_t limit);
+/// Leaves room for only so many more descriptors, for as long as the result lives.
+std::vector<Descriptor> take_descriptors(std::size_t spare);
 /// Overwrites the bytes with the seed's noise.
 void scribble(Bytes bytes, unsigned seed);
+
+/// Holds what the process writes to stderr for as long as it lives.
+class LogCapture {
+public:
+    LogCapture();
+    LogCapture(const LogCapture&) = delete;
+    ~LogCapture();
+
+    /// How many lines contain this.
+    std::size_t count(const std::string& part) const;
+
+private:
+    int saved_;
+};
 
 /// Counts the system calls of the thread that makes it, for the rest of that thread's life.
 class SystemCalls {

@@ -50,18 +50,6 @@ double goodput(Cluster& cluster, Duration duration = 4ms) {
     return stream.measure(duration);
 }
 
-/// What the udp link states, on a path as slow as a kernel's.
-FabricOptions kernel_udp() {
-    return {.mtu = 1472,
-            .paths = 4,
-            .gbps = 10,
-            .path_gbps = 10,
-            .round_trip = 30us,
-            .queue_bytes = 4 << 20,
-            .jitter = 400us,
-            .path_burst = 64'000};
-}
-
 TEST(Incast, FortyEightSendersFinishWithinAQuarterOfTheIdeal) {
     expect_between(1, 1.25, "incast time over ideal", 5, [](std::uint64_t seed) { return incast(seed, {}); });
 }
@@ -78,11 +66,12 @@ TEST(Paths, OneStreamFillsThePort) {
     });
 }
 
+// Each trial of the dead path is lost, and the RTSs behind it wait until it is resent.
 TEST(Paths, OneDeadOfSixteenThatShareThePortsRate) {
-    expect_between(0.9, 1, "goodput over what 15 paths of 6.25 Gb/s carry", 8, [](std::uint64_t seed) {
+    expect_between(0.85, 1, "goodput over what 15 paths of 6.25 Gb/s carry", 8, [](std::uint64_t seed) {
         Cluster cluster(seed, {{.path_gbps = 100.0 / 16}});
         cluster.fabric().faults.dead_paths = 1 << seed % 16;
-        return goodput(cluster) / (100.0 * 15 / 16);
+        return goodput(cluster, 12ms) / (100.0 * 15 / 16);
     });
 }
 
@@ -94,7 +83,7 @@ TEST(Paths, OneDeadOfSixteenAsFastAsThePort) {
     });
 }
 
-TEST(Paths, ADeadPathIsShunnedAndUsedAgainWhenItHeals) {
+TEST(Paths, ADeadPathIsAvoidedAndUsedAgainWhenItHeals) {
     for_each_seed(3, [](std::uint64_t seed) {
         Cluster cluster(seed, {{.gbps = 10}});
         Fabric& fabric = cluster.fabric();

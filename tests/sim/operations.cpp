@@ -5,8 +5,7 @@
 namespace braid::sim {
 namespace {
 
-constexpr std::uint64_t tag_count = 4;
-constexpr std::size_t tally_length = max_atomic_size / sizeof(std::uint64_t);
+constexpr std::size_t array_length = max_atomic_size / sizeof(std::uint64_t);
 
 std::uint64_t apply(AtomicOp op, std::uint64_t target, std::uint64_t operand, std::uint64_t compare) {
     switch (op) {
@@ -35,12 +34,17 @@ void Program::exchange(std::size_t node) {
 void Program::send(std::size_t node, PeerId to, std::optional<std::uint64_t> tag) {
     Record& record = prepare_post(Operation::send, node, to, random_size());
     record.post.tag = tag;
+    post_send(record);
+}
+
+void Program::post_send(Record& record) {
     // Where messages may go missing or change places, the model needs to tell even empty ones apart.
     if (scenario_.may_disrupt() || scenario_.removes_addresses || !scenario_.ordered)
         record.post.data = record.id;
     give_memory(record, pattern(record.id, record.length));
-    post(record,
-         [&](Endpoint& endpoint) { return endpoint.send(to, record.memory.const_parts(), record.post); });
+    post(record, [&](Endpoint& endpoint) {
+        return endpoint.send(record.peer, record.memory.const_parts(), record.post);
+    });
 }
 
 void Program::receive(std::size_t node, const ReceiveOptions& filter) {
@@ -106,7 +110,9 @@ void Program::receive_claimed() {
     } else {
         model_.posted(record, Status::again);
     }
-    const Status status = node.call([&](Endpoint& endpoint) { return endpoint.discard(claim); });
+    Status status = node.call([&](Endpoint& endpoint) { return endpoint.discard(claim); });
+    // Outside call(), no allocation fails.
+    if (status == Status::out_of_memory) status = node.endpoint().discard(claim);
     check(status == Status::ok, "discarding a claimed message failed");
     model_.discarded(record);
 }
@@ -159,45 +165,45 @@ void Program::write_then_read(std::size_t node) {
     post_read(record, {written.region->key(), 0});
 }
 
-Program::Tally& Program::tally_of(std::size_t node, PeerId target) {
-    const auto found = tallies_.find({node, target});
-    if (found != tallies_.end()) return found->second;
-    std::vector<std::uint64_t> values(tally_length);
+Program::AtomicArray& Program::array_of(std::size_t node, PeerId target) {
+    const auto found = arrays_.find({node, target});
+    if (found != arrays_.end()) return found->second;
+    std::vector<std::uint64_t> values(array_length);
     MemoryRegion region(cluster_[static_cast<std::size_t>(target)].domain(),
                         std::as_writable_bytes(std::span(values)),
                         {.remote_read = true, .remote_write = true});
-    Tally tally{std::move(values), std::vector<std::uint64_t>(tally_length), std::move(region)};
-    return tallies_.emplace(std::pair(node, target), std::move(tally)).first->second;
+    AtomicArray array{std::move(values), std::vector<std::uint64_t>(array_length), std::move(region)};
+    return arrays_.emplace(std::pair(node, target), std::move(array)).first->second;
 }
 
 void Program::atomic(std::size_t node) {
     const PeerId to = random_peer(node);
-    Tally& tally = tally_of(node, to);
+    AtomicArray& array = array_of(node, to);
     // Where some may go missing, only a sum still shows that none was applied twice.
     const AtomicOp op = scenario_.may_disrupt() || random_.chance(0.5)
                             ? AtomicOp::sum
                             : random_.pick({AtomicOp::product, AtomicOp::bitwise_xor, AtomicOp::read,
                                             AtomicOp::write, AtomicOp::swap_if_equal});
-    const std::size_t count = random_.chance(0.7) ? 1 : random_.between(1, tally_length);
+    const std::size_t count = random_.chance(0.7) ? 1 : random_.between(1, array_length);
     std::vector<std::uint64_t> operand(count);
     std::vector<std::uint64_t> compare(count);
     for (std::size_t i = 0; i < count; ++i) {
         operand[i] = random_.between(1, 1000);
-        compare[i] = tally.expected[i] + operand[i] % 2;
+        compare[i] = array.expected[i] + operand[i] % 2;
     }
 
     const bool fetches = op == AtomicOp::read || random_.chance(0.6);
     Record& record = prepare_post(fetches ? Operation::fetch_atomic : Operation::atomic, node, to,
                                   count * sizeof operand[0]);
-    record.expected.assign(tally.expected.begin(), tally.expected.begin() + count);
+    record.expected.assign(array.expected.begin(), array.expected.begin() + count);
     give_memory(record, Buffer(fetches ? record.length : 0, blank));
     const Atomic request{
         .op = op, .operand = std::as_bytes(std::span(operand)), .compare = std::as_bytes(std::span(compare))};
     post(record, [&](Endpoint& endpoint) {
-        return endpoint.atomic(to, request, record.memory.parts(), {tally.region.key(), 0}, record.post);
+        return endpoint.atomic(to, request, record.memory.parts(), {array.region.key(), 0}, record.post);
     });
     for (std::size_t i = 0; i < count && record.accepted; ++i) {
-        tally.expected[i] = apply(op, tally.expected[i], operand[i], compare[i]);
+        array.expected[i] = apply(op, array.expected[i], operand[i], compare[i]);
     }
 }
 
@@ -229,7 +235,7 @@ Timeout Program::random_timeout() {
 }
 
 std::optional<std::uint64_t> Program::random_tag() {
-    return random_.chance(0.7) ? std::optional(random_.below(tag_count)) : std::nullopt;
+    return random_.chance(0.7) ? std::optional(random_.below(unused_tag)) : std::nullopt;
 }
 
 PeerId Program::random_peer(std::size_t node) {

@@ -20,8 +20,11 @@ public:
     Model& model() { return model_; }
 
 private:
+    /// Other steps use only the tags below it.
+    static constexpr std::uint64_t unused_tag = 4;
+
     /// An array that one node updates at another.
-    struct Tally {
+    struct AtomicArray {
         std::vector<std::uint64_t> values;
         std::vector<std::uint64_t> expected;
         MemoryRegion region;
@@ -30,14 +33,25 @@ private:
     void step(std::size_t node);
     void close_region_in_use(std::size_t node);
     void remove_address(std::size_t node);
+    std::optional<std::size_t> open_node_at(Station station);
     void leave(std::size_t node);
     void drain();
     void check_recovery();
     bool receive_what_waits();
 
+    // hardships.cpp
+    void hardship(std::size_t node);
+    void send_after_a_stop(std::size_t node, std::size_t to);
+    void send_without_descriptors(std::size_t node, std::size_t to);
+    void send_without_memory(std::size_t node, std::size_t to);
+    void inject_past_the_pool(std::size_t node, std::size_t to);
+    void send_burst(std::size_t node, std::size_t to);
+    Duration about_the_peer_timeout();
+
     // operations.cpp
     void exchange(std::size_t node);
     void send(std::size_t node, PeerId to, std::optional<std::uint64_t> tag);
+    void post_send(Record& record);
     void receive(std::size_t node, const ReceiveOptions& filter);
     void receive_many(std::size_t node);
     bool probe(std::size_t node, const ReceiveOptions& filter);
@@ -59,7 +73,7 @@ private:
     Record& prepare_receive(std::size_t node, const ReceiveOptions& filter);
     void give_memory(Record& record, Buffer content);
     RemoteMemory open_region(Record& record, Buffer content);
-    Tally& tally_of(std::size_t node, PeerId target);
+    AtomicArray& array_of(std::size_t node, PeerId target);
     void post_receive(Record& record);
     void post_read(Record& record, RemoteMemory source);
 
@@ -71,7 +85,7 @@ private:
     const Scenario& scenario_;
     Cluster cluster_;
     Random& random_;
-    std::map<std::pair<std::size_t, PeerId>, Tally> tallies_;
+    std::map<std::pair<std::size_t, PeerId>, AtomicArray> arrays_;
     Model model_;
     Weather weather_;
     std::vector<Record*> claimed_;

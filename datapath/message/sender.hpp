@@ -1,0 +1,149 @@
+// The one send path. A post tries the transport at once. If that refuses, or something is ahead, the
+// operation is queued on its peer, and resume() later hands it to the same transmit().
+//
+//   sender.cpp     accepting sends, RMA and atomics
+//   transmit.cpp   turning queued operations into frames
+#pragma once
+
+#include "datapath/message/copier.hpp"
+#include "datapath/message/operations.hpp"
+
+namespace braid::message {
+
+class Sender {
+public:
+    Sender(const EndpointOptions& options, const memory::Regions& regions, Operations& operations,
+           Connections& connections, Copier& copier, BufferPool& buffers);
+
+    /// A send of one buffer, to a peer that has a connection. It gets a record only if it outlives the call.
+    /// False if it has to be queued with push(), and then nothing has changed.
+    bool try_send(Peer& peer, ConstBytes message, const PostOptions& options);
+
+    /// A send or a write.
+    Status push(Kind kind, Peer& peer, std::span<const ConstBytes> parts, RemoteMemory target,
+                const PostOptions& options);
+    Status read(Peer& peer, std::span<const Bytes> parts, RemoteMemory source, const PostOptions& options);
+    Status atomic(Peer& peer, const Atomic& atomic, std::span<const Bytes> results, RemoteMemory target,
+                  const PostOptions& options);
+
+    /// Sends what the peer has queued, until the transport refuses. With `more`, the last frame may wait.
+    void resume(Peer& peer, bool more = false);
+
+    /// False while the request waits for credit or answers, or behind a fence.
+    static bool may_start(const Peer& peer, const Op& op);
+
+private:
+    /// The largest payload that is better sent with its request.
+    static std::uint64_t eager_limit(const Peer& peer) {
+        return std::clamp<std::uint64_t>(peer.connection->rdma_threshold, max_inject_size, max_eager_size);
+    }
+
+    /// Whether the program will see the success of a send.
+    bool is_awaited(bool quiet) const { return !quiet || operations_.bindings().sends != nullptr; }
+
+    static bool transmit(Peer& peer, const wire::Request& request, std::uint8_t flags,
+                         driver::MemoryHandle* memory);
+    void record(Peer& peer, ConstBytes message, const PostOptions& options);
+
+    // sender.cpp
+    Op* open(Kind kind, Peer& peer, RemoteMemory remote, const PostOptions& options, Status& refusal);
+    Status refuse(Op& op);
+    Status accept(Op& op, Peer& peer, const PostOptions& options);
+
+    // transmit.cpp. Each returns false if the transport refused.
+    bool send_next(Peer& peer);
+    bool send_credit(Peer& peer);
+    bool send_reply(Op& op);
+    bool send_request(Op& op);
+    bool send_piece(Op& op, List<Op, Queued>& queue);
+    wire::Request request_for(Op& op, bool is_rendezvous) const;
+    std::uint8_t flags_for(const Op& op, bool is_last_frame);
+
+    std::size_t depth_;
+    std::uint64_t max_send_size_;
+    std::uint8_t whole_message_kind_;  ///< Before the flags of the message itself.
+    bool expects_more_ = false;        ///< The argument of resume().
+    bool needs_flush_ = false;
+    const memory::Regions& regions_;
+    Operations& operations_;
+    Connections& connections_;
+    Copier& copier_;
+    BufferPool& buffers_;
+};
+
+/// Hands a request to the transport, and pays for it. False if that refused.
+[[gnu::always_inline]] inline bool Sender::transmit(Peer& peer, const wire::Request& request,
+                                                    std::uint8_t flags, driver::MemoryHandle* memory) {
+    driver::Frame frame;
+    wire::Writer head(frame.head);
+    request.write_head(head);
+    frame.head_size = head.written().size();
+    frame.flags = flags;
+    frame.body = request.payload;
+    frame.memory = memory;
+    if (!peer.connection->send(frame)) [[unlikely]]
+        return false;
+
+    if (request.is_message()) {
+        peer.message_allowance.spend(1);
+        const bool is_charged =
+            request.length > max_inline_payload && !request.has(wire::Request::rendezvous);
+        if (is_charged) peer.byte_allowance.spend(byte_charge(request.length));
+    } else if (request.has(wire::Request::has_data)) {
+        peer.message_allowance.spend(1);
+        ++peer.notices_sent;
+    }
+    return true;
+}
+
+[[gnu::always_inline]] inline bool Sender::try_send(Peer& peer, ConstBytes message,
+                                                    const PostOptions& options) {
+    using driver::Frame;
+    using wire::Request;
+    constexpr std::size_t longest_head = wire::frame_start_size + 16;
+    static_assert(longest_head + max_inline_payload <= driver::min_frame_room);
+
+    const std::size_t size = message.size();
+    if (!peer.requests.empty() || peer.oldest_copy != nullptr || options.fence) return false;
+    if (size > max_send_size_ || operations_.slots_in_use() >= depth_ || !peer.has_credit_for(size))
+        return false;
+    if (size > max_inline_payload) {
+        if (size > (options.copy ? max_inject_size : eager_limit(peer))) return false;
+        if (longest_head + size > peer.connection->room) return false;
+    }
+    if (!operations_.reserve_send()) return false;
+
+    Request request{.kind = Request::whole_message(whole_message_kind_ & Request::unordered),
+                    .length = size,
+                    .payload = message};
+    if (options.tag) {
+        request.kind |= Request::tagged;
+        request.tag = *options.tag;
+    }
+    if (options.data) {
+        request.kind |= Request::has_data;
+        request.data = *options.data;
+    }
+    std::uint8_t flags = (options.more ? Frame::more : 0) | (options.copy ? Frame::copy : 0);
+    if (options.level == Level::delivery) {
+        flags |= Frame::track_handled;
+    } else if (options.level == Level::inject && size <= max_inject_size) {
+        flags |= Frame::copy;
+    } else if (is_awaited(options.quiet)) {
+        flags |= Frame::awaited;
+    }
+    if (!transmit(peer, request, flags, regions_.handle_for(message))) [[unlikely]] {
+        operations_.unreserve_send();
+        return false;
+    }
+
+    if (options.level != Level::delivery && peer.connection->acknowledged == peer.connection->sent) {
+        operations_.report_send(peer, options.context, size, options.tag.has_value(), options.tag.value_or(0),
+                                options.quiet);
+    } else {
+        record(peer, message, options);
+    }
+    return true;
+}
+
+}  // namespace braid::message
