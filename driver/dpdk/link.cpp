@@ -107,6 +107,7 @@ public:
                    .locator = ip::make_locator(address_.host, first_port_),
                    .mtu = datagram_size(config),
                    .paths = paths,
+                   .send_is_syscall = config.nic.kind == Kind::af_packet || config.nic.kind == Kind::af_xdp,
                    .jitter = jitter_of(config.nic.kind),
                    .max_window = depth / 2 * datagram_size(config)};
         port_.bind(first_port_, queue_);
