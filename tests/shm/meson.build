@@ -5,6 +5,7 @@ shm_probes = static_library('shm-probes', 'probes.cpp', include_directories: int
 # The transport alone, under a fake message layer.
 shm_transport_test = executable(
   'shm-transport-test',
+  'admission_test.cpp',
   'attach_test.cpp',
   'connection_test.cpp',
   'crowd_test.cpp',
