@@ -78,9 +78,10 @@ TEST(Admission, EachEndRefusesAnotherUser) {
         if (host.index() == 1) become_nobody();
         Rank rank(host);
         if (host.index() == 0) {
+            // Connecting reads the hellos that wait, and would turn host 1 away before it has sent its own.
+            host.await(1);
             FakeHandler& out = rank.to(1);
             EXPECT_FALSE(out.try_send());
-            host.await(1);
             rank.sleep_until(
                 [&] { return out.is_closed() && rank.endpoint.counter("strangers_refused") == 1; });
             EXPECT_EQ(out.cause, Status::access_denied);
