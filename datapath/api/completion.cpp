@@ -57,7 +57,8 @@ Status CompletionQueue::push(const Completion& completion) noexcept {
     const Entry entry(state_->domain());
     if (!entry) return Status::closed;
     message::CompletionRing& ring = queue_of(state_).ring;
-    if (!ring.reserve()) return Status::out_of_memory;
+    if (!ring.make_room()) return Status::out_of_memory;
+    ring.reserve();
     ring.push(completion, nullptr);
     return Status::ok;
 }

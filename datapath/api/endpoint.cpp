@@ -20,7 +20,8 @@ Status with_engine(progress::Endpoint& endpoint, Call call) {
 template <class Call>
 Status for_peer(Engine& engine, PeerId id, Call call) {
     Status failure{};
-    Peer* peer = engine.peers().resolve(id, failure);
+    Peer* peer = engine.peers().connected(id);
+    if (peer == nullptr) peer = engine.peers().resolve(id, failure);
     const Status status = peer != nullptr ? call(*peer) : failure;
     engine.serve_scheduled();
     return status;
@@ -44,42 +45,28 @@ Status with_receiver(progress::Endpoint& endpoint, Call call) {
 
 /// Likewise for a receive. The peer is null for any_peer.
 template <class Call>
-[[gnu::always_inline]] inline Status for_source(Engine& engine, PeerId id, Call call) {
-    Peer* peer = id != any_peer ? engine.peers().connected(id) : nullptr;
-    if (id != any_peer && peer == nullptr) {
-        Status failure{};
-        peer = engine.peers().resolve(id, failure);
-        if (peer == nullptr) return failure;
+Status with_source(progress::Endpoint& endpoint, PeerId id, Call call) {
+    if (id == any_peer) {
+        return with_receiver(endpoint, [&](message::Receiver& receiver) { return call(receiver, nullptr); });
     }
-    const Status status = call(peer);
-    engine.serve_scheduled();
-    return status;
-}
-
-[[gnu::noinline]] Status send_any(Engine& engine, PeerId to, ConstBytes message, const PostOptions& options) {
-    return for_peer(engine, to, [&](Peer& peer) {
-        if (peer.connection != nullptr && engine.sender().try_send(peer, message, options)) return Status::ok;
-        return engine.sender().push(Kind::send, peer, {&message, 1}, {}, options);
+    return with_engine(endpoint, [&](Engine& engine) {
+        return for_peer(engine, id, [&](Peer& peer) { return call(engine.receiver(), &peer); });
     });
 }
 
-[[gnu::always_inline]] inline Status send_locked(progress::Endpoint* endpoint, PeerId to, ConstBytes message,
-                                                 const PostOptions* options) {
-    Engine* engine = endpoint->engine_if_open();
-    if (engine == nullptr) return Status::closed;
-    // For a small message, the compiler drops most of the checks in try_send().
-    Peer* peer = message.size() <= message::max_inline_payload ? engine->peers().connected(to) : nullptr;
-    if (peer != nullptr && engine->sender().try_send(*peer, message, *options)) [[likely]]
-        return Status::ok;
-    return send_any(*engine, to, message, *options);
+[[gnu::noinline]] Status send_with_entry(progress::Endpoint& endpoint, PeerId to, ConstBytes message,
+                                         const PostOptions& options) noexcept {
+    return with_peer(endpoint, to, [&](message::Sender& sender, Peer& peer) {
+        if (peer.connection != nullptr && sender.try_send(peer, message, options)) return Status::ok;
+        return sender.push(Kind::send, peer, {&message, 1}, {}, options);
+    });
 }
 
-[[gnu::always_inline]] inline Status receive_locked(progress::Endpoint* endpoint, Bytes buffer,
-                                                    const ReceiveOptions* options) {
-    Engine* engine = endpoint->engine_if_open();
-    if (engine == nullptr) return Status::closed;
-    return for_source(*engine, options->from, [&](Peer* from) __attribute__((always_inline)) {
-        return engine->receiver().receive(from, {&buffer, 1}, *options);
+[[gnu::noinline]] Status receive_with_entry(progress::Endpoint& endpoint, Bytes buffer,
+                                            const ReceiveOptions& options) noexcept {
+    return with_source(endpoint, options.from, [&](message::Receiver& receiver, Peer* from) {
+        if (receiver.try_post(from, buffer, options)) return Status::ok;
+        return receiver.receive(from, {&buffer, 1}, options);
     });
 }
 
@@ -147,7 +134,15 @@ Address Endpoint::address() const noexcept {
 }
 
 Status Endpoint::send(PeerId to, ConstBytes message, const PostOptions& options) noexcept {
-    return state_->domain().call<send_locked, Status::closed>(state_.get(), to, message, &options);
+    progress::Endpoint& endpoint = *state_;
+    // For a small message, the compiler drops most of the checks in try_send().
+    const auto attempt = [&]() __attribute__((always_inline)) {
+        Engine* engine = endpoint.engine_if_open();
+        if (engine == nullptr || message.size() > message::max_inline_payload) return false;
+        Peer* peer = engine->peers().connected(to);
+        return peer != nullptr && engine->sender().try_send(*peer, message, options);
+    };
+    return endpoint.domain().try_call(attempt) ? Status::ok : send_with_entry(endpoint, to, message, options);
 }
 
 Status Endpoint::send(PeerId to, std::span<const ConstBytes> parts, const PostOptions& options) noexcept {
@@ -158,22 +153,27 @@ Status Endpoint::send(PeerId to, std::span<const ConstBytes> parts, const PostOp
 }
 
 Status Endpoint::receive(Bytes buffer, const ReceiveOptions& options) noexcept {
-    return state_->domain().call<receive_locked, Status::closed>(state_.get(), buffer, &options);
+    progress::Endpoint& endpoint = *state_;
+    const auto attempt = [&]() __attribute__((always_inline)) {
+        Engine* engine = endpoint.engine_if_open();
+        if (engine == nullptr) return false;
+        if (options.from == any_peer) return engine->receiver().try_post(nullptr, buffer, options);
+        Peer* from = engine->peers().connected(options.from);
+        return from != nullptr && engine->receiver().try_post(from, buffer, options);
+    };
+    return endpoint.domain().try_call(attempt) ? Status::ok : receive_with_entry(endpoint, buffer, options);
 }
 
 Status Endpoint::receive(std::span<const Bytes> parts, const ReceiveOptions& options) noexcept {
     if (parts.size() == 1) return receive(parts[0], options);
-    return with_engine(*state_, [&](Engine& engine) {
-        return for_source(engine, options.from,
-                          [&](Peer* from) { return engine.receiver().receive(from, parts, options); });
+    return with_source(*state_, options.from, [&](message::Receiver& receiver, Peer* from) {
+        return receiver.receive(from, parts, options);
     });
 }
 
 Status Endpoint::receive_many(Bytes buffer, std::size_t min_free, const ReceiveOptions& options) noexcept {
-    return with_engine(*state_, [&](Engine& engine) {
-        return for_source(engine, options.from, [&](Peer* from) {
-            return engine.receiver().receive_many(from, buffer, min_free, options);
-        });
+    return with_source(*state_, options.from, [&](message::Receiver& receiver, Peer* from) {
+        return receiver.receive_many(from, buffer, min_free, options);
     });
 }
 

@@ -13,6 +13,9 @@ namespace braid {
 
 /// Objects with stable addresses, and with numbers that are safe to take back from the network.
 /// It grows to its peak use, and then never allocates.
+///
+/// If T has a member `stays_constructed`, free objects stay constructed, as in a slab allocator: create()
+/// hands one out as it is, and recycle() takes it back as it is. A free one must own nothing.
 template <class T>
 class Pool {
 public:
@@ -23,8 +26,10 @@ public:
         for_each([](T& object) { object.~T(); });
     }
 
+    bool has_free() const { return free_ != nullptr; }
+
     /// Makes sure that the next create() succeeds. False if memory ran out.
-    bool reserve() { return free_ != nullptr || grow(); }
+    bool reserve() { return has_free() || grow(); }
 
     /// Null if memory ran out.
     template <class... Arguments>
@@ -40,17 +45,23 @@ public:
         ++slot->generation;
         ++size_;
         unpoison(slot->storage, sizeof(T));
-        // `T()` would first clear the arrays that T leaves uninitialised.
-        if constexpr (sizeof...(Arguments) == 0) {
-            return *new (slot->storage) T;
+        if constexpr (keeps_objects) {
+            return *std::launder(reinterpret_cast<T*>(slot->storage));
+        } else if constexpr (sizeof...(Arguments) == 0) {
+            return *new (slot->storage) T;  // `T()` would clear the arrays that T leaves uninitialised.
         } else {
             return *new (slot->storage) T(std::forward<Arguments>(arguments)...);
         }
     }
 
     [[gnu::always_inline]] void destroy(T& object) {
-        Slot& slot = slot_of(object);
         object.~T();
+        if constexpr (keeps_objects) new (&object) T;
+        recycle(object);
+    }
+
+    [[gnu::always_inline]] void recycle(T& object) {
+        Slot& slot = slot_of(object);
         poison(slot.storage, sizeof(T));
         ++slot.generation;
         --size_;
@@ -86,6 +97,7 @@ public:
 
 private:
     static constexpr std::uint32_t chunk_size = 32;
+    static constexpr bool keeps_objects = requires { T::stays_constructed; };
 
     struct Slot {
         alignas(T) std::byte storage[sizeof(T)];
@@ -103,6 +115,7 @@ private:
         if (!try_to_grow([&] { chunks_.push_back(std::make_unique<Chunk>()); })) return false;
         for (std::uint32_t i = chunk_size; i-- > 0;) {
             Slot& slot = (*chunks_.back())[i];
+            if constexpr (keeps_objects) new (slot.storage) T;
             slot.index = capacity_ + i;
             slot.next_free = free_;
             free_ = &slot;

@@ -41,8 +41,9 @@ public:
     /// The handle of a pinned region that holds the buffer, or null. A small buffer is always copied, so it
     /// is not looked up.
     driver::MemoryHandle* handle_for(ConstBytes buffer) const {
-        return buffer.size() <= max_inject_size || pinned_.empty() ? nullptr : find_pinned(buffer);
+        return may_have_handle(buffer) ? find_pinned(buffer) : nullptr;
     }
+    bool may_have_handle(ConstBytes buffer) const { return buffer.size() > max_inject_size && !pinned_.empty(); }
 
 private:
     driver::MemoryHandle* find_pinned(ConstBytes buffer) const;

@@ -4,22 +4,36 @@ namespace braid::message {
 
 using wire::Request;
 
-/// Goes on with match() from a multi-receive buffer.
-Op* Receiver::match_many(Op* buffer, Peer& peer, std::uint64_t tag, std::uint64_t length) {
-    peer.adds_completions = true;
-    const bool tagged = buffer->tagged;
-    Op* child = carve(*buffer, length);
-    while (child == nullptr) {
-        Op* op = queues_of(tagged).posted.find(tag, peer);
-        if (op == nullptr) return nullptr;
-        if (op->kind == Kind::receive) unpost(*op);
-        child = op->kind == Kind::receive ? op : carve(*op, length);
-    }
-    return child;
+Status Receiver::on_message(Peer& peer, const Request& request) {
+    Status status = match(peer, request);
+    if (status == Status::no_message) status = hold(peer, request) ? Status::ok : Status::out_of_memory;
+    if (status != Status::ok) return status;
+    const std::uint32_t bytes = request.has(Request::rendezvous) ? 0 : byte_charge(request.length);
+    return flow_control_.charge(peer, bytes) ? Status::ok : Status::protocol_error;
 }
 
-/// The general case of place(): the message may be cut off, scattered, or still to come.
-void Receiver::start_placing(Op& op, Peer& peer, const Request& request) {
+/// Gives a message to the first receive that wants it. Returns ok, out_of_memory, or no_message for none.
+Status Receiver::match(Peer& peer, const Request& request) {
+    PostedReceives& posted = queues_of(request.has(Request::tagged)).posted;
+    while (Op* op = posted.find(request.tag, peer)) {
+        if (op->kind == Kind::receive) {
+            unpost(*op);
+        } else {
+            if (!operations_.make_room(Kind::receive)) return Status::out_of_memory;
+            peer.adds_completions = true;
+            op = carve(*op, request.length);
+            if (op == nullptr) continue;
+        }
+        place(*op, peer, request);
+        return Status::ok;
+    }
+    return Status::no_message;
+}
+
+/// The message may be cut off, scattered, or still to come.
+void Receiver::place(Op& op, Peer& peer, const Request& request) {
+    if (is_plain(op, peer, request)) return place_plainly(op, peer, request);
+    op.is_plain = false;
     op.tag = request.tag;
     op.data = request.data;
     op.has_data = request.has(Request::has_data);
@@ -47,7 +61,7 @@ bool Receiver::hold(Peer& peer, const Request& request) {
     op->parts.assign(op->staging.bytes());
     op->length = request.length;
     op->tagged = request.has(Request::tagged);
-    start_placing(*op, peer, request);
+    place(*op, peer, request);
     return true;
 }
 
@@ -56,10 +70,7 @@ Status Receiver::on_collected(Op& op) {
     kind |= (op.tagged ? Request::tagged : 0) | (op.has_data ? Request::has_data : 0);
     const Request request{
         .kind = kind, .tag = op.tag, .data = op.data, .length = op.total, .payload = op.staging.bytes()};
-    if (Op* receive = match(*op.peer, op.tagged, op.tag, op.total)) {
-        place(*receive, *op.peer, request);
-        return Status::ok;
-    }
+    if (const Status status = match(*op.peer, request); status != Status::no_message) return status;
     return keep(*op.peer, request, &op.staging) ? Status::ok : Status::out_of_memory;
 }
 

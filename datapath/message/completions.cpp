@@ -6,10 +6,7 @@ namespace braid::message {
 
 bool CompletionRing::grow() {
     std::vector<Completion> larger;
-    if (!try_to_grow([&] { larger.resize(std::max<std::size_t>(64, 2 * entries_.size())); })) {
-        unreserve();
-        return false;
-    }
+    if (!try_to_grow([&] { larger.resize(std::max<std::size_t>(64, 2 * entries_.size())); })) return false;
     for (std::size_t position = head_; position != tail_; ++position) {
         larger[position & (larger.size() - 1)] = entries_[position & mask_];
     }

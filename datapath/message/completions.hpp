@@ -15,8 +15,11 @@ namespace braid::message {
 /// A queue that cannot overrun: each operation reserves its entry when it is accepted.
 class CompletionRing {
 public:
-    /// False if memory ran out.
-    [[gnu::always_inline]] bool reserve() { return --free_ >= 0 || grow(); }
+    bool has_room() const { return free_ > 0; }
+    /// Makes sure that has_room(). False if memory ran out.
+    bool make_room() { return has_room() || grow(); }
+    /// Needs has_room().
+    void reserve() { --free_; }
     void unreserve() { ++free_; }
 
     /// Needs a reservation. `peer` is reported with a failure.
@@ -76,7 +79,6 @@ private:
         driver::Address address;
     };
 
-    /// For a reservation that has found no room. It takes that back if memory ran out.
     bool grow();
     void note_failure(const driver::Address* peer);
     std::size_t take_carefully(std::span<Completion> out, bool stop_at_failure);
@@ -86,7 +88,7 @@ private:
     std::size_t mask_ = 0;
     std::size_t head_ = 0;
     std::size_t tail_ = 0;
-    std::ptrdiff_t free_ = 0;  ///< Entries neither written nor promised.
+    std::size_t free_ = 0;  ///< Entries neither written nor promised.
     std::size_t failures_ = 0;
     std::deque<FailedPeer> failed_peers_;
 };

@@ -61,7 +61,7 @@ public:
     std::uint32_t charged() const { return used_ - wire::first_serial; }
 
     void charge(std::uint32_t amount) { used_ += amount; }
-    bool is_low() const { return wire::precedes(low_mark_, used_); }
+    bool is_low(std::uint32_t further = 0) const { return wire::precedes(low_mark_, used_ + further); }
     /// Further over its limit than one message can take a sender.
     bool is_overdrawn(const Budget& budget) const {
         return wire::distance(limit_, used_) > static_cast<std::int32_t>(budget.min_window);

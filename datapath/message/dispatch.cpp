@@ -21,56 +21,57 @@ constexpr Status not_yet = Status::again;
 
 }  // namespace
 
-[[gnu::always_inline]] inline Engine::Taken Engine::on_request(Peer& peer, std::uint8_t kind,
-                                                               ConstBytes frames) {
-    Request request{.kind = kind};
-    const std::size_t size = request.parse(frames);
-    const bool is_out_of_place =
-        request.has(Request::partial) && (peer.continued != nullptr || request.length > max_eager_size);
-    if (size == 0 || is_out_of_place) return {Status::protocol_error};
-    return {request.is_message() ? receiver_.on_message(peer, request) : target_.on_request(peer, request),
-            size};
-}
-
-// With a constant kind, the compiler drops the fields and the cases that it cannot have.
-[[gnu::always_inline]] inline Engine::Taken Engine::on_frame(Peer& peer, ConstBytes frames, bool is_early) {
+/// Takes the first frame if it is a whole message that Receiver::try_place() takes. Returns its size, or zero.
+[[gnu::always_inline]] inline std::size_t Engine::try_message(Peer& peer, ConstBytes frames) {
+    const auto place = [&](std::uint8_t kind) __attribute__((always_inline)) -> std::size_t {
+        Request request{.kind = kind};
+        const std::size_t size = request.parse(frames);
+        return size != 0 && receiver_.try_place(peer, request) ? size : 0;
+    };
+    // With a constant kind, the compiler drops the fields and the cases that it cannot have.
     constexpr std::uint8_t tagged = Request::whole_message(Request::tagged);
     constexpr std::uint8_t tagged_with_data = Request::whole_message(Request::tagged | Request::has_data);
     constexpr std::uint8_t untagged = Request::whole_message(0);
     const auto kind = std::to_integer<std::uint8_t>(frames[0]);
-    if (!is_early && kind == tagged) return on_request(peer, tagged, frames);
-    if (!is_early && kind == tagged_with_data) return on_request(peer, tagged_with_data, frames);
-    if (!is_early && kind == untagged) return on_request(peer, untagged, frames);
-    return on_any_frame(peer, kind, frames, is_early);
-}
-
-[[gnu::always_inline]] inline std::size_t Engine::take_frames(Peer& peer, ConstBytes frames, bool is_early) {
-    if (peer.is_broken) [[unlikely]]
-        return frames.size();
-    peer.heard = true;
-    ConstBytes left = frames;
-    while (!left.empty()) {
-        const Taken frame = on_frame(peer, left, is_early);
-        if (frame.status != Status::ok) [[unlikely]] {
-            if (frame.status == Status::protocol_error) reject(peer);
-            if (peer.is_broken) left = {};
-            break;
-        }
-        left = left.subspan(frame.size);
-    }
-    serve_scheduled();
-    return frames.size() - left.size();
+    if (kind == tagged) [[likely]]
+        return place(tagged);
+    if (kind == tagged_with_data) return place(tagged_with_data);
+    return kind == untagged ? place(untagged) : 0;
 }
 
 std::size_t Peer::on_frames(ConstBytes frames) noexcept {
-    return engine.take_frames(*this, frames, false);
+    if (is_broken || frames.empty()) [[unlikely]]
+        return frames.size();
+    heard = true;
+    const std::size_t taken = engine.try_message(*this, frames);
+    return taken == frames.size() ? taken : engine.take_frames(*this, frames, taken, false);
 }
 
 std::size_t Peer::on_early_frames(ConstBytes frames) noexcept {
-    return engine.take_frames(*this, frames, true);
+    if (is_broken) return frames.size();
+    heard = true;
+    return engine.take_frames(*this, frames, 0, true);
 }
 
-Engine::Taken Engine::on_any_frame(Peer& peer, std::uint8_t kind, ConstBytes frames, bool is_early) {
+/// Goes on from `taken`, and returns how far it came.
+[[gnu::noinline]] std::size_t Engine::take_frames(Peer& peer, ConstBytes frames, std::size_t taken, bool is_early) noexcept {
+    while (taken < frames.size()) {
+        const ConstBytes rest = frames.subspan(taken);
+        Taken frame{.size = is_early ? 0 : try_message(peer, rest)};
+        if (frame.size == 0) frame = on_frame(peer, rest, is_early);
+        if (frame.status != Status::ok) [[unlikely]] {
+            if (frame.status == Status::protocol_error) reject(peer);
+            if (peer.is_broken) taken = frames.size();
+            break;
+        }
+        taken += frame.size;
+    }
+    serve_scheduled();
+    return taken;
+}
+
+Engine::Taken Engine::on_frame(Peer& peer, ConstBytes frames, bool is_early) {
+    const auto kind = std::to_integer<std::uint8_t>(frames[0]);
     if (static_cast<Control>(kind) == Control::padding) return {Status::ok, frames.size()};
     if ((kind & Request::type_mask) == 0) {
         wire::Reader reader(frames.subspan(1));
@@ -81,7 +82,15 @@ Engine::Taken Engine::on_any_frame(Peer& peer, std::uint8_t kind, ConstBytes fra
     }
 
     const bool may_overtake = kind == Request::whole_message(kind | Request::unordered);
-    return is_early && !may_overtake ? Taken{not_yet} : on_request(peer, kind, frames);
+    if (is_early && !may_overtake) return {not_yet};
+
+    Request request{.kind = kind};
+    const std::size_t size = request.parse(frames);
+    const bool is_out_of_place =
+        request.has(Request::partial) && (peer.continued != nullptr || request.length > max_eager_size);
+    if (size == 0 || is_out_of_place) return {Status::protocol_error};
+    return {request.is_message() ? receiver_.on_message(peer, request) : target_.on_request(peer, request),
+            size};
 }
 
 Status Engine::on_control(Peer& peer, Control kind, wire::Reader reader, bool is_early) {

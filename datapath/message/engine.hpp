@@ -68,10 +68,9 @@ private:
         std::size_t size = 0;        ///< Of the frame.
     };
 
-    std::size_t take_frames(Peer& peer, ConstBytes frames, bool is_early);
+    std::size_t try_message(Peer& peer, ConstBytes frames);
+    std::size_t take_frames(Peer& peer, ConstBytes frames, std::size_t taken, bool is_early) noexcept;
     Taken on_frame(Peer& peer, ConstBytes frames, bool is_early);
-    Taken on_request(Peer& peer, std::uint8_t kind, ConstBytes frames);
-    Taken on_any_frame(Peer& peer, std::uint8_t kind, ConstBytes frames, bool is_early);
     Status on_control(Peer& peer, wire::Control kind, wire::Reader reader, bool is_early);
     Status on_continuation(Peer& peer, const wire::Continuation& continuation, ConstBytes bytes);
 

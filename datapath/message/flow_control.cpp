@@ -56,7 +56,10 @@ void FlowControl::restart(Peer& peer) {
     unlink<Stalled>(peer);
 }
 
-bool FlowControl::check_and_review(Peer& peer) {
+bool FlowControl::charge(Peer& peer, std::uint32_t bytes) {
+    if (try_charge(peer, bytes)) return true;
+    peer.message_grant.charge(1);
+    peer.byte_grant.charge(bytes);
     const bool is_overdrawn =
         peer.message_grant.is_overdrawn(messages_) || peer.byte_grant.is_overdrawn(bytes_);
     review(peer);

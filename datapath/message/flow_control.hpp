@@ -30,11 +30,14 @@ public:
     std::size_t held_messages() const { return messages_.held; }
 
     /// A message has begun to arrive. False if the sender had no credit for it.
-    [[gnu::always_inline]] bool charge(Peer& peer, std::uint32_t bytes) {
+    bool charge(Peer& peer, std::uint32_t bytes);
+
+    /// As charge(), if the sender then needs no new credit yet. Otherwise false, and nothing has changed.
+    [[gnu::always_inline]] static bool try_charge(Peer& peer, std::uint32_t bytes) {
+        if (peer.message_grant.is_low(1) || (bytes != 0 && peer.byte_grant.is_low(bytes))) return false;
         peer.message_grant.charge(1);
         if (bytes != 0) peer.byte_grant.charge(bytes);
-        const bool is_low = peer.message_grant.is_low() || (bytes != 0 && peer.byte_grant.is_low());
-        return !is_low || check_and_review(peer);
+        return true;
     }
 
     void hold(Peer& peer, std::uint32_t bytes) {
@@ -51,7 +54,6 @@ public:
     bool admits_connections() const;
 
 private:
-    bool check_and_review(Peer& peer);
     void review(Peer& peer);
     void on_timer(Time now) noexcept override;
 

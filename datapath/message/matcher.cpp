@@ -2,8 +2,8 @@
 
 namespace braid::message {
 
-Op* PostedReceives::search(std::uint64_t tag, const Peer& from) {
-    if (Op* op = find_indexed(tag, from)) return op;
+Op* PostedReceives::find(std::uint64_t tag, const Peer& from) {
+    if (Op* op = indexed_.empty() ? nullptr : find_indexed(tag, from)) return op;
     bool may_index = true;
     for (Op& op : fresh_) {
         if (wants(op, tag, from)) return &op;

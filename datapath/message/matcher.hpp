@@ -37,11 +37,11 @@ public:
     }
 
     /// The first to be posted of those that match.
-    Op* find(std::uint64_t tag, const Peer& from) {
-        Op* first = fresh_.first();
-        if (indexed_.empty() && (first == nullptr || wants(*first, tag, from))) [[likely]]
-            return first;
-        return search(tag, from);
+    Op* find(std::uint64_t tag, const Peer& from);
+
+    /// What find() gives if that is the oldest receive of all, and in no table. Otherwise null.
+    [[gnu::always_inline]] Op* oldest_if_it_wants(std::uint64_t tag, const Peer& from) const {
+        return indexed_.empty() && !fresh_.empty() && wants(fresh_.front(), tag, from) ? &fresh_.front() : nullptr;
     }
 
     /// In the order posted, until the visitor returns true. It may remove the receive that it is given.
@@ -64,7 +64,6 @@ private:
     }
     Table& table_of(const Op& op) { return op.peer == nullptr ? from_anyone_ : directed_; }
 
-    Op* search(std::uint64_t tag, const Peer& from);
     Op* find_indexed(std::uint64_t tag, const Peer& from) const;
     bool index(Op& op);
     void remove_indexed(Op& op);

@@ -8,6 +8,7 @@
 
 namespace braid::message {
 
+struct Op;
 struct Peer;
 struct RdmaState;
 
@@ -45,53 +46,66 @@ inline constexpr std::uint8_t children = 16;        ///< Receives carved from it
 inline constexpr std::uint8_t earlier_copies = 32;  ///< See Peer::oldest_copy.
 }  // namespace wait
 
-/// One operation, at either end. It ends when it is in no queue and waits for nothing.
-struct Op : Hook<Queued>, Hook<OfPeer>, Hook<AsPosted> {
-    bool is_initiated() const { return kind <= Kind::fetch_atomic; }
-    bool is_for_peer() const { return kind >= Kind::unmatched; }
-    bool fetches() const { return kind == Kind::read || kind == Kind::fetch_atomic; }
-
+/// What every operation has.
+struct OpBase {
     Kind kind = Kind::send;
-    Status status = Status::ok;
     Next next = Next::request;
-    std::uint8_t waits = 0;
-    bool tagged = false;
-    bool has_data = false;
-    bool quiet = false;
+    bool is_plain = false;        ///< A send or a receive of one buffer that has no use for its Transfer.
     bool reserved = false;        ///< It holds an entry of its completion queue.
     bool has_slot = false;        ///< It counts against the transmit depth.
+    bool reported = false;        ///< Ahead of its end.
     bool wants_delivery = false;  ///< A send at the delivery level.
-    bool is_copy = false;         ///< The program got its buffer back when the post returned.
-    bool fence : 1 = false;
-    bool fetch : 1 = false;             ///< A served atomic that sends the old values back.
-    bool reported : 1 = false;          ///< Ahead of its end.
-    bool owes_finish : 1 = false;       ///< The peer gets a FIN for `remote_id` when this ends.
-    bool is_counted : 1 = false;        ///< In Peer::unanswered or Peer::serving.
-    bool is_deferred_copy : 1 = false;  ///< See Peer::oldest_copy.
-    bool aborted : 1 = false;
-    bool passed_by : 1 = false;  ///< See PostedReceives.
-    AtomicOp atomic_op{};
-    Datatype datatype{};
+    bool passed_by = false;       ///< See PostedReceives.
+    bool tagged = false;
+    bool quiet = false;
+    bool is_copy = false;           ///< The program got its buffer back when the post returned.
+    driver::Position position = 0;  ///< Once all its frames are sent: the end of the last.
 
     Peer* peer = nullptr;  ///< For a posted receive: its source, if it is directed.
     void* context = nullptr;
     std::uint64_t tag = 0;
-    std::uint64_t ticket = 0;  ///< Orders operations by when they were posted.
+    std::uint64_t ignore = 0;
     std::uint64_t length = 0;  ///< Bytes to move out of, or into, `parts`.
+    std::uint64_t total = 0;   ///< Bytes that the sender had. For receive_many: the least room to go on with.
+    std::uint64_t ticket = 0;  ///< Orders operations by when they were posted.
+};
+
+/// What an operation needs if it takes several frames, waits for an answer, or fails.
+struct Transfer {
+    Status status = Status::ok;
+    std::uint8_t waits = 0;
+    bool has_data = false;
+    bool fence = false;
+    bool fetch = false;             ///< A served atomic that sends the old values back.
+    bool owes_finish = false;       ///< The peer gets a FIN for `remote_id` when this ends.
+    bool is_counted = false;        ///< In Peer::unanswered or Peer::serving.
+    bool is_deferred_copy = false;  ///< See Peer::oldest_copy.
+    bool aborted = false;
+    AtomicOp atomic_op{};
+    Datatype datatype{};
+    std::uint32_t children = 0;
+
     Parts parts;
     Buffer staging;  ///< A copy of the payload, where the caller's buffer will not do.
     Op* parent = nullptr;
     RdmaState* rdma = nullptr;
-
-    std::uint64_t ignore = 0;
+    memory::Region* region = nullptr;
     std::uint64_t data = 0;
-    std::uint64_t total = 0;  ///< Bytes that the sender had. For receive_many: the least room to go on with.
     std::uint64_t moved = 0;
     RemoteMemory remote{};
     wire::OpId remote_id = 0;
-    driver::Position position = 0;  ///< Once all its frames are sent: the end of the last.
-    std::uint32_t children = 0;
-    memory::Region* region = nullptr;
+};
+
+/// One operation, at either end. It ends when it is in no queue and waits for nothing.
+struct Op : Hook<Queued>, Hook<OfPeer>, Hook<AsPosted>, OpBase, Transfer {
+    /// A free one keeps its Transfer in the initial state, so a plain operation need not write it.
+    static constexpr bool stays_constructed = true;
+
+    using OpBase::next;  // Not that of a Hook.
+
+    bool is_initiated() const { return kind <= Kind::fetch_atomic; }
+    bool is_for_peer() const { return kind >= Kind::unmatched; }
+    bool fetches() const { return kind == Kind::read || kind == Kind::fetch_atomic; }
 };
 
 }  // namespace braid::message

@@ -49,7 +49,7 @@ bool Operations::reply(Peer& peer, wire::OpId id, Status status) {
     return true;
 }
 
-[[gnu::always_inline]] inline void Operations::release(Op& op, bool is_initiated) {
+void Operations::release(Op& op, bool is_initiated) {
     Peer* peer = op.peer;
     if (is_initiated) {
         release_slot(op);
@@ -63,27 +63,6 @@ bool Operations::reply(Peer& peer, wire::OpId id, Status status) {
     ops_.destroy(op);
     // A request may have waited for this one: behind a fence, or as one too many without an answer.
     if (peer != nullptr && (!peer->requests.empty() || peer->connection == nullptr)) peers_.schedule(*peer);
-}
-
-void Operations::on_progress(Peer& peer) {
-    const auto end_reached = [&](List<Op, Queued>& waiting,
-                                 const driver::Position& reached) __attribute__((always_inline)) {
-        while (!waiting.empty() && driver::has_reached(reached, waiting.front().position)) {
-            Op& op = waiting.front();
-            op.Hook<Queued>::leave_list();
-            // Most are sends that end here.
-            const bool is_plain = op.kind == Kind::send && op.status == Status::ok && op.rdma == nullptr &&
-                                  !op.reported && peer.oldest_copy == nullptr && !is_closing();
-            if (is_plain) {
-                report_send(peer, op.context, op.total, op.tagged, op.tag, op.quiet);
-                release(op, true);
-            } else {
-                settle(op);
-            }
-        }
-    };
-    end_reached(peer.unacknowledged, peer.connection->acknowledged);
-    end_reached(peer.unhandled, peer.connection->handled);
 }
 
 void Operations::report_early(Op& op) {

@@ -30,23 +30,27 @@ public:
     const QueueBindings& bindings() const { return bindings_; }
     const Pool<Op>& all() const { return ops_; }
 
-    /// Makes sure that a send can be reported, or else opened with open_reserved(). False if memory ran out.
-    [[gnu::always_inline]] bool reserve_send() { return ops_.reserve() && bindings_.transmit->reserve(); }
-    void unreserve_send() { bindings_.transmit->unreserve(); }
+    /// Whether there is a record for one more operation of this kind, and an entry for its completion.
+    [[gnu::always_inline]] bool has_room(Kind kind) const {
+        return ops_.has_free() && ring_of(kind).has_room();
+    }
+    /// Makes sure that has_room(). False if memory ran out.
+    bool make_room(Kind kind) { return ops_.reserve() && ring_of(kind).make_room(); }
 
-    [[gnu::always_inline]] Op& open_reserved(Kind kind, bool reserved = true) {
+    /// Needs has_room().
+    [[gnu::always_inline]] Op& open(OpBase base, Bytes buffer = {}, driver::MemoryHandle* memory = nullptr) {
+        base.ticket = next_ticket_++;
+        if (base.reserved) ring_of(base.kind).reserve();
         Op& op = ops_.create_reserved();
-        op.kind = kind;
-        op.ticket = next_ticket_++;
-        op.reserved = reserved;
+        static_cast<OpBase&>(op) = base;
+        op.parts.assign(buffer, memory);
         return op;
     }
 
     /// Null if memory ran out. With `reports`, its completion has a place from now on.
-    [[gnu::always_inline]] Op* open(Kind kind, bool reports) {
-        if (!ops_.reserve() || (reports && !ring_of(kind).reserve())) [[unlikely]]
-            return nullptr;
-        return &open_reserved(kind, reports);
+    Op* open(Kind kind, bool reports) {
+        if (!(reports ? make_room(kind) : ops_.reserve())) return nullptr;
+        return &open({.kind = kind, .reserved = reports});
     }
 
     /// Takes back an operation that is in no list, as if it had never been opened.
@@ -61,7 +65,7 @@ public:
         op.has_slot = true;
         ++slots_in_use_;
         peer.initiated.push_back(op);
-        unflushed_.push_back(op);
+        if (!op.reported) unflushed_.push_back(op);
         connections_.watch(peer);
     }
 
@@ -108,7 +112,10 @@ public:
     }
 
     /// Ends those for which await_ack() is over.
-    void on_progress(Peer& peer);
+    [[gnu::always_inline]] void on_progress(Peer& peer) {
+        end_reached(peer, peer.unacknowledged, peer.connection->acknowledged);
+        end_reached(peer, peer.unhandled, peer.connection->handled);
+    }
 
     /// Ends the operation if nothing holds it any more. It may be gone afterwards.
     void settle(Op& op) {
@@ -118,15 +125,13 @@ public:
     /// Reports success ahead of the end, for an operation that no longer needs the program's buffer.
     void report_early(Op& op);
 
-    /// Reports a send that has succeeded. Its place in the queue must be reserved.
-    [[gnu::always_inline]] void report_send(const Peer& peer, void* context, std::uint64_t length,
-                                            bool tagged, std::uint64_t tag, bool quiet) {
-        const Completion completion{
-            .context = context, .length = length, .tag = tag, .peer = peer.id, .tagged = tagged};
-        report(completion, *bindings_.transmit, bindings_.sends, quiet, &peer);
+    /// Reports a send that has succeeded within its call. Needs has_room().
+    [[gnu::always_inline]] void report_send(const Peer& peer, const OpBase& send) {
+        bindings_.transmit->reserve();
+        report_reserved_send(peer, send);
     }
 
-    /// Ends a receive that is in no list, and whose buffer takes this whole message from a known peer.
+    /// Ends a plain receive that is in no list, and whose buffer takes this whole message from a known peer.
     [[gnu::always_inline]] void finish_receive(Op& op, const Peer& peer, const wire::Request& message) {
         const Completion completion{.context = op.context,
                                     .buffer = op.parts.start(),
@@ -138,7 +143,7 @@ public:
                                     .tagged = message.has(wire::Request::tagged),
                                     .has_data = message.has(wire::Request::has_data)};
         report(completion, *bindings_.receive, bindings_.receives, op.quiet, &peer);
-        ops_.destroy(op);
+        ops_.recycle(op);
     }
 
     /// What the operation would report if it ended now.
@@ -170,6 +175,39 @@ private:
         count(completion.status, counter);
         if (quiet && completion.status == Status::ok && !completion.released) return ring.unreserve();
         ring.push(completion, peer != nullptr ? &peer->address : nullptr);
+    }
+
+    [[gnu::always_inline]] void report_reserved_send(const Peer& peer, const OpBase& send) {
+        const Completion completion{.context = send.context,
+                                    .length = send.total,
+                                    .tag = send.tag,
+                                    .peer = peer.id,
+                                    .tagged = send.tagged};
+        report(completion, *bindings_.transmit, bindings_.sends, send.quiet, &peer);
+    }
+
+    [[gnu::always_inline]] void end_reached(Peer& peer, List<Op, Queued>& waiting,
+                                            const driver::Position& reached) {
+        while (!waiting.empty() && driver::has_reached(reached, waiting.front().position)) {
+            Op& op = waiting.front();
+            op.Hook<Queued>::leave_list();
+            if (op.is_plain && !is_closing()) [[likely]] {
+                finish_plain_send(op, peer);
+            } else {
+                settle(op);
+            }
+        }
+    }
+
+    [[gnu::always_inline]] void finish_plain_send(Op& op, Peer& peer) {
+        if (!op.reported) {
+            report_reserved_send(peer, op);
+            op.Hook<AsPosted>::leave_list();
+        }
+        op.Hook<OfPeer>::leave_list();
+        --slots_in_use_;
+        ops_.recycle(op);
+        if (!peer.requests.empty()) peers_.schedule(peer);  // One may have waited behind a fence.
     }
 
     void finish(Op& op);

@@ -9,9 +9,46 @@ Pattern pattern_of(const Peer* from, const ReceiveOptions& options) {
 
 }  // namespace
 
+/// Null if memory ran out.
+Op* Receiver::open_receive(Kind kind, std::span<const Bytes> parts, const ReceiveOptions& options) {
+    if (!operations_.make_room(kind)) return nullptr;
+    Op& op = operations_.open(describe(kind, total_size(parts), options));
+    op.is_plain = kind == Kind::receive && parts.size() <= 1;
+    if (op.parts.assign(parts, regions_, buffers_)) return &op;
+    operations_.withdraw(op);
+    return nullptr;
+}
+
+Status Receiver::receive(Peer* from, std::span<const Bytes> parts, const ReceiveOptions& options) {
+    if (parts.size() > max_parts) return Status::invalid_argument;
+    Op* op = open_receive(Kind::receive, parts, options);
+    if (op == nullptr) return Status::out_of_memory;
+    if (take_unexpected(*op, from)) return Status::ok;
+    post(*op, from);
+    watch_source(*op);
+    return Status::ok;
+}
+
+/// Sees to it that a posted receive ends if its source does.
+void Receiver::watch_source(Op& op) {
+    if (op.peer == nullptr) return;
+    // A peer that has never been heard from may just not have started yet.
+    if (op.peer->was_heard) connections_.watch(*op.peer);
+    if (op.peer->final_error != Status::ok) end_posted(op, op.peer->final_error);
+}
+
+void Receiver::unpost(Op& op) {
+    queues_of(op.tagged).posted.remove(op);
+    if (op.peer == nullptr) return;
+    --op.peer->directed_receives;
+    // A multi-receive buffer may outlast its source, which only its children keep alive.
+    if (op.children > 0) op.peer = nullptr;
+}
+
 /// Gives a new receive the first waiting message that it matches. False if there is none.
 bool Receiver::take_unexpected(Op& op, const Peer* from) {
     UnexpectedMessages& waiting = queues_of(op.tagged).unexpected;
+    if (waiting.empty()) return false;
     Unexpected* message = waiting.find({{op.tag, from}, op.ignore});
     if (message == nullptr) return false;
     waiting.remove(*message);
@@ -22,6 +59,11 @@ bool Receiver::take_unexpected(Op& op, const Peer* from) {
 Status Receiver::receive_many(Peer* from, Bytes buffer, std::size_t min_free, const ReceiveOptions& options) {
     Op* op = open_receive(Kind::receive_many, {&buffer, 1}, options);
     if (op == nullptr) return Status::out_of_memory;
+    // With room for its first message, a buffer never has to be given back unused.
+    if (!operations_.make_room(Kind::receive)) {
+        operations_.withdraw(*op);
+        return Status::out_of_memory;
+    }
     op->total = min_free;
     post(*op, from);
 
@@ -34,12 +76,11 @@ Status Receiver::receive_many(Peer* from, Bytes buffer, std::size_t min_free, co
         waiting.remove(*message);
         deliver(*child, *message);
     }
-    if (still_posted() && from != nullptr && from->final_error != Status::ok)
-        end_posted(*op, from->final_error);
+    if (still_posted()) watch_source(*op);
     return Status::ok;
 }
 
-/// A receive for the next message, out of a multi-receive buffer. Null: the buffer has been given up.
+/// A receive for the next message, out of a multi-receive buffer. Null: the buffer has been given back.
 Op* Receiver::carve(Op& parent, std::uint64_t length) {
     // Only a message that is larger than the whole buffer is truncated. Others get the next buffer.
     const std::uint64_t used = parent.moved;
@@ -47,7 +88,7 @@ Op* Receiver::carve(Op& parent, std::uint64_t length) {
     const bool fits = length <= room || used == 0;
     Op* child = fits ? operations_.open(Kind::receive, true) : nullptr;
     if (child == nullptr) {
-        end_posted(parent, fits ? Status::out_of_memory : Status::ok);
+        end_posted(parent, Status::ok);
         return nullptr;
     }
     child->parent = &parent;

@@ -24,12 +24,19 @@ public:
           buffers_(buffers) {}
 
     // `from` is null for anyone.
+
+    /// As receive(), if that needs no search and no memory. Otherwise false, and nothing has changed.
+    bool try_post(Peer* from, Bytes buffer, const ReceiveOptions& options);
     Status receive(Peer* from, std::span<const Bytes> parts, const ReceiveOptions& options);
     Status receive_many(Peer* from, Bytes buffer, std::size_t min_free, const ReceiveOptions& options);
     std::optional<Arrival> peek(const Peer* from, const ReceiveOptions& options, bool claim);
     Status receive(Claim claim, std::span<const Bytes> parts, const ReceiveOptions& options);
     Status discard(Claim claim);
     Status cancel(void* context);
+
+    /// As on_message(), if the oldest posted receive wants the message and takes it whole. Otherwise false,
+    /// and nothing has changed.
+    bool try_place(Peer& peer, const wire::Request& request);
 
     // These return ok, protocol_error, or out_of_memory, and in the last case nothing has changed.
     Status on_message(Peer& peer, const wire::Request& request);
@@ -52,13 +59,15 @@ private:
 
     Queues& queues_of(bool tagged) { return queues_[tagged ? 1 : 0]; }
 
-    Op* open_receive(Kind kind, std::span<const Bytes> parts, const ReceiveOptions& options);
+    static OpBase describe(Kind kind, std::uint64_t length, const ReceiveOptions& options);
     void post(Op& op, Peer* from);
-    void unpost(Op& op);
-    Op* match(Peer& peer, bool tagged, std::uint64_t tag, std::uint64_t length);
-    void place(Op& op, Peer& peer, const wire::Request& request);
+    static bool is_plain(const Op& op, const Peer& peer, const wire::Request& request);
+    void place_plainly(Op& op, Peer& peer, const wire::Request& request);
 
     // receiver.cpp
+    Op* open_receive(Kind kind, std::span<const Bytes> parts, const ReceiveOptions& options);
+    void watch_source(Op& op);
+    void unpost(Op& op);
     bool take_unexpected(Op& op, const Peer* from);
     void end_posted(Op& op, Status status);
     template <class Predicate>
@@ -69,8 +78,8 @@ private:
     void drop(Unexpected& message);
 
     // arrivals.cpp
-    Op* match_many(Op* buffer, Peer& peer, std::uint64_t tag, std::uint64_t length);
-    void start_placing(Op& op, Peer& peer, const wire::Request& request);
+    Status match(Peer& peer, const wire::Request& request);
+    void place(Op& op, Peer& peer, const wire::Request& request);
     bool hold(Peer& peer, const wire::Request& request);
     bool keep(Peer& peer, const wire::Request& request, Buffer* payload);
 
@@ -85,24 +94,15 @@ private:
     List<Unexpected, ByArrival> claimed_;
 };
 
-/// Null if memory ran out.
-[[gnu::always_inline]] inline Op* Receiver::open_receive(Kind kind, std::span<const Bytes> parts,
-                                                         const ReceiveOptions& options) {
-    Op* op = operations_.open(kind, true);
-    if (op == nullptr) return nullptr;
-    if (!op->parts.assign(parts, regions_, buffers_)) {
-        operations_.withdraw(*op);
-        return nullptr;
-    }
-    op->length = parts.size() == 1 ? parts[0].size() : total_size(parts);
-    op->context = options.context;
-    op->quiet = options.quiet;
+[[gnu::always_inline]] inline OpBase Receiver::describe(Kind kind, std::uint64_t length,
+                                                        const ReceiveOptions& options) {
+    OpBase receive{.kind = kind, .reserved = true, .quiet = options.quiet, .context = options.context, .length = length};
     if (options.tag) {
-        op->tagged = true;
-        op->tag = *options.tag;
-        op->ignore = options.ignore;
+        receive.tagged = true;
+        receive.tag = *options.tag;
+        receive.ignore = options.ignore;
     }
-    return op;
+    return receive;
 }
 
 [[gnu::always_inline]] inline void Receiver::post(Op& op, Peer* from) {
@@ -110,63 +110,39 @@ private:
     if (from == nullptr) return;
     op.peer = from;
     ++from->directed_receives;
-    // A peer that has never been heard from may just not have started yet.
-    if (from->was_heard) connections_.watch(*from);
 }
 
-[[gnu::always_inline]] inline void Receiver::unpost(Op& op) {
-    queues_of(op.tagged).posted.remove(op);
-    if (op.peer == nullptr) return;
-    --op.peer->directed_receives;
-    // A multi-receive buffer may outlast its source, which only its children keep alive.
-    if (op.children > 0) op.peer = nullptr;
+[[gnu::always_inline]] inline bool Receiver::try_post(Peer* from, Bytes buffer, const ReceiveOptions& options) {
+    if (from != nullptr && !(from->is_established && from->is_watched)) return false;
+    if (!operations_.has_room(Kind::receive) || regions_.may_have_handle(buffer)) return false;
+    if (!queues_of(options.tag.has_value()).unexpected.empty()) return false;
+    OpBase receive = describe(Kind::receive, buffer.size(), options);
+    receive.is_plain = true;
+    post(operations_.open(receive, buffer), from);
+    return true;
 }
 
-[[gnu::always_inline]] inline Status Receiver::receive(Peer* from, std::span<const Bytes> parts,
-                                                       const ReceiveOptions& options) {
-    if (parts.size() > max_parts) return Status::invalid_argument;
-    Op* op = open_receive(Kind::receive, parts, options);
-    if (op == nullptr) return Status::out_of_memory;
-    if (!queues_of(op->tagged).unexpected.empty() && take_unexpected(*op, from)) return Status::ok;
-    post(*op, from);
-    if (from != nullptr && from->final_error != Status::ok) end_posted(*op, from->final_error);
-    return Status::ok;
+/// Whether the message ends the receive at once, with success.
+[[gnu::always_inline]] inline bool Receiver::is_plain(const Op& op, const Peer& peer,
+                                                      const wire::Request& request) {
+    return op.is_plain && !request.has(wire::Request::partial | wire::Request::rendezvous) &&
+           request.length <= op.length && peer.id != any_peer;
 }
 
-/// Takes the receive for a message out of matching. Null if there is none.
-[[gnu::always_inline]] inline Op* Receiver::match(Peer& peer, bool tagged, std::uint64_t tag,
-                                                  std::uint64_t length) {
-    Op* op = queues_of(tagged).posted.find(tag, peer);
-    if (op == nullptr) return nullptr;
-    if (op->kind != Kind::receive) [[unlikely]]
-        return match_many(op, peer, tag, length);
-    unpost(*op);
-    return op;
-}
-
-/// Gives a message to the receive that it has matched.
-[[gnu::always_inline]] inline void Receiver::place(Op& op, Peer& peer, const wire::Request& request) {
-    using wire::Request;
-    const bool is_plain = !request.has(Request::partial | Request::rendezvous) &&
-                          request.length <= op.parts.first_size() && op.parent == nullptr &&
-                          peer.id != any_peer;
-    if (!is_plain) [[unlikely]]
-        return start_placing(op, peer, request.copy());
+[[gnu::always_inline]] inline void Receiver::place_plainly(Op& op, Peer& peer, const wire::Request& request) {
     std::byte* buffer = op.parts.start();
     operations_.finish_receive(op, peer, request);
     copy_bytes(buffer, request.payload);
 }
 
-[[gnu::always_inline]] inline Status Receiver::on_message(Peer& peer, const wire::Request& request) {
-    using wire::Request;
-    if (Op* op = match(peer, request.has(Request::tagged), request.tag, request.length)) [[likely]] {
-        place(*op, peer, request);
-    } else if (!hold(peer, request.copy())) {
-        return Status::out_of_memory;
-    }
-    const bool had_credit =
-        flow_control_.charge(peer, request.has(Request::rendezvous) ? 0 : byte_charge(request.length));
-    return had_credit ? Status::ok : Status::protocol_error;
+[[gnu::always_inline]] inline bool Receiver::try_place(Peer& peer, const wire::Request& request) {
+    Op* op = queues_of(request.has(wire::Request::tagged)).posted.oldest_if_it_wants(request.tag, peer);
+    if (op == nullptr || !is_plain(*op, peer, request)) return false;
+    if (!FlowControl::try_charge(peer, byte_charge(request.length))) return false;
+    op->Hook<Queued>::leave_list();
+    if (op->peer != nullptr) --peer.directed_receives;
+    place_plainly(*op, peer, request);
+    return true;
 }
 
 }  // namespace braid::message

@@ -8,16 +8,6 @@ namespace {
 /// Copies of injected payloads, which pile up here while the receiver's pool is full.
 constexpr std::size_t max_staged_bytes = 64 << 20;
 
-[[gnu::always_inline]] inline void describe(Op& op, Kind kind, const PostOptions& options) {
-    op.context = options.context;
-    op.quiet = options.quiet;
-    op.is_copy = options.copy;
-    if (kind != Kind::send) return;
-    op.wants_delivery = options.level == Level::delivery;
-    op.tagged = options.tag.has_value();
-    op.tag = options.tag.value_or(0);
-}
-
 }  // namespace
 
 Sender::Sender(const EndpointOptions& options, const memory::Regions& regions, Operations& operations,
@@ -31,33 +21,18 @@ Sender::Sender(const EndpointOptions& options, const memory::Regions& regions, O
       copier_(copier),
       buffers_(buffers) {}
 
-Op* Sender::open(Kind kind, Peer& peer, RemoteMemory remote, const PostOptions& options, Status& refusal) {
+Op* Sender::open(Kind kind, std::uint64_t size, Peer& peer, RemoteMemory remote, const PostOptions& options, Status& refusal) {
     refusal = operations_.slots_in_use() >= depth_ ? Status::again : Status::out_of_memory;
     if (refusal == Status::again) return nullptr;
     if (peer.connection == nullptr && peer.final_error == Status::ok && !connections_.connect(peer))
         return nullptr;
-    Op* op = operations_.open(kind, true);
-    if (op == nullptr) return nullptr;
-    describe(*op, kind, options);
+    if (!operations_.make_room(kind)) return nullptr;
+    Op* op = &operations_.open(describe(kind, size, options));
     op->fence = options.fence;
     op->has_data = kind != Kind::read && options.data;
     op->data = options.data.value_or(0);
     op->remote = remote;
     return op;
-}
-
-/// For a send that the transport has taken whole.
-void Sender::record(Peer& peer, ConstBytes message, const PostOptions& options) {
-    const std::size_t size = message.size();
-    Op& op = operations_.open_reserved(Kind::send);
-    describe(op, Kind::send, options);
-    op.total = size;
-    op.parts.assign({}, regions_.handle_for(message));  // The transport has the handle too.
-    operations_.initiate(op, peer);
-    Operations::await_ack(op);
-    if (options.level != Level::inject || size > max_inject_size) return;
-    op.is_copy = true;
-    operations_.report_early(op);
 }
 
 Status Sender::refuse(Op& op) {
@@ -92,9 +67,8 @@ Status Sender::push(Kind kind, Peer& peer, std::span<const ConstBytes> parts, Re
     if (is_copy && operations_.staged_bytes() >= max_staged_bytes) return Status::again;
 
     Status refusal{};
-    Op* op = open(kind, peer, target, options, refusal);
+    Op* op = open(kind, size, peer, target, options, refusal);
     if (op == nullptr) return refusal;
-    op->length = op->total = size;
     // A frame has one body, so a short list is cheaper to gather than to send part by part.
     if (is_copy || (parts.size() > 1 && size <= max_inject_size)) {
         op->staging = buffers_.take(size);
@@ -115,9 +89,8 @@ Status Sender::read(Peer& peer, std::span<const Bytes> parts, RemoteMemory sourc
     if (size > max_transfer_size) return Status::too_large;
 
     Status refusal{};
-    Op* op = open(Kind::read, peer, source, options, refusal);
+    Op* op = open(Kind::read, size, peer, source, options, refusal);
     if (op == nullptr) return refusal;
-    op->length = op->total = size;
     if (!op->parts.assign(parts, regions_, buffers_)) return refuse(*op);
     return accept(*op, peer, options);
 }
@@ -136,12 +109,11 @@ Status Sender::atomic(Peer& peer, const Atomic& atomic, std::span<const Bytes> r
     if (!sizes_agree || results.size() > max_parts) return Status::invalid_argument;
 
     Status refusal{};
-    Op* op = open(result_size > 0 || only_reads ? Kind::fetch_atomic : Kind::atomic, peer, target, options,
-                  refusal);
+    const Kind kind = result_size > 0 || only_reads ? Kind::fetch_atomic : Kind::atomic;
+    Op* op = open(kind, size, peer, target, options, refusal);
     if (op == nullptr) return refusal;
     op->atomic_op = atomic.op;
     op->datatype = atomic.type;
-    op->length = size;
     op->total = compares(atomic.op) ? 2 * size : size;
     op->staging = buffers_.take(op->total);
     if (!op->staging || !op->parts.assign(results, regions_, buffers_)) return refuse(*op);

@@ -43,10 +43,11 @@ private:
 
     static bool transmit(Peer& peer, const wire::Request& request, std::uint8_t flags,
                          driver::MemoryHandle* memory);
+    static OpBase describe(Kind kind, std::uint64_t size, const PostOptions& options);
     void record(Peer& peer, ConstBytes message, const PostOptions& options);
 
     // sender.cpp
-    Op* open(Kind kind, Peer& peer, RemoteMemory remote, const PostOptions& options, Status& refusal);
+    Op* open(Kind kind, std::uint64_t size, Peer& peer, RemoteMemory remote, const PostOptions& options, Status& refusal);
     Status refuse(Op& op);
     Status accept(Op& op, Peer& peer, const PostOptions& options);
 
@@ -96,6 +97,34 @@ private:
     return true;
 }
 
+[[gnu::always_inline]] inline OpBase Sender::describe(Kind kind, std::uint64_t size, const PostOptions& options) {
+    const bool is_send = kind == Kind::send;
+    return {.kind = kind,
+            .reserved = true,
+            .wants_delivery = is_send && options.level == Level::delivery,
+            .tagged = is_send && options.tag,
+            .quiet = options.quiet,
+            .is_copy = options.copy,
+            .context = options.context,
+            .tag = is_send ? options.tag.value_or(0) : 0,
+            .length = size,
+            .total = size};
+}
+
+/// For a send that the transport has taken whole, but that the peer may not have yet.
+[[gnu::always_inline]] inline void Sender::record(Peer& peer, ConstBytes message, const PostOptions& options) {
+    OpBase send = describe(Kind::send, message.size(), options);
+    send.is_plain = true;
+    if (options.level == Level::inject && message.size() <= max_inject_size) {
+        operations_.report_send(peer, send);
+        send.is_copy = send.reported = true;
+        send.reserved = false;
+    }
+    Op& op = operations_.open(send, {}, regions_.handle_for(message));  // The transport has the handle too.
+    operations_.initiate(op, peer);
+    Operations::await_ack(op);
+}
+
 [[gnu::always_inline]] inline bool Sender::try_send(Peer& peer, ConstBytes message,
                                                     const PostOptions& options) {
     using driver::Frame;
@@ -111,7 +140,7 @@ private:
         if (size > (options.copy ? max_inject_size : eager_limit(peer))) return false;
         if (longest_head + size > peer.connection->room) return false;
     }
-    if (!operations_.reserve_send()) return false;
+    if (!operations_.has_room(Kind::send)) return false;
 
     Request request{.kind = Request::whole_message(whole_message_kind_ & Request::unordered),
                     .length = size,
@@ -132,14 +161,11 @@ private:
     } else if (is_awaited(options.quiet)) {
         flags |= Frame::awaited;
     }
-    if (!transmit(peer, request, flags, regions_.handle_for(message))) [[unlikely]] {
-        operations_.unreserve_send();
+    if (!transmit(peer, request, flags, regions_.handle_for(message))) [[unlikely]]
         return false;
-    }
 
     if (options.level != Level::delivery && peer.connection->acknowledged == peer.connection->sent) {
-        operations_.report_send(peer, options.context, size, options.tag.has_value(), options.tag.value_or(0),
-                                options.quiet);
+        operations_.report_send(peer, describe(Kind::send, size, options));
     } else {
         record(peer, message, options);
     }

@@ -78,16 +78,17 @@ public:
         bool entered_;
     };
 
-    /// Runs a function as under an Entry, for the calls that are made for each message: the compiler sees
-    /// the biased case alone. In a forked child it returns `IfForked`.
-    template <auto Function, auto IfForked, class... Arguments>
-    [[gnu::always_inline]] auto call(Arguments... arguments) {
+    /// For the calls that are made for each message. It runs `attempt` inside the lock, if that is biased and
+    /// nothing else is due. After false, from that or from the attempt, the caller must go on with an Entry.
+    template <class Attempt>
+    [[gnu::always_inline]] bool try_call(Attempt attempt) {
         if (!lock_.try_enter_biased()) [[unlikely]]
-            return call_with_entry<Function, IfForked>(arguments...);
+            return false;
         transports_.clock().start_batch();
-        const auto result = Function(arguments...);
+        if (!attempt()) [[unlikely]]
+            return false;
         lock_.leave_biased();
-        return result;
+        return true;
     }
 
     const Settings& settings() const { return settings_; }
@@ -151,12 +152,6 @@ private:
         transports_.clock().start_batch();
         return true;
     }
-    template <auto Function, auto IfForked, class... Arguments>
-    [[gnu::noinline]] auto call_with_entry(Arguments... arguments) {
-        const Entry entry(*this);
-        return entry ? Function(arguments...) : IfForked;
-    }
-
     bool finish_entering(Entry::Manner manner);
     void sleep(Time deadline, const Wakeup* interrupter);
     bool list_descriptors(std::vector<pollfd>& descriptors) const;

@@ -35,7 +35,12 @@ public:
 
     template <bool StopAtFailure>
     [[gnu::always_inline]] CompletionQueue::Batch poll(std::span<Completion> out) {
-        return domain().call<take<StopAtFailure>, CompletionQueue::Batch{}>(this, out);
+        CompletionQueue::Batch batch;
+        const bool is_done = domain().try_call([&]() __attribute__((always_inline)) {
+            batch = take<StopAtFailure>(out);
+            return true;
+        });
+        return is_done ? batch : poll_with_entry<StopAtFailure>(out);
     }
 
     /// With `next`, takes the completion too.
@@ -47,13 +52,18 @@ private:
 
     /// What is already here is handed over without a pass, so that a reply can carry the ack.
     template <bool StopAtFailure>
-    [[gnu::always_inline]] static CompletionQueue::Batch take(Queue* queue, std::span<Completion> out) {
-        message::CompletionRing& ring = queue->ring;
-        if (ring.empty() || ++queue->reads_ % reads_per_pass == 0 || out.empty()) {
-            const bool busy = queue->domain().poll();
-            if (ring.empty() || out.empty()) queue->domain().yield_if_due(busy);
+    [[gnu::always_inline]] CompletionQueue::Batch take(std::span<Completion> out) {
+        if (ring.empty() || ++reads_ % reads_per_pass == 0 || out.empty()) {
+            const bool busy = domain().poll();
+            if (ring.empty() || out.empty()) domain().yield_if_due(busy);
         }
         return {ring.take(out, StopAtFailure), StopAtFailure && ring.failure_is_next()};
+    }
+
+    template <bool StopAtFailure>
+    [[gnu::noinline]] CompletionQueue::Batch poll_with_entry(std::span<Completion> out) noexcept {
+        const Domain::Entry entry(domain());
+        return entry ? take<StopAtFailure>(out) : CompletionQueue::Batch{};
     }
 
     bool take_news() override { return !ring.empty(); }

@@ -121,21 +121,6 @@ struct Request {
         return type() <= RequestType::fetch_atomic && length <= max_transfer_size ? size : 0;
     }
 
-    /// For a rare call from a hot function, whose own request can then stay in registers.
-    [[gnu::always_inline]] Request copy() const {
-        return {kind,
-                op,
-                datatype,
-                tag,
-                data,
-                length,
-                id,
-                key,
-                offset,
-                {window.data(), window.size()},
-                {payload.data(), payload.size()}};
-    }
-
     std::uint8_t kind = 0;
     AtomicOp op{};
     Datatype datatype{};
