@@ -1,6 +1,6 @@
 #include "datapath/srd/congestion.hpp"
 
-#include <utility>
+#include <algorithm>
 
 namespace braid::srd {
 namespace {
@@ -23,7 +23,7 @@ float ratio(Duration part, Duration whole) {
     return static_cast<float>(part.count()) / static_cast<float>(whole.count());
 }
 
-// Where hosts add that much delay, single packets cannot be paced, and each pause invites a slow wake-up.
+// With host jitter of 100 µs or more, pacing below one packet does not work, so keep four packets.
 float min_window(const driver::Traits& link) {
     if (link.jitter >= 100us) return static_cast<float>(std::min(4 * link.mtu, link.max_window));
     return static_cast<float>(link.mtu) / 16;
@@ -39,7 +39,7 @@ void Congestion::on_sample(std::uint32_t size, Time sent_at, const RoundTrip& ro
     // Behind a queue, acks keep coming. Delay that is mostly silence is a receiver that did not poll, which
     // no smaller window would cure.
     const Duration sample = round_trip.latest();
-    const Duration silence = now - std::max(std::exchange(last_sample_, now), sent_at);
+    const Duration silence = now - std::max(last_ack_, sent_at);
     if (base_size_ != 0 && silence > sample / 2 && sample > 4 * base() + target(link)) {
         stall_ended_ = now;
         standing_ = base();
@@ -71,6 +71,7 @@ Duration Congestion::target(const driver::Traits& link) const {
 
 void Congestion::on_ack(const Feedback& feedback, const RoundTrip& round_trip, const driver::Traits& link,
                         Time now) {
+    last_ack_ = now;
     const Duration queue = queueing(round_trip);
     const Duration allowed = target(link);
     if (queue > allowed) return shrink(1 - 0.8F * ratio(queue - allowed, standing()), round_trip, link, now);

@@ -9,8 +9,8 @@ namespace braid::srd {
 
 using namespace std::chrono_literals;
 
-/// A round trip, in half the room of a Duration. It saturates: anything longer is a peer that did not run,
-/// and taken for the path it would make each later loss wait several times as long.
+/// A round trip, in half the room of a Duration. It is capped at 200 ms: a longer sample means that the peer
+/// was not running, and would inflate the loss timers.
 class Delay {
 public:
     static constexpr Duration longest = 200ms;
