@@ -95,10 +95,12 @@ std::uint8_t Sender::flags_for(const Op& op, bool is_last_frame) {
         has_other(peer.requests, op) || has_other(peer.replies, op) || has_other(peer.streams, op);
     needs_flush_ = expects_more_ || is_followed || !is_last_frame;
     std::uint8_t flags = needs_flush_ ? Frame::more : 0;
-    if (is_last_frame && op.kind == Kind::send && op.waits == 0) {
-        if (op.wants_delivery) flags |= Frame::track_handled;
-        if (!op.reported && is_awaited(op.quiet)) flags |= Frame::awaited;
-    }
+    if (!is_last_frame || !op.is_initiated()) return flags;
+    // An RMA's ack costs no packet where it can ride on the answer, but that may take another rail.
+    if (op.kind != Kind::send) return flags | Frame::awaited;
+    if (op.waits != 0) return flags;
+    if (op.wants_delivery) flags |= Frame::track_handled;
+    if (!op.reported && is_awaited(op.quiet)) flags |= Frame::awaited;
     return flags;
 }
 

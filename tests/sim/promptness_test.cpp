@@ -80,6 +80,30 @@ TEST(Promptness, AnAwaitedAckLeavesWithThePollThatReceives) {
     }
 }
 
+TEST(Promptness, TheAckOfAWriteLeavesAtOnceWhenItsAnswerTakesAnotherRail) {
+    const Buffer source = pattern(1, 200);
+    Buffer memory(source.size());
+    for_each_seed(4, [&](std::uint64_t seed) {
+        Cluster cluster(seed, {FabricOptions{}, FabricOptions{}});
+        warm_up(cluster);
+        // The initiator leaves the first rail, and the target, whose packets are smaller, stays on it.
+        cluster.fabric(0).faults.drop = [&](const Packet& packet) {
+            return packet.bytes.size() > source.size();
+        };
+        for (int i = 0; cluster[0].endpoint().peer_statistics().at(0).rails.at(0).in_use; ++i) {
+            ASSERT_LT(i, 100);
+            deliver_one(cluster, 0, 1, source.size());
+        }
+        cluster.world.run_for(5ms);
+        cluster[0].completions.clear();
+
+        const MemoryRegion region(cluster[1].domain(), memory, {.remote_write = true});
+        cluster[1].on_completion = [&](const Completion& /*written*/) { cluster[1].stall(1s); };
+        ASSERT_EQ(cluster[0].endpoint().write(peer(1), source, {region.key(), 0}, {.data = 1}), Status::ok);
+        EXPECT_TRUE(cluster.await(0, 1, FabricOptions{}.round_trip + 2us));
+    });
+}
+
 TEST(BusyReceiver, DrawsAtMostTwoResendsAndLosesNoRail) {
     const Buffer message = pattern(1, 1000);
     const std::vector<std::vector<FabricOptions>> networks = {{FabricOptions{}},
