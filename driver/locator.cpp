@@ -45,8 +45,11 @@ std::optional<Locator> parse_hex(Family family, std::string_view digits) {
 
 }  // namespace
 
+static_assert(link_families.size() + 2 == family_names.size(), "all but none and shm need a rank");
+
 bool is_valid(const Locator& locator) {
-    if (locator.family != Family::ip) return locator.family > Family::ip && locator.family <= Family::shm;
+    if (locator.family != Family::ip)
+        return locator.family > Family::ip && static_cast<std::size_t>(locator.family) < family_names.size();
     sockaddr_storage socket{};
     return to_socket(locator, socket) != 0 && ip_locator(reinterpret_cast<sockaddr&>(socket)) == locator;
 }

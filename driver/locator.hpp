@@ -22,6 +22,9 @@ enum class Family : std::uint8_t {
     shm = 5,  ///< The endpoint's incarnation, little-endian.
 };
 
+/// The families of links, best first. A connection's data takes the first that both ends have.
+inline constexpr std::array link_families{Family::efa, Family::efa_ud, Family::verbs, Family::ip};
+
 struct Locator {
     Family family = Family::none;
     std::array<std::uint8_t, 30> bytes{};  ///< Unused bytes are zero.

@@ -54,7 +54,7 @@ bool Rails::pair(std::span<LocalLink> locals, std::span<const wire::LinkEntry> r
     }
     rails_[0].mtu = mtu;
 
-    for (const Family family : {Family::efa, Family::efa_ud, Family::verbs, Family::ip}) {
+    for (const Family family : driver::link_families) {
         const bool is_complete = pair_family(family, locals, remotes);
         const Family best = rails_.back().local->family();
         rails_[0].standby = best != first_family;
