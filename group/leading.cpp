@@ -25,7 +25,7 @@ void Formation::send_call(Ticket ticket) {
 void Formation::extend(const std::vector<Address>& guests, const Options& options, Done done) {
     if (has_inherited_proposal_) {
         return context_.fail(std::move(done), Outcome::busy,
-                             "the members of group '" + name_ + "' are settled already");
+                             "the members of group '" + name_ + "' are fixed already");
     }
     if (table_.present() + guests.size() > max_members) {
         return context_.fail(std::move(done), Outcome::invalid_argument,
@@ -111,7 +111,7 @@ void Formation::on_deadline() {
 }
 
 std::string Formation::describe_awaited() const {
-    if (!leads()) return "; its leader, which knows who is missing, had not settled the members";
+    if (!leads()) return "; its leader, which knows who is missing, had not fixed the members";
     const Stage needed = has_proposed_ ? Stage::agreed : Stage::joined;
     return table_.describe_missing([&](const MemberState& state) { return state.stage < needed; });
 }

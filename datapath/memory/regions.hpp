@@ -43,7 +43,9 @@ public:
     driver::MemoryHandle* handle_for(ConstBytes buffer) const {
         return may_have_handle(buffer) ? find_pinned(buffer) : nullptr;
     }
-    bool may_have_handle(ConstBytes buffer) const { return buffer.size() > max_inject_size && !pinned_.empty(); }
+    bool may_have_handle(ConstBytes buffer) const {
+        return buffer.size() > max_inject_size && !pinned_.empty();
+    }
 
 private:
     driver::MemoryHandle* find_pinned(ConstBytes buffer) const;

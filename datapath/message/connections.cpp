@@ -56,7 +56,7 @@ Peer* Connections::accept(const driver::Address& address, driver::Connection& co
     if (peer == nullptr) peer = peers_.create(address);
     if (peer == nullptr) return nullptr;
     if (peer->connection != nullptr) {
-        // This end may still be asking a bare address who lives there, while that peer connects by shm.
+        // Our network handshake with a bare address may still be open when that peer connects by shm.
         if (peer->is_established || !peer->is_on_network) {
             peer->connection->verify();
             return nullptr;
@@ -109,7 +109,7 @@ void Connections::on_tick(Peer& peer, Time now) {
     }
 }
 
-// A peer whose frames arrive is alive, but that helps no operation whose own frames do not get through.
+// Incoming frames count as progress only while none of ours is refused or unacknowledged.
 bool Connections::has_made_progress(Peer& peer) {
     driver::Connection& connection = *peer.connection;
     const bool has_handled = std::exchange(peer.handled_at_tick, connection.handled) != connection.handled;

@@ -21,9 +21,10 @@ constexpr Status not_yet = Status::again;
 
 }  // namespace
 
-/// Takes the first frame if it is a whole message that Receiver::try_place() takes. Returns its size, or zero.
+/// Takes the first frame if it is a whole message that Receiver::try_place() takes. Returns its size, or
+/// zero.
 [[gnu::always_inline]] inline std::size_t Engine::try_message(Peer& peer, ConstBytes frames) {
-    const auto place = [&](std::uint8_t kind) __attribute__((always_inline)) -> std::size_t {
+    const auto place = [&](std::uint8_t kind) __attribute__((always_inline))->std::size_t {
         Request request{.kind = kind};
         const std::size_t size = request.parse(frames);
         return size != 0 && receiver_.try_place(peer, request) ? size : 0;
@@ -54,7 +55,8 @@ std::size_t Peer::on_early_frames(ConstBytes frames) noexcept {
 }
 
 /// Goes on from `taken`, and returns how far it came.
-[[gnu::noinline]] std::size_t Engine::take_frames(Peer& peer, ConstBytes frames, std::size_t taken, bool is_early) noexcept {
+[[gnu::noinline]] std::size_t Engine::take_frames(Peer& peer, ConstBytes frames, std::size_t taken,
+                                                  bool is_early) noexcept {
     while (taken < frames.size()) {
         const ConstBytes rest = frames.subspan(taken);
         Taken frame{.size = is_early ? 0 : try_message(peer, rest)};

@@ -9,8 +9,8 @@ bool is_final(Status cause) {
     return cause == Status::peer_closed || cause == Status::peer_died || cause == Status::peer_restarted;
 }
 
-/// A connection that set out for a bare address may be answered by another life than the one now named.
-bool is_another_life(const Peer& peer, const driver::Address& remote) {
+/// A connection opened to a bare address may reach another incarnation than the table now names.
+bool is_another_incarnation(const Peer& peer, const driver::Address& remote) {
     return !peer.address.is_bare() && peer.address.incarnation != remote.incarnation;
 }
 
@@ -54,7 +54,7 @@ void Peer::on_progress() noexcept {
 }
 
 void Peer::on_established(const driver::Address& remote) noexcept {
-    if (is_another_life(*this, remote)) return connection->abort(Status::peer_restarted);
+    if (is_another_incarnation(*this, remote)) return connection->abort(Status::peer_restarted);
     incarnation = remote.incarnation;
     is_established = heard = was_heard = true;
     final_error = Status::ok;
@@ -65,7 +65,7 @@ void Peer::on_established(const driver::Address& remote) noexcept {
 
 void Peer::on_redirected(const driver::Address& remote) noexcept {
     connection = nullptr;
-    if (is_another_life(*this, remote)) return on_closed(Status::peer_restarted);
+    if (is_another_incarnation(*this, remote)) return on_closed(Status::peer_restarted);
     if (!engine.connections_.connect(*this, remote)) return on_closed(Status::out_of_memory);
     engine.peers_.schedule(*this);
     engine.serve_scheduled();

@@ -50,7 +50,7 @@ public:
     /// For a new connection.
     void restart(Peer& peer);
 
-    /// Each new connection brings its first credit, so far past the limits there can be no more of them.
+    /// False once initial credits have overrun a limit by 1,024 connections' worth.
     bool admits_connections() const;
 
 private:

@@ -41,7 +41,8 @@ public:
 
     /// What find() gives if that is the oldest receive of all, and in no table. Otherwise null.
     [[gnu::always_inline]] Op* oldest_if_it_wants(std::uint64_t tag, const Peer& from) const {
-        return indexed_.empty() && !fresh_.empty() && wants(fresh_.front(), tag, from) ? &fresh_.front() : nullptr;
+        return indexed_.empty() && !fresh_.empty() && wants(fresh_.front(), tag, from) ? &fresh_.front()
+                                                                                       : nullptr;
     }
 
     /// In the order posted, until the visitor returns true. It may remove the receive that it is given.

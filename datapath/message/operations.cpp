@@ -181,7 +181,7 @@ Counter::Value* Operations::counter_of(const Op& op) const {
     }
 }
 
-/// Decides who hears of the operation's end.
+/// Reports the end to the queue and the counters, or to the list that close() returns.
 void Operations::report_end(Op& op, const Completion& completion, const Peer* peer) {
     CompletionRing* ring = std::exchange(op.reserved, false) ? &ring_of(op.kind) : nullptr;
     const bool failed = completion.status != Status::ok;

@@ -48,7 +48,7 @@ struct ConnectionState {
     /// send may report success before it has arrived.
     Op* oldest_copy = nullptr;
 
-    std::uint64_t incarnation = 0;  ///< Of the life at the other end, once established.
+    std::uint64_t incarnation = 0;  ///< The peer's, once established.
     std::uint32_t partials_sent = 0;
     std::uint32_t partials_received = 0;
     std::uint32_t notices_sent = 0;      ///< RMA and atomics with remote data, which cost message credit,

@@ -23,7 +23,7 @@ Peer* Peers::resolve(PeerId id, Status& failure) {
 }
 
 // Two endpoints have one connection at most, so a bare and a full entry share one Peer. That is then tied
-// to one life of the endpoint, and when the life ends the bare entry gets a new Peer.
+// to one incarnation of the endpoint, and when that ends the bare entry gets a new Peer.
 Peer* Peers::find_for_entry(PeerId id, const Address& address) {
     if (address.is_bare()) {
         Peer* established = find_at_home(address, [](const Peer& peer) { return peer.is_established; });
@@ -37,7 +37,7 @@ Peer* Peers::find_for_entry(PeerId id, const Address& address) {
     return peer;
 }
 
-// The same life of the endpoint if there is one; else, across a bare address, one that is not known dead.
+// The same incarnation if there is one; else, across a bare address, one that is not known dead.
 Peer* Peers::find(const Address& address) const {
     const auto is_same = [&](const Peer& peer) { return peer.address.incarnation == address.incarnation; };
     const auto may_be_same = [&](const Peer& peer) {

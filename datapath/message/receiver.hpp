@@ -96,7 +96,8 @@ private:
 
 [[gnu::always_inline]] inline OpBase Receiver::describe(Kind kind, std::uint64_t length,
                                                         const ReceiveOptions& options) {
-    OpBase receive{.kind = kind, .reserved = true, .quiet = options.quiet, .context = options.context, .length = length};
+    OpBase receive{
+        .kind = kind, .reserved = true, .quiet = options.quiet, .context = options.context, .length = length};
     if (options.tag) {
         receive.tagged = true;
         receive.tag = *options.tag;
@@ -112,7 +113,8 @@ private:
     ++from->directed_receives;
 }
 
-[[gnu::always_inline]] inline bool Receiver::try_post(Peer* from, Bytes buffer, const ReceiveOptions& options) {
+[[gnu::always_inline]] inline bool Receiver::try_post(Peer* from, Bytes buffer,
+                                                      const ReceiveOptions& options) {
     if (from != nullptr && !(from->is_established && from->is_watched)) return false;
     if (!operations_.has_room(Kind::receive) || regions_.may_have_handle(buffer)) return false;
     if (!queues_of(options.tag.has_value()).unexpected.empty()) return false;

@@ -21,7 +21,8 @@ Sender::Sender(const EndpointOptions& options, const memory::Regions& regions, O
       copier_(copier),
       buffers_(buffers) {}
 
-Op* Sender::open(Kind kind, std::uint64_t size, Peer& peer, RemoteMemory remote, const PostOptions& options, Status& refusal) {
+Op* Sender::open(Kind kind, std::uint64_t size, Peer& peer, RemoteMemory remote, const PostOptions& options,
+                 Status& refusal) {
     refusal = operations_.slots_in_use() >= depth_ ? Status::again : Status::out_of_memory;
     if (refusal == Status::again) return nullptr;
     if (peer.connection == nullptr && peer.final_error == Status::ok && !connections_.connect(peer))

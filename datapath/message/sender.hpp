@@ -47,7 +47,8 @@ private:
     void record(Peer& peer, ConstBytes message, const PostOptions& options);
 
     // sender.cpp
-    Op* open(Kind kind, std::uint64_t size, Peer& peer, RemoteMemory remote, const PostOptions& options, Status& refusal);
+    Op* open(Kind kind, std::uint64_t size, Peer& peer, RemoteMemory remote, const PostOptions& options,
+             Status& refusal);
     Status refuse(Op& op);
     Status accept(Op& op, Peer& peer, const PostOptions& options);
 
@@ -72,7 +73,7 @@ private:
     BufferPool& buffers_;
 };
 
-/// Hands a request to the transport, and pays for it. False if that refused.
+/// Hands a request to the transport, and spends its credit. False if that refused.
 [[gnu::always_inline]] inline bool Sender::transmit(Peer& peer, const wire::Request& request,
                                                     std::uint8_t flags, driver::MemoryHandle* memory) {
     driver::Frame frame;
@@ -97,7 +98,8 @@ private:
     return true;
 }
 
-[[gnu::always_inline]] inline OpBase Sender::describe(Kind kind, std::uint64_t size, const PostOptions& options) {
+[[gnu::always_inline]] inline OpBase Sender::describe(Kind kind, std::uint64_t size,
+                                                      const PostOptions& options) {
     const bool is_send = kind == Kind::send;
     return {.kind = kind,
             .reserved = true,
@@ -112,7 +114,8 @@ private:
 }
 
 /// For a send that the transport has taken whole, but that the peer may not have yet.
-[[gnu::always_inline]] inline void Sender::record(Peer& peer, ConstBytes message, const PostOptions& options) {
+[[gnu::always_inline]] inline void Sender::record(Peer& peer, ConstBytes message,
+                                                  const PostOptions& options) {
     OpBase send = describe(Kind::send, message.size(), options);
     send.is_plain = true;
     if (options.level == Level::inject && message.size() <= max_inject_size) {

@@ -47,7 +47,7 @@ bool Connection::send(const Frame& frame) noexcept {
     return true;
 }
 
-/// Whether a send may wait for company, because it is late in a burst and each packet costs a system call.
+/// Whether a send may wait to share a packet: it is late in a burst, and each packet costs a system call.
 inline bool Connection::joins_burst() {
     if (!may_hold_) return false;
     const bool is_same_pass = std::exchange(burst_pass_, scheduler_.passes()) == scheduler_.passes();
@@ -65,7 +65,8 @@ bool Connection::refuse() {
     if (can_send()) {
         flush();
     } else if (phase_ == Phase::open && step_at_ == never) {
-        step_at(connector_.clock().now() + memory_retry);  // The handshake is now this end's concern too.
+        // A connection that the peer opened has frames to send now, so it starts to resend hellos too.
+        step_at(connector_.clock().now() + memory_retry);
     }
     return false;
 }
@@ -142,7 +143,7 @@ void Connection::on_packet(LocalLink& link, const wire::Packet& packet, bool con
     }
 }
 
-// No operation need wait for a peer that dies with a packet missing, and its later ones would stay for ever.
+// A gap times out even if no operation waits. Otherwise a dead peer's early packets would never be freed.
 void Connection::watch_gaps() {
     const Duration timeout = connector_.network().peer_timeout();
     if (timeout == Duration::zero()) return;

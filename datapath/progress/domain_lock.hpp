@@ -63,8 +63,7 @@ public:
 
     // The progress thread's side.
     bool is_taken_over() const { return (state_.load(std::memory_order_relaxed) & thread_asleep) != 0; }
-    /// The progress thread could wait long for a program that is nearly always inside, so it asks that
-    /// instead.
+    /// Has the next holder answer `braid stat`, since the progress thread may rarely get the lock.
     void ask() { state_.fetch_or(asked, std::memory_order_relaxed); }
     bool is_asked() const { return (state_.load(std::memory_order_relaxed) & asked) != 0; }
     /// False if the program is inside, or wants to be. Never blocks.

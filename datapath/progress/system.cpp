@@ -31,7 +31,7 @@ public:
     Time coarse_now() noexcept override { return read_clock(CLOCK_MONOTONIC_COARSE); }
 
     std::uint64_t random() noexcept override {
-        // If a sandbox refuses the call, this at least differs between processes and between lives.
+        // If a sandbox refuses the call, this at least differs between processes and over time.
         std::uint64_t value = now().time_since_epoch().count() ^ static_cast<std::uint64_t>(getpid()) << 40;
         while (getrandom(&value, sizeof value, 0) < 0 && errno == EINTR) {
         }
@@ -42,7 +42,7 @@ public:
     std::uint64_t host_id() override {
         std::string boot;
         std::ifstream("/proc/sys/kernel/random/boot_id") >> boot;
-        struct stat network{};
+        struct stat network {};
         stat("/proc/thread-self/ns/net", &network);
         const std::string name =
             fmt::format("{}/{}/{}/{}", boot, network.st_ino, geteuid(), driver::shm_version);

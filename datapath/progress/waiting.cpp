@@ -1,7 +1,6 @@
 // How a domain sleeps: in a blocking call, and on the progress thread.
 
 #include "datapath/progress/domain.hpp"
-#include "datapath/progress/endpoint.hpp"
 
 namespace braid::progress {
 namespace {

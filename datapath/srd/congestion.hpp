@@ -45,9 +45,9 @@ private:
     float window_;
     std::uint16_t base_size_ = 0;  ///< Of the packets that base_ is for.
     std::uint8_t shrinks_ = 0;
-    Delay base_;      ///< The round trip with empty queues.
-    Delay standing_;  ///< Follows the samples down at once, and up only if they stay there.
-    Time last_ack_{};  ///< Not the last sample: with several rails, most acks echo another rail's packet.
+    Delay base_;          ///< The round trip with empty queues.
+    Delay standing_;      ///< Follows the samples down at once, and up only if they stay there.
+    Time last_ack_{};     ///< Not the last sample: with several rails, most acks echo another rail's packet.
     Time stall_ended_{};  ///< Packets sent before this may have waited for the receiver to poll.
     Time last_shrunk_{};
     Time last_loss_{};

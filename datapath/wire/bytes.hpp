@@ -58,12 +58,11 @@ private:
     bool ok_ = true;
 };
 
-/// The caller checks room() first.
+/// The space must be large enough for all that is written.
 class Writer {
 public:
-    explicit Writer(Bytes space) : start_(space.data()), at_(start_), end_(start_ + space.size()) {}
+    explicit Writer(Bytes space) : start_(space.data()), at_(start_) {}
 
-    std::size_t room() const { return end_ - at_; }
     Bytes written() const { return {start_, at_}; }
 
     template <class T>
@@ -73,13 +72,11 @@ public:
 
     void append(ConstBytes bytes) { copy_bytes(skip(bytes.size()), bytes); }
 
-    /// Space for the caller to fill.
+private:
     std::byte* skip(std::size_t size) { return std::exchange(at_, at_ + size); }
 
-private:
     std::byte* start_;
     std::byte* at_;
-    std::byte* end_;
 };
 
 }  // namespace braid::wire

@@ -84,7 +84,7 @@ enum class Signal : std::uint8_t {
 
 /// Says who the sender is. A packet that has one has no payload.
 struct Hello {
-    /// The sender has seen its nonce echoed, and will not change its mind about the receiver's token.
+    /// The sender has seen its nonce echoed, and has fixed the receiver's token.
     static constexpr std::uint8_t bound = 1;
     /// The sender needs no further hello.
     static constexpr std::uint8_t established = 2;

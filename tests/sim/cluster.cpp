@@ -5,7 +5,7 @@
 namespace braid::sim {
 namespace {
 
-bool is_settled(const Node& node) {
+bool is_at_rest(const Node& node) {
     if (!node.is_open()) return true;
     const Statistics held = node.statistics();
     return held.pending_operations == 0 && held.packets_in_flight == 0 && held.unexpected_messages == 0 &&
@@ -74,12 +74,12 @@ bool Cluster::await(std::size_t node, std::size_t completions, Duration limit) {
 void Cluster::check_settles(Duration limit) {
     const Time end = world.now() + limit;
     for (Duration step = 20us; world.now() < end && !has_failed(); step *= 2) {
-        if (std::ranges::all_of(nodes_, is_settled)) break;
+        if (std::ranges::all_of(nodes_, is_at_rest)) break;
         world.run_for(step);
     }
     for (std::size_t i = 0; i < nodes_.size(); ++i) {
         const Statistics held = nodes_[i].statistics();
-        check(is_settled(nodes_[i]),
+        check(is_at_rest(nodes_[i]),
               "node {} still holds {} operations, {} packets, {} messages of {} bytes, and {} buffer bytes",
               i, held.pending_operations, held.packets_in_flight, held.unexpected_messages,
               held.unexpected_bytes, held.buffer_bytes);
@@ -88,7 +88,7 @@ void Cluster::check_settles(Duration limit) {
         check(rail.transfers().empty(), "an RDMA window or copy is left over");
 }
 
-std::uint64_t Cluster::total(std::size_t node, std::uint64_t LinkStatistics::* field) {
+std::uint64_t Cluster::total(std::size_t node, std::uint64_t LinkStatistics::*field) {
     std::uint64_t sum = 0;
     for (const LinkStatistics& link : nodes_[node].statistics().links) sum += link.*field;
     return sum;
