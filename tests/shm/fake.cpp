@@ -147,6 +147,7 @@ void FakeDomain::poll_until(const std::function<bool()>& condition) {
 void FakeDomain::poll_for(Duration time) {
     const Time end = steady_clock::now() + time;
     poll_until([&] { return steady_clock::now() >= end; });
+    while (poll()) continue;
 }
 
 void FakeDomain::sleep_until(const std::function<bool()>& condition) {

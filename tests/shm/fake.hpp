@@ -68,6 +68,7 @@ public:
     void poll_until(const std::function<bool()>& condition);
     /// Likewise, but sleeps whenever the transport allows it.
     void sleep_until(const std::function<bool()>& condition);
+    /// Goes on until nothing happens, since the process may not have run in that time.
     void poll_for(Duration time);
     /// Polls until nothing happens, and arms the transport.
     void arm();
