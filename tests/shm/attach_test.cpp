@@ -190,6 +190,8 @@ TEST_P(Attach, ClosingTheTransportWaitsForAStoppedWriter) {
             return;
         }
         await_stop(host, 1);
+        // As closing does first. Otherwise host 1 could finish its copy, if it resumes before the close.
+        std::exchange(party.handler.connection, nullptr)->drop();
         const std::jthread later([&] {
             std::this_thread::sleep_for(200ms);
             host.resume(1);
