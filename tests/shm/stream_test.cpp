@@ -146,8 +146,10 @@ TEST(Stream, OrderHoldsWhileRingsMoveToTheBusiestPeers) {
             poll_all_until({&hub, &other}, [&] { return spoke.received() == out.sent; });
         };
         for (int round = 0; round < 2; ++round) {
-            for (FakeEndpoint& spoke : spokes) exchange(spoke, 200);
+            // With no poll, or the first ones could go idle and lose their rings before the count.
+            for (FakeEndpoint& spoke : spokes) hub.endpoint.connect(spoke.address).send_now(200);
             EXPECT_EQ(hub.endpoint.counter("rings_private"), 8U);
+            for (FakeEndpoint& spoke : spokes) exchange(spoke, 0);
             // Only one stays busy, so the idle ones give up their rings.
             while (hub.endpoint.counter("rings_private") > 1) exchange(spokes[19 - round], 200);
         }
