@@ -42,10 +42,11 @@ TEST(Open, BothEndsAtOnceGetOneConnection) {
         FakeHandler& from_a = a.endpoint.connect(b.endpoint.address);
         from_a.send_now(10);
         const LogCapture log;
-        const std::size_t limit = limit_descriptors(0);
+        std::vector<Descriptor> hoard = take_descriptors(0);
         b.poll_for(40ms);
-        limit_descriptors(limit);
+        hoard.clear();
         FakeHandler& from_b = b.endpoint.connect(a.endpoint.address);
+        EXPECT_EQ(log.count("cannot accept"), 1U);
         from_b.send_now(10);
         poll_all_until({&a, &b}, [&] { return from_a.received == 10 && from_b.received == 10; });
         EXPECT_EQ(a.endpoint.handlers.size() + b.endpoint.handlers.size(), 2U);
