@@ -139,8 +139,9 @@ TEST(Admission, AReceiverThatMayLockNoMoreMemoryLosesNothing) {
         ASSERT_EQ(getrlimit(RLIMIT_MEMLOCK, &limit), 0);
         limit.rlim_cur = std::min<rlim_t>(limit.rlim_max, sizeof(shm::Segment) / 2);
         ASSERT_EQ(setrlimit(RLIMIT_MEMLOCK, &limit), 0);
-        drop_capabilities();  // The limit does not bind root otherwise.
+        // While it has its capabilities, descriptors that other tests have in flight cannot block the hello.
         Station().endpoint.connect(receiver.endpoint.address).send_now(100);
+        drop_capabilities();  // The limit does not bind root otherwise.
 
         ASSERT_EQ(mlockall(MCL_FUTURE), 0);
         receiver.poll_for(20ms);

@@ -59,6 +59,11 @@ TEST(Crowd, RanksThatTheKernelRefusesBackOff) {
                   Rank rank(host);
                   limit_descriptors(open_descriptors() + 64);
                   const auto start = std::chrono::steady_clock::now();
+                  // Half of the ranks read nothing yet, so hellos pile up whoever runs when.
+                  if (host.index() < ranks / 2) {
+                      for (int other = ranks / 2; other < ranks; ++other) rank.to(other);
+                  }
+                  host.barrier();
                   all_to_all(host, rank, 1, 64);
                   const std::uint64_t refused = rank.endpoint.counter("hellos_refused");
                   // After each hello that gets through, the waits double from 1 ms to 128 ms.
