@@ -48,6 +48,14 @@ protected:
         return false;
     }
 
+    /// A free port below those that the kernel picks from, so that nobody is given it while it is closed.
+    Locator unclaimed_port() const {
+        const ip::Host host = ip::host_of(b.traits().locator);
+        std::uint16_t port = 20'000 + getpid() % 10'000;
+        while (!can_bind(ip::make_locator(host, port))) ++port;
+        return ip::make_locator(host, port);
+    }
+
 private:
     std::uint32_t seed_ = 0;
 };
@@ -91,7 +99,9 @@ TEST_F(PortContract, MoreBusyPortsThanOnePollServesAreAllServed) {
 }
 
 TEST_F(PortContract, TheFirstPortMayCloseAndIsFreeAtOnce) {
-    const Locator first = b.traits().locator;
+    const Locator first = unclaimed_port();
+    ASSERT_NO_FATAL_FAILURE(open(devices_of(0), devices_of(1), first));
+    ASSERT_EQ(b.traits().locator, first);
     const Locator second = open_port();
     EXPECT_FALSE(can_bind(first));
     b.link->close_port(first);
@@ -138,7 +148,7 @@ TEST_F(PortContract, ATakenPortOrALackOfDescriptorsIsRefusedAndHarmsNothing) {
 }
 
 TEST_F(PortContract, AForkedChildNeitherHoldsNorClosesItsParentsPorts) {
-    const Locator closed = open_port();
+    const Locator closed = open_port(unclaimed_port());
     const Locator kept = open_port();
     const pid_t child = fork();
     if (child == 0) {

@@ -143,9 +143,10 @@ void Side::poll() {
     append(failed, events.failed);
 }
 
-void LinkPair::open(const std::string& devices_a, const std::string& devices_b) {
+void LinkPair::open(const std::string& devices_a, const std::string& devices_b,
+                    const std::optional<Locator>& listen_b) {
     a = {.link = open_on(0, devices_a)};
-    b = {.link = open_on(1, devices_b)};
+    b = {.link = open_on(1, devices_b, listen_b)};
     ASSERT_NO_FATAL_FAILURE(connect(a, b.traits().locator, a.route));
     ASSERT_NO_FATAL_FAILURE(connect(b, a.traits().locator, b.route));
     deliver(a, b, {pattern(13, 0xa)});

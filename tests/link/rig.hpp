@@ -77,7 +77,8 @@ protected:
     static constexpr std::uint32_t owner = 4711;
 
     /// Opens and connects both sides, and gets a first datagram across each way.
-    void open(const std::string& devices_a, const std::string& devices_b);
+    void open(const std::string& devices_a, const std::string& devices_b,
+              const std::optional<Locator>& listen_b = {});
     void connect(Side& from, const Locator& to, Route& route);
 
     void poll();
