@@ -86,7 +86,7 @@ test(
 )
 
 # Each process spends a third of a second starting DPDK, so only the lossy switch gets the whole suite.
-dpdk_basics = '--gtest_filter=Addresses.A*Bare*:Messages.*:Rma.A*Range*:Close.A*Injects*:Keeper.Moves*:Waits.Idle*:PeerDeath.AKillAmid*'
+dpdk_basics = '--gtest_filter=Addresses.A*Bare*:Messages.*:Rma.A*Range*:Close.A*Injects*:ProgressThread.Moves*:Waits.Idle*:PeerDeath.AKillAmid*'
 # A memif joins two hosts only, and having no interrupts it idles at more than 1% of a core.
 not_on_memif = '*.AllToAll:*.AKillAmid*:*.Idle*'
 on_memif = {

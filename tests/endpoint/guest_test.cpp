@@ -26,7 +26,7 @@ void swap_messages(Node& node, std::size_t size) {
 std::string signals_and_affinity() {
     std::string state;
     for (int number = 1; number < SIGSYS; ++number) {
-        struct sigaction action{};
+        struct sigaction action {};
         ::sigaction(number, nullptr, &action);
         state += action.sa_handler == SIG_DFL ? '-' : action.sa_handler == SIG_IGN ? 'i' : 'h';
     }
@@ -126,7 +126,7 @@ TEST(Guest, AfterForkTheChildsCopiesAreInert) {
     }
 }
 
-TEST(Guest, AChildOfForkCanOpenItsOwnDomainWithAKeeper) {
+TEST(Guest, AChildOfForkCanOpenItsOwnDomainWithAProgressThread) {
     run_nodes(1, [](Node& parent) {
         in_child([&] {
             // Only udp is sure to open again: DPDK, for one, starts once in a process and its children.

@@ -1,5 +1,5 @@
 # The conformance suite. Each link's folder runs it on its own rig; see docs/conformance.md.
-threaded_sources = files('keeper_test.cpp', 'scene.cpp', 'threads_test.cpp', 'waits_test.cpp')
+threaded_sources = files('progress_thread_test.cpp', 'scene.cpp', 'threads_test.cpp', 'waits_test.cpp')
 conformance = executable(
   'conformance',
   threaded_sources,

@@ -111,7 +111,8 @@ TEST_P(Sleeping, FinishesTransfersWithoutWaitingForItsTimeout) {
 
 std::string name_of(const testing::TestParamInfo<Sleeping::ParamType>& info) {
     const bool manual = std::get<Progress>(info.param) == Progress::manual;
-    return way_names[std::get<int>(info.param)] + std::string(manual ? "WithoutKeeper" : "WithKeeper");
+    return way_names[std::get<int>(info.param)] +
+           std::string(manual ? "WithoutProgressThread" : "WithProgressThread");
 }
 
 INSTANTIATE_TEST_SUITE_P(Waits, Sleeping,
@@ -149,7 +150,7 @@ TEST(Waits, ATimeoutIsKeptEvenWhenSignalsArrive) {
         Counter counter(node.domain);
         WaitSet set;
         set.add(counter);
-        struct sigaction action{};
+        struct sigaction action {};
         action.sa_handler = [](int) {};
         ::sigaction(SIGALRM, &action, nullptr);
         const itimerval often{.it_interval = {0, 2000}, .it_value = {0, 2000}};

@@ -100,7 +100,7 @@ measuring = ':'.join(
   '*.Full*',
   'Scale.*',
   'Waits.Idle*',
-  'Keeper.TakesOverWithin*',
+  'ProgressThread.TakesOverWithin*',
   'Flood.MemoryLevelsOff*',
   'Guest.APeerNeverContacted*',
   'Guest.SteadyTraffic*',

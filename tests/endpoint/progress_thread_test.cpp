@@ -1,4 +1,4 @@
-// Busy is not dead: the keeper thread stands in for a program that stops polling.
+// Busy is not dead: the progress thread stands in for a program that stops polling.
 #include <poll.h>
 
 #include <algorithm>
@@ -10,7 +10,7 @@
 namespace braid::test {
 namespace {
 
-TEST(Keeper, MovesEverythingWhileNeitherEndPolls) {
+TEST(ProgressThread, MovesEverythingWhileNeitherEndPolls) {
     const Mapping memory(2 * large, Mapping::Sharing::across_fork);
     const Bytes received = memory.bytes().first(large);
     const Bytes written = memory.bytes().subspan(large, large);
@@ -34,10 +34,10 @@ TEST(Keeper, MovesEverythingWhileNeitherEndPolls) {
     run_nodes({initiator, target});
 }
 
-TEST(Keeper, SendsALoneMessageThatWasHeldBack) {
+TEST(ProgressThread, SendsALoneMessageThatWasHeldBack) {
     const auto sender = [](Node& node) {
         for (std::uint64_t round = 0; round < 3; ++round) {
-            std::this_thread::sleep_for(round * 20ms);  // Lets the keeper fall asleep.
+            std::this_thread::sleep_for(round * 20ms);  // Lets the progress thread fall asleep.
             node.post_send(1, pattern(small, round), {.copy = true, .quiet = true, .more = true});
             node.host.await(1);
         }
@@ -51,7 +51,7 @@ TEST(Keeper, SendsALoneMessageThatWasHeldBack) {
     run_nodes({sender, receiver});
 }
 
-TEST(Keeper, TakesOverWithinTenMilliseconds) {
+TEST(ProgressThread, TakesOverWithinTenMilliseconds) {
     // A loaded machine can delay any one takeover, but not make one early: so the best of many counts.
     const auto initiator = [](Node& node) {
         Clock::duration best = Clock::duration::max();
@@ -78,7 +78,7 @@ TEST(Keeper, TakesOverWithinTenMilliseconds) {
     run_nodes({initiator, target});
 }
 
-TEST(Keeper, SignalsTheDescriptorForWhatItCompletes) {
+TEST(ProgressThread, SignalsTheDescriptorForWhatItCompletes) {
     const auto sender = [](Node& node) {
         node.host.await(1);
         node.send_pattern(1, large, 1, {.level = Level::delivery});
@@ -99,7 +99,7 @@ TEST(Keeper, SignalsTheDescriptorForWhatItCompletes) {
     run_nodes({sender, receiver});
 }
 
-TEST(Keeper, APeerThatComputesForThreeTimeoutsIsNotDead) {
+TEST(ProgressThread, APeerThatComputesForThreeTimeoutsIsNotDead) {
     const auto waiter = [](Node& node) {
         greet(node, 1);
         const Buffer message = pattern(large, 1);
@@ -116,7 +116,7 @@ TEST(Keeper, APeerThatComputesForThreeTimeoutsIsNotDead) {
     run_nodes({waiter, computer}, {.peer_timeout = short_timeout()});
 }
 
-TEST(Keeper, HandsTheDomainBackInTheMiddleOfItsWork) {
+TEST(ProgressThread, HandsTheDomainBackInTheMiddleOfItsWork) {
     constexpr std::size_t rounds = 24;
     constexpr std::size_t burst = 12;
     run_nodes(2, [](Node& node) {
@@ -138,7 +138,7 @@ TEST(Keeper, HandsTheDomainBackInTheMiddleOfItsWork) {
     });
 }
 
-TEST(Keeper, OneServesAllDomainsAndTakesNoSignal) {
+TEST(ProgressThread, OneServesAllDomainsAndTakesNoSignal) {
     run_nodes(1, [](Node& node) {
         const std::size_t threads = process_status("Threads");
         Node second(node.host);
@@ -156,7 +156,7 @@ TEST(Keeper, OneServesAllDomainsAndTakesNoSignal) {
     });
 }
 
-TEST(Keeper, InManualModeNothingMovesBetweenCalls) {
+TEST(ProgressThread, InManualModeNothingMovesBetweenCalls) {
     const auto sender = [](Node& node) {
         node.host.await(1);
         node.post_send(1, {}, {.level = Level::delivery});
