@@ -14,8 +14,13 @@ def sample(action: Callable[[], object], cpu: int) -> list[tuple[int, str, str]]
     """The samples, library and name of each function that `braid` ran on that CPU."""
     with tempfile.NamedTemporaryFile() as data:
         record = ["perf", "record", "--quiet", "-C", str(cpu), "-F", "5000", "-o", data.name, "--", "cat"]
-        with subprocess.Popen(record, stdin=subprocess.PIPE):
+        with subprocess.Popen(record, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0) as perf:
+            # perf starts `cat` once it is sampling. A short action could be over before that.
+            assert perf.stdin and perf.stdout
+            perf.stdin.write(b"\n")
+            perf.stdout.readline()
             action()
+            perf.communicate()
         report = ["perf", "report", "-i", data.name, "--comm", "braid", "--fields", "sample,dso,sym", "-t", "\t", "-q"]
         lines = subprocess.check_output(report, text=True, stderr=subprocess.DEVNULL).splitlines()
     rows = [[cell.strip() for cell in line.split("\t")] for line in lines if line.strip()]
@@ -36,5 +41,7 @@ def profile(action: Callable[[], object], cpu: int) -> list[str]:
         if not function.startswith("0x"):
             functions[function] += count
     total = parts.total()
+    if total == 0:
+        raise SystemExit(f"perf took no sample of braid on CPU {cpu}; check that `perf record -C {cpu}` works here")
     largest = ", ".join(f"`{name}` {count / total:.0%}" for name, count in functions.most_common(3))
     return [*(f"{parts[column] / total:.0%}" for column in COLUMNS), largest]
