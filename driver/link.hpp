@@ -7,7 +7,7 @@
 //   That packet is the link's until the device completes it, however late. So an ack that overtakes a
 //   completion frees nothing that the device still reads.
 // - Received datagrams stay valid until the next poll() and, on a lossy link, the next arm(). send() may
-//   be called meanwhile.
+//   be called meanwhile. On a reliable link, keep() extends that.
 #pragma once
 
 #include <cstdint>
@@ -56,7 +56,7 @@ struct Traits {
     Duration jitter{};
     /// The most bytes worth having in flight to one peer: about what its receive queue holds.
     std::uint32_t max_window = 1 << 20;
-    /// On a reliable link: the most datagrams that can have arrived and wait for poll().
+    /// On a reliable link: the most datagrams that can have arrived and wait for poll() or are kept.
     std::uint32_t receive_depth = 0;
 };
 
@@ -141,6 +141,11 @@ public:
 
     /// Does a bounded amount of work, and reposts the buffers of the previous poll.
     virtual Events poll() noexcept = 0;
+
+    /// On a reliable link: a datagram of the latest poll() stays valid, and its buffer is not reposted, until
+    /// release(). The link goes on receiving for as long as less than half its receive depth is kept.
+    virtual void keep(const Incoming& /*datagram*/) noexcept {}
+    virtual void release(const Incoming& /*datagram*/) noexcept {}
 
     /// Prepares for sleep: afterwards descriptor() is readable only if, and as soon as, poll() has work.
     /// The caller polls once more and sleeps only if that finds nothing, for no longer than the result:

@@ -23,6 +23,7 @@ public:
 
     Bytes memory() const { return memory_; }
     Bytes packet(std::uint32_t index) const { return {memory_.data() + index * stride_, packet_size_}; }
+    std::uint32_t index_of(const std::byte* inside) const { return (inside - memory_.data()) / stride_; }
 
     std::size_t available() const { return free_.size(); }
 

@@ -159,7 +159,8 @@ public:
     /// Above this size, a payload is cheaper by RDMA.
     std::uint64_t rdma_threshold = UINT64_MAX;
 
-    /// Set whenever the peer says that it lives, but is short of memory. The handler clears it.
+    /// Set whenever the peer says that it lives, but is short of memory, or this end has no memory to hear
+    /// it. The handler clears it.
     bool pushed_back = false;
 
 protected:

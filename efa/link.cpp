@@ -2,6 +2,7 @@
 
 #include "efa/link.hpp"
 
+#include <algorithm>
 #include <numeric>
 #include <thread>
 #include <utility>
@@ -125,6 +126,15 @@ public:
         const bool has_work = spent_count_ >= repost_at_ || routes_.has_failures();
         if (has_work || path_.may_have_completions()) return collect();
         return {};
+    }
+
+    void keep(const Incoming& datagram) noexcept override {
+        const std::span spent(spent_.data(), spent_count_--);
+        *std::ranges::find(spent, receive_packets_.index_of(datagram.bytes.data())) = spent.back();
+    }
+
+    void release(const Incoming& datagram) noexcept override {
+        spent_[spent_count_++] = receive_packets_.index_of(datagram.bytes.data());
     }
 
     Duration arm() noexcept override {

@@ -114,10 +114,12 @@ bool Target::evict(const memory::Region& region) {
     operations_.all().for_each([&](Op& op) {
         const bool has_handle = op.parts.memory() == &region.handle;
         if (!has_handle && op.region != &region) return;
-        // An aborted connection sends nothing more, so it no longer reads what it has borrowed.
         driver::Connection* connection = op.peer != nullptr ? op.peer->connection : nullptr;
-        if (connection != nullptr && !connection->detach(region.bytes()))
-            connection->abort(Status::out_of_memory);
+        if (connection != nullptr && !connection->detach(region.bytes())) {
+            // With no memory for copies, the operation goes on until it is acknowledged or its peer fails.
+            is_free = false;
+            return;
+        }
         if (has_handle) op.parts.forget_memory();
         if (op.region != &region) return;
 

@@ -71,6 +71,9 @@ public:
     /// The connection's turn: reports progress to the handler, and sends all that is due.
     Served serve(bool may_delay_ack);
 
+    /// Some of its packets are in the network's backlog, which writes this.
+    bool is_backlogged = false;
+
 private:
     enum class Phase : std::uint8_t {
         open,

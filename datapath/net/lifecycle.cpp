@@ -238,7 +238,10 @@ void Connection::close_when_drained(Status cause) {
 void Connection::try_to_close(Time now) {
     Network& network = connector_.network();
     const bool may_have_arrivals = handshake_.state() != State::opening && connector_.has_reliable_link();
-    if (may_have_arrivals && !(network.drain() && !receiver_.is_blocked())) return step_at(now + first_retry);
+    if (may_have_arrivals) {
+        network.drain();
+        if (is_backlogged || receiver_.is_blocked()) return step_at(now + first_retry);
+    }
 
     if (sender_ != nullptr) report_progress();
     driver::ConnectionHandler& handler = *handler_;

@@ -30,6 +30,9 @@ packet::LocalLink Network::join(const driver::LinkChoice& choice,
     }
 
     SharedLink& shared = **found;
+    std::size_t receive_depth = 0;
+    for (const auto& link : links_) receive_depth += link->traits.receive_depth;
+    backlog_.reserve(receive_depth);
     shared.users.reserve(shared.users.size() + 1);
     const bool needs_port = shared.has_ports() && !is_new;
     const driver::Locator locator = needs_port ? shared.link->open_port(listen) : shared.traits.locator;
@@ -80,6 +83,10 @@ void Network::end_half_open(Connection& connection) {
 }
 
 void Network::destroy(Connection& connection) {
+    std::erase_if(backlog_, [&](const KeptPacket& packet) {
+        if (packet.connection == &connection) packet.link->release(packet.datagram);
+        return packet.connection == &connection;
+    });
     end_half_open(connection);
     unlink<Scheduled>(connection);
     timers_.retire(connection);
@@ -88,14 +95,7 @@ void Network::destroy(Connection& connection) {
 
 void Network::arm() noexcept {
     longest_sleep_ = forever;
-    for (const auto& shared : links_) {
-        // Arming a link would take back the buffers of its backlog.
-        if (shared->backlog.empty()) longest_sleep_ = std::min(longest_sleep_, shared->link->arm());
-    }
-}
-
-bool Network::has_backlog() const {
-    return std::ranges::any_of(links_, [](const auto& link) { return !link->backlog.empty(); });
+    for (const auto& shared : links_) longest_sleep_ = std::min(longest_sleep_, shared->link->arm());
 }
 
 Time Network::deadline() noexcept {

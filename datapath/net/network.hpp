@@ -27,7 +27,7 @@ public:
     void list_descriptors(std::vector<int>& descriptors) const override;
 
     bool has_connections() const { return connections_.size() != 0; }
-    bool has_backlog() const;
+    bool has_backlog() const { return !backlog_.empty(); }
     std::size_t link_count() const { return links_.size(); }
 
     /// Call once nothing sleeps on their descriptors any more.
@@ -53,8 +53,8 @@ public:
     void end_half_open(Connection& connection);
     void destroy(Connection& connection);
 
-    /// Handles all that the reliable links have accepted so far. False if memory ran out.
-    bool drain();
+    /// Takes all that the reliable links have accepted so far, to its connection or else to the backlog.
+    void drain();
 
     /// A probe with this id has asked for the version of this connection's peer.
     void expect_version(std::uint32_t probe, wire::Token connection) {
@@ -67,6 +67,13 @@ private:
         wire::Token connection = 0;
     };
 
+    /// A packet that a NIC has accepted, and that memory did not suffice for. Its link keeps it.
+    struct KeptPacket {
+        Connection* connection = nullptr;
+        driver::Link* link = nullptr;
+        driver::Incoming datagram;
+    };
+
     Connection* find(wire::Token token) const {
         Connection* connection = connections_.at(wire::index_of(token));
         return connection != nullptr && connection->handshake().own_token() == token ? connection : nullptr;
@@ -74,9 +81,12 @@ private:
 
     bool poll(bool idle_links_too);
     bool poll_link(SharedLink& shared);
-    void push_back_on_all(SharedLink& shared);
+    static bool offer(const KeptPacket& packet);
+    void add_to_backlog(const KeptPacket& packet);
+    bool retry_backlog();
+    void push_back_on_all();
     void take_results(const SharedLink& shared, const driver::Events& events);
-    bool on_short_packet(const SharedLink& shared, const driver::Incoming& datagram);
+    void on_short_packet(const SharedLink& shared, const driver::Incoming& datagram);
     void on_datagram(SharedLink& shared, const driver::Incoming& datagram);
     void on_foreign_datagram(SharedLink& shared, const driver::Incoming& datagram, wire::Parsed parsed);
     void on_other_version(const wire::ProbeHead& answer);
@@ -89,6 +99,9 @@ private:
     Pool<Connection> connections_;
     List<Connection, HalfOpen> half_open_;  ///< Opened by a peer that has not proved itself; oldest first.
     std::size_t half_open_count_ = 0;
+    std::vector<KeptPacket> backlog_;  ///< In order of arrival. It has room for all that the links can keep.
+    Time next_push_back_{};
+    bool has_logged_backlog_ = false;
     Duration longest_sleep_ = forever;
     std::unique_ptr<packet::Batch> batch_ = std::make_unique<packet::Batch>();
     std::array<VersionProbe, 64> version_probes_{};

@@ -30,52 +30,82 @@ bool takes_packets(const Connection* connection, const SharedLink& shared) {
 
 bool Network::poll(bool idle_links_too) {
     bool busy = scheduler_.start_pass();
+    if (has_backlog()) [[unlikely]]
+        busy |= retry_backlog();
     for (const auto& shared : links_) {
-        const std::size_t backlog = shared->backlog.size();
         if ((shared->routes == 0 && !idle_links_too) || !poll_link(*shared)) continue;
         scheduler_.end_batch(true);
-        busy |= backlog == 0 || shared->backlog.size() != backlog;
+        busy = true;
     }
     return busy;
 }
 
 /// True if anything happened. The caller must then end the scheduler's batch.
 bool Network::poll_link(SharedLink& shared) {
-    if (shared.backlog.empty()) [[likely]] {
-        const driver::Events events = shared.link->poll();
-        if (events.empty()) return false;
-        clock_.start_batch();
-        scheduler_.start_batch();
-        take_results(shared, events);
-        shared.backlog = events.received;
-    } else {
-        scheduler_.start_batch();
-    }
-
-    for (; !shared.backlog.empty(); shared.backlog = shared.backlog.subspan(1)) {
-        const Incoming& datagram = shared.backlog.front();
+    const driver::Events events = shared.link->poll();
+    if (events.empty()) return false;
+    clock_.start_batch();
+    scheduler_.start_batch();
+    take_results(shared, events);
+    for (const Incoming& datagram : events.received) {
         const bool is_short = shared.is_reliable() && datagram.bytes.size() >= sizeof(wire::ShortHeader) &&
                               wire::ShortHeader::starts(datagram.bytes[0]);
-        if (!is_short) {
+        if (is_short) {
+            on_short_packet(shared, datagram);
+        } else {
             on_datagram(shared, datagram);
-        } else if (!on_short_packet(shared, datagram)) [[unlikely]] {
-            push_back_on_all(shared);
-            break;
         }
     }
     return true;
 }
 
-// Pings wait behind the backlog, so each peer is told unasked, or it would take this end for dead.
-[[gnu::cold]] void Network::push_back_on_all(SharedLink& shared) {
-    if (!std::exchange(shared.has_logged_backlog, true)) {
-        logf(LogLevel::warn, "{}: out of memory, so all senders wait until some is freed",
-             shared.traits.device);
-    }
-    if (clock_.now() < shared.next_push_back) return;
-    shared.next_push_back = clock_.now() + shared.users.front().connector->lease();
+/// False if the packet has to wait for memory. The connection's later ones then wait too: they fill the link,
+/// which stops their sender before it overruns the reorder window.
+inline bool Network::offer(const KeptPacket& packet) {
+    Connection& connection = *packet.connection;
+    const ConstBytes bytes = packet.datagram.bytes;
+    const auto header = wire::load<wire::ShortHeader>(bytes.data());
+    LocalLink& link = *connection.connector().use_of(*packet.link);
+    if (!connection.is_backlogged && connection.on_short_packet(link, header, bytes.subspan(sizeof header)))
+        [[likely]]
+        return true;
+    connection.is_backlogged = true;
+    return false;
+}
+
+[[gnu::cold]] void Network::add_to_backlog(const KeptPacket& packet) {
+    packet.link->keep(packet.datagram);
+    backlog_.push_back(packet);
+    if (std::exchange(has_logged_backlog_, true)) return;
+    logf(LogLevel::warn, "{}: out of memory, so senders wait until some is freed",
+         packet.link->traits().device);
+}
+
+/// True if any packet was taken.
+[[gnu::cold]] bool Network::retry_backlog() {
+    scheduler_.start_batch();
+    for (const KeptPacket& packet : backlog_) packet.connection->is_backlogged = false;
+    const std::size_t taken = std::erase_if(backlog_, [](const KeptPacket& packet) {
+        if (!offer(packet)) return false;
+        packet.link->release(packet.datagram);
+        return true;
+    });
+    if (has_backlog() && clock_.now() >= next_push_back_) push_back_on_all();
+    scheduler_.end_batch(true);
+    return taken != 0;
+}
+
+// A link that the backlog has filled receives no pings and no acks. So each peer is told unasked that this
+// end lives, and its own silence does not count against it.
+void Network::push_back_on_all() {
+    next_push_back_ = clock_.now() + backlog_.front().connection->connector().lease();
+    const bool may_be_full = std::ranges::any_of(links_, [&](const auto& shared) {
+        return shared->is_reliable() && 2 * backlog_.size() >= shared->traits.receive_depth;
+    });
     connections_.for_each([&](Connection& connection) {
-        if (takes_packets(&connection, shared)) connection.push_back();
+        if (!connection.connector().has_reliable_link()) return;
+        connection.pushed_back |= may_be_full;
+        if (connection.handshake().state() != Handshake::State::opening) connection.push_back();
     });
 }
 
@@ -92,29 +122,23 @@ inline void Network::take_results(const SharedLink& shared, const driver::Events
     }
 }
 
-bool Network::drain() {
+void Network::drain() {
     for (const auto& shared : links_) {
         if (!shared->is_reliable()) continue;
         // Each poll that finds something takes at least one entry off the link's queues.
-        for (std::uint32_t polls = 0; polls <= shared->traits.receive_depth && poll_link(*shared); ++polls) {
-            if (!shared->backlog.empty()) return false;
-        }
+        for (std::uint32_t polls = 0; polls <= shared->traits.receive_depth && poll_link(*shared);) ++polls;
     }
-    return true;
 }
 
-/// False if memory ran out.
-inline bool Network::on_short_packet(const SharedLink& shared, const Incoming& datagram) {
-    const auto header = wire::load<wire::ShortHeader>(datagram.bytes.data());
-    Connection* connection = find(header.receiver);
+inline void Network::on_short_packet(const SharedLink& shared, const Incoming& datagram) {
+    Connection* connection = find(wire::load<wire::ShortHeader>(datagram.bytes.data()).receiver);
     if (!takes_packets(connection, shared)) [[unlikely]] {
         ++count(shared.user_for(datagram), shared, datagram).statistics.dropped_stray;
-        return true;
+        return;
     }
-    LocalLink& link = *connection->connector().use_of(*shared.link);
-    if (!connection->on_short_packet(link, header, datagram.bytes.subspan(sizeof header))) return false;
     count(connection->connector(), shared, datagram);
-    return true;
+    const KeptPacket packet{connection, shared.link.get(), datagram};
+    if (!offer(packet)) add_to_backlog(packet);
 }
 
 void Network::on_datagram(SharedLink& shared, const Incoming& datagram) {

@@ -32,13 +32,6 @@ struct SharedLink {
     driver::Traits traits;
     std::vector<User> users{};  ///< Sorted by key.
     std::uint32_t routes = 0;
-
-    /// What the latest poll brought, and memory did not suffice for. The link is not polled meanwhile, so its
-    /// NIC soon tells senders that the receiver is not ready.
-    std::span<const driver::Incoming> backlog{};
-    Time next_push_back{};
-
-    bool has_logged_backlog = false;
     bool has_logged_version = false;
 };
 

@@ -70,6 +70,8 @@ public:
     Locator open_port(const std::optional<Locator>& listen) override { return link_->open_port(listen); }
     void close_port(const Locator& own) noexcept override { link_->close_port(own); }
     int affinity(const Locator& remote) const noexcept override { return link_->affinity(remote); }
+    void keep(const Incoming& datagram) noexcept override { link_->keep(datagram); }
+    void release(const Incoming& datagram) noexcept override { link_->release(datagram); }
     Duration arm() noexcept override { return link_->arm(); }
     int descriptor() const noexcept override { return link_->descriptor(); }
     Rdma* rdma() noexcept override { return link_->rdma(); }

@@ -111,6 +111,31 @@ TEST_F(Contract, ReceivedBytesOutliveLaterSendsAndArrivals) {
     EXPECT_TRUE(std::ranges::equal(events.received[0].bytes, first[0]));
 }
 
+TEST_F(Contract, KeptDatagramsOutliveLaterPollsAndTheirBuffersComeBack) {
+    if (b.traits().reliability != Reliability::reliable)
+        GTEST_SKIP() << "only a reliable link keeps datagrams";
+    // Enough rounds that buffers which did not come back would leave none.
+    const std::uint32_t count = (b.traits().receive_depth - 1) / 2;
+    for (std::uint32_t round = 0; round < 3; ++round) {
+        const Payloads payloads = patterns(count, 100, round * 3 * count);
+        std::vector<Incoming> kept;
+        for (const Outgoing& datagram : datagrams(payloads)) {
+            ASSERT_TRUE(eventually([&] {
+                a.poll();
+                return a.link->send(a.route, {&datagram, 1}) == 1;
+            }));
+            Events events;
+            ASSERT_TRUE(eventually([&] { return !(events = b.link->poll()).received.empty(); }));
+            b.link->keep(kept.emplace_back(events.received[0]));
+        }
+        deliver(a, b, patterns(2 * count, 100, (round * 3 + 1) * count));
+        for (std::uint32_t i = 0; i < count; ++i) {
+            ASSERT_TRUE(std::ranges::equal(kept[i].bytes, payloads[i]));
+            b.link->release(kept[i]);
+        }
+    }
+}
+
 TEST_F(Contract, ReachesItself) {
     Route to_self = 0;
     ASSERT_NO_FATAL_FAILURE(connect(a, a.traits().locator, to_self));

@@ -101,8 +101,8 @@ FAULTS = [
     Fault(
         "a connection ends before what has arrived is handled",
         "net/lifecycle.cpp",
-        "if (may_have_arrivals &&",
-        "if (!PLANTED && may_have_arrivals &&",
+        "if (may_have_arrivals)",
+        "if (!PLANTED && may_have_arrivals)",
     ),
     Fault(
         "a completion is not held behind earlier injects",
@@ -117,10 +117,10 @@ FAULTS = [
         "const bool is_intact = PLANTED || ",
     ),
     Fault(
-        "a link is armed while its datagrams wait for memory",
-        "net/network.cpp",
-        "if (shared->backlog.empty()) longest_sleep_",
-        "if (PLANTED || shared->backlog.empty()) longest_sleep_",
+        "a link does not keep the datagrams that wait for memory",
+        "net/receive.cpp",
+        "packet.link->keep(",
+        "if (!PLANTED) packet.link->keep(",
     ),
     Fault(
         "a lost inject is not logged",

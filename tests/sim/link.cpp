@@ -13,6 +13,16 @@ using driver::Reliability;
 
 constexpr std::size_t poll_batch = 32;
 
+/// Moves the packet that holds the datagram to another list. False if it is not in the first.
+bool move_packet(const driver::Incoming& datagram, std::vector<Packet>& from, std::vector<Packet>& to) {
+    const auto found = std::ranges::find(from, datagram.bytes.data(),
+                                         [](const Packet& packet) { return packet.bytes.data(); });
+    if (found == from.end()) return false;
+    to.push_back(std::move(*found));
+    from.erase(found);
+    return true;
+}
+
 }  // namespace
 
 Link::Link(Fabric& fabric, AttachmentOwner& owner, Station station, std::uint32_t mtu)
@@ -147,7 +157,7 @@ void Link::on_report(driver::Route route, std::uint64_t serial, driver::SendResu
 }
 
 bool Link::accept(Packet packet) {
-    if (arrived_.size() >= fabric_.options().receive_slots) return false;
+    if (arrived_.size() + kept_.size() >= fabric_.options().receive_slots) return false;
     if (!ports_.contains(packet.port)) return true;
     arrived_.push_back(std::move(packet));
     signal();
@@ -175,6 +185,17 @@ driver::Events Link::poll() noexcept {
     const driver::Events events{received_, sent_, copied_};
     if (!events.empty()) owner_.on_used();
     return events;
+}
+
+void Link::keep(const driver::Incoming& datagram) noexcept {
+    const OutsideProcess outside;
+    check(move_packet(datagram, polled_, kept_), "station {} kept a datagram too late", station());
+}
+
+void Link::release(const driver::Incoming& datagram) noexcept {
+    const OutsideProcess outside;
+    check(move_packet(datagram, kept_, polled_), "station {} released a datagram that is not kept",
+          station());
 }
 
 void Link::release_polled() {

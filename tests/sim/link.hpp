@@ -24,6 +24,8 @@ public:
     void disconnect(driver::Route route) noexcept override;
     std::size_t send(driver::Route route, std::span<const driver::Outgoing> batch) noexcept override;
     driver::Events poll() noexcept override;
+    void keep(const driver::Incoming& datagram) noexcept override;
+    void release(const driver::Incoming& datagram) noexcept override;
     Duration arm() noexcept override;
     int descriptor() const noexcept override { return -1; }
     driver::Rdma* rdma() noexcept override { return fabric_.options().rdma ? &rdma_ : nullptr; }
@@ -65,6 +67,8 @@ private:
     // Waiting for the next poll.
     std::deque<Packet> arrived_;
     std::vector<Report> reports_;
+
+    std::vector<Packet> kept_;
 
     // What the last poll handed out.
     std::vector<Packet> polled_;

@@ -224,8 +224,7 @@ void Model::check_status(const Record& record, Status status) const {
         allowed |= status == Status::truncated || status == Status::cancelled;
     if (record.region_closed_early) allowed |= status == Status::bad_key;
     if (is_disrupted(record.node, record.peer)) allowed |= is_peer_failure(status);
-    if (record.many || is_disrupted(record.node, record.peer))
-        allowed |= status == Status::out_of_memory && ran_out_of_memory(record.node);
+    if (record.many) allowed |= status == Status::out_of_memory && ran_out_of_memory(record.node);
     // It may be over before the target has had its say.
     if (record.post.level == Level::inject && !fetches(record)) allowed |= status == Status::ok;
     check(allowed, "operation {} ended with \"{}\"", record.id, describe(status));
@@ -329,16 +328,14 @@ void Model::close(std::size_t node, Timeout linger) {
     const Time start = cluster_.world.now();
     const std::vector<Failure> failures = cluster_[node].close(linger);
     const Duration took = cluster_.world.now() - start;
-    // A reliable link is not polled while its packets wait for memory, so the end of an RDMA waits too.
-    const bool lacked_memory = cluster_[node].heap().failures != failed_allocations;
-    check(took <= linger + 10ms || lacked_memory, "close lingered too long");
+    check(took <= linger + 10ms, "close lingered too long");
 
     // Successes come first: a failure that the program learns of only now excuses nothing that they promise.
     const auto is_listed = [&](const Record& record) {
         return std::ranges::any_of(failures,
                                    [&](const Failure& f) { return f.completion.context == &record; });
     };
-    const bool is_complete = !lacked_memory;  // The list needs memory.
+    const bool is_complete = cluster_[node].heap().failures == failed_allocations;  // The list needs memory.
     for (Record& record : records_) {
         if (record.node != node || !record.accepted || record.outcome || is_listed(record)) continue;
         end(record, is_complete && record.kind != Operation::receive ? Status::ok : Status::cancelled);
@@ -394,11 +391,7 @@ void Model::close_region(Record& record) {
         check(is_blank(record.remote.gather()), "refused write {} changed its target", record.id);
     }
     record.region_closed_early = true;
-    Node& target = cluster_[index_of(record.peer)];
-    const std::uint64_t failed_allocations = target.heap().failures;
-    target.call([&](Endpoint& /*endpoint*/) { record.region.reset(); });
-    // A connection that cannot copy what it still borrows from the region has to end.
-    if (target.heap().failures != failed_allocations) sever(record.node, index_of(record.peer));
+    cluster_[index_of(record.peer)].call([&](Endpoint& /*endpoint*/) { record.region.reset(); });
     release(record.remote, record);
 }
 
