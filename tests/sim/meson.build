@@ -10,6 +10,8 @@ simulator = static_library(
   'local_transport.cpp',
   'matching.cpp',
   'model.cpp',
+  'model_audit.cpp',
+  'model_steps.cpp',
   'node.cpp',
   'operations.cpp',
   'process.cpp',

@@ -9,6 +9,10 @@
 
 namespace braid::sim {
 
+inline std::size_t index_of(PeerId peer) {
+    return static_cast<std::size_t>(peer);
+}
+
 /// One operation. Its address is its context.
 struct Record {
     std::uint64_t id = 0;
@@ -43,6 +47,22 @@ struct Record {
     bool failure_known = false;  ///< A completion or the result of close() told its sender of a failure.
     bool promised = false;       ///< Its sender was told of a success that implies its arrival.
 };
+
+inline bool is_outgoing(const Record& record) {
+    return record.accepted && record.kind != Operation::receive;
+}
+
+inline bool is_send(const Record& record) {
+    return record.accepted && record.kind == Operation::send;
+}
+
+inline bool owes_completion(const Record& record) {
+    return is_outgoing(record) && !record.outcome && !record.post.quiet;
+}
+
+inline bool is_atomic(const Record& record) {
+    return record.kind == Operation::atomic || record.kind == Operation::fetch_atomic;
+}
 
 class Model {
 public:
