@@ -13,6 +13,7 @@ namespace braid::net {
 
 class Connector;
 struct HalfOpen;
+struct OwesHello;
 
 /// A connection over links. It joins a Handshake, Rails, a Receiver and one of the two kinds of Sender.
 ///
@@ -21,7 +22,8 @@ struct HalfOpen;
 class Connection final : public driver::Connection,
                          public Timer,
                          public Hook<Scheduled>,
-                         public Hook<HalfOpen> {
+                         public Hook<HalfOpen>,
+                         public Hook<OwesHello> {
 public:
     /// It must be in the network's pool, whose index goes into its token.
     Connection(Connector& connector, const driver::Address& peer);
@@ -49,6 +51,9 @@ public:
 
     /// Makes the route back to the sender of this hello, and offers the connection to the endpoint.
     bool open_passively(packet::LocalLink& link, const wire::Hello& hello);
+
+    /// Sends the handshake's hello. False if the link refused it: the network then calls this again.
+    bool greet();
 
     /// For a hello that the handshake takes.
     void on_hello(packet::LocalLink& link, const wire::Packet& packet, const wire::Hello& hello);
@@ -105,7 +110,7 @@ private:
     void establish(const wire::Hello& hello);
     void answer_ping(packet::LocalLink& link, const wire::Header& ping);
     void send_pings();
-    void send_hello(std::size_t rail, wire::Signal signal);
+    bool send_hello(std::size_t rail, wire::Signal signal);
 
     Connector& connector_;
     Scheduler& scheduler_;

@@ -77,11 +77,18 @@ void Connection::say_hello(Time now) {
         if (status == Status::again || status == Status::out_of_memory) return;
         if (status != Status::ok) return close_when_drained(status);
     }
-    send_hello(0, Signal::none);
+    greet();
     // A peer of another version drops hellos, but answers a probe.
     if (handshake_.peer_token() == 0 && attempts_ % 4 == 3) {
         connector_.ask_for_version(rails_.all()[0], handshake_.own_token());
     }
+}
+
+bool Connection::greet() {
+    braid::unlink<OwesHello>(*this);
+    if (phase_ != Phase::open || send_hello(0, Signal::none)) return true;
+    connector_.network().retry_hello(*this);
+    return false;
 }
 
 void Connection::on_hello(LocalLink& link, const wire::Packet& packet, const Hello& hello) {
@@ -106,7 +113,7 @@ void Connection::on_hello(LocalLink& link, const wire::Packet& packet, const Hel
     if (hello.signal == Signal::ping) return answer_ping(link, packet.header);
     // Two ends that both fail to establish would otherwise answer each other without a pause.
     const bool has_failed = handshake_.state() == State::bound && hello.has(Hello::bound);
-    if (!hello.has(Hello::established) && !has_failed) send_hello(0, Signal::none);
+    if (!hello.has(Hello::established) && !has_failed) greet();
 }
 
 /// If it fails, the timer sends a hello, whose answer brings another try.
@@ -148,7 +155,10 @@ void Connection::answer_ping(LocalLink& link, const wire::Header& ping) {
     wire::Writer pong(space);
     pong.put<wire::Header>({.flags = flag::ack, .receiver = handshake_.peer_token()});
     receiver_.write_pong(pong, ping, grants_lease ? wire::Ack::lease : 0);
-    send_control(rails_.on(link), pong);
+    if (send_control(rails_.on(link), pong)) return;
+    // The link is full. An ack waits for its turn there, and also tells the peer what has arrived.
+    receiver_.owe_ack_now(rails_.on(link));
+    scheduler_.schedule(*this);
 }
 
 void Connection::send_pings() {
@@ -159,7 +169,7 @@ void Connection::send_pings() {
     connector_.timers().fire_by(*this, sender_->deadline());
 }
 
-void Connection::send_hello(std::size_t rail, Signal signal) {
+bool Connection::send_hello(std::size_t rail, Signal signal) {
     Hello hello = connector_.make_hello(*rails_.all()[rail].local, signal);
     handshake_.describe(hello);
     if (handshake_.peer_incarnation() == 0 && hello.address.host != 0) hello.flags |= Hello::seeks_local;
@@ -179,7 +189,7 @@ void Connection::send_hello(std::size_t rail, Signal signal) {
     packet.put<wire::Header>(header);
     packet.put<Hello>(hello);
     if (signal == Signal::goodbye) receiver_.write_ack(packet);
-    send_control(rail, packet);
+    return send_control(rail, packet);
 }
 
 void Connection::verify() noexcept {

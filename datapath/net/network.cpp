@@ -8,7 +8,9 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr std::size_t max_half_open = 8192;
-constexpr Duration backlog_retry = 1ms;
+
+/// Nothing signals that there is memory again, or room on a link.
+constexpr Duration retry_interval = 1ms;
 
 /// An IP locator has it in its third and fourth bytes, in network order.
 std::uint16_t port_of(const driver::Locator& locator) {
@@ -89,6 +91,7 @@ void Network::destroy(Connection& connection) {
     });
     end_half_open(connection);
     unlink<Scheduled>(connection);
+    unlink<OwesHello>(connection);
     timers_.retire(connection);
     connections_.destroy(connection);
 }
@@ -99,7 +102,8 @@ void Network::arm() noexcept {
 }
 
 Time Network::deadline() noexcept {
-    const Duration limit = std::min(longest_sleep_, has_backlog() ? backlog_retry : forever);
+    const bool retries = has_backlog() || !owing_hellos_.empty();
+    const Duration limit = std::min(longest_sleep_, retries ? retry_interval : forever);
     return std::min(scheduler_.deadline(), limit == forever ? never : after(clock_.now(), limit));
 }
 

@@ -50,6 +50,7 @@ public:
     Connection* create(Connector& connector, const driver::Address& peer);
     Connection* accept(Connector& connector, packet::LocalLink& link, const wire::Hello& hello);
 
+    void retry_hello(Connection& connection) { owing_hellos_.push_back(connection); }
     void end_half_open(Connection& connection);
     void destroy(Connection& connection);
 
@@ -99,6 +100,7 @@ private:
     Pool<Connection> connections_;
     List<Connection, HalfOpen> half_open_;  ///< Opened by a peer that has not proved itself; oldest first.
     std::size_t half_open_count_ = 0;
+    List<Connection, OwesHello> owing_hellos_;  ///< Their link was full.
     std::vector<KeptPacket> backlog_;  ///< In order of arrival. It has room for all that the links can keep.
     Time next_push_back_{};
     bool has_logged_backlog_ = false;

@@ -29,6 +29,9 @@ bool takes_packets(const Connection* connection, const SharedLink& shared) {
 }  // namespace
 
 bool Network::poll(bool idle_links_too) {
+    // Hellos go first, because connections with data would take all the room that a full link has regained.
+    while (!owing_hellos_.empty() && owing_hellos_.first()->greet()) {
+    }
     bool busy = scheduler_.start_pass();
     if (has_backlog()) [[unlikely]]
         busy |= retry_backlog();

@@ -115,6 +115,29 @@ TEST(Opening, BothEndsAtOnce) {
     }
 }
 
+// Node 0 keeps its link full with data for node 2, for longer than the peer timeout.
+TEST(Opening, AFullLinkShutsNoNewPeerOut) {
+    const Buffer source = pattern(1, 4 << 20);
+    Buffer sink(source.size());
+    for (FabricOptions fabric : {kernel_udp(), reliable_fabric()}) {
+        fabric.send_slots = 8;
+        fabric.gbps = 1;
+        for_each_seed(4, [&](std::uint64_t seed) {
+            Cluster cluster(seed, {fabric}, 3, impatient);
+            for (int i = 0; i < 16; ++i) {
+                ASSERT_EQ(cluster[2].endpoint().receive(sink), Status::ok);
+                ASSERT_EQ(cluster[0].endpoint().send(peer(2), source), Status::ok);
+            }
+            cluster.world.run_for(5ms + cluster.world.random().up_to(1ms));
+            const std::size_t from = seed % 2;
+            ASSERT_EQ(cluster[from].endpoint().send(peer(1 - from), ConstBytes{}), Status::ok);
+            ASSERT_TRUE(cluster.await(from, 1, 20ms));
+            EXPECT_EQ(cluster[from].completions[0].status, Status::ok);
+            EXPECT_EQ(cluster[1 - from].statistics().unexpected_messages, 1);
+        });
+    }
+}
+
 TEST(Opening, APeerThatIsNotPollingYetGetsItLater) {
     for_each_seed(3, [](std::uint64_t seed) {
         Cluster cluster(seed, {{}});
@@ -168,6 +191,16 @@ TEST(Replay, AfterTheConnectionEndedDeliversNothing) {
     });
 }
 
+/// Checks that streams between this node and node 1, one each way, outlast the replay.
+void replay_amid_streams(Cluster& cluster, std::size_t node, Recording& recording, bool shuffled) {
+    Stream there(cluster, node, 1, {.size = 20'000, .count = 500});
+    Stream back(cluster, 1, node, {.size = 20'000, .count = 500});
+    recording.replay(shuffled);
+    there.finish();
+    back.finish();
+    cluster.check_settles();
+}
+
 TEST(Replay, OfAnOldLifeNeverEvictsTheNewOne) {
     for_each_seed(12, [](std::uint64_t seed) {
         Cluster cluster(seed, {{}}, 2, impatient);
@@ -178,12 +211,7 @@ TEST(Replay, OfAnOldLifeNeverEvictsTheNewOne) {
         recording.stop();
         cluster.add(impatient, cluster[0].station());
 
-        Stream there(cluster, 2, 1, {.size = 20'000, .count = 500});
-        Stream back(cluster, 1, 2, {.size = 20'000, .count = 500});
-        recording.replay(seed % 2 == 0);
-        there.finish();
-        back.finish();
-        cluster.check_settles();
+        replay_amid_streams(cluster, 2, recording, seed % 2 == 0);
     });
 }
 
@@ -203,12 +231,7 @@ TEST(Replay, OfATimedOutConnectionNeverEvictsTheNextOne) {
         ASSERT_EQ(cluster[0].endpoint().inject(peer(1), ConstBytes{}), Status::ok);
         ASSERT_EQ(cluster[1].endpoint().receive(Bytes{}), Status::ok);
         ASSERT_TRUE(cluster.await(1, 1));
-        Stream there(cluster, 0, 1, {.size = 20'000, .count = 500});
-        Stream back(cluster, 1, 0, {.size = 20'000, .count = 500});
-        recording.replay(seed % 2 == 0);
-        there.finish();
-        back.finish();
-        cluster.check_settles();
+        replay_amid_streams(cluster, 0, recording, seed % 2 == 0);
     });
 }
 
@@ -330,7 +353,7 @@ TEST(BadPackets, AreDroppedAndCounted) {
         const Packet good = recording.packets.at(0);
         cluster.world.run_for(1ms);
 
-        const auto expect_counted = [&](std::uint64_t LinkStatistics::* counter, auto damage) {
+        const auto expect_counted = [&](std::uint64_t LinkStatistics::*counter, auto damage) {
             const std::uint64_t before = cluster.total(1, counter);
             Packet bad = good;
             damage(bad.bytes);
