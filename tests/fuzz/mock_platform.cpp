@@ -97,6 +97,16 @@ public:
         return {received_, sent_, copied_, failed_};
     }
 
+    void keep(const driver::Incoming& datagram) noexcept override {
+        for (Buffer& packet : polled_) {
+            if (packet.data() == datagram.bytes.data()) kept_.push_back(std::exchange(packet, {}));
+        }
+    }
+
+    void release(const driver::Incoming& datagram) noexcept override {
+        std::erase_if(kept_, [&](const Buffer& packet) { return packet.data() == datagram.bytes.data(); });
+    }
+
     Duration arm() noexcept override {
         state_.copies_wait = false;
         return forever;
@@ -166,6 +176,7 @@ private:
     std::vector<Use> accesses_;
 
     std::vector<Buffer> polled_;
+    std::vector<Buffer> kept_;
     std::vector<driver::Incoming> received_;
     std::vector<driver::SendResult> sent_;
     std::vector<driver::RdmaResult> copied_;
