@@ -1,3 +1,5 @@
+// The model's record of each operation, and its check of each completion.
+
 #include "tests/sim/model.hpp"
 
 #include <algorithm>
@@ -6,28 +8,8 @@
 namespace braid::sim {
 namespace {
 
-std::size_t index_of(PeerId peer) {
-    return static_cast<std::size_t>(peer);
-}
-
 bool is_peer_failure(Status status) {
     return status >= Status::peer_closed && status <= Status::unreachable;
-}
-
-bool is_outgoing(const Record& record) {
-    return record.accepted && record.kind != Operation::receive;
-}
-
-bool is_send(const Record& record) {
-    return record.accepted && record.kind == Operation::send;
-}
-
-bool owes_completion(const Record& record) {
-    return is_outgoing(record) && !record.outcome && !record.post.quiet;
-}
-
-bool is_atomic(const Record& record) {
-    return record.kind == Operation::atomic || record.kind == Operation::fetch_atomic;
 }
 
 bool fetches(const Record& record) {
@@ -224,8 +206,7 @@ void Model::check_status(const Record& record, Status status) const {
         allowed |= status == Status::truncated || status == Status::cancelled;
     if (record.region_closed_early) allowed |= status == Status::bad_key;
     if (is_disrupted(record.node, record.peer)) allowed |= is_peer_failure(status);
-    if (record.many || is_disrupted(record.node, record.peer))
-        allowed |= status == Status::out_of_memory && ran_out_of_memory(record.node);
+    if (record.many) allowed |= status == Status::out_of_memory && ran_out_of_memory(record.node);
     // It may be over before the target has had its say.
     if (record.post.level == Level::inject && !fetches(record)) allowed |= status == Status::ok;
     check(allowed, "operation {} ended with \"{}\"", record.id, describe(status));
@@ -264,196 +245,6 @@ void Model::release(Scattered& memory, const Record& record) {
         }
     }
     memory.poison();
-}
-
-void Model::check_duration(Time start, Timeout timeout, Status status) const {
-    const Duration took = cluster_.world.now() - start;
-    check(took <= timeout + 10us, "a blocking call overran its timeout");
-    check(status != Status::timed_out || took >= timeout, "a blocking call timed out early");
-}
-
-void Model::wait(std::size_t node, bool on_counter, Timeout timeout) {
-    Node& process = cluster_[node];
-    CompletionQueue& queue = process.queue();
-    const Time start = cluster_.world.now();
-    const Status status = process.call([&](Endpoint& /*endpoint*/) {
-        Counter& counter = process.counter();
-        return on_counter ? counter.wait(counter.read().successes + 1, timeout) : queue.wait(timeout);
-    });
-    cluster_.world.trace("node {} waited: {}", node, describe(status));
-    check_duration(start, timeout, status);
-}
-
-void Model::stop(std::size_t node, Duration duration) {
-    cluster_.world.trace("node {} stops for {} us", node, microseconds(duration));
-    unresponsive_.insert(&cluster_[node].process());
-    cluster_[node].stall(duration);
-}
-
-void Model::exhaust_descriptors(std::size_t node, Duration duration) {
-    cluster_.world.trace("node {} has no descriptors for {} us", node, microseconds(duration));
-    unresponsive_.insert(&cluster_[node].process());
-    cluster_[node].exhaust_descriptors(duration);
-}
-
-void Model::exhaust_memory(std::size_t node, Duration duration) {
-    cluster_.world.trace("node {} has no memory for {} us", node, microseconds(duration));
-    if (duration > 1s) unresponsive_.insert(&cluster_[node].process());
-    Heap& heap = cluster_[node].heap();
-    heap.failure_chance = 1;
-    cluster_.world.in(duration, [&heap] { heap.failure_chance = 0; });
-}
-
-void Model::flush(std::size_t node, std::optional<PeerId> only, Timeout timeout) {
-    const Time start = cluster_.world.now();
-    const Status status = cluster_[node].call(
-        [&](Endpoint& endpoint) { return only ? endpoint.flush(*only, timeout) : endpoint.flush(timeout); });
-    cluster_.world.trace("node {} flushed: {}", node, describe(status));
-    check_duration(start, timeout, status);
-    if (status != Status::ok) return;
-
-    cluster_[node].collect();
-    for (Record& record : records_) {
-        if (record.node != node || !is_outgoing(record) || (only && record.peer != *only)) continue;
-        check(!owes_completion(record), "a flush returned before operation {} ended", record.id);
-        if (record.kind == Operation::write && took_effect(record)) check_written(record);
-        const bool succeeded_quietly = is_send(record) && record.post.quiet && !record.outcome;
-        if (succeeded_quietly && record.post.level != Level::inject) promise(record);
-    }
-}
-
-void Model::close(std::size_t node, Timeout linger) {
-    cluster_.world.trace("node {} closes", node);
-    histories_[node].leaving = true;
-    const std::uint64_t failed_allocations = cluster_[node].heap().failures;
-    const Time start = cluster_.world.now();
-    const std::vector<Failure> failures = cluster_[node].close(linger);
-    const Duration took = cluster_.world.now() - start;
-    // A reliable link is not polled while its packets wait for memory, so the end of an RDMA waits too.
-    const bool lacked_memory = cluster_[node].heap().failures != failed_allocations;
-    check(took <= linger + 10ms || lacked_memory, "close lingered too long");
-
-    // Successes come first: a failure that the program learns of only now excuses nothing that they promise.
-    const auto is_listed = [&](const Record& record) {
-        return std::ranges::any_of(failures,
-                                   [&](const Failure& f) { return f.completion.context == &record; });
-    };
-    const bool is_complete = !lacked_memory;  // The list needs memory.
-    for (Record& record : records_) {
-        if (record.node != node || !record.accepted || record.outcome || is_listed(record)) continue;
-        end(record, is_complete && record.kind != Operation::receive ? Status::ok : Status::cancelled);
-    }
-    for (const Failure& failure : failures) {
-        if (failure.completion.context != nullptr) give_up(failure.completion, took >= linger);
-    }
-    for (Record& record : records_) {
-        if (record.node == node && record.accepted && !record.outcome) end(record, Status::cancelled);
-    }
-    if (is_complete) promise_all_unless_reported(node);
-}
-
-/// Takes one entry of the list that close() returned.
-void Model::give_up(const Completion& failure, bool has_lingered) {
-    Record& record = *static_cast<Record*>(failure.context);
-    cluster_.world.trace("node {} gives up {}: {}", record.node, record.id, describe(failure.status));
-    check(failure.status != Status::ok, "close lists operation {} as a success", record.id);
-    check(failure.status != Status::closed || has_lingered, "close gave up operation {} without lingering",
-          record.id);
-    check(!record.outcome || record.post.level == Level::inject, "operation {} ended twice", record.id);
-    record.failure_known = true;
-    if (record.outcome || !record.many) end(record, failure.status);
-}
-
-void Model::crash(std::size_t node) {
-    cluster_.world.trace("node {} crashes", node);
-    const std::vector<std::size_t> victims = nodes_beside(node);
-    for (const std::size_t victim : victims) {
-        histories_[victim].leaving = true;
-        cluster_[victim].on_completion = nullptr;
-    }
-    cluster_[node].crash();
-    for (Record& record : records_) {
-        const bool is_victim = std::ranges::find(victims, record.node) != victims.end();
-        if (is_victim && record.accepted && !record.outcome) end(record, Status::peer_died);
-    }
-}
-
-/// All nodes of its process, itself included.
-std::vector<std::size_t> Model::nodes_beside(std::size_t node) const {
-    std::vector<std::size_t> nodes;
-    for (std::size_t other = 0; other < cluster_.size(); ++other) {
-        if (&cluster_[other].process() == &cluster_[node].process()) nodes.push_back(other);
-    }
-    return nodes;
-}
-
-void Model::close_region(Record& record) {
-    if (!record.region) return;
-    cluster_.world.trace("the region of {} closes", record.id);
-    if (record.kind == Operation::write && (record.refusal != Status::ok || !record.accepted)) {
-        check(is_blank(record.remote.gather()), "refused write {} changed its target", record.id);
-    }
-    record.region_closed_early = true;
-    Node& target = cluster_[index_of(record.peer)];
-    const std::uint64_t failed_allocations = target.heap().failures;
-    target.call([&](Endpoint& /*endpoint*/) { record.region.reset(); });
-    // A connection that cannot copy what it still borrows from the region has to end.
-    if (target.heap().failures != failed_allocations) sever(record.node, index_of(record.peer));
-    release(record.remote, record);
-}
-
-const Record* Model::unfinished() const {
-    const auto found = std::ranges::find_if(records_, owes_completion);
-    return found == records_.end() ? nullptr : &*found;
-}
-
-/// Whether the operation's end promises that its target has it, or will.
-bool Model::took_effect(const Record& record) const {
-    if (record.promised && !histories_[index_of(record.peer)].leaving) return true;
-    if (!record.accepted || record.outcome.value_or(Status::ok) != Status::ok) return false;
-    if (!is_disrupted(record.node, record.peer)) return true;
-    if (histories_[index_of(record.peer)].leaving) return false;
-    return record.post.level != Level::inject && record.outcome;
-}
-
-void Model::check_all() {
-    for (std::size_t node = 0; node < cluster_.size(); ++node) {
-        if (!histories_[node].leaving) promise_all_unless_reported(node);
-    }
-    for (std::size_t node = 0; node < cluster_.size(); ++node) check_node(node);
-    for (Record& record : records_) {
-        const bool wrote = record.kind == Operation::write && record.region && record.refusal == Status::ok;
-        if ((wrote || is_atomic(record)) && took_effect(record)) {
-            check_written(record);
-            check(record.notices == (record.post.data ? 1 : 0), "operation {} was not announced", record.id);
-        }
-        close_region(record);
-        check(!record.accepted || record.outcome || record.post.quiet, "operation {} never ended", record.id);
-        check(record.memory.is_untouched(), "the buffer of operation {} was written after its end",
-              record.id);
-        check(record.remote.is_untouched(), "the region of operation {} was written after closing",
-              record.id);
-    }
-}
-
-void Model::check_node(std::size_t node) {
-    std::vector<Message> sent;
-    std::uint64_t accepted = 0;
-    for (const Record& record : records_) {
-        if (record.node == node && is_outgoing(record)) ++accepted;
-        if (record.kind != Operation::send || !record.accepted || record.peer != peer(node)) continue;
-        sent.push_back({record.id, peer(record.node), record.post.tag, record.post.data, record.length,
-                        took_effect(record)});
-    }
-    check_matches(sent, std::move(histories_[node].matches), ordered_);
-
-    if (histories_[node].leaving || !cluster_[node].options().counts) return;
-    const Counter::Value counted = cluster_[node].counter().read();
-    check(counted.successes + counted.failures == accepted, "node {} counted {} of its {} operations", node,
-          counted.successes + counted.failures, accepted);
-    const Counter::Value received = cluster_[node].receive_counter().read();
-    check(received.successes + received.failures == histories_[node].receives_ended,
-          "node {} miscounted its receives", node);
 }
 
 }  // namespace braid::sim
