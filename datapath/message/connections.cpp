@@ -116,7 +116,7 @@ bool Connections::has_made_progress(Peer& peer) {
     const bool was_heard = std::exchange(peer.heard, false);
     const bool pushes_back = std::exchange(connection.pushed_back, false);
     if (pushes_back && !has_handled && !std::exchange(peer.has_logged_push_back, true)) {
-        logf(LogLevel::warn, "{} is short of memory or descriptors, so sends to it wait until it frees some",
+        logf(LogLevel::warn, "sends to {} wait, because it or this process is short of memory or descriptors",
              peer.address);
     }
     return has_handled || pushes_back || (was_heard && !is_stuck(peer));

@@ -9,7 +9,7 @@ namespace {
 using namespace std::chrono_literals;
 namespace flag = wire::packet_flag;
 using driver::Frame;
-using packet::LocalLink;
+using packet::EndpointLink;
 using Verdict = packet::Receiver::Verdict;
 
 /// So many sends of a burst leave one by one. A poll or a pause ends the burst.
@@ -17,6 +17,7 @@ constexpr std::uint8_t lone_sends = 8;
 constexpr Duration burst_pause = 100us;
 
 constexpr Duration memory_retry = 1ms;
+constexpr int gap_ticks_per_timeout = 8;
 
 /// A lossy link's early packets beyond this are dropped, and their sender resends them.
 constexpr std::size_t max_early_bytes = 32 << 20;
@@ -92,7 +93,8 @@ inline void Connection::update_room() {
 }
 
 bool Connection::detach(ConstBytes memory) noexcept {
-    return sender_ == nullptr || sender_->queue.detach(memory);
+    // A connection that is ending sends nothing more, so it no longer reads what it has borrowed.
+    return !can_send() || sender_->queue.detach(memory);
 }
 
 Connection::Served Connection::serve(bool may_delay_ack) {
@@ -127,7 +129,7 @@ void Connection::report_progress() {
     handler_->on_progress();
 }
 
-void Connection::on_packet(LocalLink& link, const wire::Packet& packet, bool congested) {
+void Connection::on_packet(EndpointLink& link, const wire::Packet& packet, bool congested) {
     if (packet.has(flag::ack) && !take_ack(link, packet)) return;
     if (!packet.has(flag::numbered)) return;
 
@@ -145,14 +147,28 @@ void Connection::on_packet(LocalLink& link, const wire::Packet& packet, bool con
 
 // A gap times out even if no operation waits. Otherwise a dead peer's early packets would never be freed.
 void Connection::watch_gaps() {
+    gap_ticks_ = 0;
+    start_gap_tick();
+}
+
+void Connection::start_gap_tick() {
     const Duration timeout = connector_.network().peer_timeout();
     if (timeout == Duration::zero()) return;
-    gaps_expire_at_ = connector_.clock().now() + timeout;
-    connector_.timers().fire_by(*this, gaps_expire_at_);
+    gap_tick_at_ = connector_.clock().now() + timeout / gap_ticks_per_timeout;
+    connector_.timers().fire_by(*this, gap_tick_at_);
+}
+
+// Time is counted in ticks that this end was awake for, so its own pauses do not count against the peer.
+void Connection::check_gaps(Time now) {
+    // What is missing may be waiting here, for memory.
+    if (receiver_.is_blocked() || connector_.network().has_backlog()) return watch_gaps();
+    if (now < gap_tick_at_) return connector_.timers().fire_by(*this, gap_tick_at_);
+    if (++gap_ticks_ == gap_ticks_per_timeout) return abort(Status::peer_timed_out);
+    start_gap_tick();
 }
 
 /// False if it acks what was never sent.
-bool Connection::take_ack(LocalLink& link, const wire::Packet& packet) {
+bool Connection::take_ack(EndpointLink& link, const wire::Packet& packet) {
     if (sender_ == nullptr) return true;
     if (wire::precedes(sender_->queue.first_fresh(), packet.ack.cumulative)) {
         ++link.statistics.dropped_malformed;
@@ -164,39 +180,37 @@ bool Connection::take_ack(LocalLink& link, const wire::Packet& packet) {
     return true;
 }
 
-void Connection::take_payload(LocalLink& link, const wire::Header& header, ConstBytes payload,
-                              std::uint8_t events) {
-    if (receiver_.early_bytes() > max_early_bytes && header.sequence != receiver_.first_unhandled()) return;
-    switch (receiver_.admit(header.sequence, payload, *handler_)) {
-    case Verdict::fresh: receiver_.owe_ack(header, events, rails_.on(link)); break;
-    case Verdict::duplicate:
-        ++link.statistics.duplicates;
-        receiver_.owe_ack(header, events | wire::Ack::duplicate, rails_.on(link));
-        break;
-    case Verdict::out_of_memory: receiver_.owe_ack_now(rails_.on(link)); break;
-    case Verdict::too_far_ahead: ++link.statistics.dropped_malformed; return;
+inline Verdict Connection::admit(EndpointLink& link, wire::Serial sequence, ConstBytes payload) {
+    const Verdict verdict = receiver_.admit(sequence, payload, *handler_);
+    if (verdict == Verdict::duplicate) ++link.statistics.duplicates;
+    if (verdict == Verdict::too_far_ahead) {
+        ++link.statistics.dropped_malformed;
+        return verdict;
     }
     if (!reassembly_.empty()) [[unlikely]]
         reassembly_.prune(receiver_);
     if (has_gaps()) watch_gaps();
     if (receiver_.is_blocked()) [[unlikely]]
         step_at(connector_.clock().now() + memory_retry);
+    return verdict;
+}
+
+void Connection::take_payload(EndpointLink& link, const wire::Header& header, ConstBytes payload,
+                              std::uint8_t events) {
+    if (receiver_.early_bytes() > max_early_bytes && header.sequence != receiver_.first_unhandled()) return;
+    switch (admit(link, header.sequence, payload)) {
+    case Verdict::fresh: receiver_.owe_ack(header, events, rails_.on(link)); break;
+    case Verdict::duplicate: receiver_.owe_ack(header, events | wire::Ack::duplicate, rails_.on(link)); break;
+    case Verdict::out_of_memory: receiver_.owe_ack_now(rails_.on(link)); break;
+    case Verdict::too_far_ahead: return;
+    }
     scheduler_.schedule(*this);
 }
 
-bool Connection::on_short_packet(LocalLink& link, const wire::ShortHeader& header, ConstBytes payload) {
-    switch (receiver_.admit(header.sequence, payload, *handler_)) {
-    case Verdict::fresh: break;
-    case Verdict::duplicate: ++link.statistics.duplicates; break;
-    case Verdict::out_of_memory: return false;
-    case Verdict::too_far_ahead:
-        ++link.statistics.dropped_malformed;
-        abort(Status::protocol_error);
-        break;
-    }
-    if (has_gaps()) watch_gaps();
-    if (receiver_.is_blocked()) [[unlikely]]
-        step_at(connector_.clock().now() + memory_retry);
+bool Connection::on_short_packet(EndpointLink& link, const wire::ShortHeader& header, ConstBytes payload) {
+    const Verdict verdict = admit(link, header.sequence, payload);
+    if (verdict == Verdict::out_of_memory) return false;
+    if (verdict == Verdict::too_far_ahead) abort(Status::protocol_error);
     if ((header.first & wire::ShortHeader::ack_now) != 0 || acks_after_gap_) {
         acks_after_gap_ = receiver_.has_gaps();
         receiver_.owe_ack_now(rails_.on(link));
@@ -245,7 +259,7 @@ std::span<driver::RdmaRail> Connection::rdma_rails(std::span<driver::RdmaRail> s
     const std::span<const packet::Rail> rails = rails_.all();
     std::size_t count = 0;
     for (std::size_t i = 0; can_send() && i < rails.size(); ++i) {
-        LocalLink& local = *rails[i].local;
+        EndpointLink& local = *rails[i].local;
         if (local.link->rdma() == nullptr || rails[i].standby || sender_->is_down(i)) continue;
         space[count++] = {local.link->rdma(), rails[i].route, local.name, rails[i].remote_name,
                           &local.statistics};

@@ -50,17 +50,17 @@ public:
     void open(driver::ConnectionHandler& handler);
 
     /// Makes the route back to the sender of this hello, and offers the connection to the endpoint.
-    bool open_passively(packet::LocalLink& link, const wire::Hello& hello);
+    bool open_passively(packet::EndpointLink& link, const wire::Hello& hello);
 
     /// Sends the handshake's hello. False if the link refused it: the network then calls this again.
     bool greet();
 
     /// For a hello that the handshake takes.
-    void on_hello(packet::LocalLink& link, const wire::Packet& packet, const wire::Hello& hello);
-    void on_packet(packet::LocalLink& link, const wire::Packet& packet, bool congested);
+    void on_hello(packet::EndpointLink& link, const wire::Packet& packet, const wire::Hello& hello);
+    void on_packet(packet::EndpointLink& link, const wire::Packet& packet, bool congested);
 
     /// False if memory ran out: the NIC has accepted the packet, so it must be offered again.
-    bool on_short_packet(packet::LocalLink& link, const wire::ShortHeader& header, ConstBytes payload);
+    bool on_short_packet(packet::EndpointLink& link, const wire::ShortHeader& header, ConstBytes payload);
 
     /// Tells the peer that this end lives, but is short of memory.
     void push_back();
@@ -82,7 +82,7 @@ public:
 private:
     enum class Phase : std::uint8_t {
         open,
-        aborting,  ///< It says goodbye until the peer answers, or can no longer count on it.
+        aborting,  ///< It resends its goodbye until the peer answers, or the lease or the attempts end.
         draining,
     };
 
@@ -93,11 +93,14 @@ private:
     bool transmit();
     void update_room();
     void report_progress();
-    bool take_ack(packet::LocalLink& link, const wire::Packet& packet);
-    void take_payload(packet::LocalLink& link, const wire::Header& header, ConstBytes payload,
+    bool take_ack(packet::EndpointLink& link, const wire::Packet& packet);
+    packet::Receiver::Verdict admit(packet::EndpointLink& link, wire::Serial sequence, ConstBytes payload);
+    void take_payload(packet::EndpointLink& link, const wire::Header& header, ConstBytes payload,
                       std::uint8_t events);
     bool has_gaps() const { return receiver_.has_gaps() || !reassembly_.empty(); }
     void watch_gaps();
+    void start_gap_tick();
+    void check_gaps(Time now);
     bool send_ack();
     bool send_control(std::size_t rail, wire::Writer& packet);
 
@@ -108,7 +111,7 @@ private:
     void say_goodbye(Time now);
     void try_to_close(Time now);
     void establish(const wire::Hello& hello);
-    void answer_ping(packet::LocalLink& link, const wire::Header& ping);
+    void answer_ping(packet::EndpointLink& link, const wire::Header& ping);
     void send_pings();
     bool send_hello(std::size_t rail, wire::Signal signal);
 
@@ -129,12 +132,13 @@ private:
     bool acks_after_gap_ = false;  ///< A short packet that wants an ack is among the early ones.
     bool may_hold_ = false;
     std::uint8_t burst_length_ = 0;
+    std::uint8_t gap_ticks_ = 0;
     std::uint32_t burst_pass_ = 0;
     std::uint32_t batch_bytes_ = 0;  ///< So much leaves at once, even if more follows.
     Time last_send_{};
     Time step_at_ = never;  ///< For the next hello, goodbye, or try after memory ran out.
     Time leased_until_{};   ///< See wire::Ack::lease.
-    Time gaps_expire_at_ = never;
+    Time gap_tick_at_ = never;
     driver::Locator home_;
 };
 

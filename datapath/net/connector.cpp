@@ -7,7 +7,7 @@ namespace braid::net {
 namespace {
 
 using namespace std::chrono_literals;
-using packet::LocalLink;
+using packet::EndpointLink;
 using wire::Hello;
 using wire::Signal;
 using State = Handshake::State;
@@ -38,7 +38,7 @@ Connector::Connector(Network& network, std::span<const driver::LinkChoice> choic
     links_.reserve(choices.size());  // Rails point into it.
     try {
         for (const driver::LinkChoice& choice : choices) {
-            LocalLink& link =
+            EndpointLink& link =
                 links_.emplace_back(network.join(choice, links_.empty() ? listen : std::nullopt, *this));
             link.name = identity.add_link(link.locator, link.traits->mtu);
             link.statistics.device = link.traits->device;
@@ -55,7 +55,7 @@ Connector::~Connector() {
 }
 
 void Connector::leave_links() {
-    for (const LocalLink& link : links_) network_.leave(link, *this);
+    for (const EndpointLink& link : links_) network_.leave(link, *this);
 }
 
 Duration Connector::lease() const {
@@ -70,12 +70,12 @@ driver::Connection* Connector::connect(const driver::Address& peer,
     return connection;
 }
 
-void Connector::on_hello(LocalLink& link, Connection* addressed, const wire::Packet& packet,
+void Connector::on_hello(EndpointLink& link, Connection* addressed, const wire::Packet& packet,
                          const Hello& hello) {
     const wire::Token receiver = packet.header.receiver;
     const bool holds_key = hello.proof == identity_.proof(receiver, hello);
     if (hello.signal == Signal::reset || hello.signal == Signal::redirect) {
-        return on_verdict(link, addressed, hello, holds_key);
+        return on_reset_or_redirect(link, addressed, hello, holds_key);
     }
     if (!holds_key) return refuse(link, hello, Status::job_key_mismatch);
 
@@ -84,8 +84,9 @@ void Connector::on_hello(LocalLink& link, Connection* addressed, const wire::Pac
     if (connection != nullptr) connection->on_hello(link, packet, hello);
 }
 
-/// A reset or a redirect, which speaks for no connection of the peer's.
-void Connector::on_verdict(LocalLink& link, Connection* addressed, const Hello& hello, bool holds_key) {
+/// Its sender has no connection, so its token means nothing.
+void Connector::on_reset_or_redirect(EndpointLink& link, Connection* addressed, const Hello& hello,
+                                     bool holds_key) {
     const bool is_opening = addressed != nullptr && addressed->handshake().state() == State::opening;
     if (addressed == nullptr || !(holds_key || is_opening)) {
         ++link.statistics.dropped_stray;
@@ -104,7 +105,7 @@ void Connector::on_verdict(LocalLink& link, Connection* addressed, const Hello& 
 }
 
 /// The connection for a hello that echoes no token of ours. Null if the hello has been dealt with.
-Connection* Connector::find_or_accept(LocalLink& link, const Hello& hello) {
+Connection* Connector::find_or_accept(EndpointLink& link, const Hello& hello) {
     const driver::Address& self = identity_.address;
     const bool is_goodbye = hello.signal == Signal::goodbye;
     if (!is_goodbye && hello.argument != 0 && hello.argument != self.incarnation) {
@@ -137,13 +138,13 @@ Connection* Connector::find_or_accept(LocalLink& link, const Hello& hello) {
     return nullptr;
 }
 
-void Connector::refuse(LocalLink& link, const Hello& asker, Status cause) {
+void Connector::refuse(EndpointLink& link, const Hello& asker, Status cause) {
     ++link.statistics.dropped_stray;
     logf(LogLevel::debug, "refused {}: {}", asker.address, describe(cause));
     answer(link, asker, Signal::reset, cause);
 }
 
-Hello Connector::make_hello(const LocalLink& link, Signal signal) const {
+Hello Connector::make_hello(const EndpointLink& link, Signal signal) const {
     Hello hello{.signal = signal,
                 .link_count = static_cast<std::uint8_t>(identity_.links.size()),
                 .reply_link = static_cast<std::uint8_t>(&link - links_.data()),
@@ -153,7 +154,7 @@ Hello Connector::make_hello(const LocalLink& link, Signal signal) const {
     return hello;
 }
 
-void Connector::answer(LocalLink& link, const Hello& asker, Signal signal, Status cause) {
+void Connector::answer(EndpointLink& link, const Hello& asker, Signal signal, Status cause) {
     const driver::Locator& to = asker.links[asker.reply_link].locator;
     driver::Route route = 0;
     if (to.family != link.family() || link.link->connect(to, no_connection, route) != Status::ok) return;
@@ -174,7 +175,7 @@ void Connector::answer(LocalLink& link, const Hello& asker, Signal signal, Statu
     link.link->disconnect(route);
 }
 
-void Connector::answer_probe(LocalLink& link, const ProbeQuestion& question) {
+void Connector::answer_probe(EndpointLink& link, const ProbeQuestion& question) {
     // Making a route may take a NIC many round trips' time, which is not the network's doing.
     clock().start_batch();
     const Time arrival = clock().now();
@@ -203,7 +204,7 @@ void Connector::ask_for_version(const packet::Rail& rail, wire::Token connection
 }
 
 void Connector::add_to(Statistics& statistics) const {
-    for (const LocalLink& link : links_) {
+    for (const EndpointLink& link : links_) {
         statistics.links.push_back(link.statistics);
         statistics.links.back().driver = link.link->counters();
     }

@@ -36,43 +36,44 @@ public:
     BatchClock& clock() const { return resources_.clock; }
     Timers& timers() const { return timers_; }
     packet::Resources& resources() { return resources_; }
-    std::span<packet::LocalLink> links() { return links_; }
+    std::span<packet::EndpointLink> links() { return links_; }
     bool has_reliable_link() const { return has_reliable_link_; }
 
     /// What this endpoint promises with wire::Ack::lease.
     Duration lease() const;
 
     /// Null if the endpoint does not use this link.
-    packet::LocalLink* use_of(const driver::Link& link) {
-        for (packet::LocalLink& local : links_) {
+    packet::EndpointLink* use_of(const driver::Link& link) {
+        for (packet::EndpointLink& local : links_) {
             if (local.link == &link) return &local;
         }
         return nullptr;
     }
 
     /// `addressed` is the connection whose token the packet bears, if any.
-    void on_hello(packet::LocalLink& link, Connection* addressed, const wire::Packet& packet,
+    void on_hello(packet::EndpointLink& link, Connection* addressed, const wire::Packet& packet,
                   const wire::Hello& hello);
-    void answer_probe(packet::LocalLink& link, const ProbeQuestion& question);
+    void answer_probe(packet::EndpointLink& link, const ProbeQuestion& question);
 
-    wire::Hello make_hello(const packet::LocalLink& link, wire::Signal signal) const;
+    wire::Hello make_hello(const packet::EndpointLink& link, wire::Signal signal) const;
 
     /// Needs no connection, and is never larger than the hello that it answers.
-    void answer(packet::LocalLink& link, const wire::Hello& asker, wire::Signal signal, Status cause);
+    void answer(packet::EndpointLink& link, const wire::Hello& asker, wire::Signal signal, Status cause);
 
     void ask_for_version(const packet::Rail& rail, wire::Token connection);
 
 private:
     void leave_links();
-    void on_verdict(packet::LocalLink& link, Connection* addressed, const wire::Hello& hello, bool holds_key);
-    Connection* find_or_accept(packet::LocalLink& link, const wire::Hello& hello);
-    void refuse(packet::LocalLink& link, const wire::Hello& asker, Status cause);
+    void on_reset_or_redirect(packet::EndpointLink& link, Connection* addressed, const wire::Hello& hello,
+                              bool holds_key);
+    Connection* find_or_accept(packet::EndpointLink& link, const wire::Hello& hello);
+    void refuse(packet::EndpointLink& link, const wire::Hello& asker, Status cause);
 
     Network& network_;
     Timers& timers_;
     Identity& identity_;
     driver::Acceptor& acceptor_;
-    std::vector<packet::LocalLink> links_;
+    std::vector<packet::EndpointLink> links_;
     packet::Resources resources_;
     bool has_reliable_link_ = false;
     bool is_accepting_ = true;

@@ -14,7 +14,7 @@ namespace {
 
 using namespace std::chrono_literals;
 namespace flag = wire::packet_flag;
-using packet::LocalLink;
+using packet::EndpointLink;
 using wire::Hello;
 using wire::Signal;
 using State = Handshake::State;
@@ -59,7 +59,7 @@ void Connection::open(driver::ConnectionHandler& handler) {
     if (scheduler_.can_hold()) scheduler_.hold(*this);
 }
 
-bool Connection::open_passively(LocalLink& link, const Hello& hello) {
+bool Connection::open_passively(EndpointLink& link, const Hello& hello) {
     if (rails_.add(link, hello.links[hello.reply_link]) != Status::ok) return false;
     handler_ = connector_.acceptor().accept(hello.address, *this);
     return handler_ != nullptr;
@@ -91,7 +91,7 @@ bool Connection::greet() {
     return false;
 }
 
-void Connection::on_hello(LocalLink& link, const wire::Packet& packet, const Hello& hello) {
+void Connection::on_hello(EndpointLink& link, const wire::Packet& packet, const Hello& hello) {
     if (hello.signal == Signal::goodbye) {
         const bool is_closing = hello.argument == static_cast<std::uint64_t>(Status::closed);
         // An unbound end cannot tell its peer's reset from that of a connection which a replay has opened.
@@ -120,7 +120,7 @@ void Connection::on_hello(LocalLink& link, const wire::Packet& packet, const Hel
 void Connection::establish(const Hello& hello) {
     const bool is_paired = rails_.pair(connector_.links(), hello.listed_links());
     const std::span<const packet::Rail> rails = rails_.all();
-    const LocalLink& link = *rails.back().local;
+    const EndpointLink& link = *rails.back().local;
     const auto make_sender = [&] {
         packet::Resources& resources = connector_.resources();
         if (link.is_reliable()) {
@@ -146,7 +146,7 @@ void Connection::establish(const Hello& hello) {
     scheduler_.schedule(*this);
 }
 
-void Connection::answer_ping(LocalLink& link, const wire::Header& ping) {
+void Connection::answer_ping(EndpointLink& link, const wire::Header& ping) {
     if (receiver_.owes_ack()) send_ack();  // First, because its echo measures the round trip.
     const bool grants_lease = connector_.has_reliable_link();
     if (grants_lease) leased_until_ = connector_.clock().now() + connector_.lease();
@@ -266,16 +266,11 @@ void Connection::step_at(Time deadline) {
 }
 
 void Connection::on_timer(Time now) noexcept {
-    Scheduler& scheduler = scheduler_;
+    Scheduler& scheduler = scheduler_;  // try_to_close() may destroy this connection.
     scheduler.start_batch();
     scheduler.schedule(*this);
     if (can_send()) sender_->on_timer(now);
-    if (has_gaps() && is_open()) {
-        // What is missing may be waiting here, for memory.
-        if (receiver_.is_blocked() || connector_.network().has_backlog()) watch_gaps();
-        if (now >= gaps_expire_at_) abort(Status::peer_timed_out);
-        if (is_open()) connector_.timers().fire_by(*this, gaps_expire_at_);
-    }
+    if (has_gaps() && is_open()) check_gaps(now);
     if (now < step_at_) {
         connector_.timers().fire_by(*this, step_at_);
         return scheduler.end_batch(false);

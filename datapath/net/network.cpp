@@ -19,8 +19,8 @@ std::uint16_t port_of(const driver::Locator& locator) {
 
 }  // namespace
 
-packet::LocalLink Network::join(const driver::LinkChoice& choice,
-                                const std::optional<driver::Locator>& listen, Connector& user) {
+packet::EndpointLink Network::join(const driver::LinkChoice& choice,
+                                   const std::optional<driver::Locator>& listen, Connector& user) {
     const auto has_key = [&](const auto& link) { return link->key == choice.key; };
     auto found = std::ranges::find_if(links_, has_key);
     const bool is_new = found == links_.end();
@@ -45,7 +45,7 @@ packet::LocalLink Network::join(const driver::LinkChoice& choice,
         .link = shared.link.get(), .traits = &shared.traits, .locator = locator, .routes = &shared.routes};
 }
 
-void Network::leave(const packet::LocalLink& link, const Connector& user) {
+void Network::leave(const packet::EndpointLink& link, const Connector& user) {
     for (const auto& shared : links_) {
         if (shared->link.get() != link.link) continue;
         std::erase_if(shared->users, [&](const SharedLink::User& at) { return at.connector == &user; });
@@ -62,7 +62,7 @@ Connection* Network::create(Connector& connector, const driver::Address& peer) {
     return connections_.reserve() && timers_.enroll() ? connections_.create(connector, peer) : nullptr;
 }
 
-Connection* Network::accept(Connector& connector, packet::LocalLink& link, const wire::Hello& hello) {
+Connection* Network::accept(Connector& connector, packet::EndpointLink& link, const wire::Hello& hello) {
     if (half_open_count_ == max_half_open) {
         Connection& oldest = *half_open_.first();
         end_half_open(oldest);

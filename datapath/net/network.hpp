@@ -42,13 +42,13 @@ public:
     Duration peer_timeout() const { return peer_timeout_; }
 
     /// Throws Error.
-    packet::LocalLink join(const driver::LinkChoice& choice, const std::optional<driver::Locator>& listen,
-                           Connector& user);
-    void leave(const packet::LocalLink& link, const Connector& user);
+    packet::EndpointLink join(const driver::LinkChoice& choice, const std::optional<driver::Locator>& listen,
+                              Connector& user);
+    void leave(const packet::EndpointLink& link, const Connector& user);
 
     // These two return null if memory ran out, or the endpoint does not accept the peer yet.
     Connection* create(Connector& connector, const driver::Address& peer);
-    Connection* accept(Connector& connector, packet::LocalLink& link, const wire::Hello& hello);
+    Connection* accept(Connector& connector, packet::EndpointLink& link, const wire::Hello& hello);
 
     void retry_hello(Connection& connection) { owing_hellos_.push_back(connection); }
     void end_half_open(Connection& connection);

@@ -9,10 +9,10 @@ namespace braid::net {
 namespace {
 
 using driver::Family;
-using packet::LocalLink;
+using packet::EndpointLink;
 using packet::Rail;
 
-int affinity(const LocalLink& local, const driver::Locator& remote) {
+int affinity(const EndpointLink& local, const driver::Locator& remote) {
     return local.family() == remote.family ? local.link->affinity(remote) : 0;
 }
 
@@ -25,7 +25,7 @@ Rails::~Rails() {
     }
 }
 
-Status Rails::add(LocalLink& local, const wire::LinkEntry& remote) {
+Status Rails::add(EndpointLink& local, const wire::LinkEntry& remote) {
     if (remote.locator.family != local.family()) return Status::unreachable;
     if (!try_to_grow([&] { rails_.reserve(rails_.size() + 1); })) return Status::out_of_memory;
     Rail rail{.local = &local,
@@ -38,14 +38,14 @@ Status Rails::add(LocalLink& local, const wire::LinkEntry& remote) {
     return Status::ok;
 }
 
-Status Rails::add_best(std::span<LocalLink> locals, const driver::Locator& remote) {
+Status Rails::add_best(std::span<EndpointLink> locals, const driver::Locator& remote) {
     const auto best =
         std::ranges::max_element(locals, {}, [&](auto& local) { return affinity(local, remote); });
     if (best == locals.end() || affinity(*best, remote) == 0) return Status::unreachable;
     return add(*best, {remote, first_link_of(remote.family), driver::min_mtu});
 }
 
-bool Rails::pair(std::span<LocalLink> locals, std::span<const wire::LinkEntry> remotes) {
+bool Rails::pair(std::span<EndpointLink> locals, std::span<const wire::LinkEntry> remotes) {
     // The first rail may lead to any of the peer's links of its family.
     const Family first_family = rails_[0].local->family();
     std::uint32_t mtu = rails_[0].traits().mtu;
@@ -64,10 +64,10 @@ bool Rails::pair(std::span<LocalLink> locals, std::span<const wire::LinkEntry> r
 }
 
 /// Gives each link of the family that has no rail yet the closest of the peer's that is still free.
-bool Rails::pair_family(Family family, std::span<LocalLink> locals,
+bool Rails::pair_family(Family family, std::span<EndpointLink> locals,
                         std::span<const wire::LinkEntry> remotes) {
     bool is_complete = true;
-    for (LocalLink& local : locals) {
+    for (EndpointLink& local : locals) {
         if (local.family() != family || std::ranges::count(rails_, &local, &Rail::local) > 0) continue;
         const auto suitability = [&](const wire::LinkEntry& remote) {
             const bool is_taken = std::ranges::count(rails_, remote.name, &Rail::remote_name) > 0;

@@ -18,18 +18,18 @@ public:
     ~Rails();
 
     /// Status::again and Status::out_of_memory mean that a later try may work.
-    Status add(packet::LocalLink& local, const wire::LinkEntry& remote);
+    Status add(packet::EndpointLink& local, const wire::LinkEntry& remote);
 
     /// Adds a rail on the link that suits this locator best.
-    Status add_best(std::span<packet::LocalLink> locals, const driver::Locator& remote);
+    Status add_best(std::span<packet::EndpointLink> locals, const driver::Locator& remote);
 
     /// False if a link could not connect just now. Calling it again adds what is missing.
-    bool pair(std::span<packet::LocalLink> locals, std::span<const wire::LinkEntry> remotes);
+    bool pair(std::span<packet::EndpointLink> locals, std::span<const wire::LinkEntry> remotes);
 
     std::span<const packet::Rail> all() const { return rails_; }
 
     /// The rail on this link, or else the first.
-    std::uint8_t on(const packet::LocalLink& local) const {
+    std::uint8_t on(const packet::EndpointLink& local) const {
         for (const packet::Rail& rail : rails_) {
             if (rail.local == &local) return &rail - rails_.data();
         }
@@ -37,7 +37,7 @@ public:
     }
 
 private:
-    bool pair_family(driver::Family family, std::span<packet::LocalLink> locals,
+    bool pair_family(driver::Family family, std::span<packet::EndpointLink> locals,
                      std::span<const wire::LinkEntry> remotes);
 
     std::vector<packet::Rail> rails_;

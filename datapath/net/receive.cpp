@@ -10,11 +10,11 @@ namespace braid::net {
 namespace {
 
 using driver::Incoming;
-using packet::LocalLink;
+using packet::EndpointLink;
 
 /// The endpoint's use of the link, with the datagram counted there.
-LocalLink& count(Connector& user, const SharedLink& shared, const Incoming& datagram) {
-    LocalLink& link = *user.use_of(*shared.link);
+EndpointLink& count(Connector& user, const SharedLink& shared, const Incoming& datagram) {
+    EndpointLink& link = *user.use_of(*shared.link);
     ++link.statistics.packets_received;
     link.statistics.bytes_received += datagram.bytes.size();
     return link;
@@ -68,7 +68,7 @@ inline bool Network::offer(const KeptPacket& packet) {
     Connection& connection = *packet.connection;
     const ConstBytes bytes = packet.datagram.bytes;
     const auto header = wire::load<wire::ShortHeader>(bytes.data());
-    LocalLink& link = *connection.connector().use_of(*packet.link);
+    EndpointLink& link = *connection.connector().use_of(*packet.link);
     if (!connection.is_backlogged && connection.on_short_packet(link, header, bytes.subspan(sizeof header)))
         [[likely]]
         return true;
@@ -98,8 +98,8 @@ inline bool Network::offer(const KeptPacket& packet) {
     return taken != 0;
 }
 
-// A link that the backlog has filled receives no pings and no acks. So each peer is told unasked that this
-// end lives, and its own silence does not count against it.
+// A link that the backlog has filled receives no pings and no acks. So each peer is sent a push-back
+// ack, or it would time out, and its own silence does not count against it.
 void Network::push_back_on_all() {
     next_push_back_ = clock_.now() + backlog_.front().connection->connector().lease();
     const bool may_be_full = std::ranges::any_of(links_, [&](const auto& shared) {

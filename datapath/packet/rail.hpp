@@ -7,7 +7,7 @@
 namespace braid::packet {
 
 /// One endpoint's use of a link of its domain.
-struct LocalLink {
+struct EndpointLink {
     driver::Link* link = nullptr;
     const driver::Traits* traits = nullptr;
     driver::Locator locator{};        ///< On a link of Family::ip, with the endpoint's own port.
@@ -29,9 +29,9 @@ struct LocalLink {
     }
 };
 
-/// One way to a peer: a local link paired with one of the peer's.
+/// One way to a peer: one of this end's links, paired with one of the peer's.
 struct Rail {
-    LocalLink* local = nullptr;
+    EndpointLink* local = nullptr;
     driver::Route route = 0;
     std::uint16_t mtu = driver::min_mtu;  ///< The smaller of the two links'.
     std::uint8_t remote_name = 0;

@@ -40,12 +40,12 @@ FAULTS = [
     Fault(
         "order is not restored",
         "message/dispatch.cpp",
-        "is_early && !request.has(Request::unordered)",
-        "!PLANTED && is_early && !request.has(Request::unordered)",
+        "is_early && !may_overtake",
+        "!PLANTED && is_early && !may_overtake",
     ),
     Fault(
         "an operation completes while its last packet may still be resent",
-        "message/operations.cpp",
+        "message/operations.hpp",
         "peer.connection->acknowledged);",
         "peer.connection->acknowledged + (PLANTED ? 1 : 0));",
     ),

@@ -91,6 +91,42 @@ TEST(Liveness, TwentyLostProbesInARowAreNoDeath) {
     });
 }
 
+/// Node 0 sends two messages, of which only the second arrives, and then stops.
+void leave_a_gap(Cluster& cluster, Duration stop) {
+    deliver_one(cluster, 0, 1);
+    cluster.world.run_for(1s);
+    cluster[0].completions.clear();
+    for (const bool is_lost : {true, false}) {
+        cluster.fabric().faults.cut = is_lost;
+        ASSERT_EQ(cluster[0].endpoint().send(peer(1), ConstBytes{}), Status::ok);
+    }
+    cluster[0].stall(stop);
+    cluster.world.run_for(1ms);
+}
+
+TEST(Liveness, AGapThatIsNeverFilledEndsTheConnection) {
+    for_each_seed(1, [](std::uint64_t seed) {
+        Cluster cluster(seed, {{}}, 2, {.settings = {.peer_timeout = 200ms}});
+        leave_a_gap(cluster, 1s);
+        cluster[0].crash();
+        cluster.world.run_for(190ms);
+        EXPECT_EQ(cluster[1].open_routes(), 1);
+        cluster.world.run_for(20ms);
+        EXPECT_EQ(cluster[1].open_routes(), 0);
+    });
+}
+
+TEST(Liveness, AJobThatIsSuspendedWithAPacketMissingLosesNothing) {
+    for_each_seed(1, [](std::uint64_t seed) {
+        Cluster cluster(seed, {{}}, 2, {.settings = {.peer_timeout = 200ms}});
+        leave_a_gap(cluster, 1s + 10ms);
+        cluster[1].stall(1s);
+        ASSERT_TRUE(cluster.await(0, 2, 2s));
+        for (const Completion& sent : cluster[0].completions) EXPECT_EQ(sent.status, Status::ok);
+        EXPECT_EQ(cluster[1].statistics().unexpected_messages, 2);
+    });
+}
+
 void converse(Cluster& cluster, std::size_t a, std::size_t b) {
     for (const std::size_t size : {8, 10'000, 100'000}) {
         deliver_one(cluster, a, b, size);
@@ -201,7 +237,7 @@ void replay_amid_streams(Cluster& cluster, std::size_t node, Recording& recordin
     cluster.check_settles();
 }
 
-TEST(Replay, OfAnOldLifeNeverEvictsTheNewOne) {
+TEST(Replay, OfAnOldIncarnationNeverEvictsTheNewOne) {
     for_each_seed(12, [](std::uint64_t seed) {
         Cluster cluster(seed, {{}}, 2, impatient);
         Recording recording(cluster.fabric());

@@ -206,7 +206,6 @@ void Model::check_status(const Record& record, Status status) const {
         allowed |= status == Status::truncated || status == Status::cancelled;
     if (record.region_closed_early) allowed |= status == Status::bad_key;
     if (is_disrupted(record.node, record.peer)) allowed |= is_peer_failure(status);
-    if (record.many) allowed |= status == Status::out_of_memory && ran_out_of_memory(record.node);
     // It may be over before the target has had its say.
     if (record.post.level == Level::inject && !fetches(record)) allowed |= status == Status::ok;
     check(allowed, "operation {} ended with \"{}\"", record.id, describe(status));

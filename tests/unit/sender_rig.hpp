@@ -67,7 +67,7 @@ struct SenderRig : TimeSource {
     packet::Batch batch;
     packet::Resources resources{clock, batch};
     RecordingLink link;
-    packet::LocalLink local{.link = &link, .traits = &link.its_traits};
+    packet::EndpointLink local{.link = &link, .traits = &link.its_traits};
     packet::Rail rail{.local = &local};
     srd::Sender sender{resources, {&rail, 1}, 1};
     packet::Receiver receiver{resources};
