@@ -25,6 +25,14 @@ constexpr std::size_t max_early_bytes = 32 << 20;
 }  // namespace
 
 bool Connection::send(const Frame& frame) noexcept {
+    // Most frames of a long burst join a packet that is being held already, and nothing else changes.
+    if (!is_late_in_burst() || !can_send() || !sender_->queue.try_append(frame, max_frame_size))
+        return send_any(frame);
+    update_room();
+    return true;
+}
+
+[[gnu::noinline]] bool Connection::send_any(const Frame& frame) noexcept {
     if (!can_send()) [[unlikely]]
         return refuse();
     packet::SendQueue& queue = sender_->queue;
@@ -48,12 +56,16 @@ bool Connection::send(const Frame& frame) noexcept {
     return true;
 }
 
+inline bool Connection::is_late_in_burst() const {
+    return burst_length_ > lone_sends && burst_pass_ == scheduler_.passes();
+}
+
 /// Whether a send may wait to share a packet: it is late in a burst, and each packet costs a system call.
 inline bool Connection::joins_burst() {
     if (!may_hold_) return false;
-    const bool is_same_pass = std::exchange(burst_pass_, scheduler_.passes()) == scheduler_.passes();
-    if (is_same_pass && burst_length_ > lone_sends) return true;
+    if (is_late_in_burst()) return true;
 
+    const bool is_same_pass = std::exchange(burst_pass_, scheduler_.passes()) == scheduler_.passes();
     const Time now = connector_.clock().now();
     if (now - std::exchange(last_send_, now) > burst_pause || !is_same_pass) burst_length_ = 0;
     if (++burst_length_ <= lone_sends) return false;

@@ -88,6 +88,8 @@ private:
 
     // connection.cpp
     bool can_send() const { return sender_ != nullptr && phase_ == Phase::open; }
+    bool send_any(const driver::Frame& frame) noexcept;
+    bool is_late_in_burst() const;
     bool joins_burst();
     bool refuse();
     bool transmit();

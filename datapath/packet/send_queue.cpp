@@ -22,10 +22,6 @@ SendQueue::~SendQueue() {
     for (Record& record : records_) retire(record);
 }
 
-bool SendQueue::append(const Frame& frame, Packing packing) {
-    return pack(*open_, frame, packing);
-}
-
 bool SendQueue::start_packet(const Frame& frame, Packing packing) {
     // A short packet would end the GSO batch. Zeros are padding.
     const std::uint32_t slack = room(packing.capacity);
@@ -50,7 +46,7 @@ bool SendQueue::start_packet(const Frame& frame, Packing packing) {
     return true;
 }
 
-inline bool SendQueue::pack(Record& record, const Frame& frame, Packing packing) {
+bool SendQueue::pack(Record& record, const Frame& frame, Packing packing) {
     const ConstBytes head(frame.head.data(), frame.head_size);
     const std::size_t used = record.payload_size();
     const std::size_t room = packing.capacity - used;

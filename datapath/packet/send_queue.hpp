@@ -30,7 +30,22 @@ public:
     }
 
     /// Adds the frame to the open packet, which must have the room. False if memory ran out.
-    bool append(const driver::Frame& frame, Packing packing);
+    bool append(const driver::Frame& frame, Packing packing) { return pack(*open_, frame, packing); }
+
+    /// As append(), for a small frame that leaves room in the open packet's buffer. Otherwise false.
+    [[gnu::always_inline]] bool try_append(const driver::Frame& frame, std::uint32_t capacity) {
+        if (open_ == nullptr || frame.body.size() > Record::max_head) return false;
+        Record& record = *open_;
+        const std::size_t used = record.body.size();
+        const std::size_t size = frame.size();
+        if (used + size + driver::min_frame_room > capacity || used + size > record.owned.size()) return false;
+        copy_bytes(record.owned.data() + used, {frame.head.data(), frame.head_size}, frame.body);
+        record.body = {record.body.data(), used + size};
+        record.checked_size = used + frame.head_size;
+        record.frame_flags |= frame.flags;
+        fresh_bytes_ += size;
+        return true;
+    }
 
     /// Seals the open packet, and starts a new one with the frame. False if memory ran out.
     bool start_packet(const driver::Frame& frame, Packing packing);

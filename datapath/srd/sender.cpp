@@ -11,6 +11,8 @@ using packet::Batch;
 /// A rail that is down gets one packet this often, to find out whether it has healed.
 constexpr Duration trial_interval = 100ms;
 
+constexpr std::uint32_t min_batches_to_defer = 3;
+
 /// Lower is better.
 int rank(const Rail& rail) {
     return (rail.is_down() ? 2 : 0) + (rail.standby ? 1 : 0);
@@ -18,6 +20,15 @@ int rank(const Rail& rail) {
 
 float fullness(const Rail& rail) {
     return static_cast<float>(rail.in_flight) / static_cast<float>(rail.congestion.window());
+}
+
+/// What a rail may still send. A system call costs much the same for a short GSO batch as for a full one, so
+/// a window of several batches is used in whole ones, as with TCP's TSO deferral.
+std::size_t usable_window(const Rail& rail) {
+    const std::uint32_t window = rail.congestion.window();
+    const std::uint32_t batch = rail.traits().path_burst;
+    const std::uint32_t left = window - rail.in_flight;
+    return rail.has_gso() && window >= min_batches_to_defer * batch ? left - left % batch : left;
 }
 
 /// The offset at which this attempt starts. A short queue drops the same fragments of each burst, and the
@@ -65,7 +76,7 @@ bool Sender::has_window() {
     std::size_t free_bytes = 0;
     for (Rail& rail : states_) {
         if (rank(rail) != best || !has_window(rail)) continue;
-        free_bytes += rail.is_down() ? 1 : rail.congestion.window() - rail.in_flight;
+        free_bytes += rail.is_down() ? 1 : usable_window(rail);
     }
     return queue.fresh_bytes() < free_bytes;
 }
