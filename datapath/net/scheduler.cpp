@@ -22,12 +22,11 @@ void Scheduler::end_batch(bool may_delay_acks) {
 
 bool Scheduler::resume() {
     while (Connection* connection = blocked_.pop_front()) ready_.push_back(*connection);
-    // First, or it might go off during the system call that sends.
-    if (std::exchange(is_alarm_set_, false)) alarm_->cancel();
     has_sent_ = false;
     clock_.start_batch();
     start_batch();
     end_batch(false);
+    if (std::exchange(is_alarm_set_, false)) alarm_->cancel();
     return has_sent_;
 }
 
