@@ -82,7 +82,10 @@ public:
     Events poll() noexcept override { return {.received = receiver_.receive()}; }
 
     // The descriptor does not tell when a full send queue has drained.
-    Duration arm() noexcept override { return std::exchange(refused_, false) ? 100us : forever; }
+    Duration arm() noexcept override {
+        const bool was_refused = std::exchange(refused_, false);
+        return receiver_.arm() && !was_refused ? forever : 100us;
+    }
 
     int descriptor() const noexcept override { return receiver_.descriptor(); }
 

@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
+#include <utility>
 
 #include <braid/status.hpp>
 
@@ -33,10 +34,10 @@ PortSet::PortSet() : epoll_(epoll_create1(EPOLL_CLOEXEC)) {
 }
 
 std::uint16_t PortSet::add(Socket socket) {
+    if (!watch_all()) throw_epoll_error(errno);
     const std::uint16_t port = port_of(socket);
     Entry& entry = entries_.emplace(port, Entry{std::move(socket), port}).first->second;
-    epoll_event readable{.events = EPOLLIN, .data = {.ptr = &entry}};
-    if (epoll_ctl(epoll_.get(), EPOLL_CTL_ADD, entry.socket.get(), &readable) != 0) {
+    if (!watch(entry)) {
         const int error = errno;
         entries_.erase(port);
         throw_epoll_error(error);
@@ -55,6 +56,21 @@ void PortSet::remove(std::uint16_t port) noexcept {
     epoll_ctl(epoll_.get(), EPOLL_CTL_DEL, socket.get(), nullptr);
     entries_.erase(found);
     update_only();
+}
+
+bool PortSet::watch(Entry& entry) noexcept {
+    epoll_event readable{.events = EPOLLIN, .data = {.ptr = &entry}};
+    return epoll_ctl(epoll_.get(), EPOLL_CTL_ADD, entry.socket.get(), &readable) == 0;
+}
+
+void PortSet::unwatch_only() noexcept {
+    if (only_ == nullptr || !std::exchange(is_only_watched_, false)) return;
+    epoll_ctl(epoll_.get(), EPOLL_CTL_DEL, only_->socket.get(), nullptr);
+}
+
+bool PortSet::watch_all() noexcept {
+    is_only_watched_ = is_only_watched_ || only_ == nullptr || watch(*only_);
+    return is_only_watched_;
 }
 
 // The C library's wrapper is a cancellation point. arm64 has no plain epoll_wait.

@@ -25,8 +25,13 @@ public:
     std::uint16_t add(Socket socket);
     void remove(std::uint16_t port) noexcept;
 
-    /// Readable while any socket is.
+    /// Readable while any socket is, but for one that unwatch_only() has taken out.
     int descriptor() const { return epoll_.get(); }
+
+    /// Takes only() out of the epoll, which costs its senders or its softirq a lock for each datagram.
+    void unwatch_only() noexcept;
+    /// Puts it back. False if the kernel refuses.
+    bool watch_all() noexcept;
 
     /// Null unless there is exactly one socket, which is cheaper to read than to ask about.
     const Entry* only() const { return only_; }
@@ -39,12 +44,14 @@ public:
     std::uint64_t drops() const;
 
 private:
+    bool watch(Entry& entry) noexcept;
     void update_only();
 
     Birthplace birthplace_;
     Descriptor epoll_;
     std::unordered_map<std::uint16_t, Entry> entries_;
-    const Entry* only_ = nullptr;
+    Entry* only_ = nullptr;
+    bool is_only_watched_ = true;
     std::uint64_t closed_drops_ = 0;
 };
 

@@ -74,8 +74,14 @@ std::span<const Incoming> Receiver::receive() noexcept {
         depth_ = 1;
         return {};
     }
+    if (++reads_since_arm_ == reads_until_unwatched) ports_.unwatch_only();
     depth_ = messages_[count - 1].msg_len > gro_slot_size / 2 ? depth_for_gro : slots;
     return datagrams_;
+}
+
+bool Receiver::arm() noexcept {
+    reads_since_arm_ = 0;
+    return ports_.watch_all();
 }
 
 // Each readable port gets an equal share of the slots, so that a flooded one starves no other.

@@ -25,6 +25,8 @@ public:
 
     /// The payload that a port's queue holds. Known once a port is open.
     std::uint32_t capacity() const { return capacity_; }
+    /// False if descriptor() may miss a datagram.
+    bool arm() noexcept;
     int descriptor() const { return ports_.descriptor(); }
 
     /// With one port, one system call. With more, one for the epoll and one for each port that has datagrams.
@@ -34,6 +36,8 @@ public:
     std::map<std::string, std::uint64_t> counters() const;
 
 private:
+    /// A program that receives so often without a sleep is polling, and needs no epoll.
+    static constexpr std::uint64_t reads_until_unwatched = 256;
     static constexpr std::size_t slots = 16;
 
     /// Room for what the kernel adds to a datagram: its ECN bits, and the size of its segments.
@@ -46,6 +50,7 @@ private:
     void unpack(mmsghdr& message, std::uint16_t port) noexcept;
 
     PortSet ports_;
+    std::uint64_t reads_since_arm_ = 0;
     bool coalescing_;
     std::uint32_t mtu_;
     std::uint32_t capacity_ = 0;
