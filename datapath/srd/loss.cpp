@@ -97,6 +97,10 @@ void Sender::on_ack(const Ack& ack, ConstBytes bitmap) {
         if (feedback.acked_bytes == 0) continue;
         rail.last_activity = now;
         rail.timeouts = 0;
+        if (tail_probes_left_ < max_tail_probes && refills_left_ > 0) {
+            --refills_left_;
+            tail_probes_left_ = max_tail_probes;
+        }
         rail.path_mtu.review(now);
         feedback.marked = progress.rails[i].sampled && ack.has(Ack::congested);
         if (rail.round_trip.measured()) rail.congestion.on_ack(feedback, rail.round_trip, rail.traits(), now);
@@ -123,7 +127,7 @@ void Sender::take_echo(const Ack& ack, Progress& progress, Time now) {
         progress.echoed = record;
         note_delivery(*record, progress);
         // The earlier attempt or its ack was really lost.
-        if (record->attempts > 1) tail_probes_left_ = max_tail_probes;
+        if (record->attempts > 1) note_real_loss();
     }
 
     // An earlier attempt arrived after all, or both did, though no timeout was involved: it was only late.
@@ -223,7 +227,7 @@ void Sender::detect_losses(Time now) {
             rail.true_losses = 0;
         }
         leave_flight(record);
-        tail_probes_left_ = max_tail_probes;
+        note_real_loss();
         // The oldest packet goes first: the receiver always has room for it.
         if (&record == queue.records().first()) {
             queue.resend_first(record);
@@ -231,6 +235,11 @@ void Sender::detect_losses(Time now) {
             queue.resend_later(record);
         }
     }
+}
+
+void Sender::note_real_loss() {
+    tail_probes_left_ = max_tail_probes;
+    refills_left_ = refills_after_loss;
 }
 
 void Sender::time_out(std::size_t index, Time now) {

@@ -29,6 +29,8 @@ public:
 private:
     /// Packets that silence alone may have resent, until some loss proves to be real.
     static constexpr std::uint8_t max_tail_probes = 2;
+    /// After a real loss, so many later silences get their tail probes too, needed or not.
+    static constexpr std::uint8_t refills_after_loss = 32;
 
     struct Progress;
 
@@ -48,11 +50,13 @@ private:
     void note_answer(std::size_t rail, wire::Serial stamp, Progress& progress);
     void suspect_overtaken(const Progress& progress, Time now);
     void detect_losses(Time now);
+    void note_real_loss();
     void time_out(std::size_t rail, Time now);
 
     std::vector<Rail> states_;
     wire::Serial next_stamp_ = wire::first_serial;
     std::uint8_t tail_probes_left_ = max_tail_probes;
+    std::uint8_t refills_left_ = 0;
     bool ignores_window_ = false;  ///< For the first due packet: it is a tail probe, or half sent.
     Time next_loss_ = never;
 };

@@ -166,19 +166,39 @@ TEST(RandomLoss, NorOnKernelUdp) {
     }
 }
 
+/// Microseconds to deliver a message whose first packet is lost.
+double deliver_after_one_loss(Cluster& cluster) {
+    cluster.world.run_for(1ms);
+    cluster.fabric().faults.drop = [first = true](const Packet&) mutable {
+        return std::exchange(first, false);
+    };
+    return microseconds(deliver_one(cluster, 0, 1));
+}
+
 TEST(RandomLoss, ALoneLostPacketIsResentPromptly) {
     for (const Duration jitter : {2us, 400us}) {
         const auto what = fmt::format("us to deliver a lost lone packet, jitter {} us", microseconds(jitter));
         expect_between(10, 55, what, 3, [&](std::uint64_t seed) {
             Cluster cluster(seed, {{.jitter = jitter}});
             for (int i = 0; i < 20; ++i) deliver_one(cluster, i % 2, 1 - i % 2);
-            cluster.world.run_for(1ms);
-            cluster.fabric().faults.drop = [first = true](const Packet&) mutable {
-                return std::exchange(first, false);
-            };
-            return microseconds(deliver_one(cluster, 0, 1));
+            return deliver_after_one_loss(cluster);
         });
     }
+}
+
+TEST(RandomLoss, NeedlessTailProbesDoNotSlowTheNextResendOnALinkThatLoses) {
+    for_each_seed(3, [](std::uint64_t seed) {
+        Cluster cluster(seed, {{}});
+        const auto warm_up = [&] {
+            for (int i = 0; i < 100; ++i) deliver_one(cluster, i % 2, 1 - i % 2);
+        };
+        warm_up();
+        const double first = deliver_after_one_loss(cluster);
+        cluster[1].stall(1ms);
+        deliver_one(cluster, 0, 1);
+        warm_up();
+        EXPECT_LT(deliver_after_one_loss(cluster), first + 2);
+    });
 }
 
 TEST(Stalls, AReceiverThatLosesItsCpuCausesFewResends) {
