@@ -24,7 +24,7 @@ constexpr Status not_yet = Status::again;
 /// Takes the first frame if it is a whole message that Receiver::try_place() takes. Returns its size, or
 /// zero.
 [[gnu::always_inline]] inline std::size_t Engine::try_message(Peer& peer, ConstBytes frames) {
-    const auto place = [&](std::uint8_t kind) __attribute__((always_inline))->std::size_t {
+    const auto place = [&](std::uint8_t kind) __attribute__((always_inline)) -> std::size_t {
         Request request{.kind = kind};
         const std::size_t size = request.parse(frames);
         return size != 0 && receiver_.try_place(peer, request) ? size : 0;

@@ -134,13 +134,13 @@ private:
     bool acks_after_gap_ = false;  ///< A short packet that wants an ack is among the early ones.
     bool may_hold_ = false;
     std::uint8_t burst_length_ = 0;
-    std::uint8_t gap_ticks_ = 0;
     std::uint32_t burst_pass_ = 0;
     std::uint32_t batch_bytes_ = 0;  ///< So much leaves at once, even if more follows.
     Time last_send_{};
     Time step_at_ = never;  ///< For the next hello, goodbye, or try after memory ran out.
     Time leased_until_{};   ///< See wire::Ack::lease.
     Time gap_tick_at_ = never;
+    std::uint8_t gap_ticks_ = 0;
     driver::Locator home_;
 };
 

@@ -38,7 +38,8 @@ public:
         Record& record = *open_;
         const std::size_t used = record.body.size();
         const std::size_t size = frame.size();
-        if (used + size + driver::min_frame_room > capacity || used + size > record.owned.size()) return false;
+        if (used + size + driver::min_frame_room > capacity || used + size > record.owned.size())
+            return false;
         copy_bytes(record.owned.data() + used, {frame.head.data(), frame.head_size}, frame.body);
         record.body = {record.body.data(), used + size};
         record.checked_size = used + frame.head_size;

@@ -42,7 +42,7 @@ public:
     std::uint64_t host_id() override {
         std::string boot;
         std::ifstream("/proc/sys/kernel/random/boot_id") >> boot;
-        struct stat network {};
+        struct stat network{};
         stat("/proc/thread-self/ns/net", &network);
         const std::string name =
             fmt::format("{}/{}/{}/{}", boot, network.st_ino, geteuid(), driver::shm_version);

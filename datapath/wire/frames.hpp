@@ -90,7 +90,7 @@ struct Request {
         std::size_t size = head_size();
         if (frames.size() < size) return 0;
         const std::byte* at = frames.data() + 1;
-        const auto read = [&at]<class T>(T & field) __attribute__((always_inline)) {
+        const auto read = [&at]<class T>(T& field) __attribute__((always_inline)) {
             field = load<T>(at);
             at += sizeof field;
         };

@@ -26,7 +26,7 @@ void swap_messages(Node& node, std::size_t size) {
 std::string signals_and_affinity() {
     std::string state;
     for (int number = 1; number < SIGSYS; ++number) {
-        struct sigaction action {};
+        struct sigaction action{};
         ::sigaction(number, nullptr, &action);
         state += action.sa_handler == SIG_DFL ? '-' : action.sa_handler == SIG_IGN ? 'i' : 'h';
     }

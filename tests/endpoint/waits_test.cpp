@@ -150,7 +150,7 @@ TEST(Waits, ATimeoutIsKeptEvenWhenSignalsArrive) {
         Counter counter(node.domain);
         WaitSet set;
         set.add(counter);
-        struct sigaction action {};
+        struct sigaction action{};
         action.sa_handler = [](int) {};
         ::sigaction(SIGALRM, &action, nullptr);
         const itimerval often{.it_interval = {0, 2000}, .it_value = {0, 2000}};

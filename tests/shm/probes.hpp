@@ -72,8 +72,8 @@ public:
     Counts during(const std::function<void()>& work);
 
 private:
-    struct Tally;
-    std::shared_ptr<Tally> tally_;
+    struct Counts;
+    std::shared_ptr<Counts> counts_;
 };
 
 using Work = std::function<void()>;

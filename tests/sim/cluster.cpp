@@ -88,7 +88,7 @@ void Cluster::check_settles(Duration limit) {
         check(rail.transfers().empty(), "an RDMA window or copy is left over");
 }
 
-std::uint64_t Cluster::total(std::size_t node, std::uint64_t LinkStatistics::*field) {
+std::uint64_t Cluster::total(std::size_t node, std::uint64_t LinkStatistics::* field) {
     std::uint64_t sum = 0;
     for (const LinkStatistics& link : nodes_[node].statistics().links) sum += link.*field;
     return sum;

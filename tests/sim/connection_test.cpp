@@ -389,7 +389,7 @@ TEST(BadPackets, AreDroppedAndCounted) {
         const Packet good = recording.packets.at(0);
         cluster.world.run_for(1ms);
 
-        const auto expect_counted = [&](std::uint64_t LinkStatistics::*counter, auto damage) {
+        const auto expect_counted = [&](std::uint64_t LinkStatistics::* counter, auto damage) {
             const std::uint64_t before = cluster.total(1, counter);
             Packet bad = good;
             damage(bad.bytes);
