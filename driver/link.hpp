@@ -50,8 +50,9 @@ struct Traits {
     std::uint32_t path_burst = 0;
     /// They do so only as a GSO batch: datagrams of one size, and a shorter one to end with (UDP_SEGMENT).
     bool has_gso = false;
-    /// Each send() is a system call, so it pays to let a burst of small messages share one.
-    bool send_is_syscall = false;
+    /// After so many sends of a burst, at least 8, the rest share packets. That costs two system calls for a
+    /// timer, so the cheaper a packet is, the later it pays. Zero for never.
+    std::uint8_t lone_sends = 0;
     /// Delay that the hosts add to a round trip under load. It is not taken for congestion.
     Duration jitter{};
     /// The most bytes worth having in flight to one peer: about what its receive queue holds.

@@ -12,8 +12,7 @@ using driver::Frame;
 using packet::EndpointLink;
 using Verdict = packet::Receiver::Verdict;
 
-/// So many sends of a burst leave one by one. A poll or a pause ends the burst.
-constexpr std::uint8_t lone_sends = 8;
+/// A poll or so long a pause ends a burst.
 constexpr Duration burst_pause = 100us;
 
 constexpr Duration memory_retry = 1ms;
@@ -57,18 +56,18 @@ bool Connection::send(const Frame& frame) noexcept {
 }
 
 inline bool Connection::is_late_in_burst() const {
-    return burst_length_ > lone_sends && burst_pass_ == scheduler_.passes();
+    return burst_length_ > lone_sends_ && burst_pass_ == scheduler_.passes();
 }
 
-/// Whether a send may wait to share a packet: it is late in a burst, and each packet costs a system call.
+/// Whether a send may wait to share a packet, because it is late in a burst.
 inline bool Connection::joins_burst() {
-    if (!may_hold_) return false;
+    if (lone_sends_ == 0) return false;
     if (is_late_in_burst()) return true;
 
     const bool is_same_pass = std::exchange(burst_pass_, scheduler_.passes()) == scheduler_.passes();
     const Time now = connector_.clock().now();
     if (now - std::exchange(last_send_, now) > burst_pause || !is_same_pass) burst_length_ = 0;
-    if (++burst_length_ <= lone_sends) return false;
+    if (++burst_length_ <= lone_sends_) return false;
     scheduler_.hold(*this);
     return true;
 }

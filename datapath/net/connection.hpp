@@ -132,7 +132,7 @@ private:
     bool has_refused_ = false;   ///< The handler waits for room.
     bool has_gso_ = false;
     bool acks_after_gap_ = false;  ///< A short packet that wants an ack is among the early ones.
-    bool may_hold_ = false;
+    std::uint8_t lone_sends_ = 0;  ///< As in driver::Traits.
     std::uint8_t burst_length_ = 0;
     std::uint32_t burst_pass_ = 0;
     std::uint32_t batch_bytes_ = 0;  ///< So much leaves at once, even if more follows.

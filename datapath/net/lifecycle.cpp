@@ -140,7 +140,7 @@ void Connection::establish(const Hello& hello) {
     const std::uint32_t mtu = rails.back().mtu;
     has_gso_ = traits.has_gso && traits.path_burst >= 2 * mtu;
     batch_bytes_ = has_gso_ ? traits.path_burst - mtu + 1 : default_batch_bytes;
-    may_hold_ = traits.send_is_syscall && scheduler_.can_hold();
+    lone_sends_ = scheduler_.can_hold() ? traits.lone_sends : 0;
     room = max_frame_size = sender_->capacity();
     if (const driver::Rdma* rdma = link.link->rdma()) rdma_threshold = rdma->rdma_traits().threshold;
     scheduler_.schedule(*this);

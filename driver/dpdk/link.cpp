@@ -34,6 +34,11 @@ ino_t scope_of(const NicRequest& nic) {
     return nic.kind != Kind::pci && stat("/proc/thread-self/ns/net", &status) == 0 ? status.st_ino : 0;
 }
 
+std::uint8_t lone_sends_of(Kind kind) {
+    const bool send_is_system_call = kind == Kind::af_packet || kind == Kind::af_xdp;
+    return send_is_system_call ? 8 : 32;
+}
+
 /// A counted reference to one of the process's open Ethernet ports. The last one closes it.
 class PortShare {
 public:
@@ -107,7 +112,7 @@ public:
                    .locator = ip::make_locator(address_.host, first_port_),
                    .mtu = datagram_size(config),
                    .paths = paths,
-                   .send_is_syscall = config.nic.kind == Kind::af_packet || config.nic.kind == Kind::af_xdp,
+                   .lone_sends = lone_sends_of(config.nic.kind),
                    .jitter = jitter_of(config.nic.kind),
                    .max_window = depth / 2 * datagram_size(config)};
         port_.bind(first_port_, queue_);

@@ -42,7 +42,7 @@ public:
                   .paths = config.paths,
                   .path_burst = Sender::largest_gso_batch(config.device.mtu),
                   .has_gso = offloads.segmentation,
-                  .send_is_syscall = true,
+                  .lone_sends = 8,
                   .jitter = 400us,
                   .max_window = receiver_.capacity()} {
         if (address_.host.is_loopback()) within_reach_ = addresses_of_this_host();

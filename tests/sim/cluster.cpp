@@ -23,7 +23,7 @@ FabricOptions kernel_udp() {
             .queue_bytes = 4 << 20,
             .jitter = 400us,
             .path_burst = 64'000,
-            .send_is_syscall = true};
+            .lone_sends = 8};
 }
 
 FabricOptions reliable_fabric() {

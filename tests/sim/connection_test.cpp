@@ -420,7 +420,7 @@ TEST(BadPackets, AreDroppedAndCounted) {
 TEST(BadPackets, ADamagedHeaderByteLosesNothing) {
     for_each_seed(200, [](std::uint64_t seed) {
         constexpr std::uint64_t count = 60;
-        Cluster cluster(seed, {{.send_is_syscall = true}});
+        Cluster cluster(seed, {{.lone_sends = 8}});
         Random& random = cluster.world.random();
         cluster.fabric().faults.drop = [&](const Packet& packet) {
             if (!random.chance(0.3)) return false;

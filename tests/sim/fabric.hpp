@@ -66,7 +66,7 @@ struct FabricOptions {
     std::size_t receive_slots = 4096;
     Duration jitter = 2us;  ///< This and the next three are stated in the link's traits.
     std::uint32_t path_burst = 0;
-    bool send_is_syscall = false;
+    std::uint8_t lone_sends = 0;
     std::uint32_t max_window = 1 << 20;
     std::optional<driver::RdmaTraits> rdma{};
 };

@@ -37,7 +37,7 @@ Link::Link(Fabric& fabric, AttachmentOwner& owner, Station station, std::uint32_
         .paths = is_lossy ? options.paths : 1,
         .path_burst = options.path_burst,
         .has_gso = options.path_burst != 0,
-        .send_is_syscall = options.send_is_syscall,
+        .lone_sends = options.lone_sends,
         .jitter = options.jitter,
         .max_window = options.max_window,
         .receive_depth = is_lossy ? 0 : static_cast<std::uint32_t>(options.receive_slots),

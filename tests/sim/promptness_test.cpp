@@ -45,22 +45,22 @@ TEST(Promptness, EachOfTheFirstEightSendsIsWithTheLinkWhenTheCallReturns) {
     }
 }
 
-TEST(Promptness, LaterSendsShareAPacketOnlyWhereASendIsASystemCall) {
+TEST(Promptness, LaterSendsShareAPacketOnlyWhereTheLinkAsksForIt) {
     constexpr std::uint64_t count = 40;
     for_each_seed(2, [&](std::uint64_t seed) {
-        const bool send_is_syscall = seed % 2 == 0;
-        Cluster cluster(seed, {{.send_is_syscall = send_is_syscall}});
+        const std::uint8_t lone_sends = seed % 2 == 0 ? 8 : 0;
+        Cluster cluster(seed, {{.lone_sends = lone_sends}});
         warm_up(cluster);
         const std::uint64_t before = cluster.total(0, &LinkStatistics::packets_sent);
         for (std::uint64_t i = 0; i < count; ++i)
             ASSERT_EQ(cluster[0].endpoint().inject(peer(1), pattern(i, 8)), Status::ok);
-        if (send_is_syscall) {
+        if (lone_sends != 0) {
             EXPECT_LE(cluster[0].process().deadline(), cluster.world.now() + 100us);
         }
         cluster.world.run_for(100us);
         EXPECT_EQ(cluster[1].statistics().unexpected_messages, count);
         const std::uint64_t packets = cluster.total(0, &LinkStatistics::packets_sent) - before;
-        EXPECT_TRUE(send_is_syscall ? packets < count / 3 : packets == count) << packets << " packets";
+        EXPECT_TRUE(lone_sends != 0 ? packets < count / 3 : packets == count) << packets << " packets";
     });
 }
 

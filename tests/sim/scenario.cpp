@@ -20,7 +20,7 @@ FabricOptions random_fabric(Random& random, FabricOptions fabric) {
     fabric.receive_slots = random.pick({8, 256, 256});
     fabric.jitter = random.pick({2us, 2us, 400us});
     fabric.path_burst = random.pick({0U, 0U, 65000U});
-    fabric.send_is_syscall = fabric.kind == FabricKind::lossy && random.chance(0.5);
+    fabric.lone_sends = fabric.kind == FabricKind::lossy && random.chance(0.5) ? 8 : 0;
     if (random.chance(0.6)) {
         fabric.rdma = {.can_read = random.chance(0.7),
                        .can_write = random.chance(0.7),
