@@ -12,8 +12,10 @@ using driver::Frame;
 using packet::EndpointLink;
 using Verdict = packet::Receiver::Verdict;
 
-/// A poll or so long a pause ends a burst.
+/// So long a pause ends a burst.
 constexpr Duration burst_pause = 100us;
+/// So does a poll, unless this many sends were held since the one before, and some are still unacknowledged.
+constexpr std::uint8_t held_to_go_on = 2;
 
 constexpr Duration memory_retry = 1ms;
 constexpr int gap_ticks_per_timeout = 8;
@@ -56,7 +58,7 @@ bool Connection::send(const Frame& frame) noexcept {
 }
 
 inline bool Connection::is_late_in_burst() const {
-    return burst_length_ > lone_sends_ && burst_pass_ == scheduler_.passes();
+    return burst_length_ == lone_sends_ + held_to_go_on && burst_pass_ == scheduler_.passes();
 }
 
 /// Whether a send may wait to share a packet, because it is late in a burst.
@@ -64,9 +66,13 @@ inline bool Connection::joins_burst() {
     if (lone_sends_ == 0) return false;
     if (is_late_in_burst()) return true;
 
-    const bool is_same_pass = std::exchange(burst_pass_, scheduler_.passes()) == scheduler_.passes();
+    if (std::exchange(burst_pass_, scheduler_.passes()) != scheduler_.passes()) {
+        // A sliding window polls between its sends, and is still one burst.
+        const bool goes_on = burst_length_ == lone_sends_ + held_to_go_on && acknowledged != sent;
+        burst_length_ = goes_on ? lone_sends_ : 0;
+    }
     const Time now = connector_.clock().now();
-    if (now - std::exchange(last_send_, now) > burst_pause || !is_same_pass) burst_length_ = 0;
+    if (now - std::exchange(last_send_, now) > burst_pause) burst_length_ = 0;
     if (++burst_length_ <= lone_sends_) return false;
     scheduler_.hold(*this);
     return true;

@@ -195,11 +195,11 @@ TEST(PeerDeath, APeerThatDiedBeforeFirstContactFailsSendsAndTheirFlush) {
         EXPECT_TRUE(is_peer_failure(node.endpoint.flush(patience())));
         EXPECT_EQ(node.queue.take_failure().value().address, node.addresses[1]);
     };
-    const auto victim = [](Node& node) {
+    const auto be_victim = [](Node& node) {
         node.host.notify(0);
         node.host.await(0);
     };
-    run_nodes({sender, victim}, impatient);
+    run_nodes({sender, be_victim}, impatient);
 }
 
 TEST(PeerDeath, AfterATimeoutALaterSendStartsANewSession) {

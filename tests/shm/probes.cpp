@@ -189,34 +189,34 @@ void scribble(Bytes bytes, unsigned seed) {
     for (std::byte& byte : bytes) byte = static_cast<std::byte>(rand_r(&seed) >> 8);
 }
 
-struct SystemCalls::Counts {
-    std::atomic<int> listener = -1;
+struct SystemCalls::Listener {
+    std::atomic<int> descriptor = -1;
     std::array<std::atomic<std::size_t>, 1024> calls{};
 };
 
 // Seccomp holds each call until a second thread has counted it.
-SystemCalls::SystemCalls() : counts_(std::make_shared<Counts>()) {
-    std::thread([counts = counts_] {
-        while (counts->listener < 0) std::this_thread::yield();
+SystemCalls::SystemCalls() : listener_(std::make_shared<Listener>()) {
+    std::thread([listener = listener_] {
+        while (listener->descriptor < 0) std::this_thread::yield();
         for (;;) {
             seccomp_notif call{};
-            if (ioctl(counts->listener, SECCOMP_IOCTL_NOTIF_RECV, &call) != 0) continue;
-            ++counts->calls[call.data.nr % counts->calls.size()];
+            if (ioctl(listener->descriptor, SECCOMP_IOCTL_NOTIF_RECV, &call) != 0) continue;
+            ++listener->calls[call.data.nr % listener->calls.size()];
             seccomp_notif_resp answer{.id = call.id, .flags = SECCOMP_USER_NOTIF_FLAG_CONTINUE};
-            ioctl(counts->listener, SECCOMP_IOCTL_NOTIF_SEND, &answer);
+            ioctl(listener->descriptor, SECCOMP_IOCTL_NOTIF_SEND, &answer);
         }
     }).detach();
     // Freeing the program must make no system call before the listener is known.
-    counts_->listener =
+    listener_->descriptor =
         install_filter({BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_USER_NOTIF)}, SECCOMP_FILTER_FLAG_NEW_LISTENER);
 }
 
 std::map<long, std::size_t> SystemCalls::during(const std::function<void()>& work) {
-    for (auto& count : counts_->calls) count = 0;
+    for (auto& count : listener_->calls) count = 0;
     work();
     std::map<long, std::size_t> made;
-    for (std::size_t number = 0; number < counts_->calls.size(); ++number) {
-        if (counts_->calls[number] != 0) made[number] = counts_->calls[number];
+    for (std::size_t number = 0; number < listener_->calls.size(); ++number) {
+        if (listener_->calls[number] != 0) made[number] = listener_->calls[number];
     }
     return made;
 }

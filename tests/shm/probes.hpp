@@ -72,8 +72,8 @@ public:
     Counts during(const std::function<void()>& work);
 
 private:
-    struct Counts;
-    std::shared_ptr<Counts> counts_;
+    struct Listener;
+    std::shared_ptr<Listener> listener_;
 };
 
 using Work = std::function<void()>;

@@ -64,6 +64,28 @@ TEST(Promptness, LaterSendsShareAPacketOnlyWhereTheLinkAsksForIt) {
     });
 }
 
+TEST(Promptness, ABurstOutlastsAPollOnlyWhileItFillsPacketsAndIsUnacknowledged) {
+    for_each_seed(2, [](std::uint64_t seed) {
+        Cluster cluster(seed, {{.round_trip = 50us, .lone_sends = 8}});
+        warm_up(cluster);
+        // Returns how many left within their calls. Then it polls.
+        const auto send = [&](int count) {
+            const std::uint64_t before = cluster.total(0, &LinkStatistics::packets_sent);
+            for (int i = 0; i < count; ++i)
+                EXPECT_EQ(cluster[0].endpoint().inject(peer(1), pattern(i, 8)), Status::ok);
+            const std::uint64_t left = cluster.total(0, &LinkStatistics::packets_sent) - before;
+            cluster.world.run_for(2us);
+            return left;
+        };
+        EXPECT_EQ(send(20), 8);
+        EXPECT_EQ(send(4), 0);
+        EXPECT_EQ(send(1), 0);
+        EXPECT_EQ(send(20), 8);
+        cluster.world.run_for(70us);
+        EXPECT_EQ(send(20), 8);
+    });
+}
+
 TEST(Promptness, AnAwaitedAckLeavesWithThePollThatReceives) {
     const Buffer message = pattern(1, 8);
     Buffer buffer(message.size());

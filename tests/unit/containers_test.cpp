@@ -75,7 +75,8 @@ TEST(CompletionRing, AFailureCanBeTakenFromTheMiddleAcrossGrowth) {
     message::CompletionRing ring;
     for (std::uint32_t i = 0; i < 300; ++i) {
         const driver::Address peer = address_of(i);
-        ASSERT_TRUE(ring.reserve());
+        ASSERT_TRUE(ring.make_room());
+        ring.reserve();
         ring.push({.tag = i, .status = i % 100 == 50 ? Status::peer_died : Status::ok}, &peer);
     }
     const auto failure = ring.take_failure();
