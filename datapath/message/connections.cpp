@@ -127,7 +127,8 @@ void Connections::ping(Peer& peer) {
     const bool is_unanswered = connection.handled != connection.sent &&
                                !driver::has_reached(connection.handled, peer.last_ping) &&
                                driver::has_reached(connection.sent, peer.last_ping);
-    driver::Frame frame{.head_size = wire::frame_start_size, .flags = driver::Frame::track_handled};
+    driver::Frame frame{.head_size = wire::frame_start_size,
+                        .flags = driver::Frame::track_handled | driver::Frame::awaited};
     frame.head[0] = static_cast<std::byte>(wire::Control::ping);
     if (!is_unanswered && connection.send(frame)) {
         peer.last_ping = connection.sent;

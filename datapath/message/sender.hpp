@@ -157,9 +157,8 @@ private:
         request.data = *options.data;
     }
     std::uint8_t flags = (options.more ? Frame::more : 0) | (options.copy ? Frame::copy : 0);
-    if (options.level == Level::delivery) {
-        flags |= Frame::track_handled;
-    } else if (options.level == Level::inject && size <= max_inject_size) {
+    if (options.level == Level::delivery) flags |= Frame::track_handled;
+    if (options.level == Level::inject && size <= max_inject_size) {
         flags |= Frame::copy;
     } else if (is_awaited(options.quiet)) {
         flags |= Frame::awaited;

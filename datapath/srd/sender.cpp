@@ -154,9 +154,8 @@ bool Sender::add_to_batch(Rail& rail, Record& record, const packet::Receiver* ac
     const bool with_ack = acks != nullptr && record.size() + acks->ack_size() <= limit;
     put_in_flight(record, rail, is_cut ? limit : 0);
 
-    constexpr std::uint8_t needs_ack_now = driver::Frame::awaited | driver::Frame::track_handled;
     std::uint8_t flags = flag::numbered | (is_cut ? flag::fragment : 0) | (with_ack ? flag::ack : 0);
-    if ((record.frame_flags & needs_ack_now) != 0) flags |= flag::ack_now;
+    if ((record.frame_flags & driver::Frame::awaited) != 0) flags |= flag::ack_now;
     const wire::Header header{.flags = flags,
                               .receiver = peer_,
                               .sequence = record.sequence,

@@ -102,6 +102,24 @@ TEST(Promptness, AnAwaitedAckLeavesWithThePollThatReceives) {
     }
 }
 
+TEST(Promptness, TheAckOfAQuietSendRidesOnTheReplyAtEveryLevel) {
+    for (const Level level : {Level::inject, Level::transmit, Level::delivery}) {
+        for_each_seed(1, [&](std::uint64_t seed) {
+            Cluster cluster(seed, {{}}, 2, {.counts = false});
+            warm_up(cluster);
+            cluster[1].on_completion = [&](const Completion& /*received*/) {
+                EXPECT_EQ(cluster[1].endpoint().inject(peer(0), ConstBytes{}), Status::ok);
+            };
+            const std::uint64_t before = cluster.total(1, &LinkStatistics::packets_sent);
+            ASSERT_EQ(cluster[1].endpoint().receive(Bytes{}), Status::ok);
+            ASSERT_EQ(cluster[0].endpoint().send(peer(1), ConstBytes{}, {.level = level, .quiet = true}),
+                      Status::ok);
+            cluster.world.run_for(FabricOptions{}.round_trip);
+            EXPECT_EQ(cluster.total(1, &LinkStatistics::packets_sent), before + 1);
+        });
+    }
+}
+
 TEST(Promptness, TheAckOfAWriteLeavesAtOnceWhenItsAnswerTakesAnotherRail) {
     const Buffer source = pattern(1, 200);
     Buffer memory(source.size());
