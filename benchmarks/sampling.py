@@ -13,7 +13,8 @@ COLUMNS = [*PARTS, "the tool and libc"]
 def sample(action: Callable[[], object], cpu: int) -> list[tuple[int, str, str]]:
     """The samples, library and name of each function that `braid` ran on that CPU."""
     with tempfile.NamedTemporaryFile() as data:
-        record = ["perf", "record", "--quiet", "-C", str(cpu), "-F", "5000", "-o", data.name, "--", "cat"]
+        # All CPUs, or perf would miss the name and the libraries of a process that starts on another one.
+        record = ["perf", "record", "--quiet", "--all-cpus", "-F", "5000", "-o", data.name, "--", "cat"]
         with subprocess.Popen(record, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0) as perf:
             # perf starts `cat` once it is sampling. A short action could be over before that.
             assert perf.stdin and perf.stdout
@@ -21,10 +22,15 @@ def sample(action: Callable[[], object], cpu: int) -> list[tuple[int, str, str]]
             perf.stdout.readline()
             action()
             perf.communicate()
-        report = ["perf", "report", "-i", data.name, "--comm", "braid", "--fields", "sample,dso,sym", "-t", "\t", "-q"]
+        # A filter such as --comm would count all of a function's samples for whoever ran it first.
+        report = ["perf", "report", "-i", data.name, "--fields", "sample,cpu,comm,dso,sym", "-t", "\t", "-q"]
         lines = subprocess.check_output(report, text=True, stderr=subprocess.DEVNULL).splitlines()
     rows = [[cell.strip() for cell in line.split("\t")] for line in lines if line.strip()]
-    return [(int(count), library, short_name(function)) for count, library, function in rows]
+    return [
+        (int(count), library, short_name(function))
+        for count, where, command, library, function in rows
+        if command == "braid" and int(where) == cpu
+    ]
 
 
 def short_name(function: str) -> str:
@@ -42,6 +48,6 @@ def profile(action: Callable[[], object], cpu: int) -> list[str]:
             functions[function] += count
     total = parts.total()
     if total == 0:
-        raise SystemExit(f"perf took no sample of braid on CPU {cpu}; check that `perf record -C {cpu}` works here")
+        raise SystemExit(f"perf took no sample of braid on CPU {cpu}; check that `perf record --all-cpus` works here")
     largest = ", ".join(f"`{name}` {count / total:.0%}" for name, count in functions.most_common(3))
     return [*(f"{parts[column] / total:.0%}" for column in COLUMNS), largest]
