@@ -20,22 +20,25 @@ Bytes body_of(Bytes request) {
     return request.subspan(Address::size);
 }
 
+Buffer first_contents() {
+    Buffer memory(scratch_offset + largest);
+    fill_pattern(Bytes(memory).subspan(pattern_offset, largest), pattern_seed);
+    return memory;
+}
+
 }  // namespace
 
-Station::Station(const EndpointOptions& options)
+Station::Station(const EndpointOptions& options, Bytes exposed)
     : domain({.devices = "shm,udp:wire0", .peer_timeout = scaled(2s)}),
       table(domain),
       queue(domain),
+      region(exposed.empty() ? std::nullopt : std::optional(expose(domain, exposed))),
       endpoint(table, queue, options) {}
 
 Server::Server(const char* address)
     : slots_(slot_count, {Buffer(largest)}),
-      memory_(scratch_offset + largest),
-      station_({.listen = Address::parse(address)}),
-      region_([&] {
-          fill_pattern(Bytes(memory_).subspan(pattern_offset, largest), pattern_seed);
-          return expose(station_.domain, memory_);
-      }()) {
+      memory_(first_contents()),
+      station_({.listen = Address::parse(address)}, memory_) {
     for (Slot& slot : slots_) listen(slot);
 }
 

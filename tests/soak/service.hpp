@@ -1,6 +1,7 @@
 // The two programs of the soak. A server echoes messages and serves RMA; a client checks all that it gets.
 #pragma once
 
+#include <optional>
 #include <random>
 
 #include "tests/endpoint/scene.hpp"
@@ -13,11 +14,13 @@ inline constexpr const char* killed_server = "10.77.0.1:7472";
 
 /// What both programs open.
 struct Station {
-    explicit Station(const EndpointOptions& options = {});
+    explicit Station(const EndpointOptions& options = {}, Bytes exposed = {});
 
     Domain domain;
     AddressTable table;
     CompletionQueue queue;
+    /// It opens first: the progress thread answers requests as soon as the endpoint listens.
+    std::optional<MemoryRegion> region;
     Endpoint endpoint;
 };
 
@@ -45,7 +48,6 @@ private:
     std::vector<Slot> slots_;
     Buffer memory_;
     Station station_;
-    MemoryRegion region_;
 };
 
 class Client {
