@@ -94,7 +94,7 @@ class Subproject(Installation, unittest.TestCase):
     def test_it_needs_no_optional_library(self):
         [library] = self.libraries
         for needed in dynamic_entries(library, "NEEDED"):
-            self.assertRegex(needed, r"^(lib(fmt|numa|stdc\+\+|gcc_s|m|c)\.so|ld-linux)")
+            self.assertRegex(needed, r"^(lib(fmt|isal|numa|stdc\+\+|gcc_s|m|c)\.so|ld-linux)")
 
     def test_a_device_that_was_left_out_is_refused_by_name(self):
         for kind in ("verbs", "efa", "dpdk"):
