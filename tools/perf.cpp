@@ -156,13 +156,8 @@ private:
     Address address_;
 };
 
-/// Returns the exit status, or nothing if this is the only rank and the tests can do without others.
-std::optional<int> run_job(const Settings& settings, const PerfOptions& options, bool needs_ranks) {
-    if (!options.cpus.empty())
-        throw std::runtime_error("under a launcher, let that pin the ranks, not --cpus");
-    perf::Job job(settings, options.sleep, options.effort);
-    if (job.size() == 1 && !needs_ranks) return std::nullopt;
-    if (job.size() == 1) throw std::runtime_error("incast and all-to-all need 2 ranks or more");
+/// Returns the exit status.
+int run_rank(perf::Job& job, const PerfOptions& options) {
     if (job.rank() != 0) {
         try {
             job.follow();
@@ -179,6 +174,22 @@ std::optional<int> run_job(const Settings& settings, const PerfOptions& options,
     report.sides = job.finish();
     publish(report, options);
     return 0;
+}
+
+/// Returns the exit status, or nothing if this is the only rank and the tests can do without others.
+std::optional<int> run_job(const Settings& settings, const PerfOptions& options, bool needs_ranks) {
+    if (!options.cpus.empty())
+        throw std::runtime_error("under a launcher, let that pin the ranks, not --cpus");
+    perf::Job job(settings, options.sleep, options.effort);
+    if (job.size() == 1 && !needs_ranks) return std::nullopt;
+    if (job.size() == 1) throw std::runtime_error("incast and all-to-all need 2 ranks or more");
+    try {
+        return run_rank(job, options);
+    } catch (const std::runtime_error& error) {
+        // Before the job closes: the other ranks then exit, and the launcher kills this one.
+        fmt::print(stderr, "braid: {}\n", error.what());
+        return 1;
+    }
 }
 
 void run_pair(Settings settings, const PerfOptions& options) {
