@@ -59,7 +59,8 @@ std::size_t Peer::on_early_frames(ConstBytes frames) noexcept {
                                                   bool is_early) noexcept {
     while (taken < frames.size()) {
         const ConstBytes rest = frames.subspan(taken);
-        Taken frame{.size = is_early ? 0 : try_message(peer, rest)};
+        // on_frames() has tried the first frame already.
+        Taken frame{.size = is_early || taken == 0 ? 0 : try_message(peer, rest)};
         if (frame.size == 0) frame = on_frame(peer, rest, is_early);
         if (frame.status != Status::ok) [[unlikely]] {
             if (frame.status == Status::protocol_error) reject(peer);

@@ -98,7 +98,7 @@ struct Transfer {
 
 /// One operation, at either end. It ends when it is in no queue and waits for nothing.
 struct Op : Hook<Queued>, Hook<OfPeer>, Hook<AsPosted>, OpBase, Transfer {
-    /// A free one keeps its Transfer in the initial state, so a plain operation need not write it.
+    /// A free one keeps its Transfer in the initial state, so a plain operation writes only `parts` there.
     static constexpr bool stays_constructed = true;
 
     using OpBase::next;  // Not that of a Hook.

@@ -49,16 +49,16 @@ bool Operations::reply(Peer& peer, wire::OpId id, Status status) {
     return true;
 }
 
-void Operations::release(Op& op, bool is_initiated) {
+void Operations::release(Op& op) {
     Peer* peer = op.peer;
-    if (is_initiated) {
+    if (op.is_initiated()) {
         release_slot(op);
         staged_bytes_ -= op.staging.size();
         unlink<AsPosted>(op);
         if (peer->oldest_copy == &op) [[unlikely]]
             release_later_sends(*peer, op);
     }
-    if (op.is_counted) --(is_initiated ? peer->unanswered : peer->serving);
+    if (op.is_counted) --(op.is_initiated() ? peer->unanswered : peer->serving);
     unlink<OfPeer>(op);
     ops_.destroy(op);
     // A request may have waited for this one: behind a fence, or as one too many without an answer.
@@ -86,7 +86,7 @@ void Operations::finish(Op& op) {
     } else {
         report_end(op, completion_of(op), peer);
     }
-    if (!op.owes_finish) return release(op, op.is_initiated());
+    if (!op.owes_finish) return release(op);
     op.owes_finish = op.aborted = false;
     op.kind = Kind::reply;
     op.parent = nullptr;

@@ -214,7 +214,7 @@ private:
     void report_end(Op& op, const Completion& completion, const Peer* peer);
     void report_child(Op& child, Completion completion, const Peer* peer);
     void note_failure(const Op& op);
-    void release(Op& op, bool is_initiated);
+    void release(Op& op);
     void release_later_sends(Peer& peer, const Op& copy);
     Counter::Value* counter_of(const Op& op) const;
 

@@ -41,7 +41,6 @@ public:
     void forget_memory() { memory_ = nullptr; }
 
     std::byte* start() const { return only_.data(); }
-    std::size_t first_size() const { return only_.size(); }
 
     /// The bytes from this offset to the end of their part.
     Bytes run_at(std::uint64_t offset) const {
