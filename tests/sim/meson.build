@@ -40,6 +40,7 @@ sim_tests = executable(
   'rails_test.cpp',
   'scale_test.cpp',
   'sharing_test.cpp',
+  'strangers_test.cpp',
   link_with: simulator,
   dependencies: [core_dep, gtest_dep],
   override_options: ['optimization=0'],

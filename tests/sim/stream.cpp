@@ -80,6 +80,13 @@ Duration deliver_one(Cluster& cluster, std::size_t from, std::size_t to, std::si
     return took;
 }
 
+void converse(Cluster& cluster, std::size_t a, std::size_t b) {
+    for (const std::size_t size : {8, 10'000, 100'000}) {
+        deliver_one(cluster, a, b, size);
+        deliver_one(cluster, b, a, size);
+    }
+}
+
 void report(std::string_view what, const std::vector<double>& samples) {
     if (samples.empty()) return;
     std::vector<double> sorted = samples;

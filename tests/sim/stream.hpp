@@ -53,6 +53,9 @@ private:
 /// Sends one message from node to node and checks it. Returns the time until it arrived.
 Duration deliver_one(Cluster& cluster, std::size_t from, std::size_t to, std::size_t size = 8);
 
+/// Delivers a small, a medium and a large message each way.
+void converse(Cluster& cluster, std::size_t a, std::size_t b);
+
 /// Prints a figure for docs/simulator.md.
 void report(std::string_view what, const std::vector<double>& samples);
 
