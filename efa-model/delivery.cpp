@@ -73,6 +73,9 @@ std::optional<Status> Delivery::move_rdma() {
     const bool is_read = operation_.opcode() == Opcode::read;
     const bool announces = operation_.descriptor.has_immediate;
     if (!(is_read ? peer_.offered.read : peer_.offered.write)) return Status::feature_mismatch;
+    // libfabric's efa_rdm_interop_rdma_read(): reads do not work between 0xefa0 and later devices.
+    const bool is_oldest = queue_.device().settings.capabilities.generation == 0;
+    if (is_read && is_oldest != (peer_.offered.generation == 0)) return Status::feature_mismatch;
     if (announces && pair_.unsolicited != queue_.pair().unsolicited) return Status::feature_mismatch;
     if (!peer_.find_address_handle(pair_.domain, queue_.device().port)) return Status::unknown_peer;
 

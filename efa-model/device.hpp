@@ -19,13 +19,17 @@ struct Device {
     Report& report;
     DoorbellTrap& trap;
 
-    Chance chance{settings.seed, port.host* max_devices + port.device};
+    Adapter& adapter = fabric.adapter(port);
+    Chance chance{settings.seed, port.index()};
     File memory_file;
     /// Only this process changes its tables, so it reads them without their lock.
     Mapped<DeviceMemory> memory;
     std::uint64_t packets_sent = 0;
     /// Decides between "unresponsive" and "unreachable".
     std::bitset<max_hosts> hosts_heard;
+
+    /// Whether the device was reset or removed since it was opened.
+    bool is_dead() const { return memory->resets != adapter.resets(); }
 };
 
 }  // namespace efa_model

@@ -1,5 +1,6 @@
 #include "efa-model/driver.hpp"
 
+#include <fcntl.h>
 #include <rdma/ib_user_ioctl_verbs.h>
 #include <rdma/ib_user_verbs.h>
 #include <sys/mman.h>
@@ -16,18 +17,28 @@ namespace {
 
 constexpr std::uint32_t amazon = 0x1d0f;
 
+bool destroys_something(std::uint32_t command) {
+    return command == IB_USER_VERBS_CMD_DEALLOC_PD || command == IB_USER_VERBS_CMD_DEREG_MR ||
+           command == IB_USER_VERBS_CMD_DESTROY_AH || command == IB_USER_VERBS_CMD_DESTROY_CQ ||
+           command == IB_USER_VERBS_CMD_DESTROY_QP;
+}
+
 }  // namespace
 
 Driver::Driver(const Settings& settings, DeviceId port, Fabric& fabric, Report& report, DoorbellTrap& trap,
-               int wake_fd)
-    : device_{settings, port, fabric, report, trap} {
+               const File& wake)
+    : device_{settings, port, fabric, report, trap},
+      share_(fabric, port, wake),
+      port_changes_reported_(device_.adapter.port_changes()) {
     device_.memory_file.reset(memfd_create("efa-model", MFD_CLOEXEC));
     if (ftruncate(device_.memory_file.fd(), sizeof(DeviceMemory)) != 0) fail("make the device's memory");
     device_.memory = map_as<DeviceMemory>(device_.memory_file.fd());
     if (!device_.memory) fail("map the device's memory");
-    device_.memory->initialize(port, settings.capabilities, wake_fd);
+    device_.memory->initialize(port, settings.capabilities, wake.fd());
+    device_.memory->resets = device_.adapter.resets();
+    require(device_.adapter.health() != Health::fatal, EIO);
     device_.memory->cut = settings.faults.port_down || settings.faults.cut_after == 0;
-    fabric.switch_on(port);
+    device_.adapter.switched_on = true;
 }
 
 Driver::~Driver() {
@@ -35,9 +46,11 @@ Driver::~Driver() {
     const std::lock_guard lock(memory);
     for (const auto& [number, queue] : send_queues_) {
         memory.queue_pairs[number].exists = false;
-        device_.fabric.release(device_.port, number);
+        device_.fabric.queue_pairs.release(device_.port, number);
     }
     memory.closed = true;
+    device_.report.lower(Counter::live_registrations, regions_);
+    device_.report.lower(Counter::registered_bytes, registered_bytes_);
     // Peers may keep their mapping for a long time.
     clear(memory.send_rings);
     clear(memory.receive_rings);
@@ -61,7 +74,9 @@ void Driver::execute(Command& command) {
 }
 
 void Driver::dispatch(Command& command) {
-    switch (command.input<std::uint32_t>(UVERBS_ATTR_WRITE_CMD)) {
+    const auto code = command.input<std::uint32_t>(UVERBS_ATTR_WRITE_CMD);
+    require(!device_.is_dead() || destroys_something(code), EIO);
+    switch (code) {
     case IB_USER_VERBS_CMD_GET_CONTEXT: return open_context(command);
     case IB_USER_VERBS_CMD_QUERY_DEVICE: return query_device(command, false);
     case IB_USER_VERBS_CMD_QUERY_DEVICE | IB_USER_VERBS_CMD_FLAG_EXTENDED: return query_device(command, true);
@@ -86,7 +101,9 @@ void Driver::dispatch(Command& command) {
 
 void Driver::open_context(Command& command) {
     const Capabilities& offered = device_.settings.capabilities;
-    command.output(ib_uverbs_get_context_resp{.async_fd = static_cast<std::uint32_t>(open_pipe(0)),
+    const int async_fd = open_pipe(0);
+    async_events_.reset(reopen(getpid(), async_fd, O_RDWR | O_NONBLOCK));
+    command.output(ib_uverbs_get_context_resp{.async_fd = static_cast<std::uint32_t>(async_fd),
                                               .num_comp_vectors = completion_vectors});
     abi::ContextReply reply{};
     reply.commands_with_driver_data = abi::query_device_and_create_ah;
@@ -107,10 +124,10 @@ void Driver::query_device(Command& command, bool extended) const {
     generic.response_length = sizeof generic;
     ib_uverbs_query_device_resp& base = generic.base;
     std::memcpy(&base.node_guid, device_.port.gid().data() + 8, sizeof base.node_guid);
-    base.max_mr_size = max_region_bytes;
+    base.max_mr_size = limits.pages * device_page_size;
     base.page_size_cap = 0xfffff000;
     base.vendor_id = amazon;
-    base.vendor_part_id = base.hw_ver = offered.sub_cqs ? 0xefa0 : 0xefa1;
+    base.vendor_part_id = base.hw_ver = offered.device_id();
     base.max_qp = limits.qp;
     base.max_qp_wr = max_send_depth;
     base.max_sge = max_send_buffers;
@@ -118,7 +135,7 @@ void Driver::query_device(Command& command, bool extended) const {
     base.max_cq = max_completion_queues;
     base.max_cqe = max_completion_depth;
     base.max_mr = limits.mr;
-    base.max_pd = max_protection_domains;
+    base.max_pd = limits.pd;
     base.max_ah = limits.ah;
     base.max_pkeys = 1;
     base.phys_port_cnt = 1;
@@ -144,7 +161,7 @@ void Driver::query_device(Command& command, bool extended) const {
 void Driver::query_port(Command& command) const {
     constexpr std::uint8_t link_disabled = 3, link_up = 5, four_lanes = 2, lane_of_25_gbit = 32;
     require(command.input<ib_uverbs_query_port>().port_num == 1, EINVAL);
-    const bool is_down = device_.settings.faults.port_down;
+    const bool is_down = device_.settings.faults.port_down || device_.adapter.health() == Health::down;
     const std::uint64_t message = device_.settings.limits.message;
 
     ib_uverbs_query_port_resp reply{};
@@ -196,7 +213,25 @@ void Driver::on_write(const DoorbellTrap::Write& write, Time now) {
     for (auto& [number, queue] : send_queues_) queue.on_write(write, now);
 }
 
+void Driver::report_health() {
+    if (!async_events_) return;
+    const auto raise = [&](ibv_event_type type, std::uint64_t port) {
+        const ib_uverbs_async_event_desc event{.element = port, .event_type = type};
+        // The pipe holds 4,096 events. A program that reads none loses the later ones.
+        [[maybe_unused]] const ssize_t written = write(async_events_.fd(), &event, sizeof event);
+    };
+    const std::uint32_t port_changes = device_.adapter.port_changes();
+    if (device_.is_dead()) {
+        raise(IBV_EVENT_DEVICE_FATAL, 0);
+        return async_events_.reset();
+    }
+    while (port_changes_reported_ != port_changes) {
+        raise(++port_changes_reported_ % 2 == 1 ? IBV_EVENT_PORT_ERR : IBV_EVENT_PORT_ACTIVE, 1);
+    }
+}
+
 Time Driver::work(Network& network, Time now) {
+    report_health();
     Time next = never;
     for (auto& [number, queue] : send_queues_) {
         next = std::min(next, queue.watch(now));

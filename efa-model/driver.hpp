@@ -6,6 +6,7 @@
 #include "efa-model/device.hpp"
 #include "efa-model/network.hpp"
 #include "efa-model/send_queue.hpp"
+#include "efa-model/share.hpp"
 
 namespace efa_model {
 
@@ -13,7 +14,7 @@ namespace efa_model {
 class Driver {
 public:
     Driver(const Settings& settings, DeviceId port, Fabric& fabric, Report& report, DoorbellTrap& trap,
-           int wake_fd);
+           const File& wake);
     Driver(const Driver&) = delete;
     Driver& operator=(const Driver&) = delete;
     ~Driver();
@@ -27,6 +28,8 @@ public:
     void on_write(const DoorbellTrap::Write& write, Time now);
     /// Does the device thread's pending work. Returns when more is due.
     Time work(Network& network, Time now);
+    /// Raises an asynchronous event for each change of the device's health since the last call.
+    void report_health();
 
 private:
     struct Channel {
@@ -74,11 +77,16 @@ private:
     std::uint64_t key_of(const void* part) const;
 
     Device device_;
+    Share share_;
+    /// The pipe that the program has as the context's async_fd. Closed after a fatal event.
+    File async_events_;
+    std::uint32_t port_changes_reported_;
     std::map<std::uint32_t, std::uint32_t> domain_users_;
     std::uint32_t regions_ = 0;
+    /// No slot of the region table below this is free.
     std::uint32_t next_region_ = 0;
+    std::uint64_t registered_bytes_ = 0;
     std::uint64_t locked_bytes_ = 0;
-    std::uint32_t address_handles_ = 0;
     std::map<std::uint32_t, Channel> channels_;
     std::map<std::uint32_t, SendQueue> send_queues_;
 };

@@ -16,25 +16,10 @@
 namespace efa_model {
 namespace {
 
-constexpr Gid first_gid = {0xfe, 0x80, 0, 0, 0, 0, 0, 0, 0x0e, 0xfa, 0, 0xff, 0xfe, 0, 0, 0};
 constexpr const char* parent_directory = "/dev/shm/";
-
-// The length of a queue pair's lock tells its owner's descriptor and stamp.
-constexpr off_t descriptor_range = 1 << 20;
-constexpr off_t stamp_range = 1 << 20;
-constexpr off_t lock_stride = 2 * descriptor_range * stamp_range;
 
 std::string name_prefix() {
     return "braid-efa-model-" + std::to_string(geteuid()) + "-";
-}
-
-off_t index_of(DeviceId port) {
-    return port.host * max_devices + port.device;
-}
-
-struct flock lock_on(DeviceId port, std::uint32_t queue_pair, short type, off_t length = lock_stride) {
-    const off_t start = (index_of(port) * max_queue_pairs + queue_pair) * lock_stride;
-    return {.l_type = type, .l_whence = SEEK_SET, .l_start = start, .l_len = length};
 }
 
 int open_directory(const std::string& path) {
@@ -56,26 +41,6 @@ void remove_if_unused(const std::string& path) {
 
 }  // namespace
 
-Gid DeviceId::gid() const {
-    Gid gid = first_gid;
-    gid[13] = host >> 8;
-    gid[14] = host & 0xff;
-    gid[15] = device;
-    return gid;
-}
-
-std::optional<DeviceId> DeviceId::from_gid(const Gid& gid) {
-    const DeviceId port{static_cast<std::uint16_t>(gid[13] << 8 | gid[14]), gid[15]};
-    if (port.host < max_hosts && port.device < max_devices && port.gid() == gid) return port;
-    return std::nullopt;
-}
-
-std::uint32_t Owner::stamp_of(const File& memory) {
-    struct stat status{};
-    fstat(memory.fd(), &status);
-    return status.st_ino % stamp_range;
-}
-
 Fabric::Fabric(const std::string& name) : path_(parent_directory + name_prefix() + name) {
     sweep();
     // Another process's sweep may remove the directory until we hold its lock.
@@ -91,50 +56,22 @@ Fabric::Fabric(const std::string& name) : path_(parent_directory + name_prefix()
         if (TEMP_FAILURE_RETRY(flock(directory_.fd(), LOCK_SH)) != 0) fail("lock " + path_);
         fstat(directory_.fd(), &status);
     }
-    index_.reset(openat(directory_.fd(), "index", O_RDWR | O_CREAT | O_CLOEXEC, 0600));
-    if (!index_) fail("open " + path_ + "/index");
+    queue_pairs.open(path_ + "/index");
+    users.open(path_ + "/users");
+
+    const File file(openat(directory_.fd(), "devices", O_RDWR | O_CREAT | O_CLOEXEC, 0600));
+    if (file && ftruncate(file.fd(), sizeof(Adapters)) == 0) adapters_ = map_as<Adapters>(file.fd());
+    if (!adapters_) fail("map " + path_ + "/devices");
 }
 
 const std::string& Fabric::sysfs(const Settings& settings) {
-    const std::string name = "/sys-" + std::to_string(settings.host) + "-" + std::to_string(settings.devices);
-    build_sysfs(path_ + name, settings);
-    return *sysfs_roots_.insert(path_ + name).first;
+    return *sysfs_roots_.insert(build_sysfs(path_, settings)).first;
 }
 
-std::optional<std::uint32_t> Fabric::claim(DeviceId port, std::uint32_t limit, const Owner& owner) {
-    const off_t length = 1 + owner.stamp * descriptor_range + owner.memory_fd;
-    for (std::uint32_t number = 0; number < limit; ++number) {
-        // The kernel would grant a lock that this process holds already.
-        if (find(port, number)) continue;
-        struct flock lock = lock_on(port, number, F_WRLCK, length);
-        if (fcntl(index_.fd(), F_SETLK, &lock) == 0) return number;
+void Fabric::wake_users(DeviceId port) const {
+    for (std::uint32_t user = 0; user < max_users; ++user) {
+        if (const auto owner = users.find(port, user)) wake_through(owner->pid, owner->fd);
     }
-    return std::nullopt;
-}
-
-void Fabric::release(DeviceId port, std::uint32_t queue_pair) {
-    struct flock lock = lock_on(port, queue_pair, F_UNLCK);
-    fcntl(index_.fd(), F_SETLK, &lock);
-}
-
-std::optional<Owner> Fabric::find(DeviceId port, std::uint32_t queue_pair) const {
-    if (queue_pair >= max_queue_pairs) return std::nullopt;
-    // Unlike F_GETLK, this also sees our own process's locks.
-    struct flock lock = lock_on(port, queue_pair, F_WRLCK);
-    if (fcntl(index_.fd(), F_OFD_GETLK, &lock) != 0 || lock.l_type == F_UNLCK) return std::nullopt;
-    const off_t code = lock.l_len - 1;
-    return Owner{lock.l_pid, static_cast<int>(code % descriptor_range),
-                 static_cast<std::uint32_t>(code / descriptor_range)};
-}
-
-void Fabric::switch_on(DeviceId port) {
-    const char on = 1;
-    if (pwrite(index_.fd(), &on, 1, index_of(port)) != 1) fail("write " + path_ + "/index");
-}
-
-bool Fabric::is_on(DeviceId port) const {
-    char on = 0;
-    return pread(index_.fd(), &on, 1, index_of(port)) == 1 && on;
 }
 
 void Fabric::sweep() {

@@ -78,9 +78,9 @@ void Machine::open(int fd, std::uint32_t device) {
     const Settings settings = Settings::from_environment();
     report_.follow(settings);
     if (!wake_) start_thread();
-    const DeviceId port{static_cast<std::uint16_t>(settings.host), static_cast<std::uint16_t>(device)};
     drivers_.erase(fd);
-    drivers_.try_emplace(fd, settings, port, join(settings), report_, trap_, wake_.fd());
+    drivers_.try_emplace(fd, settings.for_device(device), DeviceId::of(settings, device), join(settings),
+                         report_, trap_, wake_);
 }
 
 void Machine::close(int fd) {
@@ -106,6 +106,15 @@ void* Machine::mmap(int fd, std::uint64_t key, std::size_t length, int protectio
     const auto held = lock();
     wake();
     return driver(fd).map(key, length, protection);
+}
+
+void Machine::set_health(DeviceId port, Health health) {
+    const auto held = lock();
+    Fabric& fabric = join(Settings::from_environment());
+    fabric.adapter(port).set_health(health);
+    fabric.wake_users(port);
+    // The caller's own events are there when this returns.
+    for (auto& [fd, open_device] : drivers_) open_device.report_health();
 }
 
 std::uint64_t Machine::counter(std::size_t index) {

@@ -27,6 +27,7 @@ public:
     void ioctl(int fd, ib_uverbs_ioctl_hdr& header);
     void* mmap(int fd, std::uint64_t key, std::size_t length, int protection);
 
+    void set_health(DeviceId port, Health health);
     std::uint64_t counter(std::size_t index);
     void leave_fabrics();
 

@@ -1,6 +1,5 @@
 #include "efa-model/memory.hpp"
 
-#include <fcntl.h>
 #include <unistd.h>
 
 #include <cstring>
@@ -46,7 +45,7 @@ std::optional<std::uint64_t> DeviceMemory::translate(const Buffer& buffer, std::
     if (buffer.length == 0) return 0;
     const Region& region = regions[buffer.key % max_regions];
     const bool is_remote = access & (IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE);
-    if (region.key == 0 || buffer.key != (region.key | (is_remote ? remote_key_bit : 0))) return std::nullopt;
+    if (region.key == 0 || buffer.key != (is_remote ? region.remote_key() : region.key)) return std::nullopt;
     if (region.domain != domain || (region.access & access) != access) return std::nullopt;
     const std::uint64_t offset = buffer.address - region.device_address;
     if (offset > region.length || buffer.length > region.length - offset) return std::nullopt;
@@ -117,9 +116,8 @@ void DeviceMemory::complete(const Completion& entry, std::uint32_t consumed, Rep
 
     if (!queue.has_channel || queue.event_due || !may_be_armed(index)) return;
     queue.event_due = true;
-    const File wake(reopen(pid, wake_fd, O_RDWR | O_NONBLOCK));
     // If this fails, the owner finds the event at its next tick.
-    [[maybe_unused]] const ssize_t written = write(wake.fd(), "", 1);
+    wake_through(pid, wake_fd);
 }
 
 void DeviceMemory::carry_out_intent() {

@@ -23,7 +23,8 @@ inline constexpr std::uint32_t max_sub_queues = 2;
 /// The holder of a device's lock may be a stopped process, so the device thread never waits for one.
 inline constexpr std::chrono::microseconds lock_retry{50};
 
-/// A key is a slot of the table, a generation above it, and this bit if it is for remote use.
+/// A local key is a slot of the table with a generation above it, so that a stale one is caught. A remote key
+/// is the slot and this bit, so that a stale one names the slot's next region, as it may on hardware.
 inline constexpr std::uint32_t remote_key_bit = 1 << 23;
 
 struct Region {
@@ -34,6 +35,8 @@ struct Region {
     std::uint64_t address;
     std::uint64_t device_address;
     std::uint64_t length;
+
+    std::uint32_t remote_key() const { return key % max_regions | remote_key_bit; }
 };
 
 struct AddressHandle {
@@ -126,6 +129,8 @@ public:
     int wake_fd;
     DeviceId port;
     Capabilities offered;
+    /// Adapter::resets() when the device was opened. A later reset ends this memory's use for good.
+    std::uint32_t resets;
 
     std::uint32_t address_handles_used;
     QueuePair queue_pairs[max_queue_pairs];

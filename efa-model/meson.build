@@ -7,6 +7,8 @@ endif
 
 efa_model_lib = shared_library(
   'braid-efa-model',
+  'adapter.cpp',
+  'claims.cpp',
   'command.cpp',
   'completion_queues.cpp',
   'delivery.cpp',
@@ -22,6 +24,7 @@ efa_model_lib = shared_library(
   'resources.cpp',
   'send_queue.cpp',
   'settings.cpp',
+  'share.cpp',
   'sysfs.cpp',
   'system.cpp',
   'trap.cpp',

@@ -31,10 +31,13 @@ void count_operation(const SendQueue& queue, const Operation& operation) {
     Report& report = queue.device().report;
     switch (operation.opcode()) {
     case Opcode::read: return report.count(Counter::rdma_reads);
-    case Opcode::write: return report.count(Counter::rdma_writes);
+    case Opcode::write:
+        report.count(Counter::rdma_writes_with_immediate, operation.descriptor.has_immediate);
+        return report.count(Counter::rdma_writes);
     case Opcode::send:
         report.count(queue.pair().is_datagram ? Counter::ud_sends : Counter::srd_sends);
         report.count(Counter::inline_sends, operation.descriptor.is_inline);
+        report.count(Counter::gathered_sends, operation.buffers().size() > 1);
         report.count(Counter::send_bytes, operation.length());
     }
 }
@@ -75,6 +78,7 @@ bool still_has_address_handle(const SendQueue& queue, const Operation& operation
 
 Time Network::run(SendQueue& queue, Time now) {
     auto& in_flight = queue.in_flight;
+    if (queue.device().is_dead()) in_flight.clear();
     for (int step = 0; step < most_steps_in_a_turn; ++step) {
         if (in_flight.empty() || in_flight.begin()->first > now) break;
         auto node = in_flight.extract(in_flight.begin());
@@ -109,22 +113,26 @@ Time Network::transmit(SendQueue& queue, Operation& operation, Time now) {
     if (!still_has_address_handle(queue, operation)) {
         return finish(queue, operation, Status::bad_address_handle, now);
     }
-    if (device.memory->cut) return on_silence(queue, operation, now);
+    const Adapter& target = device.fabric.adapter(operation.target);
+    const Time cut_at = std::min(device.adapter.cut_at(), target.cut_at());
+    if (device.memory->cut || cut_at <= operation.fetched) return on_silence(queue, operation, now);
+    const bool cut_in_flight = cut_at != never;
 
-    const auto owner = device.fabric.find(operation.target, operation.descriptor.target_queue_pair);
+    const auto owner =
+        device.fabric.queue_pairs.find(operation.target, operation.descriptor.target_queue_pair);
     DeviceMemory* peer = owner ? reach(*owner) : nullptr;
-    if (!peer) {
-        if (faults.dead_hosts || !device.fabric.is_on(operation.target))
+    if (!peer || peer->resets != target.resets()) {
+        if (faults.dead_hosts || !target.switched_on || cut_in_flight)
             return on_silence(queue, operation, now);
         return on_answer(queue, operation, Status::bad_queue_pair, now);
     }
-    if (peer->cut) return on_silence(queue, operation, now);
+    if (peer->cut || peer->port != operation.target) return on_silence(queue, operation, now);
 
     std::unique_lock lock(*peer, std::try_to_lock);
     if (!lock) return blocked;
     const bool is_datagram = queue.pair().is_datagram;
     const bool is_new = operation.moved == 0 && operation.refusals == 0;
-    if (is_new && device.chance.happens(is_datagram ? faults.loss : faults.unresponsive)) {
+    if (cut_in_flight || (is_new && device.chance.happens(is_datagram ? faults.loss : faults.unresponsive))) {
         // When SRD gives up, the packet may have arrived and only the acks been lost.
         if (!is_datagram && device.chance.happens(500)) Delivery(queue, operation, *peer).run();
         device.hosts_heard.set(operation.target.host);
@@ -158,11 +166,11 @@ Time Network::on_answer(SendQueue& queue, Operation& operation, Status answer, T
 DeviceMemory* Network::reach(const Owner& owner) {
     if (const auto known = peers_.find(owner); known != peers_.end()) return known->second.get();
     forget_departed();
-    const File file(reopen(owner.pid, owner.memory_fd, O_RDWR));
+    const File file(reopen(owner.pid, owner.fd, O_RDWR));
     if (!file && errno != ENOENT && errno != ESRCH && errno != EACCES) {
         complain("cannot reach process " + std::to_string(owner.pid) + ": " + std::strerror(errno));
     }
-    if (!file || Owner::stamp_of(file) != owner.stamp) return nullptr;
+    if (!file || Owner::of(file).stamp != owner.stamp) return nullptr;
     auto memory = map_as<DeviceMemory>(file.fd());
     return memory ? (peers_[owner] = std::move(memory)).get() : nullptr;
 }

@@ -1,6 +1,5 @@
 // The driver's commands for queue pairs.
 #include <rdma/ib_user_verbs.h>
-#include <unistd.h>
 
 #include <mutex>
 
@@ -89,8 +88,9 @@ void Driver::create_queue_pair(Command& command) {
     }
     std::uint32_t& users = users_of_domain(request.pd_handle);
 
-    const Owner self{getpid(), device_.memory_file.fd(), Owner::stamp_of(device_.memory_file)};
-    const auto claimed = device_.fabric.claim(device_.port, device_.settings.limits.qp, self);
+    const Owner self = Owner::of(device_.memory_file);
+    const auto claimed =
+        device_.fabric.queue_pairs.claim_lowest(device_.port, device_.settings.limits.qp, self);
     require(claimed.has_value(), ENOMEM);
     const std::uint32_t number = *claimed;
 
@@ -202,7 +202,7 @@ void Driver::destroy_queue_pair(Command& command) {
     clear(memory.send_rings[number]);
     clear(memory.receive_rings[number]);
     send_queues_.erase(number);
-    device_.fabric.release(device_.port, number);
+    device_.fabric.queue_pairs.release(device_.port, number);
     command.output(ib_uverbs_destroy_qp_resp{});
 }
 

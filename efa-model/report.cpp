@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstdio>
 #include <stdexcept>
 
@@ -45,6 +46,12 @@ void Report::share_counters(const std::string& path) {
 
 void Report::count(Counter counter, std::uint64_t amount) {
     (*values_)[static_cast<std::size_t>(counter)].fetch_add(amount, std::memory_order_relaxed);
+}
+
+void Report::lower(Counter counter, std::uint64_t amount) {
+    auto& gauge = (*values_)[static_cast<std::size_t>(counter)];
+    std::uint64_t value = gauge;
+    while (!gauge.compare_exchange_weak(value, value - std::min(value, amount))) continue;
 }
 
 void Report::breach(Counter kind, Place place, const std::string& what) {

@@ -18,11 +18,13 @@ enum class Counter {
     srd_sends,
     ud_sends,
     inline_sends,
+    gathered_sends,
     send_bytes,
     receives,
     rdma_reads,
     rdma_read_bytes,
     rdma_writes,
+    rdma_writes_with_immediate,
     rdma_write_bytes,
     rnr_retries,
     rnr_errors,
@@ -35,6 +37,8 @@ enum class Counter {
     protection_domains,
     address_handles,
     registrations,
+    live_registrations,
+    registered_bytes,
     refused_commands,
     breaches,
     breach_batch,
@@ -58,11 +62,13 @@ inline constexpr std::array counter_names = {
     "srd_sends",
     "ud_sends",
     "inline_sends",
+    "gathered_sends",
     "send_bytes",
     "receives",
     "rdma_reads",
     "rdma_read_bytes",
     "rdma_writes",
+    "rdma_writes_with_immediate",
     "rdma_write_bytes",
     "rnr_retries",
     "rnr_errors",
@@ -75,6 +81,8 @@ inline constexpr std::array counter_names = {
     "protection_domains",
     "address_handles",
     "registrations",
+    "live_registrations",
+    "registered_bytes",
     "refused_commands",
     "breaches",
     "breach_batch",
@@ -104,6 +112,8 @@ public:
     void follow(const Settings& settings);
 
     void count(Counter counter, std::uint64_t amount = 1);
+    /// For a gauge. It stops at 0, since what is given back may have been counted in another file.
+    void lower(Counter counter, std::uint64_t amount);
     std::uint64_t value(std::size_t index) const { return (*values_)[index]; }
 
     void breach(Counter kind, Place place, const std::string& what);

@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <mutex>
-#include <utility>
 
 #include "efa-model/abi.hpp"
 #include "efa-model/driver.hpp"
@@ -16,6 +15,10 @@ constexpr std::uint32_t key_generations = remote_key_bit / max_regions - 1;
 
 std::uint64_t pinned_bytes(std::uint64_t address, std::uint64_t length) {
     return whole_pages(address % page_size() + length);
+}
+
+std::uint64_t device_pages(std::uint64_t address, std::uint64_t length) {
+    return (address % device_page_size + length + device_page_size - 1) / device_page_size;
 }
 
 /// Pinning would fault every page in, and fail on one that is missing or read-only.
@@ -37,7 +40,7 @@ std::uint32_t& Driver::users_of_domain(std::uint32_t domain) {
 void Driver::create_domain(Command& command) {
     std::uint16_t domain = 0;
     while (domain_users_.contains(domain)) ++domain;
-    require(domain < max_protection_domains, ENOMEM);
+    share_.take(protection_domains, 1, device_.settings.limits.pd);
     domain_users_[domain] = 0;
     device_.report.count(Counter::protection_domains);
     command.output(ib_uverbs_alloc_pd_resp{.pd_handle = domain});
@@ -48,6 +51,7 @@ void Driver::destroy_domain(Command& command) {
     const std::uint32_t domain = command.input<ib_uverbs_dealloc_pd>().pd_handle;
     require(users_of_domain(domain) == 0, EBUSY);
     domain_users_.erase(domain);
+    share_.give_back(protection_domains, 1);
 }
 
 void Driver::create_region(Command& command) {
@@ -63,16 +67,16 @@ void Driver::create_region(Command& command) {
     require(writable || !(access & (IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC)), EINVAL);
     require((access & ~offered) == 0, EOPNOTSUPP);
     require(request.length > 0 && request.start % page_size() == request.hca_va % page_size(), EINVAL);
-    require(request.length <= max_region_bytes, EINVAL);
+    require(request.length <= max_pinned_pages * device_page_size, EINVAL);
     const std::uint64_t pinned = pinned_bytes(request.start, request.length);
     require(regions_ < settings.limits.mr && locked_bytes_ + pinned <= settings.limits.memlock, ENOMEM);
     require(can_pin(request.start, request.length, writable), EFAULT);
+    share_.take(pinned_pages, device_pages(request.start, request.length), settings.limits.pages);
 
     DeviceMemory& memory = *device_.memory;
     const std::lock_guard lock(memory);
-    // Going round the table keeps a stale key invalid for as long as can be.
-    while (memory.regions[next_region_].key != 0) next_region_ = (next_region_ + 1) % max_regions;
-    const std::uint32_t slot = std::exchange(next_region_, (next_region_ + 1) % max_regions);
+    while (memory.regions[next_region_].key != 0) ++next_region_;
+    const std::uint32_t slot = next_region_;
     const std::uint32_t generation = memory.regions[slot].generation % key_generations + 1;
     const std::uint32_t key = generation * max_regions + slot;
     memory.regions[slot] = {key,           generation,     request.pd_handle, access,
@@ -80,8 +84,12 @@ void Driver::create_region(Command& command) {
     ++users;
     ++regions_;
     locked_bytes_ += pinned;
+    registered_bytes_ += request.length;
     device_.report.count(Counter::registrations);
-    command.output(ib_uverbs_reg_mr_resp{.mr_handle = slot, .lkey = key, .rkey = key | remote_key_bit});
+    device_.report.count(Counter::live_registrations);
+    device_.report.count(Counter::registered_bytes, request.length);
+    command.output(
+        ib_uverbs_reg_mr_resp{.mr_handle = slot, .lkey = key, .rkey = memory.regions[slot].remote_key()});
 }
 
 void Driver::destroy_region(Command& command) {
@@ -90,9 +98,14 @@ void Driver::destroy_region(Command& command) {
     require(slot < max_regions && device_.memory->regions[slot].key != 0, EINVAL);
     Region& region = device_.memory->regions[slot];
     region.key = 0;
+    next_region_ = std::min(next_region_, slot);
     --users_of_domain(region.domain);
     --regions_;
     locked_bytes_ -= pinned_bytes(region.address, region.length);
+    registered_bytes_ -= region.length;
+    share_.give_back(pinned_pages, device_pages(region.address, region.length));
+    device_.report.lower(Counter::live_registrations, 1);
+    device_.report.lower(Counter::registered_bytes, region.length);
 }
 
 void Driver::create_address_handle(Command& command) {
@@ -101,7 +114,8 @@ void Driver::create_address_handle(Command& command) {
     const auto peer = DeviceId::from_gid(std::to_array(request.attr.grh.dgid));
     require(peer && request.attr.is_global && request.attr.grh.sgid_index == 0 && request.attr.port_num == 1,
             EINVAL);
-    require(address_handles_ < device_.settings.limits.ah, ENOMEM);
+    require(peer->zone == device_.port.zone, EINVAL);
+    share_.take(address_handles, 1, device_.settings.limits.ah);
 
     DeviceMemory& memory = *device_.memory;
     const std::lock_guard lock(memory);
@@ -116,7 +130,6 @@ void Driver::create_address_handle(Command& command) {
     }
     ++memory.address_handles[number].references;
     ++users;
-    ++address_handles_;
     device_.report.count(Counter::address_handles);
     command.output(ib_uverbs_create_ah_resp{.ah_handle = number});
     command.driver_output(abi::NumberReply{.number = number});
@@ -129,7 +142,7 @@ void Driver::destroy_address_handle(Command& command) {
     AddressHandle& handle = device_.memory->address_handles[number];
     --handle.references;
     --users_of_domain(handle.domain);
-    --address_handles_;
+    share_.give_back(address_handles, 1);
 }
 
 }  // namespace efa_model

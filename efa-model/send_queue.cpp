@@ -118,7 +118,7 @@ bool SendQueue::fetch(Time now) {
 }
 
 void SendQueue::accept(const SendDescriptor& descriptor, Time now) {
-    Operation operation{.descriptor = descriptor};
+    Operation operation{.descriptor = descriptor, .fetched = Clock::now()};
     operation.outcome = inspect(operation);
     if (device_.chance.happens(device_.settings.faults.reorder)) {
         device_.report.count(Counter::reordered);
@@ -215,6 +215,7 @@ void SendQueue::complete(const Operation& operation) {
 }
 
 void SendQueue::flush() {
+    if (device_.is_dead()) in_flight.clear();
     for (const auto& [due, operation] : in_flight) complete(operation);
     in_flight.clear();
 }

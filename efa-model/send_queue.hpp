@@ -13,6 +13,8 @@ namespace efa_model {
 struct Operation {
     SendDescriptor descriptor;
     DeviceId target;
+    /// When the device took it from the ring.
+    Time fetched;
     /// Once it is set, only the completion remains to be written.
     std::optional<Status> outcome;
     bool backwards;

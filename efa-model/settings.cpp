@@ -4,6 +4,7 @@
 #include <cctype>
 #include <charconv>
 #include <cstdlib>
+#include <sstream>
 #include <stdexcept>
 #include <string_view>
 #include <vector>
@@ -55,6 +56,23 @@ std::uint64_t number_or(std::uint64_t fallback, const char* variable, std::uint6
                         std::uint64_t most) {
     const std::string text = folded(variable);
     return text.empty() ? fallback : to_number(variable, text, least, most);
+}
+
+/// One number for all devices, or a list with one for each.
+PerDevice per_device(std::uint8_t fallback, const char* variable, std::uint8_t most, std::uint32_t devices) {
+    std::vector<std::uint8_t> given;
+    std::istringstream text(folded(variable));
+    for (std::string item; std::getline(text, item, ',');)
+        given.push_back(to_number(variable, item, 0, most));
+    if (given.size() > 1 && given.size() != devices) {
+        throw std::runtime_error(std::string(variable) + " has " + std::to_string(given.size()) +
+                                 " numbers; give one, or as many as EFA_MODEL_DEVICES, which is " +
+                                 std::to_string(devices));
+    }
+    PerDevice values{};
+    values.fill(given.empty() ? fallback : given.front());
+    std::ranges::copy(given, values.begin());
+    return values;
 }
 
 /// A variable that holds a comma-separated list of switches and amounts.
@@ -143,7 +161,9 @@ Limits read_limits() {
     const List list{"EFA_MODEL_LIMITS",
                     {},
                     {{"qp", &limits.qp, 1, max_queue_pairs},
+                     {"pd", &limits.pd, 1, max_protection_domains},
                      {"ah", &limits.ah, 1, max_address_handles},
+                     {"pages", &limits.pages, 0, max_pinned_pages},
                      {"mr", &limits.mr, 1, max_regions},
                      {"batch", &limits.batch, 0, max_send_depth},
                      {"message", &limits.message, 256, 65000},
@@ -175,14 +195,25 @@ Settings Settings::from_environment() {
     Settings settings;
     settings.host = number_or(settings.host, "EFA_MODEL_HOST", 0, max_hosts - 1);
     settings.devices = number_or(settings.devices, "EFA_MODEL_DEVICES", 1, max_devices);
+    settings.nodes = number_or(settings.nodes, "EFA_MODEL_NODES", 1, max_nodes);
+    settings.zones = per_device(0, "EFA_MODEL_ZONE", UINT8_MAX, settings.devices);
     settings.fabric = read_fabric(settings.fabric);
     settings.seed = number_or(settings.seed, "EFA_MODEL_SEED", 0, UINT64_MAX);
     settings.faults = read_faults();
     settings.capabilities = read_capabilities();
+    const std::uint8_t usual_generation = settings.capabilities.sub_cqs ? 0 : 1;
+    settings.generations = per_device(usual_generation, "EFA_MODEL_GENERATION", 3, settings.devices);
     settings.limits = read_limits();
     List{"EFA_MODEL_DOORBELLS", {{"trap", &settings.trap_doorbells}}}.apply(folded("EFA_MODEL_DOORBELLS"));
     settings.counters_file = verbatim("EFA_MODEL_COUNTERS");
     settings.dump_file = verbatim("EFA_MODEL_DUMP");
+    return settings;
+}
+
+Settings Settings::for_device(std::uint32_t device) const {
+    Settings settings = *this;
+    settings.capabilities.generation = generations[device];
+    settings.capabilities.sub_cqs |= generations[device] == 0;
     return settings;
 }
 

@@ -1,13 +1,17 @@
 // What the EFA_MODEL_* variables ask for. docs/efa-model.md describes each.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <string>
 
 namespace efa_model {
 
 inline constexpr std::uint32_t max_hosts = 1024;
-inline constexpr std::uint32_t max_devices = 8;
+inline constexpr std::uint32_t max_devices = 32;
+inline constexpr std::uint32_t max_nodes = 32;
+/// Open device nodes of one device.
+inline constexpr std::uint32_t max_users = 1024;
 
 // The size of the device's tables. EFA_MODEL_LIMITS can only lower what is offered.
 inline constexpr std::uint32_t max_queue_pairs = 256;
@@ -15,7 +19,8 @@ inline constexpr std::uint32_t max_completion_queues = 512;
 inline constexpr std::uint32_t max_protection_domains = 256;
 inline constexpr std::uint32_t max_address_handles = 4096;
 inline constexpr std::uint32_t max_regions = 65536;
-inline constexpr std::uint64_t max_region_bytes = std::uint64_t{96} << 30;
+inline constexpr std::uint64_t device_page_size = 4096;
+inline constexpr std::uint64_t max_pinned_pages = (std::uint64_t{96} << 30) / device_page_size;
 
 inline constexpr std::uint32_t min_send_depth = 32;
 inline constexpr std::uint32_t max_send_depth = 4096;
@@ -45,14 +50,19 @@ struct Capabilities {
     bool unsolicited = true;
     bool rnr_retry = true;
     bool interrupts = true;
-    bool wide_wqe = true;
+    bool wide_wqe = false;
     bool wide_ids = false;
     bool sub_cqs = false;
+    std::uint8_t generation = 1;
+
+    std::uint32_t device_id() const { return 0xefa0 + generation; }
 };
 
 struct Limits {
     std::uint64_t qp = max_queue_pairs;
-    std::uint64_t ah = max_address_handles;
+    std::uint64_t pd = max_protection_domains;
+    std::uint64_t ah = 1024;
+    std::uint64_t pages = max_pinned_pages;
     std::uint64_t mr = max_regions;
     std::uint64_t batch = 16;  ///< In 64-byte blocks between doorbells; 0 is no limit.
     std::uint64_t message = 8928;
@@ -61,9 +71,14 @@ struct Limits {
     std::uint64_t timeout_ms = 200;
 };
 
+using PerDevice = std::array<std::uint8_t, max_devices>;
+
 struct Settings {
     std::uint32_t host = 0;
     std::uint32_t devices = 1;
+    std::uint32_t nodes = 1;
+    PerDevice zones{};
+    PerDevice generations{};
     std::string fabric = "default";
     std::uint64_t seed = 0;
     Faults faults;
@@ -75,6 +90,8 @@ struct Settings {
 
     /// Throws std::runtime_error, naming the variable and the valid choices.
     static Settings from_environment();
+    /// With the capabilities of that device's generation.
+    Settings for_device(std::uint32_t device) const;
 };
 
 }  // namespace efa_model

@@ -4,22 +4,33 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstdio>
+#include <fstream>
 #include <span>
+#include <vector>
 
-#include "efa-model/fabric.hpp"
+#include "efa-model/device_id.hpp"
+#include "efa-model/system.hpp"
 
 namespace efa_model {
 namespace {
 
+constexpr std::uint32_t devices_on_a_switch = 4;
+/// The root bus, the buses above and inside the switch, and one for each device.
+constexpr std::uint32_t buses_of_a_switch = 8;
+
+template <class... Values>
+std::string printed(const char* format, Values... values) {
+    char text[64];
+    std::snprintf(text, sizeof text, format, values...);
+    return text;
+}
+
 /// As sysfs prints addresses: groups of four digits.
 std::string hex_groups(std::span<const std::uint8_t> bytes) {
     std::string text;
-    for (std::size_t i = 0; i < bytes.size(); i += 2) {
-        char group[8];
-        std::snprintf(group, sizeof group, ":%02x%02x", bytes[i], bytes[i + 1]);
-        text += group;
-    }
+    for (std::size_t i = 0; i < bytes.size(); i += 2) text += printed(":%02x%02x", bytes[i], bytes[i + 1]);
     return text.substr(1);
 }
 
@@ -53,14 +64,84 @@ private:
     std::string root_;
 };
 
-void add_device(const Tree& tree, DeviceId port) {
+/// Spreads `count` things evenly and in order over the nodes. With too few, the last nodes get none.
+std::uint32_t node_of(std::uint32_t index, std::uint32_t count, std::uint32_t nodes) {
+    return index * std::min(nodes, count) / count;
+}
+
+std::vector<std::uint32_t> online_cpus() {
+    std::vector<std::uint32_t> cpus;
+    std::ifstream list("/sys/devices/system/cpu/online");
+    for (std::uint32_t first = 0; list >> first; list.ignore()) {
+        std::uint32_t last = first;
+        if (list.peek() == '-') list.ignore() >> last;
+        while (first <= last) cpus.push_back(first++);
+    }
+    return cpus;
+}
+
+/// Each node's CPUs, as sysfs prints them: "0-3,8".
+std::vector<std::string> cpu_lists(std::uint32_t nodes) {
+    const std::vector<std::uint32_t> cpus = online_cpus();
+    const auto node = [&](std::size_t i) { return node_of(i, cpus.size(), nodes); };
+    std::vector<std::string> lists(nodes);
+    for (std::size_t first = 0, end = 1; first < cpus.size(); first = end++) {
+        while (end < cpus.size() && cpus[end] == cpus[end - 1] + 1 && node(end) == node(first)) ++end;
+        std::string& list = lists[node(first)];
+        list += printed(list.empty() ? "%u" : ",%u", cpus[first]);
+        if (end - first > 1) list += printed("-%u", cpus[end - 1]);
+    }
+    return lists;
+}
+
+/// Where a device is plugged in.
+struct Slot {
+    std::uint32_t node;
+    std::uint32_t pcie_switch;
+    std::uint32_t port;
+};
+
+std::vector<Slot> slots(const Settings& settings) {
+    std::vector<Slot> slots{{}};
+    for (std::uint32_t device = 1; device < settings.devices; ++device) {
+        const Slot last = slots.back();
+        const std::uint32_t node = node_of(device, settings.devices, settings.nodes);
+        const bool fits = node == last.node && last.port + 1 < devices_on_a_switch;
+        slots.push_back(fits ? Slot{node, last.pcie_switch, last.port + 1}
+                             : Slot{node, last.pcie_switch + 1, 0});
+    }
+    return slots;
+}
+
+/// Adds the root port, the switch's two ports and the device, each inside the last. Returns the device.
+std::string add_pci_path(const Tree& tree, Slot slot, const std::string& cpus) {
+    const std::uint32_t root_bus = slot.pcie_switch * buses_of_a_switch;
+    std::string path = printed("devices/pci0000:%02x", root_bus);
+    const auto add_function = [&](std::uint32_t bus, std::uint32_t number, const char* pci_class) {
+        const std::string address = printed("/0000:%02x:%02x.0", root_bus + bus, number);
+        path += address;
+        tree.file(path + "/class", pci_class);
+        tree.file(path + "/numa_node", std::to_string(slot.node));
+        tree.file(path + "/local_cpulist", cpus);
+        tree.link("bus/pci/devices" + address, path);
+    };
+    const char* bridge = "0x060400";
+    const char* ethernet = "0x020000";
+    add_function(0, 0, bridge);
+    add_function(1, 0, bridge);
+    add_function(2, slot.port, bridge);
+    add_function(3 + slot.port, 0, ethernet);
+    return path;
+}
+
+void add_device(const Tree& tree, const std::string& pci, DeviceId port, std::uint32_t id) {
     const std::string number = std::to_string(port.device);
     const Gid gid = port.gid();
 
-    const std::string pci = "devices/pci0000:00/0000:00:1" + number + ".0";
+    // Without netlink, libibverbs picks its provider by this, and an old libefa does not list the newest ids.
     tree.file(pci + "/modalias", "pci:v00001D0Fd0000EFA1sv00001D0Fsd0000EFA1bc02sc00i00");
     tree.file(pci + "/vendor", "0x1d0f");
-    tree.file(pci + "/numa_node", "0");
+    tree.file(pci + "/device", printed("%#x", id));
     tree.link(pci + "/driver", "bus/pci/drivers/efa");
 
     const std::string device = "class/infiniband/efa_" + number;
@@ -78,18 +159,38 @@ void add_device(const Tree& tree, DeviceId port) {
     tree.file(node + "/dev", "1:3");
 }
 
+/// Differs for any two settings whose trees differ.
+std::string name_of_tree(const Settings& settings) {
+    std::string traits(settings.zones.begin(), settings.zones.end());
+    traits.append(settings.generations.begin(), settings.generations.end());
+    return printed("/sys-%u-%u-%u-%zx", settings.host, settings.devices, settings.nodes,
+                   std::hash<std::string>()(traits));
+}
+
 }  // namespace
 
-void build_sysfs(const std::string& root, const Settings& settings) {
-    if (access((root + "/complete").c_str(), F_OK) == 0) return;
+std::string build_sysfs(const std::string& directory, const Settings& settings) {
+    std::string root = directory + name_of_tree(settings);
+    if (access((root + "/complete").c_str(), F_OK) == 0) return root;
     const Tree tree(root);
     tree.file("class/infiniband_verbs/abi_version", "6");
     tree.file("bus/pci/drivers/efa/uevent", "");
+
+    const std::vector<std::string> cpus = cpu_lists(settings.nodes);
+    for (std::uint32_t node = 0; node < settings.nodes; ++node) {
+        tree.file(printed("devices/system/node/node%u/cpulist", node), cpus[node]);
+    }
+    tree.file("devices/system/node/online", settings.nodes == 1 ? "0" : printed("0-%u", settings.nodes - 1));
+
+    const std::vector<Slot> places = slots(settings);
     // Backwards, which is how libibverbs will list them.
     for (std::uint32_t device = settings.devices; device-- > 0;) {
-        add_device(tree, {static_cast<std::uint16_t>(settings.host), static_cast<std::uint16_t>(device)});
+        const std::string pci = add_pci_path(tree, places[device], cpus[places[device].node]);
+        add_device(tree, pci, DeviceId::of(settings, device),
+                   settings.for_device(device).capabilities.device_id());
     }
     tree.file("complete", "");
+    return root;
 }
 
 }  // namespace efa_model

@@ -30,6 +30,11 @@ int reopen(int pid, int fd, int flags) {
     return open(path.c_str(), flags | O_CLOEXEC);
 }
 
+void wake_through(int pid, int fd) {
+    const File pipe(reopen(pid, fd, O_RDWR | O_NONBLOCK));
+    [[maybe_unused]] const ssize_t written = write(pipe.fd(), "", 1);
+}
+
 int open_pipe(int flags) {
     int ends[2];
     if (pipe2(ends, O_CLOEXEC) != 0) fail("make a pipe");

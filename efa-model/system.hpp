@@ -46,6 +46,9 @@ private:
 /// Opens again what a process holds as `fd`.
 int reopen(int pid, int fd, int flags);
 
+/// Writes a byte to the pipe that a process holds as `fd`, if it can.
+void wake_through(int pid, int fd);
+
 /// One descriptor for both ends of a new pipe, so that reading it never meets the end.
 int open_pipe(int flags);
 

@@ -120,7 +120,10 @@ int run_on_efa_model(const EfaModelOptions& options) {
     const int status = run_and_wait(options.command);
 
     Counters counters = model.counters();
-    for (std::size_t i = 0; i < counters.size(); ++i) counters[i].value -= before[i].value;
+    for (std::size_t i = 0; i < counters.size(); ++i) {
+        // A gauge may have fallen.
+        counters[i].value -= std::min(counters[i].value, before[i].value);
+    }
     if (options.counters || options.json || file) {
         fmt::print(file ? file.get() : stderr, "{}", options.json ? to_json(counters) : to_text(counters));
     }

@@ -178,6 +178,14 @@ TEST_F(Libfabric, OnAHostileFabric) {
     EXPECT_GT(counter("rnr_errors"), 0u);
 }
 
+TEST_F(Libfabric, OnAHostWithThirtyTwoDevicesAndWideDescriptors) {
+    run({{"EFA_MODEL_DEVICES", "32"},
+         {"EFA_MODEL_NODES", "2"},
+         {"EFA_MODEL_GENERATION", "2"},
+         {"EFA_MODEL_CAPS", "wide-wqe"}});
+    EXPECT_EQ(counter("rdma_write_bytes"), 2 * largest);
+}
+
 TEST_F(Libfabric, OnAFirstGenerationDevice) {
     run({{"EFA_MODEL_CAPS", "sub-cqs,no-read,no-write,no-wide-wqe"}});
     EXPECT_EQ(counter("rdma_reads") + counter("rdma_writes"), 0u);

@@ -68,6 +68,7 @@ TEST_F(Messages, GatherAndScatterTheLargestMessage) {
     EXPECT_TRUE(has_pattern(receiver.bytes(8192, 3928), 1, 5000));
     EXPECT_EQ(sender.next().wr_id, 9u);
     EXPECT_EQ(counter("srd_sends"), 1u);
+    EXPECT_EQ(counter("gathered_sends"), 1u);
     EXPECT_EQ(counter("send_bytes"), 8928u);
     EXPECT_EQ(counter("posts_by_libefa"), 1u);
     EXPECT_EQ(counter("posts_direct"), 0u);
@@ -88,7 +89,9 @@ TEST_F(Messages, InlineDataFromAnUnknownSender) {
     EXPECT_EQ(arrival.slid, 0xffff);
     EXPECT_EQ(arrival.imm_data, 0xabcdef01);
     EXPECT_TRUE(has_pattern(receiver.bytes(0, 32), 2));
-    await_counter("inline_sends");
+    EXPECT_EQ(sender.outcome(), 0u);
+    EXPECT_EQ(counter("inline_sends"), 1u);
+    EXPECT_EQ(counter("gathered_sends"), 0u);
 }
 
 TEST_F(Messages, RingsWrapWithAndWithoutSubQueuesAndTheTrap) {

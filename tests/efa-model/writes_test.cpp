@@ -11,8 +11,11 @@ using Writes = ModelTest;
 
 TEST_F(Writes, PlaceDataAndTellTheTargetOnlyWithAnImmediate) {
     constexpr std::size_t length = 700'000;
+    // So that neither the writer's queue pair nor its address handle is number 0.
+    const Nic neighbour;
     Nic writer({.rnr_retry = 0});
     Nic owner({.host = 1});
+    owner.meet(owner.card());
     owner.meet(writer.card());
     const Peer peer = writer.meet(owner.card());
     fill_pattern(writer.bytes(0, length), 1);
@@ -31,6 +34,11 @@ TEST_F(Writes, PlaceDataAndTellTheTargetOnlyWithAnImmediate) {
     EXPECT_EQ(arrival.wr_id, 5u);
     EXPECT_EQ(arrival.imm_data, 42u);
     EXPECT_EQ(arrival.byte_len, length);
+    EXPECT_EQ(arrival.slid, 1);
+    EXPECT_EQ(arrival.src_qp, 1u);
+    EXPECT_EQ(writer.outcome(), 0u);
+    EXPECT_EQ(counter("rdma_writes"), 3u);
+    EXPECT_EQ(counter("rdma_writes_with_immediate"), 2u);
 }
 
 TEST_F(Writes, NeedTheRight) {
@@ -59,7 +67,7 @@ TEST_F(Writes, UnsolicitedOnesNeedNoReceiveIfBothEndsAgree) {
 }
 
 TEST_F(Writes, WideDescriptorsCarryEightyBytes) {
-    Nic nic({.inline_size = 80, .queue_pair_flags = inline_writes});
+    Nic nic({.settings = {{"CAPS", "wide-wqe"}}, .inline_size = 80, .queue_pair_flags = inline_writes});
     const Peer self = nic.meet(nic.card());
     Buffer data = pattern(80, 2);
     ibv_qp_ex* post = nic.start();

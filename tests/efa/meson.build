@@ -73,7 +73,7 @@ efa_other_forms = {
   ],
   'direct-read-only': [
     on_srd,
-    ['65', '--seed', '6', '--caps', 'no-write,wide-ids', '--limits', 'batch=2', by_braid, over_srd, only_reads],
+    ['65', '--seed', '6', '--caps', 'no-write,wide-wqe,wide-ids', '--limits', 'batch=2', by_braid, over_srd, only_reads],
   ],
   'verbs-on-65': [
     {'BRAID_DEVICES': 'efa:efa_0+path=verbs'},

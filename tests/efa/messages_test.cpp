@@ -42,7 +42,7 @@ TEST(EfaMessages, DiscoveryNamesThePathInUse) {
     EXPECT_EQ(devices[0].mtu, 8928U);
     EXPECT_EQ(devices[0].detail,
               library_offers_rings()
-                  ? "SRD, direct rings, RDMA read and write, 80 B inline"
+                  ? "SRD, direct rings, RDMA read and write, 32 B inline"
                   : "SRD, ibv_wr_* calls (direct rings need rdma-core 59 or later), RDMA read, 32 B inline");
     EXPECT_TRUE(mentions(detail({{"path", "verbs"}}), {"ibv_wr_*"}));
     EXPECT_TRUE(mentions(detail({{"mode", "ud"}}), {"UD with Braid's reliability", "no RDMA"}));

@@ -17,7 +17,12 @@ inline Command add_efa_model(CLI::App& app) {
         command.add_option(flag, options.settings[variable], help)->type_name(type);
     };
     add_setting("--host", "N", "EFA_MODEL_HOST", "Which host this is, from 0 to 1023 (0)");
-    add_setting("--devices", "N", "EFA_MODEL_DEVICES", "How many EFA devices it has, up to 8 (1)");
+    add_setting("--devices", "N", "EFA_MODEL_DEVICES", "How many EFA devices it has, up to 32 (1)");
+    add_setting("--nodes", "N", "EFA_MODEL_NODES", "How many NUMA nodes they are spread over (1)");
+    add_setting("--zone", "LIST", "EFA_MODEL_ZONE",
+                "The zone of all devices, or of each; zones do not reach each other (0)");
+    add_setting("--generation", "LIST", "EFA_MODEL_GENERATION",
+                "The generation of all devices, or of each, from 0 to 3 (1)");
     add_setting("--fabric", "NAME", "EFA_MODEL_FABRIC", "Only hosts on one fabric reach each other");
     add_setting("--seed", "N", "EFA_MODEL_SEED", "Seeds the faults; alone it means --faults hostile");
     add_setting("--faults", "LIST", "EFA_MODEL_FAULTS",

@@ -1,0 +1,162 @@
+// What a host is made of, and what its processes share.
+#include "tests/support/hosts.hpp"
+
+#include <unistd.h>
+
+#include <filesystem>
+#include <fstream>
+#include <set>
+
+#include "tests/efa-model/nic.hpp"
+
+namespace braid::test {
+namespace {
+
+namespace fs = std::filesystem;
+using Hosts = ModelTest;
+
+fs::path sysfs_of(int devices, int nodes) {
+    setenv("EFA_MODEL_DEVICES", std::to_string(devices).c_str(), 1);
+    setenv("EFA_MODEL_NODES", std::to_string(nodes).c_str(), 1);
+    const fs::path root = getenv("SYSFS_PATH");
+    unsetenv("EFA_MODEL_DEVICES");
+    unsetenv("EFA_MODEL_NODES");
+    return root;
+}
+
+std::string line_of(const fs::path& file) {
+    std::string line;
+    EXPECT_TRUE(std::getline(std::ifstream(file), line)) << file;
+    return line;
+}
+
+fs::path pci_device(const fs::path& root, int device) {
+    return fs::canonical(root / "class/infiniband" / ("efa_" + std::to_string(device)) / "device");
+}
+
+fs::path switch_of(const fs::path& root, int device) {
+    return pci_device(root, device).parent_path().parent_path();
+}
+
+std::string cpus_of(const fs::path& root, int node) {
+    return line_of(root / "devices/system/node" / ("node" + std::to_string(node)) / "cpulist");
+}
+
+std::uint32_t device_id(const Nic& nic) {
+    ibv_device_attr attributes{};
+    EXPECT_EQ(ibv_query_device(nic.context, &attributes), 0);
+    return attributes.vendor_part_id;
+}
+
+TEST_F(Hosts, FourDevicesShareASwitchAndNodesShareThemEvenly) {
+    const fs::path root = sysfs_of(32, 2);
+    EXPECT_EQ(fs::relative(pci_device(root, 5), root),
+              "devices/pci0000:08/0000:08:00.0/0000:09:00.0/0000:0a:01.0/0000:0c:00.0");
+    std::set<fs::path> switches;
+    for (int device = 0; device < 32; ++device) {
+        switches.insert(switch_of(root, device));
+        EXPECT_EQ(switch_of(root, device), switch_of(root, device / 4 * 4));
+        EXPECT_EQ(line_of(pci_device(root, device) / "numa_node"), std::to_string(device / 16));
+        EXPECT_EQ(line_of(pci_device(root, device) / "local_cpulist"), cpus_of(root, device / 16));
+    }
+    EXPECT_EQ(switches.size(), 8u);
+
+    const fs::path small = sysfs_of(4, 2);
+    EXPECT_EQ(switch_of(small, 0), switch_of(small, 1));
+    EXPECT_NE(switch_of(small, 1), switch_of(small, 2));
+}
+
+TEST_F(Hosts, NodesShareTheCpusOfThisMachine) {
+    EXPECT_EQ(cpus_of(sysfs_of(1, 1), 0), line_of("/sys/devices/system/cpu/online"));
+    const fs::path root = sysfs_of(1, 32);
+    std::set<std::string> lists;
+    for (int node = 0; node < 32; ++node) lists.insert(cpus_of(root, node));
+    lists.erase("");
+    EXPECT_EQ(std::ssize(lists), std::min(32L, sysconf(_SC_NPROCESSORS_ONLN)));
+    EXPECT_TRUE(cpus_of(root, 0).starts_with("0"));
+}
+
+TEST_F(Hosts, APeerInAnotherZoneGetsNoAddressHandle) {
+    Nic nic({.settings = {{"DEVICES", "2"}, {"ZONE", "7,0"}}});
+    const Nic near({.host = 1, .settings = {{"ZONE", "7"}}});
+    const Nic far({.host = 2});
+    EXPECT_EQ(nic.create_handle(far.card().gid), nullptr);
+    EXPECT_EQ(errno, EINVAL);
+    near.receive({near.slice(0, 8)});
+    nic.send(nic.meet(near.card()), {nic.slice(0, 8)});
+    EXPECT_EQ(nic.outcome(), 0u);
+
+    testing::internal::CaptureStderr();
+    EXPECT_EQ(open_device({.settings = {{"ZONE", "1,2"}}}), nullptr);
+    const std::string message = testing::internal::GetCapturedStderr();
+    EXPECT_NE(message.find("EFA_MODEL_ZONE has 2 numbers"), std::string::npos) << message;
+}
+
+TEST_F(Hosts, ReadsFailBetweenTheFirstGenerationAndLaterOnes) {
+    EXPECT_EQ(device_id(Nic()), 0xefa1u);
+    EXPECT_EQ(device_id(Nic({.settings = {{"CAPS", "sub-cqs"}}})), 0xefa0u);
+    for (const std::uint32_t own : {0, 1, 3}) {
+        for (const std::uint32_t other : {0, 2}) {
+            Nic reader({.settings = {{"GENERATION", std::to_string(own)}}});
+            Nic owner({.host = 1, .settings = {{"GENERATION", std::to_string(other)}}});
+            EXPECT_EQ(device_id(reader), 0xefa0 + own);
+            owner.meet(reader.card());
+            const Peer peer = reader.meet(owner.card());
+            reader.read(peer, reader.slice(0, 8));
+            EXPECT_EQ(reader.outcome(), (own == 0) == (other == 0) ? 0u : feature_mismatch);
+            owner.receive({owner.slice(0, 8)});
+            reader.send(peer, {reader.slice(0, 8)});
+            EXPECT_EQ(reader.outcome(), 0u);
+        }
+    }
+}
+
+TEST_F(Hosts, LimitsHoldAcrossProcessesAndAKilledOneGivesItsShareBack) {
+    run_hosts(2, [](Host& host) {
+        Nic nic({.settings = {{"LIMITS", "pd=2,ah=2,pages=3"}}, .memory = 4096});
+        nic.meet(nic.card());
+        const Mapping pages(8192);
+        host.barrier();
+        if (host.index() == 1) return host.await(0);
+
+        const auto expect_full = [](const void* made) {
+            EXPECT_EQ(errno, ENOMEM);
+            EXPECT_EQ(made, nullptr);
+        };
+        expect_full(ibv_alloc_pd(nic.context));
+        expect_full(nic.create_handle(nic.card().gid));
+        expect_full(ibv_reg_mr(nic.domain, pages.data() + 4095, 2, 0));
+        const Nic other_host({.host = 1, .settings = {{"LIMITS", "pd=1"}}});
+
+        host.kill(1);
+        for (int round = 0; round < 2; ++round) {
+            ibv_pd* domain = ibv_alloc_pd(nic.context);
+            ibv_ah* handle = nic.create_handle(nic.card().gid);
+            ibv_mr* region = ibv_reg_mr(nic.domain, pages.data() + 4095, 2, 0);
+            ASSERT_TRUE(domain && handle && region);
+            // Pages that are registered twice count twice.
+            expect_full(ibv_reg_mr(nic.domain, pages.data(), 1, 0));
+            ibv_dereg_mr(region);
+            ibv_destroy_ah(handle);
+            ibv_dealloc_pd(domain);
+        }
+    });
+}
+
+TEST_F(Hosts, TheDefaultLimits) {
+    const Nic nic;
+    ibv_device_attr limits{};
+    ASSERT_EQ(ibv_query_device(nic.context, &limits), 0);
+    EXPECT_EQ(limits.max_qp, 256);
+    EXPECT_EQ(limits.max_pd, 256);
+    EXPECT_EQ(limits.max_ah, 1024);
+    efadv_device_attr offered{};
+    ASSERT_EQ(efadv_query_device(nic.context, &offered, sizeof offered), 0);
+    EXPECT_EQ(offered.inline_buf_size, 32);
+    ibv_qp_init_attr wide{
+        .send_cq = nic.queue, .recv_cq = nic.queue, .cap = {1, 1, 1, 1, 33}, .qp_type = IBV_QPT_UD};
+    EXPECT_EQ(ibv_create_qp(nic.domain, &wide), nullptr);
+}
+
+}  // namespace
+}  // namespace braid::test
