@@ -15,6 +15,8 @@ add_project_arguments(
   language: 'cpp',
 )
 
+soversion = 1 # Raise it, and the name in libbraid.map, when a public struct of a release grows.
+
 public_includes = include_directories('include')
 internal_includes = include_directories('.', 'include')
 fmt_dep = dependency('fmt')
@@ -62,7 +64,7 @@ libbraid = shared_library(
     '-Wl,--version-script=' + meson.current_source_dir() / 'libbraid.map',
   ],
   link_depends: 'libbraid.map',
-  version: meson.project_version(),
+  soversion: soversion,
   install: true,
 )
 braid_dep = declare_dependency(link_with: libbraid, include_directories: public_includes)

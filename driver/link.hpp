@@ -6,6 +6,9 @@
 // - send() gathers each datagram into the link's own packet memory (or the kernel's) before it returns.
 //   That packet is the link's until the device completes it, however late. So an ack that overtakes a
 //   completion frees nothing that the device still reads.
+// - But a body that has a memory handle may be sent in place. The link then borrows it until the device
+//   completes the datagram; see borrows(). Whatever it holds after the peer has acknowledged it, the peer
+//   drops as a duplicate.
 // - Received datagrams stay valid until the next poll() and, on a lossy link, the next arm(). send() may
 //   be called meanwhile. On a reliable link, keep() extends that.
 #pragma once
@@ -59,6 +62,7 @@ struct Traits {
     std::uint32_t max_window = 1 << 20;
     /// On a reliable link: the most datagrams that can have arrived and wait for poll() or are kept.
     std::uint32_t receive_depth = 0;
+    bool sends_in_place = false;  ///< It can use Outgoing::memory.
 };
 
 /// The link's own name for a destination, from connect().
@@ -70,19 +74,28 @@ struct Outgoing {
     ConstBytes body;
     std::uint64_t cookie = 0;        ///< On a reliable link: comes back in a SendResult, unless it is zero.
     std::uint8_t path = 0;           ///< Below Traits::paths.
-    MemoryHandle* memory = nullptr;  ///< Of the body.
+    MemoryHandle* memory = nullptr;  ///< Of the body, if it is worth sending in place. Valid during the call.
 };
 
 struct Incoming {
     ConstBytes bytes;
-    bool congested = false;  ///< It bore an ECN mark.
-    std::uint16_t port = 0;  ///< On a link of Family::ip: the UDP port that it came to, in host order.
+    bool congested = false;     ///< It bore an ECN mark.
+    std::uint16_t port = 0;     ///< On a link of Family::ip: the UDP port that it came to, in host order.
+    bool is_immediate = false;  ///< It is no datagram: the bytes are an Immediate.
+};
+
+/// A peer's Rdma::write_with_immediate() has landed. None comes for a route that is disconnected.
+struct Immediate {
+    std::uint32_t owner = 0;  ///< Of the route, as given to connect().
+    std::uint32_t data = 0;
+    std::uint32_t length = 0;  ///< Of the write.
 };
 
 struct SendResult {
     std::uint64_t cookie = 0;
     /// False: the receiver was not ready, or did not answer. The datapath backs off and sends it again.
     bool delivered = false;
+    bool unanswered = false;  ///< The second of those two: the rail may be dead.
 };
 
 /// The link knows for certain that a route leads nowhere. It comes after all that the peer had sent.
@@ -139,6 +152,10 @@ public:
 
     /// Takes the first so many datagrams, and returns how many. The rest are offered again later.
     virtual std::size_t send(Route route, std::span<const Outgoing> batch) noexcept = 0;
+
+    /// Whether the device may still read a body that was sent in place on this route. That ends in bounded
+    /// time if the link is polled, and arm() allows no long sleep unless the descriptor tells of the end.
+    virtual bool borrows(Route /*route*/) const noexcept { return false; }
 
     /// Does a bounded amount of work, and reposts the buffers of the previous poll.
     virtual Events poll() noexcept = 0;

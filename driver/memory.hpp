@@ -1,44 +1,54 @@
 #pragma once
 
 #include <memory>
-#include <vector>
 
 #include <braid/types.hpp>
 
 namespace braid::driver {
 
+class RegistrationSet;
+
 /// The values travel in packets.
 enum class MemoryKind : std::uint8_t { host };
+
+/// Why a handle's pages can be trusted to stay.
+enum class Tenure : std::uint8_t {
+    pinned,     ///< The program has promised it, for a region. One domain uses the handle.
+    cached,     ///< The registration cache watches them. Any domain may use the handle.
+    operation,  ///< They are the buffer of one operation.
+};
+
+/// What NICs may do with registered memory, besides reading it for this process.
+using Rights = std::uint8_t;
+namespace right {
+inline constexpr Rights local_write = 1;
+inline constexpr Rights remote_read = 2;
+inline constexpr Rights remote_write = 4;
+inline constexpr Rights remote = remote_read | remote_write;
+}  // namespace right
 
 /// What is known of the memory around a buffer. It travels with the buffer from the API to the link. A null
 /// handle means ordinary host memory, which may be unmapped as soon as the operation ends.
 ///
-/// A handle's range stays mapped for the handle's life, so a device registers it once. Handles belong to
-/// one domain, whose lock guards them.
+/// A handle's range stays mapped while the handle is in use, so a NIC keeps its registration.
 class MemoryHandle {
 public:
-    MemoryHandle(MemoryKind kind, Bytes range) : kind_(kind), range_(range) {}
+    /// `one_sided` is what every peer may do to the whole range. Throws std::bad_alloc.
+    MemoryHandle(MemoryKind kind, Bytes range, Tenure tenure = Tenure::pinned, Rights one_sided = 0);
+    MemoryHandle(const MemoryHandle&) = delete;
+    MemoryHandle& operator=(const MemoryHandle&) = delete;
 
     MemoryKind kind() const { return kind_; }
+    Tenure tenure() const { return tenure_; }
     Bytes range() const { return range_; }
-
-    /// Where a device keeps its registrations of the range. Empty at first. Throws std::bad_alloc.
-    std::shared_ptr<void>& registrations_of(const void* device) {
-        for (Entry& entry : entries_) {
-            if (entry.device == device) return entry.registrations;
-        }
-        return entries_.emplace_back(Entry{device}).registrations;
-    }
+    bool holds(ConstBytes bytes) const;
+    RegistrationSet& registrations() const { return *registrations_; }
 
 private:
-    struct Entry {
-        const void* device = nullptr;
-        std::shared_ptr<void> registrations{};
-    };
-
     MemoryKind kind_;
+    Tenure tenure_;
     Bytes range_;
-    std::vector<Entry> entries_;
+    std::shared_ptr<RegistrationSet> registrations_;
 };
 
 /// A buffer of the program's, with its handle. The kind of access says whether it may be written.

@@ -1,8 +1,8 @@
 // Moving bytes straight between two processes' buffers: RDMA on a NIC, cross-memory attach on one host.
 //
-// One end exposes a window for a single operation and sends its key in a packet; the other end reads or
-// writes it. Anything here may be refused or fail, and the datapath then sends the bytes as segments. So a
-// driver never retries, and never has to tell why.
+// One end exposes a window, for an operation or a one-sided region, and sends its key in a packet; the other
+// end reads or writes it. Anything here may be refused or fail, and the datapath then sends the bytes as
+// segments. So a driver never retries, and never has to tell why.
 #pragma once
 
 #include <cstdint>
@@ -27,12 +27,14 @@ enum class Access : std::uint8_t { read, write };
 struct Window {
     std::uint64_t key = 0;     ///< For the peer.
     std::uint64_t handle = 0;  ///< For revoke().
+    std::uint64_t address =
+        0;  ///< The peer's name for the first byte. The same on all rails of a connection.
 };
 
 /// A place inside a peer's window. It comes from the network: check it.
 struct RemoteSpot {
     std::uint64_t key = 0;
-    std::uint64_t address = 0;  ///< The virtual address in the peer's process.
+    std::uint64_t address = 0;  ///< Counted from Window::address.
 };
 
 /// Why a window closes.
@@ -60,6 +62,16 @@ public:
     /// Anything else: not by RDMA.
     virtual Status read(Route route, LocalBuffer sink, RemoteSpot source, std::uint64_t cookie) noexcept = 0;
     virtual Status write(Route route, LocalBuffer source, RemoteSpot sink, std::uint64_t cookie) noexcept = 0;
+
+    /// Lets the peer on this route use write_with_immediate(), until the route is disconnected. False if
+    /// this link could not tell that peer's immediates from another's.
+    virtual bool accept_immediates(Route /*route*/) noexcept { return false; }
+    /// As write(), and once the bytes are in place the peer's link receives an Immediate, at most once. That
+    /// link must have accepted them. The caller has one such write under way on a route at most.
+    virtual Status write_with_immediate(Route /*route*/, LocalBuffer /*source*/, RemoteSpot /*sink*/,
+                                        std::uint32_t /*data*/, std::uint64_t /*cookie*/) noexcept {
+        return Status::unsupported;
+    }
 
 protected:
     ~Rdma() = default;

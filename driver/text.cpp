@@ -39,6 +39,20 @@ std::optional<std::uint64_t> parse_number(std::string_view text, int base) {
     return value;
 }
 
+std::optional<std::uint64_t> parse_size(std::string_view text) {
+    const std::string plain = fold(text);
+    const std::size_t digits = std::min(plain.find_first_not_of("0123456789"), plain.size());
+    const std::optional<std::uint64_t> number = parse_number(plain.substr(0, digits));
+    const std::string unit = fold(plain.substr(digits));
+    if (unit.empty() || unit == "b") return number;
+    const std::size_t index = std::string_view("kmgt").find(unit[0]);
+    const bool is_known = index != std::string_view::npos &&
+                          (unit.size() == 1 || unit.substr(1) == "b" || unit.substr(1) == "ib");
+    if (!number || !is_known) return std::nullopt;
+    const std::size_t shift = 10 * (index + 1);
+    return *number <= UINT64_MAX >> shift ? std::optional(*number << shift) : std::nullopt;
+}
+
 std::string environment(const char* name) {
     const char* value = std::getenv(name);
     return value != nullptr ? value : "";

@@ -20,6 +20,9 @@ std::vector<std::string_view> split(std::string_view text, char separator);
 /// Empty unless the whole text, spaces aside, is one number.
 std::optional<std::uint64_t> parse_number(std::string_view text, int base = 10);
 
+/// Likewise for a number of bytes: "4096", "4k" or "4 KiB".
+std::optional<std::uint64_t> parse_size(std::string_view text);
+
 /// The variable's value, or an empty string.
 std::string environment(const char* name);
 

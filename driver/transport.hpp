@@ -52,7 +52,7 @@ struct Frame {
     std::uint32_t head_size = 0;
     std::uint8_t flags = 0;
     ConstBytes body{};
-    MemoryHandle* memory = nullptr;  ///< Of the body.
+    MemoryHandle* memory = nullptr;  ///< Of the body, if it is worth sending in place.
 };
 
 /// Connection::room is never below this.
@@ -90,6 +90,10 @@ public:
     /// come through on_frames() in their turn.
     virtual std::size_t on_early_frames(ConstBytes frames) noexcept = 0;
 
+    /// A peer's Rdma::write_with_immediate() has landed. False for lack of memory: a transport that can be
+    /// Connection::is_leased() then offers it again soon, and any other drops it.
+    virtual bool on_immediate(std::uint32_t /*data*/, std::uint32_t /*length*/) noexcept { return true; }
+
     /// Connection::acknowledged or `handled` has moved, or a send that was refused may now work.
     virtual void on_progress() noexcept = 0;
 
@@ -123,6 +127,14 @@ public:
     /// Copies the bodies that it still borrows from this memory. False if memory ran out.
     virtual bool detach(ConstBytes memory) noexcept = 0;
 
+    /// Whether a NIC may still read the body of a frame. on_closed() waits for that to end.
+    virtual bool is_borrowing() const noexcept { return false; }
+    /// Whether the peer has promised to handle all that its NIC has accepted so far.
+    virtual bool is_leased() noexcept { return false; }
+    /// A copy has failed on this rail. rdma_rails() leaves it out until it is known to work, unless no other
+    /// is left.
+    virtual void suspect(const RdmaRail& /*rail*/) noexcept {}
+
     /// Finds out soon whether the peer still has this connection. If not, it closes.
     virtual void verify() noexcept = 0;
 
@@ -133,7 +145,7 @@ public:
     virtual void abort(Status cause) noexcept = 0;
 
     /// Ends it at once, with no further call of the handler. It may lose frames, so it is for an endpoint
-    /// that is closing, or a connection that was never established.
+    /// that is closing, or a connection that was never established. Needs !is_borrowing().
     virtual void drop() noexcept = 0;
 
     /// Fills in the rails that are fit for RDMA now, and returns them. There are max_links at most.
@@ -159,6 +171,8 @@ public:
     /// Above this size, a payload is cheaper by RDMA.
     std::uint64_t rdma_threshold = UINT64_MAX;
 
+    /// A NIC carries it that registers memory, for RDMA or to send in place.
+    bool registers_memory = false;
     /// Set whenever the peer says that it lives, but is short of memory, or this end has no memory to hear
     /// it. The handler clears it.
     bool pushed_back = false;

@@ -23,9 +23,8 @@ std::optional<Window> Copier::expose(Route /*route*/, LocalBuffer buffer, Access
 }
 
 // Once memory is deregistered, the device no longer touches it.
-bool Copier::revoke(const Window& window, Revocation why, std::uint64_t /*cookie*/) noexcept {
-    registrations_.revoke(window, why);
-    return true;
+bool Copier::revoke(const Window& window, Revocation why, std::uint64_t cookie) noexcept {
+    return registrations_.revoke(window, why, cookie);
 }
 
 Status Copier::read(Route route, LocalBuffer sink, RemoteSpot source, std::uint64_t cookie) noexcept {
@@ -43,10 +42,11 @@ Status Copier::start(Operation operation, Route route, LocalBuffer local, Remote
     if (free_.empty()) return Status::again;
 
     const bool is_read = operation == Operation::read;
-    verbs::Registrations::Lease lease = registrations_.lease(local, is_read ? Access::write : Access::read);
+    Lease lease = registrations_.lease(local, is_read ? Access::write : Access::read);
     if (!lease) return Status::out_of_memory;
 
-    const Segment here = segment_of(local.bytes, lease->lkey);
+    const Segment here{static_cast<std::uint32_t>(local.bytes.size()), lease->local,
+                       lease->address_of(local.bytes.data())};
     const Segment there{here.length, static_cast<std::uint32_t>(remote.key), remote.address};
     const RequestId request = free_.back();
     free_.pop_back();

@@ -36,7 +36,7 @@ private:
     struct Copy {
         std::uint64_t cookie = 0;
         Route route = 0;
-        verbs::Registrations::Lease lease{};
+        Lease lease{};
     };
 
     Status start(Operation operation, Route route, LocalBuffer local, RemoteSpot remote,

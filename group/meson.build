@@ -23,7 +23,7 @@ libbraid_group = shared_library(
     '-Wl,--version-script=' + meson.project_source_root() / 'libbraid.map',
   ],
   link_depends: '../libbraid.map',
-  version: meson.project_version(),
+  soversion: soversion,
   install: true,
   install_rpath: '$ORIGIN',
 )

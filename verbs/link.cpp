@@ -120,9 +120,8 @@ private:
         return responder_.expose(route, buffer, access);
     }
 
-    bool revoke(const Window& window, Revocation why, std::uint64_t /*cookie*/) noexcept override {
-        responder_.revoke(window, why);
-        return true;
+    bool revoke(const Window& window, Revocation why, std::uint64_t cookie) noexcept override {
+        return responder_.revoke(window, why, cookie);
     }
 
     Status read(Route route, LocalBuffer sink, RemoteSpot source, std::uint64_t cookie) noexcept override {

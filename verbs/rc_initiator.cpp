@@ -159,8 +159,8 @@ void RcInitiator::send_request(Route route, Connection& connection, Time now) {
 
 bool RcInitiator::post(Connection& connection, Slot slot) {
     const Copy& copy = copies_[slot];
-    ibv_sge element{reinterpret_cast<std::uintptr_t>(copy.request.local.bytes.data()),
-                    static_cast<std::uint32_t>(copy.request.local.bytes.size()), copy.lease->lkey};
+    ibv_sge element{copy.lease->address_of(copy.request.local.bytes.data()),
+                    static_cast<std::uint32_t>(copy.request.local.bytes.size()), copy.lease->local};
     ibv_send_wr work{.wr_id = slot,
                      .sg_list = &element,
                      .num_sge = 1,

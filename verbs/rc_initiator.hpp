@@ -52,7 +52,7 @@ private:
     struct Copy {
         Request request{};
         driver::Route route = 0;
-        Registrations::Lease lease{};  ///< Null once the copy has ended.
+        driver::Lease lease{};  ///< Null once the copy has ended.
         bool succeeded = false;
     };
 

@@ -27,18 +27,19 @@ std::optional<Window> RcResponder::expose(Route route, driver::LocalBuffer buffe
         Initiator& initiator = initiators_.at(ticket);
         ++initiator.windows;
         initiator.last_use = ++uses_;
-        return Window{.key = window_key(ticket, window->key), .handle = window->handle};
+        window->key = window_key(ticket, window->key);
+        return window;
     } catch (const std::bad_alloc&) {
-        registrations_.revoke(*window, driver::Revocation::finished);
+        registrations_.revoke(*window, driver::Revocation::finished, 0);
         return std::nullopt;
     }
 }
 
-void RcResponder::revoke(const Window& window, driver::Revocation why) noexcept {
-    registrations_.revoke(window, why);
+bool RcResponder::revoke(const Window& window, driver::Revocation why, std::uint64_t cookie) noexcept {
     const auto found = initiators_.find(ticket_of(window.key));
-    if (found == initiators_.end()) return;
-    if (--found->second.windows == 0 && !found->second.pair) forget(found->first);
+    if (found != initiators_.end() && --found->second.windows == 0 && !found->second.pair)
+        forget(found->first);
+    return registrations_.revoke(window, why, cookie);
 }
 
 void RcResponder::disconnect(Route route) noexcept {

@@ -18,7 +18,7 @@ public:
 
     std::optional<driver::Window> expose(driver::Route route, driver::LocalBuffer buffer,
                                          driver::Access access) noexcept;
-    void revoke(const driver::Window& window, driver::Revocation why) noexcept;
+    bool revoke(const driver::Window& window, driver::Revocation why, std::uint64_t cookie) noexcept;
     void disconnect(driver::Route route) noexcept;
 
     void on_request(const Handshake& request) noexcept;

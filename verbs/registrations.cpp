@@ -2,10 +2,11 @@
 
 #include <sys/utsname.h>
 
-#include <functional>
-#include <utility>
+#include <algorithm>
+#include <bit>
 
 #include "driver/log.hpp"
+#include "driver/registration_cache.hpp"
 #include "driver/text.hpp"
 #include "verbs/errors.hpp"
 
@@ -13,14 +14,50 @@ namespace braid::verbs {
 namespace {
 
 using driver::Access;
+using driver::Keys;
+using driver::Lease;
 using driver::LocalBuffer;
+using driver::Rights;
+namespace right = driver::right;
 
-bool is_pinned(LocalBuffer buffer) {
-    if (buffer.memory == nullptr) return false;
-    const Bytes range = buffer.memory->range();
-    const std::less_equal<> in_order;
-    return in_order(range.data(), buffer.bytes.data()) &&
-           in_order(buffer.bytes.data() + buffer.bytes.size(), range.data() + range.size());
+/// What a Lease keeps alive. It may outlive every link.
+class RegisteredRange : public Keys {
+public:
+    RegisteredRange(std::shared_ptr<const Context> context, Registration registration, std::uint64_t shift)
+        : Keys{registration->lkey, registration->rkey, shift},
+          context_(std::move(context)),
+          registration_(std::move(registration)) {
+        total_ += registration_->length;
+    }
+    RegisteredRange(const RegisteredRange&) = delete;
+    RegisteredRange& operator=(const RegisteredRange&) = delete;
+    ~RegisteredRange() { total_ -= registration_->length; }
+
+private:
+    std::atomic<std::uint64_t>& total_ = driver::registered_bytes();
+    std::shared_ptr<const Context> context_;
+    Registration registration_;
+};
+
+unsigned flags_of(Rights rights) {
+    unsigned flags = 0;
+    if ((rights & right::local_write) != 0) flags |= IBV_ACCESS_LOCAL_WRITE;
+    if ((rights & right::remote_read) != 0) flags |= IBV_ACCESS_REMOTE_READ;
+    if ((rights & right::remote_write) != 0) flags |= IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_LOCAL_WRITE;
+    return flags;
+}
+
+// After ibv_fork_init(), a child has none of the pages that are registered. That is too much to do to idle
+// buffers.
+bool may_keep_cached_registrations() {
+    static const bool may_keep = [] {
+        if (ibv_is_fork_initialized() != IBV_FORK_ENABLED) return true;
+        log(LogLevel::warn,
+            "registrations are not cached, because libibverbs hides registered pages from forked children; "
+            "on Linux 5.12 or later, unset RDMAV_FORK_SAFE and IBV_FORK_SAFE");
+        return false;
+    }();
+    return may_keep;
 }
 
 }  // namespace
@@ -37,96 +74,135 @@ bool registration_survives_fork() {
 }
 
 Registrations::~Registrations() {
-    for (const std::weak_ptr<Registration>& exposed : exposed_) {
-        if (const Shared registration = exposed.lock()) registration->reset();
-    }
+    for (const auto& [registration, exposure] : exposed_) exposure.retire();
 }
 
-Registrations::Lease Registrations::lease(LocalBuffer buffer, Access access) noexcept try {
-    const Shared shared = obtain(buffer, access == Access::read ? Use::local_read : Use::local_write);
-    return shared ? Lease(shared, shared->get()) : nullptr;
+Lease Registrations::lease(LocalBuffer buffer, Access access) noexcept try {
+    const Rights rights = access == Access::read ? 0 : right::local_write;
+    driver::RegistrationSet* set = set_of(buffer.bytes, buffer.memory);
+    const Lease kept = set != nullptr ? set->lease(*this, rights) : nullptr;
+    if (kept == nullptr) return make_single(buffer, rights);
+    ++handle_uses_;
+    return kept;
+} catch (const std::bad_alloc&) {
+    return nullptr;
+}
+
+Lease Registrations::lease_body(const driver::Outgoing& datagram) noexcept try {
+    driver::RegistrationSet* set = set_of(datagram.body, datagram.memory);
+    Lease kept = set != nullptr ? set->lease(*this, 0) : nullptr;
+    if (kept != nullptr) ++handle_uses_;
+    return kept;
 } catch (const std::bad_alloc&) {
     return nullptr;
 }
 
 std::optional<driver::Window> Registrations::expose(LocalBuffer buffer, Access access) noexcept try {
-    const Shared shared = obtain(buffer, access == Access::read ? Use::remote_read : Use::remote_write);
+    const Rights rights = access == Access::read ? right::remote_read : right::remote_write;
+    revoking_.reserve(std::bit_ceil(revoking_.size() + windows_.size() + 1));
+    driver::RegistrationSet* set = set_of(buffer.bytes, buffer.memory);
+    OpenWindow window;
+    if (const auto kept = set != nullptr ? set->expose(*this, rights) : std::nullopt) {
+        ++handle_uses_;
+        note_exposed(window.exposure = *kept);
+    } else {
+        window.own = make_single(buffer, rights);
+        if (window.own == nullptr) return std::nullopt;
+        window.exposure = {*window.own, window.own};
+    }
+
+    const Keys keys = window.exposure.keys;
     std::uint32_t slot = 0;
-    if (!shared || windows_.add({shared}, slot) != Status::ok) return std::nullopt;
+    if (windows_.add(std::move(window), slot) != Status::ok) return std::nullopt;
     windows_[slot].handle = ++windows_opened_ << 32 | slot;
-    return driver::Window{.key = (*shared)->rkey, .handle = windows_[slot].handle};
+    return driver::Window{keys.remote, windows_[slot].handle, keys.address_of(buffer.bytes.data())};
 } catch (const std::bad_alloc&) {
     return std::nullopt;
 }
 
-void Registrations::revoke(const driver::Window& window, driver::Revocation why) noexcept {
+bool Registrations::revoke(const driver::Window& window, driver::Revocation why,
+                           std::uint64_t cookie) noexcept {
     const auto slot = static_cast<std::uint32_t>(window.handle);
-    if (windows_[slot].handle != window.handle) return;
-    if (why == driver::Revocation::aborted) windows_[slot].registration->reset();
+    if (windows_[slot].handle != window.handle) return true;
+    const Exposure exposure = windows_[slot].exposure;
     windows_.remove(slot);
+    if (why == driver::Revocation::finished) return true;
+    exposure.retire();
+    if (!exposure.is_valid()) return true;
+    revoking_.push_back({exposure, cookie});
+    return false;
+}
+
+std::optional<driver::RdmaResult> Registrations::take_revoked() noexcept {
+    const auto ended =
+        std::ranges::find_if(revoking_, [](const Revoking& revoke) { return !revoke.exposure.is_valid(); });
+    if (ended == revoking_.end()) return std::nullopt;
+    const driver::RdmaResult result{ended->cookie, true};
+    revoking_.erase(ended);
+    return result;
 }
 
 void Registrations::add_counters(std::map<std::string, std::uint64_t>& counters) const {
+    const std::uint64_t made_for_handles = made_ - made_single_;
     counters["registrations_single"] = made_single_;
-    counters["registrations_pinned"] = made_pinned_;
-    counters["registrations_reused"] = reused_;
+    counters["registrations_pinned"] = made_for_handles;
+    counters["registrations_reused"] = handle_uses_ - made_for_handles;
     counters["registrations_refused"] = refused_;
     counters["windows_open"] = windows_.size();
 }
 
-Registrations::Shared Registrations::obtain(LocalBuffer buffer, Use use) {
-    if (is_pinned(buffer)) {
-        const Use pinned_use = use == Use::local_read ? Use::local_write : use;
-        if (Shared shared = from_pinned(*buffer.memory, pinned_use)) return shared;
-    }
-    Shared shared = make(buffer.bytes, use);
-    if (shared) {
-        ++made_single_;
-        return shared;
-    }
-    const int error = errno;
-    const LogLevel level =
-        error == ENOMEM && !std::exchange(warned_, true) ? LogLevel::warn : LogLevel::debug;
+std::uintptr_t Registrations::id() const {
+    return reinterpret_cast<std::uintptr_t>(context_.get()) | (relaxed_ordering_ ? 1 : 0);
+}
+
+Lease Registrations::make(ConstBytes bytes, Rights rights, std::uint64_t offset) {
+    // Only one-sided regions have an offset. A write there must not pass one that it was fenced behind.
+    const bool is_relaxed = relaxed_ordering_ && offset == 0;
+    const unsigned flags = flags_of(rights) | (is_relaxed ? IBV_ACCESS_RELAXED_ORDERING : 0);
+    const std::uint64_t address = Keys{.offset = offset}.address_of(bytes.data());
+    int error = 0;
+    do {
+        Registration made(ibv_reg_mr_iova2(context_->domain(), const_cast<std::byte*>(bytes.data()),
+                                           bytes.size(), address, flags));
+        if (made) {
+            Lease lease = std::make_shared<RegisteredRange>(context_, std::move(made), offset);
+            ++made_;
+            return lease;
+        }
+        error = errno;
+    } while (error == ENOMEM && driver::RegistrationCache::make_room(bytes.size()));
+
+    // EFAULT is for memory that is read-only or not all mapped, which a smaller request may avoid.
     ++refused_;
-    const std::string action = fmt::format("register {} KiB for RDMA", buffer.bytes.size() / 1024);
-    logf(level, "{}. Such data is copied instead", explain(context_->label(), action, error));
+    const bool is_news = error != EFAULT && !std::exchange(has_warned_, true);
+    const std::string action = fmt::format("register {} KiB", bytes.size() / 1024);
+    logf(is_news ? LogLevel::warn : LogLevel::debug, "{}. Such data is moved in pieces, or copied instead",
+         explain(context_->label(), action, error));
+    errno = error;
     return nullptr;
 }
 
-Registrations::Shared Registrations::from_pinned(driver::MemoryHandle& memory, Use use) {
-    std::shared_ptr<void>& kept = memory.registrations_of(context_.get());
-    if (!kept) kept = std::make_shared<PinnedRange>(PinnedRange{context_});
-    PinnedRange& range = *static_cast<PinnedRange*>(kept.get());
-    const auto index = static_cast<std::size_t>(use);
-    if (range.refused[index]) return nullptr;
-
-    Shared& shared = range.registrations[index];
-    if (shared && *shared) {
-        ++reused_;
-    } else {
-        shared = make(memory.range(), use);
-        range.refused[index] = !shared;
-        ++(shared ? made_pinned_ : refused_);
-    }
-    if (shared && use != Use::local_write) note_exposed(shared);
-    return shared;
+Lease Registrations::make_single(LocalBuffer buffer, Rights rights) {
+    const bool is_held = buffer.memory != nullptr && buffer.memory->holds(buffer.bytes);
+    Lease made = make(buffer.bytes, rights, is_held ? buffer.memory->registrations().offset() : 0);
+    if (made != nullptr) ++made_single_;
+    return made;
 }
 
-void Registrations::note_exposed(const Shared& registration) {
-    if (exposed_.contains(registration)) return;
+/// Null if the bytes have no handle that this NIC can use.
+driver::RegistrationSet* Registrations::set_of(ConstBytes bytes, const driver::MemoryHandle* memory) {
+    if (memory == nullptr || !memory->holds(bytes)) return nullptr;
+    if (memory->tenure() == driver::Tenure::cached && !may_keep_cached_registrations()) return nullptr;
+    return &memory->registrations();
+}
+
+void Registrations::note_exposed(const Exposure& exposure) {
+    if (exposed_.contains(exposure.registration)) return;
     if (exposed_.size() >= prune_at_) {
-        std::erase_if(exposed_, [](const auto& exposed) { return exposed.expired(); });
+        std::erase_if(exposed_, [](const auto& exposed) { return exposed.first.expired(); });
         prune_at_ = 2 * exposed_.size() + 16;
     }
-    exposed_.insert(registration);
-}
-
-Registrations::Shared Registrations::make(ConstBytes bytes, Use use) {
-    constexpr std::array<unsigned, 4> rights = {0, IBV_ACCESS_LOCAL_WRITE, IBV_ACCESS_REMOTE_READ,
-                                                IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE};
-    Registration made(ibv_reg_mr(context_->domain(), const_cast<std::byte*>(bytes.data()), bytes.size(),
-                                 rights[static_cast<std::size_t>(use)]));
-    return made ? std::make_shared<Registration>(std::move(made)) : nullptr;
+    exposed_.emplace(exposure.registration, exposure);
 }
 
 }  // namespace braid::verbs

@@ -1,17 +1,16 @@
-// The registrations of the caller's memory behind driver::Rdma.
+// The registrations of the caller's memory behind driver::Rdma and driver::Outgoing::memory.
 //
 // A buffer with a memory handle uses a registration of the handle's whole range, which the handle keeps for
-// all links on the NIC. Any other buffer is registered for one operation, and for just its bytes. Nothing
-// else is cached, so no registration can go stale after munmap.
+// all links on the NIC. Any other buffer, and one whose handle the NIC refuses, is registered for one copy
+// or window, and for just its bytes.
 #pragma once
 
-#include <array>
 #include <map>
 #include <memory>
-#include <set>
 #include <string>
 
 #include "driver/rdma.hpp"
+#include "driver/registration.hpp"
 #include "driver/slots.hpp"
 #include "verbs/context.hpp"
 
@@ -22,68 +21,69 @@ namespace braid::verbs {
 /// so only the program may ask for it. If false, offer no RDMA.
 bool registration_survives_fork();
 
-/// One link's use of registered memory.
-class Registrations {
+/// One link's use of registered memory. Name a registered byte to the NIC by Keys::address_of().
+class Registrations final : driver::Registrar {
 public:
-    /// Keeps a local buffer registered. Null if it could not be. It must not outlive the Registrations.
-    using Lease = std::shared_ptr<const ibv_mr>;
-
-    explicit Registrations(std::shared_ptr<const Context> context) : context_(std::move(context)) {}
+    /// With `relaxed_ordering`, the NIC's writes to memory may pass each other on the PCIe bus.
+    explicit Registrations(std::shared_ptr<const Context> context, bool relaxed_ordering = false)
+        : context_(std::move(context)), relaxed_ordering_(relaxed_ordering) {}
     Registrations(const Registrations&) = delete;
     Registrations& operator=(const Registrations&) = delete;
     /// Invalidates every remote key that this link gave out, which the shared protection domain would
     /// otherwise go on honouring through other links.
     ~Registrations();
 
-    /// For the local end of a copy; `access` is what this NIC does to the buffer. Drop the lease before
-    /// reporting the copy's end.
-    Lease lease(driver::LocalBuffer buffer, driver::Access access) noexcept;
+    /// For the local end of a copy; `access` is what this NIC does to the buffer. Null if it is refused.
+    /// Drop the lease before reporting the copy's end.
+    driver::Lease lease(driver::LocalBuffer buffer, driver::Access access) noexcept;
+    /// For sending a datagram's body in place. Null if it has to be copied.
+    driver::Lease lease_body(const driver::Outgoing& datagram) noexcept;
 
-    /// Window::key is the 32-bit remote key. For a pinned buffer it allocates only the first time.
+    /// Window::key is the 32-bit remote key.
     std::optional<driver::Window> expose(driver::LocalBuffer buffer, driver::Access access) noexcept;
-
-    /// Ends at once. An abort in a pinned range changes its remote key, which fails the copies of its other
-    /// open windows too, on any link; local leases are not touched.
-    void revoke(const driver::Window& window, driver::Revocation why) noexcept;
+    /// As Rdma::revoke(). An abort changes the remote key of the handle's range, which fails the copies of
+    /// its other open windows too, on any link. It has to wait while requests of this domain use the range.
+    bool revoke(const driver::Window& window, driver::Revocation why, std::uint64_t cookie) noexcept;
+    /// Whether some revoke waits. No descriptor tells of its end, so the link must not sleep long.
+    bool is_revoking() const { return !revoking_.empty(); }
+    /// The result of one that has ended, for the link's poll().
+    std::optional<driver::RdmaResult> take_revoked() noexcept;
 
     /// Adds registrations_single, _pinned, _reused and _refused, and windows_open.
     void add_counters(std::map<std::string, std::uint64_t>& counters) const;
 
 private:
-    /// A pinned range has a registration for each of the last three, so that a key grants one right only.
-    enum class Use : std::uint8_t { local_read, local_write, remote_read, remote_write };
-    /// Shared by its users, any of whom may end it early by emptying it.
-    using Shared = std::shared_ptr<Registration>;
-
-    /// What a MemoryHandle keeps for one NIC.
-    struct PinnedRange {
-        std::shared_ptr<const Context> context;  ///< The handle may outlive every link.
-        std::array<Shared, 4> registrations{};
-        std::array<bool, 4> refused{};  ///< Too large or read-only: not worth another try.
-    };
+    using Exposure = driver::RegistrationSet::Exposure;
 
     struct OpenWindow {
-        Shared registration{};
+        Exposure exposure{};
+        driver::Lease own{};  ///< If the registration is for this window alone.
         /// A serial number above its slot's, so that an old handle closes nothing.
         std::uint64_t handle = 0;
     };
+    struct Revoking {
+        Exposure exposure;
+        std::uint64_t cookie = 0;
+    };
 
-    Shared obtain(driver::LocalBuffer buffer, Use use);
-    Shared from_pinned(driver::MemoryHandle& memory, Use use);
-    Shared make(ConstBytes bytes, Use use);
-    void note_exposed(const Shared& registration);
+    std::uintptr_t id() const override;
+    driver::Lease make(ConstBytes bytes, driver::Rights rights, std::uint64_t offset) override;
+    driver::Lease make_single(driver::LocalBuffer buffer, driver::Rights rights);
+    static driver::RegistrationSet* set_of(ConstBytes bytes, const driver::MemoryHandle* memory);
+    void note_exposed(const Exposure& exposure);
 
     std::shared_ptr<const Context> context_;
+    bool relaxed_ordering_;
     driver::Slots<OpenWindow> windows_;
     std::uint64_t windows_opened_ = 0;
-    /// The registrations of pinned ranges whose remote keys this link has given out.
-    std::set<std::weak_ptr<Registration>, std::owner_less<>> exposed_;
+    std::vector<Revoking> revoking_;  ///< It has room for every window.
+    /// The registrations of handles whose remote keys this link has given out.
+    std::map<std::weak_ptr<const driver::Keys>, Exposure, std::owner_less<>> exposed_;
     std::size_t prune_at_ = 0;  ///< The size at which `exposed_` drops its expired entries.
-    bool warned_ = false;
-
+    bool has_warned_ = false;
+    std::uint64_t made_ = 0;
     std::uint64_t made_single_ = 0;
-    std::uint64_t made_pinned_ = 0;
-    std::uint64_t reused_ = 0;
+    std::uint64_t handle_uses_ = 0;
     std::uint64_t refused_ = 0;
 };
 

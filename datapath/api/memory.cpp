@@ -1,6 +1,7 @@
 #include <fmt/core.h>
 
 #include "datapath/progress/endpoint.hpp"
+#include "driver/registration.hpp"
 
 namespace braid {
 
@@ -34,7 +35,7 @@ public:
             for (Endpoint* endpoint : domain_->endpoints()) is_free &= endpoint->engine().evict(region_);
             return is_free;
         });
-        region_.handle = {driver::MemoryKind::host, {}};  // Its registrations end under the lock.
+        region_.handle.registrations().clear();
     }
 
     std::uint64_t key() const { return region_.key; }

@@ -1,3 +1,4 @@
+#include <fmt/format.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -8,6 +9,7 @@
 #include <braid/status.hpp>
 
 #include "driver/log.hpp"
+#include "driver/registration_cache.hpp"
 #include "driver/text.hpp"
 #include "driver/time.hpp"
 
@@ -18,16 +20,49 @@ namespace {
     throw Error(Status::invalid_argument, fmt::format("{} is '{}'; {}", name, environment(name), choices));
 }
 
+std::uint64_t read_cache_limit() {
+    // Every field of Settings reads the environment, and the default reads /sys.
+    static const std::uint64_t usual = driver::RegistrationCache::default_limit();
+    const std::string value = fold(environment("BRAID_REGISTRATION_CACHE"));
+    if (value.empty() || value == "on") return usual;
+    const std::optional<std::uint64_t> limit = value == "off" ? 0 : parse_size(value);
+    if (!limit) reject("BRAID_REGISTRATION_CACHE", "give on, off, or a size such as 512m");
+    return *limit;
+}
+
+Thresholds read_thresholds() {
+    Thresholds thresholds;
+    const std::string list = fold(environment("BRAID_THRESHOLDS"));
+    for (const std::string_view entry : split(list, ',')) {
+        if (entry.empty()) continue;
+        const std::vector<std::string_view> parts = split(entry, '=');
+        const std::optional<std::uint64_t> size = parts.size() == 2 ? parse_size(parts[1]) : std::nullopt;
+        if (size && (parts[0] == "zero-copy" || parts[0] == "zero_copy")) {
+            thresholds.zero_copy = *size;
+        } else if (size && parts[0] == "registration") {
+            thresholds.registration = *size;
+        } else if (size && parts[0] == "rdma") {
+            thresholds.rdma = size;
+        } else {
+            reject("BRAID_THRESHOLDS",
+                   "give any of zero-copy, registration and rdma, as in zero-copy=4k,rdma=32k");
+        }
+    }
+    return thresholds;
+}
+
 // A misspelt name would otherwise do nothing, in silence.
 void warn_of_unknown_settings() {
-    constexpr std::array<std::string_view, 7> known = {
-        "BRAID_DEVICES", "BRAID_PEER_TIMEOUT_MS", "BRAID_PROGRESS", "BRAID_JOB_KEY", "BRAID_CAPTURE",
-        "BRAID_LOG",     "BRAID_REPLACE"};
+    constexpr std::array<std::string_view, 9> known = {"BRAID_DEVICES",   "BRAID_PEER_TIMEOUT_MS",
+                                                       "BRAID_PROGRESS",  "BRAID_JOB_KEY",
+                                                       "BRAID_CAPTURE",   "BRAID_LOG",
+                                                       "BRAID_REPLACE",   "BRAID_REGISTRATION_CACHE",
+                                                       "BRAID_THRESHOLDS"};
     for (char** entry = environ; entry != nullptr && *entry != nullptr; ++entry) {
         const std::string_view name = split(*entry, '=').front();
         if (!fold(name).starts_with("braid_") || std::ranges::find(known, name) != known.end()) continue;
-        logf(LogLevel::warn, "{} is not a setting; the settings are {}, {}, {}, {}, {}, {} and {}", name,
-             known[0], known[1], known[2], known[3], known[4], known[5], known[6]);
+        logf(LogLevel::warn, "{} is not a setting; the settings are {} and {}", name,
+             fmt::join(known.begin(), known.end() - 1, ", "), known.back());
     }
 }
 
@@ -43,7 +78,9 @@ Settings Settings::from_environment() {
                       .peer_timeout = std::chrono::seconds(30),
                       .progress = Progress::automatic,
                       .job_key = std::string(trim(environment("BRAID_JOB_KEY"))),
-                      .capture = std::string(trim(environment("BRAID_CAPTURE")))};
+                      .capture = std::string(trim(environment("BRAID_CAPTURE"))),
+                      .registration_cache = read_cache_limit(),
+                      .thresholds = read_thresholds()};
 
     if (const std::string timeout = fold(environment("BRAID_PEER_TIMEOUT_MS")); !timeout.empty()) {
         const auto milliseconds = parse_number(timeout);

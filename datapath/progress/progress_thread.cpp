@@ -4,9 +4,9 @@
 #include <sys/prctl.h>
 
 #include <algorithm>
-#include <csignal>
 
 #include "datapath/progress/domain.hpp"
+#include "driver/thread.hpp"
 
 namespace braid::progress {
 namespace {
@@ -42,17 +42,12 @@ std::shared_ptr<ProgressThread> ProgressThread::acquire() {
 
 ProgressThread::ProgressThread() : descriptors_(1) {
     // The thread inherits the mask, so the program's signals never land on it.
-    sigset_t all;
-    sigset_t original;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &original);
     std::string problem = "out of descriptors";
     try {
-        if (wakeup_) thread_ = std::thread([this] { run(); });
+        if (wakeup_) thread_ = start_quiet_thread([this] { run(); });
     } catch (const std::system_error& error) {
         problem = error.what();
     }
-    pthread_sigmask(SIG_SETMASK, &original, nullptr);
     if (thread_.joinable()) return;
     throw Error(Status::out_of_memory, "cannot start the progress thread (" + problem +
                                            "); raise the limit, or set BRAID_PROGRESS=manual");

@@ -53,6 +53,7 @@ public:
         const auto now = File::Clock::now();
         Envelope envelope{.local = traits().locator};
         for (const Incoming& datagram : events.received) {
+            if (datagram.is_immediate) continue;
             envelope.flags = datagram.congested ? Envelope::congested : 0;
             file_->add(now, envelope, datagram.bytes, {});
         }
@@ -70,6 +71,7 @@ public:
     Locator open_port(const std::optional<Locator>& listen) override { return link_->open_port(listen); }
     void close_port(const Locator& own) noexcept override { link_->close_port(own); }
     int affinity(const Locator& remote) const noexcept override { return link_->affinity(remote); }
+    bool borrows(Route route) const noexcept override { return link_->borrows(route); }
     void keep(const Incoming& datagram) noexcept override { link_->keep(datagram); }
     void release(const Incoming& datagram) noexcept override { link_->release(datagram); }
     Duration arm() noexcept override { return link_->arm(); }

@@ -64,7 +64,7 @@ std::optional<Window> Attach::expose(Route route, LocalBuffer buffer, Access acc
     if (connection == nullptr || !connection->is_open()) return std::nullopt;
     const std::optional<std::uint64_t> key = lend(connection->peer(), buffer.bytes, access, 0);
     if (!key) return std::nullopt;
-    return Window{.key = *key};
+    return Window{.key = *key, .address = reinterpret_cast<std::uintptr_t>(buffer.bytes.data())};
 }
 
 std::optional<std::uint64_t> Attach::lend(const std::shared_ptr<Peer>& peer, Bytes buffer, Access access,

@@ -18,8 +18,12 @@ struct Device {
     std::uint64_t bits_per_second = 0;  ///< Zero if unknown.
     int numa_node = -1;                 ///< -1 if unknown.
     bool usable = true;
-    bool chosen = false;   ///< Whether an endpoint with these settings opens it.
-    std::string reason{};  ///< Why it is not usable, with the remedy, or why it is not chosen.
+    bool chosen = false;       ///< Whether an endpoint with these settings opens it.
+    std::string reason{};      ///< Why it is not usable, with the remedy, or why it is not chosen.
+    std::string why_chosen{};  ///< Empty unless it is chosen.
+    /// The PCI addresses of the bridges above it, from its root port down. Devices that share more are
+    /// closer.
+    std::vector<std::string> pci_bridges{};
 };
 
 /// Every device found, the chosen ones first. Throws Error if `settings.devices` is wrong.

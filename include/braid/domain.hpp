@@ -2,6 +2,7 @@
 
 #include <chrono>
 #include <memory>
+#include <optional>
 #include <string>
 
 #include <braid/types.hpp>
@@ -18,6 +19,17 @@ enum class Threading : std::uint8_t {
     safe,    ///< Any thread may make any call at any time.
 };
 
+/// The sizes, in bytes, at which a transfer over a NIC changes its way.
+struct Thresholds {
+    /// From this size, a registered buffer is sent with no copy.
+    std::uint64_t zero_copy = 2 << 10;
+    /// Above this size, a buffer that is sent is worth registering through the cache.
+    std::uint64_t registration = 64 << 10;
+    /// Above this size, a payload moves by RDMA. A message then waits for its receive, as one above 64 KiB
+    /// always does. Unset: the link's own.
+    std::optional<std::uint64_t> rdma{};
+};
+
 /// A field that the program does not set takes the value of its variable, so making one throws Error if a
 /// variable is not valid.
 struct Settings {
@@ -32,6 +44,10 @@ struct Settings {
     Threading threading = Threading::single;
     /// BRAID_CAPTURE: a directory in which each endpoint writes its network packets to a pcap file.
     std::string capture = from_environment().capture;
+    /// BRAID_REGISTRATION_CACHE: how many bytes of ordinary buffers the process keeps registered. Zero: none.
+    std::uint64_t registration_cache = from_environment().registration_cache;
+    /// BRAID_THRESHOLDS, such as "zero-copy=4k,rdma=32k".
+    Thresholds thresholds = from_environment().thresholds;
 
     /// The same as Settings{}.
     BRAID_API static Settings from_environment();

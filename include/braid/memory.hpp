@@ -19,6 +19,10 @@ struct RegionOptions {
     /// A promise that the same pages stay mapped until the region closes. NICs then register it once,
     /// and every transfer to or from a buffer inside it skips that cost.
     bool pinned = false;
+    /// Peers read and write it by RDMA or cross-memory attach, with no help from this process. It implies
+    /// `pinned`. A write's remote data may then complete here with a null Completion::buffer. Atomics, and
+    /// accesses that a counter here counts, still need this process to make progress.
+    bool one_sided = false;
 };
 
 /// A place in a peer's region.

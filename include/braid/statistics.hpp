@@ -87,6 +87,18 @@ struct PeerStatistics {
     std::vector<RailStatistics> rails{};
 };
 
+/// The program's memory that NICs have registered. The figures are of the whole process.
+struct RegistrationStatistics {
+    bool caching = true;  ///< False if the registration cache is turned off, or cannot work.
+    std::uint64_t hits = 0;
+    std::uint64_t misses = 0;         ///< Buffers that cannot be cached are included.
+    std::uint64_t evictions = 0;      ///< Buffers dropped to make room.
+    std::uint64_t invalidations = 0;  ///< Buffers dropped because their pages were unmapped or discarded.
+    std::uint64_t cached_buffers = 0;
+    std::uint64_t cached_bytes = 0;
+    std::uint64_t registered_bytes = 0;  ///< Cached or not, summed over the NICs.
+};
+
 struct Statistics {
     std::vector<LinkStatistics> links{};
     std::uint64_t peers = 0;                ///< Peers for which the endpoint holds state.
@@ -96,6 +108,8 @@ struct Statistics {
     std::uint64_t unexpected_bytes = 0;     ///< Pool memory that their payloads use.
     std::uint64_t buffer_bytes = 0;         ///< All pooled buffers in use, those payloads included.
     std::optional<PendingOperation> oldest_pending{};
+    std::uint64_t one_sided_operations = 0;  ///< Reads and writes that moved with no help from their target.
+    RegistrationStatistics registrations{};
 };
 
 }  // namespace braid

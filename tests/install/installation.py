@@ -105,10 +105,9 @@ class Installation:
         packages = [file.stem for file in self.lib.glob("pkgconfig/*.pc")]
         self.assertIn("braid", packages)
         for package in packages:
-            [version] = self.pkg_config("--modversion", package)
             [soname] = dynamic_entries(self.lib / f"lib{package}.so", "SONAME")
             self.assertRegex(soname, rf"^lib{package}\.so\.\d+$")
-            self.assertEqual((self.lib / soname).resolve().name, f"lib{package}.so.{version}")
+            self.assertEqual((self.lib / f"lib{package}.so").resolve().name, soname)
 
     def test_each_library_exports_only_its_api(self):
         headers = "".join(header.read_text() for header in self.prefix.glob("include/braid/*"))

@@ -53,7 +53,7 @@ std::optional<driver::Window> Rdma::expose(driver::Route route, driver::LocalBuf
     Transfers& transfers = fabric_.transfers();
     const std::uint64_t key = ++transfers.last_id_;
     transfers.windows_[key] = {.owner = this, .peer = *peer, .memory = bytes_of(buffer), .access = access};
-    return driver::Window{.key = key, .handle = key};
+    return driver::Window{key, key, reinterpret_cast<std::uintptr_t>(buffer.bytes.data())};
 }
 
 bool Rdma::revoke(const driver::Window& window, driver::Revocation why, std::uint64_t cookie) noexcept {
