@@ -31,9 +31,10 @@ Status Routes::connect(const QueuePairAddress& address, std::uint32_t owner, Rou
 
     ibv_ah_attr attributes{.is_global = 1, .port_num = only_port};
     std::ranges::copy(address.gid, attributes.grh.dgid.raw);
-    verbs::AddressHandles::Shared handle = handles_.acquire(attributes);
+    verbs::AddressHandles::Shared handle;
+    if (const Status status = handles_.acquire(attributes, handle); status != Status::ok) return status;
     efadv_ah_attr number{};
-    if (!handle || efadv_query_ah(handle.get(), &number, sizeof number) != 0) return Status::unreachable;
+    if (efadv_query_ah(handle.get(), &number, sizeof number) != 0) return Status::unreachable;
 
     Entry entry{
         .destination = {handle.get(), number.ahn, address.queue_pair, address.queue_key},

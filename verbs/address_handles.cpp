@@ -1,19 +1,36 @@
 #include "verbs/address_handles.hpp"
 
+#include <cerrno>
+#include <system_error>
+#include <utility>
+
 #include "driver/log.hpp"
 #include "verbs/context.hpp"
-#include "verbs/errors.hpp"
 
 namespace braid::verbs {
+namespace {
 
-AddressHandles::Shared AddressHandles::acquire(const ibv_ah_attr& destination) noexcept try {
-    if (Shared handle = find_or_make(destination)) return handle;
-    const int error = errno;
-    const std::string action = "make an address handle for " + to_string(destination.grh.dgid);
-    log(LogLevel::warn, explain(label_, action, error));
-    return nullptr;
+// On RoCE the kernel waits a second for a neighbour that does not answer (drivers/infiniband/core/addr.c).
+// The other peers on that host must not each cost as much.
+constexpr Duration unresolved_for = std::chrono::seconds(10);
+
+}  // namespace
+
+Status AddressHandles::acquire(const ibv_ah_attr& destination, Shared& handle) noexcept try {
+    const Key key = key_of(destination);
+    const std::lock_guard lock(mutex_);
+    const auto known = handles_.find(key);
+    handle = known != handles_.end() ? known->second.lock() : nullptr;
+    if (handle) return Status::ok;
+
+    const Time now = std::chrono::steady_clock::now();
+    std::erase_if(unresolved_, [&](const auto& entry) { return entry.second <= now; });
+    if (unresolved_.contains(key)) return Status::unreachable;
+    const int error = make(key, destination, handle);
+    if (error == ETIMEDOUT) unresolved_[key] = now + unresolved_for;
+    return error == 0 ? Status::ok : report(destination.grh.dgid, error);
 } catch (const std::bad_alloc&) {
-    return nullptr;
+    return Status::out_of_memory;
 }
 
 std::size_t AddressHandles::size() const {
@@ -31,20 +48,38 @@ AddressHandles::Key AddressHandles::key_of(const ibv_ah_attr& destination) {
              destination.port_num}};
 }
 
-AddressHandles::Shared AddressHandles::find_or_make(ibv_ah_attr destination) {
-    const Key key = key_of(destination);
-    const std::lock_guard lock(mutex_);
-    if (const auto known = handles_.find(key); known != handles_.end()) {
-        if (Shared handle = known->second.lock()) return handle;
-    }
+int AddressHandles::make(const Key& key, ibv_ah_attr destination, Shared& handle) {
+    errno = EINVAL;  // Not every provider sets it.
     ibv_ah* made = ibv_create_ah(domain_, &destination);
-    if (made == nullptr) return nullptr;
-    Shared handle(made, [this, key, destroy = AddressHandle::deleter_type()](ibv_ah* unused) {
+    if (made == nullptr) return errno;
+    handle = Shared(made, [this, key, destroy = AddressHandle::deleter_type()](ibv_ah* unused) {
         destroy(unused);
         forget_if_unused(key);
     });
     handles_[key] = handle;
-    return handle;
+    return 0;
+}
+
+// For EFA's meanings of ENOMEM and EINVAL, see libfabric's prov/efa/src/efa_ah.c.
+Status AddressHandles::report(const ibv_gid& remote, int error) {
+    if (error == ENOMEM || error == ENOSPC) {
+        logf(std::exchange(has_run_out_, true) ? LogLevel::debug : LogLevel::warn,
+             "{}: the device has run out of address handles, of which this process holds {}, so new peers "
+             "have to wait; remove peers that are no longer needed, or run fewer processes on the device",
+             label_, handles_.size());
+        return Status::again;
+    }
+    const char* remedy =
+        "check the routes of its network interface, or name only NICs that share a fabric in BRAID_DEVICES";
+    if (kind_ == Kind::efa) {
+        remedy = error == EINVAL ? "the peer is probably in another availability zone or subnet; start all "
+                                   "instances in one subnet, ideally in a cluster placement group"
+                                 : "see dmesg";
+    }
+    logf(std::exchange(has_refused_, true) ? LogLevel::debug : LogLevel::warn,
+         "{}: cannot reach {} (making an address handle: {}); {}", label_, to_string(remote),
+         std::generic_category().message(error), remedy);
+    return Status::unreachable;
 }
 
 void AddressHandles::forget_if_unused(const Key& key) noexcept {

@@ -50,7 +50,8 @@ Context::Context(Adapter adapter)
       label_(adapter_.label()),
       context_(open_adapter(adapter_)),
       domain_(require(ibv_alloc_pd(get()), label_, "make a protection domain")),
-      address_handles_(domain(), label_) {
+      address_handles_(domain(), adapter_),
+      async_events_(get(), label_) {
     check(ibv_query_device(get(), &limits_), label_, "query the device");
 }
 
@@ -62,15 +63,17 @@ ibv_port_attr Context::active_port(unsigned port) const {
     ibv_port_attr attributes{};
     check(ibv_query_port(get(), port, &attributes), label_, "query the port");
     if (attributes.state == IBV_PORT_ACTIVE) return attributes;
+    throw Error(Status::device_error, explain_inactive(port, attributes));
+}
 
+std::string Context::explain_inactive(unsigned port, const ibv_port_attr& attributes) const {
     const bool is_down = attributes.state == IBV_PORT_DOWN;
     const char* remedy = "check the cable, and bring its network interface up with 'ip link set NAME up'";
     if (attributes.link_layer == IBV_LINK_LAYER_INFINIBAND) {
         remedy = is_down ? "check the cable and the switch" : "start a subnet manager, such as opensm";
     }
     if (adapter_.kind == Kind::efa) remedy = "check that the EFA interface is attached, and see dmesg";
-    throw Error(Status::device_error,
-                fmt::format("{}: port {} is {}; {}", label_, port, is_down ? "down" : "not active", remedy));
+    return fmt::format("{}: port {} is {}; {}", label_, port, is_down ? "down" : "not active", remedy);
 }
 
 ibv_gid Context::gid(unsigned port, unsigned index) const {

@@ -3,6 +3,7 @@
 
 #include "verbs/adapter.hpp"
 #include "verbs/address_handles.hpp"
+#include "verbs/async_events.hpp"
 #include "verbs/handles.hpp"
 
 namespace braid::verbs {
@@ -20,12 +21,15 @@ public:
     ibv_context* get() const { return context_.get(); }
     ibv_pd* domain() const { return domain_.get(); }
     AddressHandles& address_handles() const { return address_handles_; }
+    AsyncEvents& async_events() const { return async_events_; }
     const Adapter& adapter() const { return adapter_; }
     const std::string& label() const { return label_; }
     const ibv_device_attr& limits() const { return limits_; }
 
     /// Ports count from 1. Throws Error if there is no such port, or it is not active.
     ibv_port_attr active_port(unsigned port) const;
+    /// The state of a port that is not active, and the remedy.
+    std::string explain_inactive(unsigned port, const ibv_port_attr& attributes) const;
     /// Throws Error.
     ibv_gid gid(unsigned port, unsigned index) const;
 
@@ -38,6 +42,7 @@ private:
     ContextHandle context_;
     ProtectionDomain domain_;
     mutable AddressHandles address_handles_;
+    mutable AsyncEvents async_events_;
     ibv_device_attr limits_{};
 };
 

@@ -9,9 +9,11 @@ core_deps += verbs_dep
 core_sources += files(
   'adapter.cpp',
   'address_handles.cpp',
+  'async_events.cpp',
   'channel.cpp',
   'context.cpp',
   'errors.cpp',
+  'port_events.cpp',
   'registrations.cpp',
 )
 

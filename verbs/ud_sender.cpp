@@ -57,8 +57,9 @@ Status UdSender::connect(const UdAddress& remote, Route& route) noexcept {
     if (remote.network == Network::roce_ipv4 || remote.network == Network::roce_ipv6) {
         if ((path.grh.traffic_class & 0b11) == 0) path.grh.traffic_class |= ecn_capable;
     }
-    AddressHandles::Shared handle = port_.context().address_handles().acquire(path);
-    if (!handle) return Status::unreachable;
+    AddressHandles::Shared handle;
+    const Status status = port_.context().address_handles().acquire(path, handle);
+    if (status != Status::ok) return status;
     return destinations_.add({.address = remote, .handle = std::move(handle), .users = 1}, route);
 }
 
