@@ -9,19 +9,22 @@ namespace {
 /// Between steps a key can be revoked, a peer killed, and other packets pass.
 constexpr std::uint32_t rdma_step = 256 * 1024;
 
-iovec piece(std::uint64_t address, std::size_t length) {
-    return {reinterpret_cast<void*>(address), length};
+/// Bytes of the model's own.
+Piece own_piece(const SendQueue& queue, const void* bytes, std::uint32_t length) {
+    return {queue.device().memory->pid, reinterpret_cast<std::uintptr_t>(bytes), length};
 }
 
 }  // namespace
 
-Delivery::Delivery(SendQueue& queue, Operation& operation, DeviceMemory& peer)
+Delivery::Delivery(SendQueue& queue, Operation& operation, Peer& peer, Dma& dma)
     : queue_(queue),
       operation_(operation),
-      peer_(peer),
+      peer_(*peer.memory),
+      peer_pins_(peer.pins),
+      dma_(dma),
       report_(queue.device().report),
-      target_{peer.port.host, operation.descriptor.target_queue_pair},
-      pair_(peer.queue_pairs[target_.queue_pair]) {}
+      target_{peer_.port.host, operation.descriptor.target_queue_pair},
+      pair_(peer_.queue_pairs[target_.queue_pair]) {}
 
 std::optional<Status> Delivery::run() {
     if (!pair_.can_receive() || pair_.is_datagram != queue_.pair().is_datagram ||
@@ -39,9 +42,9 @@ Status Delivery::place_message() {
     if (!local) return Status::bad_local_key;
 
     std::size_t length = operation_.length();
-    std::uint8_t prefix[datagram_prefix] = {};
+    const std::uint8_t prefix[datagram_prefix] = {};
     if (pair_.is_datagram) {
-        local->insert(local->begin(), {prefix, sizeof prefix});
+        local->insert(local->begin(), own_piece(queue_, prefix, sizeof prefix));
         length += sizeof prefix;
     }
 
@@ -49,14 +52,14 @@ Status Delivery::place_message() {
     std::size_t room = 0;
     for (const ReceiveDescriptor& descriptor : std::span(receive->descriptors, receive->count)) {
         const Buffer buffer{descriptor.length, descriptor.key, descriptor.address};
-        const auto address = peer_.translate(buffer, pair_.domain, IBV_ACCESS_LOCAL_WRITE);
-        if (!address) {
+        const auto piece = remote_piece(buffer, IBV_ACCESS_LOCAL_WRITE);
+        if (!piece) {
             report_.breach(Counter::breach_local_key, target_,
                            "key " + std::to_string(buffer.key) + " does not allow a receive into its buffer");
             consume(*receive, arrival(0), Status::bad_local_key);
             return Status::aborted;
         }
-        remote.push_back(piece(*address, buffer.length));
+        remote.push_back(*piece);
         room += buffer.length;
     }
     if (length > room) {
@@ -64,7 +67,7 @@ Status Delivery::place_message() {
         return Status::receive_too_short;
     }
 
-    const Status status = copy(*local, remote, length);
+    const Status status = copy(*local, remote);
     if (status == Status::ok) consume(*receive, arrival(length), Status::ok);
     return status;
 }
@@ -81,8 +84,8 @@ std::optional<Status> Delivery::move_rdma() {
 
     const Buffer& remote = operation_.remote();
     const auto right = is_read ? IBV_ACCESS_REMOTE_READ : IBV_ACCESS_REMOTE_WRITE;
-    const auto address = peer_.translate(remote, pair_.domain, right);
-    if (!address) return Status::bad_remote_key;
+    const auto piece = remote_piece(remote, right);
+    if (!piece) return Status::bad_remote_key;
     const auto local = local_pieces();
     if (!local) return Status::bad_local_key;
 
@@ -90,8 +93,7 @@ std::optional<Status> Delivery::move_rdma() {
     if (left > 0) {
         const std::uint32_t step = std::min(left, rdma_step);
         const std::uint32_t offset = operation_.backwards ? left - step : operation_.moved;
-        const iovec own{static_cast<char*>(local->front().iov_base) + offset, step};
-        const Status status = copy({own}, {piece(*address + offset, step)}, step);
+        const Status status = copy({local->front().part(offset, step)}, {piece->part(offset, step)});
         if (status != Status::ok) return status;
         report_.count(is_read ? Counter::rdma_read_bytes : Counter::rdma_write_bytes, step);
         operation_.moved += step;
@@ -122,34 +124,65 @@ std::optional<PostedReceive> Delivery::next_receive() {
 // Buffers are read now, not when they were posted, which exposes one that is reused too early.
 std::optional<Delivery::Pieces> Delivery::local_pieces() {
     if (operation_.descriptor.is_inline) {
-        return Pieces{{const_cast<Buffer*>(operation_.payload()), operation_.descriptor.count}};
+        return Pieces{own_piece(queue_, operation_.payload(), operation_.descriptor.count)};
     }
     Pieces pieces;
     for (const Buffer& buffer : operation_.buffers()) {
-        const DeviceMemory& memory = *queue_.device().memory;
-        const auto address = memory.translate(buffer, queue_.pair().domain, operation_.local_access());
-        if (!address) {
+        const auto piece = local_piece(buffer);
+        if (!piece) {
             report_.breach(
                 Counter::breach_local_key, queue_.place(),
                 "key " + std::to_string(buffer.key) + " was deregistered while an operation used it");
             return std::nullopt;
         }
-        pieces.push_back(piece(*address, buffer.length));
+        pieces.push_back(*piece);
     }
     return pieces;
 }
 
-Status Delivery::copy(const Pieces& local, const Pieces& remote, std::size_t bytes) {
-    if (bytes == 0) return Status::ok;
-    const auto transfer = operation_.opcode() == Opcode::read ? process_vm_readv : process_vm_writev;
-    const ssize_t copied = transfer(peer_.pid, local.data(), local.size(), remote.data(), remote.size(), 0);
-    if (copied == static_cast<ssize_t>(bytes)) return Status::ok;
-    if (copied < 0 && errno == ESRCH) return Status::bad_queue_pair;
-    const std::string cause = copied >= 0 || errno == EFAULT
-                                  ? "registered memory was unmapped or protected, here or on host "
-                                  : std::string(std::strerror(errno)) + ": cannot reach the memory of host ";
-    report_.breach(Counter::breach_memory, queue_.place(), cause + std::to_string(target_.host));
-    return Status::aborted;
+std::optional<Piece> Delivery::local_piece(const Buffer& buffer) const {
+    const Device& device = queue_.device();
+    auto piece = device.memory->translate(buffer, queue_.pair().domain, operation_.local_access());
+    if (piece && device.memory->regions[piece->slot].is_pinned) piece->pins = device.own_pins.get();
+    return piece;
+}
+
+std::optional<Piece> Delivery::remote_piece(const Buffer& buffer, std::uint32_t access) {
+    auto piece = peer_.translate(buffer, pair_.domain, access);
+    if (!piece || !peer_.regions[piece->slot].is_pinned) return piece;
+    // If this fails, as it does with no descriptor to spare, the bytes are reached by their address.
+    if (!peer_pins_) peer_pins_ = PinTable::borrow(peer_.pid, peer_.pins);
+    piece->pins = peer_pins_.get();
+    return piece;
+}
+
+Status Delivery::copy(const Pieces& local, const Pieces& remote) {
+    const bool is_read = operation_.opcode() == Opcode::read;
+    const Dma::Result result = is_read ? dma_.copy(remote, local) : dma_.copy(local, remote);
+    if (result.error == ESRCH) return Status::bad_queue_pair;
+    if (result.error != 0) {
+        const std::string cause =
+            result.error == EFAULT
+                ? "registered memory was unmapped or protected, here or on host "
+                : std::string(std::strerror(result.error)) + ": cannot reach the memory of host ";
+        report_.breach(Counter::breach_memory, queue_.place(), cause + std::to_string(target_.host));
+        return Status::aborted;
+    }
+
+    const auto report_stale = [&](Place place) {
+        report_.breach(Counter::breach_stale_registration, place,
+                       "a buffer's pages were replaced after it was registered, and the old ones were used");
+    };
+    if (is_read ? result.stale_sink : result.stale_source) report_stale(queue_.place());
+    if (is_read ? result.stale_source : result.stale_sink) {
+        // A receive is the target's own doing. An RDMA is not: its peer may have kept an old key.
+        if (operation_.opcode() == Opcode::send) {
+            report_stale(target_);
+        } else {
+            report_.count(Counter::stale_remote_accesses);
+        }
+    }
+    return Status::ok;
 }
 
 Completion Delivery::arrival(std::size_t length) const {

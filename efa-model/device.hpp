@@ -24,6 +24,10 @@ struct Device {
     File memory_file;
     /// Only this process changes its tables, so it reads them without their lock.
     Mapped<DeviceMemory> memory;
+    /// The device thread reaches its own buffers without the lock that peers take, so each has a table. Both
+    /// are null if nothing is pinned.
+    std::unique_ptr<PinTable> own_pins;
+    std::unique_ptr<PinTable> pins_for_peers;
     std::uint64_t packets_sent = 0;
     /// Decides between "unresponsive" and "unreachable".
     std::bitset<max_hosts> hosts_heard;

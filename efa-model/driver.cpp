@@ -38,6 +38,7 @@ Driver::Driver(const Settings& settings, DeviceId port, Fabric& fabric, Report& 
     device_.memory->resets = device_.adapter.resets();
     require(device_.adapter.health() != Health::fatal, EIO);
     device_.memory->cut = settings.faults.port_down || settings.faults.cut_after == 0;
+    if (settings.largest_pinned > 0) create_pin_tables();
     device_.adapter.switched_on = true;
 }
 
@@ -51,7 +52,11 @@ Driver::~Driver() {
     memory.closed = true;
     device_.report.lower(Counter::live_registrations, regions_);
     device_.report.lower(Counter::registered_bytes, registered_bytes_);
-    // Peers may keep their mapping for a long time.
+    // Peers and children of fork may keep the pin tables, and the mapping, for a long time.
+    if (device_.own_pins) {
+        device_.own_pins->unpin_all();
+        device_.pins_for_peers->unpin_all();
+    }
     clear(memory.send_rings);
     clear(memory.receive_rings);
     clear(memory.completion_rings);

@@ -53,6 +53,9 @@ private:
     void destroy_region(Command& command);
     void create_address_handle(Command& command);
     void destroy_address_handle(Command& command);
+    void create_pin_tables();
+    bool pin(std::uint32_t slot, const Region& region);
+    void unpin(std::uint32_t slot);
     std::uint32_t& users_of_domain(std::uint32_t domain);
 
     // completion_queues.cpp

@@ -3,7 +3,6 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <pthread.h>
-#include <signal.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -77,7 +76,7 @@ void Machine::open(int fd, std::uint32_t device) {
     const auto held = lock();
     const Settings settings = Settings::from_environment();
     report_.follow(settings);
-    if (!wake_) start_thread();
+    if (!wake_) start_device_thread();
     drivers_.erase(fd);
     drivers_.try_emplace(fd, settings.for_device(device), DeviceId::of(settings, device), join(settings),
                          report_, trap_, wake_);
@@ -128,18 +127,14 @@ void Machine::leave_fabrics() {
     for (auto& [name, fabric] : fabrics_) fabric.leave();
 }
 
-void Machine::start_thread() {
+void Machine::start_device_thread() {
     // Under Yama's default policy only a parent could copy to and from this process.
     prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY);
+    network_.start();
     wake_.reset(open_pipe(O_NONBLOCK));
 
-    sigset_t all;
-    sigset_t before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
     pthread_t thread{};
-    const int error = pthread_create(&thread, nullptr, efa_model_device_thread, this);
-    pthread_sigmask(SIG_SETMASK, &before, nullptr);
+    const int error = start_thread(thread, efa_model_device_thread, this);
     if (error != 0) {
         wake_.reset();
         throw Refusal{error};

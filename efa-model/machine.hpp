@@ -40,7 +40,7 @@ private:
     std::unique_lock<std::mutex> lock();
     Fabric& join(const Settings& settings);
     Driver& driver(int fd);
-    void start_thread();
+    void start_device_thread();
     void wake() const;
     Time work();
 

@@ -39,17 +39,18 @@ bool DeviceMemory::acquired(int result) {
     return true;
 }
 
-std::optional<std::uint64_t> DeviceMemory::translate(const Buffer& buffer, std::uint32_t domain,
-                                                     std::uint32_t access) const {
+std::optional<Piece> DeviceMemory::translate(const Buffer& buffer, std::uint32_t domain,
+                                             std::uint32_t access) const {
     // The NIC touches no memory for an empty buffer, so it looks up no key.
-    if (buffer.length == 0) return 0;
-    const Region& region = regions[buffer.key % max_regions];
+    if (buffer.length == 0) return Piece{};
+    const std::uint32_t slot = buffer.key % max_regions;
+    const Region& region = regions[slot];
     const bool is_remote = access & (IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE);
     if (region.key == 0 || buffer.key != (is_remote ? region.remote_key() : region.key)) return std::nullopt;
     if (region.domain != domain || (region.access & access) != access) return std::nullopt;
     const std::uint64_t offset = buffer.address - region.device_address;
     if (offset > region.length || buffer.length > region.length - offset) return std::nullopt;
-    return region.address + offset;
+    return Piece{.pid = pid, .address = region.address + offset, .length = buffer.length, .slot = slot};
 }
 
 std::optional<std::uint16_t> DeviceMemory::find_address_handle(std::uint32_t domain, DeviceId peer) const {

@@ -9,6 +9,7 @@
 #include <cstdint>
 #include <optional>
 
+#include "efa-model/dma.hpp"
 #include "efa-model/fabric.hpp"
 #include "efa-model/layouts.hpp"
 #include "efa-model/report.hpp"
@@ -35,6 +36,8 @@ struct Region {
     std::uint64_t address;
     std::uint64_t device_address;
     std::uint64_t length;
+    /// If so, under the same slot in the device's pin tables.
+    bool is_pinned;
 
     std::uint32_t remote_key() const { return key % max_regions | remote_key_bit; }
 };
@@ -109,8 +112,7 @@ public:
     void unlock();
 
     /// Where a buffer is in the owner's address space, if the key, bounds and rights allow it.
-    std::optional<std::uint64_t> translate(const Buffer& buffer, std::uint32_t domain,
-                                           std::uint32_t access) const;
+    std::optional<Piece> translate(const Buffer& buffer, std::uint32_t domain, std::uint32_t access) const;
     std::optional<std::uint16_t> find_address_handle(std::uint32_t domain, DeviceId peer) const;
 
     /// Empty if nothing is posted. Descriptors that break the protocol are reported and skipped.
@@ -131,6 +133,8 @@ public:
     Capabilities offered;
     /// Adapter::resets() when the device was opened. A later reset ends this memory's use for good.
     std::uint32_t resets;
+    /// The table through which peers reach pinned regions. They use it under this memory's lock.
+    PinTable::Handle pins;
 
     std::uint32_t address_handles_used;
     QueuePair queue_pairs[max_queue_pairs];

@@ -7,8 +7,6 @@
 #include <cstring>
 #include <mutex>
 
-#include "efa-model/delivery.hpp"
-
 namespace efa_model {
 namespace {
 
@@ -120,7 +118,8 @@ Time Network::transmit(SendQueue& queue, Operation& operation, Time now) {
 
     const auto owner =
         device.fabric.queue_pairs.find(operation.target, operation.descriptor.target_queue_pair);
-    DeviceMemory* peer = owner ? reach(*owner) : nullptr;
+    Peer* reached = owner ? reach(*owner) : nullptr;
+    DeviceMemory* peer = reached ? reached->memory.get() : nullptr;
     if (!peer || peer->resets != target.resets()) {
         if (faults.dead_hosts || !target.switched_on || cut_in_flight)
             return on_silence(queue, operation, now);
@@ -134,11 +133,11 @@ Time Network::transmit(SendQueue& queue, Operation& operation, Time now) {
     const bool is_new = operation.moved == 0 && operation.refusals == 0;
     if (cut_in_flight || (is_new && device.chance.happens(is_datagram ? faults.loss : faults.unresponsive))) {
         // When SRD gives up, the packet may have arrived and only the acks been lost.
-        if (!is_datagram && device.chance.happens(500)) Delivery(queue, operation, *peer).run();
+        if (!is_datagram && device.chance.happens(500)) Delivery(queue, operation, *reached, dma_).run();
         device.hosts_heard.set(operation.target.host);
         return on_silence(queue, operation, now);
     }
-    const auto answer = Delivery(queue, operation, *peer).run();
+    const auto answer = Delivery(queue, operation, *reached, dma_).run();
     lock.unlock();
     return answer ? on_answer(queue, operation, *answer, now) : Clock::now() + pause_between_rdma_steps;
 }
@@ -163,8 +162,8 @@ Time Network::on_answer(SendQueue& queue, Operation& operation, Status answer, T
     return finish(queue, operation, answer, now);
 }
 
-DeviceMemory* Network::reach(const Owner& owner) {
-    if (const auto known = peers_.find(owner); known != peers_.end()) return known->second.get();
+Peer* Network::reach(const Owner& owner) {
+    if (const auto known = peers_.find(owner); known != peers_.end()) return &known->second;
     forget_departed();
     const File file(reopen(owner.pid, owner.fd, O_RDWR));
     if (!file && errno != ENOENT && errno != ESRCH && errno != EACCES) {
@@ -172,12 +171,12 @@ DeviceMemory* Network::reach(const Owner& owner) {
     }
     if (!file || Owner::of(file).stamp != owner.stamp) return nullptr;
     auto memory = map_as<DeviceMemory>(file.fd());
-    return memory ? (peers_[owner] = std::move(memory)).get() : nullptr;
+    return memory ? &(peers_[owner] = Peer{std::move(memory)}) : nullptr;
 }
 
 void Network::forget_departed() {
-    std::erase_if(peers_,
-                  [](const auto& peer) { return peer.second->closed || kill(peer.first.pid, 0) != 0; });
+    std::erase_if(
+        peers_, [](const auto& peer) { return peer.second.memory->closed || kill(peer.first.pid, 0) != 0; });
 }
 
 }  // namespace efa_model

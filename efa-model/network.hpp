@@ -2,6 +2,8 @@
 
 #include <map>
 
+#include "efa-model/delivery.hpp"
+#include "efa-model/dma.hpp"
 #include "efa-model/send_queue.hpp"
 
 namespace efa_model {
@@ -10,6 +12,8 @@ namespace efa_model {
 /// seed.
 class Network {
 public:
+    void start() { dma_.start(); }
+
     /// Advances the queue's operations that are due, and returns when the next one is.
     Time run(SendQueue& queue, Time now);
 
@@ -21,9 +25,10 @@ private:
     Time transmit(SendQueue& queue, Operation& operation, Time now);
     Time on_answer(SendQueue& queue, Operation& operation, Status answer, Time now);
 
-    DeviceMemory* reach(const Owner& owner);
+    Peer* reach(const Owner& owner);
 
-    std::map<Owner, Mapped<DeviceMemory>> peers_;
+    Dma dma_;
+    std::map<Owner, Peer> peers_;
 };
 
 }  // namespace efa_model

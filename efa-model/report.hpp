@@ -33,10 +33,12 @@ enum class Counter {
     late_completions,
     timeouts,
     remote_errors,
+    stale_remote_accesses,
     interrupts,
     protection_domains,
     address_handles,
     registrations,
+    unpinned_registrations,
     live_registrations,
     registered_bytes,
     refused_commands,
@@ -52,6 +54,7 @@ enum class Counter {
     breach_address_handle,
     breach_local_key,
     breach_memory,
+    breach_stale_registration,
     breach_state,
 };
 
@@ -77,10 +80,12 @@ inline constexpr std::array counter_names = {
     "late_completions",
     "timeouts",
     "remote_errors",
+    "stale_remote_accesses",
     "interrupts",
     "protection_domains",
     "address_handles",
     "registrations",
+    "unpinned_registrations",
     "live_registrations",
     "registered_bytes",
     "refused_commands",
@@ -96,6 +101,7 @@ inline constexpr std::array counter_names = {
     "breach_address_handle",
     "breach_local_key",
     "breach_memory",
+    "breach_stale_registration",
     "breach_state",
 };
 static_assert(counter_names.size() == static_cast<std::size_t>(Counter::breach_state) + 1);

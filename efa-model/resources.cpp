@@ -21,8 +21,8 @@ std::uint64_t device_pages(std::uint64_t address, std::uint64_t length) {
     return (address % device_page_size + length + device_page_size - 1) / device_page_size;
 }
 
-/// Pinning would fault every page in, and fail on one that is missing or read-only.
-bool can_pin(std::uint64_t address, std::uint64_t length, bool writable) {
+/// As the kernel's registration does, fails on a page that is missing or read-only.
+bool fault_in(std::uint64_t address, std::uint64_t length, bool writable) {
     void* start = reinterpret_cast<void*>(address - address % page_size());
     const int advice = writable ? MADV_POPULATE_WRITE : MADV_POPULATE_READ;
     const bool kernel_can_populate = madvise(start, 0, advice) == 0;
@@ -54,6 +54,27 @@ void Driver::destroy_domain(Command& command) {
     share_.give_back(protection_domains, 1);
 }
 
+void Driver::create_pin_tables() {
+    device_.own_pins = PinTable::create();
+    if (device_.own_pins) device_.pins_for_peers = PinTable::create();
+    if (!device_.pins_for_peers) return device_.own_pins.reset();
+    device_.memory->pins = device_.pins_for_peers->handle();
+}
+
+bool Driver::pin(std::uint32_t slot, const Region& region) {
+    if (!device_.own_pins || region.length > device_.settings.largest_pinned) return false;
+    if (!device_.own_pins->pin(slot, region.address, region.length)) return false;
+    // With no rights, a region can only be sent from.
+    if (region.access == 0 || device_.pins_for_peers->pin(slot, region.address, region.length)) return true;
+    device_.own_pins->unpin(slot);
+    return false;
+}
+
+void Driver::unpin(std::uint32_t slot) {
+    device_.own_pins->unpin(slot);
+    device_.pins_for_peers->unpin(slot);
+}
+
 void Driver::create_region(Command& command) {
     const auto request = command.input<ib_uverbs_reg_mr>();
     const Settings& settings = device_.settings;
@@ -70,26 +91,28 @@ void Driver::create_region(Command& command) {
     require(request.length <= max_pinned_pages * device_page_size, EINVAL);
     const std::uint64_t pinned = pinned_bytes(request.start, request.length);
     require(regions_ < settings.limits.mr && locked_bytes_ + pinned <= settings.limits.memlock, ENOMEM);
-    require(can_pin(request.start, request.length, writable), EFAULT);
+    require(fault_in(request.start, request.length, writable), EFAULT);
     share_.take(pinned_pages, device_pages(request.start, request.length), settings.limits.pages);
 
     DeviceMemory& memory = *device_.memory;
-    const std::lock_guard lock(memory);
     while (memory.regions[next_region_].key != 0) ++next_region_;
     const std::uint32_t slot = next_region_;
     const std::uint32_t generation = memory.regions[slot].generation % key_generations + 1;
     const std::uint32_t key = generation * max_regions + slot;
-    memory.regions[slot] = {key,           generation,     request.pd_handle, access,
-                            request.start, request.hca_va, request.length};
+    Region region{key, generation, request.pd_handle, access, request.start, request.hca_va, request.length};
+    region.is_pinned = pin(slot, region);
+
+    const std::lock_guard lock(memory);
+    memory.regions[slot] = region;
     ++users;
     ++regions_;
     locked_bytes_ += pinned;
     registered_bytes_ += request.length;
     device_.report.count(Counter::registrations);
+    device_.report.count(Counter::unpinned_registrations, !region.is_pinned);
     device_.report.count(Counter::live_registrations);
     device_.report.count(Counter::registered_bytes, request.length);
-    command.output(
-        ib_uverbs_reg_mr_resp{.mr_handle = slot, .lkey = key, .rkey = memory.regions[slot].remote_key()});
+    command.output(ib_uverbs_reg_mr_resp{.mr_handle = slot, .lkey = key, .rkey = region.remote_key()});
 }
 
 void Driver::destroy_region(Command& command) {
@@ -98,6 +121,7 @@ void Driver::destroy_region(Command& command) {
     require(slot < max_regions && device_.memory->regions[slot].key != 0, EINVAL);
     Region& region = device_.memory->regions[slot];
     region.key = 0;
+    if (region.is_pinned) unpin(slot);
     next_region_ = std::min(next_region_, slot);
     --users_of_domain(region.domain);
     --regions_;

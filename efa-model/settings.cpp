@@ -9,6 +9,8 @@
 #include <string_view>
 #include <vector>
 
+#include "efa-model/pins.hpp"
+
 namespace efa_model {
 namespace {
 
@@ -204,6 +206,9 @@ Settings Settings::from_environment() {
     const std::uint8_t usual_generation = settings.capabilities.sub_cqs ? 0 : 1;
     settings.generations = per_device(usual_generation, "EFA_MODEL_GENERATION", 3, settings.devices);
     settings.limits = read_limits();
+    // Unasked, the model does not use up a limit that the user's other programs share.
+    const std::uint64_t usual_pin = can_pin_without_limit() && !under_valgrind() ? max_pinned_region : 0;
+    settings.largest_pinned = number_or(usual_pin, "EFA_MODEL_PIN", 0, max_pinned_region);
     List{"EFA_MODEL_DOORBELLS", {{"trap", &settings.trap_doorbells}}}.apply(folded("EFA_MODEL_DOORBELLS"));
     settings.counters_file = verbatim("EFA_MODEL_COUNTERS");
     settings.dump_file = verbatim("EFA_MODEL_DUMP");

@@ -22,6 +22,9 @@ inline constexpr std::uint32_t max_regions = 65536;
 inline constexpr std::uint64_t device_page_size = 4096;
 inline constexpr std::uint64_t max_pinned_pages = (std::uint64_t{96} << 30) / device_page_size;
 
+/// The size limit of an io_uring buffer.
+inline constexpr std::uint64_t max_pinned_region = 1 << 30;
+
 inline constexpr std::uint32_t min_send_depth = 32;
 inline constexpr std::uint32_t max_send_depth = 4096;
 inline constexpr std::uint32_t max_receive_depth = 32768;
@@ -84,6 +87,8 @@ struct Settings {
     Faults faults;
     Capabilities capabilities;
     Limits limits;
+    /// In bytes. Larger regions are reached by their address.
+    std::uint64_t largest_pinned = 0;
     bool trap_doorbells = true;
     std::string counters_file;
     std::string dump_file;

@@ -1,6 +1,7 @@
 #include "efa-model/system.hpp"
 
 #include <fcntl.h>
+#include <signal.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -57,6 +58,16 @@ void* map_shared(int fd, std::size_t size) {
 
 void unmap(void* address, std::size_t size) {
     munmap(address, size);
+}
+
+int start_thread(pthread_t& thread, void* (*body)(void*), void* argument) {
+    sigset_t all;
+    sigset_t before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    const int error = pthread_create(&thread, nullptr, body, argument);
+    pthread_sigmask(SIG_SETMASK, &before, nullptr);
+    return error;
 }
 
 bool under_valgrind() {

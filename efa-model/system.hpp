@@ -1,6 +1,8 @@
 // Descriptors, mappings and errors. The model keeps its own, to share nothing with the driver it checks.
 #pragma once
 
+#include <pthread.h>
+
 #include <chrono>
 #include <cstddef>
 #include <memory>
@@ -72,6 +74,9 @@ template <class T>
 void Unmap<T>::operator()(T* address) const {
     unmap(address, sizeof(T));
 }
+
+/// As pthread_create, for a thread that takes none of the program's signals.
+int start_thread(pthread_t& thread, void* (*body)(void*), void* argument);
 
 bool under_valgrind();
 

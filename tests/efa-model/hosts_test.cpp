@@ -1,6 +1,7 @@
 // What a host is made of, and what its processes share.
 #include "tests/support/hosts.hpp"
 
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include <filesystem>
@@ -140,6 +141,38 @@ TEST_F(Hosts, LimitsHoldAcrossProcessesAndAKilledOneGivesItsShareBack) {
             ibv_destroy_ah(handle);
             ibv_dealloc_pd(domain);
         }
+    });
+}
+
+/// Sends from two devices, and keeps them open until the pipe is closed. The devices are on two hosts, since
+/// libibverbs has listed one for good.
+[[noreturn]] void send_twice_and_wait(const Card& to, int pipe) noexcept {
+    Nic first({.host = 1, .memory = 4096});
+    Nic second({.host = 2, .memory = 4096});
+    for (Nic* nic : {&first, &second}) nic->send(nic->meet(to), {nic->slice(0, 8)});
+    char byte = 0;
+    _exit(static_cast<int>(read(pipe, &byte, 1)));
+}
+
+// run_hosts would need a socket for each pair of them.
+TEST_F(Hosts, OneHasRoomFor192ProcessesWithTwoQueuePairsEach) {
+    static constexpr std::uint32_t processes = 192;
+    run_hosts(1, [](Host&) {
+        const Nic receiver({.depth = 512, .completions = 512});
+        const Card card = receiver.card();
+        for (std::uint32_t i = 0; i < 2 * processes; ++i) receiver.receive({receiver.slice(0, 8)});
+        int ends[2];
+        ASSERT_EQ(pipe(ends), 0);
+        for (std::uint32_t i = 0; i < processes; ++i) {
+            if (fork() != 0) continue;
+            close(ends[1]);
+            send_twice_and_wait(card, ends[0]);
+        }
+        std::set<std::uint32_t> queue_pairs;
+        for (std::uint32_t i = 0; i < 2 * processes; ++i) queue_pairs.insert(receiver.next().src_qp);
+        EXPECT_EQ(queue_pairs.size(), processes);
+        close(ends[1]);
+        for (int status = 0; wait(&status) > 0;) EXPECT_EQ(status, 0);
     });
 }
 

@@ -21,6 +21,7 @@ verbs_tests = executable(
   'health_test.cpp',
   'hosts_test.cpp',
   'messages_test.cpp',
+  'pins_test.cpp',
   'processes_test.cpp',
   'regions_test.cpp',
   'writes_test.cpp',
@@ -31,7 +32,7 @@ verbs_tests = executable(
 with_newest = find_program('with-newest')
 utilities = files('utilities-test')
 runs = {
-  'verbs': [verbs_tests, '--gtest_filter=-Breaches.*:Writes.*'],
+  'verbs': [verbs_tests, '--gtest_filter=-Breaches.*:Pins.*:Writes.*'],
   'verbs-newest': [with_newest, verbs_tests],
   'utilities': [find_program(utilities)],
   'utilities-newest': [with_newest, utilities],
