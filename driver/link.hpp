@@ -35,7 +35,7 @@ inline constexpr std::uint32_t min_mtu = 1024;
 inline constexpr std::uint32_t max_mtu = 65'000;
 inline constexpr std::uint32_t max_paths = 16;
 
-/// An endpoint has at most this many devices, shm included.
+/// An endpoint has at most this many links, and shm besides.
 inline constexpr std::size_t max_links = 8;
 
 enum class Reliability : std::uint8_t {

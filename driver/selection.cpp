@@ -1,33 +1,42 @@
 #include "driver/selection.hpp"
 
 #include <fmt/core.h>
-#include <sched.h>
 
 #include <algorithm>
 #include <array>
+#include <mutex>
+#include <set>
 #include <utility>
 
 #include "driver/ip/interfaces.hpp"
+#include "driver/log.hpp"
+#include "driver/per_process.hpp"
+#include "driver/registration_cache.hpp"
+#include "driver/sysfs.hpp"
 #include "driver/text.hpp"
+#include "driver/topology.hpp"
 
 namespace braid::driver {
 namespace {
 
 /// The network kinds that are chosen when BRAID_DEVICES is unset, best first.
 constexpr std::array<std::string_view, 3> automatic_kinds = {"efa", "verbs", "udp"};
-constexpr std::size_t max_automatic_rails = 4;
 
 struct Choice {
     const Driver* driver = nullptr;
     DeviceSpec spec{};
     Device device{};
-    bool named = false;  ///< By the user, rather than as the best of its kind.
+    bool named = false;                 ///< By the user, rather than as the best of its kind.
+    std::vector<std::string> spares{};  ///< The names of the NICs to try if this one does not open.
 };
 
 struct Plan {
+    const Placement& placement;
+    bool is_automatic = false;  ///< BRAID_DEVICES is unset.
     std::vector<Choice> choices{};
     /// Why a device lost to another of its kind.
     std::map<std::string, std::string> passed_over{};
+    std::map<const Driver*, std::vector<Device>> discovered{};
 };
 
 [[noreturn]] void refuse(Status status, const std::string& problem) {
@@ -86,6 +95,18 @@ DeviceSpec parse_entry(Drivers drivers, std::string_view entry) {
     return spec;
 }
 
+void find_bridges(Device& device) {
+    if (device.pci_address.empty() || !device.pci_bridges.empty()) return;
+    device.pci_bridges = sysfs::pci_bridges(device.pci_address);
+}
+
+/// Once for each driver, since discovery opens every NIC.
+const std::vector<Device>& discover(Plan& plan, const Driver& driver) {
+    const auto [found, is_new] = plan.discovered.try_emplace(&driver);
+    if (is_new) found->second = driver.discover();
+    return found->second;
+}
+
 std::string usable_choices(const Driver& driver) {
     std::vector<std::string> usable;
     std::string faults;
@@ -111,47 +132,78 @@ Choice look_up(const Driver& driver, DeviceSpec spec) {
 }
 
 void add(Plan& plan, Choice choice) {
-    const bool repeated = std::ranges::any_of(plan.choices, [&](const Choice& earlier) {
-        return earlier.device.name == choice.device.name && earlier.spec.options == choice.spec.options;
+    const auto earlier = std::ranges::find_if(plan.choices, [&](const Choice& other) {
+        return other.device.name == choice.device.name && other.spec.options == choice.spec.options;
     });
-    if (repeated) return;
-    if (plan.choices.size() == max_links) {
-        refuse(Status::invalid_argument, fmt::format("{} is one too many; an endpoint has at most {} devices",
-                                                     choice.device.name, max_links));
+    if (earlier == plan.choices.end()) {
+        plan.choices.push_back(std::move(choice));
+    } else if (choice.named) {
+        *earlier = std::move(choice);
     }
-    plan.choices.push_back(std::move(choice));
 }
 
-int this_numa_node() {
-    unsigned cpu = 0;
-    unsigned node = 0;
-    return getcpu(&cpu, &node) == 0 ? static_cast<int>(node) : -1;
-}
-
-/// Adds the best devices of a kind, and says whether it has any. A host's RDMA NICs lead to one fabric, so
-/// they serve as rails; its IP interfaces often lead to different networks, so only one is chosen.
-bool add_best(Plan& plan, const Driver& driver, DeviceSpec spec) {
-    std::vector<Device> usable = driver.discover();
-    std::erase_if(usable, [](const Device& device) { return !device.usable; });
-
-    const bool as_rails = spec.kind == "efa" || spec.kind == "verbs";
-    const int node = this_numa_node();
-    const bool only_near = as_rails && std::ranges::count(usable, node, &Device::numa_node) > 0;
-    std::size_t room = as_rails ? max_automatic_rails : 1;
-    for (const Device& device : usable) {
-        if (only_near && device.numa_node != node) {
-            plan.passed_over[device.name] = fmt::format("not on this thread's NUMA node ({})", node);
-        } else if (room == 0) {
-            plan.passed_over[device.name] =
-                as_rails ? fmt::format("only {} rails are chosen unasked", max_automatic_rails)
-                         : fmt::format("{} is preferred", usable.front().name);
-        } else {
-            spec.name = own_name(device.name);
-            add(plan, look_up(driver, spec));
-            --room;
+void add_rails(Plan& plan, const Driver& driver, DeviceSpec spec, std::vector<Device> nics) {
+    std::ranges::for_each(nics, find_bridges);
+    const NicShare share = share_nics(nics, plan.placement);
+    for (std::size_t i = 0; i < share.chosen.size(); ++i) {
+        const Device& nic = share.chosen[i];
+        spec.name = own_name(nic.name);
+        // Looking a NIC up opens it, and only options can change what discovery has found.
+        Choice choice = spec.options.empty() ? Choice{&driver, spec, nic} : look_up(driver, spec);
+        choice.device.why_chosen = nic.why_chosen;
+        // No two have a spare in common, so no NIC is opened twice.
+        for (std::size_t spare = i; spare < share.spares.size(); spare += share.chosen.size()) {
+            choice.spares.push_back(own_name(share.spares[spare].name));
         }
+        add(plan, std::move(choice));
     }
-    return !usable.empty();
+    for (const Device& nic : share.spares) plan.passed_over[nic.name] = nic.reason;
+    for (const Device& nic : share.unsuitable) plan.passed_over[nic.name] = nic.reason;
+}
+
+/// Adds the best devices of a kind, and says whether it has any. A host's RDMA NICs serve as rails; its IP
+/// interfaces often lead to different networks, so only one is chosen.
+bool add_best(Plan& plan, const Driver& driver, DeviceSpec spec) {
+    std::vector<Device> usable = discover(plan, driver);
+    std::erase_if(usable, [](const Device& device) { return !device.usable; });
+    if (usable.empty()) return false;
+
+    if (spec.kind == "efa" || spec.kind == "verbs") {
+        add_rails(plan, driver, spec, std::move(usable));
+        return true;
+    }
+    const Device& best = usable.front();
+    spec.name = own_name(best.name);
+    Choice choice = look_up(driver, spec);
+    choice.device.why_chosen = spec.kind == "shm" ? "it serves the peers on this host"
+                                                  : fmt::format("it is the best {} device", spec.kind);
+    add(plan, std::move(choice));
+    for (const Device& other : std::span(usable).subspan(1)) {
+        plan.passed_over[other.name] = best.name + " is preferred";
+    }
+    return true;
+}
+
+/// Gives up NICs that Braid chose, from the kind that has the most, until the links fit an endpoint.
+void fit(Plan& plan) {
+    std::vector<Choice>& choices = plan.choices;
+    const auto is_link = [](const Choice& choice) { return choice.spec.kind != "shm"; };
+    const auto rivals = [&](const Choice& choice) {
+        return std::ranges::count_if(choices, [&](const Choice& other) {
+            const bool is_alike = other.driver == choice.driver && other.spec.options == choice.spec.options;
+            return !choice.named && !other.named && is_alike && &other != &choice;
+        });
+    };
+    const std::string limit = fmt::format("an endpoint has at most {} devices besides shm", max_links);
+    while (std::cmp_greater(std::ranges::count_if(choices, is_link), max_links)) {
+        const auto loser = std::ranges::max_element(choices.rbegin(), choices.rend(), {}, rivals);
+        if (rivals(*loser) == 0) {
+            const Choice& last = *std::find_if(choices.rbegin(), choices.rend(), is_link);
+            refuse(Status::invalid_argument, fmt::format("{} is one too many; {}", last.device.name, limit));
+        }
+        plan.passed_over[loser->device.name] = limit;
+        choices.erase(std::next(loser).base());
+    }
 }
 
 bool add_best_of_kind(Plan& plan, Drivers drivers, std::string_view kind) {
@@ -167,12 +219,13 @@ void add_entry(Plan& plan, Drivers drivers, const DeviceSpec& spec) {
     }
     Choice choice = look_up(driver, spec);
     choice.named = true;
+    choice.device.why_chosen = "BRAID_DEVICES names it";
     add(plan, std::move(choice));
 }
 
-Plan make_plan(Drivers drivers, std::string_view devices) {
-    Plan plan;
-    if (trim(devices).empty()) {
+Plan make_plan(Drivers drivers, std::string_view devices, const Placement& placement) {
+    Plan plan{.placement = placement, .is_automatic = trim(devices).empty()};
+    if (plan.is_automatic) {
         add_best_of_kind(plan, drivers, "shm");
         for (const std::string_view kind : automatic_kinds) {
             if (add_best_of_kind(plan, drivers, kind)) break;
@@ -181,6 +234,7 @@ Plan make_plan(Drivers drivers, std::string_view devices) {
     }
     for (const std::string_view entry : split(devices, ',')) {
         if (!entry.empty()) add_entry(plan, drivers, parse_entry(drivers, entry));
+        fit(plan);
     }
     if (plan.choices.empty()) {
         refuse(Status::invalid_argument,
@@ -189,10 +243,10 @@ Plan make_plan(Drivers drivers, std::string_view devices) {
     return plan;
 }
 
-std::string why_not_chosen(const Plan& plan, const Driver& driver, const Device& device, bool automatic) {
+std::string why_not_chosen(const Plan& plan, const Driver& driver, const Device& device) {
     const auto lost = plan.passed_over.find(device.name);
     if (lost != plan.passed_over.end()) return lost->second;
-    if (!automatic) return "not in BRAID_DEVICES";
+    if (!plan.is_automatic) return "not in BRAID_DEVICES";
     if (std::ranges::find(automatic_kinds, driver.kind()) == automatic_kinds.end()) {
         return "used only when BRAID_DEVICES names it";
     }
@@ -246,6 +300,7 @@ void put_listener_first(Plan& plan, Drivers drivers, const Locator& listen) {
     }
     const auto listener = std::ranges::find_if(plan.choices, serves);
     std::rotate(plan.choices.begin(), listener, listener + 1);
+    fit(plan);
 }
 
 /// A link has one IP address, so endpoints that listen on different ones cannot share it.
@@ -255,27 +310,67 @@ std::string sharing_key(const Choice& choice, const std::optional<Locator>& list
     return listen ? key + "@" + to_string(ip::host_of(*listen)) : key;
 }
 
+/// Each endpoint of a process would meet the same failure.
+void warn_once(const std::string& line) {
+    struct Warnings {
+        std::mutex mutex;
+        std::set<std::string> given;
+    };
+    auto& warnings = per_process<Warnings>();
+    const std::lock_guard lock(warnings.mutex);
+    if (warnings.given.insert(line).second) log(LogLevel::warn, line);
+}
+
+std::unique_ptr<Link> open_link(const Driver& driver, const DeviceSpec& spec, const LinkRequest& request) {
+    try {
+        return driver.open(spec, request);
+    } catch (const Error& error) {
+        // Cached registrations count against the memlock limit, as a link's queues and packets do.
+        if (error.status() != Status::out_of_memory || !RegistrationCache::make_room(UINT64_MAX)) throw;
+    }
+    return driver.open(spec, request);
+}
+
+std::unique_ptr<Link> open_or_replace(const Choice& choice, const LinkRequest& request) {
+    try {
+        return open_link(*choice.driver, choice.spec, request);
+    } catch (const Error& error) {
+        for (const std::string& name : choice.spares) {
+            try {
+                auto link = open_link(*choice.driver, {choice.spec.kind, name, choice.spec.options}, request);
+                warn_once(fmt::format("{} (using {}:{} instead)", error.what(), choice.spec.kind, name));
+                return link;
+            } catch (const Error& refusal) {
+                log(LogLevel::debug, refusal.what());
+            }
+        }
+        throw;
+    }
+}
+
 }  // namespace
 
-std::vector<Device> survey(Drivers drivers, std::string_view devices) {
-    const Plan plan = make_plan(drivers, devices);
+std::vector<Device> survey(Drivers drivers, std::string_view devices, const Placement& placement) {
+    Plan plan = make_plan(drivers, devices, placement);
     std::vector<Device> all;
     for (const Choice& choice : plan.choices) {
         all.push_back(choice.device);
         all.back().chosen = true;
     }
     for (const Driver* driver : drivers) {
-        for (Device& device : driver->discover()) {
+        for (Device device : discover(plan, *driver)) {
             if (std::ranges::count(all, device.name, &Device::name) > 0) continue;
-            if (device.usable) device.reason = why_not_chosen(plan, *driver, device, trim(devices).empty());
+            if (device.usable) device.reason = why_not_chosen(plan, *driver, device);
             all.push_back(std::move(device));
         }
     }
+    std::ranges::for_each(all, find_bridges);
     return all;
 }
 
-Selection select_devices(Drivers drivers, std::string_view devices, const std::optional<Locator>& listen) {
-    Plan plan = make_plan(drivers, devices);
+Selection select_devices(Drivers drivers, std::string_view devices, const std::optional<Locator>& listen,
+                         const Placement& placement) {
+    Plan plan = make_plan(drivers, devices, placement);
     put_best_first(plan, drivers);
     if (listen) put_listener_first(plan, drivers, *listen);
     if (plan.choices.empty()) {
@@ -288,13 +383,34 @@ Selection select_devices(Drivers drivers, std::string_view devices, const std::o
             selection.open_local = [driver](std::uint64_t id) { return driver->open_local(id); };
             continue;
         }
-        const auto open = [driver, spec = choice.spec](const LinkRequest& request) {
-            return driver->open(spec, request);
-        };
-        selection.links.push_back(
-            {sharing_key(choice, selection.links.empty() ? listen : std::nullopt), open});
+        const bool listens = listen && selection.links.empty();
+        selection.links.push_back({
+            .key = sharing_key(choice, listens ? listen : std::nullopt),
+            .open = [choice](const LinkRequest& request) { return open_or_replace(choice, request); },
+            .is_optional = !choice.named && !listens,
+            .group = plan.is_automatic ? "" : choice.spec.kind,
+        });
     }
     return selection;
+}
+
+void open_each(std::span<const LinkChoice> choices, const std::function<void(const LinkChoice&)>& open) {
+    std::set<std::string> served;
+    std::vector<std::pair<std::string, Error>> failures;
+    for (const LinkChoice& choice : choices) {
+        try {
+            open(choice);
+            served.insert(choice.group);
+        } catch (const Error& error) {
+            if (!choice.is_optional) throw;
+            failures.emplace_back(choice.group, error);
+        }
+    }
+    for (const auto& [group, error] : failures) {
+        if (!served.contains(group)) throw Error(error);
+    }
+    for (const auto& [group, error] : failures)
+        warn_once(fmt::format("{} (going on without it)", error.what()));
 }
 
 }  // namespace braid::driver

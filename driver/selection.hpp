@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "driver/driver.hpp"
+#include "driver/placement.hpp"
 
 namespace braid::driver {
 
@@ -15,12 +16,16 @@ using Drivers = std::span<const Driver* const>;
 
 /// Every device of these drivers, the chosen ones first. Throws Error, naming the valid choices, if
 /// `devices` is malformed or names a device that is missing or unusable.
-std::vector<Device> survey(Drivers drivers, std::string_view devices);
+std::vector<Device> survey(Drivers drivers, std::string_view devices,
+                           const Placement& placement = this_process());
 
 /// A network device that an endpoint is to use.
 struct LinkChoice {
     std::string key{};  ///< Endpoints whose choices have equal keys can share one link.
+    /// If Braid chose a NIC that does not open, this tries those that it left over. Throws Error.
     std::function<std::unique_ptr<Link>(const LinkRequest&)> open{};
+    bool is_optional = false;  ///< Braid chose it, and the endpoint can do without it.
+    std::string group{};       ///< Its kind, if BRAID_DEVICES asks for that; otherwise empty.
 };
 
 struct Selection {
@@ -32,6 +37,11 @@ struct Selection {
 };
 
 /// Chooses an endpoint's devices, and opens nothing. Throws Error.
-Selection select_devices(Drivers drivers, std::string_view devices, const std::optional<Locator>& listen);
+Selection select_devices(Drivers drivers, std::string_view devices, const std::optional<Locator>& listen,
+                         const Placement& placement = this_process());
+
+/// Calls `open` for each choice. If that throws Error for an optional one, and another of its group opens,
+/// the error is only logged.
+void open_each(std::span<const LinkChoice> choices, const std::function<void(const LinkChoice&)>& open);
 
 }  // namespace braid::driver

@@ -5,7 +5,10 @@
 #include <sys/utsname.h>
 #include <unistd.h>
 
+#include <algorithm>
+#include <cstdlib>
 #include <fstream>
+#include <tuple>
 
 namespace braid::tools {
 namespace {
@@ -25,6 +28,21 @@ std::string text_after(const std::string& key, const std::string& path) {
 
 std::string first_line_of(const std::string& path) {
     return text_after("", path);
+}
+
+/// The library reads the topology under SYSFS_PATH, if that is set.
+std::string about_nodes(const std::string& name) {
+    const char* root = std::getenv("SYSFS_PATH");
+    return first_line_of(fmt::format("{}/devices/system/node/{}", root && *root ? root : "/sys", name));
+}
+
+bool is_rdma(const Device& device) {
+    return device.name.starts_with("verbs:") || device.name.starts_with("efa:");
+}
+
+/// Behind a switch, a device has above it a root port, an upstream port and a downstream port.
+std::string pcie_switch_of(const Device& device) {
+    return device.pci_bridges.size() >= 3 ? device.pci_bridges[1] : "";
 }
 
 utsname system_names() {
@@ -66,20 +84,37 @@ std::vector<Fact> describe_host(const std::vector<Device>& devices) {
         {"kernel", kernel_name()},
         {"machine", first_line_of("/sys/class/dmi/id/product_name")},  // On EC2, the instance type.
         {"processors", processors()},
-        {"NUMA nodes", first_line_of("/sys/devices/system/node/online")},
+        {"NUMA nodes", about_nodes("online")},
         {"rdma-core", rdma_core_release()},
         {"efa module",
          is_on_model ? "none: this is Braid's EFA model" : first_line_of("/sys/module/efa/version")},
     };
     for (const Device& device : devices) {
-        const bool is_rdma = device.name.starts_with("verbs:") || device.name.starts_with("efa:");
-        if (!is_rdma || is_on_model) continue;
+        if (!is_rdma(device) || is_on_model) continue;
         const std::string name = device.name.substr(device.name.find(':') + 1);
         facts.push_back({name + " model", first_line_of("/sys/class/infiniband/" + name + "/device/device")});
         facts.push_back({name + " firmware", first_line_of("/sys/class/infiniband/" + name + "/fw_ver")});
     }
     std::erase_if(facts, [](const Fact& fact) { return fact.value.empty(); });
     return facts;
+}
+
+std::vector<NicGroup> describe_topology(std::vector<Device> devices) {
+    std::erase_if(devices, [](const Device& device) { return !is_rdma(device); });
+    std::ranges::sort(devices, {}, [](const Device& nic) {
+        return std::tuple(nic.numa_node, pcie_switch_of(nic), nic.pci_address, nic.name);
+    });
+    std::vector<NicGroup> groups;
+    for (const Device& nic : devices) {
+        const std::string above = pcie_switch_of(nic);
+        if (groups.empty() || groups.back().numa_node != nic.numa_node ||
+            groups.back().pcie_switch != above) {
+            groups.push_back(
+                {nic.numa_node, about_nodes(fmt::format("node{}/cpulist", nic.numa_node)), above, {}});
+        }
+        groups.back().nics.push_back(nic);
+    }
+    return groups;
 }
 
 std::optional<std::uint64_t> locked_memory_limit() {

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <utility>
 
 #include <braid/endpoint.hpp>
 
@@ -52,6 +53,7 @@ void print_device(const Device& device) {
     const std::string because = device.reason.empty() ? "" : ": " + device.reason;
     fmt::print("\n{:<17} {}\n", printable(device.name),
                device.chosen ? "chosen" : verdict + printable(because));
+    print_field("because", device.why_chosen);
     print_field("address", device.address);
     print_field("PCI address", device.pci_address);
     if (device.numa_node >= 0 || !device.pci_address.empty())
@@ -63,12 +65,29 @@ void print_device(const Device& device) {
     print_field("driven with", device.detail);
 }
 
+void print_topology(const std::vector<NicGroup>& groups) {
+    if (!groups.empty()) fmt::print("\nTopology (* is chosen)\n");
+    std::optional<int> node;
+    for (const NicGroup& group : groups) {
+        if (std::exchange(node, group.numa_node) != group.numa_node) {
+            fmt::print("  NUMA node {}{}\n",
+                       group.numa_node >= 0 ? std::to_string(group.numa_node) : "unknown",
+                       group.cpus.empty() ? "" : ", CPUs " + printable(group.cpus));
+        }
+        const std::string above = group.pcie_switch.empty() ? "no switch" : "switch " + group.pcie_switch;
+        std::string line = fmt::format("    {:<20}", above);
+        for (const Device& nic : group.nics) line += fmt::format(" {}{}", nic.name, nic.chosen ? "*" : "");
+        fmt::print("{}\n", printable(line));
+    }
+}
+
 void print_text(const HostInfo& host) {
     const Settings& settings = host.settings;
     const auto timeout = settings.peer_timeout.count();
     fmt::print("Braid {}\n", version());
     for (const Device& device : host.devices) print_device(device);
     for (const auto& [kind, reason] : host.absent) fmt::print("\n{:<17} none found: {}\n", kind, reason);
+    print_topology(host.topology);
 
     fmt::print("\nHost\n");
     for (const Fact& fact : host.facts) print_field(fact.label, fact.value);
@@ -102,6 +121,7 @@ void show_info(const InfoOptions& options) {
     if (!options.devices.empty()) host.settings.devices = options.devices;
     host.devices = list_devices(host.settings);
     host.absent = absent_kinds(host);
+    host.topology = describe_topology(host.devices);
     host.facts = describe_host(host.devices);
     if (options.json) return fmt::print("{}", to_json(host));
     print_text(host);

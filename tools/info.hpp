@@ -27,6 +27,7 @@ struct HostInfo {
     Settings settings;
     std::vector<Device> devices;
     std::vector<AbsentKind> absent;
+    std::vector<NicGroup> topology;
     std::vector<Fact> facts;
     /// How many bytes a process may register with a NIC. Empty if there is no limit.
     std::optional<std::uint64_t> locked_memory;

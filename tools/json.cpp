@@ -40,7 +40,18 @@ Json describe(const Device& device) {
             {"numa_node", or_null(device.numa_node, -1)},
             {"bits_per_second", or_null(device.bits_per_second, {})},
             {"mtu", or_null(device.mtu, {})},
-            {"detail", or_null(device.detail, {})}};
+            {"detail", or_null(device.detail, {})},
+            {"why_chosen", or_null(device.why_chosen, {})},
+            {"pci_bridges", device.pci_bridges}};
+}
+
+Json describe(const NicGroup& group) {
+    Json names = Json::array();
+    for (const Device& nic : group.nics) names.push_back(nic.name);
+    return {{"numa_node", or_null(group.numa_node, -1)},
+            {"cpus", or_null(group.cpus, {})},
+            {"pcie_switch", or_null(group.pcie_switch, {})},
+            {"devices", names}};
 }
 
 Json describe(const AbsentKind& absent) {
@@ -295,6 +306,7 @@ std::string to_json(const HostInfo& host) {
                          {"locked_memory_bytes", or_null(host.locked_memory)}};
     return document("info", {{"devices", describe_each(host.devices)},
                              {"absent", describe_each(host.absent)},
+                             {"topology", describe_each(host.topology)},
                              {"host", describe(host.facts)},
                              {"settings", settings},
                              {"limits", limits}});

@@ -1,44 +1,26 @@
 #include "verbs/adapter.hpp"
 
-#include <dirent.h>
 #include <fcntl.h>
 #include <fmt/core.h>
 
-#include <algorithm>
 #include <array>
 #include <climits>
 
 #include <braid/status.hpp>
 
 #include "driver/descriptor.hpp"
+#include "driver/sysfs.hpp"
 #include "driver/text.hpp"
 #include "verbs/errors.hpp"
-#include "verbs/handles.hpp"
 
 namespace braid::verbs {
 namespace {
 
-// libibverbs honours SYSFS_PATH, and the two views must agree.
+using driver::sysfs::entries;
+using driver::sysfs::read_attribute;
+
 std::string class_folder(std::string_view name) {
-    const std::string root = environment("SYSFS_PATH");
-    return fmt::format("{}/class/{}/", root.empty() ? "/sys" : root, name);
-}
-
-std::vector<std::string> entries(const std::string& folder) {
-    std::vector<std::string> names;
-    const std::unique_ptr<DIR, Destroyer<closedir>> listing(opendir(folder.c_str()));
-    while (const dirent* entry = listing ? readdir(listing.get()) : nullptr) {
-        if (entry->d_name[0] != '.') names.emplace_back(entry->d_name);
-    }
-    std::ranges::sort(names);
-    return names;
-}
-
-std::string read_attribute(const std::string& path) {
-    const Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
-    std::array<char, 256> text{};
-    const ssize_t length = file ? read(file.get(), text.data(), text.size()) : 0;
-    return std::string(trim({text.data(), static_cast<std::size_t>(std::max<ssize_t>(length, 0))}));
+    return driver::sysfs::path(fmt::format("class/{}/", name));
 }
 
 std::string link_target_name(const std::string& path) {

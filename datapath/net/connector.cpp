@@ -37,13 +37,13 @@ Connector::Connector(Network& network, std::span<const driver::LinkChoice> choic
       resources_{network.clock(), network.batch()} {
     links_.reserve(choices.size());  // Rails point into it.
     try {
-        for (const driver::LinkChoice& choice : choices) {
+        driver::open_each(choices, [&](const driver::LinkChoice& choice) {
             EndpointLink& link =
                 links_.emplace_back(network.join(choice, links_.empty() ? listen : std::nullopt, *this));
             link.name = identity.add_link(link.locator, link.traits->mtu);
             link.statistics.device = link.traits->device;
             has_reliable_link_ |= link.is_reliable();
-        }
+        });
     } catch (...) {
         leave_links();
         throw;

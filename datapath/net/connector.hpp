@@ -18,7 +18,8 @@ struct SharedLink;
 /// One endpoint on the network: its links, and its answers to packets that no connection takes.
 class Connector final : public driver::Connector {
 public:
-    /// Opens the links that the network does not have yet, and adds them all to the identity. Throws Error.
+    /// Opens the links that the network does not have yet, and adds those that it gets to the identity.
+    /// Throws Error.
     Connector(Network& network, std::span<const driver::LinkChoice> choices,
               const std::optional<driver::Locator>& listen, Identity& identity, driver::Acceptor& acceptor);
     Connector(const Connector&) = delete;

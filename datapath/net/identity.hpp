@@ -30,7 +30,7 @@ public:
     std::uint8_t add_link(const driver::Locator& locator, std::uint32_t mtu);
 
     driver::Address address;
-    std::vector<wire::LinkEntry> links;  ///< The home first, and shm last.
+    std::vector<wire::LinkEntry> links;  ///< The home first, and shm last if there is room.
 
 private:
     wire::HashKey job_key_;

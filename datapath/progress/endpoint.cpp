@@ -50,7 +50,10 @@ void Endpoint::open(const EndpointOptions& options) {
     network_ =
         std::make_unique<net::Connector>(transports.network(), devices.links, listen, identity_, acceptor);
     if (devices.open_local) {
-        identity_.add_link(driver::shm_locator(self.incarnation), driver::max_local_datagram);
+        // Peers find shm by the address. Its entry is only the home of last resort, and for probes.
+        if (identity_.links.size() < driver::max_links) {
+            identity_.add_link(driver::shm_locator(self.incarnation), driver::max_local_datagram);
+        }
         self.host = identity_.keyed_host(domain_.platform().host_id());
     }
     self.home = identity_.links.front().locator;

@@ -15,7 +15,8 @@ Prober::Prober(std::unique_ptr<Platform> platform, const driver::Address& peer, 
     : platform_(std::move(platform)), peer_(peer), identity_(job_key, {}), next_id_(platform_->random()) {
     const std::uint64_t incarnation = platform_->random() | (~driver::local_transport_mask + 1);
     const driver::Selection selection = platform_->select_devices(std::nullopt, incarnation);
-    for (const driver::LinkChoice& choice : selection.links) devices_.push_back({choice.open({})});
+    driver::open_each(selection.links,
+                      [&](const driver::LinkChoice& choice) { devices_.push_back({choice.open({})}); });
     identity_.address = {driver::Address::current_version, driver::shm_locator(incarnation), incarnation,
                          identity_.keyed_host(platform_->host_id())};
     if (selection.open_local) {

@@ -41,6 +41,12 @@ efa_endpoint_test = executable(
   dependencies: efa_fixture_dep,
   override_options: ['optimization=0'],
 )
+efa_topology_test = executable(
+  'efa-topology-test',
+  'topology_test.cpp',
+  dependencies: efa_fixture_dep,
+  override_options: ['optimization=0'],
+)
 efa_descriptors_test = executable(
   'efa-descriptors-test',
   'descriptors_test.cpp',
@@ -86,6 +92,8 @@ efa_runs = {
   'link-verbs': [{}, ['system', '--', efa_link_test]],
   'link-direct': [{}, ['65', '--', efa_link_test]],
   'descriptors': [{}, ['65', both_paths, '--', efa_descriptors_test]],
+  'topology': [{}, ['65', '--', efa_topology_test, '--gtest_filter=-*.Full*']],
+  'full-topology': [{}, ['65', '--', efa_topology_test, '--gtest_filter=*.Full*']],
   'counts-verbs': [on_srd, ['system', by_libefa, '--', efa_endpoint_test]],
   'counts-direct': [on_srd, ['65', by_braid, '--', efa_endpoint_test]],
   'cost-verbs': [on_srd, ['system', by_libefa, '--', nic_cost_test]],

@@ -8,17 +8,20 @@ namespace {
 
 void run(Input& input) try {
     const ConstBytes text = input.rest();
+    const std::string_view list(reinterpret_cast<const char*>(text.data()), text.size());
     std::size_t chosen = 0;
-    for (const Device& device :
-         driver::survey(driver::all_drivers(), {reinterpret_cast<const char*>(text.data()), text.size()})) {
+    std::size_t links = 0;
+    for (const Device& device : driver::survey(driver::all_drivers(), list, {})) {
         if (!device.chosen) continue;
         ++chosen;
+        if (device.name != "shm") ++links;
+        require(!device.why_chosen.empty(), "a chosen device says why");
         require(device.usable, "a chosen device is usable");
         require(device.mtu >= driver::min_mtu && device.mtu <= driver::max_mtu,
                 "its MTU is within the limits");
     }
-    require(chosen >= 1 && chosen <= driver::max_links,
-            "a list that is accepted chooses one to eight devices");
+    require(chosen >= 1 && links <= driver::max_links,
+            "a list that is accepted chooses a device, and at most eight besides shm");
 } catch (const Error& error) {
     require(error.status() == Status::invalid_argument || error.status() == Status::device_error,
             "a refusal blames the list or a device");

@@ -3,6 +3,7 @@
 
 #include "driver/dpdk/pci.hpp"
 #include "driver/ip/interfaces.hpp"
+#include "driver/sysfs.hpp"
 #include "verbs/adapter.hpp"
 
 namespace braid {
@@ -36,6 +37,10 @@ std::vector<driver::ip::Interface> driver::ip::interfaces() {
 
 int driver::ip::numa_node_of(const std::string& /*pci_address*/) {
     return 0;
+}
+
+std::vector<std::string> driver::sysfs::pci_bridges(const std::string& /*pci_address*/) {
+    return {};
 }
 
 std::vector<std::string> driver::dpdk::pci_ethernet_addresses() {

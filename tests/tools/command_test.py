@@ -94,6 +94,25 @@ class EfaModel(Case):
         self.assertRegex(chosen["detail"], "ibv_wr|direct")
         self.assertNotIn("efa", [absent["kind"] for absent in info["absent"]])
 
+    def test_info_shows_the_topology_and_why_each_nic_is_chosen(self) -> None:
+        command = (*self.MODEL, "--devices", "32", "--nodes", "2", "--", "taskset", "-c", "0", BRAID, "info")
+        rank = {"BRAID_DEVICES": "efa", "MPI_LOCALRANKID": "1", "MPI_LOCALNRANKS": "8"}
+        why = "local rank 1 of 8 (MPI_LOCALRANKID) takes 4 of the 16 NICs nearest to NUMA node 0"
+        info = self.report(*command, **rank)
+        chosen = [device for device in info["devices"] if device["chosen"]]
+        self.assertEqual([device["why_chosen"] for device in chosen], [why] * 4)
+        self.assertEqual([group["numa_node"] for group in info["topology"]], [0] * 4 + [1] * 4)
+        second = info["topology"][1]
+        self.assertEqual(second["devices"], [device["name"] for device in chosen])
+        self.assertEqual(second["pcie_switch"], chosen[0]["pci_bridges"][1])
+        self.assertEqual(info["host"]["NUMA nodes"], "0-1")
+
+        text = self.output(*command, **rank)
+        self.assertIn(f"\nefa:efa_4         chosen\n  because         {why}\n", text)
+        self.assertRegex(text, r"\nefa:efa_0 +not chosen: left to other processes: local rank 1")
+        self.assertRegex(text, r"\nefa:efa_16 +not chosen: other NICs are nearer to NUMA node 0")
+        self.assertRegex(text, r"\n  NUMA node 0, CPUs 0.*\n    switch .*efa:efa_3\n    switch \S+ +efa:efa_4\* ")
+
     def test_counters_demands_and_breaches_decide_the_status(self) -> None:
         perf = ["--", BRAID, *"perf --devices efa:efa_0 --sizes 8,1m --iterations 20 --sleep".split()]
         with tempfile.NamedTemporaryFile("r") as file:
