@@ -2,7 +2,7 @@ core_sources += files('base/buffer.cpp', 'base/timers.cpp')
 core_sources += files('wire/packet.cpp', 'wire/siphash.cpp')
 core_sources += files('packet/reassembly.cpp', 'packet/receiver.cpp', 'packet/send_queue.cpp')
 core_sources += files('srd/congestion.cpp', 'srd/loss.cpp', 'srd/sender.cpp')
-core_sources += files('nic/sender.cpp')
+core_sources += files('nic/failover.cpp', 'nic/sender.cpp')
 core_sources += files(
   'net/connection.cpp',
   'net/connector.cpp',
@@ -10,6 +10,7 @@ core_sources += files(
   'net/lifecycle.cpp',
   'net/network.cpp',
   'net/probes.cpp',
+  'net/rail_health.cpp',
   'net/rails.cpp',
   'net/receive.cpp',
   'net/scheduler.cpp',

@@ -4,44 +4,65 @@
 
 namespace braid::driver::efa {
 
-Copier::Copier(std::shared_ptr<const verbs::Context> context, const Plan& plan, Routes& routes, Post post)
+Copier::Copier(const Plan& plan, Routes& routes, verbs::Registrations& registrations, Queue& queue)
     : traits_(plan.rdma),
       first_request_(plan.sends),
       routes_(routes),
-      post_(std::move(post)),
-      registrations_(std::move(context)),
+      registrations_(registrations),
+      queue_(queue),
       copies_(plan.copies),
       free_(plan.copies) {
     std::iota(free_.begin(), free_.end(), first_request_);
 }
 
-// The device serves only hosts for which it has an address handle, and the route holds that.
-std::optional<Window> Copier::expose(Route /*route*/, LocalBuffer buffer, Access access) noexcept {
-    const bool can_serve = access == Access::read ? traits_.can_read : traits_.can_write;
-    if (!can_serve || buffer.bytes.empty()) return std::nullopt;
+bool Copier::offers(Route route, Access access) const {
+    return routes_[route].can_copy && (access == Access::read ? traits_.can_read : traits_.can_write);
+}
+
+// The device serves only hosts for which it has an address handle.
+std::optional<Window> Copier::expose(Route route, LocalBuffer buffer, Access access) noexcept {
+    if (!offers(route, access) || buffer.bytes.empty() || routes_.attach(routes_[route]) != Status::ok)
+        return std::nullopt;
     return registrations_.expose(buffer, access);
 }
 
 // Once memory is deregistered, the device no longer touches it.
 bool Copier::revoke(const Window& window, Revocation why, std::uint64_t cookie) noexcept {
-    return registrations_.revoke(window, why, cookie);
+    const bool has_ended = registrations_.revoke(window, why, cookie);
+    if (!has_ended) queue_.await_revoke();
+    return has_ended;
 }
 
 Status Copier::read(Route route, LocalBuffer sink, RemoteSpot source, std::uint64_t cookie) noexcept {
-    return traits_.can_read ? start(Operation::read, route, sink, source, cookie) : Status::unsupported;
+    return start(Operation::read, route, sink, source, cookie);
 }
 
 Status Copier::write(Route route, LocalBuffer source, RemoteSpot sink, std::uint64_t cookie) noexcept {
-    return traits_.can_write ? start(Operation::write, route, source, sink, cookie) : Status::unsupported;
+    return start(Operation::write, route, source, sink, cookie);
+}
+
+bool Copier::accept_immediates(Route route) noexcept {
+    Routes::Entry& peer = routes_[route];
+    return offers(route, Access::write) && routes_.attach(peer) == Status::ok &&
+           queue_.accept_immediates(peer);
+}
+
+Status Copier::write_with_immediate(Route route, LocalBuffer source, RemoteSpot sink, std::uint32_t data,
+                                    std::uint64_t cookie) noexcept {
+    return start(Operation::write, route, source, sink, cookie, data);
 }
 
 Status Copier::start(Operation operation, Route route, LocalBuffer local, RemoteSpot remote,
-                     std::uint64_t cookie) {
+                     std::uint64_t cookie, std::optional<std::uint32_t> immediate) {
+    const bool is_read = operation == Operation::read;
+    if (!offers(route, is_read ? Access::read : Access::write)) return Status::unsupported;
     if (local.bytes.size() > traits_.max_size) return Status::too_large;
     if (local.bytes.empty() || remote.key > UINT32_MAX) return Status::invalid_argument;
-    if (free_.empty()) return Status::again;
+    Routes::Entry& peer = routes_[route];
+    // As with sends, a silent peer must leave room for the others.
+    if (peer.copies >= free_.size()) return Status::again;
+    if (routes_.attach(peer) != Status::ok) return Status::unreachable;
 
-    const bool is_read = operation == Operation::read;
     Lease lease = registrations_.lease(local, is_read ? Access::write : Access::read);
     if (!lease) return Status::out_of_memory;
 
@@ -51,15 +72,17 @@ Status Copier::start(Operation operation, Route route, LocalBuffer local, Remote
     const RequestId request = free_.back();
     free_.pop_back();
     copies_[request - first_request_] = {cookie, route, std::move(lease)};
-    ++routes_[route].requests;
+    ++peer.copies;
     ++(is_read ? reads_ : writes_);
-    post_(request, routes_[route].destination, operation, here, there);
+    if (immediate) ++immediates_;
+    queue_.post(request, peer.destination, {operation, here, there, immediate});
     return Status::ok;
 }
 
 RdmaResult Copier::finish(RequestId request, bool succeeded) noexcept {
     Copy& copy = copies_[request - first_request_];
     copy.lease.reset();
+    --routes_[copy.route].copies;
     routes_.finish(copy.route);
     free_.push_back(request);
     return {copy.cookie, succeeded};
@@ -68,7 +91,7 @@ RdmaResult Copier::finish(RequestId request, bool succeeded) noexcept {
 void Copier::add_counters(std::map<std::string, std::uint64_t>& counters) const {
     counters["rdma_reads"] = reads_;
     counters["rdma_writes"] = writes_;
-    registrations_.add_counters(counters);
+    counters["immediates_sent"] = immediates_;
 }
 
 }  // namespace braid::driver::efa

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <functional>
 #include <vector>
 
 #include "efa/plan.hpp"
@@ -13,19 +12,34 @@ namespace braid::driver::efa {
 /// Copies have a share of the send queue to themselves, so they and datagrams never wait for each other.
 class Copier final : public Rdma {
 public:
-    /// Hands a copy to the device.
-    using Post = std::function<void(RequestId, const Destination&, Operation, const Segment& here,
-                                    const Segment& there)>;
+    /// What it needs of its link.
+    class Queue {
+    public:
+        virtual void post(RequestId request, const Destination& to, const CopyRequest& copy) = 0;
+        virtual bool accept_immediates(Routes::Entry& route) = 0;
+        /// No completion will tell of its end.
+        virtual void await_revoke() = 0;
+
+    protected:
+        ~Queue() = default;
+    };
 
     /// Its requests are numbered after those of the sends.
-    Copier(std::shared_ptr<const verbs::Context> context, const Plan& plan, Routes& routes, Post post);
+    Copier(const Plan& plan, Routes& routes, verbs::Registrations& registrations, Queue& queue);
 
     const RdmaTraits& rdma_traits() const noexcept override { return traits_; }
     std::optional<Window> expose(Route route, LocalBuffer buffer, Access access) noexcept override;
     bool revoke(const Window& window, Revocation why, std::uint64_t cookie) noexcept override;
     Status read(Route route, LocalBuffer sink, RemoteSpot source, std::uint64_t cookie) noexcept override;
     Status write(Route route, LocalBuffer source, RemoteSpot sink, std::uint64_t cookie) noexcept override;
+    bool accept_immediates(Route route) noexcept override;
+    Status write_with_immediate(Route route, LocalBuffer source, RemoteSpot sink, std::uint32_t data,
+                                std::uint64_t cookie) noexcept override;
 
+    std::size_t outstanding() const { return copies_.size() - free_.size(); }
+    bool is_outstanding(RequestId request) const {
+        return copies_[request - first_request_].lease != nullptr;
+    }
     bool owns(RequestId request) const { return request >= first_request_; }
     Route route_of(RequestId request) const { return copies_[request - first_request_].route; }
     RdmaResult finish(RequestId request, bool succeeded) noexcept;
@@ -39,18 +53,20 @@ private:
         Lease lease{};
     };
 
-    Status start(Operation operation, Route route, LocalBuffer local, RemoteSpot remote,
-                 std::uint64_t cookie);
+    bool offers(Route route, Access access) const;
+    Status start(Operation operation, Route route, LocalBuffer local, RemoteSpot remote, std::uint64_t cookie,
+                 std::optional<std::uint32_t> immediate = {});
 
     RdmaTraits traits_;
     RequestId first_request_;
     Routes& routes_;
-    Post post_;
-    verbs::Registrations registrations_;
+    verbs::Registrations& registrations_;
+    Queue& queue_;
     std::vector<Copy> copies_;
     std::vector<RequestId> free_;
     std::uint64_t reads_ = 0;
     std::uint64_t writes_ = 0;
+    std::uint64_t immediates_ = 0;
 };
 
 }  // namespace braid::driver::efa

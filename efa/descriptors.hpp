@@ -31,6 +31,7 @@ struct alignas(64) SendDescriptor {
     static constexpr std::size_t wide_inline_size = 80;
 
     // In `kind`, above the Operation.
+    static constexpr std::uint8_t has_immediate = 1 << 4;
     static constexpr std::uint8_t is_inline = 1 << 5;
     static constexpr std::uint8_t is_header = 1 << 7;
     // In `control`.
@@ -68,19 +69,30 @@ struct ReceiveDescriptor {
     std::uint32_t key;
 };
 
-/// How an entry of the completion ring starts. Braid has no use for the rest, which names the sender.
+/// How an entry of the completion ring starts.
 struct CompletionDescriptor {
     // In `flags`.
     static constexpr std::uint8_t phase = 1 << 0;
     static constexpr std::uint8_t queue_mask = 3 << 1;
     static constexpr std::uint8_t send_queue = 1 << 1;
     static constexpr std::uint8_t receive_queue = 2 << 1;
+    static constexpr std::uint8_t operation_mask = 7 << 4;
+    static constexpr std::uint8_t write = static_cast<std::uint8_t>(Operation::write) << 4;
 
     std::uint16_t request;
     std::uint8_t status;
     std::uint8_t flags;
     std::uint16_t queue_pair;
     std::uint16_t length;  ///< Of a receive.
+};
+
+/// The entry for a receive that a peer's write with an immediate has used.
+struct WriteArrivalDescriptor {
+    CompletionDescriptor start;
+    std::uint16_t address_handle;  ///< Of the writer; 0xffff if there is none.
+    std::uint16_t queue_pair;
+    std::uint32_t immediate;
+    std::uint16_t length_high;
 };
 
 /// The completion ring's doorbell. `interrupts` counts those taken so far, so that the device can tell a
@@ -111,5 +123,9 @@ static_assert(sizeof(CompletionDescriptor) == 8);
 static_assert(offsetof(CompletionDescriptor, status) == 2);
 static_assert(offsetof(CompletionDescriptor, flags) == 3);
 static_assert(offsetof(CompletionDescriptor, length) == 6);
+static_assert(offsetof(WriteArrivalDescriptor, address_handle) == 8);
+static_assert(offsetof(WriteArrivalDescriptor, queue_pair) == 10);
+static_assert(offsetof(WriteArrivalDescriptor, immediate) == 12);
+static_assert(offsetof(WriteArrivalDescriptor, length_high) == 16);
 
 }  // namespace braid::driver::efa

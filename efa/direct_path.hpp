@@ -20,13 +20,16 @@ public:
         sends_.send(request, to, packet);
     }
 
+    void send_gathered(RequestId request, const Destination& to, const Segment& head, const Segment& body) {
+        sends_.send_gathered(request, to, head, body);
+    }
+
     void send_inline(RequestId request, const Destination& to, ConstBytes head, ConstBytes body) {
         sends_.send_inline(request, to, head, body);
     }
 
-    void copy(RequestId request, const Destination& to, Operation operation, const Segment& here,
-              const Segment& there) {
-        sends_.copy(request, to, operation, here, there);
+    void copy(RequestId request, const Destination& to, const CopyRequest& copy) {
+        sends_.copy(request, to, copy);
     }
 
     void flush() { sends_.flush(); }
@@ -40,11 +43,11 @@ public:
 
     bool may_have_completions() const { return completions_.has_entry(); }
 
-    template <class Handler>
-    std::uint32_t poll(const Handler& handle) {
+    template <class OnCompletion, class OnWrite>
+    std::uint32_t poll(const OnCompletion& on_completion, const OnWrite& on_write) {
         std::uint32_t count = 0;
         for (; count < max_completions_per_poll && completions_.has_entry(); ++count)
-            handle(completions_.take());
+            completions_.take(on_completion, on_write);
         return count;
     }
 

@@ -26,7 +26,9 @@ class EfaDriver final : public Driver {
 public:
     std::string_view kind() const override { return "efa"; }
 
-    std::vector<std::string_view> option_names() const override { return {"mode", "path", "rdma"}; }
+    std::vector<std::string_view> option_names() const override {
+        return {"mode", "path", "rdma", "depth", "service"};
+    }
 
     std::vector<Device> discover() const override {
         std::vector<Device> devices;

@@ -27,6 +27,15 @@ struct DeviceAttributes {
 static_assert(sizeof(DeviceAttributes) == 32);
 static_assert(offsetof(DeviceAttributes, capabilities) == offsetof(efadv_device_attr, device_caps));
 
+struct SrdAttributes {
+    std::uint64_t mask = 0;
+    std::uint32_t type = EFADV_QP_DRIVER_TYPE_SRD;
+    std::uint16_t flags = 0;
+    std::uint8_t service_level = 0;
+    std::uint8_t reserved = 0;
+};
+static_assert(sizeof(SrdAttributes) == 16 && offsetof(SrdAttributes, service_level) == 14);
+
 struct WorkQueueAttributes {
     std::uint64_t mask;
     RingMemory ring;
@@ -67,7 +76,7 @@ bool has_known_shape(const MappedRings& rings) {
     const std::uint32_t send_size = rings.send.entry_size;
     return (send_size == SendDescriptor::narrow_size || send_size == SendDescriptor::wide_size) &&
            rings.receive.entry_size == sizeof(ReceiveDescriptor) &&
-           rings.completion.entry_size >= sizeof(CompletionDescriptor) && rings.max_batch > 0 &&
+           rings.completion.entry_size >= sizeof(WriteArrivalDescriptor) && rings.max_batch > 0 &&
            std::has_single_bit(rings.send.size) && std::has_single_bit(rings.receive.size) &&
            std::has_single_bit(rings.completion.size);
 }
@@ -84,6 +93,7 @@ Capabilities query_capabilities(const verbs::Context& context) {
         .rdma_read = (device.capabilities & EFADV_DEVICE_ATTR_CAPS_RDMA_READ) != 0,
         .rdma_write = (device.capabilities & DeviceAttributes::rdma_write) != 0,
         .rnr_retry = (device.capabilities & EFADV_DEVICE_ATTR_CAPS_RNR_RETRY) != 0,
+        .can_gather = device.max_send_segments >= 2,
         .max_rdma_size = device.max_rdma_size,
         .max_sends = std::min<std::uint32_t>(device.max_sends, context.limits().max_qp_wr),
         .max_receives = device.max_receives,
@@ -93,6 +103,19 @@ Capabilities query_capabilities(const verbs::Context& context) {
 
 bool library_offers_rings() {
     return ring_queries().work_queues != nullptr && ring_queries().completion_queue != nullptr;
+}
+
+bool tells_doorbell(ibv_cq* completion_queue) {
+    CompletionQueueAttributes attributes{};
+    return ring_queries().completion_queue(completion_queue, &attributes, sizeof attributes) == 0 &&
+           attributes.ring.doorbell != nullptr;
+}
+
+ibv_qp* create_srd_queue_pair(const verbs::Context& context, ibv_qp_init_attr_ex& attributes,
+                              std::uint8_t service_level) {
+    SrdAttributes srd{.service_level = service_level};
+    return efadv_create_qp_ex(context.get(), &attributes, reinterpret_cast<efadv_qp_init_attr*>(&srd),
+                              sizeof srd);
 }
 
 MappedRings query_rings(const verbs::Context& context, ibv_qp* queue_pair) {

@@ -3,6 +3,7 @@
 #include "efa/link.hpp"
 
 #include <algorithm>
+#include <cstring>
 #include <numeric>
 #include <thread>
 #include <utility>
@@ -10,8 +11,10 @@
 #include "driver/log.hpp"
 #include "efa/copier.hpp"
 #include "efa/direct_path.hpp"
+#include "efa/immediates.hpp"
 #include "efa/queue_pair.hpp"
 #include "efa/verbs_path.hpp"
+#include "efa/watchdog.hpp"
 
 namespace braid::driver::efa {
 namespace {
@@ -25,6 +28,9 @@ constexpr std::uint32_t repost_batch = 32;
 constexpr Duration shortest_sleep = 20us;
 constexpr Duration longest_sleep = 5ms;
 
+/// One idle poll in so many does what no completion prompts, and may read the clock for it.
+constexpr std::uint32_t polls_per_review = 64;
+
 /// How long a link that is being destroyed waits for its last datagrams to leave.
 constexpr Duration linger = 100ms;
 
@@ -34,6 +40,7 @@ class EventBatch {
 public:
     void clear() { count_ = 0; }
     bool empty() const { return count_ == 0; }
+    bool is_full() const { return count_ == events_.size(); }
     void add(const Event& event) { events_[count_++] = event; }
     std::span<const Event> all() const { return {events_.data(), count_}; }
 
@@ -52,11 +59,12 @@ Traits traits_of(const verbs::Context& context, const Plan& plan, const QueuePai
         .jitter = plan.jitter,
         .max_window = std::max(std::min(plan.sends / 2, plan.receives / 4), 1U) * plan.mtu,
         .receive_depth = is_srd ? plan.receives : 0,
+        .sends_in_place = plan.sends_in_place,
     };
 }
 
 template <class Path>
-class EfaLink final : public Link {
+class EfaLink final : public Link, Copier::Queue {
 public:
     EfaLink(std::shared_ptr<const verbs::Context> context, const Plan& plan)
         : context_(std::move(context)),
@@ -64,15 +72,17 @@ public:
           routes_(*context_),
           send_packets_(*context_, plan.sends, plan.mtu),
           receive_packets_(*context_, plan.receives, plan.receive_prefix + plan.mtu),
-          copier_(context_, plan, routes_, std::bind_front(&EfaLink::post_copy, this)),
+          registrations_(context_),
+          copier_(plan, routes_, registrations_, *this),
+          sends_(plan.sends),
           queue_pair_(*context_, plan),
           path_(*context_, queue_pair_.get()),
           address_{std::to_array(plan.gid.raw), queue_pair_.key(), queue_pair_.number(),
-                   context_->adapter().rank},
+                   context_->adapter().rank, context_->limits().vendor_part_id},
           traits_(traits_of(*context_, plan, address_)),
           channel_(path_.can_arm() ? queue_pair_.channel() : nullptr),
           repost_at_(std::clamp(plan.receives / 8, 1U, repost_batch)),
-          sends_(plan.sends),
+          watchdog_(*context_),
           spent_(plan.receives) {
         std::iota(spent_.begin(), spent_.end(), 0);
         path_.post_receives(spent_, receive_packets_);
@@ -82,7 +92,8 @@ public:
     ~EfaLink() override {
         if (context_->inherited()) return;
         const Time deadline = std::chrono::steady_clock::now() + linger;
-        while (send_packets_.available() < plan_.sends && std::chrono::steady_clock::now() < deadline) {
+        while (!is_dead_ && send_packets_.available() < plan_.sends &&
+               std::chrono::steady_clock::now() < deadline) {
             if (poll().empty()) std::this_thread::sleep_for(shortest_sleep);
         }
     }
@@ -98,33 +109,43 @@ public:
 
     Status connect(const Locator& remote, std::uint32_t owner, Route& route) noexcept override {
         const std::optional<QueuePairAddress> address = from_locator(traits_.locator.family, remote);
+        has_caught_up_ = false;
         return address ? routes_.connect(*address, owner, route) : Status::invalid_argument;
     }
 
-    void disconnect(Route route) noexcept override { routes_.disconnect(route); }
+    void disconnect(Route route) noexcept override {
+        if (routes_[route].takes_immediates) immediates_.close(routes_[route]);
+        routes_.disconnect(route);
+    }
 
     std::size_t send(Route route, std::span<const Outgoing> batch) noexcept override {
         Routes::Entry& peer = routes_[route];
+        if (routes_.attach(peer) != Status::ok) [[unlikely]]
+            return is_dead_ ? discard(batch) : 0;
         std::size_t taken = 0;
         for (const Outgoing& datagram : batch) {
             // Sends to a silent peer hold their packets until the device times out. So a route may hold
             // only as many packets as remain free for the others.
-            if (peer.requests >= send_packets_.available()) [[unlikely]]
+            if (peer.sends >= send_packets_.available()) [[unlikely]]
                 break;
-            ++peer.requests;
+            ++peer.sends;
             ++taken;
             const auto request = static_cast<RequestId>(send_packets_.take());
-            sends_[request] = {datagram.cookie, route};
-            post_datagram(request, peer.destination, datagram);
+            sends_[request].cookie = datagram.cookie;
+            sends_[request].route = route;
+            post_datagram(request, peer, datagram);
         }
         if (taken != 0) path_.flush();
         requests_ += taken;
         return taken;
     }
 
+    bool borrows(Route route) const noexcept override { return routes_[route].sends_in_place != 0; }
+
     Events poll() noexcept override {
-        const bool has_work = spent_count_ >= repost_at_ || routes_.has_failures();
-        if (has_work || path_.may_have_completions()) return collect();
+        if (--polls_until_review_ == 0) [[unlikely]]
+            return review();
+        if (spent_count_ >= repost_at_ || path_.may_have_completions()) return collect();
         return {};
     }
 
@@ -138,9 +159,12 @@ public:
     }
 
     Duration arm() noexcept override {
-        if (channel_ != nullptr) path_.arm(channel_->drain());
+        const std::uint32_t interrupts = channel_ != nullptr ? channel_->drain() : 0;
+        if (channel_ != nullptr && !is_dead_) path_.arm(interrupts);
+        polls_until_review_ = 1;
         if (routes_.has_failures()) return Duration::zero();
-        if (channel_ != nullptr) return forever;
+        if (channel_ != nullptr && !registrations_.is_revoking())
+            return outstanding() != 0 ? Watchdog::interval : forever;
         if (std::exchange(requests_at_sleep_, requests_) != requests_) sleep_ = shortest_sleep;
         return std::exchange(sleep_, std::min(sleep_ * 3 / 2, longest_sleep));
     }
@@ -153,8 +177,14 @@ public:
         std::map<std::string, std::uint64_t> counters = {
             {Path::requests_counter, requests_},
             {"address_handles", routes_.address_handles()},
+            {"sends_in_place", sends_in_place_},
+            {"service_level", queue_pair_.service_level()},
         };
-        if (plan_.copies != 0) copier_.add_counters(counters);
+        registrations_.add_counters(counters);
+        if (plan_.copies != 0) {
+            copier_.add_counters(counters);
+            counters["immediates_received"] = immediates_received_;
+        }
         for (std::size_t status = 0; status < errors_.size(); ++status) {
             if (errors_[status] == 0) continue;
             counters[std::string(diagnose(static_cast<VendorStatus>(status)).counter)] += errors_[status];
@@ -166,24 +196,72 @@ private:
     struct Send {
         std::uint64_t cookie = 0;
         Route route = 0;
+        Lease body{};  ///< If it is sent in place.
     };
 
-    void post_datagram(RequestId request, const Destination& to, const Outgoing& datagram) {
+    /// As Send::route, once the device is dead: the request is not outstanding.
+    static constexpr Route no_route = UINT32_MAX;
+
+    std::size_t outstanding() const {
+        return is_dead_ ? 0 : plan_.sends - send_packets_.available() + copier_.outstanding();
+    }
+
+    void post_datagram(RequestId request, Routes::Entry& peer, const Outgoing& datagram) {
+        const Destination& to = peer.destination;
         const std::size_t size = datagram.head.size() + datagram.body.size();
         if (size <= plan_.inline_size) {
             path_.send_inline(request, to, datagram.head, datagram.body);
             return;
         }
+        if (datagram.memory != nullptr && post_in_place(request, peer, datagram)) return;
         const Bytes packet = send_packets_.packet(request).first(size);
         copy_bytes(packet.data(), datagram.head, datagram.body);
         path_.send(request, to, segment_of(packet, send_packets_.local_key()));
     }
 
-    void post_copy(RequestId request, const Destination& to, Operation operation, const Segment& here,
-                   const Segment& there) {
-        path_.copy(request, to, operation, here, there);
+    /// False if the body has to be copied.
+    [[gnu::noinline]] bool post_in_place(RequestId request, Routes::Entry& peer, const Outgoing& datagram) {
+        if (!plan_.sends_in_place || datagram.body.empty()) return false;
+        Lease& lease = sends_[request].body;
+        lease = registrations_.lease_body(datagram);
+        if (lease == nullptr) return false;
+        ++peer.sends_in_place;
+        ++sends_in_place_;
+
+        const Segment body{static_cast<std::uint32_t>(datagram.body.size()), lease->local,
+                           lease->address_of(datagram.body.data())};
+        if (datagram.head.empty()) {
+            path_.send(request, peer.destination, body);
+        } else {
+            const Bytes head = send_packets_.packet(request).first(datagram.head.size());
+            copy_bytes(head.data(), datagram.head);
+            path_.send_gathered(request, peer.destination, segment_of(head, send_packets_.local_key()), body);
+        }
+        return true;
+    }
+
+    /// A dead device loses the datagrams that need no result, and refuses the others.
+    static std::size_t discard(std::span<const Outgoing> batch) {
+        const auto needs_result = [](const Outgoing& datagram) { return datagram.cookie != 0; };
+        return std::ranges::find_if(batch, needs_result) - batch.begin();
+    }
+
+    void post(RequestId request, const Destination& to, const CopyRequest& copy) override {
+        path_.copy(request, to, copy);
         path_.flush();
         ++requests_;
+    }
+
+    bool accept_immediates(Routes::Entry& route) override {
+        return immediates_.accept(route, has_caught_up_ || !path_.may_have_completions());
+    }
+
+    void await_revoke() override { polls_until_review_ = 1; }
+
+    void start_events() {
+        received_.clear();
+        sent_.clear();
+        copied_.clear();
     }
 
     // Kept apart, so that an idle poll saves no registers.
@@ -191,23 +269,63 @@ private:
         if (spent_count_ >= repost_at_) {
             path_.post_receives({spent_.data(), std::exchange(spent_count_, 0)}, receive_packets_);
         }
-        received_.clear();
-        sent_.clear();
-        copied_.clear();
+        start_events();
         // Sends without a cookie give no event. Read on, since the caller may sleep on an empty result.
         std::uint32_t count = 0;
         do {
-            count = path_.poll([this](const Completion& completion) { finish(completion); });
+            count = path_.poll([this](const Completion& completion) { finish(completion); },
+                               [this](const WriteArrival& write) { finish_write(write); });
             if (count != 0) sleep_ = shortest_sleep;
         } while (count == max_completions_per_poll && received_.empty() && sent_.empty() && copied_.empty());
+        if (count < max_completions_per_poll) has_caught_up_ = true;
 
         const auto failed = routes_.has_failures() ? due_failures(count) : std::span<const RouteFailure>{};
         return {received_.all(), sent_.all(), copied_.all(), failed};
     }
 
+    /// A poll that also does what no completion prompts.
+    [[gnu::noinline]] Events review() {
+        polls_until_review_ = polls_per_review;
+        if (outstanding() != 0) watchdog_.look(requests_ - failed_requests_ - outstanding());
+        Events events = is_dead_ ? Events{} : collect();
+        if (watchdog_.is_dead()) [[unlikely]] {
+            polls_until_review_ = 1;
+            // What the device accepted before it died comes first.
+            if (events.empty()) events = abandon_requests();
+        }
+
+        while (registrations_.is_revoking() && !copied_.is_full()) {
+            polls_until_review_ = 1;
+            const std::optional<RdmaResult> revoked = registrations_.take_revoked();
+            if (!revoked) break;
+            copied_.add(*revoked);
+        }
+        events.copied = copied_.all();
+        return events;
+    }
+
+    /// Fails some more of the requests that a dead device will never complete, and then the routes.
+    [[gnu::cold]] Events abandon_requests() {
+        if (!std::exchange(is_dead_, true)) {
+            queue_pair_.destroy();
+            routes_.fail_all();
+            while (send_packets_.available() != 0) sends_[send_packets_.take()].route = no_route;
+        }
+        start_events();
+        for (; abandoned_ < plan_.sends + plan_.copies && !sent_.is_full() && !copied_.is_full();
+             ++abandoned_) {
+            const bool is_outstanding = copier_.owns(abandoned_) ? copier_.is_outstanding(abandoned_)
+                                                                 : sends_[abandoned_].route != no_route;
+            if (is_outstanding) end_request(abandoned_, VendorStatus::flushed);
+        }
+        if (!sent_.empty() || !copied_.empty()) return {.sent = sent_.all(), .copied = copied_.all()};
+        return {.failed = routes_.take_failures()};
+    }
+
     // A failure must follow all that its peer had sent, and some devices complete sends and receives on
     // separate rings. So it waits until the queue has been empty, or has been read all the way round.
     [[gnu::cold]] std::span<const RouteFailure> due_failures(std::uint32_t just_consumed) {
+        polls_until_review_ = 1;  // For those that have to wait.
         consumed_since_failure_ += just_consumed;
         if (just_consumed == max_completions_per_poll && consumed_since_failure_ <= plan_.completions)
             return {};
@@ -234,23 +352,46 @@ private:
         spent_[spent_count_++] = completion.request;
     }
 
+    // The immediate goes into the buffer of the receive that it used, so that it can be kept as a datagram
+    // is.
+    [[gnu::noinline]] void finish_write(const WriteArrival& write) {
+        spent_[spent_count_++] = write.request;
+        const std::optional<std::uint32_t> owner = immediates_.owner_of(write.source);
+        if (!owner) return;
+        const Immediate immediate{*owner, write.immediate, write.length};
+        const Bytes bytes = receive_packets_.packet(write.request).first(sizeof immediate);
+        std::memcpy(bytes.data(), &immediate, sizeof immediate);
+        received_.add({.bytes = bytes, .is_immediate = true});
+        ++immediates_received_;
+    }
+
     void finish_request(const Completion& completion) {
-        const bool succeeded = completion.status == VendorStatus::ok;
-        if (!succeeded) [[unlikely]]
+        if (completion.status != VendorStatus::ok) [[unlikely]]
             on_failed_request(completion.request, completion.status);
-        if (copier_.owns(completion.request)) [[unlikely]] {
-            copied_.add(copier_.finish(completion.request, succeeded));
+        end_request(completion.request, completion.status);
+    }
+
+    [[gnu::always_inline]] void end_request(RequestId request, VendorStatus status) {
+        const bool succeeded = status == VendorStatus::ok;
+        if (copier_.owns(request)) [[unlikely]] {
+            copied_.add(copier_.finish(request, succeeded));
             return;
         }
-        const Send& send = sends_[completion.request];
-        if (routes_.finish(send.route) && send.cookie != 0 && plan_.mode == Mode::srd) {
-            sent_.add({send.cookie, succeeded});
+        Send& send = sends_[request];
+        --routes_[send.route].sends;
+        if (send.body != nullptr) [[unlikely]] {
+            send.body.reset();
+            --routes_[send.route].sends_in_place;
         }
-        send_packets_.give_back(completion.request);
+        if (routes_.finish(send.route) && send.cookie != 0 && plan_.mode == Mode::srd) {
+            sent_.add({send.cookie, succeeded, !succeeded && status != VendorStatus::receiver_not_ready});
+        }
+        send_packets_.give_back(request);
     }
 
     // The bytes of a failed copy are sent as datagrams, which may well work, unless the peer is gone.
     [[gnu::cold]] void on_failed_request(RequestId request, VendorStatus status) {
+        ++failed_requests_;
         const bool is_copy = copier_.owns(request);
         const Route route = is_copy ? copier_.route_of(request) : sends_[request].route;
         count_status(status, &routes_[route]);
@@ -275,7 +416,9 @@ private:
     Routes routes_;
     verbs::RegisteredPool send_packets_;
     verbs::RegisteredPool receive_packets_;
+    verbs::Registrations registrations_;
     Copier copier_;
+    std::vector<Send> sends_;  ///< By request.
     QueuePair queue_pair_;
     Path path_;
 
@@ -283,7 +426,13 @@ private:
     Traits traits_;
     verbs::Channel* channel_;  ///< Null if there are no interrupts.
     std::uint32_t repost_at_;
-    std::vector<Send> sends_;  ///< By request.
+    ImmediateSources immediates_;
+    bool has_caught_up_ = true;  ///< The completion queue has been empty since the latest connect().
+
+    Watchdog watchdog_;
+    bool is_dead_ = false;  ///< The queue pair is destroyed, so every poll has to be a review.
+    RequestId abandoned_ = 0;
+    std::uint32_t polls_until_review_ = polls_per_review;
 
     std::size_t spent_count_ = 0;
     std::vector<RequestId> spent_;  ///< The first so many receives are to be posted.
@@ -295,6 +444,9 @@ private:
     Duration sleep_ = shortest_sleep;
     std::uint64_t requests_at_sleep_ = 0;
     std::uint64_t requests_ = 0;
+    std::uint64_t failed_requests_ = 0;
+    std::uint64_t sends_in_place_ = 0;
+    std::uint64_t immediates_received_ = 0;
     std::array<std::uint64_t, 256> errors_{};  ///< By VendorStatus.
 };
 

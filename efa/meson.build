@@ -12,6 +12,7 @@ driver_flags += '-DBRAID_WITH_EFA'
 core_sources += files(
   'copier.cpp',
   'driver.cpp',
+  'immediates.cpp',
   'library.cpp',
   'link.cpp',
   'plan.cpp',

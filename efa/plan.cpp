@@ -10,15 +10,20 @@
 namespace braid::driver::efa {
 namespace {
 
-// With full packets, several times what 400 Gbit/s hold in a round trip; together they lock 13 MiB.
-constexpr std::uint32_t send_queue_depth = 512;
-constexpr std::uint32_t receive_queue_depth = 1024;
+// A depth is a number of sends, and comes with twice as many receives. With full packets the default is
+// several times what 400 Gbit/s hold in a round trip, and locks 13 MiB.
+constexpr std::uint32_t default_depth = 512;
+constexpr std::uint32_t min_depth = 32;
+// What waits in the receive queues of all rails has to fit the reorder window of a connection.
+constexpr std::uint32_t max_depth = 1024;
+
+// A copy needs no packet, so these lock no memory.
+constexpr std::uint32_t max_copies = 512;
 
 constexpr std::uint32_t ud_prefix = 40;
-constexpr std::uint32_t part_with_sub_queues = 0xefa0;
 
 std::string_view obstacle_to_rings(const verbs::Context& context) {
-    if (context.limits().vendor_part_id == part_with_sub_queues) {
+    if (context.limits().vendor_part_id == first_generation) {
         return "direct rings need a later EFA than the first generation";
     }
     return library_offers_rings() ? "" : "direct rings need rdma-core 59 or later";
@@ -52,21 +57,24 @@ void size_packets(Plan& plan, const ibv_port_attr& port) {
     }
 }
 
-void size_queues(Plan& plan, const Capabilities& device, std::uint32_t max_completions) {
+void size_queues(Plan& plan, const Capabilities& device, std::uint32_t depth, std::uint32_t max_completions) {
     const bool is_wide = plan.inline_size > SendDescriptor::narrow_inline_size;
-    const std::uint32_t depth = std::bit_floor(
-        std::min({send_queue_depth, device.max_sends / (is_wide ? 2 : 1), max_completions / 4}));
-    plan.copies = plan.rdma.can_read || plan.rdma.can_write ? std::max(depth / 8, 1U) : 0;
-    plan.sends = depth - plan.copies;
-    plan.receives = std::bit_floor(std::min({receive_queue_depth, device.max_receives, max_completions / 2}));
+    const std::uint32_t entries = std::min(device.max_sends / (is_wide ? 2 : 1), max_completions / 4);
+    plan.copies = plan.rdma.can_read || plan.rdma.can_write ? std::min(max_copies, entries / 2) : 0;
+    plan.sends = std::min(depth, entries - plan.copies);
+    plan.receives = std::bit_floor(std::min({2 * depth, device.max_receives, max_completions / 2}));
     // Nothing in the device prevents an overrun.
-    plan.completions = depth + plan.receives + CompletionRing::report_interval;
+    plan.completions = plan.sends + plan.copies + plan.receives + CompletionRing::report_interval;
 }
 
 }  // namespace
 
 Options parse_options(const DeviceSpec& spec) {
-    Options options{.rdma = switch_option(spec, "rdma")};
+    Options options{
+        .rdma = switch_option(spec, "rdma"),
+        .depth = number_option(spec, "depth", min_depth, max_depth),
+        .low_latency = switch_option(spec, "service", "low-latency", "default").value_or(false),
+    };
     if (switch_option(spec, "mode", "ud", "srd").value_or(false)) options.mode = Mode::ud;
     if (const auto is_direct = switch_option(spec, "path", "direct", "verbs")) {
         options.path = *is_direct ? DataPath::direct : DataPath::verbs;
@@ -81,6 +89,7 @@ Plan make_plan(const verbs::Context& context, const Options& options) {
         .mode = options.mode,
         .against_rings = obstacle_to_rings(context),
         .can_limit_rnr = options.mode == Mode::srd && device.rnr_retry,
+        .low_latency = options.low_latency,
         .inline_size = device.inline_size,
         .jitter = host_jitter(),
         .gid = context.gid(only_port, 0),
@@ -97,8 +106,15 @@ Plan make_plan(const verbs::Context& context, const Options& options) {
             .can_read = device.rdma_read, .can_write = device.rdma_write, .max_size = device.max_rdma_size};
     }
 
+    if (options.low_latency && options.mode == Mode::ud)
+        insist(context, "+service=low-latency", "service levels need +mode=srd");
+
+    // A send that retries a busy receiver for ever would borrow its buffer for ever.
+    const bool sends_end = options.mode == Mode::ud || plan.can_limit_rnr;
+    plan.sends_in_place = device.can_gather && sends_end && verbs::registration_survives_fork();
+
     size_packets(plan, port);
-    size_queues(plan, device, context.limits().max_cqe);
+    size_queues(plan, device, options.depth.value_or(default_depth), context.limits().max_cqe);
     return plan;
 }
 

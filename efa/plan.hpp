@@ -13,6 +13,9 @@ namespace braid::driver::efa {
 /// Every EFA device has this port and no other.
 inline constexpr std::uint8_t only_port = 1;
 
+/// The PCI device number of the first EFA. Later generations count up from it.
+inline constexpr std::uint32_t first_generation = 0xefa0;
+
 enum class Mode : std::uint8_t { srd, ud };
 enum class DataPath : std::uint8_t { verbs, direct };
 
@@ -21,6 +24,8 @@ struct Options {
     Mode mode = Mode::srd;
     std::optional<DataPath> path{};
     std::optional<bool> rdma{};
+    std::optional<std::uint32_t> depth{};
+    bool low_latency = false;
 };
 
 /// Throws Error for a wrong value.
@@ -32,6 +37,8 @@ struct Plan {
     std::string_view against_rings{};  ///< Why direct rings are unavailable; empty if they are.
     RdmaTraits rdma{};
     bool can_limit_rnr = false;
+    bool sends_in_place = false;
+    bool low_latency = false;  ///< Ask for that service level.
 
     std::uint32_t mtu = 0;
     std::uint32_t receive_prefix = 0;  ///< Bytes that the device puts before each datagram.

@@ -1,8 +1,9 @@
 #include "efa/queue_pair.hpp"
 
-#include <infiniband/efadv.h>
 #include <sys/random.h>
 
+#include "driver/log.hpp"
+#include "efa/library.hpp"
 #include "verbs/errors.hpp"
 
 namespace braid::driver::efa {
@@ -10,6 +11,9 @@ namespace {
 
 // 7, the default, means for ever: a peer that has stopped would keep our send queue for good.
 constexpr std::uint8_t rnr_retries = 3;
+
+// From libfabric's prov/efa/src/efa_base_ep.h.
+constexpr std::uint8_t low_latency_service_level = 8;
 
 std::uint32_t random_key(const verbs::Context& context) {
     std::uint32_t bits = 0;
@@ -32,9 +36,15 @@ void QueuePair::make_completion_queue(const verbs::Context& context, const Plan&
         ibv_comp_channel* channel = channel_.emplace(context).get();
         completion_queue_.reset(
             ibv_create_cq(context.get(), plan.completions, nullptr, channel, key_ % vectors));
-        if (completion_queue_) return;
-        if (errno != EOPNOTSUPP) verbs::fail(context.label(), "make a completion queue", errno);
-        channel_.reset();  // No query tells this capability.
+        // No query tells whether the device has interrupts.
+        if (!completion_queue_ && errno != EOPNOTSUPP)
+            verbs::fail(context.label(), "make a completion queue", errno);
+        // A queue with interrupts must hear of consumed entries through its doorbell. Where the direct path
+        // cannot ring that, it takes a queue without them, as in libfabric's prov/efa/src/efa_cq.c.
+        if (completion_queue_ && (plan.path == DataPath::verbs || tells_doorbell(completion_queue_.get())))
+            return;
+        completion_queue_.reset();
+        channel_.reset();
     }
     ibv_cq* made = ibv_create_cq(context.get(), plan.completions, nullptr, nullptr, 0);
     completion_queue_.reset(verbs::require(made, context.label(), "make a completion queue"));
@@ -46,7 +56,7 @@ void QueuePair::make_queue_pair(const verbs::Context& context, const Plan& plan)
         .recv_cq = completion_queue_.get(),
         .cap = {.max_send_wr = plan.sends + plan.copies,
                 .max_recv_wr = plan.receives,
-                .max_send_sge = 1,
+                .max_send_sge = plan.sends_in_place ? 2U : 1U,
                 .max_recv_sge = 1,
                 .max_inline_data = plan.inline_size},
         .qp_type = plan.mode == Mode::srd ? IBV_QPT_DRIVER : IBV_QPT_UD,
@@ -56,12 +66,30 @@ void QueuePair::make_queue_pair(const verbs::Context& context, const Plan& plan)
         .send_ops_flags = IBV_QP_EX_WITH_SEND,
     };
     if (plan.rdma.can_read) attributes.send_ops_flags |= IBV_QP_EX_WITH_RDMA_READ;
-    if (plan.rdma.can_write) attributes.send_ops_flags |= IBV_QP_EX_WITH_RDMA_WRITE;
+    if (plan.rdma.can_write)
+        attributes.send_ops_flags |= IBV_QP_EX_WITH_RDMA_WRITE | IBV_QP_EX_WITH_RDMA_WRITE_WITH_IMM;
 
-    efadv_qp_init_attr srd{.driver_qp_type = EFADV_QP_DRIVER_TYPE_SRD};
-    ibv_qp* made = plan.mode == Mode::srd ? efadv_create_qp_ex(context.get(), &attributes, &srd, sizeof srd)
+    ibv_qp* made = plan.mode == Mode::srd ? make_srd(context, plan, attributes)
                                           : ibv_create_qp_ex(context.get(), &attributes);
     queue_pair_.reset(verbs::require(made, context.label(), "make a queue pair"));
+}
+
+// No query tells whether the device and libefa have service levels, so libfabric too just tries.
+ibv_qp* QueuePair::make_srd(const verbs::Context& context, const Plan& plan,
+                            ibv_qp_init_attr_ex& attributes) {
+    if (!plan.low_latency) return create_srd_queue_pair(context, attributes, 0);
+    if (ibv_qp* made = create_srd_queue_pair(context, attributes, low_latency_service_level)) {
+        service_level_ = low_latency_service_level;
+        return made;
+    }
+    ibv_qp* made = create_srd_queue_pair(context, attributes, 0);
+    if (made != nullptr) {
+        logf(LogLevel::warn,
+             "{}: the low-latency service level was refused, so the default one is used; update rdma-core "
+             "and the efa module, or leave out +service=low-latency",
+             context.label());
+    }
+    return made;
 }
 
 void QueuePair::make_ready(const verbs::Context& context, const Plan& plan) {

@@ -40,16 +40,22 @@ public:
         descriptor.segments[0] = local(packet);
     }
 
+    void send_gathered(RequestId request, const Destination& to, const Segment& head, const Segment& body) {
+        SendDescriptor& descriptor = stage(request, to, static_cast<std::uint8_t>(Operation::send), 2);
+        descriptor.segments = {local(head), local(body)};
+    }
+
     /// The bytes must fit the ring's entries.
     void send_inline(RequestId request, const Destination& to, ConstBytes head, ConstBytes body) {
         SendDescriptor& descriptor = stage(request, to, SendDescriptor::is_inline, head.size() + body.size());
         copy_bytes(descriptor.bytes.data(), head, body);
     }
 
-    void copy(RequestId request, const Destination& to, Operation operation, const Segment& here,
-              const Segment& there) {
-        SendDescriptor& descriptor = stage(request, to, static_cast<std::uint8_t>(operation), 1);
-        descriptor.segments = {there, local(here)};
+    void copy(RequestId request, const Destination& to, const CopyRequest& copy) {
+        const std::uint8_t flags = copy.immediate ? SendDescriptor::has_immediate : 0;
+        SendDescriptor& descriptor = stage(request, to, static_cast<std::uint8_t>(copy.operation) | flags, 1);
+        descriptor.immediate = copy.immediate.value_or(0);
+        descriptor.segments = {copy.there, local(copy.here)};
     }
 
     /// Hands what is staged to the device. There must be something.
@@ -142,21 +148,24 @@ public:
         return (flags & CompletionDescriptor::phase) == phase_;
     }
 
-    /// Needs has_entry().
-    Completion take() {
+    /// Gives the next entry to `on_completion`, or to `on_write` as a WriteArrival. Needs has_entry().
+    template <class OnCompletion, class OnWrite>
+    void take(const OnCompletion& on_completion, const OnWrite& on_write) {
+        using Entry = CompletionDescriptor;
         acquire_from_device();
-        const CompletionDescriptor entry = *next_;
-        next_ = entry_at(++consumed_);
-        phase_ = memory_.on_odd_lap(consumed_) ? 0 : CompletionDescriptor::phase;
-        if (consumed_ % report_interval == 0 && has_doorbell()) [[unlikely]]
-            ring(false);
-        return {
-            .request = entry.request,
-            .status = VendorStatus{entry.status},
-            .is_receive =
-                (entry.flags & CompletionDescriptor::queue_mask) == CompletionDescriptor::receive_queue,
-            .length = entry.length,
-        };
+        const Entry entry = *next_;
+        const bool is_receive = (entry.flags & Entry::queue_mask) == Entry::receive_queue;
+        if (is_receive && (entry.flags & Entry::operation_mask) == Entry::write && entry.status == 0)
+            [[unlikely]] {
+            const auto write = *reinterpret_cast<const WriteArrivalDescriptor*>(next_);
+            advance();
+            return on_write(WriteArrival{entry.request,
+                                         {write.address_handle, write.queue_pair},
+                                         write.immediate,
+                                         std::uint32_t{write.length_high} << 16 | entry.length});
+        }
+        advance();
+        on_completion(Completion{entry.request, VendorStatus{entry.status}, is_receive, entry.length});
     }
 
     /// Asks for one interrupt. `interrupts` were taken since the last call.
@@ -169,6 +178,13 @@ public:
 private:
     const CompletionDescriptor* entry_at(std::uint32_t position) const {
         return reinterpret_cast<const CompletionDescriptor*>(memory_.at(position));
+    }
+
+    void advance() {
+        next_ = entry_at(++consumed_);
+        phase_ = memory_.on_odd_lap(consumed_) ? 0 : CompletionDescriptor::phase;
+        if (consumed_ % report_interval == 0 && has_doorbell()) [[unlikely]]
+            ring(false);
     }
 
     void ring(bool arm) {

@@ -16,7 +16,8 @@ struct QueuePairAddress {
     std::array<std::uint8_t, 16> gid{};
     std::uint32_t queue_key = 0;
     std::uint16_t queue_pair = 0;
-    std::uint16_t rail = 0;  ///< The device's position among those of its host.
+    std::uint16_t rail = 0;        ///< The device's position among those of its host.
+    std::uint32_t generation = 0;  ///< Its PCI device number. Zero in an address from release 0.1.0.
 };
 
 Locator to_locator(Family family, const QueuePairAddress& address);
@@ -26,31 +27,45 @@ std::optional<QueuePairAddress> from_locator(Family family, const Locator& locat
 
 /// A route that is disconnected keeps its number and its address handle until its last request completes.
 /// So destroying the handle fails no send, and a late completion is never taken for a newer route's.
+///
+/// A device has few address handles. When it runs out, idle routes give theirs up until they are used again.
 class Routes {
 public:
     enum class State : std::uint8_t { closed, open, failed };
 
     struct Entry {
-        Destination destination{};
-        std::uint32_t requests = 0;  ///< Outstanding. Count them up here, and down with finish().
+        bool is_idle() const { return sends == 0 && copies == 0; }
+
+        Destination destination{};  ///< Its handle is valid after attach().
+        // Outstanding requests. Count them here, and call finish() after each that has completed.
+        std::uint16_t sends = 0;
+        std::uint16_t sends_in_place = 0;  ///< Among `sends`.
+        std::uint16_t copies = 0;
         State state = State::closed;
+        bool can_copy = false;
+        bool takes_immediates = false;  ///< They are known by the number of its handle, so it keeps that.
         std::uint32_t owner = 0;
         ibv_gid gid{};
         verbs::AddressHandles::Shared handle{};
     };
 
-    explicit Routes(const verbs::Context& context) : handles_(context.address_handles()) {}
+    explicit Routes(const verbs::Context& context)
+        : handles_(context.address_handles()), generation_(context.limits().vendor_part_id) {}
 
     Entry& operator[](Route route) { return entries_[route]; }
+    const Entry& operator[](Route route) const { return entries_[route]; }
 
     Status connect(const QueuePairAddress& address, std::uint32_t owner, Route& route) noexcept;
     void disconnect(Route route) noexcept;
 
-    /// A request of the route has completed. Returns whether its owner still wants to know.
+    /// Makes sure that the route has an address handle. Status::device_error after fail_all().
+    Status attach(Entry& entry) noexcept {
+        return entry.destination.handle != nullptr ? Status::ok : find_handle(entry);
+    }
+
+    /// Returns whether the route's owner still wants to know of the completion.
     bool finish(Route route) noexcept {
-        Entry& entry = entries_[route];
-        --entry.requests;
-        if (entry.state != State::closed) [[likely]]
+        if (entries_[route].state != State::closed) [[likely]]
             return true;
         release_if_idle(route);
         return false;
@@ -58,6 +73,8 @@ public:
 
     /// Notes a failure for take_failures(), once for each open route.
     void fail(Route route, Status cause) noexcept;
+    /// The device has died.
+    void fail_all() noexcept;
     bool has_failures() const { return !failures_.empty(); }
     /// Valid until the next call.
     std::span<const RouteFailure> take_failures() noexcept;
@@ -65,10 +82,15 @@ public:
     std::size_t address_handles() const { return handles_.size(); }
 
 private:
+    Status find_handle(Entry& entry) noexcept;
+    bool free_a_handle() noexcept;
     void release_if_idle(Route route) noexcept;
 
     verbs::AddressHandles& handles_;
+    std::uint32_t generation_;
+    bool is_dead_ = false;
     Slots<Entry> entries_;
+    Route last_evicted_ = 0;
     std::vector<RouteFailure> failures_;
     std::array<RouteFailure, 16> taken_{};
 };

@@ -19,6 +19,16 @@ void VerbsPath::send(RequestId request, const Destination& to, const Segment& pa
     address(to);
 }
 
+void VerbsPath::send_gathered(RequestId request, const Destination& to, const Segment& head,
+                              const Segment& body) {
+    const std::array<ibv_sge, 2> parts{
+        {{head.address, head.length, head.key}, {body.address, body.length, body.key}}};
+    begin(request);
+    ibv_wr_send(queue_pair_);
+    ibv_wr_set_sge_list(queue_pair_, parts.size(), parts.data());
+    address(to);
+}
+
 void VerbsPath::send_inline(RequestId request, const Destination& to, ConstBytes head, ConstBytes body) {
     std::array<ibv_data_buf, 2> parts{};
     std::size_t count = 0;
@@ -31,15 +41,16 @@ void VerbsPath::send_inline(RequestId request, const Destination& to, ConstBytes
     address(to);
 }
 
-void VerbsPath::copy(RequestId request, const Destination& to, Operation operation, const Segment& here,
-                     const Segment& there) {
+void VerbsPath::copy(RequestId request, const Destination& to, const CopyRequest& copy) {
     begin(request);
-    if (operation == Operation::read) {
-        ibv_wr_rdma_read(queue_pair_, there.key, there.address);
+    if (copy.operation == Operation::read) {
+        ibv_wr_rdma_read(queue_pair_, copy.there.key, copy.there.address);
+    } else if (copy.immediate) {
+        ibv_wr_rdma_write_imm(queue_pair_, copy.there.key, copy.there.address, htobe32(*copy.immediate));
     } else {
-        ibv_wr_rdma_write(queue_pair_, there.key, there.address);
+        ibv_wr_rdma_write(queue_pair_, copy.there.key, copy.there.address);
     }
-    ibv_wr_set_sge(queue_pair_, here.key, here.address, here.length);
+    ibv_wr_set_sge(queue_pair_, copy.here.key, copy.here.address, copy.here.length);
     address(to);
 }
 

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <endian.h>
+
 #include <algorithm>
 #include <array>
 #include <span>
@@ -17,11 +19,11 @@ public:
 
     VerbsPath(const verbs::Context& context, ibv_qp* queue_pair);
 
-    // These three gather requests; flush() must follow before any other call.
+    // These four gather requests; flush() must follow before any other call.
     void send(RequestId request, const Destination& to, const Segment& packet);
+    void send_gathered(RequestId request, const Destination& to, const Segment& head, const Segment& body);
     void send_inline(RequestId request, const Destination& to, ConstBytes head, ConstBytes body);
-    void copy(RequestId request, const Destination& to, Operation operation, const Segment& here,
-              const Segment& there);
+    void copy(RequestId request, const Destination& to, const CopyRequest& copy);
     void flush();
 
     /// Each request receives into the packet of its number.
@@ -30,15 +32,22 @@ public:
     /// Cheap. False only if poll() would find nothing.
     static bool may_have_completions() { return true; }
 
-    /// Hands over up to max_completions_per_poll, and returns how many.
-    template <class Handler>
-    std::uint32_t poll(const Handler& handle) {
+    /// Hands over up to max_completions_per_poll, each as a Completion or a WriteArrival. Returns how many.
+    template <class OnCompletion, class OnWrite>
+    std::uint32_t poll(const OnCompletion& on_completion, const OnWrite& on_write) {
         std::array<ibv_wc, max_completions_per_poll> results;
         const int count =
             std::max(ibv_poll_cq(queue_pair_->qp_base.send_cq, results.size(), results.data()), 0);
         for (const ibv_wc& result : std::span(results).first(count)) {
-            handle(Completion{
-                .request = static_cast<RequestId>(result.wr_id),
+            const auto request = static_cast<RequestId>(result.wr_id);
+            if (result.opcode == IBV_WC_RECV_RDMA_WITH_IMM && result.vendor_err == 0) [[unlikely]] {
+                // libefa puts the number of the address handle where InfiniBand has the LID.
+                const Source source{result.slid, static_cast<std::uint16_t>(result.src_qp)};
+                on_write(WriteArrival{request, source, be32toh(result.imm_data), result.byte_len});
+                continue;
+            }
+            on_completion(Completion{
+                .request = request,
                 .status = static_cast<VendorStatus>(result.vendor_err),
                 .is_receive = (result.wr_id & receive_mark) != 0,
                 .length = static_cast<std::uint16_t>(result.byte_len),

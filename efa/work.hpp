@@ -1,7 +1,9 @@
 // The types that the link and both data paths share.
 #pragma once
 
+#include <compare>
 #include <cstdint>
+#include <optional>
 
 #include "efa/descriptors.hpp"
 #include "efa/vendor_status.hpp"
@@ -21,11 +23,35 @@ struct Destination {
     std::uint32_t queue_key = 0;
 };
 
+/// A peer's queue pair, as a completion names it.
+struct Source {
+    std::uint16_t handle_number = 0;
+    std::uint16_t queue_pair = 0;
+
+    auto operator<=>(const Source&) const = default;
+};
+
+/// An RDMA read or write.
+struct CopyRequest {
+    Operation operation = Operation::read;
+    Segment here{};
+    Segment there{};
+    std::optional<std::uint32_t> immediate{};  ///< Of a write.
+};
+
 struct Completion {
     RequestId request = 0;
     VendorStatus status = VendorStatus::ok;
     bool is_receive = false;
     std::uint16_t length = 0;  ///< Of a receive.
+};
+
+/// A peer's write with an immediate has landed. It has used up a receive, but put nothing in its buffer.
+struct WriteArrival {
+    RequestId request = 0;
+    Source source{};
+    std::uint32_t immediate = 0;
+    std::uint32_t length = 0;
 };
 
 inline constexpr std::uint32_t max_completions_per_poll = 32;

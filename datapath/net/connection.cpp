@@ -1,5 +1,7 @@
 #include "datapath/net/connection.hpp"
 
+#include <algorithm>
+
 #include "datapath/net/connector.hpp"
 #include "datapath/net/network.hpp"
 
@@ -39,7 +41,8 @@ bool Connection::send(const Frame& frame) noexcept {
     packet::SendQueue& queue = sender_->queue;
     const bool waits = (frame.flags & Frame::more) != 0 || scheduler_.is_in_batch() || joins_burst();
     const packet::SendQueue::Packing packing{max_frame_size, waits, has_gso_};
-    const bool shares = frame.size() <= queue.room(max_frame_size);
+    // A body can be borrowed only by a packet that has none yet.
+    const bool shares = frame.memory == nullptr && frame.size() <= queue.room(max_frame_size);
     if (!shares && !sender_->has_room()) return refuse();
     if (!(shares ? queue.append(frame, packing) : queue.start_packet(frame, packing))) [[unlikely]] {
         step_at(connector_.clock().now() + memory_retry);
@@ -112,6 +115,11 @@ inline void Connection::update_room() {
 bool Connection::detach(ConstBytes memory) noexcept {
     // A connection that is ending sends nothing more, so it no longer reads what it has borrowed.
     return !can_send() || sender_->queue.detach(memory);
+}
+
+bool Connection::is_borrowing() const noexcept {
+    return std::ranges::any_of(
+        rails_.all(), [](const packet::Rail& rail) { return rail.local->link->borrows(rail.route); });
 }
 
 Connection::Served Connection::serve(bool may_delay_ack) {
@@ -192,6 +200,8 @@ bool Connection::take_ack(EndpointLink& link, const wire::Packet& packet) {
         return false;
     }
     sender_->on_ack(packet.ack, packet.ack_bitmap);
+    if (packet.ack.has(wire::Ack::pong)) [[unlikely]]
+        log_rail_changes(packet.ack.echo_attempt);
     pushed_back |= packet.ack.has(wire::Ack::pushing_back);
     scheduler_.schedule(*this);
     return true;
@@ -241,13 +251,14 @@ void Connection::push_back() {
     wire::Writer packet(space);
     packet.put<wire::Header>({.flags = flag::ack, .receiver = handshake_.peer_token()});
     packet.put<wire::Ack>({.cumulative = receiver_.first_unhandled(), .flags = wire::Ack::pushing_back});
-    send_control(receiver_.ack_rail(), packet);
+    // It takes every rail, since any may be cut.
+    for (std::size_t rail = 0; rail < rails_.all().size(); ++rail) send_control(rail, packet);
 }
 
 // Once the peer has been told that this end is done, it no longer handles what its NIC accepts.
-void Connection::on_send_result(wire::Serial sequence, bool delivered) {
+void Connection::on_send_result(const driver::SendResult& result) {
     if (!can_send()) return;
-    sender_->on_send_result(sequence, delivered);
+    sender_->on_send_result(result);
     scheduler_.schedule(*this);
 }
 
@@ -256,7 +267,10 @@ bool Connection::send_ack() {
     wire::Writer packet(space);
     packet.put<wire::Header>({.flags = flag::ack, .receiver = handshake_.peer_token()});
     receiver_.write_ack(packet);
-    if (!send_control(receiver_.ack_rail(), packet)) return false;
+    // On a lossy rail, an ack is also what tells the peer that the rail has healed.
+    const std::size_t rail = receiver_.ack_rail();
+    if (!send_control(rails_.all()[rail].local->is_reliable() ? working_rail(rail) : rail, packet))
+        return false;
     receiver_.on_ack_sent();
     return true;
 }
@@ -270,18 +284,6 @@ bool Connection::send_control(std::size_t index, wire::Writer& packet) {
     wire::seal(packet.written());
     const driver::Outgoing datagram{.head = packet.written(), .path = path};
     return rail.local->send(rail.route, {&datagram, 1}) == 1;
-}
-
-std::span<driver::RdmaRail> Connection::rdma_rails(std::span<driver::RdmaRail> space) noexcept {
-    const std::span<const packet::Rail> rails = rails_.all();
-    std::size_t count = 0;
-    for (std::size_t i = 0; can_send() && i < rails.size(); ++i) {
-        EndpointLink& local = *rails[i].local;
-        if (local.link->rdma() == nullptr || rails[i].standby || sender_->is_down(i)) continue;
-        space[count++] = {local.link->rdma(), rails[i].route, local.name, rails[i].remote_name,
-                          &local.statistics};
-    }
-    return space.first(count);
 }
 
 void Connection::describe(PeerStatistics& statistics) const {

@@ -19,6 +19,7 @@ struct OwesHello;
 ///
 ///   connection.cpp   frames and acks, in and out
 ///   lifecycle.cpp    hellos, timers and closing
+///   rail_health.cpp  rails that fail and heal
 class Connection final : public driver::Connection,
                          public Timer,
                          public Hook<Scheduled>,
@@ -34,6 +35,9 @@ public:
     bool send(const driver::Frame& frame) noexcept override;
     void flush() noexcept override;
     bool detach(ConstBytes memory) noexcept override;
+    bool is_borrowing() const noexcept override;
+    bool is_leased() noexcept override { return can_send() && sender_->is_leased(); }
+    void suspect(const driver::RdmaRail& rail) noexcept override;
     void verify() noexcept override;
     void abort(Status cause) noexcept override;
     void drop() noexcept override;
@@ -65,7 +69,7 @@ public:
     /// Tells the peer that this end lives, but is short of memory.
     void push_back();
 
-    void on_send_result(wire::Serial sequence, bool delivered);
+    void on_send_result(const driver::SendResult& result);
     void on_route_failure(const driver::Link& link, const driver::RouteFailure& failure);
 
     /// The peer no longer has the connection. It closes once what has already arrived is handled.
@@ -110,12 +114,17 @@ private:
     void on_timer(Time now) noexcept override;
     void step_at(Time deadline);
     void say_hello(Time now);
+    void follow(packet::EndpointLink& link, const wire::Packet& packet, const wire::Hello& hello);
     void say_goodbye(Time now);
     void try_to_close(Time now);
     void establish(const wire::Hello& hello);
     void answer_ping(packet::EndpointLink& link, const wire::Header& ping);
     void send_pings();
     bool send_hello(std::size_t rail, wire::Signal signal);
+
+    // rail_health.cpp
+    std::size_t working_rail(std::size_t preferred) const;
+    void log_rail_changes(std::size_t answering);
 
     Connector& connector_;
     Scheduler& scheduler_;

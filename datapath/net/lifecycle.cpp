@@ -28,6 +28,9 @@ constexpr int goodbyes_at_close = 8;
 /// A link that cannot connect for so many hellos is left out.
 constexpr int max_pairing_attempts = 8;
 
+/// After so many hellos, some 60 ms, each further one tries the next of this end's links.
+constexpr int hellos_on_one_link = 10;
+
 /// A batch for a link that states no burst.
 constexpr std::uint32_t default_batch_bytes = 64 << 10;
 
@@ -76,6 +79,8 @@ void Connection::say_hello(Time now) {
         const Status status = rails_.add_best(connector_.links(), home_);
         if (status == Status::again || status == Status::out_of_memory) return;
         if (status != Status::ok) return close_when_drained(status);
+    } else if (attempts_ > hellos_on_one_link) {
+        rails_.move_to_next_link(connector_.links(), home_);
     }
     greet();
     // A peer of another version drops hellos, but answers a probe.
@@ -104,6 +109,7 @@ void Connection::on_hello(EndpointLink& link, const wire::Packet& packet, const 
     }
     if (phase_ != Phase::open) return;
     if (rails_.all().empty() && rails_.add(link, hello.links[hello.reply_link]) != Status::ok) return;
+    if (sender_ == nullptr) follow(link, packet, hello);
 
     if (handshake_.advance(packet.header.receiver, hello)) {
         connector_.network().end_half_open(*this);
@@ -114,6 +120,17 @@ void Connection::on_hello(EndpointLink& link, const wire::Packet& packet, const 
     // Two ends that both fail to establish would otherwise answer each other without a pause.
     const bool has_failed = handshake_.state() == State::bound && hello.has(Hello::bound);
     if (!hello.has(Hello::established) && !has_failed) greet();
+}
+
+/// Moves the handshake to the two links that this hello came by. They work, and both ends must pair the
+/// other links around the same first rail.
+void Connection::follow(EndpointLink& link, const wire::Packet& packet, const Hello& hello) {
+    const bool is_step = handshake_.state() == State::opening || hello.has(Hello::established);
+    // If both ends open at once, the one with the higher token leads.
+    const bool is_opener = attempts_ > 0 && attempts_ <= hellos_on_one_link;
+    const bool leads = is_opener && packet.header.receiver == 0 && handshake_.own_token() > hello.sender;
+    if (hello.signal == Signal::none && is_step && !leads)
+        rails_.move_to(link, hello.links[hello.reply_link]);
 }
 
 /// If it fails, the timer sends a hello, whose answer brings another try.
@@ -143,6 +160,9 @@ void Connection::establish(const Hello& hello) {
     lone_sends_ = scheduler_.can_hold() ? traits.lone_sends : 0;
     room = max_frame_size = sender_->capacity();
     if (const driver::Rdma* rdma = link.link->rdma()) rdma_threshold = rdma->rdma_traits().threshold;
+    registers_memory = std::ranges::any_of(rails, [](const packet::Rail& rail) {
+        return !rail.standby && (rail.local->link->rdma() != nullptr || rail.traits().sends_in_place);
+    });
     scheduler_.schedule(*this);
 }
 
@@ -164,7 +184,7 @@ void Connection::answer_ping(EndpointLink& link, const wire::Header& ping) {
 void Connection::send_pings() {
     const packet::RailSet due = std::exchange(sender_->pings_due, 0);
     for (std::size_t rail = 0; rail < rails_.all().size(); ++rail) {
-        if ((due >> rail & 1) != 0) send_hello(rail, Signal::ping);
+        if (packet::contains(due, rail)) send_hello(rail, Signal::ping);
     }
     connector_.timers().fire_by(*this, sender_->deadline());
 }
@@ -194,17 +214,12 @@ bool Connection::send_hello(std::size_t rail, Signal signal) {
 
 void Connection::verify() noexcept {
     if (phase_ != Phase::open || rails_.all().empty()) return;
-    send_hello(0, sender_ != nullptr ? Signal::ping : Signal::none);
-}
-
-void Connection::on_route_failure(const driver::Link& link, const driver::RouteFailure& failure) {
-    const auto is_meant = [&](const packet::Rail& rail) {
-        return rail.local->link == &link && rail.route == failure.route;
-    };
-    if (std::ranges::none_of(rails_.all(), is_meant)) return;
-    // A peer that lives may still count on its lease.
-    if (failure.cause != Status::peer_died) return abort(failure.cause);
-    close_when_drained(failure.cause);
+    if (sender_ == nullptr) {
+        send_hello(0, Signal::none);
+    } else {
+        sender_->pings_due |= packet::only(working_rail(0));
+        send_pings();
+    }
 }
 
 void Connection::abort(Status cause) noexcept {
@@ -252,6 +267,7 @@ void Connection::try_to_close(Time now) {
         network.drain();
         if (is_backlogged || receiver_.is_blocked()) return step_at(now + first_retry);
     }
+    if (is_borrowing()) return step_at(now + first_retry);
 
     if (sender_ != nullptr) report_progress();
     driver::ConnectionHandler& handler = *handler_;

@@ -68,7 +68,8 @@ private:
         wire::Token connection = 0;
     };
 
-    /// A packet that a NIC has accepted, and that memory did not suffice for. Its link keeps it.
+    /// A packet or an immediate that a NIC has accepted, and that memory did not suffice for. Its link keeps
+    /// it.
     struct KeptPacket {
         Connection* connection = nullptr;
         driver::Link* link = nullptr;
@@ -83,11 +84,13 @@ private:
     bool poll(bool idle_links_too);
     bool poll_link(SharedLink& shared);
     static bool offer(const KeptPacket& packet);
+    static bool offer_immediate(const KeptPacket& packet);
     void add_to_backlog(const KeptPacket& packet);
     bool retry_backlog();
     void push_back_on_all();
     void take_results(const SharedLink& shared, const driver::Events& events);
     void on_short_packet(const SharedLink& shared, const driver::Incoming& datagram);
+    void on_immediate(const SharedLink& shared, const driver::Incoming& datagram);
     void on_datagram(SharedLink& shared, const driver::Incoming& datagram);
     void on_foreign_datagram(SharedLink& shared, const driver::Incoming& datagram, wire::Parsed parsed);
     void on_other_version(const wire::ProbeHead& answer);

@@ -20,8 +20,13 @@ public:
     /// Status::again and Status::out_of_memory mean that a later try may work.
     Status add(packet::EndpointLink& local, const wire::LinkEntry& remote);
 
-    /// Adds a rail on the link that suits this locator best.
+    /// Adds a rail on the link that suits this locator best, of those that can reach it.
     Status add_best(std::span<packet::EndpointLink> locals, const driver::Locator& remote);
+
+    // Until it is paired with others, the first rail can move. Between IP addresses it never does, since
+    // routing chooses the way. Both return whether it has moved.
+    bool move_to(packet::EndpointLink& local, const wire::LinkEntry& remote);
+    bool move_to_next_link(std::span<packet::EndpointLink> locals, const driver::Locator& remote);
 
     /// False if a link could not connect just now. Calling it again adds what is missing.
     bool pair(std::span<packet::EndpointLink> locals, std::span<const wire::LinkEntry> remotes);

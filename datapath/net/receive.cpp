@@ -76,6 +76,16 @@ inline bool Network::offer(const KeptPacket& packet) {
     return false;
 }
 
+/// As offer().
+bool Network::offer_immediate(const KeptPacket& packet) {
+    Connection& connection = *packet.connection;
+    const auto immediate = wire::load<driver::Immediate>(packet.datagram.bytes.data());
+    if (connection.is_backlogged) return false;
+    if (connection.handler().on_immediate(immediate.data, immediate.length)) return true;
+    connection.is_backlogged = packet.link->traits().reliability == driver::Reliability::reliable;
+    return !connection.is_backlogged;
+}
+
 [[gnu::cold]] void Network::add_to_backlog(const KeptPacket& packet) {
     packet.link->keep(packet.datagram);
     backlog_.push_back(packet);
@@ -89,7 +99,7 @@ inline bool Network::offer(const KeptPacket& packet) {
     scheduler_.start_batch();
     for (const KeptPacket& packet : backlog_) packet.connection->is_backlogged = false;
     const std::size_t taken = std::erase_if(backlog_, [](const KeptPacket& packet) {
-        if (!offer(packet)) return false;
+        if (!(packet.datagram.is_immediate ? offer_immediate(packet) : offer(packet))) return false;
         packet.link->release(packet.datagram);
         return true;
     });
@@ -116,7 +126,7 @@ inline void Network::take_results(const SharedLink& shared, const driver::Events
     for (const driver::SendResult& result : events.sent) {
         const auto cookie = std::bit_cast<nic::Cookie>(result.cookie);
         Connection* connection = connections_.at(cookie.connection - 1);
-        if (connection != nullptr) connection->on_send_result(cookie.sequence, result.delivered);
+        if (connection != nullptr) connection->on_send_result(result);
     }
     for (const driver::RdmaResult& result : events.copied) driver::RdmaWaiter::notify(result);
     for (const driver::RouteFailure& failure : events.failed) {
@@ -144,11 +154,22 @@ inline void Network::on_short_packet(const SharedLink& shared, const Incoming& d
     if (!offer(packet)) add_to_backlog(packet);
 }
 
+[[gnu::noinline]] void Network::on_immediate(const SharedLink& shared, const Incoming& datagram) {
+    Connection* connection = connections_.at(wire::load<driver::Immediate>(datagram.bytes.data()).owner);
+    if (!takes_packets(connection, shared)) return;
+    const KeptPacket packet{connection, shared.link.get(), datagram};
+    if (!offer_immediate(packet)) add_to_backlog(packet);
+}
+
 void Network::on_datagram(SharedLink& shared, const Incoming& datagram) {
     wire::Packet packet;
     const wire::Parsed parsed = wire::parse_packet(datagram.bytes, packet);
-    if (parsed != wire::Parsed::ok) [[unlikely]]
+    if (parsed != wire::Parsed::ok) [[unlikely]] {
+        // An Immediate is too short for any header, so packets need not be tested for being one.
+        static_assert(sizeof(driver::Immediate) < sizeof(wire::ShortHeader));
+        if (datagram.is_immediate) return on_immediate(shared, datagram);
         return on_foreign_datagram(shared, datagram, parsed);
+    }
 
     Connection* connection = find(packet.header.receiver);
     if (!packet.has(wire::packet_flag::hello)) [[likely]] {

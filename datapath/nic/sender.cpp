@@ -16,6 +16,12 @@ constexpr unsigned max_refusal_doublings = 10;
 /// Acks are not resent by anyone, so one that is overdue is asked for again.
 constexpr Duration first_ping_wait = 1ms;
 constexpr int max_ping_doublings = 7;
+/// After so many, the rails that are down are asked too. Until then, pings would only clog them.
+constexpr int pings_on_working_rails = 3;
+
+std::uint32_t attempt_of(unsigned attempts) {
+    return attempts % (1U << Cookie::attempt_bits);
+}
 
 }  // namespace
 
@@ -27,10 +33,11 @@ Sender::Sender(packet::Resources& resources, std::span<const packet::Rail> rails
       lease_(lease) {
     for (std::size_t i = 0; i < rails.size(); ++i) {
         if (rails[i].standby) continue;
-        states_[i].window = rails[i].traits().max_window;
+        data_rails_ |= packet::only(i);
+        bring_up(i);
         capacity_ = std::min<std::uint32_t>(capacity_, rails[i].mtu - sizeof(wire::ShortHeader));
     }
-    pings_due = 1U << (rails.size() - 1);
+    ping_one();
 }
 
 // After a refusal, a rail has one packet at a time until one gets through.
@@ -46,12 +53,20 @@ bool Sender::has_window() {
     return queue.fresh_bytes() < total;
 }
 
+// A link that is full, perhaps of requests that will never complete, must not hold up the other rails.
 bool Sender::transmit(packet::Receiver& /*receiver*/) {
+    packet::RailSet refusing = 0;
     while (queue.next_due() != nullptr) {
-        const auto best =
-            std::ranges::max_element(states_, {}, [&](RailState& rail) { return free_bytes(rail); });
-        if (free_bytes(*best) == 0) break;
-        if (!send_batch(best - states_.begin())) return false;
+        std::size_t best = 0;
+        std::uint32_t most = 0;
+        for (std::size_t i = 0; i < states_.size(); ++i) {
+            const std::uint32_t room = packet::contains(refusing, i) ? 0 : free_bytes(states_[i]);
+            if (room <= most) continue;
+            best = i;
+            most = room;
+        }
+        if (most == 0) return refusing == 0;
+        if (!send_batch(best)) refusing |= packet::only(best);
     }
     return true;
 }
@@ -60,7 +75,10 @@ bool Sender::transmit(packet::Receiver& /*receiver*/) {
 bool Sender::send_batch(std::size_t index) {
     RailState& rail = states_[index];
     std::size_t limit = free_bytes(rail);
-    if (states_.size() > 1) limit = std::min(limit, bytes_per_stripe);
+    if (states_.size() > 1) {
+        limit = std::min(limit, bytes_per_stripe);
+        if (next_watch_ == never) start_watch();
+    }
 
     packet::Batch& batch = resources_.batch;
     batch.clear();
@@ -79,8 +97,9 @@ bool Sender::send_batch(std::size_t index) {
         writer.put<wire::Serial>(record->sequence);
         writer.put<wire::Token>(peer_);
         writer.append(record->head());
-        const auto cookie = std::bit_cast<std::uint64_t>(Cookie{record->sequence, connection_index_ + 1});
-        batch.add({writer.written(), record->body, cookie, 0, record->memory}, *record, 0);
+        const Cookie cookie{record->sequence, connection_index_ + 1, attempt_of(record->attempts + 1)};
+        batch.add({writer.written(), record->body, std::bit_cast<std::uint64_t>(cookie), 0, record->memory},
+                  *record, 0);
         bytes += record->size();
         if (bytes >= limit || batch.size() == packet::Batch::full_size) break;
     }
@@ -89,7 +108,7 @@ bool Sender::send_batch(std::size_t index) {
     for (std::size_t position = 0; position < accepted; ++position) {
         Record& record = batch.record_of(position);
         rail.in_flight += record.size();
-        if (std::exchange(record.attempts, 1) != 0) count_resend(rails_[index]);
+        if (record.attempts++ != 0) count_resend(rails_[index]);
     }
     for (std::size_t position = batch.size(); position-- > accepted;) {
         queue.resend_first(batch.record_of(position));
@@ -102,18 +121,25 @@ void Sender::retire(Record& record) {
     queue.retire(record);
 }
 
-void Sender::on_send_result(wire::Serial sequence, bool delivered) {
-    Record* record = queue.find(sequence);
-    if (record == nullptr || !record->in_flight()) return;
+void Sender::on_send_result(const driver::SendResult& result) {
+    const auto cookie = std::bit_cast<Cookie>(result.cookie);
+    Record* record = queue.find(cookie.sequence);
+    if (record == nullptr || !record->in_flight() || cookie.attempt != attempt_of(record->attempts)) return;
     RailState& rail = states_[record->rail];
-    if (delivered) [[likely]] {
-        rail.refusals = 0;
-        retire(*record);
-        return review_lease();
-    }
+    rail.is_quiet = false;
+    if (!result.delivered) [[unlikely]]
+        return on_refusal(*record, result.unanswered);
+    rail.refusals = 0;
+    retire(*record);
+    review_lease();
+}
 
-    rail.in_flight -= record->size();
-    queue.resend_later(*record);
+void Sender::on_refusal(Record& record, bool is_unanswered) {
+    RailState& rail = states_[record.rail];
+    rail.in_flight -= record.size();
+    queue.resend_later(record);
+    if (is_unanswered && working_rails() != packet::only(record.rail)) return take_down(record.rail);
+
     const Time now = resources_.clock.now();
     if (rail.refusals > 0 && now < rail.paused_until) return;
     rail.paused_until = now + first_refusal_pause * (1 << rail.refusals);
@@ -128,11 +154,19 @@ wire::Serial Sender::first_undelivered() const {
 // The clock is read after the completions were seen, so their packets arrived within the lease.
 void Sender::review_lease() {
     const Time now = resources_.clock.upper_bound();
-    if (now < lease_until_) acknowledged = first_undelivered();
+    if (now < lease_until_) acknowledge_delivered();
     if (now < lease_until_ - lease_ / 2) [[likely]]
         return;
-    if (asked_at_ == never) pings_due |= 1U << (states_.size() - 1);
+    if (asked_at_ == never) ping_one();
     ping_soon();
+}
+
+// An acknowledged buffer may be overwritten. A transmission that is left on an old rail could then carry
+// the new bytes, and reach the peer's process first. So a packet that was moved needs the peer's own ack.
+void Sender::acknowledge_delivered() {
+    if (moved_until_) [[unlikely]]
+        return ping_soon();
+    acknowledged = first_undelivered();
 }
 
 bool Sender::awaits_ack() const {
@@ -159,6 +193,7 @@ void Sender::on_ack(const wire::Ack& ack, ConstBytes /*bitmap*/) {
         handled = ack.cumulative;
         unanswered_pings_ = 0;
     }
+    if (moved_until_ && !precedes(handled, *moved_until_)) moved_until_.reset();
     if (precedes(acknowledged, ack.cumulative)) acknowledged = ack.cumulative;
     for (Record& record : queue.records()) {
         if (!precedes(record.sequence, ack.cumulative)) break;
@@ -169,14 +204,15 @@ void Sender::on_ack(const wire::Ack& ack, ConstBytes /*bitmap*/) {
     if (ack.has(wire::Ack::pong) && asked_at_ != never && !precedes(ack.echo_sequence, asking_stamp_)) {
         if (ack.has(wire::Ack::lease)) lease_until_ = asked_at_ + lease_;
         asked_at_ = never;
-        if (resources_.clock.upper_bound() < lease_until_) acknowledged = first_undelivered();
+        if (is_leased()) acknowledge_delivered();
     }
+    if (ack.has(wire::Ack::pong)) on_pong(ack);
     if (awaits_ack()) return ping_soon();
     next_ping_ = never;
 }
 
 Time Sender::deadline() const {
-    Time earliest = next_ping_;
+    Time earliest = std::min(next_ping_, next_watch_);
     for (const RailState& rail : states_) {
         if (rail.paused_until != Time{}) earliest = std::min(earliest, rail.paused_until);
     }
@@ -187,11 +223,12 @@ void Sender::on_timer(Time now) {
     for (RailState& rail : states_) {
         if (now >= rail.paused_until) rail.paused_until = {};
     }
+    if (now >= next_watch_) watch(now);
     if (now < next_ping_) return;
     next_ping_ = never;
     if (!awaits_ack()) return;
     if (unanswered_pings_ < UINT8_MAX) ++unanswered_pings_;
-    pings_due = (1U << states_.size()) - 1;
+    pings_due |= all_rails() & ~(unanswered_pings_ <= pings_on_working_rails ? down_ : failed);
 }
 
 void Sender::describe(std::size_t rail, RailStatistics& statistics) const {

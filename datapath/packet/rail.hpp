@@ -12,6 +12,7 @@ struct EndpointLink {
     const driver::Traits* traits = nullptr;
     driver::Locator locator{};        ///< On a link of Family::ip, with the endpoint's own port.
     std::uint8_t name = 0;            ///< See wire::LinkEntry.
+    bool has_logged_failure = false;  ///< Of a rail on it.
     std::uint32_t* routes = nullptr;  ///< Counts the rails that all endpoints have on the link.
     LinkStatistics statistics{};
 

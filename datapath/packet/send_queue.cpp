@@ -12,7 +12,7 @@ constexpr std::size_t min_borrowed_size = 2048;
 
 bool is_worth_borrowing(const Frame& frame, std::size_t room, SendQueue::Packing packing) {
     if ((frame.flags & Frame::copy) != 0) return false;
-    if (!packing.is_followed || frame.size() == room) return true;
+    if (frame.memory != nullptr || !packing.is_followed || frame.size() == room) return true;
     return frame.body.size() >= min_borrowed_size && !packing.has_gso;
 }
 
@@ -51,8 +51,8 @@ bool SendQueue::pack(Record& record, const Frame& frame, Packing packing) {
     const std::size_t used = record.payload_size();
     const std::size_t room = packing.capacity - used;
     const std::size_t inline_room = record.owned ? 0 : Record::max_head - used;
-    const bool borrows =
-        frame.size() > inline_room && head.size() <= inline_room && is_worth_borrowing(frame, room, packing);
+    const bool borrows = (frame.size() > inline_room || frame.memory != nullptr) &&
+                         head.size() <= inline_room && is_worth_borrowing(frame, room, packing);
 
     const ConstBytes copied = borrows ? ConstBytes{} : frame.body;
     const std::size_t wanted_capacity = packing.is_followed ? packing.capacity : used + frame.size();

@@ -10,6 +10,14 @@ namespace braid::packet {
 using RailSet = std::uint8_t;
 static_assert(driver::max_links <= 8);
 
+constexpr RailSet only(std::size_t rail) {
+    return static_cast<RailSet>(1U << rail);
+}
+
+constexpr bool contains(RailSet set, std::size_t rail) {
+    return (set & only(rail)) != 0;
+}
+
 /// Gets a connection's packets to the peer: srd/ over links that lose packets, nic/ over those that do not.
 /// It has no I/O but Link::send(), and no timer: its connection calls it by deadline().
 class Sender {
@@ -36,7 +44,10 @@ public:
     /// The ack must not cover a packet that was never sent.
     virtual void on_ack(const wire::Ack& ack, ConstBytes bitmap) = 0;
 
-    virtual void on_send_result(wire::Serial /*sequence*/, bool /*delivered*/) {}
+    virtual void on_send_result(const driver::SendResult& /*result*/) {}
+
+    /// As driver::Connection::is_leased().
+    virtual bool is_leased() { return false; }
 
     virtual Time deadline() const = 0;
     virtual void on_timer(Time now) = 0;
@@ -47,7 +58,17 @@ public:
     /// The path for an ack or a hello.
     virtual std::uint8_t control_path(std::size_t /*rail*/) { return 0; }
 
-    virtual bool is_down(std::size_t /*rail*/) const { return false; }
+    /// Whether traffic keeps off the rail, because it does not seem to work.
+    virtual bool is_down(std::size_t rail) const = 0;
+
+    /// The rail will never work again. False if that leaves none for the data.
+    virtual bool fail(std::size_t rail) = 0;
+
+    /// Pings the rail, which is among the suspects until the peer answers on it.
+    virtual void suspect(std::size_t rail) = 0;
+
+    /// Pings a rail that is down or suspect, unless it has been tried lately.
+    virtual void retry(std::size_t rail) = 0;
 
     virtual void describe(std::size_t rail, RailStatistics& statistics) const = 0;
 
@@ -55,6 +76,9 @@ public:
     wire::Serial acknowledged = wire::first_serial;  ///< These two are as in driver::Connection.
     wire::Serial handled = wire::first_serial;
     RailSet pings_due = 0;  ///< The connection sends them, and clears this.
+    RailSet suspects = 0;
+    RailSet logged_as_down = 0;  ///< The connection writes this.
+    RailSet failed = 0;
     std::uint32_t packets_resent = 0;
 
 protected:
@@ -62,6 +86,8 @@ protected:
     static constexpr std::size_t bytes_per_stripe = 48 << 10;
 
     virtual bool has_window() = 0;
+
+    RailSet all_rails() const { return static_cast<RailSet>((1U << rails_.size()) - 1); }
 
     void count_resend(const Rail& rail) {
         ++rail.local->statistics.packets_resent;

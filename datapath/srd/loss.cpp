@@ -170,6 +170,7 @@ void Sender::note_answer(std::size_t rail, Serial stamp, Progress& progress) {
         for (Rail& other : states_) other.other_rail_answered = &other != &states_[rail];
         states_[rail].strikes = 0;
     }
+    if (suspects != 0 && !precedes(stamp, states_[rail].suspected_at)) suspects &= ~packet::only(rail);
     if (!on_rail.heard || precedes(on_rail.newest, stamp)) on_rail.newest = stamp;
     on_rail.heard = true;
     if (!progress.newest || precedes(*progress.newest, stamp)) progress.newest = stamp;
@@ -249,8 +250,8 @@ void Sender::time_out(std::size_t index, Time now) {
     rail.last_activity = now;
 
     // The other rails are pinged too, which tells a dead rail from a peer that computes.
-    const packet::RailSet own = 1U << index;
-    pings_due |= ((1U << states_.size()) - 1) & ~own;
+    const packet::RailSet own = packet::only(index);
+    pings_due |= all_rails() & ~own;
 
     const auto is_up = [](const Rail& other) { return !other.is_down(); };
     const bool fails_over = rail.is_down() && std::ranges::any_of(states_, is_up);

@@ -5,6 +5,7 @@
 #include "datapath/srd/path_mtu.hpp"
 #include "datapath/srd/paths.hpp"
 #include "datapath/srd/round_trip.hpp"
+#include "datapath/wire/serial.hpp"
 
 namespace braid::srd {
 
@@ -27,6 +28,7 @@ struct Rail : packet::Rail {
     std::uint8_t reorder_window = 0;   ///< In quarters of a round trip. It grows with each needless resend.
     std::uint8_t true_losses = 0;      ///< Since the reorder window last changed.
     std::uint32_t in_flight = 0;       ///< Bytes.
+    wire::Serial suspected_at = 0;     ///< The stamp from which an answer clears it of suspicion.
     Time last_activity{};              ///< The latest transmission, delivery or timeout.
     Time paused_until{};               ///< For pacing. Zero if not paused.
     RoundTrip round_trip;

@@ -210,6 +210,29 @@ std::uint8_t Sender::control_path(std::size_t rail) {
     return states_[rail].paths.next(states_[rail].traits());
 }
 
+// Its packets move at its next timeout.
+bool Sender::fail(std::size_t rail) {
+    failed |= packet::only(rail);
+    states_[rail].strikes = Rail::strikes_until_down;
+    return failed != all_rails();
+}
+
+void Sender::suspect(std::size_t rail) {
+    if (packet::contains(suspects, rail)) return;
+    suspects |= packet::only(rail);
+    pings_due |= packet::only(rail);
+    states_[rail].suspected_at = next_stamp_;
+}
+
+// Packets in flight draw an answer, or pings when they time out.
+void Sender::retry(std::size_t index) {
+    Rail& rail = states_[index];
+    const Time now = resources_.clock.now();
+    if (rail.in_flight != 0 || now < rail.last_activity + trial_interval) return;
+    rail.last_activity = now;
+    pings_due |= packet::only(index);
+}
+
 void Sender::describe(std::size_t index, RailStatistics& statistics) const {
     const Rail& rail = states_[index];
     statistics.mtu = rail.path_mtu.get();

@@ -24,6 +24,9 @@ public:
     wire::Serial stamp_ping() override { return next_stamp_++; }
     std::uint8_t control_path(std::size_t rail) override;
     bool is_down(std::size_t rail) const override { return states_[rail].is_down(); }
+    bool fail(std::size_t rail) override;
+    void suspect(std::size_t rail) override;
+    void retry(std::size_t rail) override;
     void describe(std::size_t rail, RailStatistics& statistics) const override;
 
 private:

@@ -54,14 +54,16 @@ template <class Path>
 void await(Path& path, std::uint32_t count) {
     ASSERT_TRUE(poll_until({}, [&] {
         count -=
-            path.poll([](const Completion& completion) { EXPECT_EQ(completion.status, VendorStatus::ok); });
+            path.poll([](const Completion& completion) { EXPECT_EQ(completion.status, VendorStatus::ok); },
+                      [](const WriteArrival& write) { EXPECT_EQ(write.immediate >> 16, 0xabcdU); });
         return count == 0;
     }));
 }
 
-/// Steps go round: two sends from a packet, three inline ones, then on SRD a read and a write.
+/// Steps go round: a send from a packet, a gathered one, three inline ones, then on SRD a read, a write,
+/// and a write with an immediate.
 std::uint32_t kind_of(const Bench& bench, std::uint32_t step) {
-    return step % (bench.plan.mode == Mode::srd ? 7 : 5);
+    return step % (bench.plan.mode == Mode::srd ? 8 : 5);
 }
 
 template <class Path>
@@ -71,8 +73,11 @@ void post_one(Bench& bench, Path& path, const Destination& to, std::uint32_t ste
     const Segment packet =
         segment_of(bench.packets.packet(step % 64).first(bytes.size()), bench.packets.local_key());
     const std::uint32_t kind = kind_of(bench, step);
-    if (kind < 2) {
+    if (kind == 0) {
         path.send(request, to, packet);
+    } else if (kind == 1) {
+        const Segment head{1 + step % 13, packet.key, packet.address + 20};
+        path.send_gathered(request, to, head, {1 + packet.length / 2, packet.key, packet.address});
     } else if (kind < 5) {
         const ConstBytes small =
             ConstBytes(bench.small_bytes).subspan(step % 99, step % (bench.plan.inline_size + 1));
@@ -81,7 +86,8 @@ void post_one(Bench& bench, Path& path, const Destination& to, std::uint32_t ste
     } else {
         const bool is_read = kind == 5;
         const Segment remote = segment_of(bytes, is_read ? bench.remote_source.key : bench.remote_sink.key);
-        path.copy(request, to, is_read ? Operation::read : Operation::write, packet, remote);
+        const auto immediate = kind == 7 ? std::optional(0xabcd'0000 + step) : std::nullopt;
+        path.copy(request, to, {is_read ? Operation::read : Operation::write, packet, remote, immediate});
     }
 }
 
@@ -90,7 +96,7 @@ void exercise(Bench& bench, Sender& sender, const Destination& to, Receiver& rec
     for (std::uint32_t first = 0; first < batches * batch_size; first += batch_size) {
         std::vector<RequestId> receives;
         for (std::uint32_t step = first; step < first + batch_size; ++step) {
-            if (kind_of(bench, step) < 5) receives.push_back(64 + step % 500);
+            if (kind_of(bench, step) < 5 || kind_of(bench, step) == 7) receives.push_back(64 + step % 500);
         }
         receiver.post_receives(receives, bench.packets);
         for (std::uint32_t step = first; step < first + batch_size; ++step) post_one(bench, sender, to, step);

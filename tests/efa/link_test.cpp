@@ -159,17 +159,32 @@ TEST(EfaLink, ADisconnectedRouteReportsNoFailure) {
 }
 
 TEST(EfaLink, RoutesToOneHostShareAnAddressHandle) {
-    const ModelSetting limits("LIMITS", "ah=1");
     const End sender(0);
     const End first(1);
     const End second(1);
-    const End elsewhere(2);
+    const Growth handles("address_handles");
     const std::vector routes = {sender.connect(first), sender.connect(second), sender.connect(first)};
-
-    Route refused = 0;
-    EXPECT_EQ(sender.link->connect(elsewhere.link->traits().locator, 0, refused), Status::unreachable);
+    EXPECT_EQ(*handles, 1U);
     for (const Route route : routes) sender.link->disconnect(route);
-    EXPECT_EQ(sender.link->connect(elsewhere.link->traits().locator, 0, refused), Status::ok);
+    EXPECT_EQ(sender.counter("address_handles"), 0U);
+}
+
+TEST(EfaLink, IdleRoutesGiveUpTheirAddressHandlesAndBusyOnesDoNot) {
+    const ModelSetting limits("LIMITS", "ah=1");
+    End sender(0);
+    std::array peers{End(1), End(2)};
+    const std::array routes{sender.connect(peers[0]), sender.connect(peers[1])};
+    for (std::size_t round = 0; round < 6; ++round) {
+        End& peer = peers[round % 2];
+        ASSERT_TRUE(sender.send(routes[round % 2], pattern(100, round), 1));
+        // Until the sender has polled, that send holds the only handle.
+        EXPECT_FALSE(sender.send(routes[1 - round % 2], nothing, 1));
+        ASSERT_TRUE(poll_until({&sender, &peer}, [&] {
+            return sender.sent.size() > round && peer.received.size() > round / 2;
+        }));
+        EXPECT_EQ(peer.received.back(), pattern(100, round));
+    }
+    EXPECT_EQ(count_undelivered(sender), 0U);
 }
 
 TEST(EfaLink, SilentPeersLeaveRoomForOthers) {

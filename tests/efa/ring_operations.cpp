@@ -16,7 +16,10 @@ extern "C" {
 }
 
 [[gnu::flatten]] RequestId take_completion(CompletionRing& ring) {
-    return ring.has_entry() ? ring.take().request : 0;
+    RequestId request = 0;
+    const auto note = [&](const auto& entry) { request = entry.request; };
+    if (ring.has_entry()) ring.take(note, note);
+    return request;
 }
 
 [[gnu::flatten]] void arm(CompletionRing& ring) {

@@ -83,8 +83,8 @@ TEST(SendRing, CopiesNameTheRemoteSegmentFirstWithItsWholeKey) {
     FakeRing fake(64, 8);
     SendRing ring(fake.memory(), 7);
     const Segment remote{.length = 0x0102, .key = 0xa1a2'a3a4, .address = 0x99};
-    ring.copy(0x0201, peer, Operation::read, buffer, remote);
-    ring.copy(0x0201, peer, Operation::write, buffer, remote);
+    ring.copy(0x0201, peer, {Operation::read, buffer, remote});
+    ring.copy(0x0201, peer, {Operation::write, buffer, remote});
     ring.flush();
 
     Octets segments = {0x02, 0x01, 0, 0, 0xa4, 0xa3, 0xa2, 0xa1, 0x99, 0, 0, 0, 0, 0, 0, 0};
@@ -143,6 +143,13 @@ void complete(FakeRing& fake, std::uint32_t position, std::uint8_t status, bool 
     std::ranges::copy(entry, fake.at(position % fake.memory().size));
 }
 
+Completion take(CompletionRing& ring) {
+    Completion taken;
+    ring.take([&](const Completion& completion) { taken = completion; },
+              [](const WriteArrival&) { ADD_FAILURE() << "it is no write"; });
+    return taken;
+}
+
 TEST(CompletionRing, TakesEachEntryOnceOverManyLaps) {
     for (const std::uint32_t entry_size : {16, 32}) {
         FakeRing fake(entry_size, 4, 0);
@@ -154,7 +161,7 @@ TEST(CompletionRing, TakesEachEntryOnceOverManyLaps) {
             complete(fake, position, position % 19, position % 3 == 0);
             ASSERT_TRUE(ring.has_entry());
 
-            const Completion completion = ring.take();
+            const Completion completion = take(ring);
             ASSERT_EQ(completion.request, 0x100 + position % 256);
             ASSERT_EQ(completion.status, static_cast<VendorStatus>(position % 19));
             ASSERT_EQ(completion.is_receive, position % 3 == 0);
@@ -169,7 +176,7 @@ TEST(CompletionRing, TheDeviceHearsOfProgressInTime) {
     CompletionRing ring(fake.memory());
     for (std::uint32_t position = 0; position < 70'000; ++position) {
         complete(fake, position, 0, true);
-        ring.take();
+        take(ring);
         ASSERT_LE(fake.doorbell, 0xffffU);
         ASSERT_LT((position + 1 - fake.doorbell) % 65'536, CompletionRing::report_interval);
     }
@@ -182,7 +189,7 @@ TEST(CompletionRing, ArmingCountsInterruptsModuloFour) {
     EXPECT_EQ(fake.doorbell, 0x8000'0000U);
 
     complete(fake, 0, 0, true);
-    ring.take();
+    take(ring);
     for (const std::uint32_t expected : {0xa000'0001, 0xc000'0001, 0xe000'0001, 0x8000'0001}) {
         ring.arm(1);
         EXPECT_EQ(fake.doorbell, expected);

@@ -95,8 +95,8 @@ FAULTS = [
     Fault(
         "a NIC's completion counts without a lease",
         "nic/sender.cpp",
-        "if (now < lease_until_) acknowledged",
-        "if (PLANTED || now < lease_until_) acknowledged",
+        "if (now < lease_until_) acknowledge_delivered",
+        "if (PLANTED || now < lease_until_) acknowledge_delivered",
     ),
     Fault(
         "a connection ends before what has arrived is handled",

@@ -14,9 +14,6 @@ namespace {
 
 using driver::Family;
 
-/// How long a reliable link tries before it reports that the receiver did not answer.
-constexpr Duration unanswered_after = 1ms;
-
 Duration wire_time(std::size_t bytes, double gbps) {
     return Duration(std::llround(static_cast<double>(bytes) * 8 / gbps));
 }
@@ -117,7 +114,8 @@ Time Fabric::send(Packet packet) {
     if (loses(packet)) {
         ++counts.lost;
         world_.trace("  lost: {} > {}, {} bytes", packet.from, packet.to, packet.bytes.size());
-        if (packet.report) world_.in(unanswered_after, [report = packet.report] { report(false); });
+        if (packet.report)
+            world_.in(options_.unanswered_after, [report = packet.report] { report({.unanswered = true}); });
         return out.empty_at;
     }
     if (is_lossy() && world_.random().chance(faults.damage)) damage(packet);
@@ -203,7 +201,8 @@ void Fabric::deliver(Packet packet) {
                        receiver->accept(std::move(packet));
     if (!taken) ++counts.overflowed;
     if (!report) return;
-    world_.in(answers ? options_.round_trip / 2 : unanswered_after, [=] { report(taken && answers); });
+    world_.in(answers ? options_.round_trip / 2 : options_.unanswered_after,
+              [=] { report({.delivered = taken && answers, .unanswered = !answers}); });
 }
 
 }  // namespace braid::sim

@@ -42,8 +42,8 @@ struct Packet {
     std::uint32_t path = 0;
     std::vector<std::byte> bytes{};
     bool congested = false;
-    /// On a reliable link: tells the sender whether the receiver took it.
-    std::function<void(bool)> report{};
+    /// On a reliable link: tells the sender whether the receiver took it. It fills in the cookie.
+    std::function<void(driver::SendResult)> report{};
 };
 
 enum class FabricKind : std::uint8_t {
@@ -69,6 +69,7 @@ struct FabricOptions {
     std::uint8_t lone_sends = 0;
     std::uint32_t max_window = 1 << 20;
     std::optional<driver::RdmaTraits> rdma{};
+    Duration unanswered_after = 1ms;  ///< How long a reliable link tries a receiver that does not answer.
 };
 
 /// What goes wrong. A test may change it at any time. Chances are per packet or per call.

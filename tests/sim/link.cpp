@@ -138,8 +138,9 @@ void Link::transmit(driver::Route route, const driver::Outgoing& datagram) {
 
     if (traits_.reliability == Reliability::reliable && datagram.cookie != 0) {
         packet.report = [self = std::weak_ptr(self_), route, serial = state.serial,
-                         cookie = datagram.cookie](bool delivered) {
-            if (const auto link = self.lock()) (*link)->on_report(route, serial, {cookie, delivered});
+                         cookie = datagram.cookie](driver::SendResult result) {
+            result.cookie = cookie;
+            if (const auto link = self.lock()) (*link)->on_report(route, serial, result);
         };
     }
     const Time left = fabric_.send(std::move(packet));
