@@ -5,6 +5,8 @@
 #include <cstring>
 #include <tuple>
 
+#include "driver/text.hpp"
+
 namespace braid::verbs {
 namespace {
 
@@ -109,6 +111,24 @@ const ibv_gid_entry* most_routable(std::span<const ibv_gid_entry> entries) {
                           is_ipv4(entry.gid));
     };
     return entries.empty() ? nullptr : &*std::ranges::max_element(entries, {}, reach);
+}
+
+unsigned best_partition(std::span<const std::uint16_t> keys) {
+    constexpr std::uint16_t full_member = 0x8000;
+    const auto worth = [](std::uint16_t key) {
+        const bool is_valid = (key & ~full_member) != 0;
+        return std::pair(is_valid, is_valid && (key & full_member) != 0);
+    };
+    return std::ranges::max_element(keys, {}, worth) - keys.begin();
+}
+
+// As UCX does (uct_ib_device_query_roce_tclass), so that Braid meets the queues that a fabric keeps lossless.
+unsigned default_traffic_class(std::string_view setting) {
+    constexpr unsigned dscp_26_with_ecn = 106;
+    constexpr std::string_view prefix = "Global tclass=";
+    if (!setting.starts_with(prefix)) return dscp_26_with_ecn;
+    const std::optional<std::uint64_t> value = parse_number(trim(setting.substr(prefix.size())));
+    return value && *value <= UINT8_MAX ? *value : dscp_26_with_ecn;
 }
 
 bool has_congestion_mark(Network network, ConstBytes grh) {

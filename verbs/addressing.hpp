@@ -5,6 +5,7 @@
 
 #include <optional>
 #include <span>
+#include <string_view>
 
 #include <braid/types.hpp>
 
@@ -14,6 +15,10 @@ namespace braid::verbs {
 
 /// Ports talk only within one of these. The values travel in locators.
 enum class Network : std::uint8_t { infiniband = 1, roce_v1 = 2, roce_ipv4 = 3, roce_ipv6 = 4 };
+
+constexpr bool is_roce_v2(Network network) {
+    return network == Network::roce_ipv4 || network == Network::roce_ipv6;
+}
 
 const char* to_string(Network network);
 Network network_of(const ibv_gid_entry& entry);
@@ -37,6 +42,13 @@ int affinity(const UdAddress& local, const UdAddress& remote);
 /// The entry that reaches furthest: RoCE v2 before v1, routable before link-local, IPv4 before IPv6, and
 /// then the first. Null if there is none.
 const ibv_gid_entry* most_routable(std::span<const ibv_gid_entry> entries);
+
+/// The index of the first partition key with full membership, else of the first that is valid, else zero.
+/// Two limited members cannot talk to each other.
+unsigned best_partition(std::span<const std::uint16_t> keys);
+
+/// The traffic class for RoCE v2, given the text of the port's `traffic_class` in sysfs, if it has one.
+unsigned default_traffic_class(std::string_view setting);
 
 /// Every UD receive starts with room for a global route header.
 inline constexpr std::size_t grh_size = 40;

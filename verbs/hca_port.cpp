@@ -1,8 +1,10 @@
 #include "verbs/hca_port.hpp"
 
+#include <endian.h>
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <fstream>
 
 #include "verbs/errors.hpp"
 #include "verbs/registrations.hpp"
@@ -39,11 +41,8 @@ HcaPort::HcaPort(const Adapter& adapter, const Options& options)
             fmt::format("{}: its MTU is {} and Braid needs {}; raise the MTU of its network interface",
                         label(), mtu(), driver::min_mtu));
     }
-    if (options_.partition >= std::max<unsigned>(attributes_.pkey_tbl_len, 1)) {
-        throw Error(Status::invalid_argument,
-                    fmt::format("{}: pkey is {}, but it is an index into a table of {}", label(),
-                                options_.partition, attributes_.pkey_tbl_len));
-    }
+    choose_partition();
+    choose_traffic_class();
 }
 
 void HcaPort::choose_port() {
@@ -68,14 +67,57 @@ void HcaPort::choose_gid() {
         throw Error(Status::device_error, label() + ": it has no GID; give its network interface an address");
     }
 
-    gid_ = *most_routable(entries);
-    if (!options_.gid) return;
+    if (!options_.gid) {
+        gid_ = *most_routable(entries);  // It stays if none passes the test.
+        const ibv_gid_entry* best = nullptr;
+        while ((best = most_routable(entries)) != nullptr && !is_working(*best)) {
+            entries.erase(entries.begin() + (best - entries.data()));
+        }
+        if (best != nullptr) gid_ = *best;
+        return;
+    }
     const auto named = std::ranges::find(entries, *options_.gid, &ibv_gid_entry::gid_index);
     if (named == entries.end()) {
         throw Error(Status::invalid_argument, fmt::format("{}: there is no GID {}; the choices are {}",
                                                           label(), *options_.gid, list_gids(entries)));
     }
     gid_ = *named;
+}
+
+// A RoCE port also lists the GIDs of interfaces that this process cannot use, such as another container's.
+// UCX has the same test, an address handle from the GID to itself (uct_ib_device_test_roce_gid_index).
+bool HcaPort::is_working(const ibv_gid_entry& entry) const {
+    if (network_of(entry) == Network::infiniband) return true;
+    ibv_ah_attr loop{.is_global = 1, .port_num = number_};
+    loop.grh.dgid = entry.gid;
+    loop.grh.sgid_index = entry.gid_index;
+    loop.grh.hop_limit = hop_limit;
+    return AddressHandle(ibv_create_ah(context_->domain(), &loop)) != nullptr;
+}
+
+void HcaPort::choose_partition() {
+    if (options_.partition.value_or(0) >= std::max<unsigned>(attributes_.pkey_tbl_len, 1)) {
+        throw Error(Status::invalid_argument,
+                    fmt::format("{}: pkey is {}, but it is an index into a table of {}", label(),
+                                *options_.partition, attributes_.pkey_tbl_len));
+    }
+    partition_ = options_.partition.value_or(0);
+    if (options_.partition || network() != Network::infiniband) return;
+    std::vector<std::uint16_t> keys;
+    for (int index = 0; index < attributes_.pkey_tbl_len; ++index) {
+        __be16 key = 0;
+        keys.push_back(ibv_query_pkey(context_->get(), number_, index, &key) == 0 ? be16toh(key) : 0);
+    }
+    partition_ = best_partition(keys);
+}
+
+void HcaPort::choose_traffic_class() {
+    traffic_class_ = options_.traffic_class.value_or(0);
+    if (options_.traffic_class || !is_roce_v2(network())) return;
+    std::ifstream file(fmt::format("{}/tc/{}/traffic_class", context_->get()->device->ibdev_path, number_));
+    std::string setting;
+    std::getline(file, setting);
+    traffic_class_ = default_traffic_class(setting);
 }
 
 bool HcaPort::is_software() const {
@@ -95,7 +137,7 @@ UdAddress HcaPort::address(std::uint32_t queue_pair, std::uint32_t qkey) const {
     return {.network = network(), .gid = gid_.gid, .lid = lid, .queue_pair = queue_pair, .qkey = qkey};
 }
 
-ibv_ah_attr HcaPort::path_to(const UdAddress& remote) const {
+ibv_ah_attr HcaPort::path_to(const UdAddress& remote, std::uint32_t flow_label) const {
     ibv_ah_attr path{};
     path.port_num = number_;
     path.dlid = remote.lid;
@@ -104,7 +146,8 @@ ibv_ah_attr HcaPort::path_to(const UdAddress& remote) const {
     path.grh.dgid = remote.gid;
     path.grh.sgid_index = gid_.gid_index;
     path.grh.hop_limit = hop_limit;
-    path.grh.traffic_class = options_.traffic_class;
+    path.grh.traffic_class = traffic_class_;
+    path.grh.flow_label = is_roce_v2(network()) ? flow_label : 0;
     return path;
 }
 

@@ -13,8 +13,11 @@ namespace {
 using namespace driver;
 using namespace std::chrono_literals;
 
-// Room to send comes within microseconds, which is not worth an interrupt.
-constexpr Duration full_queue_wait = 50us;
+// A UD send completes within microseconds, which is not worth an interrupt.
+constexpr Duration send_wait = 50us;
+// Of a link that keeps going to sleep.
+constexpr Duration port_check_interval = 100ms;
+constexpr std::size_t revokes_per_poll = 16;
 
 constexpr Duration hardware_jitter = 8us;
 // On Soft-RoCE a packet waits for the scheduler at both ends: a few time slices on a busy host.
@@ -41,9 +44,9 @@ public:
         : port_(adapter, options),
           channel_(port_.context()),
           receiver_(port_, channel_, qkey),
-          sender_(port_),
-          registrations_(port_.shared_context()),
-          responder_(port_, sender_, registrations_),
+          registrations_(port_.shared_context(), options.relaxed_ordering),
+          sender_(port_, registrations_),
+          responder_(port_, channel_, sender_, registrations_),
           initiator_(port_, channel_, sender_, registrations_, qkey),
           address_(port_.address(receiver_.queue_pair()->qp_num, qkey)),
           traits_{.device = port_.label(),
@@ -54,9 +57,13 @@ public:
                   // Eight packets to a doorbell.
                   .path_burst = 8 * port_.mtu(),
                   .jitter = port_.is_software() ? software_jitter : hardware_jitter,
-                  .max_window = UdReceiver::depth / 2 * port_.mtu()},
+                  .max_window = UdReceiver::depth / 2 * port_.mtu(),
+                  .sends_in_place = sender_.sends_in_place()},
           rdma_traits_(rdma_traits_of(port_)),
-          has_rdma_(port_.rdma_obstacle() == nullptr) {}
+          has_rdma_(port_.rdma_obstacle() == nullptr) {
+        received_.reserve(responder_.most_immediates() + UdReceiver::batch);
+        copied_.reserve(RcInitiator::max_copies + revokes_per_poll);
+    }
 
     const Traits& traits() const noexcept override { return traits_; }
 
@@ -65,12 +72,13 @@ public:
         return address ? verbs::affinity(address_, *address) : 0;
     }
 
-    Status connect(const Locator& remote, std::uint32_t /*owner*/, Route& route) noexcept override {
+    Status connect(const Locator& remote, std::uint32_t owner, Route& route) noexcept override {
         if (affinity(remote) == 0) return Status::unreachable;
-        return sender_.connect(*UdAddress::from_locator(remote), route);
+        return sender_.connect(*UdAddress::from_locator(remote), owner, route);
     }
 
     void disconnect(Route route) noexcept override {
+        port_.check();  // If the peer was given up for silence, the log should have the cause.
         initiator_.disconnect(route);
         responder_.disconnect(route);
         sender_.disconnect(route);
@@ -80,6 +88,8 @@ public:
         return sender_.send(route, batch);
     }
 
+    bool borrows(Route route) const noexcept override { return sender_.borrows(route); }
+
     Events poll() noexcept override {
         UdReceiver::Arrivals arrivals;
         // The caller may sleep after an empty poll, so read on while a batch holds only RC handshakes.
@@ -88,16 +98,29 @@ public:
             for (const ConstBytes bytes : arrivals.control) on_control(bytes);
             if (arrivals.control.size() < UdReceiver::batch) break;
         }
-        // Reap sends only when idle: received packets are more urgent, and send() reaps when it needs room.
-        if (arrivals.datagrams.empty()) sender_.reap();
-        return {.received = arrivals.datagrams, .copied = initiator_.poll()};
+        if (sender_.borrows()) {
+            sender_.reap_borrowed();
+        } else if (arrivals.datagrams.empty()) {
+            sender_.reap();  // Received packets are more urgent, and send() reaps when it needs room.
+        }
+
+        Events events{.received = arrivals.datagrams, .copied = initiator_.poll()};
+        if (responder_.needs_poll()) events.received = with_immediates(events.received);
+        if (registrations_.is_revoking()) events.copied = with_revokes(events.copied);
+        return events;
     }
 
     Duration arm() noexcept override {
+        if (const Time now = std::chrono::steady_clock::now(); now >= next_port_check_) {
+            next_port_check_ = now + port_check_interval;
+            port_.check();
+        }
         channel_.drain();
         receiver_.arm();
+        responder_.arm();
         const Duration wait = has_rdma_ ? initiator_.arm() : forever;
-        return sender_.take_refusal() ? std::min(wait, full_queue_wait) : wait;
+        const bool awaits_send = sender_.take_refusal() || sender_.borrows();
+        return awaits_send || registrations_.is_revoking() ? std::min(wait, send_wait) : wait;
     }
 
     int descriptor() const noexcept override { return channel_.descriptor(); }
@@ -117,7 +140,7 @@ private:
     const RdmaTraits& rdma_traits() const noexcept override { return rdma_traits_; }
 
     std::optional<Window> expose(Route route, LocalBuffer buffer, Access access) noexcept override {
-        return responder_.expose(route, buffer, access);
+        return port_.is_usable() ? responder_.expose(route, buffer, access) : std::nullopt;
     }
 
     bool revoke(const Window& window, Revocation why, std::uint64_t cookie) noexcept override {
@@ -132,6 +155,13 @@ private:
         return copy(route, {IBV_WR_RDMA_WRITE, source, sink, cookie});
     }
 
+    bool accept_immediates(Route route) noexcept override { return responder_.accept_immediates(route); }
+
+    Status write_with_immediate(Route route, LocalBuffer source, RemoteSpot sink, std::uint32_t data,
+                                std::uint64_t cookie) noexcept override {
+        return copy(route, {IBV_WR_RDMA_WRITE_WITH_IMM, source, sink, cookie, data});
+    }
+
     Status copy(Route route, const RcInitiator::Request& request) {
         if (request.local.bytes.empty()) return Status::invalid_argument;
         if (request.local.bytes.size() > port_.attributes().max_msg_sz) return Status::too_large;
@@ -141,24 +171,50 @@ private:
     void on_control(ConstBytes bytes) {
         const auto handshake = Handshake::decode(bytes);
         if (!handshake) return;
-        if (handshake->step == Handshake::request) {
-            responder_.on_request(*handshake);
+        if (handshake->is_from_initiator()) {
+            responder_.on_handshake(*handshake);
         } else {
             initiator_.on_answer(*handshake);
         }
     }
 
-    HcaPort port_;
+    // Immediates are polled after the datagrams and reported before them. So a datagram never overtakes a
+    // write that had completed when it was sent.
+    std::span<const Incoming> with_immediates(std::span<const Incoming> datagrams) {
+        const std::span<const Immediate> immediates = responder_.poll();
+        if (immediates.empty()) return datagrams;
+        received_.clear();
+        for (const Immediate& immediate : immediates) {
+            received_.push_back({.bytes = std::as_bytes(std::span(&immediate, 1)), .is_immediate = true});
+        }
+        received_.insert(received_.end(), datagrams.begin(), datagrams.end());
+        return received_;
+    }
+
+    std::span<const RdmaResult> with_revokes(std::span<const RdmaResult> copies) {
+        copied_.assign(copies.begin(), copies.end());
+        while (copied_.size() < copied_.capacity()) {
+            const std::optional<RdmaResult> revoked = registrations_.take_revoked();
+            if (!revoked) break;
+            copied_.push_back(*revoked);
+        }
+        return copied_;
+    }
+
+    LinkPort port_;
     Channel channel_;
     UdReceiver receiver_;
-    UdSender sender_;
     Registrations registrations_;
+    UdSender sender_;
     RcResponder responder_;
     RcInitiator initiator_;
     const UdAddress address_;
     const Traits traits_;
     const RdmaTraits rdma_traits_;
     const bool has_rdma_;
+    std::vector<Incoming> received_;
+    std::vector<RdmaResult> copied_;
+    Time next_port_check_{};
 };
 
 }  // namespace

@@ -20,10 +20,13 @@ core_sources += files(
 core_sources += files(
   'addressing.cpp',
   'driver.cpp',
+  'flow_labels.cpp',
   'hca_port.cpp',
   'link.cpp',
+  'link_port.cpp',
   'options.cpp',
   'queues.cpp',
+  'rc_backoff.cpp',
   'rc_initiator.cpp',
   'rc_responder.cpp',
   'ud_receiver.cpp',

@@ -65,8 +65,8 @@ void PortEvents::announce(const ibv_port_attr& attributes) const {
     case Health::down: return log(LogLevel::warn, context_.explain_inactive(port_, attributes));
     case Health::readdressed:
         return logf(LogLevel::warn,
-                    "{}: port {} no longer has the {}, by which peers know it; restore that address, or "
-                    "restart the job",
+                    "{}: port {} no longer has the {}, by which peers know it; keep the address fixed while "
+                    "jobs run, and restart this one to use the port again",
                     label, port_,
                     attributes.lid != lid_ ? fmt::format("LID {}", lid_) : "GID " + to_string(gid_));
     case Health::dead:

@@ -7,7 +7,7 @@ namespace braid::verbs {
 enum class Health : std::uint8_t {
     up,
     down,         ///< The port is not active. It may come back.
-    readdressed,  ///< It no longer has the LID or GID that peers know. It may get them back.
+    readdressed,  ///< It no longer has the LID or GID that peers know.
     dead,         ///< The device has failed or was removed. This is final.
 };
 

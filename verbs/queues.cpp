@@ -1,6 +1,7 @@
 #include "verbs/queues.hpp"
 
 #include "verbs/errors.hpp"
+#include "verbs/flow_labels.hpp"
 
 namespace braid::verbs {
 namespace {
@@ -10,6 +11,9 @@ constexpr std::uint8_t timeout = 14;
 // Soft-RoCE takes this to mean for ever, which suits a peer whose NIC is a busy CPU. RcInitiator sets the
 // limit.
 constexpr std::uint8_t retries = 7;
+// An immediate that finds no receive is tried again after 10 ms. Seven tries would mean for ever.
+constexpr std::uint8_t rnr_timer = 20;
+constexpr std::uint8_t rnr_retries = 6;
 
 // What each step takes from the attributes, besides the state.
 struct Steps {
@@ -20,7 +24,7 @@ struct Steps {
 
 int start(const HcaPort& port, ibv_qp* pair, ibv_qp_attr attributes, const Steps& steps) {
     attributes.port_num = port.number();
-    attributes.pkey_index = port.options().partition;
+    attributes.pkey_index = port.partition();
     for (const auto& [state, fields] :
          {std::pair(IBV_QPS_INIT, steps.to_init | IBV_QP_PORT | IBV_QP_PKEY_INDEX),
           std::pair(IBV_QPS_RTR, steps.to_receive), std::pair(IBV_QPS_RTS, steps.to_send | IBV_QP_SQ_PSN)}) {
@@ -39,9 +43,9 @@ CompletionQueue make_completion_queue(const HcaPort& port, unsigned depth, ibv_c
     return CompletionQueue(require(made, port.label(), "make a completion queue"));
 }
 
-QueuePair make_queue_pair(const HcaPort& port, ibv_qp_type type, ibv_cq* completions, ibv_qp_cap& capacity) {
+QueuePair make_queue_pair(const LinkPort& port, ibv_qp_type type, ibv_cq* completions, ibv_qp_cap& capacity) {
     ibv_qp_init_attr wanted{.send_cq = completions, .recv_cq = completions, .cap = capacity, .qp_type = type};
-    QueuePair pair(ibv_create_qp(port.context().domain(), &wanted));
+    QueuePair pair(ibv_create_qp(port.queue_domain(), &wanted));
     if (pair) capacity = wanted.cap;
     return pair;
 }
@@ -57,11 +61,13 @@ int start_rc(const HcaPort& port, ibv_qp* pair, const RcPeer& peer, unsigned rig
         .sq_psn = peer.first_sequence,
         .dest_qp_num = peer.queue_pair,
         .qp_access_flags = rights,
-        .ah_attr = port.path_to(peer.address),
+        .ah_attr = port.path_to(peer.address, new_flow_label()),
         .max_rd_atomic = peer.reads_in_flight,
         .max_dest_rd_atomic = peer.reads_in_flight,
+        .min_rnr_timer = rnr_timer,
         .timeout = timeout,
         .retry_cnt = retries,
+        .rnr_retry = rnr_retries,
     };
     constexpr Steps steps{
         .to_init = IBV_QP_ACCESS_FLAGS,

@@ -1,7 +1,7 @@
 // Making completion queues and queue pairs, and taking the pairs through their states.
 #pragma once
 
-#include "verbs/hca_port.hpp"
+#include "verbs/link_port.hpp"
 
 namespace braid::verbs {
 
@@ -9,7 +9,7 @@ namespace braid::verbs {
 CompletionQueue make_completion_queue(const HcaPort& port, unsigned depth, ibv_comp_channel* channel);
 
 /// Null, with errno set, if the device refuses. `capacity` returns what the device granted.
-QueuePair make_queue_pair(const HcaPort& port, ibv_qp_type type, ibv_cq* completions, ibv_qp_cap& capacity);
+QueuePair make_queue_pair(const LinkPort& port, ibv_qp_type type, ibv_cq* completions, ibv_qp_cap& capacity);
 
 /// From RESET to ready. Returns an errno.
 int start_ud(const HcaPort& port, ibv_qp* pair, std::uint32_t qkey);
@@ -23,7 +23,8 @@ struct RcPeer {
     std::uint8_t reads_in_flight = 1;
 };
 
-/// From RESET to ready, granting the peer these IBV_ACCESS_ rights. Returns an errno.
+/// From RESET to ready, with a flow label of its own, granting the peer these IBV_ACCESS_ rights. Returns an
+/// errno.
 int start_rc(const HcaPort& port, ibv_qp* pair, const RcPeer& peer, unsigned rights);
 
 }  // namespace braid::verbs

@@ -4,8 +4,10 @@
 // initiator sends a request with that ticket over UD, repeatedly until the responder accepts or refuses.
 // - Only the peer has seen the ticket, and the responder takes the peer's address from its own route. So no
 //   other host gets a queue pair, and without one a remote key is of no use.
-// - A responder that drops a connection drops its ticket, so the next key tells the initiator to connect
-//   anew. So closing a connection needs no message, which could be lost.
+// - A responder that evicts a connection drops its ticket, so the next key tells the initiator to connect
+//   anew.
+// - An initiator whose copies make no progress repeats its request, as a probe, and gets the latest answer.
+// - `close`, `closed` and `reclaim` may be lost. That costs only time.
 #pragma once
 
 #include <endian.h>
@@ -34,7 +36,14 @@ constexpr std::uint32_t remote_key_of(std::uint64_t key) {
 
 /// On the wire: these eight fields in this order, each 32 bits in network order.
 struct Handshake {
-    enum Step : std::uint32_t { request = 1, accept = 2, refuse = 3 };
+    enum Step : std::uint32_t {
+        request = 1,
+        accept = 2,
+        refuse = 3,   ///< The responder has no queue pair to spare.
+        close = 4,    ///< The initiator has destroyed its queue pair. The answer is `closed`.
+        closed = 5,   ///< The responder has no queue pair for this attempt, and will make none.
+        reclaim = 6,  ///< The responder is at its cap, and asks for a `close` if the connection is idle.
+    };
     static constexpr std::uint32_t max_24_bits = 0xff'ffff;
     static constexpr std::uint32_t max_reads_in_flight = 16;
 
@@ -50,6 +59,15 @@ struct Handshake {
 
     using Words = std::array<std::uint32_t, 8>;
 
+    bool is_from_initiator() const { return step == request || step == close; }
+    bool is_about(const Handshake& other) const { return ticket == other.ticket && attempt == other.attempt; }
+
+    Handshake as(Step other) const {
+        Handshake changed = *this;
+        changed.step = other;
+        return changed;
+    }
+
     Words encode() const {
         Words words = {step, ticket, attempt, queue_pair, first_sequence, mtu, reads_in_flight, qkey};
         for (std::uint32_t& word : words) word = htobe32(word);
@@ -63,7 +81,7 @@ struct Handshake {
         std::memcpy(words.data(), bytes.data(), sizeof words);
         for (std::uint32_t& word : words) word = be32toh(word);
         const Handshake read{words[0], words[1], words[2], words[3], words[4], words[5], words[6], words[7]};
-        const bool valid = read.step >= request && read.step <= refuse &&
+        const bool valid = read.step >= request && read.step <= reclaim &&
                            std::max(read.queue_pair, read.first_sequence) <= max_24_bits &&
                            read.mtu >= IBV_MTU_256 && read.mtu <= IBV_MTU_4096 && read.reads_in_flight >= 1 &&
                            read.reads_in_flight <= max_reads_in_flight;

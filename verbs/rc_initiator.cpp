@@ -11,15 +11,19 @@ namespace {
 using driver::Route;
 using namespace std::chrono_literals;
 
-constexpr std::uint32_t max_copies = 256;
 constexpr std::uint32_t max_copies_per_connection = 32;
 
 // Making a queue pair takes a NIC a millisecond or so.
 constexpr Duration first_resend = 4ms;
+// It is also how long copies may make no progress before a probe: more than one of the NIC's own timeouts.
 constexpr Duration longest_resend = 100ms;
-constexpr Duration connect_limit = 3s;
-// A NIC gives up on a silent peer much sooner, but Soft-RoCE never does.
+constexpr Duration silence_limit = 1s;
+// For a connection whose responder answers probes.
 constexpr Duration stall_limit = 5s;
+// How long a packet is taken to survive in the fabric. It is about as long as the NIC itself retries.
+constexpr Duration packet_lifetime = 500ms;
+// A connection that has been idle for this long is given back to a responder that asks.
+constexpr Duration reclaim_after = 1s;
 
 Time clock_now() {
     return std::chrono::steady_clock::now();
@@ -27,7 +31,7 @@ Time clock_now() {
 
 }  // namespace
 
-RcInitiator::RcInitiator(const HcaPort& port, const Channel& channel, UdSender& sender,
+RcInitiator::RcInitiator(LinkPort& port, const Channel& channel, UdSender& sender,
                          Registrations& registrations, std::uint32_t qkey)
     : port_(port),
       sender_(sender),
@@ -35,15 +39,20 @@ RcInitiator::RcInitiator(const HcaPort& port, const Channel& channel, UdSender& 
       qkey_(qkey),
       copies_(max_copies),
       free_slots_(max_copies),
-      completions_(make_completion_queue(port, max_copies, channel.get())) {
+      completions_(make_completion_queue(port, max_copies, channel.get())),
+      backoff_(sender) {
     std::iota(free_slots_.begin(), free_slots_.end(), 0);
     ended_.reserve(max_copies);
+    lingering_.reserve(max_copies);
     results_.reserve(max_copies);
 }
 
 Status RcInitiator::start(Route route, const Request& request) noexcept try {
     const Ticket ticket = ticket_of(request.remote.key);
-    if (const Status room = make_room(route, ticket); room != Status::ok) return room;
+    const bool may_try = port_.is_usable() && !backoff_.is_paused(route);
+    const Status room = may_try ? make_room(route, ticket) : Status::unreachable;
+    if (room == Status::unreachable) ++declined_copies_;
+    if (room != Status::ok) return room;
 
     const bool reads = request.opcode == IBV_WR_RDMA_READ;
     auto lease = registrations_.lease(request.local, reads ? driver::Access::write : driver::Access::read);
@@ -59,7 +68,7 @@ Status RcInitiator::start(Route route, const Request& request) noexcept try {
     connection->last_use = ++uses_;
     if (connection->established) {
         if (connection->copies.size() == 1) expect_progress(*connection);
-        if (!post(*connection, slot)) fail(route, "the device refused a copy");
+        if (!post(*connection, slot)) close(route, "the device refused a copy");
     }
     return Status::ok;
 } catch (const std::bad_alloc&) {
@@ -67,27 +76,31 @@ Status RcInitiator::start(Route route, const Request& request) noexcept try {
 }
 
 void RcInitiator::disconnect(Route route) noexcept {
-    if (connections_.contains(route)) fail(route, "its route was closed");
+    if (connections_.contains(route)) close(route, "its route was closed");
+    backoff_.forget(route);
 }
 
 void RcInitiator::on_answer(const Handshake& answer) noexcept {
-    const auto found = std::ranges::find_if(connections_, [&](const auto& entry) {
-        const Handshake& request = entry.second.request;
-        return request.ticket == answer.ticket && request.attempt == answer.attempt;
-    });
-    if (found == connections_.end() || found->second.established) return;
-    auto& [route, connection] = *found;
-    if (answer.step == Handshake::refuse) return fail(route, "the peer has no queue pair to spare");
-
-    const RcPeer peer = agreed_peer(sender_.remote(route), answer.queue_pair, answer);
-    if (start_rc(port_, connection.pair.get(), peer, 0) != 0) return fail(route, "it could not be started");
-    connection.established = true;
-    connection.resend = never;
-    ++established_;
-    expect_progress(connection);
-    for (const Slot slot : connection.copies) {
-        if (!post(connection, slot)) return fail(route, "the device refused a copy");
+    reap();  // Copies that succeeded before the responder closed must not fail.
+    backoff_.on_answer(answer);
+    const auto found = std::ranges::find_if(
+        connections_, [&](const auto& entry) { return entry.second.request.is_about(answer); });
+    if (found != connections_.end()) {
+        auto& [route, connection] = *found;
+        connection.silence = {};
+        if (answer.step == Handshake::accept) {
+            if (!connection.established) establish(route, connection, answer);
+        } else if (answer.step == Handshake::refuse) {
+            backoff_.pause(route, clock_now());
+            close(route, "the peer has no queue pair to spare");
+        } else if (answer.step == Handshake::closed) {
+            close(route, "the peer closed it");
+        } else if (connection.copies.empty() && clock_now() - connection.last_progress >= reclaim_after) {
+            ++evicted_;
+            close(route, "the peer needs its queue pair");
+        }
     }
+    if (answer.step == Handshake::closed) end_lingering(answer);
 }
 
 Duration RcInitiator::arm() noexcept {
@@ -105,6 +118,7 @@ void RcInitiator::add_counters(std::map<std::string, std::uint64_t>& counters) c
     counters["rc_bytes_read"] = bytes_read_;
     counters["rc_bytes_written"] = bytes_written_;
     counters["rc_copies_failed"] = failed_copies_;
+    counters["rc_copies_declined"] = declined_copies_;
 }
 
 // Afterwards the route has a connection with this ticket and room for a copy, or may be given one.
@@ -120,8 +134,11 @@ Status RcInitiator::make_room(Route route, Ticket ticket) {
         return victim->second.copies.size() < max_copies_per_connection ? Status::ok : Status::again;
     }
     if (!victim->second.copies.empty()) return Status::again;
-    if (victim->first != route) ++evicted_;
-    connections_.erase(victim);
+    if (victim->first != route) {
+        if (!evictions_.take(clock_now())) return Status::unreachable;
+        ++evicted_;
+    }
+    close(victim->first, "another takes its place");
     return Status::ok;
 }
 
@@ -131,6 +148,7 @@ RcInitiator::Connection* RcInitiator::connect(Route route, Ticket ticket) {
     if (!fresh.pair) {
         const int error = errno;
         log(LogLevel::info, explain(port_.label(), "make an RC queue pair", error));
+        backoff_.pause(route, clock_now());
         return nullptr;
     }
     fresh.request = {.ticket = ticket,
@@ -142,11 +160,23 @@ RcInitiator::Connection* RcInitiator::connect(Route route, Ticket ticket) {
     limit_to(port_, fresh.request);
     fresh.copies.reserve(max_copies_per_connection);
 
-    const Time now = clock_now();
-    fresh.give_up = now + connect_limit;
     Connection& connection = connections_.emplace(route, std::move(fresh)).first->second;
-    send_request(route, connection, now);
+    send_request(route, connection, clock_now());
     return &connection;
+}
+
+void RcInitiator::establish(Route route, Connection& connection, const Handshake& accepted) {
+    const RcPeer peer = agreed_peer(sender_.remote(route), accepted.queue_pair, accepted);
+    if (start_rc(port_, connection.pair.get(), peer, 0) != 0) {
+        backoff_.pause(route, clock_now());
+        return close(route, "it could not be started");
+    }
+    connection.established = true;
+    ++established_;
+    expect_progress(connection);
+    for (const Slot slot : connection.copies) {
+        if (!post(connection, slot)) return close(route, "the device refused a copy");
+    }
 }
 
 void RcInitiator::send_request(Route route, Connection& connection, Time now) {
@@ -166,28 +196,26 @@ bool RcInitiator::post(Connection& connection, Slot slot) {
                      .num_sge = 1,
                      .opcode = copy.request.opcode,
                      .send_flags = IBV_SEND_SIGNALED};
+    work.imm_data = htobe32(copy.request.immediate);
     work.wr.rdma = {copy.request.remote.address, remote_key_of(copy.request.remote.key)};
     ibv_send_wr* refused = nullptr;
     return ibv_post_send(connection.pair.get(), &work, &refused) == 0;
 }
 
 void RcInitiator::expect_progress(Connection& connection) {
-    connection.give_up = connection.copies.empty() ? never : clock_now() + stall_limit;
-    next_timer_ = std::min(next_timer_, connection.give_up);
+    connection.last_progress = clock_now();
+    connection.silence = {};
+    connection.resend_interval = longest_resend;
+    connection.resend = connection.copies.empty() ? never : connection.last_progress + longest_resend;
+    next_timer_ = std::min(next_timer_, connection.resend);
 }
 
 std::span<const driver::RdmaResult> RcInitiator::advance() {
     // Reap before the timers, so that a long gap between polls is not taken for a stall. Reap after them
     // too, so that no completion refers to a slot that is freed below.
-    const auto reap = [this] {
-        std::array<ibv_wc, 16> ended;
-        for (int count = 0; (count = ibv_poll_cq(completions_.get(), ended.size(), ended.data())) > 0;) {
-            for (const ibv_wc& completion : std::span(ended).first(count)) on_completion(completion);
-        }
-    };
     const Time now = clock_now();
     reap();
-    if (now >= next_timer_) {
+    if (now >= next_timer_ || port_.has_failed()) {
         run_timers(now);
         reap();
     }
@@ -201,25 +229,56 @@ std::span<const driver::RdmaResult> RcInitiator::advance() {
     return results_;
 }
 
+void RcInitiator::reap() {
+    std::array<ibv_wc, 16> ended;
+    for (int count = 0; (count = ibv_poll_cq(completions_.get(), ended.size(), ended.data())) > 0;) {
+        for (const ibv_wc& completion : std::span(ended).first(count)) on_completion(completion);
+    }
+}
+
 void RcInitiator::run_timers(Time now) {
     next_timer_ = never;
     for (auto next = connections_.begin(); next != connections_.end();) {
         auto& [route, connection] = *next++;
-        if (now >= connection.give_up) {
-            fail(route, connection.established ? "it stalled" : "the peer did not answer");
-            continue;
+        if (port_.has_failed()) {
+            close(route, "the port has failed");
+        } else if (now >= connection.resend) {
+            on_timeout(route, connection, now);
+        } else {
+            next_timer_ = std::min(next_timer_, connection.resend);
         }
-        if (now >= connection.resend) send_request(route, connection, now);
-        next_timer_ = std::min({next_timer_, connection.resend, connection.give_up});
     }
+    while (!lingering_.empty() && lingering_.front().until <= now) {
+        const Handshake expired = lingering_.front().connection;
+        end_lingering(expired);
+    }
+    if (!lingering_.empty()) next_timer_ = std::min(next_timer_, lingering_.front().until);
+}
+
+void RcInitiator::on_timeout(Route route, Connection& connection, Time now) {
+    connection.silence += connection.resend_interval;
+    if (connection.silence > longest_resend && !port_.check()) return close(route, "the port has failed");
+
+    // The peer's process may be stopped while its NIC works. So an established connection is left to this
+    // NIC's retry limit, except on Soft-RoCE, which has none.
+    if (connection.silence >= silence_limit && (!connection.established || port_.is_software())) {
+        backoff_.pause_until_answered(route, connection.request, now);
+        return close(route, "the peer does not answer");
+    }
+    if (connection.established && now - connection.last_progress >= stall_limit) {
+        backoff_.pause_until_answered(route, connection.request, now);
+        return close(route, "it stalled");
+    }
+    send_request(route, connection, now);
 }
 
 void RcInitiator::on_completion(const ibv_wc& completion) {
     const Slot slot = completion.wr_id;
     const Copy& copy = copies_[slot];
     if (!copy.lease) return;
-    if (completion.status != IBV_WC_SUCCESS) return fail(copy.route, ibv_wc_status_str(completion.status));
+    if (completion.status != IBV_WC_SUCCESS) return on_error(copy.route, completion.status);
 
+    backoff_.forget(copy.route);
     (copy.request.opcode == IBV_WR_RDMA_READ ? bytes_read_ : bytes_written_) +=
         copy.request.local.bytes.size();
     Connection& connection = connections_.at(copy.route);
@@ -228,20 +287,49 @@ void RcInitiator::on_completion(const ibv_wc& completion) {
     end(slot, true);
 }
 
+void RcInitiator::on_error(Route route, ibv_wc_status status) {
+    const Handshake request = connections_.at(route).request;
+    const bool is_port_up = port_.check();
+    if (is_port_up && (status == IBV_WC_RETRY_EXC_ERR || status == IBV_WC_RNR_RETRY_EXC_ERR)) {
+        backoff_.pause_until_answered(route, request, clock_now());
+    }
+    close(route, ibv_wc_status_str(status));
+    if (status == IBV_WC_REM_ACCESS_ERR) end_lingering(request);  // It stops the responder's queue pair too.
+}
+
 void RcInitiator::end(Slot slot, bool succeeded) {
     copies_[slot].lease.reset();
     copies_[slot].succeeded = succeeded;
     ended_.push_back(slot);
 }
 
-void RcInitiator::fail(Route route, const char* cause) {
+void RcInitiator::close(Route route, const char* cause) {
     Connection& connection = connections_.at(route);
     logf(LogLevel::debug, "{}: the RC connection to {} ends with {} copies, because: {}", port_.label(),
          to_string(sender_.remote(route).gid), connection.copies.size(), cause);
     connection.pair.reset();
-    for (const Slot slot : connection.copies) end(slot, false);
+    send_handshake(sender_, route, connection.request.as(Handshake::close));
+
+    const Time until = clock_now() + packet_lifetime;
+    for (const Slot slot : connection.copies) {
+        if (connection.established && copies_[slot].request.opcode != IBV_WR_RDMA_READ) {
+            copies_[slot].lease.reset();
+            lingering_.push_back({slot, connection.request, until});
+            next_timer_ = std::min(next_timer_, until);
+        } else {
+            end(slot, false);
+        }
+    }
     failed_copies_ += connection.copies.size();
     connections_.erase(route);
+}
+
+void RcInitiator::end_lingering(const Handshake& closed) {
+    const auto is_over = [&](const Lingering& write) { return write.connection.is_about(closed); };
+    for (const Lingering& write : lingering_) {
+        if (is_over(write)) end(write.slot, false);
+    }
+    std::erase_if(lingering_, is_over);
 }
 
 }  // namespace braid::verbs

@@ -5,6 +5,8 @@
 #include <vector>
 
 #include "verbs/channel.hpp"
+#include "verbs/eviction_budget.hpp"
+#include "verbs/rc_backoff.hpp"
 #include "verbs/rc_handshake.hpp"
 #include "verbs/registrations.hpp"
 #include "verbs/ud_sender.hpp"
@@ -14,18 +16,21 @@ namespace braid::verbs {
 /// This link's reads and writes, and the RC queue pairs that it makes for them. See rc_handshake.hpp.
 ///
 /// On any error a connection's queue pair is destroyed, which stops the NIC, and all its copies fail.
-/// The next copy connects anew.
+/// The next copy connects anew, unless the route is backing off.
 class RcInitiator {
 public:
+    static constexpr std::uint32_t max_copies = 256;
+
     struct Request {
         ibv_wr_opcode opcode = IBV_WR_RDMA_READ;
         driver::LocalBuffer local{};  ///< Its memory handle is valid only during start().
         driver::RemoteSpot remote{};
         std::uint64_t cookie = 0;
+        std::uint32_t immediate = 0;
     };
 
     /// Throws Error.
-    RcInitiator(const HcaPort& port, const Channel& channel, UdSender& sender, Registrations& registrations,
+    RcInitiator(LinkPort& port, const Channel& channel, UdSender& sender, Registrations& registrations,
                 std::uint32_t qkey);
 
     /// As in Rdma::read() and write().
@@ -52,8 +57,16 @@ private:
     struct Copy {
         Request request{};
         driver::Route route = 0;
-        driver::Lease lease{};  ///< Null once the copy has ended.
+        driver::Lease lease{};  ///< Null once this NIC has finished with the copy.
         bool succeeded = false;
+    };
+
+    /// A write whose queue pair is gone, but whose packets may still be on their way. It fails when the
+    /// responder's queue pair is gone too, or at `until`.
+    struct Lingering {
+        Slot slot = 0;
+        Handshake connection{};
+        Time until{};
     };
 
     /// It exists only while it has copies or is established, and is idle if it has no copies.
@@ -63,33 +76,44 @@ private:
         bool established = false;
         std::vector<Slot> copies{};
         std::uint64_t last_use = 0;
-        Time give_up = never;
-        Time resend = never;
+        Time last_progress{};
+        Time resend = never;  ///< When the request is repeated, to connect or as a probe.
         Duration resend_interval{};
+        /// The sum of the intervals without an answer or a completion. It leaves out any time that this
+        /// process was not running.
+        Duration silence{};
     };
 
     Status make_room(driver::Route route, Ticket ticket);
     Connection* connect(driver::Route route, Ticket ticket);
+    void establish(driver::Route route, Connection& connection, const Handshake& accepted);
     void send_request(driver::Route route, Connection& connection, Time now);
     bool post(Connection& connection, Slot slot);
     void expect_progress(Connection& connection);
 
     std::span<const driver::RdmaResult> advance();
+    void reap();
     void run_timers(Time now);
+    void on_timeout(driver::Route route, Connection& connection, Time now);
     void on_completion(const ibv_wc& completion);
+    void on_error(driver::Route route, ibv_wc_status status);
     void end(Slot slot, bool succeeded);
-    void fail(driver::Route route, const char* cause);
+    void close(driver::Route route, const char* cause);
+    void end_lingering(const Handshake& closed);
 
-    const HcaPort& port_;
+    LinkPort& port_;
     UdSender& sender_;
     Registrations& registrations_;
     const std::uint32_t qkey_;
     std::vector<Copy> copies_;
     std::vector<Slot> free_slots_;
     std::vector<Slot> ended_;
+    std::vector<Lingering> lingering_;  ///< Oldest first.
     std::vector<driver::RdmaResult> results_;
     CompletionQueue completions_;
     std::unordered_map<driver::Route, Connection> connections_;
+    RcBackoff backoff_;
+    EvictionBudget evictions_;
     Time next_timer_ = never;
     std::uint32_t attempts_ = 0;
     std::uint64_t uses_ = 0;
@@ -100,6 +124,7 @@ private:
     std::uint64_t bytes_read_ = 0;
     std::uint64_t bytes_written_ = 0;
     std::uint64_t failed_copies_ = 0;
+    std::uint64_t declined_copies_ = 0;
 };
 
 }  // namespace braid::verbs

@@ -2,8 +2,11 @@
 
 #include <map>
 #include <unordered_map>
+#include <unordered_set>
 #include <vector>
 
+#include "verbs/channel.hpp"
+#include "verbs/eviction_budget.hpp"
 #include "verbs/rc_handshake.hpp"
 #include "verbs/registrations.hpp"
 #include "verbs/ud_sender.hpp"
@@ -14,14 +17,23 @@ namespace braid::verbs {
 class RcResponder {
 public:
     /// Throws Error.
-    RcResponder(const HcaPort& port, UdSender& sender, Registrations& registrations);
+    RcResponder(const LinkPort& port, const Channel& channel, UdSender& sender, Registrations& registrations);
 
     std::optional<driver::Window> expose(driver::Route route, driver::LocalBuffer buffer,
                                          driver::Access access) noexcept;
     bool revoke(const driver::Window& window, driver::Revocation why, std::uint64_t cookie) noexcept;
+    bool accept_immediates(driver::Route route) noexcept;
     void disconnect(driver::Route route) noexcept;
 
-    void on_request(const Handshake& request) noexcept;
+    /// A request or a close.
+    void on_handshake(const Handshake& asked) noexcept;
+
+    /// False unless a route takes immediates or a handshake has just come.
+    bool needs_poll() const noexcept { return needs_poll_; }
+    /// All the immediates that had landed when it was called, valid until the next poll().
+    std::span<const driver::Immediate> poll() noexcept;
+    std::size_t most_immediates() const { return immediates_.capacity(); }
+    void arm() noexcept;
 
     void add_counters(std::map<std::string, std::uint64_t>& counters) const;
 
@@ -38,22 +50,29 @@ private:
     Ticket ticket_for(driver::Route route);
     Handshake admit(Initiator& initiator, const Handshake& request);
     bool make_room();
+    void on_completion(const ibv_wc& completion);
+    void close(Ticket ticket);
     void drop_queue_pair(Ticket ticket);
     void forget(Ticket ticket);
 
-    const HcaPort& port_;
+    const LinkPort& port_;
     UdSender& sender_;
     Registrations& registrations_;
-    CompletionQueue completions_;  ///< Stays empty: RDMA completes at the initiator alone.
+    CompletionQueue completions_;  ///< Of receives: those that immediates take, and those that errors flush.
     std::unordered_map<Ticket, Initiator> initiators_;
     std::unordered_map<driver::Route, Ticket> tickets_;
     std::vector<Ticket> connected_;
+    std::unordered_set<driver::Route> taking_immediates_;
+    std::vector<driver::Immediate> immediates_;
+    EvictionBudget evictions_;
     std::uint64_t uses_ = 0;
+    bool needs_poll_ = false;
 
     std::uint64_t accepted_ = 0;
     std::uint64_t refused_ = 0;
     std::uint64_t evicted_ = 0;
     std::uint64_t unknown_tickets_ = 0;
+    std::uint64_t immediates_received_ = 0;
 };
 
 }  // namespace braid::verbs

@@ -10,10 +10,11 @@ namespace braid::verbs {
 class RegisteredPool : public driver::PacketPool {
 public:
     /// Throws Error, naming the memlock limit if that is too low.
-    RegisteredPool(const Context& context, std::uint32_t count, std::size_t packet_size)
+    RegisteredPool(const Context& context, std::uint32_t count, std::size_t packet_size,
+                   bool relaxed_ordering = false)
         : PacketPool(count, packet_size, context.adapter().numa_node) {
         const std::string action = "register " + std::to_string(memory().size() / 1024) + " KiB for packets";
-        constexpr unsigned rights = IBV_ACCESS_LOCAL_WRITE;
+        const unsigned rights = IBV_ACCESS_LOCAL_WRITE | (relaxed_ordering ? IBV_ACCESS_RELAXED_ORDERING : 0);
         ibv_mr* made = ibv_reg_mr(context.domain(), memory().data(), memory().size(), rights);
         registration_.reset(require(made, context.label(), action));
     }

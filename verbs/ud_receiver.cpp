@@ -15,11 +15,11 @@ constexpr std::size_t refill = 16;
 
 }  // namespace
 
-UdReceiver::UdReceiver(const HcaPort& port, const Channel& channel, std::uint32_t qkey)
+UdReceiver::UdReceiver(const LinkPort& port, const Channel& channel, std::uint32_t qkey)
     : port_(port),
       network_(port.network()),
       qkey_(qkey),
-      pool_(port.context(), depth, buffer_size),
+      pool_(port.context(), depth, buffer_size, port.options().relaxed_ordering),
       completions_(make_completion_queue(port, depth, channel.get())) {
     ibv_qp_cap capacity{.max_send_wr = 1, .max_recv_wr = depth, .max_send_sge = 1, .max_recv_sge = 1};
     pair_ = make_queue_pair(port, IBV_QPT_UD, completions_.get(), capacity);

@@ -6,7 +6,7 @@
 
 #include "driver/link.hpp"
 #include "verbs/channel.hpp"
-#include "verbs/hca_port.hpp"
+#include "verbs/link_port.hpp"
 #include "verbs/registered_pool.hpp"
 
 namespace braid::verbs {
@@ -24,7 +24,7 @@ public:
     };
 
     /// Throws Error.
-    UdReceiver(const HcaPort& port, const Channel& channel, std::uint32_t qkey);
+    UdReceiver(const LinkPort& port, const Channel& channel, std::uint32_t qkey);
 
     ibv_qp* queue_pair() const { return pair_.get(); }
 
@@ -38,7 +38,7 @@ private:
     int post_spent() noexcept;
     void restart() noexcept;
 
-    const HcaPort& port_;
+    const LinkPort& port_;
     const Network network_;
     const std::uint32_t qkey_;
     RegisteredPool pool_;

@@ -6,6 +6,7 @@
 
 #include "driver/copy.hpp"
 #include "driver/log.hpp"
+#include "verbs/flow_labels.hpp"
 #include "verbs/queues.hpp"
 
 namespace braid::verbs {
@@ -25,12 +26,16 @@ constexpr std::size_t max_chain = 32;
 constexpr std::array<std::uint32_t, 3> inline_sizes = {188, 60, 0};
 constexpr std::uint8_t ecn_capable = 0b10;
 constexpr Duration flush_limit = 100ms;
+// A UD send waits for no peer, but a dead device or a port that is paused for good never completes it.
+constexpr Duration borrow_limit = 1s;
 
 }  // namespace
 
-UdSender::UdSender(const HcaPort& port)
+UdSender::UdSender(LinkPort& port, Registrations& registrations)
     : port_(port),
-      pool_(port.context(), packet_count, port.mtu()),
+      registrations_(registrations),
+      pool_(port.context(), packet_count, port.mtu(), port.options().relaxed_ordering),
+      leases_(packet_count),
       // Twice what can be posted: a failed queue pair's completions may remain when its replacement fails.
       completions_(make_completion_queue(port, 2 * depth * port.options().paths, nullptr)),
       paths_(port.options().paths) {
@@ -52,19 +57,30 @@ UdSender::~UdSender() {
     }
 }
 
-Status UdSender::connect(const UdAddress& remote, Route& route) noexcept {
-    ibv_ah_attr path = port_.path_to(remote);
-    if (remote.network == Network::roce_ipv4 || remote.network == Network::roce_ipv6) {
-        if ((path.grh.traffic_class & 0b11) == 0) path.grh.traffic_class |= ecn_capable;
+Status UdSender::connect(const UdAddress& remote, std::uint32_t owner, Route& route) noexcept try {
+    Destination destination{.address = remote, .owner = owner, .users = 1};
+    for (unsigned index = 0; index < paths_.size(); ++index) {
+        ibv_ah_attr path = port_.path_to(remote, flow_label_of_path(index));
+        if (is_roce_v2(remote.network) && (path.grh.traffic_class & 0b11) == 0) {
+            path.grh.traffic_class |= ecn_capable;
+        }
+        const Status status = port_.context().address_handles().acquire(path, destination.handles[index]);
+        if (status != Status::ok) return status;
     }
-    AddressHandles::Shared handle;
-    const Status status = port_.context().address_handles().acquire(path, handle);
-    if (status != Status::ok) return status;
-    return destinations_.add({.address = remote, .handle = std::move(handle), .users = 1}, route);
+    return destinations_.add(std::move(destination), route);
+} catch (const std::bad_alloc&) {
+    return Status::out_of_memory;
 }
 
 void UdSender::disconnect(Route route) noexcept {
     release(route);
+}
+
+std::optional<Route> UdSender::find_route(std::uint32_t qkey) const noexcept {
+    for (Route route = 0; route < destinations_.bound(); ++route) {
+        if (destinations_[route].users > 0 && remote(route).qkey == qkey) return route;
+    }
+    return std::nullopt;
 }
 
 std::size_t UdSender::send(Route route, std::span<const Outgoing> batch) noexcept {
@@ -92,6 +108,7 @@ void UdSender::send_control(Route route, ConstBytes bytes) noexcept {
 void UdSender::add_counters(std::map<std::string, std::uint64_t>& counters) const {
     for (const Path& path : paths_) counters["ud_sends"] += path.posted;
     counters["ud_sends_inline"] = inlined_;
+    counters["ud_sends_in_place"] = in_place_;
     counters["ud_sends_signalled"] = signalled_;
     counters["ud_doorbells"] = doorbells_;
     counters["ud_restarts"] += restarts_;
@@ -124,6 +141,8 @@ std::size_t UdSender::post(Route route, std::span<const Outgoing> chain, Purpose
     if (count == 0) return 0;
 
     Destination& destination = destinations_[route];
+    ibv_ah* const handle = destination.handles[index].get();
+    const std::uint64_t first = path.posted + 1;
     std::array<ibv_send_wr, max_chain> requests;
     std::array<ibv_sge, 2 * max_chain> elements;
     for (std::size_t i = 0; i < count; ++i) {
@@ -136,10 +155,16 @@ std::size_t UdSender::post(Route route, std::span<const Outgoing> chain, Purpose
         request.opcode = purpose == Purpose::data ? IBV_WR_SEND : IBV_WR_SEND_WITH_IMM;
         request.imm_data = 0;
         request.send_flags = signalled ? IBV_SEND_SIGNALED : 0;
-        request.wr.ud = {destination.handle.get(), destination.address.queue_pair, destination.address.qkey};
-        path.ring[number % depth] = {route, gather(chain[i], request), signalled};
+        request.wr.ud = {handle, destination.address.queue_pair, destination.address.qkey};
+        Posted& posted = path.ring[number % depth] = {.route = route, .signalled = signalled};
+        gather(chain[i], request, posted);
+        if (posted.in_place) path.last_in_place = number;
     }
     destination.users += count;
+    if (path.last_in_place >= first) {  // The caller waits to get its buffers back.
+        requests[path.last_in_place - first].send_flags |= IBV_SEND_SIGNALED;
+        path.ring[path.last_in_place % depth].signalled = true;
+    }
 
     ++doorbells_;
     ibv_send_wr* refused = nullptr;
@@ -147,8 +172,8 @@ std::size_t UdSender::post(Route route, std::span<const Outgoing> chain, Purpose
     return count;
 }
 
-// Points the request at the datagram's bytes, and returns the packet that holds them, if it needs one.
-std::uint32_t UdSender::gather(const Outgoing& datagram, ibv_send_wr& request) noexcept {
+// Points the request at the datagram's bytes, and takes a packet if they do not go inline.
+void UdSender::gather(const Outgoing& datagram, ibv_send_wr& request, Posted& posted) noexcept {
     const std::uint32_t size = datagram.head.size() + datagram.body.size();
     if (size <= inline_size_) {
         request.send_flags |= IBV_SEND_INLINE;
@@ -159,13 +184,33 @@ std::uint32_t UdSender::gather(const Outgoing& datagram, ibv_send_wr& request) n
                                                   static_cast<std::uint32_t>(part.size()), 0};
         }
         ++inlined_;
-        return no_packet;
+        return;
     }
-    const std::uint32_t packet = pool_.take();
-    copy_bytes(pool_.packet(packet).data(), datagram.head, datagram.body);
-    request.sg_list[0] = pool_.element(packet, size);
+    posted.packet = pool_.take();
+    if (datagram.memory != nullptr && borrow(datagram, request, posted)) return;
+    copy_bytes(pool_.packet(posted.packet).data(), datagram.head, datagram.body);
+    request.sg_list[0] = pool_.element(posted.packet, size);
     request.num_sge = 1;
-    return packet;
+}
+
+// The head goes from the packet, and the body from where it lies. False if the body has to be copied.
+bool UdSender::borrow(const Outgoing& datagram, ibv_send_wr& request, Posted& posted) noexcept {
+    if (!sends_in_place_ || datagram.body.empty()) return false;
+    const driver::Lease& lease = leases_[posted.packet] = registrations_.lease_body(datagram);
+    if (!lease) return false;
+
+    request.num_sge = 0;
+    if (!datagram.head.empty()) {
+        std::ranges::copy(datagram.head, pool_.packet(posted.packet).begin());
+        request.sg_list[request.num_sge++] = pool_.element(posted.packet, datagram.head.size());
+    }
+    request.sg_list[request.num_sge++] = {lease->address_of(datagram.body.data()),
+                                          static_cast<std::uint32_t>(datagram.body.size()), lease->local};
+    posted.in_place = true;
+    ++destinations_[posted.route].borrowed;
+    ++borrowed_;
+    ++in_place_;
+    return true;
 }
 
 void UdSender::reap() noexcept {
@@ -186,19 +231,37 @@ void UdSender::reap() noexcept {
     } while (count == ended.size());
 }
 
+void UdSender::reap_borrowed() noexcept {
+    // The clock comes first, so that a pause of this thread is not taken for one of the device.
+    const Time now = std::chrono::steady_clock::now();
+    reap();
+    if (now < next_deadline_) return;
+    next_deadline_ = now + borrow_limit;
+    for (Path& path : paths_) {
+        if (path.completed < path.due) abandon(path, "it stopped sending");
+        path.due = path.last_in_place;
+    }
+}
+
 void UdSender::complete(Path& path, std::uint64_t through) noexcept {
     while (path.completed < through) {
         const Posted& sent = path.ring[++path.completed % depth];
         if (sent.packet != no_packet) pool_.give_back(sent.packet);
         if (sent.signalled) ++signalled_;
+        if (sent.in_place) {
+            leases_[sent.packet].reset();
+            --destinations_[sent.route].borrowed;
+            --borrowed_;
+        }
         release(sent.route);
     }
 }
 
 // A failed send stops its queue pair. What it held is lost, and the next send makes another.
 void UdSender::abandon(Path& path, const char* cause) noexcept {
-    logf(restarts_++ == 0 ? LogLevel::warn : LogLevel::debug,
-         "{}: a UD queue pair failed ({}) and is replaced; check that the port is up", port_.label(), cause);
+    const bool is_explained = !port_.check();
+    logf(restarts_++ == 0 && !is_explained ? LogLevel::warn : LogLevel::debug,
+         "{}: a UD queue pair failed ({}) and is replaced; see dmesg", port_.label(), cause);
     path.pair.reset();
     complete(path, path.posted);
 }

@@ -68,12 +68,13 @@ public:
         return cost;
     }
 
-    /// Pools grow, and connections are made, until the traffic has reached its peak.
+    /// Pools grow, and connections are made, until the traffic has reached its peak. And an RC
+    /// connection that the wire holds up for long makes the link check its port.
     Cost steady_cost_of(Bytes memory) {
         Cost cost = cost_of(memory);
         for (int round = 0; round < 10; ++round) {
             cost = cost_of(memory);
-            if (cost.allocations == 0) break;
+            if (cost.allocations == 0 && cost.calls == cost.calls_of_the_provider()) break;
         }
         return cost;
     }

@@ -6,6 +6,8 @@
 #include "verbs/addressing.hpp"
 #include "verbs/context.hpp"
 #include "verbs/driver.hpp"
+#include "verbs/eviction_budget.hpp"
+#include "verbs/flow_labels.hpp"
 #include "verbs/options.hpp"
 #include "verbs/rc_handshake.hpp"
 
@@ -84,6 +86,44 @@ TEST(Gid, TheMostRoutableIsChosen) {
     EXPECT_EQ(most_routable(table), nullptr);
 }
 
+TEST(Partition, TheFirstWithFullMembershipIsChosen) {
+    const auto best = [](const std::vector<std::uint16_t>& keys) { return best_partition(keys); };
+    EXPECT_EQ(best({0xffff, 0x8001}), 0U);
+    EXPECT_EQ(best({0x7fff, 0, 0x8000, 0x8002, 0x8003}), 3U);
+    EXPECT_EQ(best({0, 0x8000, 0x0005, 0x7fff}), 2U);
+    EXPECT_EQ(best({}), 0U);
+}
+
+TEST(TrafficClass, IsThePortsOwnOrDscp26) {
+    EXPECT_EQ(default_traffic_class("Global tclass=160"), 160U);
+    EXPECT_EQ(default_traffic_class("Global tclass=0\n"), 0U);
+    for (const char* none : {"", "Global tclass=-1", "Global tclass=256", "src_ip=10.0.0.1,tclass=8"}) {
+        EXPECT_EQ(default_traffic_class(none), 106U) << none;
+    }
+}
+
+TEST(FlowLabels, EachGivesAUdpPortOfItsOwn) {
+    std::set<std::uint16_t> ports;
+    for (unsigned i = 0; i < 16'000; ++i) {
+        const std::uint32_t label = i < driver::max_paths ? flow_label_of_path(i) : new_flow_label();
+        ASSERT_NE(label, 0U);
+        ports.insert(ibv_flow_label_to_udp_sport(label));
+    }
+    EXPECT_EQ(ports.size(), 16'000U);
+}
+
+TEST(EvictionBudget, AllowsABurstAndThenOneInEachInterval) {
+    EvictionBudget budget;
+    const auto allowed_at = [&](Duration time) {
+        int count = 0;
+        while (count < 1000 && budget.take(Time(std::chrono::hours(1) + time))) ++count;
+        return count;
+    };
+    EXPECT_EQ(allowed_at({}), EvictionBudget::burst);
+    EXPECT_EQ(allowed_at(3 * EvictionBudget::interval), 3);
+    EXPECT_EQ(allowed_at(std::chrono::hours(1)), EvictionBudget::burst);
+}
+
 TEST(Grh, OnlyCongestionExperiencedCounts) {
     for (const unsigned ecn : {0, 1, 2, 3}) {
         std::array<std::byte, grh_size> v4{};
@@ -133,6 +173,8 @@ TEST(Options, AWrongValueIsNamedWithTheRange) {
         return Options::parse({.kind = "verbs", .name = "mlx5_0", .options = {{name, value}}});
     };
     EXPECT_EQ(parse("rc", "0").rc, 0U);
+    EXPECT_PRED_FORMAT2(IsSubstring, "it must be on or off",
+                        error_of(Status::invalid_argument, [&] { parse("relaxed", "1"); }));
     EXPECT_EQ(error_of(Status::invalid_argument, [&] { parse("paths", "17"); }),
               "BRAID_DEVICES: the option 'paths' of verbs:mlx5_0 is '17'; it must be a number from 1 to 16");
     EXPECT_PRED_FORMAT2(IsSubstring, "'rc' of verbs:mlx5_0 is 'off'",

@@ -191,6 +191,53 @@ TEST(VerbsEndpoint, APeerKilledWhileItReads) {
     kill_during_a_read(Victim::reader);
 }
 
+void control(const std::string& arguments) {
+    EXPECT_EQ(std::system(("\"$RIG_CONTROL\" " + arguments).c_str()), 0) << arguments;
+}
+
+TEST(VerbsEndpoint, ARailCutInMidTransferLosesNothingAndIsUsedAgain) {
+    constexpr std::size_t size = 8 * bulk;
+    const auto body = [](Host& host) {
+        // With no progress thread the reader stays in the middle of the message while the rail is cut.
+        const bool is_reader = host.index() == 1;
+        const std::string second_rail = ",verbs:rxe" + std::to_string(2 + host.index());
+        Node node(host, {},
+                  domain_with(second_rail, patience(), is_reader ? Progress::manual : Progress::automatic));
+        node.poll_while_waiting();
+        const auto on_second_rail = [&](const char* name) {
+            return node.endpoint.statistics().links.at(1).driver.at(name);
+        };
+        const auto until_it_reads = [&] {
+            const std::uint64_t before = on_second_rail("rc_bytes_read");
+            for (int round = 0; round < 200; ++round) {
+                if (!is_reader) node.send_pattern(1, bulk, round);
+                if (is_reader) node.receive_pattern(bulk, round);
+                if (host.exchange(on_second_rail("rc_bytes_read") > before)[1]) return true;
+            }
+            return false;
+        };
+        ASSERT_TRUE(until_it_reads());
+
+        if (is_reader) {
+            Buffer buffer(size);
+            const std::uint64_t before = on_second_rail("rc_bytes_read");
+            node.post_receive(buffer);
+            node.until([&] { return on_second_rail("rc_bytes_read") > before; });
+            control("rail 1 cut");
+            node.complete();
+            EXPECT_TRUE(has_pattern(buffer, 1));
+            EXPECT_GT(on_second_rail("rc_copies_failed"), 0U);
+            control("rail 1 heal");
+        } else {
+            node.send_pattern(1, size, 1);
+        }
+        EXPECT_TRUE(until_it_reads());
+    };
+    control("rail 1 add");
+    run_hosts(2, body, {.limit = 200s});
+    control("rail 1 remove");
+}
+
 TEST(VerbsEndpoint, MemoryAboveTheMemlockLimitIsCopied) {
     run_hosts(2, [](Host& host) {
         if (host.index() == 0) {

@@ -6,13 +6,17 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cstring>
 #include <deque>
 
 #include "driver/rdma.hpp"
 #include "tests/link/rig.hpp"
+#include "verbs/eviction_budget.hpp"
 
 namespace braid::driver::rig {
 namespace {
+
+using namespace std::chrono_literals;
 
 constexpr std::size_t size = 40'000;
 
@@ -41,8 +45,8 @@ struct End {
     MemoryHandle* memory = nullptr;
 
     Rdma& rdma() const { return *side.link->rdma(); }
-    Exposed expose(Bytes bytes) const {
-        return {rdma().expose(route, {bytes, memory}, Access::read).value(), bytes};
+    Exposed expose(Bytes bytes, Access access = Access::read) const {
+        return {rdma().expose(route, {bytes, memory}, access).value(), bytes};
     }
     void close(const Exposed& exposed, Revocation why = Revocation::finished) const {
         EXPECT_TRUE(rdma().revoke(exposed.window, why, 0));
@@ -56,10 +60,12 @@ protected:
         for (std::size_t i = 0; i < count; ++i) {
             Side& peer = peers.emplace_back(Side{.link = open_on(1, devices_of(1))});
             ASSERT_EQ(peer.link->connect(hub.traits().locator, 0, peer.route), Status::ok);
-            ASSERT_EQ(hub.link->connect(peer.traits().locator, 0, routes.emplace_back()), Status::ok);
+            ASSERT_EQ(hub.link->connect(peer.traits().locator, owner_of(i), routes.emplace_back()),
+                      Status::ok);
         }
     }
 
+    static std::uint32_t owner_of(std::size_t index) { return 100 + index; }
     End hub_to(std::size_t index) { return {hub, routes[index], pinned.get()}; }
     End peer(std::size_t index) { return {peers[index], peers[index].route}; }
 
@@ -82,6 +88,36 @@ protected:
     bool reads(const End& reader, const Exposed& exposed) {
         Payload into(exposed.bytes.size());
         return succeeds(reader.side, start(reader, exposed, into)) && std::ranges::equal(into, exposed.bytes);
+    }
+
+    /// Whether a read is declined at once, at no cost.
+    bool is_declined(const End& reader, const Exposed& exposed) {
+        const Status status = reader.rdma().read(reader.route, {sink}, exposed.spot(), ++last_cookie);
+        if (status == Status::ok) succeeds(reader.side, last_cookie);
+        return status == Status::unreachable;
+    }
+
+    /// Tries until the route has stopped backing off and a read succeeds.
+    bool reads_at_last(const End& reader, const Exposed& exposed) {
+        return eventually([&] {
+            hub.poll();
+            for (Side& each : peers) each.poll();
+            const Status status = reader.rdma().read(reader.route, {sink}, exposed.spot(), ++last_cookie);
+            return status == Status::ok && succeeds(reader.side, last_cookie);
+        });
+    }
+
+    /// A peer that is connected writes to the hub, which does not poll.
+    bool writes_with_immediate(std::size_t index, const Exposed& exposed, std::uint32_t data) {
+        const End writer = peer(index);
+        EXPECT_EQ(
+            writer.rdma().write_with_immediate(writer.route, {source}, exposed.spot(), data, ++last_cookie),
+            Status::ok);
+        EXPECT_TRUE(eventually([&] {
+            writer.side.poll();
+            return !writer.side.copied.empty() && writer.side.copied.back().cookie == last_cookie;
+        }));
+        return writer.side.copied.back().succeeded;
     }
 
     void transfer(const End& owner, const End& reader) {
@@ -138,7 +174,174 @@ TEST_F(Rc, ABusyConnectionIsNeverEvicted) {
     EXPECT_FALSE(reads(peer(1), other));
     EXPECT_EQ(hub.counter("rc_inbound_refused"), 1U);
     hub_to(0).close(held);
-    EXPECT_TRUE(reads(peer(1), other));
+    EXPECT_TRUE(reads_at_last(peer(1), other));
+}
+
+TEST_F(Rc, ARefusedInitiatorBacksOff) {
+    open(2, "+rc=1");
+    ASSERT_TRUE(reads(peer(0), hub_to(0).expose(source)));
+    peers[0].link.reset();  // It never gives its connection back.
+    const Exposed exposed = hub_to(1).expose(source);
+    int declined = 0;
+    for (int i = 0; i < 100; ++i) declined += is_declined(peer(1), exposed);
+    EXPECT_GE(declined, 90);
+    EXPECT_EQ(peers[1].counter("rc_copies_declined"), declined);
+    EXPECT_EQ(hub.counter("rc_inbound_refused"), 100 - declined);
+}
+
+TEST_F(Rc, AnIdleConnectionIsGivenBackThoughItsWindowStaysOpen) {
+    open(2, "+rc=1");
+    const Exposed first = hub_to(0).expose(source);
+    ASSERT_TRUE(reads(peer(0), first));
+    EXPECT_TRUE(reads_at_last(peer(1), hub_to(1).expose(source)));
+    EXPECT_EQ(peers[0].counter("rc_outbound_evicted"), 1U);
+    EXPECT_TRUE(reads_at_last(peer(0), first));
+}
+
+TEST_F(Rc, EvictionsAreRationed) {
+    open(2, "+rc=1");
+    const std::array exposed = {peer(0).expose(Bytes(source).first(8)),
+                                peer(1).expose(Bytes(source).first(8))};
+    const auto began = std::chrono::steady_clock::now();
+    for (int i = 0; i < 3 * verbs::EvictionBudget::burst; ++i) {
+        const Status status = hub_to(i % 2).rdma().read(routes[i % 2], {Bytes(sink).first(8)},
+                                                        exposed[i % 2].spot(), ++last_cookie);
+        EXPECT_TRUE(status == Status::ok ? succeeds(hub, last_cookie) : status == Status::unreachable);
+    }
+    const auto earned = (std::chrono::steady_clock::now() - began) / verbs::EvictionBudget::interval;
+    EXPECT_GE(hub.counter("rc_outbound_evicted"), verbs::EvictionBudget::burst);
+    EXPECT_LE(hub.counter("rc_outbound_evicted"), verbs::EvictionBudget::burst + earned);
+}
+
+TEST_F(Rc, AForgottenTicketIsAnsweredAndCostsTheRouteNothing) {
+    open(1);
+    const Exposed stale = hub_to(0).expose(source);
+    hub_to(0).close(stale);
+    EXPECT_FALSE(reads(peer(0), stale));
+    EXPECT_GT(hub.counter("rc_unknown_tickets"), 0U);
+    transfer(hub_to(0), peer(0));  // After a silence, the route would be backing off.
+}
+
+TEST_F(Rc, ACopyOnAConnectionThatTheResponderDroppedFailsWithoutAStall) {
+    open(2, "+rc=1");
+    const Exposed stale = hub_to(0).expose(source);
+    ASSERT_TRUE(reads(peer(0), stale));
+    hub_to(0).close(stale);
+    auto unaware = std::move(peers[0].link);  // It is not polled, so it does not hear of its eviction.
+    transfer(hub_to(1), peer(1));
+    peers[0].link = std::move(unaware);
+    EXPECT_FALSE(reads(peer(0), stale));
+    transfer(hub_to(0), peer(0));  // After a stall, the route would be backing off.
+}
+
+TEST_F(Rc, CopiesOnACutRailFailAndItIsUsedAgainOnceItHeals) {
+    open(1);
+    const Exposed exposed = peer(0).expose(source);
+    ASSERT_TRUE(reads(hub_to(0), exposed));
+    control("rail 0 cut");
+    const std::uint64_t requests = hub.counter("rc_requests_sent");
+    EXPECT_FALSE(reads(hub_to(0), exposed));
+    EXPECT_EQ(hub.counter("rc_requests_sent"), requests + 9) << "a probe each 100 ms, for a second";
+    const auto until = std::chrono::steady_clock::now() + 300ms;
+    EXPECT_TRUE(eventually([&] {
+        hub.poll();
+        EXPECT_TRUE(is_declined(hub_to(0), exposed));
+        return std::chrono::steady_clock::now() > until;
+    }));
+    control("rail 0 heal");
+    EXPECT_TRUE(reads_at_last(hub_to(0), exposed));
+    EXPECT_EQ(hub.counter("rc_copies_failed"), 1U);
+}
+
+TEST_F(Rc, CopiesOnAPortThatIsDownFailAndTheCauseIsLogged) {
+    open(1);
+    const Exposed exposed = peer(0).expose(source);
+    ASSERT_TRUE(reads(hub_to(0), exposed));
+    const std::uint64_t requests = hub.counter("rc_requests_sent");
+    control("port 0 down");
+    testing::internal::CaptureStderr();
+    EXPECT_FALSE(reads(hub_to(0), exposed));
+    EXPECT_TRUE(is_declined(hub_to(0), exposed));
+    const std::string log = testing::internal::GetCapturedStderr();
+    control("port 0 up");
+    EXPECT_LE(hub.counter("rc_requests_sent"), requests + 1);
+    EXPECT_PRED_FORMAT2(testing::IsSubstring, "verbs:rxe0: port 1 is down; check the cable", log);
+    EXPECT_TRUE(reads_at_last(hub_to(0), exposed));
+}
+
+TEST_F(Rc, AWriteThatIsCutShortFailsOnlyWhenItCanNoLongerLand) {
+    open(2);
+    const auto cut_short = [&](std::size_t index) {
+        const Exposed exposed = peer(index).expose(sink, Access::write);
+        EXPECT_EQ(hub_to(index).rdma().write(routes[index], {source}, exposed.spot(), ++last_cookie),
+                  Status::ok);
+        const auto began = std::chrono::steady_clock::now();
+        hub.link->disconnect(routes[index]);
+        EXPECT_FALSE(succeeds(hub, last_cookie));
+        return std::chrono::steady_clock::now() - began;
+    };
+    for (const std::size_t index : {0, 1}) transfer(peer(index), hub_to(index));
+    const Duration answered = cut_short(0);
+    EXPECT_TRUE(peers[0].counter("rc_inbound_open") == 0 || answered >= 500ms);
+    control("rail 0 cut");
+    EXPECT_GE(cut_short(1), 500ms);
+    control("rail 0 heal");
+}
+
+TEST_F(Rc, AnImmediateNamesItsRouteAndComesBeforeLaterDatagrams) {
+    open(2);
+    std::vector<Exposed> windows;
+    for (const std::size_t index : {0, 1}) {
+        ASSERT_TRUE(hub_to(index).rdma().accept_immediates(routes[index]));
+        transfer(hub_to(index), peer(index));
+        windows.push_back(hub_to(index).expose(sink, Access::write));
+    }
+    // More than the receives of a queue pair.
+    for (std::uint32_t round = 0; round < 12; ++round) {
+        const std::size_t index = round % 2;
+        source = pattern(size, round);
+        ASSERT_TRUE(writes_with_immediate(index, windows[index], 0x0102'0300 + round));
+        peers[index].link->send(peers[index].route, datagrams(patterns(3, 10)));
+
+        const Events events = hub.link->poll();
+        ASSERT_EQ(std::ranges::count_if(events.received, &Incoming::is_immediate), 1);
+        ASSERT_TRUE(events.received[0].is_immediate);
+        Immediate immediate;
+        std::memcpy(&immediate, events.received[0].bytes.data(), sizeof immediate);
+        EXPECT_EQ(immediate.owner, owner_of(index));
+        EXPECT_EQ(immediate.data, 0x0102'0300 + round);
+        EXPECT_EQ(immediate.length, size);
+        EXPECT_TRUE(sink == source);
+    }
+    EXPECT_EQ(hub.counter("rc_immediates_received"), 12U);
+}
+
+TEST_F(Rc, AnImmediateWakesASleeperUnlessItsRouteIsGone) {
+    open(1);
+    transfer(hub_to(0), peer(0));
+    ASSERT_TRUE(hub_to(0).rdma().accept_immediates(routes[0]));
+    const Exposed exposed = hub_to(0).expose(sink, Access::write);
+    hub.link->arm();
+    ASSERT_TRUE(writes_with_immediate(0, exposed, 1));
+    EXPECT_TRUE(eventually([&] { return hub.is_readable(); }));
+
+    hub.link->disconnect(routes[0]);
+    ASSERT_EQ(hub.link->connect(peers[0].traits().locator, 7, routes[0]), Status::ok);
+    ASSERT_TRUE(hub_to(0).rdma().accept_immediates(routes[0]));
+    hub_to(0).expose(sink, Access::write);
+    EXPECT_TRUE(hub.link->poll().received.empty());
+}
+
+TEST_F(Rc, ARevokeThatWaitsForALeaseIsReported) {
+    open(1);
+    pinned = std::make_unique<MemoryHandle>(MemoryKind::host, source);
+    const Exposed exposed = hub_to(0).expose(source);
+    const Outgoing datagram{.body = ConstBytes(source).first(1000), .memory = pinned.get()};
+    ASSERT_EQ(hub.link->send(routes[0], {&datagram, 1}), 1U);
+    ASSERT_FALSE(hub_to(0).rdma().revoke(exposed.window, Revocation::aborted, ++last_cookie));
+    EXPECT_LE(hub.link->arm(), 1ms);
+    EXPECT_TRUE(succeeds(hub, last_cookie));
+    EXPECT_EQ(hub.link->arm(), forever);
 }
 
 TEST_F(Rc, AnAccessErrorEndsEveryCopyAndTheNextConnectsAnew) {
@@ -190,7 +393,7 @@ TEST_F(Rc, CopiesToAPeerThatVanishedEndAndWakeASleeper) {
     hub.copied.clear();
     for (int i = 0; i < 4; ++i) start(hub_to(0), exposed, sink);
 
-    for (int naps = 0; naps < 5 && hub.copied.size() < 4; ++naps) {
+    for (int naps = 0; naps < 20 && hub.copied.size() < 4; ++naps) {
         ASSERT_NO_FATAL_FAILURE(sleep_on_hub());
         hub.poll();
     }
@@ -248,7 +451,7 @@ TEST_F(Rc, LinksOnOneNicShareAProtectionDomainAndARegistration) {
         for (std::size_t i = 0; i < 3; ++i) transfer({peers[i], peers[i].route, &memory}, hub_to(i));
         EXPECT_EQ(kernel_objects("mr", "rxe1"), before + 1);
         EXPECT_EQ(peers[0].counter("registrations_pinned") + peers[2].counter("registrations_reused"), 2U);
-        EXPECT_EQ(peers[2].counter("address_handles"), 1U);
+        EXPECT_EQ(peers[2].counter("address_handles"), peers[2].traits().paths);
     }
     EXPECT_EQ(kernel_objects("mr", "rxe1"), before);
     peers.clear();
@@ -270,10 +473,10 @@ TEST_F(Rc, AnAbortOnOneLinkEndsAccessThroughAnother) {
 
 TEST_F(Rc, LinksThatDifferInTrafficClassShareNoAddressHandle) {
     open(1);
-    const auto marked = open_on(0, devices_of(0) + "+tclass=104");
+    const auto marked = open_on(0, devices_of(0) + "+tclass=96");
     Route route = 0;
     ASSERT_EQ(marked->connect(peers[0].traits().locator, 0, route), Status::ok);
-    EXPECT_EQ(hub.counter("address_handles"), 2U);
+    EXPECT_EQ(hub.counter("address_handles"), 2 * hub.traits().paths);
 }
 
 TEST_F(Rc, AForkedChildOpensItsOwnProtectionDomain) {

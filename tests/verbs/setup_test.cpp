@@ -6,6 +6,7 @@
 
 #include <algorithm>
 
+#include "driver/rdma.hpp"
 #include "driver/selection.hpp"
 #include "tests/link/rig.hpp"
 
@@ -49,7 +50,7 @@ TEST(Discovery, ChoosesVerbsUnaskedWithARoutableGid) {
     EXPECT_EQ(rxe1->address, "::ffff:10.78.0.2");
     EXPECT_EQ(rxe1->mtu, 4096U);
     EXPECT_EQ(rxe1->detail,
-              "RoCE v2 in software, port 1, GID 1; 4 UD paths; RDMA on up to 64 RC queue pairs");
+              "RoCE v2 in software, port 1, GID 1; 4 UD paths; RDMA on up to 256 RC queue pairs");
 }
 
 TEST(Discovery, FollowsTheOptions) {
@@ -108,6 +109,25 @@ TEST_F(Contract, APortThatIsDownIsNamedAndOpenLinksOutliveIt) {
     EXPECT_GT(a.counter("ud_restarts"), 0U);
     deliver(a, b, patterns(500, 1000));
     deliver(b, a, patterns(5, 100));
+}
+
+TEST_F(Contract, AChangedGidIsNamedOnceForAllLinks) {
+    auto second = open_on(0, devices_of(0));
+    testing::internal::CaptureStderr();
+    control("address 0 remove");
+    Payload bytes(100);
+    const auto is_up = [&](Link& link) {
+        link.arm();
+        return link.rdma()->expose(a.route, {bytes}, Access::read).has_value();
+    };
+    EXPECT_TRUE(eventually([&] { return !is_up(*a.link) && !is_up(*second); }));
+    const std::string log = testing::internal::GetCapturedStderr();
+    // While an address handle holds the GID's index, the kernel would give the address another.
+    a.link.reset();
+    second.reset();
+    control("address 0 restore");
+    EXPECT_PRED_FORMAT2(IsSubstring, "port 1 no longer has the GID ::ffff:10.78.0.1", log);
+    EXPECT_EQ(std::ranges::count(log, '\n'), 1) << log;
 }
 
 TEST_F(Contract, AForkedChildThatClosesTheLinkLeavesItsParentAlone) {

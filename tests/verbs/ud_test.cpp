@@ -2,6 +2,7 @@
 
 #include <thread>
 
+#include "driver/registration.hpp"
 #include "tests/link/rig.hpp"
 #include "verbs/ud_receiver.hpp"
 #include "verbs/ud_sender.hpp"
@@ -32,19 +33,60 @@ TEST_F(Ud, SendsAreInlinedBatchedAndSeldomSignalled) {
     EXPECT_EQ(grown("ud_sends_inline"), 64U);
 }
 
-TEST_F(Ud, RoutesToOnePortShareAnAddressHandleUntilItsSendsEnd) {
+TEST_F(Ud, ABodyWithAHandleGoesInPlace) {
+    ASSERT_TRUE(a.traits().sends_in_place);
+    const Payload head = pattern(24, 1);
+    Payload body = pattern(3000, 2);
+    Payload elsewhere = pattern(3000, 3);
+    // The second has I/O virtual addresses of its own.
+    for (const Rights one_sided : {Rights{0}, right::remote_read}) {
+        MemoryHandle memory(MemoryKind::host, body, Tenure::pinned, one_sided);
+        const std::uint64_t before = a.counter("ud_sends_in_place");
+        const std::vector<Outgoing> batch = {
+            {.head = head, .body = body, .memory = &memory},
+            {.body = ConstBytes(body).subspan(7), .memory = &memory},
+            {.head = head, .body = ConstBytes(body).first(8), .memory = &memory},  // Inline.
+            {.head = head, .body = elsewhere, .memory = &memory},                  // Copied.
+        };
+        ASSERT_EQ(a.link->send(a.route, batch), batch.size());
+        EXPECT_EQ(a.counter("ud_sends_in_place"), before + 2);
+        EXPECT_TRUE(a.link->borrows(a.route));
+        EXPECT_LE(a.link->arm(), std::chrono::milliseconds(1));
+        EXPECT_FALSE(memory.registrations().clear()) << "the sends hold no lease";
+
+        EXPECT_TRUE(poll_until([&] { return !a.link->borrows(a.route); }));
+        EXPECT_TRUE(memory.registrations().clear());
+        deliver(a, a.route, b, batch);
+    }
+    EXPECT_EQ(a.counter("ud_restarts"), 0U);
+}
+
+TEST_F(Ud, ABodyComesBackWhileEveryPollReceives) {
+    Payload body = pattern(3000, 1);
+    MemoryHandle memory(MemoryKind::host, body);
+    const Payloads flood = patterns(20 * UdReceiver::batch, 10);
+    for (const Outgoing& datagram : datagrams(flood)) {
+        ASSERT_TRUE(eventually([&] { return b.link->send(b.route, {&datagram, 1}) == 1; }));
+    }
+    const Outgoing datagram{.body = body, .memory = &memory};
+    ASSERT_EQ(a.link->send(a.route, {&datagram, 1}), 1U);
+    std::this_thread::sleep_for(std::chrono::milliseconds(100));  // The device sends it meanwhile.
+    while (a.link->borrows(a.route)) ASSERT_FALSE(a.link->poll().received.empty());
+}
+
+TEST_F(Ud, RoutesToOnePortShareAddressHandlesUntilTheirSendsEnd) {
     const auto neighbour = open_on(1, devices_of(1));
     Route second = 0;
     Route own = 0;
     connect(a, neighbour->traits().locator, second);
-    EXPECT_EQ(a.counter("address_handles"), 1U);
+    EXPECT_EQ(a.counter("address_handles"), a.traits().paths);
 
     connect(a, a.traits().locator, own);
     send(a, own, datagrams(patterns(1, 10)));
     a.link->disconnect(own);
-    EXPECT_EQ(a.counter("address_handles"), 2U);
+    EXPECT_EQ(a.counter("address_handles"), 2 * a.traits().paths);
     deliver(a, b, patterns(32, 10));
-    EXPECT_TRUE(poll_until([&] { return a.counter("address_handles") == 1; }));
+    EXPECT_TRUE(poll_until([&] { return a.counter("address_handles") == a.traits().paths; }));
 }
 
 TEST_F(Ud, ADatagramForAnEarlierQueuePairIsNotReceived) {
@@ -75,10 +117,11 @@ TEST_F(Ud, WhatWasSentJustBeforeClosingArrives) {
 }
 
 TEST_F(Ud, ControlDatagramsNeitherSurfaceNorHideAPacket) {
-    const HcaPort port(require_adapter(Kind::verbs, "rxe0"), {});
-    UdSender sender(port);
+    LinkPort port(require_adapter(Kind::verbs, "rxe0"), {});
+    Registrations registrations(port.shared_context());
+    UdSender sender(port, registrations);
     Route route = 0;
-    ASSERT_EQ(sender.connect(UdAddress::from_locator(b.traits().locator).value(), route), Status::ok);
+    ASSERT_EQ(sender.connect(UdAddress::from_locator(b.traits().locator).value(), owner, route), Status::ok);
     for (std::uint32_t length = 0; length < 100; ++length) sender.send_control(route, pattern(length, 1));
     const Payloads packets(8, pattern(50, 2));
     ASSERT_EQ(sender.send(route, datagrams(packets)), packets.size());
@@ -91,7 +134,7 @@ TEST_F(Ud, ControlDatagramsNeitherSurfaceNorHideAPacket) {
 }
 
 TEST_F(Ud, ABrokenReceiveQueueRestartsUnderTheSameAddress) {
-    const HcaPort port(require_adapter(Kind::verbs, "rxe1"), {});
+    const LinkPort port(require_adapter(Kind::verbs, "rxe1"), {});
     const Channel channel(port.context());
     UdReceiver receiver(port, channel, 1);
     Route route = 0;
