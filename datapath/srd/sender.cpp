@@ -214,6 +214,7 @@ std::uint8_t Sender::control_path(std::size_t rail) {
 bool Sender::fail(std::size_t rail) {
     failed |= packet::only(rail);
     states_[rail].strikes = Rail::strikes_until_down;
+    pings_due |= all_rails() & ~failed;
     return failed != all_rails();
 }
 

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <set>
 
+#include "efa/library.hpp"
 #include "efa/routes.hpp"
 #include "tests/efa/model.hpp"
 #include "tests/support/rig.hpp"
@@ -64,6 +65,7 @@ TEST(EfaLink, AFullReceiverIsBackPressureAndEachDatagramHasOneResult) {
     }));
     ASSERT_TRUE(poll_until({&sender}, [&] { return sender.sent.size() >= cookie; }));
     EXPECT_EQ(sender.counter("receiver_not_ready"), count_undelivered(sender));
+    EXPECT_EQ(std::ranges::count(sender.sent, true, &SendResult::unanswered), 0);
     EXPECT_TRUE(sender.failed.empty());
 
     std::multiset<std::uint64_t> delivered;
@@ -199,7 +201,7 @@ TEST(EfaLink, SilentPeersLeaveRoomForOthers) {
     ASSERT_TRUE(sender.send(sender.connect(healthy), nothing, 2));
 
     ASSERT_TRUE(poll_until({&sender, &healthy}, [&] { return sender.sent.size() == stuck + 1; }));
-    EXPECT_EQ(count_undelivered(sender), stuck);
+    EXPECT_EQ(std::ranges::count(sender.sent, true, &SendResult::unanswered), stuck);
     EXPECT_TRUE(sender.failed.empty()) << "silence proves nothing";
 }
 
@@ -277,12 +279,44 @@ TEST(EfaLink, MalformedLocatorsAreRefused) {
 // Addresses are stored and exchanged, so this may change only with the wire version.
 TEST(EfaLocator, HasAFixedLayout) {
     const QueuePairAddress place{
-        {0xfe, 0x80, 0, 0, 0, 0, 0, 0, 1, 2, 3, 4, 5, 6, 7, 8}, 0x1122'3344, 0x5566, 0x0102};
+        {0xfe, 0x80, 0, 0, 0, 0, 0, 0, 1, 2, 3, 4, 5, 6, 7, 8}, 0x1122'3344, 0x5566, 0x0102, 0xefa1};
     EXPECT_EQ(to_string(to_locator(Family::efa, place)),
               "efa:fe800000000000000102030405060708"
               "44332211"
               "6655"
-              "0201");
+              "0201"
+              "a1ef");
+}
+
+TEST(EfaLocator, OneWithoutAGenerationStillWorks) {
+    End end(0);
+    std::string text = to_string(end.traits().locator);
+    ASSERT_TRUE(text.ends_with("a1ef"));
+    text.resize(text.size() - 4);
+    Route route = 0;
+    ASSERT_EQ(end.link->connect(parse_locator(text).value(), 0, route), Status::ok);
+    ASSERT_TRUE(end.send(route, nothing));
+    EXPECT_TRUE(poll_until({&end}, [&] { return !end.received.empty(); }));
+}
+
+TEST(EfaLink, TheDepthSetsTheQueuesAndTheLockedMemory) {
+    for (const std::uint32_t depth : {32, 512, 1024}) {
+        const Growth locked("registered_bytes");
+        const End end(0, depth == 512 ? OptionValues{} : OptionValues{{"depth", std::to_string(depth)}});
+        EXPECT_EQ(end.traits().receive_depth, 2 * depth);
+        EXPECT_NEAR(*locked, 3 * depth * 9000, 3 * depth * 100);
+        EXPECT_EQ(fill_send_queue(end, end.connect(end), 0), depth / 2);
+    }
+    EXPECT_THROW(End(0, {{"depth", "2048"}}), Error);
+}
+
+// Of the two releases that the tests use, the one with rings is the one with service levels.
+TEST(EfaLink, TheLowLatencyServiceLevelIsUsedWhereItIsAskedForAndOffered) {
+    EXPECT_EQ(End(0).counter("service_level"), 0U);
+    End end(0, {{"service", "low-latency"}});
+    EXPECT_EQ(end.counter("service_level"), library_offers_rings() ? 8U : 0U);
+    ASSERT_TRUE(end.send(end.connect(end), nothing));
+    EXPECT_TRUE(poll_until({&end}, [&] { return !end.received.empty(); }));
 }
 
 }  // namespace

@@ -28,6 +28,8 @@ efa_fixture_dep = declare_dependency(
 )
 efa_link_test = executable(
   'efa-link-test',
+  'immediates_test.cpp',
+  'in_place_test.cpp',
   'link_test.cpp',
   'messages_test.cpp',
   'rdma_test.cpp',
@@ -38,6 +40,7 @@ efa_link_test = executable(
 efa_endpoint_test = executable(
   'efa-endpoint-test',
   'endpoint_test.cpp',
+  'failover_test.cpp',
   dependencies: efa_fixture_dep,
   override_options: ['optimization=0'],
 )

@@ -26,6 +26,17 @@ std::uint64_t model_counter(const char* name) {
     return read(name);
 }
 
+DeviceFault::DeviceFault(unsigned host, unsigned device, const std::string& state)
+    : host_(host), device_(device) {
+    set(state);
+}
+
+void DeviceFault::set(const std::string& state) const {
+    using Set = int (*)(unsigned, unsigned, const char*);
+    EXPECT_EQ(
+        reinterpret_cast<Set>(dlsym(RTLD_DEFAULT, "efa_model_set_device"))(host_, device_, state.c_str()), 0);
+}
+
 DeviceSpec spec_with(const OptionValues& options) {
     return {.kind = "efa", .name = "efa_0", .options = options};
 }

@@ -41,6 +41,21 @@ private:
     std::uint64_t start_;
 };
 
+/// Keeps one of the model's devices "cut", "down" or "fatal" while it lives.
+class DeviceFault {
+public:
+    DeviceFault(unsigned host, unsigned device, const std::string& state);
+    DeviceFault(const DeviceFault&) = delete;
+    DeviceFault& operator=(const DeviceFault&) = delete;
+    ~DeviceFault() { set("up"); }
+
+private:
+    void set(const std::string& state) const;
+
+    unsigned host_;
+    unsigned device_;
+};
+
 using OptionValues = std::map<std::string, std::string>;
 
 DeviceSpec spec_with(const OptionValues& options = {});

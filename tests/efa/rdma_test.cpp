@@ -90,6 +90,7 @@ TEST_F(EfaRdma, CopiesHaveTheirOwnRoomAndAllEndAfterADisconnect) {
     Status status = Status::ok;
     while ((status = rdma().read(route, {Bytes(sink).first(64)}, remote, 1)) == Status::ok) ++started;
     EXPECT_EQ(status, Status::again);
+    EXPECT_EQ(started, 256U);
     EXPECT_TRUE(initiator.send(route, {}));
 
     initiator.link->disconnect(route);
@@ -102,6 +103,24 @@ TEST_F(EfaRdma, CopiesThatTheDeviceCannotTakeAreRefused) {
     EXPECT_EQ(rdma().read(route, {huge.bytes()}, {}, 1), Status::too_large);
     EXPECT_EQ(rdma().read(route, {sink}, {.key = std::uint64_t{1} << 32}, 1), Status::invalid_argument);
     EXPECT_EQ(initiator.counter("rdma_reads"), 0U);
+}
+
+TEST(EfaRdmaOffer, IsNotMadeBetweenTheFirstGenerationAndLaterOnes) {
+    const auto of_generation = [](int host, int generation) {
+        const ModelSetting device("GENERATION", std::to_string(generation));
+        return End(host);
+    };
+    Buffer bytes(64);
+    for (const auto& [here, there] : {std::pair{0, 0}, {0, 1}, {2, 0}, {1, 3}}) {
+        const End end = of_generation(0, here);
+        const Route route = end.connect(of_generation(1, there));
+        const bool works = (here == 0) == (there == 0);
+        Rdma& rdma = *end.link->rdma();
+        EXPECT_EQ(rdma.expose(route, {bytes}, Access::read).has_value(), works);
+        EXPECT_EQ(rdma.read(route, {bytes}, {}, 1), works ? Status::ok : Status::unsupported);
+        if (works) continue;
+        EXPECT_EQ(rdma.write(route, {bytes}, {}, 1), Status::unsupported);
+    }
 }
 
 TEST(EfaRdmaOffer, FollowsTheDeviceAndTheOptions) {

@@ -170,6 +170,20 @@ TEST(CompletionRing, TakesEachEntryOnceOverManyLaps) {
     }
 }
 
+TEST(CompletionRing, AWriteWithAnImmediateNamesItsSource) {
+    FakeRing fake(32, 4, 0);
+    const Octets entry = {2,    1,    0,    0x2d, 0,    0,    0x04, 0x03, 0x06,
+                          0x05, 0x08, 0x07, 0x0c, 0x0b, 0x0a, 0x09, 0x0e, 0x0d};
+    std::ranges::copy(entry, fake.at(0));
+    WriteArrival write;
+    CompletionRing(fake.memory())
+        .take([](const Completion&) {}, [&](const WriteArrival& taken) { write = taken; });
+    EXPECT_EQ(write.request, 0x0102);
+    EXPECT_TRUE(write.source == (Source{0x0506, 0x0708}));
+    EXPECT_EQ(write.immediate, 0x090a'0b0cU);
+    EXPECT_EQ(write.length, 0x0d0e'0304U);
+}
+
 TEST(CompletionRing, TheDeviceHearsOfProgressInTime) {
     FakeRing fake(32, 128, 0);
     fake.doorbell = 0;

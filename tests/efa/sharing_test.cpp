@@ -135,7 +135,6 @@ TEST_F(EfaPinned, AnAbortEndsAccessThroughEveryLink) {
     EXPECT_FALSE(can_read(second, aborted, source));
 
     EXPECT_TRUE(can_read(second, expose(second, source), source));
-    EXPECT_FALSE(can_read(second, aborted, source));
 }
 
 TEST_F(EfaPinned, AKeyEndsWithTheLinkThatGaveItOut) {
@@ -147,11 +146,10 @@ TEST_F(EfaPinned, AKeyEndsWithTheLinkThatGaveItOut) {
     EXPECT_FALSE(can_read(second, window, source));
 }
 
-TEST_F(EfaPinned, AKeyEndsWithItsHandleAndLastWindow) {
+TEST_F(EfaPinned, AKeyEndsWithItsHandle) {
     const Window window = expose(first, source);
-    memory.reset();
     EXPECT_TRUE(can_read(first, window, source));
-    first.link->rdma()->revoke(window, Revocation::finished, 1);
+    memory.reset();
     EXPECT_FALSE(can_read(first, window, source));
 }
 

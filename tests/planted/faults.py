@@ -134,4 +134,11 @@ FAULTS = [
         "!peer.requests.empty() ||",
         "(!PLANTED && !peer.requests.empty()) ||",
     ),
+    Fault(
+        "packets in flight stay on a rail that is down",
+        "nic/failover.cpp",
+        "if (!record.in_flight() || record.rail != index) continue;",
+        "if (PLANTED || !record.in_flight() || record.rail != index) continue;",
+        tests="ReliableRails.APacketLeavesARailThatCompletesNothing",
+    ),
 ]

@@ -35,6 +35,7 @@ sim_tests = executable(
   'lifetime_test.cpp',
   'limits_test.cpp',
   'memory_test.cpp',
+  'nic_sender_test.cpp',
   'program_test.cpp',
   'promptness_test.cpp',
   'rails_test.cpp',

@@ -81,6 +81,90 @@ TEST(Rails, SmallMessagesLeaveACutRail) {
     });
 }
 
+/// A NIC that gives up on a cut rail at once, or long after Braid has.
+std::vector<FabricOptions> reliable_rails(std::size_t count, bool reports_soon) {
+    FabricOptions fabric = rail(1, reliable_fabric());
+    fabric.max_window = 64 << 10;
+    fabric.unanswered_after = reports_soon ? 1ms : 300ms;
+    return {count, fabric};
+}
+
+std::size_t rails_in_use(Node& node) {
+    return std::ranges::count(node.endpoint().peer_statistics().at(0).rails, true, &RailStatistics::in_use);
+}
+
+std::size_t failures_logged(const Node& node) {
+    return std::ranges::count_if(
+        node.log(), [](const std::string& line) { return line.find("has failed") != line.npos; });
+}
+
+TEST(ReliableRails, CuttingOneOfFourLosesNothingAndItIsUsedAgain) {
+    for_each_seed(24, [](std::uint64_t seed) {
+        const std::size_t cut = seed % 4;
+        const std::size_t size = std::array<std::size_t, 3>{8, 10'000, 200'000}[seed % 3];
+        Cluster cluster(seed, reliable_rails(4, seed / 12 % 2 == 0));
+        const auto transfer = [&] {
+            Stream(cluster, 0, 1, {.size = size, .count = 16, .depth = 16}).finish(1s);
+        };
+        transfer();
+        cluster.world.in(cluster.world.random().up_to(Duration(size * 8)),
+                         [&] { cluster.fabric(cut).faults.cut = true; });
+        for (int i = 0; i < 3; ++i) transfer();
+        EXPECT_EQ(rails_in_use(cluster[0]), 3U);
+
+        cluster.fabric(cut).faults.cut = false;
+        const std::uint64_t before = bytes_arrived(cluster, cut);
+        for (int i = 0; i < 20 && rails_in_use(cluster[0]) < 4; ++i) {
+            transfer();
+            cluster.world.run_for(50ms);
+        }
+        transfer();
+        EXPECT_EQ(rails_in_use(cluster[0]), 4U);
+        EXPECT_GT(bytes_arrived(cluster, cut), before + size);
+        EXPECT_EQ(failures_logged(cluster[0]), 1U);
+        cluster.check_settles();
+    });
+}
+
+TEST(ReliableRails, APacketLeavesARailThatCompletesNothing) {
+    for_each_seed(2, [](std::uint64_t seed) {
+        Cluster cluster(seed, reliable_rails(2, false));
+        deliver_one(cluster, 0, 1);
+        cluster.fabric(0).faults.cut = true;
+        Stream(cluster, 0, 1, {.size = 8, .count = 1}).finish(150ms);
+    });
+}
+
+TEST(ReliableRails, AReceiverThatComputesOrIsNotReadyIsNoFailedRail) {
+    for_each_seed(2, [](std::uint64_t seed) {
+        std::vector<FabricOptions> rails = reliable_rails(2, true);
+        rails[0].receive_slots = 8;
+        Cluster cluster(seed, rails);
+        deliver_one(cluster, 0, 1);
+        cluster[1].stall(300ms);
+        cluster.fabric(1).faults.not_ready = 0.5;
+        Stream(cluster, 0, 1, {.size = 4000, .count = 200, .depth = 64}).finish();
+        EXPECT_GT(cluster.total(0, &LinkStatistics::packets_resent), 0U);
+        EXPECT_EQ(cluster.total(1, &LinkStatistics::duplicates), 0U);
+        EXPECT_EQ(failures_logged(cluster[0]), 0U);
+    });
+}
+
+TEST(ReliableRails, WithAllOfThemCutASendFailsWithinThePeerTimeout) {
+    for_each_seed(2, [](std::uint64_t seed) {
+        NodeOptions options;
+        options.settings.peer_timeout = 1s;
+        Cluster cluster(seed, reliable_rails(4, seed % 2 == 0), 2, options);
+        deliver_one(cluster, 0, 1);
+        for (Fabric& fabric : cluster.fabrics()) fabric.faults.cut = true;
+        const Buffer message = pattern(1, 8);
+        ASSERT_EQ(cluster[0].endpoint().send(peer(1), message), Status::ok);
+        ASSERT_TRUE(cluster.await(0, 1, 1300ms));
+        EXPECT_EQ(cluster[0].completions[0].status, Status::peer_timed_out);
+        EXPECT_EQ(failures_logged(cluster[0]), 0U);
+    });
+}
+
 // A packet may be cut for one rail, and then be resent whole on another.
 TEST(Rails, TheFragmentsOfAPacketThatArrivesWholeAreDropped) {
     for_each_seed(1, [](std::uint64_t seed) {

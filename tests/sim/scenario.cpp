@@ -21,6 +21,7 @@ FabricOptions random_fabric(Random& random, FabricOptions fabric) {
     fabric.jitter = random.pick({2us, 2us, 400us});
     fabric.path_burst = random.pick({0U, 0U, 65000U});
     fabric.lone_sends = fabric.kind == FabricKind::lossy && random.chance(0.5) ? 8 : 0;
+    if (fabric.kind == FabricKind::reliable) fabric.unanswered_after = random.pick({1ms, 1ms, 150ms});
     if (random.chance(0.6)) {
         fabric.rdma = {.can_read = random.chance(0.7),
                        .can_write = random.chance(0.7),
@@ -79,7 +80,7 @@ Scenario::Scenario(Random& random, Network network, bool peers_end)
       lethal(peers_end) {
     if (network != Network::local) {
         const bool lossy = network == Network::lossy || (network == Network::mixed && random.chance(0.5));
-        const int count = lossy ? random.pick({1, 1, 2, 3}) : random.pick({1, 1, 2});
+        const int count = lossy ? random.pick({1, 1, 2, 3}) : random.pick({1, 1, 2, 4});
         for (int i = 0; i < count; ++i) {
             rails.push_back(random_fabric(random, lossy ? FabricOptions{} : reliable_fabric()));
         }

@@ -35,7 +35,12 @@ void Weather::change() {
     case 3:
         fabric.faults.dead_paths = random_.next();
         return world.in(duration, [&fabric] { fabric.faults.dead_paths = 0; });
-    case 4: fabric.faults.cut = true; return world.in(duration, [&fabric] { fabric.faults.cut = false; });
+    case 4: {
+        // Long enough for traffic to leave a rail whose NIC is slow to give up.
+        const bool is_long = fabric.options().kind == FabricKind::reliable && random_.chance(0.5);
+        fabric.faults.cut = true;
+        return world.in(is_long ? random_.up_to(200ms) : duration, [&fabric] { fabric.faults.cut = false; });
+    }
     case 5: return stall_link(fabric, duration);
     default: return outlast_the_peer_timeout();
     }
