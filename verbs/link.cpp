@@ -74,7 +74,9 @@ public:
 
     Status connect(const Locator& remote, std::uint32_t owner, Route& route) noexcept override {
         if (affinity(remote) == 0) return Status::unreachable;
-        return sender_.connect(*UdAddress::from_locator(remote), owner, route);
+        const Status status = sender_.connect(*UdAddress::from_locator(remote), owner, route);
+        if (status == Status::unreachable) port_.check();  // It logs the cause, if that lies at this end.
+        return status;
     }
 
     void disconnect(Route route) noexcept override {

@@ -145,11 +145,10 @@ Handshake RcResponder::admit(Initiator& initiator, const Handshake& request) {
     Handshake answer = request.as(Handshake::refuse);
     drop_queue_pair(request.ticket);
     if (!make_room()) {
-        logf(
-            refused_++ == 0 ? LogLevel::warn : LogLevel::debug,
-            "{}: all {} RC queue pairs for peers are in use, so some peers' data goes as packets; allow more "
-            "with the option rc in BRAID_DEVICES",
-            port_.label(), port_.options().rc);
+        logf(refused_++ == 0 ? LogLevel::warn : LogLevel::debug,
+             "{}: all {} RC queue pairs for peers are in use, so some peers' data goes as packets; "
+             "allow more with the option rc in BRAID_DEVICES",
+             port_.label(), port_.options().rc);
         return answer;
     }
 
