@@ -15,7 +15,7 @@ core_sources += files(
   'net/receive.cpp',
   'net/scheduler.cpp',
 )
-core_sources += files('memory/regions.cpp')
+core_sources += files('memory/handles.cpp', 'memory/regions.cpp')
 core_sources += files(
   'message/address_book.cpp',
   'message/arrivals.cpp',
@@ -25,8 +25,11 @@ core_sources += files(
   'message/copier.cpp',
   'message/dispatch.cpp',
   'message/engine.cpp',
+  'message/exports.cpp',
   'message/flow_control.cpp',
   'message/matcher.cpp',
+  'message/notices.cpp',
+  'message/one_sided.cpp',
   'message/operations.cpp',
   'message/peers.cpp',
   'message/receiver.cpp',
@@ -35,6 +38,7 @@ core_sources += files(
   'message/statistics.cpp',
   'message/target.cpp',
   'message/transmit.cpp',
+  'message/windows.cpp',
 )
 core_sources += files(
   'progress/domain.cpp',

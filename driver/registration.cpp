@@ -71,10 +71,15 @@ bool RegistrationSet::clear() {
     return entries_.empty();
 }
 
-void RegistrationSet::end_one_sided_access() {
+bool RegistrationSet::end_one_sided_access() {
     const std::lock_guard lock(mutex_);
     one_sided_ = 0;
     offset_ = 0;
+    for (Entry& entry : entries_) {
+        if (entry.is_one_sided) entry.held = nullptr;
+    }
+    return std::ranges::none_of(
+        entries_, [](const Entry& entry) { return entry.is_one_sided && !entry.registration.expired(); });
 }
 
 // A key can be revoked only when its leases have ended. Those of another domain may not end for a long time,
@@ -105,7 +110,7 @@ const RegistrationSet::Entry* RegistrationSet::obtain(Registrar& nic, Rights nee
     Lease made = nic.make(range_, rights, offset_);
     const bool may_be_read_only = made == nullptr && errno != ENOMEM && rights != least;
     if (may_be_read_only) made = nic.make(range_, rights = least, offset_);
-    if (made != nullptr) return &entries_.emplace_back(Entry{id, rights, made, made});
+    if (made != nullptr) return &entries_.emplace_back(Entry{id, rights, one_sided_ != 0, made, made});
     refusals_.push_back({id, needed, uses_between_tries});
     return nullptr;
 }

@@ -61,13 +61,14 @@ public:
 
     /// Retires every registration. True once they are gone, which may have to wait for leases.
     bool clear();
-    /// From now on, new registrations give peers no more than what each use needs.
-    void end_one_sided_access();
+    /// Likewise for those that serve one-sided access. New ones give peers only what each use needs.
+    bool end_one_sided_access();
 
 private:
     struct Entry {
         std::uintptr_t nic = 0;
         Rights rights = 0;
+        bool is_one_sided = false;
         Lease held{};  ///< Null once retired.
         std::weak_ptr<const Keys> registration{};
     };

@@ -18,6 +18,8 @@ RegionOptions options_for(const fi_mr_attr& attributes, const iovec& memory, int
     };
     // Programs reuse one key for all the regions that no peer can reach.
     const bool reachable = options.remote_read || options.remote_write;
+    // Braid offers no order among RMA, and a counter that is bound later ends one-sided access by itself.
+    options.one_sided = options.pinned && reachable;
     if ((mode & FI_MR_PROV_KEY) == 0 && reachable) options.key = attributes.requested_key;
     if ((mode & FI_MR_VIRT_ADDR) != 0) options.base = reinterpret_cast<std::uintptr_t>(memory.iov_base);
     return options;

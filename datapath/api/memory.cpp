@@ -5,16 +5,28 @@
 
 namespace braid {
 
+namespace {
+
+driver::Rights one_sided_rights(const RegionOptions& options) {
+    if (!options.one_sided) return 0;
+    return (options.remote_read ? driver::right::remote_read : 0) |
+           (options.remote_write ? driver::right::remote_write : 0);
+}
+
+}  // namespace
+
 /// The state behind a MemoryRegion.
 class progress::Region {
 public:
     Region(std::shared_ptr<Domain> domain, Bytes memory, const RegionOptions& options)
         : domain_(std::move(domain)),
-          region_{.handle = {driver::MemoryKind::host, memory},
-                  .base = options.base,
-                  .readable = options.remote_read,
-                  .writable = options.remote_write,
-                  .pinned = options.pinned} {
+          region_{
+              .handle = {driver::MemoryKind::host, memory, driver::Tenure::pinned, one_sided_rights(options)},
+              .base = options.base,
+              .readable = options.remote_read,
+              .writable = options.remote_write,
+              .pinned = options.pinned || options.one_sided,
+              .one_sided = options.one_sided} {
         const Domain::Entry entry(*domain_);
         entry.require();
         region_.key = options.key ? *options.key : domain_->platform().random();
@@ -33,9 +45,8 @@ public:
         domain_->wait(forever, [&] {
             bool is_free = true;
             for (Endpoint* endpoint : domain_->endpoints()) is_free &= endpoint->engine().evict(region_);
-            return is_free;
+            return is_free && region_.handle.registrations().clear();
         });
-        region_.handle.registrations().clear();
     }
 
     std::uint64_t key() const { return region_.key; }
@@ -49,6 +60,13 @@ public:
         const Domain::Entry entry(*domain_);
         previous = std::exchange(counter_, counter);
         region_.writes = &static_cast<Counter&>(*counter).value;
+        if (!std::exchange(region_.one_sided, false)) return;
+        domain_->wait(forever, [&] {
+            bool is_free = true;
+            for (Endpoint* endpoint : domain_->endpoints())
+                is_free &= endpoint->engine().evict_export(region_);
+            return is_free && region_.handle.registrations().end_one_sided_access();
+        });
     }
 
 private:

@@ -28,7 +28,11 @@ auto fields_of(T& it) {
                         it.oldest_pending, it.rails);
     } else if constexpr (std::is_same_v<Type, Statistics>) {
         return std::tie(it.links, it.peers, it.pending_operations, it.packets_in_flight,
-                        it.unexpected_messages, it.unexpected_bytes, it.buffer_bytes, it.oldest_pending);
+                        it.unexpected_messages, it.unexpected_bytes, it.buffer_bytes, it.oldest_pending,
+                        it.one_sided_operations, it.registrations);
+    } else if constexpr (std::is_same_v<Type, RegistrationStatistics>) {
+        return std::tie(it.caching, it.hits, it.misses, it.evictions, it.invalidations, it.cached_buffers,
+                        it.cached_bytes, it.registered_bytes);
     } else if constexpr (std::is_same_v<Type, EndpointSnapshot>) {
         return std::tie(it.address, it.taken, it.statistics, it.peers);
     } else if constexpr (requires { it.second; }) {

@@ -16,7 +16,7 @@
 namespace braid::inspect {
 
 /// Changes with Label, SegmentHeader or anything in snapshot.cpp.
-inline constexpr unsigned format_version = 1;
+inline constexpr unsigned format_version = 2;
 
 /// The name of the memfd. Every format starts it with the prefix and the version.
 struct Label {

@@ -7,11 +7,6 @@ std::uintptr_t start_of(ConstBytes bytes) {
     return reinterpret_cast<std::uintptr_t>(bytes.data());
 }
 
-/// Subtractions only, so that nothing can overflow.
-bool fits(std::uint64_t offset, std::uint64_t length, std::uint64_t size) {
-    return offset <= size && length <= size - offset;
-}
-
 }  // namespace
 
 bool Regions::add(Region& region) {

@@ -19,8 +19,14 @@ struct Region {
     bool readable = false;
     bool writable = false;
     bool pinned = false;
+    bool one_sided = false;
     Counter::Value* writes = nullptr;
 };
+
+/// Subtractions only, so that nothing can overflow.
+inline bool fits(std::uint64_t offset, std::uint64_t length, std::uint64_t size) {
+    return offset <= size && length <= size - offset;
+}
 
 /// The outcome of checking a remote access. With Status::ok, the bytes that it may touch.
 struct Access {
@@ -38,18 +44,10 @@ public:
 
     Access check(RemoteMemory at, std::uint64_t length, bool reads, bool writes) const;
 
-    /// The handle of a pinned region that holds the buffer, or null. A small buffer is always copied, so it
-    /// is not looked up.
-    driver::MemoryHandle* handle_for(ConstBytes buffer) const {
-        return may_have_handle(buffer) ? find_pinned(buffer) : nullptr;
-    }
-    bool may_have_handle(ConstBytes buffer) const {
-        return buffer.size() > max_inject_size && !pinned_.empty();
-    }
-
-private:
+    /// The handle of a pinned region that holds the buffer, or null.
     driver::MemoryHandle* find_pinned(ConstBytes buffer) const;
 
+private:
     std::unordered_map<std::uint64_t, Region*> by_key_;
     std::multimap<std::uintptr_t, Region*> pinned_;  ///< By first address. They may overlap.
     std::size_t longest_pinned_ = 0;

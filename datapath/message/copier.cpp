@@ -8,37 +8,48 @@ namespace {
 using namespace std::chrono_literals;
 using driver::Access;
 using driver::RdmaRail;
-using Lane = RdmaState::Lane;
 
 /// With several rails, each takes the next piece when one of its own ends, so the faster does more.
-constexpr std::uint64_t stripe_size = 512 << 10;
-constexpr int copies_per_lane = 4;
-
+constexpr std::uint64_t least_stripe = 128 << 10;
+constexpr std::uint64_t largest_stripe = 512 << 10;
+constexpr int pieces_per_lane = 4;
 /// A link that other endpoints have filled gives no signal when it has room again.
 constexpr Duration retry_interval = 100us;
 
-bool has_copies(RdmaState& state) {
-    return std::ranges::any_of(state.lanes(), [](const Lane& lane) { return lane.copies > 0; });
+bool is_under_way(RdmaState& state) {
+    return std::ranges::any_of(state.lanes(), [](const RdmaState::Lane& lane) { return lane.pieces > 0; });
 }
 
-bool is_worth_rdma(const Op& op) {
-    return op.length > op.peer->connection->rdma_threshold && op.parts.run_at(0).size() >= op.length;
+std::uint64_t piece_size(RdmaState& state) {
+    std::uint64_t size = state.op.length;
+    if (state.lane_count > 1) size = std::clamp(size / state.lane_count + 1, least_stripe, largest_stripe);
+    for (const RdmaState::Lane& lane : state.lanes())
+        size = std::min(size, lane.rail.rdma->rdma_traits().max_size);
+    return size;
 }
 
-bool can(const RdmaRail& rail, Access access) {
-    const driver::RdmaTraits& traits = rail.rdma->rdma_traits();
-    return access == Access::read ? traits.can_read : traits.can_write;
+void give_up_on(RdmaState& state, RdmaState::Lane& lane) {
+    lane.has_failed = true;
+    state.failed |= std::ranges::all_of(state.lanes(), &RdmaState::Lane::has_failed);
 }
 
 }  // namespace
 
-void Lane::on_rdma_result(bool succeeded) noexcept {
-    state->copier.on_result(*this, succeeded);
+void RdmaState::Piece::on_rdma_result(bool succeeded) noexcept {
+    state.copier.on_result(*this, succeeded);
 }
 
-Copier::Copier(BatchClock& clock, Timers& timers, Listener& listener)
-    : clock_(clock), timers_(timers), listener_(listener) {
+void RdmaState::on_revoked() {
+    copier.on_revoked(*this);
+}
+
+Copier::Copier(const memory::Handles& handles, BatchClock& clock, Timers& timers, Listener& listener)
+    : handles_(handles), clock_(clock), timers_(timers), listener_(listener) {
     if (!timers.enroll()) throw std::bad_alloc();
+}
+
+bool Copier::is_worth_rdma(const Op& op) const {
+    return op.length > threshold(*op.peer->connection) && op.parts.is_contiguous(op.length);
 }
 
 RdmaState* Copier::state_of(Op& op) {
@@ -47,113 +58,160 @@ RdmaState* Copier::state_of(Op& op) {
 }
 
 void Copier::release_if_idle(RdmaState& state) {
-    if (state.exposed_count > 0 || state.revokes > 0 || state.copying) return;
+    if (!state.is_closed() || state.copying) return;
     state.op.rdma = nullptr;
     states_.destroy(state);
 }
 
 EncodedWindow Copier::expose(Op& op, Access access) {
-    EncodedWindow encoded;
     RdmaState* state = is_worth_rdma(op) ? state_of(op) : nullptr;
-    if (state == nullptr) return encoded;
-
-    const driver::LocalBuffer buffer{op.parts.run_at(0).first(op.length), op.parts.memory()};
-    std::array<RdmaRail, driver::max_links> space;
-    const bool is_first_call = state->exposed_count == 0 && state->revokes == 0;
-    for (const RdmaRail& rail :
-         is_first_call ? op.peer->connection->rdma_rails(space) : std::span<RdmaRail>()) {
-        const auto window = can(rail, access) ? rail.rdma->expose(rail.route, buffer, access) : std::nullopt;
-        if (!window) continue;
-        Lane& lane = state->exposed_lanes[state->exposed_count++];
-        lane.state = state;
-        lane.rail = rail;
-        lane.window = *window;
-        lane.is_exposed = true;
+    if (state == nullptr) return {};
+    driver::Connection& connection = *op.peer->connection;
+    if (state->is_closed()) {
+        const Bytes bytes = op.parts.run_at(0).first(op.length);
+        if (connection.registers_memory && op.parts.memory() == nullptr)
+            op.parts.use(handles_.for_rdma(bytes));
+        state->open(connection, {bytes, op.parts.memory()}, access);
     }
-
-    wire::Writer writer(encoded.storage);
-    writer.put<wire::WindowHead>({buffer.memory != nullptr ? buffer.memory->kind() : driver::MemoryKind::host,
-                                  reinterpret_cast<std::uintptr_t>(buffer.bytes.data())});
-    for (const Lane& lane : state->exposed())
-        writer.put<wire::WindowKey>({lane.rail.local_name, lane.window.key});
-    encoded.size = state->exposed_count > 0 ? writer.written().size() : 0;
+    const EncodedWindow encoded = state->encode();
     release_if_idle(*state);
     return encoded;
 }
 
 void Copier::revoke(Op& op, driver::Revocation why) {
     if (op.rdma == nullptr) return;
-    RdmaState& state = *op.rdma;
-    for (Lane& lane : state.exposed()) {
-        if (!lane.rail.rdma->revoke(lane.window, why, lane.cookie())) ++state.revokes;
-    }
-    state.exposed_count = 0;
-    release_if_idle(state);
+    op.rdma->revoke(why);
+    release_if_idle(*op.rdma);
 }
 
-bool Copier::start(Op& op, Access direction, ConstBytes window) {
+void Copier::on_revoked(RdmaState& state) {
+    Op& op = state.op;
+    release_if_idle(state);
+    listener_.on_revoked(op);
+}
+
+bool Copier::start(Op& op, Access direction, ConstBytes window, std::uint64_t offset,
+                   std::optional<ImmediateData> immediate) {
     wire::Reader reader(window);
     const auto head = reader.get<wire::WindowHead>();
-    const bool is_usable = reader.ok() && head.kind == driver::MemoryKind::host && is_worth_rdma(op);
+    const bool is_usable =
+        reader.ok() && head.kind == driver::MemoryKind::host && (op.is_one_sided || is_worth_rdma(op));
     RdmaState* state = is_usable ? state_of(op) : nullptr;
     if (state == nullptr) return false;
 
-    std::array<RdmaRail, driver::max_links> space;
-    const std::span<RdmaRail> rails = op.peer->connection->rdma_rails(space);
-    state->lane_count = 0;
-    while (reader.remaining() >= sizeof(wire::WindowKey) && state->lane_count < state->copy_lanes.size()) {
-        const auto key = reader.get<wire::WindowKey>();
-        const auto rail = std::ranges::find(rails, key.link_name, &RdmaRail::remote_name);
-        if (rail == rails.end() || !can(*rail, direction)) continue;
-        Lane& lane = state->copy_lanes[state->lane_count++];
-        lane.state = state;
-        lane.rail = *rail;
-        lane.window.key = key.key;
-        lane.bytes = 0;
-    }
-    state->remote_address = head.address;
     state->direction = direction;
+    state->remote_address = head.address + offset;
     state->next_offset = 0;
-    state->failed = state->lane_count == 0;
+    state->immediate = immediate ? std::optional(immediate->data) : std::nullopt;
+    choose_lanes(*state, reader, immediate);
+    state->failed = state->lane_count == 0 || !prepare_buffer(*state);
+    state->copying = true;
     post_pieces(*state);
+    if (!state->failed || is_under_way(*state)) return true;
+    end_copy(*state);
+    return false;
+}
 
-    state->copying = !state->failed || has_copies(*state);
-    const bool started = state->copying;
-    release_if_idle(*state);
-    return started;
+void Copier::choose_lanes(RdmaState& state, wire::Reader keys,
+                          const std::optional<ImmediateData>& immediate) {
+    std::array<RdmaRail, driver::max_links> space;
+    const std::span<RdmaRail> rails = state.op.peer->connection->rdma_rails(space);
+    state.lane_count = 0;
+    while (keys.remaining() >= sizeof(wire::WindowKey) && state.lane_count < state.all_lanes.size()) {
+        const auto key = keys.get<wire::WindowKey>();
+        const auto rail = std::ranges::find(rails, key.link_name, &RdmaRail::remote_name);
+        if (rail == rails.end() || !can(*rail, state.direction)) continue;
+        if (immediate && immediate->link_name != key.link_name) continue;
+        state.all_lanes[state.lane_count++] = {*rail, key.key};
+    }
+    if (state.lane_count > 1)
+        std::ranges::rotate(state.lanes(), state.lanes().begin() + turn_++ % state.lane_count);
+}
+
+/// Gives a NIC registered memory to copy from or to. False if that fails, or an immediate would need several
+/// pieces.
+bool Copier::prepare_buffer(RdmaState& state) {
+    Op& op = state.op;
+    const bool is_contiguous = op.parts.is_contiguous(op.length);
+    if (state.immediate && (!is_contiguous || op.length > piece_size(state))) return false;
+    if (!op.peer->connection->registers_memory || op.parts.memory() != nullptr) return true;
+
+    const Bytes first_run = op.parts.run_at(0).first(is_contiguous ? op.length : 0);
+    if (op.length > memory::BounceBuffers::size) {
+        if (is_contiguous) op.parts.use(handles_.for_rdma(first_run));
+        return true;
+    }
+    if (is_contiguous) op.parts.use({handles_.pinned(first_run)});
+    if (op.parts.memory() != nullptr) return true;
+    state.bounce = bounce_buffers_.take();
+    if (state.bounce.bytes.empty()) return false;
+    if (state.direction == Access::write) op.parts.gather(state.bounce.bytes.first(op.length));
+    return true;
 }
 
 void Copier::post_pieces(RdmaState& state) {
-    bool posted = true;
-    while (std::exchange(posted, false)) {
-        for (Lane& lane : state.lanes()) posted |= post_piece(state, lane);
+    bool has_changed = true;
+    while (std::exchange(has_changed, false)) {
+        for (Lane& lane : state.lanes()) has_changed |= post_piece(state, lane);
     }
-    if (state.failed || state.next_offset == state.op.length || has_copies(state)) return;
+    const bool is_all_posted = state.next_offset == state.op.length && state.unposted.empty();
+    if (state.failed || is_all_posted || is_under_way(state)) return;
     waiting_.push_back(state);
     timers_.fire_by(*this, clock_.now() + retry_interval);
 }
 
+/// False if there is nothing to post, or no room.
 bool Copier::post_piece(RdmaState& state, Lane& lane) {
+    if (state.failed || lane.has_failed || lane.pieces == pieces_per_lane) return false;
+    Piece* piece = next_piece(state);
+    if (piece == nullptr) return false;
+    piece->lane = &lane;
+    const Status status = post(*piece);
+    if (status == Status::ok) {
+        ++lane.pieces;
+        return true;
+    }
+    state.unposted.push_front(*piece);
+    if (status != Status::again) give_up_on(state, lane);
+    return status != Status::again;
+}
+
+Copier::Piece* Copier::next_piece(RdmaState& state) {
+    if (Piece* piece = state.unposted.pop_front()) return piece;
     const Op& op = state.op;
     const std::uint64_t left = op.length - state.next_offset;
-    if (state.failed || left == 0 || lane.copies == copies_per_lane) return false;
+    if (left == 0) return nullptr;
+    Piece* piece = pieces_.create(state);
+    state.failed = piece == nullptr;
+    if (piece == nullptr) return nullptr;
+    const std::uint64_t run = state.bounce.bytes.empty() ? op.parts.run_at(state.next_offset).size() : left;
+    piece->offset = state.next_offset;
+    piece->size = std::min({left, run, piece_size(state)});
+    state.next_offset += piece->size;
+    return piece;
+}
 
-    driver::Rdma& rdma = *lane.rail.rdma;
-    const std::uint64_t size =
-        std::min({left, rdma.rdma_traits().max_size, state.lane_count > 1 ? stripe_size : left});
-    const driver::LocalBuffer local{op.parts.run_at(state.next_offset).first(size), op.parts.memory()};
-    const driver::RemoteSpot remote{lane.window.key, state.remote_address + state.next_offset};
-    const Status status = state.direction == Access::read
-                              ? rdma.read(lane.rail.route, local, remote, lane.cookie())
-                              : rdma.write(lane.rail.route, local, remote, lane.cookie());
-    if (status != Status::ok) {
-        state.failed = status != Status::again;
-        return false;
+Status Copier::post(Piece& piece) {
+    const RdmaState& state = piece.state;
+    const Op& op = state.op;
+    driver::LocalBuffer local = state.bounce;
+    memory::Handles::Found of_part;  // The link's lease outlasts it.
+    if (local.bytes.empty()) {
+        local = {op.parts.run_at(piece.offset), op.parts.memory()};
+        if (!op.parts.is_contiguous(op.length) && op.peer->connection->registers_memory) {
+            of_part = handles_.for_rdma(local.bytes);
+            local.memory = of_part.handle;
+        }
+    } else {
+        local.bytes = local.bytes.subspan(piece.offset);
     }
-    ++lane.copies;
-    lane.bytes += size;
-    state.next_offset += size;
-    return true;
+    local.bytes = local.bytes.first(piece.size);
+
+    const RdmaRail& rail = piece.lane->rail;
+    const driver::RemoteSpot remote{piece.lane->key, state.remote_address + piece.offset};
+    if (state.direction == Access::read) return rail.rdma->read(rail.route, local, remote, piece.cookie());
+    if (!state.immediate) return rail.rdma->write(rail.route, local, remote, piece.cookie());
+    return rail.rdma->write_with_immediate(rail.route, local, remote, *state.immediate, piece.cookie());
 }
 
 void Copier::stop(Op& op) {
@@ -161,20 +219,23 @@ void Copier::stop(Op& op) {
     RdmaState& state = *op.rdma;
     state.failed = true;
     unlink<Queued>(state);
-    state.copying = has_copies(state);
-    release_if_idle(state);
+    if (!is_under_way(state)) end_copy(state);
 }
 
-void Copier::on_result(Lane& lane, bool succeeded) {
-    RdmaState& state = *lane.state;
-    if (lane.is_exposed) {
-        Op& op = state.op;
-        --state.revokes;
-        release_if_idle(state);
-        return listener_.on_revoked(op);
+void Copier::on_result(Piece& piece, bool succeeded) {
+    RdmaState& state = piece.state;
+    Lane& lane = *piece.lane;
+    --lane.pieces;
+    if (succeeded) {
+        lane.bytes += piece.size;
+        pieces_.destroy(piece);
+    } else {
+        if (state.op.status == Status::ok) state.op.peer->connection->suspect(lane.rail);
+        state.unposted.push_back(piece);
+        give_up_on(state, lane);
+        // After a failed write into an operation's buffer, segments make its owner revoke the window.
+        state.failed |= state.immediate || (state.direction == Access::write && !state.op.is_one_sided);
     }
-    --lane.copies;
-    state.failed |= !succeeded;
     post_pieces(state);
     conclude(state);
     if (!waiting_.empty()) on_timer(clock_.now());
@@ -190,7 +251,7 @@ void Copier::on_timer(Time /*now*/) noexcept {
 }
 
 void Copier::conclude(RdmaState& state) {
-    if (has_copies(state) || linked<Queued>(state)) return;
+    if (is_under_way(state) || linked<Queued>(state)) return;
     Op& op = state.op;
     const Access direction = state.direction;
     const bool succeeded = !state.failed;
@@ -199,9 +260,18 @@ void Copier::conclude(RdmaState& state) {
         (direction == Access::read ? statistics.rdma_bytes_read : statistics.rdma_bytes_written) +=
             lane.bytes;
     }
+    if (succeeded && direction == Access::read && !state.bounce.bytes.empty()) {
+        op.parts.scatter(0, state.bounce.bytes.first(op.length));
+    }
+    end_copy(state);
+    listener_.on_copied(op, direction, succeeded);
+}
+
+void Copier::end_copy(RdmaState& state) {
+    while (Piece* piece = state.unposted.pop_front()) pieces_.destroy(*piece);
+    if (!state.bounce.bytes.empty()) bounce_buffers_.give_back(std::exchange(state.bounce, {}));
     state.copying = false;
     release_if_idle(state);
-    listener_.on_copied(op, direction, succeeded);
 }
 
 }  // namespace braid::message

@@ -54,6 +54,15 @@ std::size_t Peer::on_early_frames(ConstBytes frames) noexcept {
     return engine.take_frames(*this, frames, 0, true);
 }
 
+bool Peer::on_immediate(std::uint32_t data, std::uint32_t length) noexcept {
+    if (is_broken) return true;
+    heard = true;
+    const Status status = engine.notices_.on_immediate(*this, data, length);
+    if (status == Status::protocol_error) reject(*this);
+    engine.serve_scheduled();
+    return status != Status::out_of_memory;
+}
+
 /// Goes on from `taken`, and returns how far it came.
 [[gnu::noinline]] std::size_t Engine::take_frames(Peer& peer, ConstBytes frames, std::size_t taken,
                                                   bool is_early) noexcept {
@@ -117,8 +126,13 @@ Status Engine::on_control(Peer& peer, Control kind, wire::Reader reader, bool is
     case Control::finish: {
         const auto finish = reader.get<wire::Finish>();
         if (is_early) return not_yet;
-        return reader.ok() ? rendezvous_.on_finish(peer, finish) : Status::protocol_error;
+        if (!reader.ok()) return Status::protocol_error;
+        return one_sided_.take_answer(peer, finish) ? Status::ok : rendezvous_.on_finish(peer, finish);
     }
+    case Control::key_request:
+    case Control::key_reply:
+    case Control::notice:
+    case Control::immediate_query: return is_early ? not_yet : on_one_sided_control(peer, kind, reader);
     case Control::credit: {
         const auto credit = reader.get<wire::Credit>();
         if (!reader.ok()) return Status::protocol_error;
@@ -128,6 +142,28 @@ Status Engine::on_control(Peer& peer, Control kind, wire::Reader reader, bool is
         return Status::ok;
     }
     default: return Status::ok;
+    }
+}
+
+Status Engine::on_one_sided_control(Peer& peer, Control kind, wire::Reader reader) {
+    switch (kind) {
+    case Control::key_request: {
+        const auto request = reader.get<wire::KeyRequest>();
+        if (reader.ok()) exports_.on_key_request(peer, request.key);
+        return reader.ok() ? Status::ok : Status::protocol_error;
+    }
+    case Control::key_reply: {
+        const auto keys = reader.get<wire::KeyReply>();
+        return reader.ok() ? one_sided_.on_keys(peer, keys, reader.rest()) : Status::protocol_error;
+    }
+    case Control::notice: {
+        const auto notice = reader.get<wire::Notice>();
+        return reader.ok() ? notices_.on_notice(peer, notice) : Status::protocol_error;
+    }
+    default: {
+        const auto query = reader.get<wire::ImmediateQuery>();
+        return reader.ok() ? notices_.on_query(peer, query) : Status::protocol_error;
+    }
     }
 }
 

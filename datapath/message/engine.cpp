@@ -21,11 +21,14 @@ Engine::Engine(const EndpointOptions& options, const QueueBindings& bindings, co
       connections_(peers_, shared.clock, shared.timers, shared.peer_timeout),
       operations_(bindings, peers_, connections_),
       flow_control_(options, *bindings.receive, peers_, shared.clock, shared.timers, *this),
-      copier_(shared.clock, shared.timers, *this),
+      copier_(shared.handles, shared.clock, shared.timers, *this),
       rendezvous_(operations_, peers_, copier_),
-      sender_(options, shared.regions, operations_, connections_, copier_, buffers_),
-      receiver_(shared.regions, operations_, connections_, rendezvous_, flow_control_, buffers_),
-      target_(shared.regions, operations_, rendezvous_, flow_control_, buffers_) {}
+      one_sided_(operations_, peers_, copier_),
+      notices_(shared.regions, operations_, flow_control_),
+      exports_(operations_, notices_),
+      sender_(options, shared.handles, operations_, connections_, copier_, one_sided_, exports_, buffers_),
+      receiver_(operations_, connections_, rendezvous_, flow_control_, buffers_),
+      target_(shared.regions, operations_, rendezvous_, flow_control_, exports_, buffers_) {}
 
 void Engine::serve_all_scheduled() {
     while (Peer* peer = peers_.take_scheduled()) {
@@ -93,13 +96,20 @@ void Engine::on_closed(Peer& peer, Status cause) {
             rendezvous_.abort(op, cause);
         }
     }
+    one_sided_.on_closed(peer);
+    notices_.on_closed(peer);
+    exports_.on_closed(peer);
     receiver_.on_closed(peer, cause);
     flow_control_.restart(peer);
     peers_.schedule(peer);
 }
 
 void Engine::on_copied(Op& op, driver::Access direction, bool succeeded) {
-    rendezvous_.on_copied(op, direction, succeeded);
+    if (op.is_one_sided) {
+        one_sided_.on_copied(op, succeeded);
+    } else {
+        rendezvous_.on_copied(op, direction, succeeded);
+    }
     serve_scheduled();
 }
 
@@ -117,7 +127,12 @@ void Engine::on_address_removed(PeerId id, const driver::Address& address) {
 }
 
 bool Engine::evict(const memory::Region& region) {
-    const bool is_free = target_.evict(region);
+    const bool is_unused = target_.evict(region);
+    return evict_export(region) && is_unused;
+}
+
+bool Engine::evict_export(const memory::Region& region) {
+    const bool is_free = exports_.evict(region);
     serve_scheduled();
     return is_free;
 }
@@ -147,13 +162,18 @@ bool Engine::continue_close() {
 }
 
 bool Engine::end_close() {
+    bool is_borrowed = false;
     peers_.all().for_each([&](Peer& peer) {
         if (peer.connection == nullptr) return;
+        if (peer.connection->is_borrowing()) {
+            is_borrowed = true;
+            return peer.connection->abort(Status::closed);
+        }
         peer.connection->drop();
         on_closed(peer, Status::closed);
     });
     connections_.use({});
-    return operations_.all().size() == 0;
+    return !is_borrowed && operations_.all().size() == 0 && exports_.is_idle();
 }
 
 }  // namespace braid::message

@@ -13,6 +13,7 @@ public:
     struct Shared {
         const AddressBook& book;
         const memory::Regions& regions;
+        const memory::Handles& handles;
         BatchClock& clock;
         Timers& timers;
         Duration peer_timeout;
@@ -39,8 +40,10 @@ public:
 
     void on_address_removed(PeerId id, const driver::Address& address);
 
-    /// As Target::evict().
+    /// Ends all use of a region that is closing. True once nothing here can touch it any more.
     bool evict(const memory::Region& region);
+    /// As Exports::evict().
+    bool evict_export(const memory::Region& region);
 
     /// Closing has three steps. First, give up what need not be delivered.
     void begin_close(std::vector<Failure>& failures);
@@ -72,6 +75,7 @@ private:
     std::size_t take_frames(Peer& peer, ConstBytes frames, std::size_t taken, bool is_early) noexcept;
     Taken on_frame(Peer& peer, ConstBytes frames, bool is_early);
     Status on_control(Peer& peer, wire::Control kind, wire::Reader reader, bool is_early);
+    Status on_one_sided_control(Peer& peer, wire::Control kind, wire::Reader reader);
     Status on_continuation(Peer& peer, const wire::Continuation& continuation, ConstBytes bytes);
 
     BufferPool buffers_;
@@ -81,6 +85,9 @@ private:
     FlowControl flow_control_;
     Copier copier_;
     Rendezvous rendezvous_;
+    OneSided one_sided_;
+    Notices notices_;
+    Exports exports_;
     Sender sender_;
     Receiver receiver_;
     Target target_;

@@ -32,6 +32,12 @@ public:
     /// A message has begun to arrive. False if the sender had no credit for it.
     bool charge(Peer& peer, std::uint32_t bytes);
 
+    /// The same for remote data.
+    bool charge_notice(Peer& peer) {
+        peer.adds_completions = true;
+        ++peer.notices_received;
+        return charge(peer, 0);
+    }
     /// As charge(), if the sender then needs no new credit yet. Otherwise false, and nothing has changed.
     [[gnu::always_inline]] static bool try_charge(Peer& peer, std::uint32_t bytes) {
         if (peer.message_grant.is_low(1) || (bytes != 0 && peer.byte_grant.is_low(bytes))) return false;

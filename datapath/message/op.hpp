@@ -30,11 +30,22 @@ enum class Kind : std::uint8_t {
     serve_write,
     serve_read,
     serve_atomic,
-    reply,  ///< Any operation that is over, but for its FIN.
+    reply,  ///< Any operation that is over, but for its FIN. Also a frame about keys.
 };
 
 /// The frame that an operation in one of its peer's queues sends next.
-enum class Next : std::uint8_t { request, continuation, clear_to_send, segment, finish, nothing };
+enum class Next : std::uint8_t {
+    request,
+    continuation,
+    clear_to_send,
+    segment,
+    finish,
+    key_request,
+    key_reply,
+    notice,
+    immediate_query,
+    nothing,
+};
 
 /// What an operation waits for, besides its place in a queue and its RDMA.
 namespace wait {
@@ -81,6 +92,8 @@ struct Transfer {
     bool is_counted = false;        ///< In Peer::unanswered or Peer::serving.
     bool is_deferred_copy = false;  ///< See Peer::oldest_copy.
     bool aborted = false;
+    bool is_one_sided = false;  ///< See one_sided.hpp.
+    bool needs_target = false;  ///< It is known not to be.
     AtomicOp atomic_op{};
     Datatype datatype{};
     std::uint32_t children = 0;

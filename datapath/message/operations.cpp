@@ -49,6 +49,15 @@ bool Operations::reply(Peer& peer, wire::OpId id, Status status) {
     return true;
 }
 
+bool Operations::reply_about(Peer& peer, std::uint64_t key, Next frame) {
+    Op* op = open(Kind::reply, false);
+    if (op == nullptr) return false;
+    op->remote.key = key;
+    assist(*op, peer);
+    reply(*op, frame);
+    return true;
+}
+
 void Operations::release(Op& op) {
     Peer* peer = op.peer;
     if (op.is_initiated()) {
@@ -91,6 +100,7 @@ void Operations::finish(Op& op) {
     op.kind = Kind::reply;
     op.parent = nullptr;
     op.region = nullptr;
+    op.parts.use({});
     reply(op, Next::finish);
 }
 

@@ -92,7 +92,7 @@ public:
     std::size_t staged_bytes() const { return staged_bytes_; }
     void count_staging(const Op& op) { staged_bytes_ += op.staging.size(); }
 
-    /// Queues a CTS or a FIN.
+    /// Queues a frame that needs no credit, such as a CTS or a FIN.
     void reply(Op& op, Next frame) {
         op.next = frame;
         op.peer->replies.push_back(op);
@@ -101,6 +101,8 @@ public:
 
     /// Queues a FIN for which there is no operation here. False if memory ran out.
     bool reply(Peer& peer, wire::OpId id, Status status);
+    /// Likewise for a frame about the keys of a region.
+    bool reply_about(Peer& peer, std::uint64_t key, Next frame);
 
     /// Its frames are all sent: it may end once the peer has them or, at the delivery level, has handled
     /// them.

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "datapath/base/buffer.hpp"
-#include "datapath/memory/regions.hpp"
+#include "datapath/memory/handles.hpp"
 
 namespace braid::message {
 
@@ -24,21 +24,21 @@ public:
 
     /// False if memory ran out. Constness is dropped: the kind of operation says which way bytes flow.
     template <class Part>
-    [[gnu::always_inline]] bool assign(std::span<const Part> parts, const memory::Regions& regions,
-                                       BufferPool& buffers) {
+    [[gnu::always_inline]] bool assign(std::span<const Part> parts, BufferPool& buffers) {
         static_assert(sizeof(Part) == sizeof(Bytes));
         if (!parts.empty()) only_ = {const_cast<std::byte*>(parts[0].data()), parts[0].size()};
-        if (parts.size() <= 1) {
-            memory_ = regions.handle_for(only_);
-            return true;
-        }
+        if (parts.size() <= 1) return true;
         list_ = buffers.copy_of(std::as_bytes(parts));
         return static_cast<bool>(list_);
     }
 
-    /// Null for ordinary memory, and for a list.
+    /// Null until a NIC has to touch the bytes, and for a list.
     driver::MemoryHandle* memory() const { return memory_; }
-    void forget_memory() { memory_ = nullptr; }
+    void use(memory::Handles::Found found) {
+        memory_ = found.handle;
+        memory_owner_ = std::move(found.owner);
+    }
+    bool is_contiguous(std::uint64_t length) const { return only_.size() >= length; }
 
     std::byte* start() const { return only_.data(); }
 
@@ -60,6 +60,16 @@ public:
         copy_bytes(only_.data() + offset, bytes);
     }
 
+    /// Fills `bytes` from the start.
+    void gather(Bytes bytes) const {
+        for (std::size_t done = 0; done < bytes.size();) {
+            const Bytes run = run_at(done);
+            const std::size_t size = std::min(run.size(), bytes.size() - done);
+            copy_bytes(bytes.data() + done, run.first(size));
+            done += size;
+        }
+    }
+
 private:
     [[gnu::noinline]] void scatter_over_list(std::uint64_t offset, ConstBytes bytes) const {
         while (!bytes.empty()) {
@@ -73,6 +83,7 @@ private:
 
     Bytes only_;  ///< Or the first.
     driver::MemoryHandle* memory_ = nullptr;
+    std::shared_ptr<driver::MemoryHandle> memory_owner_;
     Buffer list_;
 };
 

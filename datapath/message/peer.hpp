@@ -82,6 +82,7 @@ struct Peer final : driver::ConnectionHandler,
     // These pass the event to the engine.
     std::size_t on_frames(ConstBytes frames) noexcept override;
     std::size_t on_early_frames(ConstBytes frames) noexcept override;
+    bool on_immediate(std::uint32_t data, std::uint32_t length) noexcept override;
     void on_progress() noexcept override;
     void on_established(const driver::Address& remote) noexcept override;
     void on_redirected(const driver::Address& remote) noexcept override;
@@ -97,6 +98,12 @@ struct Peer final : driver::ConnectionHandler,
         return message_allowance.is_left() && (byte_charge(size) == 0 || byte_allowance.is_left());
     }
 
+    /// Remote data costs message credit. A negative count takes it back.
+    void spend_on_notice(std::int32_t count) {
+        message_allowance.spend(count);
+        notices_sent += count;
+    }
+
     Engine& engine;
     driver::Connection* connection = nullptr;
     PeerId id = any_peer;
@@ -107,7 +114,7 @@ struct Peer final : driver::ConnectionHandler,
 
     // Operations that have a frame to send.
     List<Op, Queued> requests;  ///< In the order posted.
-    List<Op, Queued> replies;   ///< CTS and FIN. They never wait for credit.
+    List<Op, Queued> replies;   ///< CTS, FIN and the like. They never wait for credit.
     List<Op, Queued> streams;   ///< Sources of segments.
 
     // Operations whose frames are all sent, in the order of Op::position.

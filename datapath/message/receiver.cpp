@@ -14,7 +14,7 @@ Op* Receiver::open_receive(Kind kind, std::span<const Bytes> parts, const Receiv
     if (!operations_.make_room(kind)) return nullptr;
     Op& op = operations_.open(describe(kind, total_size(parts), options));
     op.is_plain = kind == Kind::receive && parts.size() <= 1;
-    if (op.parts.assign(parts, regions_, buffers_)) return &op;
+    if (op.parts.assign(parts, buffers_)) return &op;
     operations_.withdraw(op);
     return nullptr;
 }
@@ -96,7 +96,7 @@ Op* Receiver::carve(Op& parent, std::uint64_t length) {
     child->quiet = parent.quiet;
     child->tagged = parent.tagged;
     child->length = std::min(length, room);
-    child->parts.assign(parent.parts.run_at(used).first(child->length), parent.parts.memory());
+    child->parts.assign(parent.parts.run_at(used).first(child->length));
 
     ++parent.children;
     parent.waits |= wait::children;

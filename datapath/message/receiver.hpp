@@ -14,10 +14,9 @@ namespace braid::message {
 
 class Receiver {
 public:
-    Receiver(const memory::Regions& regions, Operations& operations, Connections& connections,
-             Rendezvous& rendezvous, FlowControl& flow_control, BufferPool& buffers)
-        : regions_(regions),
-          operations_(operations),
+    Receiver(Operations& operations, Connections& connections, Rendezvous& rendezvous,
+             FlowControl& flow_control, BufferPool& buffers)
+        : operations_(operations),
           connections_(connections),
           rendezvous_(rendezvous),
           flow_control_(flow_control),
@@ -84,7 +83,6 @@ private:
     bool keep(Peer& peer, const wire::Request& request, Buffer* payload);
 
     std::array<Queues, 2> queues_;
-    const memory::Regions& regions_;
     Operations& operations_;
     Connections& connections_;
     Rendezvous& rendezvous_;
@@ -116,7 +114,7 @@ private:
 [[gnu::always_inline]] inline bool Receiver::try_post(Peer* from, Bytes buffer,
                                                       const ReceiveOptions& options) {
     if (from != nullptr && !(from->is_established && from->is_watched)) return false;
-    if (!operations_.has_room(Kind::receive) || regions_.may_have_handle(buffer)) return false;
+    if (!operations_.has_room(Kind::receive)) return false;
     if (!queues_of(options.tag.has_value()).unexpected.empty()) return false;
     OpBase receive = describe(Kind::receive, buffer.size(), options);
     receive.is_plain = true;

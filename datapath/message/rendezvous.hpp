@@ -4,7 +4,7 @@
 //   On a CTS, the source writes them by RDMA and sends a FIN, or else streams segments.
 //
 // An RMA read is a CTS that names a region. A failed RDMA falls back to the next way, so no failure of it is
-// ever an error. Only the initiator's buffer is exposed, never a region.
+// ever an error. Only the initiator's buffer is exposed here; see one_sided.hpp for regions.
 #pragma once
 
 #include "datapath/message/copier.hpp"

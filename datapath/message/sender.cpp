@@ -10,15 +10,18 @@ constexpr std::size_t max_staged_bytes = 64 << 20;
 
 }  // namespace
 
-Sender::Sender(const EndpointOptions& options, const memory::Regions& regions, Operations& operations,
-               Connections& connections, Copier& copier, BufferPool& buffers)
+Sender::Sender(const EndpointOptions& options, const memory::Handles& handles, Operations& operations,
+               Connections& connections, Copier& copier, OneSided& one_sided, Exports& exports,
+               BufferPool& buffers)
     : depth_(options.transmit_depth),
       max_send_size_(std::min(options.max_send_size, max_transfer_size)),
       whole_message_kind_(wire::Request::whole_message(options.ordered ? 0 : wire::Request::unordered)),
-      regions_(regions),
+      handles_(handles),
       operations_(operations),
       connections_(connections),
       copier_(copier),
+      one_sided_(one_sided),
+      exports_(exports),
       buffers_(buffers) {}
 
 Op* Sender::open(Kind kind, std::uint64_t size, Peer& peer, RemoteMemory remote, const PostOptions& options,
@@ -77,7 +80,7 @@ Status Sender::push(Kind kind, Peer& peer, std::span<const ConstBytes> parts, Re
         wire::Writer writer(op->staging.bytes());
         for (const ConstBytes part : parts) writer.append(part);
         op->parts.assign(op->staging.bytes());
-    } else if (!op->parts.assign(parts, regions_, buffers_)) {
+    } else if (!op->parts.assign(parts, buffers_)) {
         return refuse(*op);
     }
     return accept(*op, peer, options);
@@ -92,7 +95,7 @@ Status Sender::read(Peer& peer, std::span<const Bytes> parts, RemoteMemory sourc
     Status refusal{};
     Op* op = open(Kind::read, size, peer, source, options, refusal);
     if (op == nullptr) return refusal;
-    if (!op->parts.assign(parts, regions_, buffers_)) return refuse(*op);
+    if (!op->parts.assign(parts, buffers_)) return refuse(*op);
     return accept(*op, peer, options);
 }
 
@@ -117,7 +120,7 @@ Status Sender::atomic(Peer& peer, const Atomic& atomic, std::span<const Bytes> r
     op->datatype = atomic.type;
     op->total = compares(atomic.op) ? 2 * size : size;
     op->staging = buffers_.take(op->total);
-    if (!op->staging || !op->parts.assign(results, regions_, buffers_)) return refuse(*op);
+    if (!op->staging || !op->parts.assign(results, buffers_)) return refuse(*op);
     if (only_reads) {
         std::ranges::fill(op->staging.bytes(), std::byte{});
     } else {

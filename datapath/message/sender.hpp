@@ -5,15 +5,16 @@
 //   transmit.cpp   turning queued operations into frames
 #pragma once
 
-#include "datapath/message/copier.hpp"
-#include "datapath/message/operations.hpp"
+#include "datapath/message/exports.hpp"
+#include "datapath/message/one_sided.hpp"
 
 namespace braid::message {
 
 class Sender {
 public:
-    Sender(const EndpointOptions& options, const memory::Regions& regions, Operations& operations,
-           Connections& connections, Copier& copier, BufferPool& buffers);
+    Sender(const EndpointOptions& options, const memory::Handles& handles, Operations& operations,
+           Connections& connections, Copier& copier, OneSided& one_sided, Exports& exports,
+           BufferPool& buffers);
 
     /// A send of one buffer, to a peer that has a connection. It gets a record only if it outlives the call.
     /// False if it has to be queued with push(), and then nothing has changed.
@@ -30,12 +31,13 @@ public:
     void resume(Peer& peer, bool more = false);
 
     /// False while the request waits for credit or answers, or behind a fence.
-    static bool may_start(const Peer& peer, const Op& op);
+    bool may_start(const Peer& peer, const Op& op) const;
 
 private:
     /// The largest payload that is better sent with its request.
-    static std::uint64_t eager_limit(const Peer& peer) {
-        return std::clamp<std::uint64_t>(peer.connection->rdma_threshold, max_inject_size, max_eager_size);
+    std::uint64_t eager_limit(const Peer& peer) const {
+        return std::clamp<std::uint64_t>(copier_.threshold(*peer.connection), max_inject_size,
+                                         max_eager_size);
     }
 
     /// Whether the program will see the success of a send.
@@ -44,7 +46,7 @@ private:
     static bool transmit(Peer& peer, const wire::Request& request, std::uint8_t flags,
                          driver::MemoryHandle* memory);
     static OpBase describe(Kind kind, std::uint64_t size, const PostOptions& options);
-    void record(Peer& peer, ConstBytes message, const PostOptions& options);
+    void record(Peer& peer, ConstBytes message, driver::MemoryHandle* memory, const PostOptions& options);
 
     // sender.cpp
     Op* open(Kind kind, std::uint64_t size, Peer& peer, RemoteMemory remote, const PostOptions& options,
@@ -58,6 +60,8 @@ private:
     bool send_reply(Op& op);
     bool send_request(Op& op);
     bool send_piece(Op& op, List<Op, Queued>& queue);
+    void find_handle(Op& op) const;
+    driver::MemoryHandle* handle_for(const Op& op, ConstBytes body) const;
     wire::Request request_for(Op& op, bool is_rendezvous) const;
     std::uint8_t flags_for(const Op& op, bool is_last_frame);
 
@@ -66,10 +70,12 @@ private:
     std::uint8_t whole_message_kind_;  ///< Before the flags of the message itself.
     bool expects_more_ = false;        ///< The argument of resume().
     bool needs_flush_ = false;
-    const memory::Regions& regions_;
+    const memory::Handles& handles_;
     Operations& operations_;
     Connections& connections_;
     Copier& copier_;
+    OneSided& one_sided_;
+    Exports& exports_;
     BufferPool& buffers_;
 };
 
@@ -92,8 +98,7 @@ private:
             request.length > max_inline_payload && !request.has(wire::Request::rendezvous);
         if (is_charged) peer.byte_allowance.spend(byte_charge(request.length));
     } else if (request.has(wire::Request::has_data)) {
-        peer.message_allowance.spend(1);
-        ++peer.notices_sent;
+        peer.spend_on_notice(1);
     }
     return true;
 }
@@ -115,7 +120,7 @@ private:
 
 /// For a send that the transport has taken whole, but that the peer may not have yet.
 [[gnu::always_inline]] inline void Sender::record(Peer& peer, ConstBytes message,
-                                                  const PostOptions& options) {
+                                                  driver::MemoryHandle* memory, const PostOptions& options) {
     OpBase send = describe(Kind::send, message.size(), options);
     send.is_plain = true;
     if (options.level == Level::inject && message.size() <= max_inject_size) {
@@ -123,7 +128,7 @@ private:
         send.is_copy = send.reported = true;
         send.reserved = false;
     }
-    Op& op = operations_.open(send, {}, regions_.handle_for(message));  // The transport has the handle too.
+    Op& op = operations_.open(send, {}, memory);  // The transport has the handle too.
     operations_.initiate(op, peer);
     Operations::await_ack(op);
 }
@@ -163,13 +168,16 @@ private:
     } else if (is_awaited(options.quiet)) {
         flags |= Frame::awaited;
     }
-    if (!transmit(peer, request, flags, regions_.handle_for(message))) [[unlikely]]
+    const bool may_go_in_place =
+        size > max_inline_payload && peer.connection->registers_memory && (flags & Frame::copy) == 0;
+    driver::MemoryHandle* memory = may_go_in_place ? handles_.pinned(message) : nullptr;
+    if (!transmit(peer, request, flags, memory)) [[unlikely]]
         return false;
 
     if (options.level != Level::delivery && peer.connection->acknowledged == peer.connection->sent) {
         operations_.report_send(peer, describe(Kind::send, size, options));
     } else {
-        record(peer, message, options);
+        record(peer, message, memory, options);
     }
     return true;
 }

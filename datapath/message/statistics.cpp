@@ -22,7 +22,7 @@ struct PostedOps {
 };
 
 /// For the oldest operation of its peer, which has none ahead of it in any queue.
-Obstacle obstacle_of(const Op& op) {
+Obstacle obstacle_of(const Op& op, const Sender& sender) {
     if (!op.is_initiated()) return op.waits == 0 && op.rdma == nullptr ? Obstacle::message : Obstacle::data;
 
     const Peer& peer = *op.peer;
@@ -30,7 +30,7 @@ Obstacle obstacle_of(const Op& op) {
     switch (op.next) {
     case Next::request:
         if (!peer.is_established && peer.is_refused) return Obstacle::session;
-        return Sender::may_start(peer, op) ? Obstacle::window : Obstacle::credit;
+        return sender.may_start(peer, op) ? Obstacle::window : Obstacle::credit;
     case Next::continuation: return Obstacle::window;
     case Next::nothing: break;
     default: return Obstacle::data;
@@ -43,14 +43,15 @@ Obstacle obstacle_of(const Op& op) {
     return op.waits != 0 && op.moved == 0 ? Obstacle::answer : Obstacle::data;
 }
 
-std::optional<PendingOperation> describe_oldest(const PostedOps& posted, const Operations& operations) {
+std::optional<PendingOperation> describe_oldest(const PostedOps& posted, const Operations& operations,
+                                                const Sender& sender) {
     if (posted.oldest == nullptr) return std::nullopt;
     const Op& op = *posted.oldest;
     const Completion outcome = operations.completion_of(op);
     PendingOperation pending{
         .serial = op.ticket,
         .operation = op.kind == Kind::receive_many ? Operation::receive : outcome.operation,
-        .waits_for = obstacle_of(op),
+        .waits_for = obstacle_of(op, sender),
         .peer = outcome.peer,
         .length = op.kind == Kind::send ? op.total : op.length,
         .context = op.context,
@@ -83,10 +84,11 @@ void Engine::add_to(Statistics& statistics) const {
     statistics.unexpected_bytes = flow_control_.held_bytes();
     statistics.buffer_bytes += buffers_.bytes_in_use();
 
+    statistics.one_sided_operations = one_sided_.completed();
     if (statistics.pending_operations == 0) return;
     PostedOps posted;
     operations_.all().for_each([&](const Op& op) { posted.add(op); });
-    statistics.oldest_pending = describe_oldest(posted, operations_);
+    statistics.oldest_pending = describe_oldest(posted, operations_, sender_);
 }
 
 std::vector<PeerStatistics> Engine::peer_statistics() const {
@@ -102,7 +104,7 @@ std::vector<PeerStatistics> Engine::peer_statistics() const {
     peers_.all().for_each([&](const Peer& peer) {
         PeerStatistics& statistics = all.emplace_back(describe_peer(peer));
         statistics.pending_operations = posted[&peer].count;
-        statistics.oldest_pending = describe_oldest(posted[&peer], operations_);
+        statistics.oldest_pending = describe_oldest(posted[&peer], operations_, sender_);
         statistics.oldest_unexpected_tag = unexpected_tags[&peer];
     });
     return all;

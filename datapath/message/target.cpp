@@ -26,10 +26,11 @@ Status Target::on_request(Peer& peer, const Request& request) {
     if (!is_sound(request) || peer.serving >= 2 * max_unanswered) return Status::protocol_error;
     Op* op = open(peer, request);
     if (op == nullptr) return Status::out_of_memory;
-    if (op->kind != Kind::serve_atomic)
-        check(*op, op->kind == Kind::serve_read, op->kind == Kind::serve_write);
+    const bool is_read = op->kind == Kind::serve_read;
+    if (op->kind != Kind::serve_atomic && check(*op, is_read, !is_read))
+        exports_.on_access(peer, *op->region);
 
-    if (op->kind == Kind::serve_read && op->length > 0) {
+    if (is_read && op->length > 0) {
         op->owes_finish = false;  // The bytes are the answer.
         rendezvous_.start_source(*op, request.window);
     } else if (request.has(Request::rendezvous)) {
@@ -44,10 +45,8 @@ Status Target::on_request(Peer& peer, const Request& request) {
         }
     }
 
-    if (!request.has(Request::has_data)) return Status::ok;
-    peer.adds_completions = true;
-    ++peer.notices_received;
-    return flow_control_.charge(peer, 0) ? Status::ok : Status::protocol_error;
+    return !request.has(Request::has_data) || flow_control_.charge_notice(peer) ? Status::ok
+                                                                                : Status::protocol_error;
 }
 
 /// Null if memory ran out.
@@ -77,8 +76,8 @@ bool Target::check(Op& op, bool reads, bool writes) {
     const memory::Access access = regions_.check(op.remote, op.length, reads, writes);
     op.status = access.status;
     op.region = access.region;
-    op.parts.assign(access.bytes,
-                    op.kind == Kind::serve_atomic ? nullptr : regions_.handle_for(access.bytes));
+    const bool is_pinned = op.kind != Kind::serve_atomic && op.region != nullptr && op.region->pinned;
+    op.parts.assign(access.bytes, is_pinned ? &op.region->handle : nullptr);
     op.length = access.bytes.size();
     return access.status == Status::ok;
 }
@@ -120,7 +119,7 @@ bool Target::evict(const memory::Region& region) {
             is_free = false;
             return;
         }
-        if (has_handle) op.parts.forget_memory();
+        if (has_handle) op.parts.use({});
         if (op.region != &region) return;
 
         if ((op.waits & wait::continuations) != 0) {

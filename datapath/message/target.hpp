@@ -1,6 +1,6 @@
 #pragma once
 
-#include "datapath/message/flow_control.hpp"
+#include "datapath/message/exports.hpp"
 #include "datapath/message/rendezvous.hpp"
 
 namespace braid::message {
@@ -10,11 +10,12 @@ namespace braid::message {
 class Target {
 public:
     Target(const memory::Regions& regions, Operations& operations, Rendezvous& rendezvous,
-           FlowControl& flow_control, BufferPool& buffers)
+           FlowControl& flow_control, Exports& exports, BufferPool& buffers)
         : regions_(regions),
           operations_(operations),
           rendezvous_(rendezvous),
           flow_control_(flow_control),
+          exports_(exports),
           buffers_(buffers) {}
 
     /// Returns as Receiver::on_message() does.
@@ -35,6 +36,7 @@ private:
     Operations& operations_;
     Rendezvous& rendezvous_;
     FlowControl& flow_control_;
+    Exports& exports_;
     BufferPool& buffers_;
 };
 

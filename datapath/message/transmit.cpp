@@ -42,7 +42,7 @@ void stop_serving(Op& op) {
 }  // namespace
 
 // A message that lacks byte credit waits for more, unless the receiver has said that none will come.
-bool Sender::may_start(const Peer& peer, const Op& op) {
+bool Sender::may_start(const Peer& peer, const Op& op) const {
     if (op.next != Next::request) return true;
     if (op.fence && peer.initiated.first() != &op) return false;
     if (op.kind != Kind::send) {
@@ -118,18 +118,30 @@ bool Sender::send_reply(Op& op) {
     Peer& peer = *op.peer;
     Frame frame;
     EncodedWindow window;
-    if (op.next == Next::clear_to_send) {
-        // A region is never exposed: a NIC key would outlast its closing.
+    Exports::Payload keys;
+    switch (op.next) {
+    case Next::clear_to_send:
+        // A region is exposed only if it is one-sided.
         if (op.kind == Kind::receive) window = copier_.expose(op, driver::Access::write);
         wire::write_control(frame, wire::ClearToSend{op.remote_id, Pool<Op>::id_of(op), op.length},
                             window.bytes());
-    } else {
-        wire::write_control(frame, wire::Finish{op.remote_id, op.status});
+        break;
+    case Next::key_request: wire::write_control(frame, wire::KeyRequest{op.remote.key}); break;
+    case Next::key_reply: exports_.write_keys(peer, op.remote.key, frame, keys); break;
+    case Next::notice:
+        wire::write_control(frame, wire::Notice{op.data, op.remote.key, op.remote.offset, op.length});
+        break;
+    case Next::immediate_query:
+        wire::write_control(frame,
+                            wire::ImmediateQuery{Pool<Op>::id_of(op), one_sided_.immediates_sent(peer)});
+        break;
+    default: wire::write_control(frame, wire::Finish{op.remote_id, op.status});
     }
     frame.flags = flags_for(op, true) | Frame::copy;
     if (!peer.connection->send(frame)) return false;
 
     unlink<Queued>(op);
+    if (op.next == Next::immediate_query) op.waits = wait::finish;
     if (op.next == Next::finish) peer.last_finish = peer.connection->sent;
     if (op.is_initiated()) {
         Operations::await_ack(op);
@@ -138,6 +150,23 @@ bool Sender::send_reply(Op& op) {
         operations_.settle(op);
     }
     return true;
+}
+
+/// Before the first packet of a send or a write.
+void Sender::find_handle(Op& op) const {
+    const bool is_programs = (op.kind == Kind::send || op.kind == Kind::write) && !op.staging;
+    if (!is_programs || !op.peer->connection->registers_memory || op.parts.memory() != nullptr) return;
+    if (op.parts.is_contiguous(op.length))
+        op.parts.use(handles_.for_packets(op.parts.run_at(0).first(op.length)));
+}
+
+/// Null unless the link should send this part of the operation in place.
+driver::MemoryHandle* Sender::handle_for(const Op& op, ConstBytes body) const {
+    driver::MemoryHandle* memory = op.parts.memory();
+    if (memory == nullptr || body.size() < handles_.thresholds().zero_copy) return nullptr;
+    // A region that closes waits for the NIC only through its own handle.
+    if (op.is_for_peer()) return op.region != nullptr && memory == &op.region->handle ? memory : nullptr;
+    return memory->tenure() != driver::Tenure::operation ? memory : nullptr;
 }
 
 Request Sender::request_for(Op& op, bool is_rendezvous) const {
@@ -168,6 +197,7 @@ Request Sender::request_for(Op& op, bool is_rendezvous) const {
 }
 
 bool Sender::send_request(Op& op) {
+    if ((op.kind == Kind::write || op.kind == Kind::read) && one_sided_.start(op)) return true;
     Peer& peer = *op.peer;
     const bool is_send = op.kind == Kind::send;
     const bool is_large = (is_send || op.kind == Kind::write) && op.total > eager_limit(peer);
@@ -177,11 +207,14 @@ bool Sender::send_request(Op& op) {
     if (request.has(Request::rendezvous)) {
         window = copier_.expose(op, is_rts ? driver::Access::read : driver::Access::write);
         request.window = window.bytes();
+    } else {
+        find_handle(op);
     }
 
     op.waits = is_rts ? wait::clear_to_send : 0;
     if (!is_send) op.waits |= op.fetches() ? wait::segments : wait::finish;
-    if (!transmit(peer, request, flags_for(op, !request.has(Request::partial)), op.parts.memory())) {
+    if (!transmit(peer, request, flags_for(op, !request.has(Request::partial)),
+                  handle_for(op, request.payload))) {
         op.waits = 0;
         return false;
     }
@@ -225,7 +258,8 @@ bool Sender::send_piece(Op& op, List<Op, Queued>& queue) {
     }
     const bool is_last = offset + frame.body.size() == end;
     frame.flags = flags_for(op, is_last);
-    frame.memory = op.parts.memory();
+    if (is_segment && offset == 0) find_handle(op);
+    frame.memory = handle_for(op, frame.body);
     if (!peer.connection->send(frame)) return false;
 
     peer.request_bytes = is_segment ? 0 : peer.request_bytes + frame.size();

@@ -19,7 +19,8 @@ Domain::Domain(Settings settings, std::unique_ptr<Platform> platform)
       settings_(std::move(settings)),
       platform_(std::move(platform)),
       transports_(*platform_, settings_.progress == Progress::automatic ? &flush_timer_ : nullptr,
-                  settings_.peer_timeout) {}
+                  settings_.peer_timeout),
+      handles_(regions_, platform_->registration_cache(), settings_) {}
 
 Domain::~Domain() {
     if (progress_thread_ != nullptr) progress_thread_->release(*this);

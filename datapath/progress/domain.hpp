@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "datapath/inspect/statistics_segment.hpp"
-#include "datapath/memory/regions.hpp"
+#include "datapath/memory/handles.hpp"
 #include "datapath/progress/domain_lock.hpp"
 #include "datapath/progress/flush_timer.hpp"
 #include "datapath/progress/platform.hpp"
@@ -106,6 +106,7 @@ public:
 
     Transports& transports() { return transports_; }
     memory::Regions& regions() { return regions_; }
+    const memory::Handles& handles() const { return handles_; }
     const std::vector<Endpoint*>& endpoints() const { return endpoints_; }
     /// Throws.
     void add(Endpoint& endpoint);
@@ -171,6 +172,7 @@ private:
     YieldPolicy yield_policy_;
     std::vector<Endpoint*> endpoints_;
     memory::Regions regions_;
+    memory::Handles handles_;
 
     List<Sleeper, Sleeper> sleepers_;
     List<WaitDescriptor, WaitDescriptor> wait_descriptors_;

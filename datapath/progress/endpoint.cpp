@@ -59,7 +59,8 @@ void Endpoint::open(const EndpointOptions& options) {
     self.home = identity_.links.front().locator;
     if (devices.open_local) local_ = transports.attach_local(devices, self, acceptor);
 
-    const message::Engine::Shared shared{table_->book, domain_.regions(), transports.clock(),
+    const message::Engine::Shared shared{table_->book,        domain_.regions(),
+                                         domain_.handles(),   transports.clock(),
                                          transports.timers(), domain_.settings().peer_timeout};
     engine_ = std::make_unique<message::Engine>(options, bindings_.queues, shared);
     engine_->connections().use({local_.get(), network_.get(), self.host});
@@ -150,6 +151,7 @@ Statistics Endpoint::collect_statistics() const {
     network_->add_to(statistics);
     if (local_ != nullptr) local_->add_to(statistics);
     engine_->add_to(statistics);
+    statistics.registrations = domain_.handles().statistics();
     return statistics;
 }
 

@@ -12,6 +12,10 @@
 #include "datapath/base/clock.hpp"
 #include "driver/selection.hpp"
 
+namespace braid::driver {
+class RegistrationCache;
+}
+
 namespace braid::progress {
 
 class Platform : public TimeSource {
@@ -25,6 +29,9 @@ public:
     /// The devices of a new endpoint. Throws Error.
     virtual driver::Selection select_devices(const std::optional<driver::Locator>& listen,
                                              std::uint64_t incarnation) = 0;
+
+    /// Null if registrations are not to be cached. Throws std::bad_alloc.
+    virtual std::shared_ptr<driver::RegistrationCache> registration_cache() { return nullptr; }
 
     /// Every blocking call sleeps here, outside the domain lock, until a descriptor is readable or the
     /// deadline passes. It may return early.

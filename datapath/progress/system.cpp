@@ -11,6 +11,7 @@
 #include "datapath/progress/platform.hpp"
 #include "datapath/wire/siphash.hpp"
 #include "driver/capture/link.hpp"
+#include "driver/registration_cache.hpp"
 #include "driver/selection.hpp"
 
 namespace braid::progress {
@@ -54,6 +55,10 @@ public:
         driver::Selection selection = driver::select_devices(driver::all_drivers(), devices_, listen);
         if (!capture_directory_.empty()) driver::capture::wrap(selection, capture_directory_, incarnation);
         return selection;
+    }
+
+    std::shared_ptr<driver::RegistrationCache> registration_cache() override {
+        return driver::RegistrationCache::share();
     }
 
     void sleep(std::span<pollfd> descriptors, Time deadline) noexcept override {

@@ -144,10 +144,12 @@ enum class Control : std::uint8_t {
     credit = 5 << 3,
     ping = 6 << 3,  ///< Empty. That the peer has handled it shows that it lives.
 
-    // Reserved. A release may send them only to a peer whose hello announces the feature.
-    withdraw = 7 << 3,     ///< Takes back an RTS.
-    key_request = 8 << 3,  ///< Asks for the NIC keys of a one-sided region,
-    key_reply = 9 << 3,    ///< and answers with a window.
+    /// Takes back an RTS. Reserved: a release may send it only to a peer whose hello announces the feature.
+    withdraw = 7 << 3,
+    key_request = 8 << 3,
+    key_reply = 9 << 3,
+    notice = 10 << 3,
+    immediate_query = 11 << 3,
 };
 
 /// More of the payload of the latest partial request. It is placed as it arrives.
@@ -190,6 +192,41 @@ struct [[gnu::packed]] Credit {
     Serial byte_limit = 0;
     Serial message_limit = 0;
     std::uint8_t bytes_denied = 0;  ///< No more will come soon: send by rendezvous.
+};
+
+/// Asks for new keys of a one-sided region, because the last ones failed or lack a rail.
+struct KeyRequest {
+    static constexpr Control kind = Control::key_request;
+    std::uint64_t key = 0;
+};
+
+/// The keys of a one-sided region. Its payload is a window for reads, then one for writes. Either may be
+/// empty; both are once the region has closed.
+struct [[gnu::packed]] KeyReply {
+    static constexpr Control kind = Control::key_reply;
+    std::uint64_t key = 0;
+    std::uint64_t base = 0;
+    std::uint64_t size = 0;
+    std::uint8_t read_window_size = 0;
+    std::uint8_t takes_immediates = 0;
+    std::uint8_t immediate_link = 0;  ///< The name of the sender's link that does.
+};
+
+/// The remote data of a one-sided write that has landed.
+struct Notice {
+    static constexpr Control kind = Control::notice;
+    std::uint64_t data = 0;
+    std::uint64_t key = 0;
+    std::uint64_t offset = 0;
+    std::uint64_t length = 0;
+};
+
+/// Asks whether the latest immediate has arrived. A FIN answers, with no_message if it has not; it is then
+/// ignored should it still come.
+struct [[gnu::packed]] ImmediateQuery {
+    static constexpr Control kind = Control::immediate_query;
+    OpId id = 0;
+    Serial count = 0;  ///< Of the connection's immediates, this one included.
 };
 
 template <class Fields>

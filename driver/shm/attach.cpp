@@ -116,7 +116,13 @@ Status Attach::start(Route route, Bytes local, RemoteSpot remote, Access access,
                           .holder = {*key, reinterpret_cast<std::uintptr_t>(local.data())},
                           .size = local.size(),
                           .holder_writes = access == Access::write};
-    if (units_in(local.size()) > least_chunk) connection->send_return(returned);
+    if (units_in(local.size()) > least_chunk) {
+        connection->send_return(returned);
+    } else {
+        // Nobody helps with a single chunk, and it must not wait for the program's next call.
+        end(copies_.back(), step(copies_.back(), true) == Step::copied);
+        copies_.pop_back();
+    }
     if (!std::exchange(can_advance_, true)) events_.request_poll();
     return Status::ok;
 }
