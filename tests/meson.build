@@ -22,6 +22,7 @@ subdir('efa-model')
 subdir('efa')
 
 # These use all that is built above.
+subdir('memory')
 subdir('sanitizers')
 subdir('fuzz')
 subdir('soak')

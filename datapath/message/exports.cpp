@@ -11,7 +11,8 @@ void Exports::on_access(Peer& peer, memory::Region& region) {
     const QueueBindings& bindings = operations_.bindings();
     const bool is_counted = bindings.remote_writes != nullptr || bindings.remote_reads != nullptr;
     const bool has_rdma = peer.connection->rdma_threshold != UINT64_MAX;
-    if (!region.one_sided || is_counted || !has_rdma || operations_.is_closing()) return;
+    if (!region.one_sided || region.bytes().empty() || is_counted || !has_rdma || operations_.is_closing())
+        return;
 
     const std::pair key(&peer, region.key);
     auto found = exports_.find(key);

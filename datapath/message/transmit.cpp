@@ -197,7 +197,10 @@ Request Sender::request_for(Op& op, bool is_rendezvous) const {
 }
 
 bool Sender::send_request(Op& op) {
-    if ((op.kind == Kind::write || op.kind == Kind::read) && one_sided_.start(op)) return true;
+    if ((op.kind == Kind::write || op.kind == Kind::read) && one_sided_.start(op)) {
+        needs_flush_ = true;  // An earlier frame may have waited for this operation.
+        return true;
+    }
     Peer& peer = *op.peer;
     const bool is_send = op.kind == Kind::send;
     const bool is_large = (is_send || op.kind == Kind::write) && op.total > eager_limit(peer);

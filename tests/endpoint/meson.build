@@ -16,6 +16,7 @@ conformance = executable(
     'matching_test.cpp',
     'messages_test.cpp',
     'multi_receive_test.cpp',
+    'one_sided_test.cpp',
     'peer_death_test.cpp',
     'rma_test.cpp',
     'settings_test.cpp',

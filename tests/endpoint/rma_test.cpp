@@ -35,8 +35,24 @@ std::vector<std::size_t> rma_sizes() {
     return sizes;
 }
 
-TEST(Rma, AWriteChangesItsRangeAndNothingElse) {
-    run_against_region(large + 8, [](Node& node, Bytes target) {
+class Rma : public testing::TestWithParam<Service> {
+protected:
+    static bool is_one_sided() { return GetParam() == Service::one_sided; }
+    static MemoryRegion share(Node& node, Bytes memory, std::uint64_t key = region_key) {
+        return expose(node.domain, memory, key, GetParam());
+    }
+    static void against_region(std::size_t size, const std::function<void(Node&, Bytes target)>& initiator) {
+        run_against_region(size, initiator, {.service = GetParam()});
+    }
+};
+
+INSTANTIATE_TEST_SUITE_P(, Rma, testing::Values(Service::by_target, Service::one_sided),
+                         [](const auto& test) {
+                             return test.param == Service::one_sided ? "OneSided" : "ByTarget";
+                         });
+
+TEST_P(Rma, AWriteChangesItsRangeAndNothingElse) {
+    against_region(large + 8, [](Node& node, Bytes target) {
         for (const std::size_t size : rma_sizes()) {
             ASSERT_EQ(write_and_wait(node, pattern(size, size), at(3)), Status::ok) << size;
             EXPECT_TRUE(is_zero(target.first(3)));
@@ -47,8 +63,8 @@ TEST(Rma, AWriteChangesItsRangeAndNothingElse) {
     });
 }
 
-TEST(Rma, AReadFetchesItsRangeAndNothingElse) {
-    run_against_region(large, [](Node& node, Bytes target) {
+TEST_P(Rma, AReadFetchesItsRangeAndNothingElse) {
+    against_region(large, [](Node& node, Bytes target) {
         fill_pattern(target, 1);
         for (const std::size_t size : rma_sizes()) {
             Buffer sink(size + 8);
@@ -59,8 +75,8 @@ TEST(Rma, AReadFetchesItsRangeAndNothingElse) {
     });
 }
 
-TEST(Rma, GatherAndScatterCutAnywhere) {
-    run_against_region(large, [](Node& node, Bytes target) {
+TEST_P(Rma, GatherAndScatterCutAnywhere) {
+    against_region(large, [](Node& node, Bytes target) {
         for (const std::size_t size : assorted_sizes) {
             Scattered source(size, size);
             source.fill(size);
@@ -75,10 +91,10 @@ TEST(Rma, GatherAndScatterCutAnywhere) {
     });
 }
 
-TEST(Rma, ManyAtOnce) {
+TEST_P(Rma, ManyAtOnce) {
     constexpr std::size_t count = 3000;
     constexpr std::size_t size = 500;
-    run_against_region(count * size, [](Node& node, Bytes target) {
+    against_region(count * size, [](Node& node, Bytes target) {
         Buffer local(size);
         for (std::size_t start = 0; start < target.size(); start += size) {
             fill_pattern(local, 1, start);
@@ -98,7 +114,7 @@ TEST(Rma, ManyAtOnce) {
     });
 }
 
-TEST(Rma, RemoteDataIsReportedOnceTheBytesAreThere) {
+TEST_P(Rma, RemoteDataIsReportedOnceTheBytesAreThere) {
     const auto initiator = [](Node& node) {
         for (const std::size_t size : assorted_sizes) {
             node.host.await(1);
@@ -107,7 +123,7 @@ TEST(Rma, RemoteDataIsReportedOnceTheBytesAreThere) {
     };
     const auto target = [](Node& node) {
         Buffer memory(large + 8);
-        const MemoryRegion region = expose(node.domain, memory);
+        const MemoryRegion region = share(node, memory);
         node.post_receive({}, {.context = context(0)});
         for (const std::size_t size : assorted_sizes) {
             node.host.notify(0);
@@ -127,7 +143,7 @@ TEST(Rma, RemoteDataIsReportedOnceTheBytesAreThere) {
     run_nodes({initiator, target});
 }
 
-TEST(Rma, APinnedRegionWithARandomKeyAndVirtualAddresses) {
+TEST_P(Rma, APinnedRegionWithARandomKeyAndVirtualAddresses) {
     const auto initiator = [](Node& node) {
         Buffer local = pattern(2 * large, 1);
         const MemoryRegion pinned(node.domain, local, {.pinned = true});
@@ -143,7 +159,11 @@ TEST(Rma, APinnedRegionWithARandomKeyAndVirtualAddresses) {
         Buffer memory(large);
         const auto base = reinterpret_cast<std::uintptr_t>(memory.data());
         const MemoryRegion region(node.domain, memory,
-                                  {.remote_read = true, .remote_write = true, .base = base, .pinned = true});
+                                  {.remote_read = true,
+                                   .remote_write = true,
+                                   .base = base,
+                                   .pinned = true,
+                                   .one_sided = is_one_sided()});
         node.host.tell(0, RemoteMemory{region.key(), base});
         node.host.barrier();
         node.domain.poll();
@@ -152,12 +172,12 @@ TEST(Rma, APinnedRegionWithARandomKeyAndVirtualAddresses) {
     run_nodes({initiator, target});
 }
 
-TEST(Rma, ToSelf) {
+TEST_P(Rma, ToSelf) {
     run_nodes(1, [](Node& node) {
         Buffer memory(large);
         Buffer sink(large);
         const Buffer source = pattern(large, 1);
-        const MemoryRegion region = expose(node.domain, memory);
+        const MemoryRegion region = share(node, memory);
         node.post([&] { return node.endpoint.write(peer(0), source, at(0)); });
         node.post([&] { return node.endpoint.read(peer(0), sink, at(0), {.fence = true}); });
         node.complete(2);
@@ -165,13 +185,13 @@ TEST(Rma, ToSelf) {
     });
 }
 
-TEST(Rma, AKeyNamesOneRegionAtATime) {
+TEST_P(Rma, AKeyNamesOneRegionAtATime) {
     run_nodes(1, [](Node& node) {
         Buffer memory(small);
-        std::optional<MemoryRegion> first = expose(node.domain, memory);
-        EXPECT_EQ(error_of([&] { expose(node.domain, memory); }).status(), Status::key_in_use);
+        std::optional<MemoryRegion> first = share(node, memory);
+        EXPECT_EQ(error_of([&] { share(node, memory); }).status(), Status::key_in_use);
         first.reset();
-        EXPECT_EQ(expose(node.domain, memory).key(), region_key);
+        EXPECT_EQ(share(node, memory).key(), region_key);
         EXPECT_NE(MemoryRegion(node.domain, memory).key(), MemoryRegion(node.domain, memory).key());
     });
 }
@@ -212,10 +232,11 @@ void try_forbidden_transfers(Node& node, std::size_t size, std::size_t region_si
     EXPECT_TRUE(is_zero(sink));
 }
 
-TEST(Rma, AForbiddenAccessFailsAloneAndChangesNoByte) {
+TEST_P(Rma, AForbiddenAccessFailsAloneAndChangesNoByte) {
     constexpr std::size_t size = 256 * kib;
     const auto initiator = [](Node& node) {
         node.host.barrier();
+        for (const Key key : {open_key, read_only_key, write_only_key}) learn_keys(node, key);
         for (const std::size_t length : {std::size_t{16}, max_atomic_size, size}) {
             try_forbidden_transfers(node, length, size);
         }
@@ -227,10 +248,12 @@ TEST(Rma, AForbiddenAccessFailsAloneAndChangesNoByte) {
     const auto target = [](Node& node) {
         Buffer memory = pattern(3 * size, 1);
         const Bytes middle = Bytes(memory).subspan(size, size);
-        const MemoryRegion open = expose(node.domain, middle, open_key);
-        const MemoryRegion read_only(node.domain, middle, {.remote_read = true, .key = read_only_key});
-        const MemoryRegion write_only(node.domain, middle, {.remote_write = true, .key = write_only_key});
-        expose(node.domain, middle, closed_key);
+        const MemoryRegion open = share(node, middle, open_key);
+        const MemoryRegion read_only(
+            node.domain, middle, {.remote_read = true, .key = read_only_key, .one_sided = is_one_sided()});
+        const MemoryRegion write_only(
+            node.domain, middle, {.remote_write = true, .key = write_only_key, .one_sided = is_one_sided()});
+        share(node, middle, closed_key);
         node.host.barrier();
         node.receive_pattern(0, 0);
         EXPECT_TRUE(has_pattern(memory, 1));
@@ -238,10 +261,10 @@ TEST(Rma, AForbiddenAccessFailsAloneAndChangesNoByte) {
     run_nodes({initiator, target});
 }
 
-TEST(Rma, AFailureDoesNotSpreadToItsNeighboursInFlight) {
+TEST_P(Rma, AFailureDoesNotSpreadToItsNeighboursInFlight) {
     constexpr std::size_t count = 90;
     constexpr std::size_t size = 20'000;
-    run_against_region(count * size, [](Node& node, Bytes target) {
+    against_region(count * size, [](Node& node, Bytes target) {
         const Buffer source = pattern(size, 1);
         const auto is_bad = [](std::size_t i) { return i % 3 == 1; };
         for (std::size_t i = 0; i < count; ++i) {
@@ -258,7 +281,7 @@ TEST(Rma, AFailureDoesNotSpreadToItsNeighboursInFlight) {
     });
 }
 
-TEST(Rma, ARegionThatClosesInMidTransferIsNeverTouchedAgain) {
+TEST_P(Rma, ARegionThatClosesInMidTransferIsNeverTouchedAgain) {
     constexpr std::size_t size = 8 * mib;
     constexpr int rounds = 3;
     const auto initiator = [](Node& node) {
@@ -266,6 +289,7 @@ TEST(Rma, ARegionThatClosesInMidTransferIsNeverTouchedAgain) {
         Buffer sink(size);
         for (int round = 0; round < rounds; ++round) {
             node.host.await(1);
+            learn_keys(node, region_key);
             node.post([&] { return node.endpoint.read(peer(1), sink, at(size), {.context = context(0)}); });
             node.post([&] {
                 return node.endpoint.write(peer(1), source, at(0),
@@ -286,7 +310,7 @@ TEST(Rma, ARegionThatClosesInMidTransferIsNeverTouchedAgain) {
         for (int round = 0; round < rounds; ++round) {
             Buffer memory(2 * size);
             fill_pattern(Bytes(memory).last(size), 2);
-            std::optional<MemoryRegion> region = expose(node.domain, memory);
+            std::optional<MemoryRegion> region = share(node, memory);
             node.host.notify(0);
             node.until([&] { return memory[round * mib] != std::byte{0}; });
             region.reset();

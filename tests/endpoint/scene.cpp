@@ -86,8 +86,18 @@ void greet(Node& node, int other, Where where) {
     node.complete(2, where);
 }
 
-MemoryRegion expose(Domain& domain, Bytes memory, std::uint64_t key) {
-    return {domain, memory, {.remote_read = true, .remote_write = true, .key = key}};
+MemoryRegion expose(Domain& domain, Bytes memory, std::uint64_t key, Service service) {
+    return {
+        domain,
+        memory,
+        {.remote_read = true, .remote_write = true, .key = key, .one_sided = service == Service::one_sided}};
+}
+
+void learn_keys(Node& node, std::uint64_t key) {
+    std::byte first{};
+    outcome(node.queue, node.endpoint.write(peer(1), ConstBytes{}, {key, 0}));
+    outcome(node.queue, node.endpoint.read(peer(1), Bytes{}, {key, 0}));
+    outcome(node.queue, node.endpoint.read(peer(1), Bytes(&first, 1), {key, 0}));
 }
 
 void run_against_region(std::size_t size, const std::function<void(Node&, Bytes)>& initiator,
@@ -95,11 +105,12 @@ void run_against_region(std::size_t size, const std::function<void(Node&, Bytes)
     const Mapping memory(size, Mapping::Sharing::across_fork);
     const auto initiate = [&](Node& node) {
         node.host.await(1);
+        if (scene.service == Service::one_sided) learn_keys(node, region_key);
         initiator(node, memory);
         node.host.notify(1);
     };
     const auto serve = [&](Node& node) {
-        const MemoryRegion region = expose(node.domain, memory);
+        const MemoryRegion region = expose(node.domain, memory, region_key, scene.service);
         node.host.notify(0);
         while (!node.host.has_news(0)) node.queue.wait(2ms);
     };

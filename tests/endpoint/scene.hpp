@@ -25,6 +25,9 @@ inline constexpr std::size_t large = mib + 13;
 /// One size for each way in which a link may move data.
 inline constexpr std::size_t assorted_sizes[] = {1, small, 3000, 20'001, 150'003, large};
 
+/// Who moves the bytes of a region's reads and writes, on a link that has RDMA.
+enum class Service : std::uint8_t { by_target, one_sided };
+
 /// What applies to every node of a test.
 struct Scene {
     EndpointOptions endpoint = EndpointOptions();
@@ -32,6 +35,7 @@ struct Scene {
     Threading threading = Threading::single;
     std::optional<std::chrono::milliseconds> peer_timeout{};
     HostOptions hosts{};
+    Service service = Service::by_target;  ///< For run_against_region().
 
     Domain domain() const;
 };
@@ -72,7 +76,12 @@ void greet(Node& node, int other, Where where = Where::current());
 inline constexpr std::uint64_t region_key = 0xb4a1d;
 
 /// A region that peers may read and write.
-MemoryRegion expose(Domain& domain, Bytes memory, std::uint64_t key = region_key);
+MemoryRegion expose(Domain& domain, Bytes memory, std::uint64_t key = region_key,
+                    Service service = Service::by_target);
+
+/// Accesses host 1's region without changing it. If it is one-sided, its keys are then here, and if it can be
+/// read, the NICs are connected.
+void learn_keys(Node& node, std::uint64_t key);
 inline RemoteMemory at(std::uint64_t offset) {
     return {.key = region_key, .offset = offset};
 }

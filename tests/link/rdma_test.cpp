@@ -6,6 +6,8 @@
 
 #include <algorithm>
 
+#include "driver/registration.hpp"
+#include "driver/registration_cache.hpp"
 #include "tests/link/rig.hpp"
 
 namespace braid::driver::rig {
@@ -32,12 +34,14 @@ protected:
         std::optional<Window> window;
         EXPECT_TRUE(
             poll_until([&] { return (window = target().expose(b.route, buffer, GetParam())).has_value(); }));
+        if (window) offsets[window->key] = window->address - reinterpret_cast<std::uintptr_t>(bytes.data());
         return window.value_or(Window{});
     }
 
     Status try_start(Bytes bytes, const Window& window, const std::byte* remote, std::uint64_t cookie) {
         const LocalBuffer local{bytes, local_memory.get()};
-        const RemoteSpot spot{.key = window.key, .address = reinterpret_cast<std::uintptr_t>(remote)};
+        const RemoteSpot spot{.key = window.key,
+                              .address = reinterpret_cast<std::uintptr_t>(remote) + offsets[window.key]};
         return reading() ? copier().read(a.route, local, spot, cookie)
                          : copier().write(a.route, local, spot, cookie);
     }
@@ -85,7 +89,9 @@ protected:
 
     std::uint64_t last_cookie = 0;
     std::unique_ptr<MemoryHandle> local_memory;
-    std::unique_ptr<MemoryHandle> remote_memory;
+    std::shared_ptr<MemoryHandle> remote_memory;
+    std::map<std::uint64_t, std::uint64_t>
+        offsets;  ///< By key: from an address to the latest window's name for it.
 };
 
 TEST_P(RdmaContract, CopiesExactlyItsBytesInTheRightDirection) {
@@ -127,7 +133,6 @@ TEST_P(RdmaContract, PinnedRangesMayOverlapAndEndWhileInUse) {
     const Window window = expose(remote);
     start(local, window, remote.data(), ++last_cookie);
     local_memory.reset();
-    remote_memory.reset();
     EXPECT_TRUE(succeeds(a, last_cookie));
     EXPECT_TRUE(local == remote);
     revoke(window, Revocation::finished);
@@ -160,6 +165,49 @@ TEST_P(RdmaContract, AnAbortedWindowIsShutEvenInPinnedMemory) {
         remote_memory.reset();
         deliver(a, b, patterns(2, 64, pinned ? 2 : 0));
     }
+}
+
+TEST_P(RdmaContract, AnOldKeyReachesNeitherUnmappedPagesNorThoseThatReplaceThem) {
+    constexpr int flags = MAP_PRIVATE | MAP_ANONYMOUS;
+    void* place = mmap(nullptr, usual_size, PROT_READ | PROT_WRITE, flags, -1, 0);
+    const Bytes remote(static_cast<std::byte*>(place), usual_size);
+    const auto cache = RegistrationCache::share();
+    remote_memory = cache->acquire(remote, UINT64_MAX);
+    Payload local = pattern(usual_size, 1);
+    const Window window = expose(remote);
+    revoke(window, Revocation::finished);
+    remote_memory.reset();
+    EXPECT_FALSE(is_refused(local, window, remote.data())) << "the cache keeps the key";
+
+    ASSERT_EQ(mmap(place, usual_size, PROT_READ | PROT_WRITE, flags | MAP_FIXED, -1, 0), place);
+    EXPECT_TRUE(eventually([] { return registered_bytes() == 0; }));
+    local = pattern(usual_size, 1);
+    EXPECT_TRUE(is_refused(local, window, remote.data()));
+    EXPECT_TRUE(std::ranges::equal(remote, Payload(usual_size)));
+    munmap(place, usual_size);
+}
+
+// A NIC reuses keys, so the test does not wait for that: it combines the new key with the old address.
+TEST_P(RdmaContract, AnOldKeyOfAOneSidedRegionDoesNotOpenALaterOne) {
+    Payload local = pattern(usual_size, 1);
+    Payload remote = pattern(usual_size, 2);
+    const auto open = [&] {
+        remote_memory =
+            std::make_shared<MemoryHandle>(MemoryKind::host, remote, Tenure::pinned, right::remote);
+        return expose(remote);
+    };
+    const Window old = open();
+    const std::uint64_t old_offset = offsets[old.key];
+    revoke(old, Revocation::finished);
+    const Window later = open();
+    const std::uint64_t later_offset = std::exchange(offsets[later.key], old_offset);
+    EXPECT_TRUE(is_refused(local, old, remote.data()));
+    EXPECT_TRUE(is_refused(local, later, remote.data()));
+    EXPECT_TRUE(remote == pattern(usual_size, 2));
+    offsets[later.key] = later_offset;
+    EXPECT_FALSE(is_refused(local, later, remote.data()));
+    EXPECT_TRUE(local == remote);
+    revoke(later, Revocation::finished);
 }
 
 TEST_P(RdmaContract, ACopyPastTheWindowFails) {

@@ -1,10 +1,13 @@
 // An MPI program that checks every value it moves. Its arguments name the parts to run.
+#include <dlfcn.h>
+#include <malloc.h>
 #include <mpi.h>
 #include <pthread.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 
 #define CHECK(condition) check(condition, #condition, __LINE__)
 #define COUNT(array) ((int)(sizeof(array) / sizeof(*(array))))
@@ -67,6 +70,30 @@ static void pass_on(MPI_Comm comm, int count, int tag) {
     CHECK(has_words(in, count, previous + tag));
     free(out);
     free(in);
+}
+
+// malloc gives out the same addresses again, with new pages. Open MPI's own memory hooks see the same calls.
+static void fresh_pages(void) {
+    enum { count = 64 << 10 };
+    CHECK(mallopt(M_MMAP_THRESHOLD, 64 << 10) == 1);
+    for (int round = 0; round < 6; ++round) pass_on(MPI_COMM_WORLD, count, round);
+
+    uint32_t* in = mmap(NULL, 4 * count, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    CHECK(in != MAP_FAILED);
+    for (int round = 0; round < 4; ++round) {
+        uint32_t* out = words(count, rank + round);
+        MPI_Sendrecv(out, count, MPI_UINT32_T, next, 0, in, count, MPI_UINT32_T, previous, 0, MPI_COMM_WORLD,
+                     MPI_STATUS_IGNORE);
+        CHECK(has_words(in, count, previous + round));
+        CHECK(madvise(in, 4 * count, MADV_DONTNEED) == 0);
+        free(out);
+    }
+    munmap(in, 4 * count);
+
+    // On x86-64, Open MPI's hook starts with `movabs ..., %r11`.
+    const unsigned char* code = dlsym(dlopen("libc.so.6", RTLD_NOW), "munmap");
+    const int is_hooked = memcmp(code, "\x49\xbb", 2) == 0;
+    printf("munmap is %s\n", is_hooked ? "hooked" : "libc's own");
 }
 
 static void point_to_point(void) {
@@ -235,10 +262,8 @@ int main(int count, char** arguments) {
         const char* name;
         void (*run)(void);
     } parts[] = {
-        {"point-to-point", point_to_point},
-        {"collectives", collectives},
-        {"all-to-all", all_to_all},
-        {"one-sided", one_sided},
+        {"point-to-point", point_to_point}, {"fresh-pages", fresh_pages}, {"collectives", collectives},
+        {"all-to-all", all_to_all},         {"one-sided", one_sided},
     };
 
     int threading = MPI_THREAD_SINGLE;

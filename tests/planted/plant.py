@@ -64,15 +64,19 @@ def compile_copy(build: Path, entry: dict[str, str], copy: Path) -> Path:
     return output
 
 
+def link(build: Path, target: str, objects: list[Path], copy: Path) -> Path:
+    """Repeats the build's own command. The faulty objects come first, so the linker leaves out the sound ones."""
+    program = copy / Path(target).name
+    commands = subprocess.check_output(["ninja", "-t", "commands", "-s", target], cwd=build, text=True)
+    linker, *inputs = with_output(shlex.split(commands), program)
+    subprocess.run([linker, *objects, *inputs], cwd=build, check=True)
+    return program
+
+
 def build_simulator(build: Path, copy: Path) -> Path:
-    """Repeats the build's own commands. The faulty objects come first, so the linker leaves out the sound ones."""
     entries = json.loads((build / "compile_commands.json").read_text())
     objects = [compile_copy(build, entry, copy) for entry in entries if is_affected(build, entry)]
-
-    commands = subprocess.check_output(["ninja", "-t", "commands", "-s", "tests/sim/sim"], cwd=build, text=True)
-    linker, *inputs = with_output(shlex.split(commands), copy / "sim")
-    subprocess.run([linker, *objects, *inputs], cwd=build, check=True)
-    return copy / "sim"
+    return link(build, "tests/sim/sim", objects, copy)
 
 
 def run_tests(sim: Path, tests: str, number: int) -> tuple[bool, str]:

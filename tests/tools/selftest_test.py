@@ -13,7 +13,7 @@ from commands import BRAID, PATIENCE, Case, environment, main, run, started
 from network import fault, firewall, on
 
 SELFTEST = [BRAID, "selftest"]
-CHECKS = 27
+CHECKS = 29
 
 
 class SelftestCase(Case):

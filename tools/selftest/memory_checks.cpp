@@ -165,25 +165,114 @@ void atomics(Side& side) {
     side.expect(counter == last, "the compare-and-swap did not take effect");
 }
 
-// A registration that outlived its operation would lead the device to the pages of an earlier round.
-void remap(Side& side) {
-    void* address = nullptr;
-    for (std::uint64_t round = 0; round < 3; ++round) {
-        const int flags = MAP_PRIVATE | MAP_ANONYMOUS | (round > 0 ? MAP_FIXED : 0);
-        address = mmap(address, 2 * mib, PROT_READ | PROT_WRITE, flags, -1, 0);
-        side.expect(address != MAP_FAILED, "there is no memory to map");
-        const Bytes outgoing(static_cast<std::byte*>(address), mib);
-        const Bytes incoming(outgoing.data() + mib, mib);
-        std::ranges::copy(side.source(mib, round).bytes(), outgoing.begin());
-        side.post([&] { return side.endpoint.receive(incoming); });
-        side.send(outgoing);
+bool has_read_by_rdma(const Side& side) {
+    return std::ranges::any_of(side.endpoint.statistics().links,
+                               [](const LinkStatistics& link) { return link.rdma_bytes_read != 0; });
+}
+
+void use_one_sided(Side& side, RemoteMemory place) {
+    Buffer sink(mib);
+    const auto read_all = [&] {
+        sink = Buffer(mib);
+        side.post([&] { return side.endpoint.read(side.peer, sink.bytes(), place); });
         side.complete();
-        side.flush();
-        Buffer copy(mib);
-        std::ranges::copy(incoming, copy.bytes().begin());
-        side.expect_from_peer(copy, round);
+    };
+    // The first read fetches the keys, and the second connects the NICs, one for each rail.
+    for (int i = 0; i < 2; ++i) read_all();
+    side.meet(has_read_by_rdma(side) ? 1 : 0);
+    read_all();
+    side.expect_from_peer(sink, 0);
+    side.tell();
+
+    for (const std::size_t size : {std::size_t{8}, 32 * kib, mib}) {
+        const Buffer source = side.source(size, size);
+        side.post([&] { return side.endpoint.write(side.peer, source.bytes(), place, {.data = size}); });
+        side.complete();
+        side.meet();
     }
-    munmap(address, 2 * mib);
+    side.hear();
+    side.expect_status(side.outcome([&] { return side.endpoint.write(side.peer, sink.bytes(), place); }),
+                       Status::bad_key);
+    side.tell();
+}
+
+void serve_one_sided(Side& side) {
+    Buffer memory = side.source(mib, 0);
+    std::optional<MemoryRegion> region(
+        std::in_place, side.domain, memory.bytes(),
+        RegionOptions{.remote_read = true, .remote_write = true, .one_sided = true});
+    side.tell(region->key());
+    const bool has_rdma = side.meet() != 0;
+    has_rdma ? side.hear_without_polling() : side.hear();
+
+    for (const std::size_t size : {std::size_t{8}, 32 * kib, mib}) {
+        const Completion notice = side.complete();
+        side.expect(notice.data == size && notice.length == size, "the remote data is wrong");
+        side.expect(std::ranges::equal(memory.bytes().first(size), side.source_of_peer(size, size).bytes()),
+                    "remote data came before the bytes of its write");
+        side.meet();
+    }
+    region.reset();
+    side.tell();
+    side.hear();
+    side.expect_from_peer(memory, mib);
+}
+
+void one_sided(Side& side) {
+    side.exchange(2 * mib, 0);
+    for (const bool leader_serves : {true, false}) {
+        if (side.leads() == leader_serves) {
+            serve_one_sided(side);
+        } else {
+            use_one_sided(side, {side.hear()});
+        }
+    }
+}
+
+/// Sends out of the first half of the memory, and receives into the second.
+void exchange_in(Side& side, Bytes memory, std::uint64_t round) {
+    std::ranges::copy(side.source(mib, round).bytes(), memory.begin());
+    side.post([&] { return side.endpoint.receive(memory.last(mib)); });
+    side.send(memory.first(mib));
+    side.complete();
+    side.flush();
+    Buffer copy(mib);
+    std::ranges::copy(memory.last(mib), copy.bytes().begin());
+    side.expect_from_peer(copy, round);
+}
+
+Bytes map(Side& side, void* address) {
+    const int flags = MAP_PRIVATE | MAP_ANONYMOUS | (address != nullptr ? MAP_FIXED : 0);
+    address = mmap(address, 2 * mib, PROT_READ | PROT_WRITE, flags, -1, 0);
+    side.expect(address != MAP_FAILED, "there is no memory to map");
+    return {static_cast<std::byte*>(address), 2 * mib};
+}
+
+// A registration that outlived its pages would lead the device to those of an earlier round.
+void remap(Side& side) {
+    Bytes memory;
+    for (std::uint64_t round = 0; round < 3; ++round) {
+        memory = map(side, memory.data());
+        exchange_in(side, memory, round);
+    }
+    munmap(memory.data(), memory.size());
+}
+
+void cache(Side& side) {
+    const Bytes memory = map(side, nullptr);
+    exchange_in(side, memory, 0);
+    const RegistrationStatistics first = side.endpoint.statistics().registrations;
+    exchange_in(side, memory, 1);
+    const RegistrationStatistics second = side.endpoint.statistics().registrations;
+    // Nothing is cached for a link that registers nothing. A cache that is off or full has said so.
+    const bool is_cached = first.cached_buffers == 2 && second.evictions == 0;
+    side.expect(!is_cached || second.misses == first.misses, "a reused buffer was not found in the cache");
+
+    madvise(memory.data(), memory.size(), MADV_DONTNEED);
+    exchange_in(side, memory, 2);
+    munmap(memory.data(), memory.size());
+    side.until("the release of unmapped pages",
+               [&] { return side.endpoint.statistics().registrations.registered_bytes == 0; });
 }
 
 }  // namespace
@@ -198,6 +287,11 @@ std::vector<Check> memory_checks() {
         {"fence", "A fenced operation waits for those before it", fence},
         {"atomics", "Atomics apply once, in the order posted", atomics},
         {"remap", "New pages at an old address are the ones that are used", remap},
+        {"cache", "A reused buffer stays registered, until its pages are discarded", cache},
+        {.name = "one-sided",
+         .promise = "With RDMA, a one-sided region is read while its owner makes no call",
+         .body = one_sided,
+         .has_progress_thread = false},
     };
 }
 

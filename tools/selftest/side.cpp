@@ -67,7 +67,8 @@ void Side::expect_idle(Where where) {
 }
 
 void Side::report_counters() {
-    for (const LinkStatistics& link : endpoint.statistics().links) {
+    const Statistics statistics = endpoint.statistics();
+    for (const LinkStatistics& link : statistics.links) {
         std::map<std::string, std::uint64_t> counters = link.driver;
         counters.insert({{"packets_sent", link.packets_sent},
                          {"packets_received", link.packets_received},
@@ -75,6 +76,11 @@ void Side::report_counters() {
                          {"dropped_malformed", link.dropped_malformed},
                          {"rdma_bytes_read", link.rdma_bytes_read},
                          {"rdma_bytes_written", link.rdma_bytes_written}});
+        if (&link == statistics.links.data()) {
+            counters.insert({{"cache_hits", statistics.registrations.hits},
+                             {"cache_misses", statistics.registrations.misses},
+                             {"one_sided_operations", statistics.one_sided_operations}});
+        }
         for (const auto& [name, value] : counters) {
             if (value != 0) line_.send({Kind::count, fmt::format("{} {} {}", link.device, name, value)});
         }

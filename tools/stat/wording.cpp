@@ -202,6 +202,16 @@ std::string peers_table(const Endpoint& endpoint, const Identity& owner, bool al
     return table(rows, 2) + more + remarks;
 }
 
+/// Empty for a process that no NIC has registered memory for.
+std::string describe(const RegistrationStatistics& memory) {
+    if (memory.hits + memory.misses + memory.registered_bytes == 0) return {};
+    const std::string cache = fmt::format(
+        "cache hits {}, misses {}, evicted {}, unmapped {}, holds {} ({} B)", memory.hits, memory.misses,
+        memory.evictions, memory.invalidations, memory.cached_buffers, memory.cached_bytes);
+    return fmt::format("  registered {} B; {}\n", memory.registered_bytes,
+                       memory.caching ? cache : "the cache is off");
+}
+
 std::string describe(const Endpoint& endpoint, const Identity& owner, bool all_peers) {
     const Statistics& totals = endpoint.totals;
     const std::string title = fmt::format("  endpoint {}{}", endpoint.address.to_string(),
@@ -219,6 +229,8 @@ std::string describe(const Endpoint& endpoint, const Identity& owner, bool all_p
         fmt::format("{}: peers {}, pending {}, unexpected {} ({} B)\n", title, totals.peers,
                     totals.pending_operations, totals.unexpected_messages, totals.unexpected_bytes);
     if (endpoint.oldest) text += "    oldest: " + describe(*endpoint.oldest, owner);
+    if (totals.one_sided_operations != 0)
+        text += fmt::format("    one-sided reads and writes: {}\n", totals.one_sided_operations);
     return text + links_table(endpoint) + peers_table(endpoint, owner, all_peers);
 }
 
@@ -248,6 +260,7 @@ std::string to_text(const Report& report, bool all_peers) {
                             printable(identity.command));
         if (!silence.empty()) text += fmt::format("  no answer: {}\n", silence);
         if (silence.empty() && endpoints.empty()) text += "  no endpoint is open\n";
+        if (!endpoints.empty()) text += describe(endpoints.front().totals.registrations);
         for (const Endpoint& endpoint : endpoints) text += describe(endpoint, identity, all_peers);
     }
     return text;
