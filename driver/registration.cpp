@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <utility>
 
 #include "driver/per_process.hpp"
 
@@ -11,15 +12,15 @@ namespace {
 /// A NIC that has refused a range may have room later, but asking is slow.
 constexpr std::uint32_t uses_between_tries = 256;
 
-// A NIC reuses keys, so a peer's old key may name a later registration of the same memory. One-sided regions
-// therefore get I/O virtual addresses that no other registration has had. They lie above all user addresses,
-// and keep the alignment of the largest pages.
+// A NIC reuses keys, so a peer's old key may name a later registration of the same memory. Peers therefore
+// get I/O virtual addresses that no recent registration has had. They have 48 bits, as virtual addresses may,
+// and keep the alignment of huge pages.
 std::uint64_t unique_offset(Bytes range) {
-    constexpr std::uint64_t page = 1 << 30;
-    constexpr std::uint64_t first = std::uint64_t{1} << 57;
+    constexpr std::uint64_t first = std::uint64_t{1} << 47;
+    const std::uint64_t page = range.size() >= 1 << 30 ? 1 << 30 : 2 << 20;
     static std::atomic<std::uint64_t> used{0};
-    const std::uint64_t start = first + used.fetch_add((range.size() / page + 2) * page) % (16 * first);
-    return start - reinterpret_cast<std::uintptr_t>(range.data()) / page * page;
+    const std::uint64_t start = first + used.fetch_add(range.size() + 3 * page) % (first / 2);
+    return (start / page + 1 - reinterpret_cast<std::uintptr_t>(range.data()) / page) * page;
 }
 
 }  // namespace
@@ -39,8 +40,8 @@ bool MemoryHandle::holds(ConstBytes bytes) const {
 RegistrationSet::RegistrationSet(Bytes range, Tenure tenure, Rights one_sided)
     : range_(range),
       tenure_(tenure),
-      one_sided_(one_sided),
-      offset_(one_sided != 0 ? unique_offset(range) : 0) {}
+      one_sided_(one_sided != 0 ? one_sided | right::one_sided : 0),
+      offset_(unique_offset(range)) {}
 
 Lease RegistrationSet::lease(Registrar& nic, Rights needed) {
     const std::lock_guard lock(mutex_);
@@ -55,13 +56,19 @@ std::optional<RegistrationSet::Exposure> RegistrationSet::expose(Registrar& nic,
     return Exposure{*entry->held, entry->registration, weak_from_this()};
 }
 
+std::optional<RegistrationSet::Exposure> RegistrationSet::expose_part(Registrar& nic, ConstBytes part,
+                                                                      Rights needed, Lease& registration) {
+    const std::lock_guard lock(mutex_);
+    registration = nic.make(part, needed | (one_sided_ & right::one_sided), offset_);
+    if (registration == nullptr) return std::nullopt;
+    return Exposure{*registration, registration, weak_from_this()};
+}
+
 void RegistrationSet::Exposure::retire() const {
     const std::shared_ptr<RegistrationSet> owner = set.lock();
     if (owner == nullptr) return;
     const std::lock_guard lock(owner->mutex_);
-    for (Entry& entry : owner->entries_) {
-        if (entry.held == registration.lock()) entry.held = nullptr;
-    }
+    if (keys.offset == owner->offset_) owner->retire_remote();
 }
 
 bool RegistrationSet::clear() {
@@ -73,13 +80,17 @@ bool RegistrationSet::clear() {
 
 bool RegistrationSet::end_one_sided_access() {
     const std::lock_guard lock(mutex_);
-    one_sided_ = 0;
-    offset_ = 0;
+    if (std::exchange(one_sided_, 0) != 0) retire_remote();
+    return std::ranges::none_of(entries_, [](const Entry& entry) {
+        return (entry.rights & right::one_sided) != 0 && !entry.registration.expired();
+    });
+}
+
+void RegistrationSet::retire_remote() {
+    offset_ = unique_offset(range_);
     for (Entry& entry : entries_) {
-        if (entry.is_one_sided) entry.held = nullptr;
+        if ((entry.rights & right::remote) != 0) entry.held = nullptr;
     }
-    return std::ranges::none_of(
-        entries_, [](const Entry& entry) { return entry.is_one_sided && !entry.registration.expired(); });
 }
 
 // A key can be revoked only when its leases have ended. Those of another domain may not end for a long time,
@@ -107,10 +118,11 @@ const RegistrationSet::Entry* RegistrationSet::obtain(Registrar& nic, Rights nee
     Rights least = needed | one_sided_;
     if ((least & right::remote_write) != 0) least |= right::local_write;
     Rights rights = serves_leases && tenure_ != Tenure::operation ? least | right::local_write : least;
-    Lease made = nic.make(range_, rights, offset_);
+    const std::uint64_t offset = (least & right::remote) != 0 ? offset_ : 0;
+    Lease made = nic.make(range_, rights, offset);
     const bool may_be_read_only = made == nullptr && errno != ENOMEM && rights != least;
-    if (may_be_read_only) made = nic.make(range_, rights = least, offset_);
-    if (made != nullptr) return &entries_.emplace_back(Entry{id, rights, one_sided_ != 0, made, made});
+    if (may_be_read_only) made = nic.make(range_, rights = least, offset);
+    if (made != nullptr) return &entries_.emplace_back(Entry{id, rights, made, made});
     refusals_.push_back({id, needed, uses_between_tries});
     return nullptr;
 }

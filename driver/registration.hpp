@@ -20,6 +20,11 @@ struct Keys {
     }
 };
 
+namespace right {
+/// With the other rights of a one-sided region. Its writes must reach memory in order.
+inline constexpr Rights one_sided = 8;
+}  // namespace right
+
 /// Memory stays registered until the last copy of its lease is gone.
 using Lease = std::shared_ptr<const Keys>;
 
@@ -45,7 +50,8 @@ public:
         std::weak_ptr<const Keys> registration{};
         std::weak_ptr<RegistrationSet> set{};
 
-        /// Ends peers' access by this key, as soon as no lease is left. Later uses get a new key.
+        /// Ends peers' access to the range on every NIC, as soon as no lease is left. Later uses get new
+        /// keys.
         void retire() const;
         bool is_valid() const { return !registration.expired(); }
     };
@@ -56,8 +62,8 @@ public:
     Lease lease(Registrar& nic, Rights needed);
     std::optional<Exposure> expose(Registrar& nic, Rights needed);
 
-    /// As Keys::offset, for a registration of a part of the range.
-    std::uint64_t offset() const { return offset_; }
+    /// For a window on a part of the range, which this registration serves alone.
+    std::optional<Exposure> expose_part(Registrar& nic, ConstBytes part, Rights needed, Lease& registration);
 
     /// Retires every registration. True once they are gone, which may have to wait for leases.
     bool clear();
@@ -68,7 +74,6 @@ private:
     struct Entry {
         std::uintptr_t nic = 0;
         Rights rights = 0;
-        bool is_one_sided = false;
         Lease held{};  ///< Null once retired.
         std::weak_ptr<const Keys> registration{};
     };
@@ -80,13 +85,14 @@ private:
 
     bool suits(const Entry& entry, Rights needed) const;
     const Entry* obtain(Registrar& nic, Rights needed);
+    void retire_remote();
     bool is_refused(std::uintptr_t nic, Rights needed);
 
     const Bytes range_;
     const Tenure tenure_;
     std::mutex mutex_;
     Rights one_sided_;
-    std::uint64_t offset_;  ///< It changes only for a pinned handle, under its domain's lock.
+    std::uint64_t offset_;  ///< Of all registrations that have remote rights, since a window has one address.
     std::vector<Entry> entries_;
     std::vector<Refusal> refusals_;
 };

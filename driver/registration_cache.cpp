@@ -139,9 +139,11 @@ std::shared_ptr<MemoryHandle> RegistrationCache::insert(AddressRange pages, std:
     while (entries_.size() == max_entries || statistics_.cached_bytes + pages.size() > limit) {
         if (!std::exchange(has_logged_full_, true)) {
             logf(LogLevel::warn,
-                 "the registration cache is full ({} buffers, {} KiB), so some buffers are registered again; "
-                 "raise BRAID_REGISTRATION_CACHE from {} KiB, or put the buffers in a pinned region",
-                 entries_.size(), statistics_.cached_bytes >> 10, limit >> 10);
+                 "the registration cache is full ({} buffers, {} of {} KiB), so some buffers are registered "
+                 "again; "
+                 "{}put the buffers in a pinned region",
+                 entries_.size(), statistics_.cached_bytes >> 10, limit >> 10,
+                 entries_.size() < max_entries ? "raise BRAID_REGISTRATION_CACHE, or " : "");
         }
         if (pages.size() > limit || !evict_one(evicted)) return nullptr;
     }

@@ -81,7 +81,7 @@ Lease Registrations::lease(LocalBuffer buffer, Access access) noexcept try {
     const Rights rights = access == Access::read ? 0 : right::local_write;
     driver::RegistrationSet* set = set_of(buffer.bytes, buffer.memory);
     const Lease kept = set != nullptr ? set->lease(*this, rights) : nullptr;
-    if (kept == nullptr) return make_single(buffer, rights);
+    if (kept == nullptr) return make_single(buffer.bytes, rights);
     ++handle_uses_;
     return kept;
 } catch (const std::bad_alloc&) {
@@ -105,10 +105,8 @@ std::optional<driver::Window> Registrations::expose(LocalBuffer buffer, Access a
     if (const auto kept = set != nullptr ? set->expose(*this, rights) : std::nullopt) {
         ++handle_uses_;
         note_exposed(window.exposure = *kept);
-    } else {
-        window.own = make_single(buffer, rights);
-        if (window.own == nullptr) return std::nullopt;
-        window.exposure = {*window.own, window.own};
+    } else if (!expose_singly(buffer, rights, window)) {
+        return std::nullopt;
     }
 
     const Keys keys = window.exposure.keys;
@@ -156,8 +154,8 @@ std::uintptr_t Registrations::id() const {
 }
 
 Lease Registrations::make(ConstBytes bytes, Rights rights, std::uint64_t offset) {
-    // Only one-sided regions have an offset. A write there must not pass one that it was fenced behind.
-    const bool is_relaxed = relaxed_ordering_ && offset == 0;
+    // A one-sided write must not pass one that it was fenced behind.
+    const bool is_relaxed = relaxed_ordering_ && (rights & right::one_sided) == 0;
     const unsigned flags = flags_of(rights) | (is_relaxed ? IBV_ACCESS_RELAXED_ORDERING : 0);
     const std::uint64_t address = Keys{.offset = offset}.address_of(bytes.data());
     int error = 0;
@@ -182,11 +180,22 @@ Lease Registrations::make(ConstBytes bytes, Rights rights, std::uint64_t offset)
     return nullptr;
 }
 
-Lease Registrations::make_single(LocalBuffer buffer, Rights rights) {
-    const bool is_held = buffer.memory != nullptr && buffer.memory->holds(buffer.bytes);
-    Lease made = make(buffer.bytes, rights, is_held ? buffer.memory->registrations().offset() : 0);
+Lease Registrations::make_single(ConstBytes bytes, Rights rights) {
+    Lease made = make(bytes, rights, 0);
     if (made != nullptr) ++made_single_;
     return made;
+}
+
+bool Registrations::expose_singly(LocalBuffer buffer, Rights rights, OpenWindow& window) {
+    if (buffer.memory == nullptr || !buffer.memory->holds(buffer.bytes)) {
+        window.own = make_single(buffer.bytes, rights);
+        if (window.own != nullptr) window.exposure = {*window.own, window.own};
+    } else if (const auto part =
+                   buffer.memory->registrations().expose_part(*this, buffer.bytes, rights, window.own)) {
+        window.exposure = *part;
+        ++made_single_;
+    }
+    return window.own != nullptr;
 }
 
 /// Null if the bytes have no handle that this NIC can use.

@@ -24,6 +24,10 @@ enum class FrameChoice : std::uint8_t {
     segment,
     finish,
     credit,
+    key_request,
+    key_reply,
+    notice,
+    immediate_query,
     any_kind,
     count,
 };

@@ -147,8 +147,9 @@ void User::reopen_region() {
     open_region_.reset();
     poll();  // Completions of remote writes point into the old memory.
     open_memory_ = Buffer(region_size);
-    open_region_.emplace(domain_, open_memory_,
-                         RegionOptions{.remote_read = true, .remote_write = true, .key = open_key});
+    open_region_.emplace(
+        domain_, open_memory_,
+        RegionOptions{.remote_read = true, .remote_write = true, .key = open_key, .one_sided = true});
 }
 
 // What close() does not return has succeeded, so it leaves nothing to count.

@@ -162,6 +162,13 @@ TEST_P(RdmaContract, AnAbortedWindowIsShutEvenInPinnedMemory) {
         revoke(window, Revocation::aborted);
         EXPECT_TRUE(is_refused(local, window, remote.data()));
         EXPECT_TRUE(remote == pattern(usual_size, 2));
+        if (pinned) {
+            const std::uint64_t old_offset = offsets[window.key];
+            const Window later = expose(remote);
+            offsets[window.key] = old_offset;
+            EXPECT_TRUE(is_refused(local, window, remote.data())) << "the NIC may have reused its key";
+            revoke(later, Revocation::finished);
+        }
         remote_memory.reset();
         deliver(a, b, patterns(2, 64, pinned ? 2 : 0));
     }

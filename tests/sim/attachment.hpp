@@ -38,6 +38,12 @@ public:
     /// Where an open route leads. Using any other route fails the test.
     virtual std::optional<Station> destination(driver::Route route) const = 0;
 
+    virtual bool accept_immediates(driver::Route /*route*/) { return false; }
+    /// False if no receive slot is free.
+    virtual bool on_immediate(driver::Route /*route*/, std::uint32_t /*data*/, std::uint32_t /*length*/) {
+        return false;
+    }
+
     /// The process dies: from now on nothing goes in or out.
     void unplug();
     void on_copy_ended(driver::RdmaResult result);

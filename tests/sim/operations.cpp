@@ -283,18 +283,30 @@ void Program::give_memory(Record& record, Buffer content) {
     record.memory = Scattered(std::move(content), is_whole ? 1 : random_.between(2, max_parts), random_);
 }
 
+/// An empty read draws the keys of a one-sided region. They may or may not come before the operation starts.
+void Program::fetch_keys(const Record& user, RemoteMemory region) {
+    Record& record = model_.prepare(Operation::read, user.node, user.peer, 0);
+    record.region_closed_early = true;  // It borrows the region, which may close at any time.
+    give_memory(record, {});
+    post_read(record, region);
+    cluster_.world.run_for(random_.up_to(4 * cluster_.fabric().options().round_trip));
+}
+
 /// Gives the operation a region at its target, and now and then a reason to be refused there.
 RemoteMemory Program::open_region(Record& record, Buffer content) {
     if (random_.chance(0.1)) {
         record.refusal = random_.pick({Status::bad_key, Status::out_of_bounds, Status::access_denied});
     }
     const bool denied = record.refusal == Status::access_denied;
+    const bool one_sided = random_.chance(0.5);
     record.remote = Scattered(std::move(content), 1, random_);
     record.region.emplace(cluster_[static_cast<std::size_t>(record.peer)].domain(), record.remote.parts()[0],
                           RegionOptions{.remote_read = !denied || record.kind != Operation::read,
                                         .remote_write = !denied || record.kind != Operation::write,
-                                        .pinned = random_.chance(0.3)});
+                                        .pinned = random_.chance(0.3),
+                                        .one_sided = one_sided});
     RemoteMemory place{record.region->key(), 0};
+    if (one_sided && !(denied && record.kind == Operation::read)) fetch_keys(record, place);
     if (record.refusal == Status::bad_key) place.key = ~place.key;
     if (record.refusal == Status::out_of_bounds) place.offset = random_.pick<std::uint64_t>({1, UINT64_MAX});
     return place;

@@ -72,6 +72,7 @@ private:
     Record& prepare_post(Operation kind, std::size_t node, PeerId to, std::size_t size);
     Record& prepare_receive(std::size_t node, const ReceiveOptions& filter);
     void give_memory(Record& record, Buffer content);
+    void fetch_keys(const Record& user, RemoteMemory region);
     RemoteMemory open_region(Record& record, Buffer content);
     AtomicArray& array_of(std::size_t node, PeerId target);
     void post_receive(Record& record);

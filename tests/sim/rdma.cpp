@@ -52,7 +52,13 @@ std::optional<driver::Window> Rdma::expose(driver::Route route, driver::LocalBuf
         return {};
     Transfers& transfers = fabric_.transfers();
     const std::uint64_t key = ++transfers.last_id_;
-    transfers.windows_[key] = {.owner = this, .peer = *peer, .memory = bytes_of(buffer), .access = access};
+    const bool is_region = buffer.memory != nullptr && buffer.memory->tenure() == driver::Tenure::pinned;
+    transfers.windows_[key] = {.owner = this,
+                               .route = route,
+                               .peer = *peer,
+                               .memory = bytes_of(buffer),
+                               .access = access,
+                               .is_region = is_region};
     return driver::Window{key, key, reinterpret_cast<std::uintptr_t>(buffer.bytes.data())};
 }
 
@@ -65,7 +71,8 @@ bool Rdma::revoke(const driver::Window& window, driver::Revocation why, std::uin
     if (!check(is_open, "a window was revoked twice")) return true;
 
     if (transfers.is_copying(window.key)) {
-        check(why == driver::Revocation::aborted, "a window was revoked as finished in mid-copy");
+        check(why == driver::Revocation::aborted || found->second.is_region,
+              "a window was revoked as finished in mid-copy");
         if (fabric_.world().random().chance(fabric_.faults.deferred_revoke)) {
             found->second.revoke_cookie = cookie;
             return false;
@@ -95,6 +102,22 @@ Status Rdma::write(driver::Route route, driver::LocalBuffer source, driver::Remo
                   .remote = sink,
                   .access = Access::write,
                   .cookie = cookie});
+}
+
+bool Rdma::accept_immediates(driver::Route route) noexcept {
+    const OutsideProcess outside;
+    return attachment_.accept_immediates(route);
+}
+
+Status Rdma::write_with_immediate(driver::Route route, driver::LocalBuffer source, driver::RemoteSpot sink,
+                                  std::uint32_t data, std::uint64_t cookie) noexcept {
+    const OutsideProcess outside;
+    return start({.route = route,
+                  .local = bytes_of(source),
+                  .remote = sink,
+                  .access = Access::write,
+                  .cookie = cookie,
+                  .immediate = data});
 }
 
 Status Rdma::start(Transfers::Copy copy) {
@@ -153,7 +176,13 @@ bool Rdma::move_bytes(const Transfers::Copy& copy) {
     } else {
         std::copy_n(copy.local.data(), length, remote);
     }
-    return !fails && fabric_.connects(copy.peer, attachment_.station());
+    if (fails) return false;
+    if (copy.immediate) {
+        if (!window.owner->attachment_.on_immediate(window.route, *copy.immediate, length)) return false;
+        if (fabric_.world().random().chance(fabric_.faults.rdma_failure))
+            return false;  // Its answer is lost.
+    }
+    return fabric_.connects(copy.peer, attachment_.station());
 }
 
 void Rdma::cut_short(driver::Route route) {

@@ -25,9 +25,11 @@ private:
 
     struct Window {
         Rdma* owner = nullptr;
+        driver::Route route = 0;
         Station peer = 0;
         Bytes memory;
         driver::Access access = driver::Access::read;
+        bool is_region = false;                        ///< Its peer never says that it is done.
         std::optional<std::uint64_t> revoke_cookie{};  ///< Set while a revoke waits for copies to end.
     };
     struct Copy {
@@ -38,6 +40,7 @@ private:
         driver::RemoteSpot remote;
         driver::Access access = driver::Access::read;
         std::uint64_t cookie = 0;
+        std::optional<std::uint32_t> immediate{};
         bool cut_short = false;
     };
 
@@ -62,6 +65,10 @@ public:
                 std::uint64_t cookie) noexcept override;
     Status write(driver::Route route, driver::LocalBuffer source, driver::RemoteSpot sink,
                  std::uint64_t cookie) noexcept override;
+
+    bool accept_immediates(driver::Route route) noexcept override;
+    Status write_with_immediate(driver::Route route, driver::LocalBuffer source, driver::RemoteSpot sink,
+                                std::uint32_t data, std::uint64_t cookie) noexcept override;
 
     void cut_short(driver::Route route);
     /// The process is gone, and its windows and copies with it.

@@ -179,6 +179,12 @@ TEST(Golden, ControlFrames) {
     EXPECT_EQ(head(Finish{.id = 1, .status = Status::bad_key}), spelled("20 0900  0100000000000000 0d"));
     EXPECT_EQ(head(Credit{.byte_limit = 1, .message_limit = 2, .bytes_denied = 1}),
               spelled("28 0900  01000000 02000000 01"));
+    EXPECT_EQ(head(KeyRequest{.key = 1}), spelled("40 0800  0100000000000000"));
+    EXPECT_EQ(head(KeyReply{1, 2, 3, 4, 1, 5}, "win"),
+              spelled("48 1e00  0100000000000000 0200000000000000 0300000000000000 04 01 05"));
+    EXPECT_EQ(head(Notice{.data = 1, .key = 2, .offset = 3, .length = 4}),
+              spelled("50 2000  0100000000000000 0200000000000000 0300000000000000 0400000000000000"));
+    EXPECT_EQ(head(ImmediateQuery{.id = 1, .count = 2}), spelled("58 0c00  0100000000000000 02000000"));
 }
 
 /// Whether the values count up from `first`.

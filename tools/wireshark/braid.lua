@@ -56,12 +56,13 @@ local statuses = from_zero([[ok again timed_out interrupted cancelled truncated 
 -- The filters' values are version 1's, then those that version 2 adds. CTS is "pull" there, and FIN is "done".
 local signals = from_zero("none probe goodbye reset challenge response ping redirect")
 local frame_types = from_zero([[none message write read atomic continuation pull segment done credit ping withdraw
-    key_request key_reply]])
+    key_request key_reply notice immediate_query]])
 
 -- Version 2's numbers on the wire.
 local v2_signals = from_zero("none ping goodbye reset redirect")
 local v2_requests = from_zero("none message write read atomic atomic")
-local v2_controls = from_zero("none continuation pull segment done credit ping withdraw key_request key_reply")
+local v2_controls = from_zero([[none continuation pull segment done credit ping withdraw key_request key_reply notice
+    immediate_query]])
 local V2_FETCH_ATOMIC = 5
 
 local function value_of(names, name)
@@ -413,6 +414,20 @@ end
 function controls.done(reader)
     reader:number(".id")
     return "FIN " .. name_in(statuses, reader:number(".status"))
+end
+
+function controls.key_request(reader)
+    reader:number(".key")
+end
+
+controls.key_reply = controls.key_request
+
+function controls.notice(reader)
+    reader:numbers(".", "data key offset length")
+end
+
+function controls.immediate_query(reader)
+    reader:number(".id")
 end
 
 function controls.credit(reader)
