@@ -98,6 +98,10 @@ void print_text(const HostInfo& host) {
     print_field("progress", settings.progress == Progress::manual ? "manual" : "auto");
     print_field("job key", settings.job_key.empty() ? "none" : "set");
     print_field("capture", settings.capture.empty() ? "off" : settings.capture);
+    print_field("memory cache",
+                settings.registration_cache == 0
+                    ? "off"
+                    : fmt::format("up to {} MiB stay registered", settings.registration_cache >> 20));
 
     fmt::print("\nLimits\n");
     print_field("message or RMA", format_size(max_transfer_size));

@@ -269,6 +269,17 @@ Json describe(const stat::Peer& peer, const stat::Identity& owner) {
     return object;
 }
 
+Json describe(const RegistrationStatistics& memory) {
+    return {{"caching", memory.caching},
+            {"hits", memory.hits},
+            {"misses", memory.misses},
+            {"evictions", memory.evictions},
+            {"invalidations", memory.invalidations},
+            {"cached_buffers", memory.cached_buffers},
+            {"cached_bytes", memory.cached_bytes},
+            {"registered_bytes", memory.registered_bytes}};
+}
+
 Json describe(const stat::Endpoint& endpoint, const stat::Identity& owner) {
     Json links = Json::array();
     for (const auto& link : endpoint.links) links.push_back(describe(link));
@@ -282,6 +293,8 @@ Json describe(const stat::Endpoint& endpoint, const stat::Identity& owner) {
             {"unexpected_messages", endpoint.totals.unexpected_messages},
             {"unexpected_bytes", endpoint.totals.unexpected_bytes},
             {"buffer_bytes", endpoint.totals.buffer_bytes},
+            {"one_sided_operations", endpoint.totals.one_sided_operations},
+            {"registrations", describe(endpoint.totals.registrations)},
             {"links", links},
             {"peers", peers}};
 }
@@ -293,7 +306,8 @@ std::string to_json(const HostInfo& host) {
                            {"peer_timeout_ms", host.settings.peer_timeout.count()},
                            {"progress", host.settings.progress == Progress::manual ? "manual" : "auto"},
                            {"has_job_key", !host.settings.job_key.empty()},
-                           {"capture", or_null(host.settings.capture, {})}};
+                           {"capture", or_null(host.settings.capture, {})},
+                           {"registration_cache_bytes", host.settings.registration_cache}};
     const EndpointOptions defaults;
     const Json limits = {{"transfer_bytes", max_transfer_size},
                          {"inject_bytes", max_inject_size},

@@ -13,7 +13,13 @@ TEST(Settings, TolerateSpacesAndLetterCase) {
         ::setenv("BRAID_PROGRESS", " Manual ", 1);
         ::setenv("BRAID_PEER_TIMEOUT_MS", " 1234 ", 1);
         ::setenv("BRAID_JOB_KEY", "Secret", 1);
+        ::setenv("BRAID_REGISTRATION_CACHE", " 3 MiB ", 1);
+        ::setenv("BRAID_THRESHOLDS", " RDMA = 32K, zero-copy=100, ", 1);
         const Settings settings = Settings::from_environment();
+        EXPECT_EQ(settings.registration_cache, 3 * mib);
+        EXPECT_EQ(settings.thresholds.rdma, 32 * kib);
+        EXPECT_EQ(settings.thresholds.zero_copy, 100U);
+        EXPECT_EQ(settings.thresholds.registration, 64 * kib);
         EXPECT_EQ(settings.progress, Progress::manual);
         EXPECT_EQ(settings.peer_timeout, 1234ms);
         EXPECT_EQ(settings.job_key, "Secret");
@@ -53,6 +59,10 @@ TEST(Settings, AWrongValueIsNamedWithTheValidChoices) {
                                            {"BRAID_PEER_TIMEOUT_MS", "-5", "millisecond"},
                                            {"BRAID_PEER_TIMEOUT_MS", "30s", "millisecond"},
                                            {"BRAID_PEER_TIMEOUT_MS", "99999999999999999999", "millisecond"},
+                                           {"BRAID_REGISTRATION_CACHE", "lots", "512m"},
+                                           {"BRAID_REGISTRATION_CACHE", "99999999999t", "512m"},
+                                           {"BRAID_THRESHOLDS", "rdma", "zero-copy=4k"},
+                                           {"BRAID_THRESHOLDS", "eager=4k", "registration"},
                                            {"BRAID_DEVICES", "pigeon", "udp"},
                                            {"BRAID_DEVICES", "udp:nowhere0", "udp:lo"}};
     for (const Mistake& mistake : mistakes) {

@@ -31,6 +31,11 @@ bool Transfers::reaches(ConstBytes memory) const {
            std::ranges::any_of(copies_, [&](const auto& c) { return overlap(c.second.local, memory); });
 }
 
+bool Transfers::empty() const {
+    const auto is_lasting = [](const auto& w) { return w.second.is_region && !w.second.revoke_cookie; };
+    return std::ranges::all_of(windows_, is_lasting) && copies_.empty();
+}
+
 bool Transfers::is_copying(std::uint64_t key) const {
     return std::ranges::any_of(copies_, [&](const auto& copy) { return copy.second.remote.key == key; });
 }

@@ -18,7 +18,8 @@ class Transfers {
 public:
     /// Whether a peer or a NIC could still touch any of these bytes.
     bool reaches(ConstBytes memory) const;
-    bool empty() const { return windows_.empty() && copies_.empty(); }
+    /// But for the windows of open regions.
+    bool empty() const;
 
 private:
     friend class Rdma;

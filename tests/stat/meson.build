@@ -18,6 +18,16 @@ endif
 
 stat_test = find_program('stat_test.py')
 test('stat-command', stat_test, args: [build_root, 'Command'], depends: braid_tool, suite: 'stat', timeout: 600)
+if not is_disabler(efa_model_lib)
+  test(
+    'stat-efa',
+    braid_tool,
+    args: ['efa-model', '--fabric', 'test-stat', '--', stat_test.full_path(), build_root, 'OnEfa'],
+    depends: efa_model_lib,
+    suite: 'stat',
+    timeout: 600,
+  )
+endif
 if braid_group_dep.found()
   test('stat-groups', stat_test, args: [build_root, 'Groups'], depends: [braid_tool, launched], suite: 'stat', timeout: 600)
 endif

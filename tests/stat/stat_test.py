@@ -3,6 +3,7 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -98,6 +99,26 @@ class Command(Case):
         text = self.output("unshare", "--pid", "--fork", "--mount-proc", "bash", "-ec", script)
         self.assertTrue(text.startswith("No process"))
         self.assertEqual(text.count("(braid)\n  endpoint 127.0.0.1:"), 2)
+
+
+class OnEfa(Case):
+    def test_it_shows_the_registration_cache(self):
+        def settled():
+            found = [process["endpoints"] for process in look_at(perf.pid)]
+            memory = [endpoints[0]["registrations"] for endpoints in found if endpoints]
+            return memory if len(memory) == 2 and all(it["hits"] > it["misses"] > 0 for it in memory) else None
+
+        endless = [BRAID, *"perf --devices efa:efa_0 --tests latency --sizes 1m --time 3600 --sleep".split()]
+        with subprocess.Popen(endless) as perf:
+            try:
+                pair = eventually(settled)
+                text = self.output(BRAID, "stat", *QUICKLY, str(perf.pid))
+            finally:
+                perf.kill()
+        for memory in pair:
+            self.assertTrue(memory["caching"])
+            self.assertGreaterEqual(min(memory["registered_bytes"], memory["cached_bytes"]), 1 << 20)
+        self.assertEqual(len(re.findall(r"\n  registered \d{7,} B; cache hits [1-9]\d*, misses [1-9]", text)), 2, text)
 
 
 class Groups(Case):
