@@ -88,9 +88,10 @@ protected:
         return owner.link->rdma()->expose(owner.connect(reader), {bytes, &*memory}, Access::read).value();
     }
 
-    bool can_read(const End& through, const Window& window, ConstBytes bytes) {
+    /// The bytes start `offset` into the window.
+    bool can_read(const End& through, const Window& window, ConstBytes bytes, std::int64_t offset = 0) {
         Buffer sink(bytes.size());
-        const RemoteSpot spot{window.key, reinterpret_cast<std::uintptr_t>(bytes.data())};
+        const RemoteSpot spot{window.key, window.address + offset};
         reader.copied.clear();
         EXPECT_EQ(reader.link->rdma()->read(reader.connect(through), {sink}, spot, 1), Status::ok);
         EXPECT_TRUE(poll_until({&reader}, [&] { return !reader.copied.empty(); }));
@@ -120,11 +121,11 @@ TEST_F(EfaPinned, IsRegisteredOnceForEachNic) {
 
 TEST_F(EfaPinned, AKeyReachesOnlyItsRange) {
     const Bytes outside = Bytes(all).last(size);
-    EXPECT_FALSE(can_read(first, expose(first, source), outside));
+    EXPECT_FALSE(can_read(first, expose(first, source), outside, size));
 
     const Window single = expose(first, outside);  // The handle does not cover it.
     EXPECT_TRUE(can_read(first, single, outside));
-    EXPECT_FALSE(can_read(first, single, source));
+    EXPECT_FALSE(can_read(first, single, source, -std::int64_t{size}));
 }
 
 TEST_F(EfaPinned, AnAbortEndsAccessThroughEveryLink) {
@@ -151,6 +152,7 @@ TEST_F(EfaPinned, AKeyEndsWithItsHandle) {
     EXPECT_TRUE(can_read(first, window, source));
     memory.reset();
     EXPECT_FALSE(can_read(first, window, source));
+    EXPECT_TRUE(first.link->rdma()->revoke(window, Revocation::aborted, 1));
 }
 
 TEST_F(EfaPinned, AHandleMayOutliveEveryLink) {

@@ -141,4 +141,22 @@ FAULTS = [
         "if (PLANTED || !record.in_flight() || record.rail != index) continue;",
         tests="ReliableRails.APacketLeavesARailThatCompletesNothing",
     ),
+    Fault(
+        "an immediate that was called missing is still reported",
+        "message/notices.cpp",
+        "if (immediates.is_last_missing && immediates.received",
+        "if (!PLANTED && immediates.is_last_missing && immediates.received",
+    ),
+    Fault(
+        "a failed immediate is sent again without asking",
+        "message/one_sided.cpp",
+        "if (target.with_immediate == &op) {",
+        "if (PLANTED && !succeeded) target.with_immediate = nullptr; if (target.with_immediate == &op) {",
+    ),
+    Fault(
+        "a closing region is not withdrawn from peers",
+        "message/engine.cpp",
+        "return evict_export(region) && is_unused;",
+        "return (PLANTED || evict_export(region)) && is_unused;",
+    ),
 ]

@@ -40,7 +40,8 @@ public:
 
     virtual bool accept_immediates(driver::Route /*route*/) { return false; }
     /// False if no receive slot is free.
-    virtual bool on_immediate(driver::Route /*route*/, std::uint32_t /*data*/, std::uint32_t /*length*/) {
+    virtual bool on_immediate(driver::Route /*route*/, std::uint64_t /*window*/, std::uint32_t /*data*/,
+                              std::uint32_t /*length*/) {
         return false;
     }
 

@@ -44,6 +44,7 @@ struct Packet {
     bool congested = false;
     /// On a reliable link: tells the sender whether the receiver took it. It fills in the cookie.
     std::function<void(driver::SendResult)> report{};
+    std::optional<driver::Route> immediate_on{};  ///< Set if the bytes are a driver::Immediate.
 };
 
 enum class FabricKind : std::uint8_t {

@@ -65,7 +65,7 @@ int Link::affinity(const driver::Locator& remote) const noexcept {
     return fabric_.place_of(remote) ? 2 : 0;
 }
 
-Status Link::connect(const driver::Locator& remote, std::uint32_t /*owner*/, driver::Route& route) noexcept {
+Status Link::connect(const driver::Locator& remote, std::uint32_t owner, driver::Route& route) noexcept {
     const OutsideProcess outside;
     if (fabric_.world().random().chance(fabric_.faults.connect_refusal)) return Status::again;
     const auto place = fabric_.place_of(remote);
@@ -78,7 +78,10 @@ Status Link::connect(const driver::Locator& remote, std::uint32_t /*owner*/, dri
     }
     route = free_routes_.back();
     free_routes_.pop_back();
-    routes_[route] = {.to = *place, .serial = ++routes_made_};
+    routes_[route] = {.to = *place,
+                      .serial = ++routes_made_,
+                      .owner = owner,
+                      .last_earlier_window = fabric_.transfers().last_key()};
     return Status::ok;
 }
 
@@ -89,6 +92,7 @@ void Link::disconnect(driver::Route route) noexcept {
     routes_[route] = {};
     free_routes_.push_back(route);
     std::erase_if(reports_, [&](const Report& report) { return report.route == route; });
+    std::erase_if(arrived_, [&](const Packet& packet) { return packet.immediate_on == route; });
 }
 
 std::optional<Station> Link::destination(driver::Route route) const {
@@ -157,6 +161,17 @@ void Link::on_report(driver::Route route, std::uint64_t serial, driver::SendResu
     });
 }
 
+bool Link::accept_immediates(driver::Route /*route*/) {
+    return fabric_.world().random().chance(0.8);
+}
+
+bool Link::on_immediate(driver::Route route, std::uint64_t window, std::uint32_t data, std::uint32_t length) {
+    if (routes_[route].serial == 0 || window <= routes_[route].last_earlier_window) return true;
+    const driver::Immediate immediate{routes_[route].owner, data, length};
+    const ConstBytes bytes = std::as_bytes(std::span(&immediate, 1));
+    return accept({.port = *ports_.begin(), .bytes = {bytes.begin(), bytes.end()}, .immediate_on = route});
+}
+
 bool Link::accept(Packet packet) {
     if (arrived_.size() + kept_.size() >= fabric_.options().receive_slots) return false;
     if (!ports_.contains(packet.port)) return true;
@@ -175,7 +190,8 @@ driver::Events Link::poll() noexcept {
     while (!arrived_.empty() && polled_.size() < poll_batch) {
         const Packet& packet = polled_.emplace_back(std::move(arrived_.front()));
         arrived_.pop_front();
-        received_.push_back({packet.bytes, packet.congested, has_ports() ? packet.port : std::uint16_t{0}});
+        received_.push_back({packet.bytes, packet.congested, has_ports() ? packet.port : std::uint16_t{0},
+                             packet.immediate_on.has_value()});
     }
     sent_.clear();
     for (const Report& report : reports_) sent_.push_back(report.result);

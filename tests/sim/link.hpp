@@ -36,11 +36,16 @@ public:
 
     /// False if no receive slot is free.
     bool accept(Packet packet);
+    bool accept_immediates(driver::Route route) override;
+    bool on_immediate(driver::Route route, std::uint64_t window, std::uint32_t data,
+                      std::uint32_t length) override;
 
 private:
     struct RouteState {
         Place to;
         std::uint64_t serial = 0;  ///< Tells it from earlier routes with the same number. Zero if closed.
+        std::uint32_t owner = 0;
+        std::uint64_t last_earlier_window = 0;  ///< Windows up to this key are of earlier routes.
     };
     struct Report {
         driver::Route route = 0;

@@ -183,7 +183,8 @@ bool Rdma::move_bytes(const Transfers::Copy& copy) {
     }
     if (fails) return false;
     if (copy.immediate) {
-        if (!window.owner->attachment_.on_immediate(window.route, *copy.immediate, length)) return false;
+        if (!window.owner->attachment_.on_immediate(window.route, copy.remote.key, *copy.immediate, length))
+            return false;
         if (fabric_.world().random().chance(fabric_.faults.rdma_failure))
             return false;  // Its answer is lost.
     }

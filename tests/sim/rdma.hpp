@@ -20,6 +20,8 @@ public:
     bool reaches(ConstBytes memory) const;
     /// But for the windows of open regions.
     bool empty() const;
+    /// Keys rise.
+    std::uint64_t last_key() const { return last_id_; }
 
 private:
     friend class Rdma;

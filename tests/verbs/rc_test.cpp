@@ -35,7 +35,7 @@ struct Exposed {
     Window window{};
     Bytes bytes{};
 
-    RemoteSpot spot() const { return {window.key, reinterpret_cast<std::uintptr_t>(bytes.data())}; }
+    RemoteSpot spot() const { return {window.key, window.address}; }
 };
 
 /// One end of a route.
