@@ -148,7 +148,7 @@ void check_sends_in_place(std::size_t size, bool is_pinned, bool is_expected,
         const std::uint64_t full_packets = 2 * size / node.endpoint.peer_statistics().at(0).rails.at(0).mtu;
         const std::uint64_t in_place = counted(node, {"sends_in_place", "ud_sends_in_place"});
         EXPECT_EQ(in_place != 0, is_expected) << size << " bytes";
-        EXPECT_GE(in_place, is_expected ? full_packets - 1 : 0) << size << " bytes";
+        EXPECT_GE(in_place + 1, is_expected ? full_packets : 0) << size << " bytes";
         EXPECT_EQ(link_of(node).rdma_bytes_read, 0U);
         host.barrier();
     });
