@@ -80,7 +80,7 @@ Registrations::~Registrations() {
 Lease Registrations::lease(LocalBuffer buffer, Access access) noexcept try {
     const Rights rights = access == Access::read ? 0 : right::local_write;
     driver::RegistrationSet* set = set_of(buffer.bytes, buffer.memory);
-    const Lease kept = set != nullptr ? set->lease(*this, rights) : nullptr;
+    Lease kept = set != nullptr ? set->lease(*this, rights) : nullptr;
     if (kept == nullptr) return make_single(buffer.bytes, rights);
     ++handle_uses_;
     return kept;
