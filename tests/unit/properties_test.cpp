@@ -30,10 +30,11 @@ struct TwoPeers {
     test::SenderRig rig;
     message::AddressBook book;
     memory::Regions regions;
+    memory::Handles handles{regions, nullptr, {}};
     Timers timers;
     message::CompletionRing completions;
     message::QueueBindings bindings{.transmit = &completions, .receive = &completions};
-    message::Engine engine{{}, bindings, {book, regions, rig.clock, timers, {}}};
+    message::Engine engine{{}, bindings, {book, regions, handles, rig.clock, timers, {}}};
     std::array<message::Peer, 2> peers{{{engine, {}}, {engine, {}}}};
 };
 
@@ -166,7 +167,7 @@ TEST(Property, BytesSurviveAnyPartsAndAnySegmentSize) {
         const std::vector<Bytes> list(storage.begin(), storage.end());
         BufferPool buffers;
         message::Parts parts;
-        RC_ASSERT(parts.assign(std::span(list), memory::Regions(), buffers));
+        RC_ASSERT(parts.assign(std::span(list), buffers));
 
         std::vector<std::byte> original(message::total_size(std::span(list)));
         for (std::size_t i = 0; i < original.size(); ++i)
