@@ -378,15 +378,18 @@ private:
             return;
         }
         Send& send = sends_[request];
+        if (send.body != nullptr) [[unlikely]]
+            end_borrowing(send);
         --routes_[send.route].sends;
-        if (send.body != nullptr) [[unlikely]] {
-            send.body.reset();
-            --routes_[send.route].sends_in_place;
-        }
         if (routes_.finish(send.route) && send.cookie != 0 && plan_.mode == Mode::srd) {
             sent_.add({send.cookie, succeeded, !succeeded && status != VendorStatus::receiver_not_ready});
         }
         send_packets_.give_back(request);
+    }
+
+    [[gnu::noinline]] void end_borrowing(Send& send) {
+        send.body.reset();
+        --routes_[send.route].sends_in_place;
     }
 
     // The bytes of a failed copy are sent as datagrams, which may well work, unless the peer is gone.

@@ -41,7 +41,7 @@ Sender::Sender(packet::Resources& resources, std::span<const packet::Rail> rails
 }
 
 // After a refusal, a rail has one packet at a time until one gets through.
-std::uint32_t Sender::free_bytes(RailState& rail) {
+inline std::uint32_t Sender::free_bytes(RailState& rail) {
     if (rail.refusals == 0) [[likely]]
         return rail.window - std::min(rail.window, rail.in_flight);
     return rail.in_flight == 0 && resources_.clock.now() >= rail.paused_until ? 1 : 0;
@@ -53,33 +53,38 @@ bool Sender::has_window() {
     return queue.fresh_bytes() < total;
 }
 
-// A link that is full, perhaps of requests that will never complete, must not hold up the other rails.
 bool Sender::transmit(packet::Receiver& /*receiver*/) {
+    if (rails_.size() > 1) return stripe();
+    while (queue.next_due() != nullptr) {
+        const std::uint32_t room = free_bytes(states_[0]);
+        if (room == 0) break;
+        if (!send_batch(0, room)) return false;
+    }
+    return true;
+}
+
+// A link that is full, perhaps of requests that will never complete, must not hold up the other rails.
+[[gnu::noinline]] bool Sender::stripe() {
     packet::RailSet refusing = 0;
     while (queue.next_due() != nullptr) {
         std::size_t best = 0;
         std::uint32_t most = 0;
-        for (std::size_t i = 0; i < states_.size(); ++i) {
+        for (std::size_t i = 0; i < rails_.size(); ++i) {
             const std::uint32_t room = packet::contains(refusing, i) ? 0 : free_bytes(states_[i]);
             if (room <= most) continue;
             best = i;
             most = room;
         }
         if (most == 0) return refusing == 0;
-        if (!send_batch(best)) refusing |= packet::only(best);
+        if (next_watch_ == never) start_watch();
+        if (!send_batch(best, std::min<std::size_t>(most, bytes_per_stripe))) refusing |= packet::only(best);
     }
     return true;
 }
 
-/// False if the link refused a datagram.
-bool Sender::send_batch(std::size_t index) {
+/// It ends with the packet that reaches `limit` bytes. False if the link refused a datagram.
+bool Sender::send_batch(std::size_t index, std::size_t limit) {
     RailState& rail = states_[index];
-    std::size_t limit = free_bytes(rail);
-    if (states_.size() > 1) {
-        limit = std::min(limit, bytes_per_stripe);
-        if (next_watch_ == never) start_watch();
-    }
-
     packet::Batch& batch = resources_.batch;
     batch.clear();
     std::size_t bytes = 0;
@@ -116,7 +121,7 @@ bool Sender::send_batch(std::size_t index) {
     return accepted == batch.size();
 }
 
-void Sender::retire(Record& record) {
+inline void Sender::retire(Record& record) {
     if (record.in_flight()) states_[record.rail].in_flight -= record.size();
     queue.retire(record);
 }
@@ -134,7 +139,7 @@ void Sender::on_send_result(const driver::SendResult& result) {
     review_lease();
 }
 
-void Sender::on_refusal(Record& record, bool is_unanswered) {
+[[gnu::cold]] void Sender::on_refusal(Record& record, bool is_unanswered) {
     RailState& rail = states_[record.rail];
     rail.in_flight -= record.size();
     queue.resend_later(record);
@@ -152,7 +157,7 @@ wire::Serial Sender::first_undelivered() const {
 }
 
 // The clock is read after the completions were seen, so their packets arrived within the lease.
-void Sender::review_lease() {
+inline void Sender::review_lease() {
     const Time now = resources_.clock.upper_bound();
     if (now < lease_until_) acknowledge_delivered();
     if (now < lease_until_ - lease_ / 2) [[likely]]

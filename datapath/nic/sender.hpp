@@ -58,7 +58,8 @@ private:
     // sender.cpp
     bool has_window() override;
     std::uint32_t free_bytes(RailState& rail);
-    bool send_batch(std::size_t rail);
+    bool stripe();
+    bool send_batch(std::size_t rail, std::size_t limit);
     void on_refusal(packet::Record& record, bool is_unanswered);
     void retire(packet::Record& record);
     wire::Serial first_undelivered() const;
