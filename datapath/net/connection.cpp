@@ -201,7 +201,7 @@ bool Connection::take_ack(EndpointLink& link, const wire::Packet& packet) {
     }
     sender_->on_ack(packet.ack, packet.ack_bitmap);
     if (packet.ack.has(wire::Ack::pong)) [[unlikely]]
-        log_rail_changes(packet.ack.echo_attempt);
+        log_rail_changes(packet.ack);
     pushed_back |= packet.ack.has(wire::Ack::pushing_back);
     scheduler_.schedule(*this);
     return true;

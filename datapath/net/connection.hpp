@@ -124,7 +124,7 @@ private:
 
     // rail_health.cpp
     std::size_t working_rail(std::size_t preferred) const;
-    void log_rail_changes(std::size_t answering);
+    void log_rail_changes(const wire::Ack& pong);
 
     Connector& connector_;
     Scheduler& scheduler_;

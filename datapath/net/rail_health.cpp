@@ -71,12 +71,13 @@ void Connection::on_route_failure(const driver::Link& link, const driver::RouteF
     close_when_drained(failure.cause);
 }
 
-/// For a pong, which shows that the fault is a rail's and not the peer's.
-[[gnu::cold]] void Connection::log_rail_changes(std::size_t answering) {
+/// Only a pong shows that a fault is the rail's and not the peer's.
+[[gnu::cold]] void Connection::log_rail_changes(const wire::Ack& pong) {
     const std::span<const packet::Rail> rails = rails_.all();
     for (std::size_t i = 0; i < rails.size(); ++i) {
         const bool is_down = sender_->is_down(i);
-        if (is_down == contains(sender_->logged_as_down, i) || (is_down && i == answering)) continue;
+        if (is_down == contains(sender_->logged_as_down, i)) continue;
+        if (is_down && (i == pong.echo_attempt || !sender_->was_down_at(i, pong.echo_sequence))) continue;
         sender_->logged_as_down ^= only(i);
         const driver::Address peer{.home = home_};
         const std::string& device = rails[i].traits().device;

@@ -74,6 +74,10 @@ void Sender::bring_up(std::size_t index) {
     if (contains(data_rails_, index)) states_[index].window = rails_[index].traits().max_window;
 }
 
+bool Sender::was_down_at(std::size_t index, wire::Serial ping) const {
+    return !precedes(ping, states_[index].doubted_at);
+}
+
 bool Sender::fail(std::size_t index) {
     failed |= only(index);
     const packet::RailSet left = data_rails_ & ~failed;

@@ -39,6 +39,7 @@ public:
     void on_timer(Time now) override;
     wire::Serial stamp_ping() override;
     bool is_down(std::size_t rail) const override { return packet::contains(down_, rail); }
+    bool was_down_at(std::size_t rail, wire::Serial ping) const override;
     bool fail(std::size_t rail) override;
     void suspect(std::size_t rail) override;
     void retry(std::size_t rail) override;

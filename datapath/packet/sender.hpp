@@ -61,6 +61,9 @@ public:
     /// Whether traffic keeps off the rail, because it does not seem to work.
     virtual bool is_down(std::size_t rail) const = 0;
 
+    /// For a rail that is down: whether a pong for this ping shows that the peer has outlived it.
+    virtual bool was_down_at(std::size_t /*rail*/, wire::Serial /*ping*/) const { return true; }
+
     /// The rail will never work again. False if that leaves none for the data.
     virtual bool fail(std::size_t rail) = 0;
 

@@ -127,6 +127,7 @@ TEST_F(NicSender, OnlyAPingFromAfterTheDoubtClearsARail) {
     sender.suspect(1);
     for (const std::uint8_t rail : {0, 1}) pong(rail, early);
     EXPECT_TRUE(sender.is_down(0));
+    EXPECT_FALSE(sender.was_down_at(0, early));
     EXPECT_EQ(sender.suspects, packet::only(1));
 
     for (const std::uint8_t rail : {0, 1}) pong(rail, sender.stamp_ping());
