@@ -167,6 +167,8 @@ bool Sender::add_to_batch(Rail& rail, Record& record, const packet::Receiver* ac
     const std::size_t piece = is_cut ? room - room % wire::Fragment::unit : whole;
     const std::size_t start = is_cut ? first_fragment(record, piece) : 0;
     record.resume_at = 0;
+    // A resend is copied, because the ack of an earlier attempt may give the buffer back at any moment.
+    driver::MemoryHandle* memory = record.attempts == 1 ? record.memory : nullptr;
     for (std::size_t offset = start; offset < whole; offset += piece) {
         wire::Writer writer = resources_.batch.start_head();
         writer.put<wire::Header>(header);
@@ -182,7 +184,7 @@ bool Sender::add_to_batch(Rail& rail, Record& record, const packet::Receiver* ac
         const ConstBytes body = record.body.subspan(from - record.head_size, to - from);
         wire::seal(writer.written(),
                    body.first(std::clamp<std::size_t>(record.checked_size, from, to) - from));
-        resources_.batch.add({writer.written(), body, 0, record.path, record.memory}, record, offset);
+        resources_.batch.add({writer.written(), body, 0, record.path, memory}, record, offset);
     }
     return with_ack;
 }
