@@ -64,8 +64,8 @@ int AddressHandles::make(const Key& key, ibv_ah_attr destination, Shared& handle
 Status AddressHandles::report(const ibv_gid& remote, int error) {
     if (error == ENOMEM || error == ENOSPC) {
         logf(std::exchange(has_run_out_, true) ? LogLevel::debug : LogLevel::warn,
-             "{}: the device has run out of address handles, of which this process holds {}, so new peers "
-             "have to wait; remove peers that are no longer needed, or run fewer processes on the device",
+             "{}: the device has run out of address handles, of which this process holds {}, so some peers "
+             "may have to wait; remove peers that are no longer needed, or run fewer processes on the device",
              label_, handles_.size());
         return Status::again;
     }

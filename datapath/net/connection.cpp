@@ -20,6 +20,7 @@ constexpr Duration burst_pause = 100us;
 constexpr std::uint8_t held_to_go_on = 2;
 
 constexpr Duration memory_retry = 1ms;
+constexpr Duration link_retry = 20us;
 constexpr int gap_ticks_per_timeout = 8;
 
 /// A lossy link's early packets beyond this are dropped, and their sender resends them.
@@ -145,6 +146,10 @@ Connection::Served Connection::serve(bool may_delay_ack) {
 }
 
 void Connection::report_progress() {
+    if (sender_->awaits_links) [[unlikely]] {
+        if (is_borrowing()) return connector_.timers().fire_by(*this, connector_.clock().now() + link_retry);
+        sender_->awaits_links = false;
+    }
     const bool has_moved = acknowledged != sender_->acknowledged || handled != sender_->handled;
     const bool may_retry = has_refused_ && can_send() && sender_->has_room();
     if (!has_moved && !may_retry) return;

@@ -82,6 +82,9 @@ public:
     RailSet suspects = 0;
     RailSet logged_as_down = 0;  ///< The connection writes this.
     RailSet failed = 0;
+    /// A resend may overtake an original that a NIC still reads from an ordinary buffer. So nothing counts as
+    /// acknowledged, or is sent in place, until the links borrow nothing. The connection then clears this.
+    bool awaits_links = false;
     std::uint32_t packets_resent = 0;
 
 protected:

@@ -168,7 +168,10 @@ bool Sender::add_to_batch(Rail& rail, Record& record, const packet::Receiver* ac
     const std::size_t start = is_cut ? first_fragment(record, piece) : 0;
     record.resume_at = 0;
     // A resend is copied, because the ack of an earlier attempt may give the buffer back at any moment.
-    driver::MemoryHandle* memory = record.attempts == 1 ? record.memory : nullptr;
+    const bool is_resend = record.attempts > 1;
+    awaits_links |=
+        is_resend && record.memory != nullptr && record.memory->tenure() != driver::Tenure::pinned;
+    driver::MemoryHandle* memory = is_resend || awaits_links ? nullptr : record.memory;
     for (std::size_t offset = start; offset < whole; offset += piece) {
         wire::Writer writer = resources_.batch.start_head();
         writer.put<wire::Header>(header);

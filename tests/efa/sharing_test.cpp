@@ -136,6 +136,7 @@ TEST_F(EfaPinned, AnAbortEndsAccessThroughEveryLink) {
     EXPECT_FALSE(can_read(second, aborted, source));
 
     EXPECT_TRUE(can_read(second, expose(second, source), source));
+    EXPECT_FALSE(can_read(second, aborted, source));
 }
 
 TEST_F(EfaPinned, AKeyEndsWithTheLinkThatGaveItOut) {

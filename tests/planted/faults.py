@@ -57,9 +57,9 @@ FAULTS = [
     ),
     Fault(
         "an RDMA window stays open after its transfer",
-        "message/copier.cpp",
-        "!lane.rail.rdma->revoke(",
-        "!PLANTED && !lane.rail.rdma->revoke(",
+        "message/windows.cpp",
+        "!rail.rdma->revoke(",
+        "!PLANTED && !rail.rdma->revoke(",
     ),
     Fault(
         "a credit update is lost",

@@ -215,7 +215,8 @@ void serve_one_sided(Side& side) {
     region.reset();
     side.tell();
     side.hear();
-    side.expect_from_peer(memory, mib);
+    side.expect(std::ranges::equal(memory.bytes(), side.source_of_peer(mib, mib).bytes()),
+                "a closed region was written");
 }
 
 void one_sided(Side& side) {
