@@ -368,15 +368,15 @@ TEST(Inspection, AnOrdinaryUserMayAskUnlessTheProcessHides) {
 
 TEST(Inspection, AnotherFormatIsNamed) {
     run_hosts(1, [](Host&) {
-        ASSERT_GE(::memfd_create("braid-stat-2-anything", MFD_CLOEXEC), 0);
-        EXPECT_TRUE(refusal_of(::getpid()).starts_with("has statistics of format 2, not 1"));
+        ASSERT_GE(::memfd_create("braid-stat-1-anything", MFD_CLOEXEC), 0);
+        EXPECT_TRUE(refusal_of(::getpid()).starts_with("has statistics of format 1, not 2"));
     });
 }
 
 TEST(Inspection, NeverWritesToADescriptorThatWasReused) {
     run_hosts(1, [](Host&) {
         const int file = ::memfd_create("precious", MFD_CLOEXEC);
-        const std::string stale = "braid-stat-1-auto-" + std::to_string(file) + "-1";
+        const std::string stale = "braid-stat-2-auto-" + std::to_string(file) + "-1";
         ASSERT_GE(::memfd_create(stale.c_str(), MFD_CLOEXEC), 0);
         EXPECT_NE(inspect_process(::getpid(), forever).silence, "");
         EXPECT_EQ(::lseek(file, 0, SEEK_END), 0);
