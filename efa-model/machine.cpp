@@ -85,6 +85,7 @@ void Machine::open(int fd, std::uint32_t device) {
 void Machine::close(int fd) {
     const auto held = lock();
     drivers_.erase(fd);
+    if (drivers_.empty()) network_.forget_all();
     network_.forget_departed();
 }
 

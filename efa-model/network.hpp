@@ -19,6 +19,8 @@ public:
 
     /// Unmaps the devices that were closed, or whose process has ended.
     void forget_departed();
+    /// Also closes the descriptors that it holds for peers.
+    void forget_all() { peers_.clear(); }
 
 private:
     /// Each returns when the operation is next due.
