@@ -13,10 +13,14 @@
 #include <string>
 #include <system_error>
 
+#include "driver/kernel.hpp"
+#include "driver/log.hpp"
 #include "driver/thread.hpp"
 
 namespace braid::driver {
 namespace {
+
+constexpr const char* maps_file = "/proc/thread-self/maps";
 
 void require(bool succeeded, const char* call) {
     if (!succeeded) throw std::system_error(errno, std::generic_category(), call);
@@ -28,7 +32,7 @@ int open_userfaultfd() {
 
 /// The whole mappings that these pages lie in, if they are all private and anonymous.
 std::optional<AddressRange> anonymous_mappings(AddressRange pages) {
-    std::ifstream maps("/proc/thread-self/maps");
+    std::ifstream maps(maps_file);
     AddressRange found{pages.begin, pages.begin};
     for (std::string line; found.end < pages.end && std::getline(maps, line);) {
         AddressRange mapping;
@@ -51,6 +55,12 @@ MemoryMonitor::MemoryMonitor() : events_(open_userfaultfd) {
                    .features = UFFD_FEATURE_EVENT_UNMAP | UFFD_FEATURE_EVENT_REMAP |
                                UFFD_FEATURE_EVENT_REMOVE | UFFD_FEATURE_PAGEFAULT_FLAG_WP};
     require(ioctl(events_.get(), UFFDIO_API, &api) == 0, "userfaultfd's write-protect mode");
+    // Before 5.15, is_up_to_date() could miss the second of two changes at once. A kernel that has taken
+    // over a later feature has that fix too.
+    errno = ENOTSUP;
+    require(kernel_is_at_least(5, 15) || (api.features & UFFD_FEATURE_EXACT_ADDRESS) != 0,
+            "this kernel's userfaultfd");
+    require(std::ifstream(maps_file).is_open(), maps_file);
     stop_ = Descriptor(eventfd(0, EFD_CLOEXEC));
     require(static_cast<bool>(stop_), "eventfd");
     thread_ = start_quiet_thread([this] { run(); });
@@ -67,7 +77,13 @@ bool MemoryMonitor::watch(AddressRange pages) {
     const std::optional<AddressRange> mappings = anonymous_mappings(pages);
     if (!mappings) return false;
     uffdio_register request{.range = {mappings->begin, mappings->size()}, .mode = UFFDIO_REGISTER_MODE_WP};
-    return ioctl(events_.get(), UFFDIO_REGISTER, &request) == 0;
+    if (ioctl(events_.get(), UFFDIO_REGISTER, &request) == 0) return true;
+    if (errno == EBUSY && !std::exchange(has_logged_rival_, true)) {
+        log(LogLevel::warn,
+            "another userfaultfd watches a buffer, so it is registered for each transfer; put it in a pinned "
+            "region. If libfabric's cache is the other, set FI_MR_CACHE_MONITOR=memhooks");
+    }
+    return false;
 }
 
 // From the start of a change until its event is read, this request fails with EAGAIN before its arguments

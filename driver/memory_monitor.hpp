@@ -49,6 +49,7 @@ private:
 
     PrivateDescriptor events_;
     Descriptor stop_;
+    bool has_logged_rival_ = false;
     std::atomic<bool> is_reading_{false};
     std::atomic<bool> has_overflowed_{false};
     std::atomic<std::uint32_t> activity_{0};

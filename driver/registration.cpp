@@ -16,11 +16,14 @@ constexpr std::uint32_t uses_between_tries = 256;
 // get I/O virtual addresses that no recent registration has had. They have 48 bits, as virtual addresses may,
 // and keep the alignment of huge pages.
 std::uint64_t unique_offset(Bytes range) {
-    constexpr std::uint64_t first = std::uint64_t{1} << 47;
+    constexpr std::uint64_t lowest = std::uint64_t{1} << 47;
+    constexpr std::uint64_t span = std::uint64_t{1} << 46;
     const std::uint64_t page = range.size() >= 1 << 30 ? 1 << 30 : 2 << 20;
+    const std::uint64_t size_with_alignment = range.size() + 2 * page;
     static std::atomic<std::uint64_t> used{0};
-    const std::uint64_t start = first + used.fetch_add(range.size() + 3 * page) % (first / 2);
-    return (start / page + 1 - reinterpret_cast<std::uintptr_t>(range.data()) / page) * page;
+    const std::uint64_t own_page = (lowest + used.fetch_add(size_with_alignment) % span) / page + 1;
+    // The difference may wrap, as the sum in Keys::address_of() then does.
+    return (own_page - reinterpret_cast<std::uintptr_t>(range.data()) / page) * page;
 }
 
 }  // namespace
@@ -59,6 +62,8 @@ std::optional<RegistrationSet::Exposure> RegistrationSet::expose(Registrar& nic,
 std::optional<RegistrationSet::Exposure> RegistrationSet::expose_part(Registrar& nic, ConstBytes part,
                                                                       Rights needed, Lease& registration) {
     const std::lock_guard lock(mutex_);
+    const bool is_refused_already = !is_closed_ && part.size() == range_.size();
+    if (is_refused_already) return std::nullopt;
     registration = nic.make(part, needed | (one_sided_ & right::one_sided), offset_);
     if (registration == nullptr) return std::nullopt;
     return Exposure{*registration, registration, weak_from_this()};
@@ -71,8 +76,9 @@ void RegistrationSet::Exposure::retire() const {
     if (keys.offset == owner->offset_) owner->retire_remote();
 }
 
-bool RegistrationSet::clear() {
+bool RegistrationSet::close() {
     const std::lock_guard lock(mutex_);
+    is_closed_ = true;
     for (Entry& entry : entries_) entry.held = nullptr;
     std::erase_if(entries_, [](const Entry& entry) { return entry.registration.expired(); });
     return entries_.empty();
@@ -93,38 +99,48 @@ void RegistrationSet::retire_remote() {
     }
 }
 
-// A key can be revoked only when its leases have ended. Those of another domain may not end for a long time,
-// so shared memory is leased through a registration whose key no peer has.
+// A key can be revoked only when its leases have ended, and those of another domain may last. So unless one
+// domain has the memory to itself, it is leased only through a registration whose key no peer has.
+bool RegistrationSet::may_lease(Rights rights) const {
+    return tenure_ == Tenure::pinned || (rights & right::remote) == 0;
+}
+
 bool RegistrationSet::suits(const Entry& entry, Rights needed) const {
     if (entry.held == nullptr || (entry.rights & needed) != needed) return false;
-    if ((needed & right::remote) == 0 && tenure_ == Tenure::pinned) return true;
-    return (entry.rights & right::remote & ~(needed | one_sided_)) == 0;
+    if ((needed & right::remote) == 0) return may_lease(entry.rights);
+    const Rights surplus = entry.rights & right::remote & ~(needed | one_sided_);
+    return surplus == 0;
 }
 
 const RegistrationSet::Entry* RegistrationSet::obtain(Registrar& nic, Rights needed) {
-    const std::uintptr_t id = nic.id();
     for (const Entry& entry : entries_) {
-        if (entry.nic == id && suits(entry, needed)) return &entry;
+        if (entry.nic == nic.id() && suits(entry, needed)) return &entry;
     }
-    if (is_refused(id, needed)) return nullptr;
+    if (is_closed_ || is_refused(nic.id(), needed)) return nullptr;
+    const Entry* added = add(nic, needed);
+    if (added == nullptr) refusals_.push_back({nic.id(), needed, uses_between_tries});
+    return added;
+}
 
-    // The new registration serves the local uses of an earlier one, whose pages would count twice.
-    const bool serves_leases = tenure_ == Tenure::pinned || (needed & right::remote) == 0;
+const RegistrationSet::Entry* RegistrationSet::add(Registrar& nic, Rights needed) {
+    const Rights least = needed | one_sided_;
+    // A registration that can serve all local uses replaces the one that did, whose pages would count twice.
+    const bool replaces_local = may_lease(least) && tenure_ != Tenure::operation;
     for (Entry& entry : entries_) {
-        if (serves_leases && entry.nic == id && (entry.rights & right::remote) == 0) entry.held = nullptr;
+        if (replaces_local && entry.nic == nic.id() && (entry.rights & right::remote) == 0)
+            entry.held = nullptr;
     }
     std::erase_if(entries_, [](const Entry& entry) { return entry.registration.expired(); });
 
-    Rights least = needed | one_sided_;
-    if ((least & right::remote_write) != 0) least |= right::local_write;
-    Rights rights = serves_leases && tenure_ != Tenure::operation ? least | right::local_write : least;
     const std::uint64_t offset = (least & right::remote) != 0 ? offset_ : 0;
+    Rights rights = replaces_local ? least | right::local_write : least;
     Lease made = nic.make(range_, rights, offset);
     const bool may_be_read_only = made == nullptr && errno != ENOMEM && rights != least;
-    if (may_be_read_only) made = nic.make(range_, rights = least, offset);
-    if (made != nullptr) return &entries_.emplace_back(Entry{id, rights, made, made});
-    refusals_.push_back({id, needed, uses_between_tries});
-    return nullptr;
+    if (may_be_read_only) {
+        rights = least;
+        made = nic.make(range_, rights, offset);
+    }
+    return made != nullptr ? &entries_.emplace_back(Entry{nic.id(), rights, made, made}) : nullptr;
 }
 
 bool RegistrationSet::is_refused(std::uintptr_t nic, Rights needed) {

@@ -65,8 +65,9 @@ public:
     /// For a window on a part of the range, which this registration serves alone.
     std::optional<Exposure> expose_part(Registrar& nic, ConstBytes part, Rights needed, Lease& registration);
 
-    /// Retires every registration. True once they are gone, which may have to wait for leases.
-    bool clear();
+    /// Retires every registration, and makes no more of the whole range. True once they are gone, which may
+    /// have to wait for leases.
+    bool close();
     /// Likewise for those that serve one-sided access. New ones give peers only what each use needs.
     bool end_one_sided_access();
 
@@ -85,12 +86,15 @@ private:
 
     bool suits(const Entry& entry, Rights needed) const;
     const Entry* obtain(Registrar& nic, Rights needed);
+    bool may_lease(Rights rights) const;
+    const Entry* add(Registrar& nic, Rights needed);
     void retire_remote();
     bool is_refused(std::uintptr_t nic, Rights needed);
 
     const Bytes range_;
     const Tenure tenure_;
     std::mutex mutex_;
+    bool is_closed_ = false;
     Rights one_sided_;
     std::uint64_t offset_;  ///< Of all registrations that have remote rights, since a window has one address.
     std::vector<Entry> entries_;

@@ -29,6 +29,10 @@ AddressRange pages_of(Bytes buffer) {
 
 }  // namespace
 
+RegistrationCache::Removed::~Removed() {
+    for (const Entry& entry : entries) entry.handle->registrations().close();
+}
+
 std::shared_ptr<RegistrationCache> RegistrationCache::share() {
     auto& shared = per_process<Shared>();
     const std::lock_guard lock(shared.mutex);
@@ -39,13 +43,13 @@ std::shared_ptr<RegistrationCache> RegistrationCache::share() {
 
 bool RegistrationCache::make_room(std::uint64_t bytes) {
     const std::shared_ptr<RegistrationCache> cache = share();
-    Entries evicted;
+    Removed evicted;
     const std::lock_guard lock(cache->mutex_);
     const std::uint64_t& cached = cache->statistics_.cached_bytes;
     const std::uint64_t goal = cached - std::min(cached, bytes);
     while (cached > goal && cache->evict_one(evicted)) {
     }
-    return !evicted.empty();
+    return !evicted.entries.empty();
 }
 
 std::uint64_t RegistrationCache::default_limit() {
@@ -62,7 +66,7 @@ RegistrationCache::~RegistrationCache() {
 
 std::shared_ptr<MemoryHandle> RegistrationCache::acquire(Bytes buffer, std::uint64_t limit) noexcept try {
     const AddressRange pages = pages_of(buffer);
-    Entries removed;
+    Removed removed;
     const std::lock_guard lock(mutex_);
     const bool is_usable = start() && catch_up(removed);
     std::shared_ptr<MemoryHandle> handle = is_usable ? find(pages) : nullptr;
@@ -91,14 +95,14 @@ bool RegistrationCache::start() try {
     statistics_.caching = false;
     logf(LogLevel::warn,
          "the registration cache is off, so large buffers are registered for each transfer ({}); allow "
-         "userfaultfd in the sandbox's seccomp profile, on Linux 5.11 or later (6.10 on Arm), or use pinned "
+         "userfaultfd in the sandbox's seccomp profile, on Linux 5.15 or later (6.10 on Arm), or use pinned "
          "regions. BRAID_REGISTRATION_CACHE=off silences this",
          error.what());
     return false;
 }
 
 /// False if the entries cannot be trusted just now.
-bool RegistrationCache::catch_up(Entries& stale) {
+bool RegistrationCache::catch_up(Removed& stale) {
     for (int yields = 0; !monitor_->is_up_to_date(); ++yields) {
         if (yields == max_yields) return false;
         sched_yield();
@@ -107,7 +111,7 @@ bool RegistrationCache::catch_up(Entries& stale) {
     return true;
 }
 
-void RegistrationCache::invalidate(Entries& stale) {
+void RegistrationCache::invalidate(Removed& stale) {
     while (const std::optional<AddressRange> change = monitor_->take_change()) {
         const auto after = by_address_.lower_bound(change->end);
         while (after != by_address_.begin() && std::prev(after)->second->pages.end > change->begin) {
@@ -129,10 +133,11 @@ std::shared_ptr<MemoryHandle> RegistrationCache::find(AddressRange pages) {
 // Neighbours are never merged. So a key reaches only pages that were one buffer, and all the pages that are
 // registered now are in use by the caller: nobody is discarding them meanwhile.
 std::shared_ptr<MemoryHandle> RegistrationCache::insert(AddressRange pages, std::uint64_t limit,
-                                                        Entries& evicted) {
+                                                        Removed& evicted) {
     if (!monitor_->watch(pages)) return nullptr;
     auto inside = by_address_.lower_bound(pages.begin);
     while (inside != by_address_.end() && inside->second->pages.end <= pages.end) {
+        if (!inside->second->is_idle()) return nullptr;
         remove((inside++)->second, evicted);
     }
 
@@ -157,19 +162,18 @@ std::shared_ptr<MemoryHandle> RegistrationCache::insert(AddressRange pages, std:
 }
 
 /// False if every entry is in use.
-bool RegistrationCache::evict_one(Entries& evicted) {
-    const auto idle =
-        std::ranges::find_if(entries_, [](const Entry& entry) { return entry.handle.use_count() == 1; });
+bool RegistrationCache::evict_one(Removed& evicted) {
+    const auto idle = std::ranges::find_if(entries_, &Entry::is_idle);
     if (idle == entries_.end()) return false;
     remove(idle, evicted);
     ++statistics_.evictions;
     return true;
 }
 
-void RegistrationCache::remove(Entries::iterator entry, Entries& removed) {
+void RegistrationCache::remove(Entries::iterator entry, Removed& removed) {
     statistics_.cached_bytes -= entry->pages.size();
     by_address_.erase(entry->pages.begin);
-    removed.splice(removed.end(), entries_, entry);
+    removed.entries.splice(removed.entries.end(), entries_, entry);
 }
 
 // Without this thread, unmapped pages would stay pinned, and within reach of old keys, until the next lookup.
@@ -178,7 +182,7 @@ void RegistrationCache::release_unmapped() {
         const std::uint32_t seen = monitor_->activity();
         if (is_stopping_) return;
         {
-            Entries stale;
+            Removed stale;
             const std::lock_guard lock(mutex_);
             invalidate(stale);
         }

@@ -37,20 +37,26 @@ public:
 
 private:
     struct Entry {
+        bool is_idle() const { return handle.use_count() == 1; }
+
         AddressRange pages;
         std::shared_ptr<MemoryHandle> handle;
     };
-    /// Entries that leave are moved to such a list, and end after the lock is released: deregistering is
-    /// slow.
     using Entries = std::list<Entry>;
+    /// Deregisters entries that have left, even if an operation still uses a part of one. That is slow, so
+    /// declare it before the lock.
+    struct Removed {
+        ~Removed();
+        Entries entries;
+    };
 
     bool start();
-    bool catch_up(Entries& stale);
-    void invalidate(Entries& stale);
+    bool catch_up(Removed& stale);
+    void invalidate(Removed& stale);
     std::shared_ptr<MemoryHandle> find(AddressRange pages);
-    std::shared_ptr<MemoryHandle> insert(AddressRange pages, std::uint64_t limit, Entries& evicted);
-    bool evict_one(Entries& evicted);
-    void remove(Entries::iterator entry, Entries& removed);
+    std::shared_ptr<MemoryHandle> insert(AddressRange pages, std::uint64_t limit, Removed& evicted);
+    bool evict_one(Removed& evicted);
+    void remove(Entries::iterator entry, Removed& removed);
     void release_unmapped();
 
     mutable std::mutex mutex_;

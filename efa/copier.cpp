@@ -6,6 +6,7 @@ namespace braid::driver::efa {
 
 Copier::Copier(const Plan& plan, Routes& routes, verbs::Registrations& registrations, Queue& queue)
     : traits_(plan.rdma),
+      can_limit_rnr_(plan.can_limit_rnr),
       first_request_(plan.sends),
       routes_(routes),
       registrations_(registrations),
@@ -49,6 +50,8 @@ bool Copier::accept_immediates(Route route) noexcept {
 
 Status Copier::write_with_immediate(Route route, LocalBuffer source, RemoteSpot sink, std::uint32_t data,
                                     std::uint64_t cookie) noexcept {
+    // It needs a receive, and must not wait for one for ever.
+    if (!can_limit_rnr_) return Status::unsupported;
     return start(Operation::write, route, source, sink, cookie, data);
 }
 

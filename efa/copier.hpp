@@ -58,6 +58,7 @@ private:
                  std::optional<std::uint32_t> immediate = {});
 
     RdmaTraits traits_;
+    bool can_limit_rnr_;
     RequestId first_request_;
     Routes& routes_;
     verbs::Registrations& registrations_;

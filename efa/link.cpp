@@ -82,7 +82,7 @@ public:
           traits_(traits_of(*context_, plan, address_)),
           channel_(path_.can_arm() ? queue_pair_.channel() : nullptr),
           repost_at_(std::clamp(plan.receives / 8, 1U, repost_batch)),
-          watchdog_(*context_),
+          watchdog_(*context_, plan),
           spent_(plan.receives) {
         std::iota(spent_.begin(), spent_.end(), 0);
         path_.post_receives(spent_, receive_packets_);
@@ -286,7 +286,8 @@ private:
     /// A poll that also does what no completion prompts.
     [[gnu::noinline]] Events review() {
         polls_until_review_ = polls_per_review;
-        if (outstanding() != 0) watchdog_.look(requests_ - failed_requests_ - outstanding());
+        if (outstanding() != 0)
+            watchdog_.look(requests_ - failed_requests_ - outstanding(), failed_requests_);
         Events events = is_dead_ ? Events{} : collect();
         if (watchdog_.is_dead()) [[unlikely]] {
             polls_until_review_ = 1;

@@ -1,13 +1,13 @@
 #include "verbs/registrations.hpp"
 
-#include <sys/utsname.h>
+#include <sys/resource.h>
 
 #include <algorithm>
 #include <bit>
 
+#include "driver/kernel.hpp"
 #include "driver/log.hpp"
 #include "driver/registration_cache.hpp"
-#include "driver/text.hpp"
 #include "verbs/errors.hpp"
 
 namespace braid::verbs {
@@ -47,6 +47,13 @@ unsigned flags_of(Rights rights) {
     return flags;
 }
 
+/// If not, evicting other registrations is in vain.
+bool may_ever_fit(ConstBytes bytes) {
+    rlimit locked{};
+    getrlimit(RLIMIT_MEMLOCK, &locked);
+    return bytes.size() <= locked.rlim_cur || geteuid() == 0;
+}
+
 // After ibv_fork_init(), a child has none of the pages that are registered. That is too much to do to idle
 // buffers.
 bool may_keep_cached_registrations() {
@@ -65,12 +72,7 @@ bool may_keep_cached_registrations() {
 bool registration_survives_fork() {
     if (ibv_is_fork_initialized() != IBV_FORK_DISABLED) return true;
     // libibverbs asks by netlink, which a sandbox may refuse.
-    utsname system{};
-    uname(&system);
-    const auto release = split(system.release, '.');
-    if (release.size() < 2) return false;
-    const std::pair version(parse_number(release[0]).value_or(0), parse_number(release[1]).value_or(0));
-    return version >= decltype(version)(5, 12);
+    return driver::kernel_is_at_least(5, 12);
 }
 
 Registrations::~Registrations() {
@@ -168,7 +170,7 @@ Lease Registrations::make(ConstBytes bytes, Rights rights, std::uint64_t offset)
             return lease;
         }
         error = errno;
-    } while (error == ENOMEM && driver::RegistrationCache::make_room(bytes.size()));
+    } while (error == ENOMEM && may_ever_fit(bytes) && driver::RegistrationCache::make_room(bytes.size()));
 
     // EFAULT is for memory that is read-only or not all mapped, which a smaller request may avoid.
     ++refused_;
@@ -187,11 +189,11 @@ Lease Registrations::make_single(ConstBytes bytes, Rights rights) {
 }
 
 bool Registrations::expose_singly(LocalBuffer buffer, Rights rights, OpenWindow& window) {
-    if (buffer.memory == nullptr || !buffer.memory->holds(buffer.bytes)) {
+    driver::RegistrationSet* set = set_of(buffer.bytes, buffer.memory);
+    if (set == nullptr) {
         window.own = make_single(buffer.bytes, rights);
         if (window.own != nullptr) window.exposure = {*window.own, window.own};
-    } else if (const auto part =
-                   buffer.memory->registrations().expose_part(*this, buffer.bytes, rights, window.own)) {
+    } else if (const auto part = set->expose_part(*this, buffer.bytes, rights, window.own)) {
         window.exposure = *part;
         ++made_single_;
     }

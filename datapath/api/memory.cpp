@@ -45,7 +45,7 @@ public:
         domain_->wait(forever, [&] {
             bool is_free = true;
             for (Endpoint* endpoint : domain_->endpoints()) is_free &= endpoint->engine().evict(region_);
-            return is_free && region_.handle.registrations().clear();
+            return is_free && region_.handle.registrations().close();
         });
     }
 

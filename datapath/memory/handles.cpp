@@ -11,9 +11,13 @@ Handles::Found Handles::for_packets(Bytes buffer) const {
     return buffer.size() > thresholds_.registration ? cached(buffer) : Found{};
 }
 
-Handles::Found Handles::for_rdma(Bytes buffer) const {
+Handles::Found Handles::lasting(Bytes buffer) const {
     if (driver::MemoryHandle* handle = regions_.find_pinned(buffer)) return {handle};
-    Found found = cached(buffer);
+    return cached(buffer);
+}
+
+Handles::Found Handles::for_rdma(Bytes buffer) const {
+    Found found = lasting(buffer);
     if (found.handle != nullptr) return found;
     try_to_grow([&] {
         found.owner = std::make_shared<driver::MemoryHandle>(driver::MemoryKind::host, buffer,

@@ -36,6 +36,8 @@ public:
     }
     /// For sending in place, which is not worth a registration that lasts for one operation only.
     Found for_packets(Bytes buffer) const;
+    /// That of a pinned region or of the cache.
+    Found lasting(Bytes buffer) const;
     /// For RDMA. There is none only if memory ran out.
     Found for_rdma(Bytes buffer) const;
 

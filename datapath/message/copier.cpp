@@ -199,7 +199,7 @@ Status Copier::post(Piece& piece) {
     if (local.bytes.empty()) {
         local = {op.parts.run_at(piece.offset), op.parts.memory()};
         if (!op.parts.is_contiguous(op.length) && op.peer->connection->registers_memory) {
-            of_part = handles_.for_rdma(local.bytes);
+            of_part = handles_.lasting(local.bytes);
             local.memory = of_part.handle;
         }
     } else {
@@ -233,8 +233,10 @@ void Copier::on_result(Piece& piece, bool succeeded) {
         if (state.op.status == Status::ok) state.op.peer->connection->suspect(lane.rail);
         state.unposted.push_back(piece);
         give_up_on(state, lane);
-        // After a failed write into an operation's buffer, segments make its owner revoke the window.
-        state.failed |= state.immediate || (state.direction == Access::write && !state.op.is_one_sided);
+        // A write that has failed may still land. If its window is an operation's, the bytes go as segments,
+        // which tell the peer to revoke that. An immediate must not be sent twice.
+        const bool is_into_operation = state.direction == Access::write && !state.op.is_one_sided;
+        if (is_into_operation || state.immediate.has_value()) state.failed = true;
     }
     post_pieces(state);
     conclude(state);

@@ -7,6 +7,9 @@ namespace braid::message {
 using driver::Access;
 using driver::Revocation;
 
+/// For a region that the links would not expose.
+constexpr std::uint32_t accesses_between_offers = 256;
+
 void Exports::on_access(Peer& peer, memory::Region& region) {
     const QueueBindings& bindings = operations_.bindings();
     const bool is_counted = bindings.remote_writes != nullptr || bindings.remote_reads != nullptr;
@@ -18,7 +21,9 @@ void Exports::on_access(Peer& peer, memory::Region& region) {
     auto found = exports_.find(key);
     if (found == exports_.end() && !try_to_grow([&] { found = exports_.emplace(key, region); })) return;
     Export& exported = found->second;
-    if (!exported.is_open() && exported.accesses++ == 0) offer(peer, exported);
+    if (exported.is_open() || exported.accesses_until_offer-- != 0) return;
+    exported.accesses_until_offer = accesses_between_offers;
+    offer(peer, exported);
 }
 
 void Exports::on_key_request(Peer& peer, std::uint64_t key) {

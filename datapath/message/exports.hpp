@@ -24,7 +24,7 @@ public:
     /// Withdraws the region from all peers. True once none is in the middle of an access by its windows.
     bool evict(const memory::Region& region);
     void on_closed(Peer& peer);
-    /// True once no peer can touch any region through this endpoint.
+    /// True once no window is left.
     bool is_idle();
 
 private:
@@ -39,7 +39,7 @@ private:
         RegionWindows for_reads;
         RegionWindows for_writes;
         bool owes_keys = false;
-        std::uint8_t accesses = 0;  ///< It wraps. Without windows, each time that it does brings another try.
+        std::uint32_t accesses_until_offer = 0;  ///< While it has no windows.
     };
     using Table = std::multimap<std::pair<Peer*, std::uint64_t>, Export>;
 

@@ -7,8 +7,8 @@ using driver::Access;
 
 /// Of one peer. Its further regions are served as if they were not one-sided.
 constexpr std::size_t max_regions = 1 << 16;
-/// Keys are asked for again after so many uses if some rail has none, and at most so many after a failure.
-constexpr unsigned max_refresh_doublings = 10;
+/// Keys that are lacking, for some rail or for all, are asked for once in so many uses.
+constexpr std::uint32_t uses_between_requests = 1024;
 /// A larger write gains more from all rails than from an immediate on one.
 constexpr std::uint64_t max_size_with_immediate = 1 << 20;
 
@@ -34,7 +34,7 @@ OneSided::RemoteRegion* OneSided::region_of(const Op& op) {
 bool OneSided::needs_new_keys(RemoteRegion& region, driver::Connection& connection) {
     if (++region.uses < region.uses_until_refresh) return false;
     region.uses = 0;
-    region.uses_until_refresh = 1U << max_refresh_doublings;
+    region.uses_until_refresh = uses_between_requests;
     std::array<driver::RdmaRail, driver::max_links> space;
     return region.key_count < connection.rdma_rails(space).size();
 }
@@ -87,6 +87,7 @@ void OneSided::on_copied(Op& op, bool succeeded) {
     note_outcome(op, succeeded);
     TargetState& target = targets_.at(&peer);
     if (target.with_immediate == &op) {
+        op.moved = succeeded ? op.length : 0;
         if (!succeeded || !peer.connection->is_leased()) return operations_.reply(op, Next::immediate_query);
         target.with_immediate = nullptr;
     } else if (!succeeded) {
@@ -101,20 +102,21 @@ void OneSided::note_outcome(const Op& op, bool succeeded) {
     RemoteRegion* region = region_of(op);
     if (region == nullptr) return;
     if (succeeded) {
-        region->failures = 0;
-    } else if (op.ticket >= region->first_ticket) {
+        region->backoff = 1;
+    } else if (region->key_count != 0 && op.ticket >= region->first_ticket) {
         region->for_reads.size = region->for_writes.size = 0;
-        region->first_ticket = UINT64_MAX;
         region->key_count = region->uses = 0;
-        region->uses_until_refresh = 1U << region->failures;
-        if (region->failures < max_refresh_doublings) ++region->failures;
+        region->uses_until_refresh = region->backoff;
+        region->backoff = std::min(2 * region->backoff, uses_between_requests);
     }
 }
 
 void OneSided::succeed(Op& op) {
-    // The peer's NIC has answered. That keeps the connection unless something waits for the peer's program.
+    // An answer of the peer's NIC keeps the connection from timing out, unless a receive or an older
+    // operation may be waiting for the peer's program.
     Peer& peer = *op.peer;
-    peer.heard |= peer.initiated.first() == &op && peer.assisting.empty() && peer.directed_receives == 0;
+    const bool is_oldest = peer.initiated.first() == &op;
+    if (is_oldest && peer.assisting.empty() && peer.directed_receives == 0) peer.heard = true;
     ++completed_;
     operations_.settle(op);
 }
@@ -142,12 +144,14 @@ bool OneSided::take_answer(Peer& peer, const wire::Finish& finish) {
     found->second.with_immediate = nullptr;
     op->waits = 0;
     unlink<Queued>(*op);
-    if (finish.status == Status::ok) {
-        succeed(*op);
-    } else {
-        found->second.has_lost_immediate = true;
+    const bool has_arrived = finish.status == Status::ok;
+    found->second.has_lost_immediate = !has_arrived;
+    if (!has_arrived && op->moved == 0) {
         fall_back(*op);
+        return true;
     }
+    if (!has_arrived) operations_.reply(*op, Next::notice);
+    succeed(*op);
     return true;
 }
 
@@ -174,7 +178,7 @@ Status OneSided::on_keys(Peer& peer, const wire::KeyReply& keys, ConstBytes wind
         assign(region.for_writes, windows.subspan(read_size));
         region.first_ticket = operations_.next_ticket();
         region.key_count = keys_in(larger_size);
-        region.uses_until_refresh = 1U << max_refresh_doublings;
+        region.uses_until_refresh = uses_between_requests;
     });
     return Status::ok;
 }

@@ -42,10 +42,10 @@ private:
         EncodedWindow for_reads{};
         EncodedWindow for_writes{};
         std::uint64_t first_ticket = 0;  ///< Earlier operations may have used earlier keys.
-        std::uint32_t key_count = 0;
+        std::uint32_t key_count = 0;     ///< Zero once they have failed.
         std::uint32_t uses = 0;
         std::uint32_t uses_until_refresh = 0;
-        std::uint8_t failures = 0;  ///< Since the last success.
+        std::uint32_t backoff = 1;  ///< How many uses to wait for after the next failure.
     };
     struct TargetState {
         std::unordered_map<std::uint64_t, RemoteRegion> regions;  ///< By key.

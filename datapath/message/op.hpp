@@ -94,6 +94,7 @@ struct Transfer {
     bool aborted = false;
     bool is_one_sided = false;  ///< See one_sided.hpp.
     bool needs_target = false;  ///< It is known not to be.
+    bool has_sought_handle = false;
     AtomicOp atomic_op{};
     Datatype datatype{};
     std::uint32_t children = 0;

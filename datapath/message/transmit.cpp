@@ -156,7 +156,7 @@ bool Sender::send_reply(Op& op) {
 void Sender::find_handle(Op& op) const {
     const bool is_programs = (op.kind == Kind::send || op.kind == Kind::write) && !op.staging;
     if (!is_programs || !op.peer->connection->registers_memory || op.parts.memory() != nullptr) return;
-    if (op.parts.is_contiguous(op.length))
+    if (!std::exchange(op.has_sought_handle, true) && op.parts.is_contiguous(op.length))
         op.parts.use(handles_.for_packets(op.parts.run_at(0).first(op.length)));
 }
 

@@ -36,7 +36,10 @@ public:
     void flush() noexcept override;
     bool detach(ConstBytes memory) noexcept override;
     bool is_borrowing() const noexcept override;
-    bool is_leased() noexcept override { return can_send() && sender_->is_leased(); }
+    /// With several rails, a later frame could be handled before what the peer's NIC has accepted already.
+    bool is_leased() noexcept override {
+        return can_send() && rails_.all().size() == 1 && sender_->is_leased();
+    }
     void suspect(const driver::RdmaRail& rail) noexcept override;
     void verify() noexcept override;
     void abort(Status cause) noexcept override;

@@ -24,6 +24,7 @@ constexpr std::uint32_t largest_chunk = (256 << 10) / copy_unit;
 constexpr std::uint32_t units_per_turn = 16 * largest_chunk;
 
 constexpr std::size_t max_helpings = 256;
+constexpr Duration pid_lifetime = 1ms;
 
 std::uint32_t chunk_for(Bytes buffer) {
     return std::clamp((units_in(buffer.size()) + 1) / 2, least_chunk, largest_chunk);
@@ -62,6 +63,8 @@ const RdmaTraits& Attach::rdma_traits() const noexcept {
 std::optional<Window> Attach::expose(Route route, LocalBuffer buffer, Access access) noexcept {
     const ShmConnection* connection = connections_.find(route);
     if (connection == nullptr || !connection->is_open()) return std::nullopt;
+    // Only regions come with a handle. They keep their commands, and must leave some for messages.
+    if (buffer.memory != nullptr && commands_.in_use() >= command_count / 2) return std::nullopt;
     const std::optional<std::uint64_t> key = lend(connection->peer(), buffer.bytes, access, 0);
     if (!key) return std::nullopt;
     return Window{.key = *key, .address = reinterpret_cast<std::uintptr_t>(buffer.bytes.data())};
@@ -102,6 +105,11 @@ Status Attach::start(Route route, Bytes local, RemoteSpot remote, Access access,
     if (connection == nullptr || !connection->is_open()) return Status::peer_reset;
     const std::shared_ptr<Peer>& peer = connection->peer();
     if (!may_attach(*peer)) return Status::access_denied;
+    // A region's window outlives a process that is killed or calls exec, and its pid then names another.
+    if (const Time now = read_clock(); now > peer->pid_trusted_until) {
+        peers_.probe(*peer);
+        peer->pid_trusted_until = now + pid_lifetime;
+    }
     if (local.size() > max_copy_size) return Status::too_large;
     if (copies_.size() == max_copies) return Status::again;
 

@@ -175,6 +175,27 @@ TEST(EfaRails, AConnectionWithNoRailLeftEndsWithTheCause) {
     }
 }
 
+// The device neither completes the send that reads the buffer, nor raises an event.
+TEST(EfaRails, FullASilentDeviceGivesItsBuffersBack) {
+    const ModelSetting limits("LIMITS", "timeout-ms=600000");
+    const auto body = [](Host& host) {
+        Node node(host, {}, Domain({.devices = "efa:efa_0", .peer_timeout = scaled(1s)}));
+        if (host.index() == 0) {
+            node.send_pattern(1, 8, 1, {.level = Level::delivery});
+            Buffer message = pattern(5000, 2);
+            const MemoryRegion pinned(node.domain, message, {.pinned = true});
+            const DeviceFault fault(0, 0, "cut");
+            node.post_send(1, message);
+            EXPECT_EQ(node.endpoint.statistics().links.at(0).driver["sends_in_place"], 1U);
+            EXPECT_EQ(node.queue.next(scaled(90s)).status, Status::peer_timed_out);
+        } else {
+            node.receive_pattern(8, 1);
+        }
+        host.barrier();
+    };
+    run_hosts(2, body, {.limit = 120s});
+}
+
 TEST(EfaRails, APeerThatExitsIsNoFailedRail) {
     const ModelSetting devices("DEVICES", "4");
     run_hosts(2, [](Host& host) {

@@ -97,8 +97,9 @@ efa_runs = {
   'descriptors': [{}, ['65', both_paths, '--', efa_descriptors_test]],
   'topology': [{}, ['65', '--', efa_topology_test, '--gtest_filter=-*.Full*']],
   'full-topology': [{}, ['65', '--', efa_topology_test, '--gtest_filter=*.Full*']],
-  'counts-verbs': [on_srd, ['system', by_libefa, '--', efa_endpoint_test]],
-  'counts-direct': [on_srd, ['65', by_braid, '--', efa_endpoint_test]],
+  'full-silent-device': [on_srd, ['65', '--', efa_endpoint_test, '--gtest_filter=*.Full*']],
+  'counts-verbs': [on_srd, ['system', by_libefa, '--', efa_endpoint_test, '--gtest_filter=-*.Full*']],
+  'counts-direct': [on_srd, ['65', by_braid, '--', efa_endpoint_test, '--gtest_filter=-*.Full*']],
   'cost-verbs': [on_srd, ['system', by_libefa, '--', nic_cost_test]],
   'cost-direct': [on_srd, ['65', by_braid, '--', nic_cost_test]],
 }

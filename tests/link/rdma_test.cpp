@@ -175,6 +175,7 @@ TEST_P(RdmaContract, AnAbortedWindowIsShutEvenInPinnedMemory) {
 }
 
 TEST_P(RdmaContract, AnOldKeyReachesNeitherUnmappedPagesNorThoseThatReplaceThem) {
+    warm_up();
     constexpr int flags = MAP_PRIVATE | MAP_ANONYMOUS;
     void* place = mmap(nullptr, usual_size, PROT_READ | PROT_WRITE, flags, -1, 0);
     const Bytes remote(static_cast<std::byte*>(place), usual_size);
@@ -196,6 +197,7 @@ TEST_P(RdmaContract, AnOldKeyReachesNeitherUnmappedPagesNorThoseThatReplaceThem)
 
 // A NIC reuses keys, so the test does not wait for that: it combines the new key with the old address.
 TEST_P(RdmaContract, AnOldKeyOfAOneSidedRegionDoesNotOpenALaterOne) {
+    warm_up();
     Payload local = pattern(usual_size, 1);
     Payload remote = pattern(usual_size, 2);
     const auto open = [&] {

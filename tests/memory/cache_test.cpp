@@ -23,14 +23,16 @@ protected:
 
 TEST_F(Cache, AHandleCoversTheBuffersPagesAndNoNeighbour) {
     const test::Mapping memory(8 * page);
-    const auto first = cache->acquire(pages(memory, 1, 2).subspan(7, page), ample);
-    const auto overlapping = cache->acquire(pages(memory, 2, 3), ample);
+    auto first = cache->acquire(pages(memory, 1, 2).subspan(7, page), ample);
+    auto overlapping = cache->acquire(pages(memory, 2, 3), ample);
     ASSERT_TRUE(first && overlapping);
     EXPECT_EQ(first->range().data(), pages(memory, 1, 2).data());
     EXPECT_EQ(first->range().size(), 2 * page);
     EXPECT_EQ(overlapping->range().size(), 3 * page);
     EXPECT_EQ(cache->acquire(pages(memory, 1, 1), ample), first);
 
+    EXPECT_EQ(cache->acquire(memory, ample), nullptr) << "buffers that are in use stay watched";
+    first = overlapping = nullptr;
     const auto whole = cache->acquire(memory, ample);
     EXPECT_EQ(cache->acquire(pages(memory, 1, 1), ample), whole);
     EXPECT_EQ(cache->statistics().cached_buffers, 1U);

@@ -155,6 +155,24 @@ TEST(Staleness, AnotherThreadChangesPagesInMidStream) {
     });
 }
 
+TEST(Staleness, AWaitingSendKeepsNoKeyToUnmappedNeighbours) {
+    run_nodes(2, [](Node& node) {
+        const Bytes buffer = map();
+        exchange_through(node, buffer, 0);
+        const Bytes head = buffer.first(bulk / 2);
+        fill_pattern(head, 7);
+        node.post_send(1 - node.host.index(), head);
+        await_unexpected(node, 1);
+        ASSERT_EQ(munmap(&buffer[bulk / 2], bulk / 2), 0);
+        node.until([&] { return registrations_of(node).registered_bytes == 0; });
+        node.host.barrier();
+        Buffer sink(head.size());
+        node.post_receive(sink);
+        node.complete(2);
+        EXPECT_TRUE(has_pattern(sink, 7));
+    });
+}
+
 TEST(Staleness, UnmappedPagesAreReleasedWithNoFurtherCall) {
     run_nodes(2, [](Node& node) {
         const Bytes buffer = map();

@@ -275,9 +275,11 @@ TEST(Commands, AHugeCopyDoesNotHoldUpASmallOneNorMakeAPollLong) {
         const RemoteSpot spot = rdma.expose(source, Access::read, window);
         ASSERT_EQ(rdma.copy(Access::read, sink, spot), Status::ok);
         ASSERT_EQ(rdma.copy(Access::read, Bytes(sink).first(100), spot), Status::ok);
+        EXPECT_EQ(self.endpoint.counter("chunks_copied"), 1U) << "the small one is copied at once";
         for (std::uint64_t polls = 1; rdma.results.empty(); ++polls) {
             self.poll();
-            ASSERT_LE(self.endpoint.counter("chunks_copied") + self.endpoint.counter("chunks_helped"), polls);
+            ASSERT_LE(self.endpoint.counter("chunks_copied") + self.endpoint.counter("chunks_helped"),
+                      1 + polls);
         }
         EXPECT_EQ(rdma.results[0].call, 1U);
     });
