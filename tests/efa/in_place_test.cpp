@@ -47,11 +47,11 @@ TEST(EfaInPlace, ABodyWithAHandleIsBorrowedUntilItsCompletion) {
             const Growth registrations("registrations");
             ASSERT_TRUE(pair.send() && pair.send(0) && pair.send());
             EXPECT_TRUE(pair.sender.link->borrows(pair.route));
-            EXPECT_FALSE(pair.memory.registrations().clear());
+            EXPECT_FALSE(pair.memory.registrations().close());
 
             ASSERT_TRUE(pair.settles(3));
             EXPECT_EQ(pair.receiver.received, rig::Payloads(3, pair.packet));
-            EXPECT_TRUE(pair.memory.registrations().clear());
+            EXPECT_TRUE(pair.memory.registrations().close());
             EXPECT_EQ(pair.sender.counter("sends_in_place"), 3U);
             EXPECT_EQ(*gathered, 2U) << "a datagram without a head has one segment";
             EXPECT_EQ(*registrations, 1U);
@@ -114,7 +114,7 @@ TEST(EfaDeadDevice, HandsOverWhatItAcceptedAndThenEndsEveryRequestAndRoute) {
     EXPECT_EQ(std::ranges::count(end.sent, true, &SendResult::unanswered), count);
     EXPECT_EQ(std::ranges::count(end.copied, false, &RdmaResult::succeeded), count);
     EXPECT_FALSE(end.link->borrows(pair.route));
-    EXPECT_TRUE(pair.memory.registrations().clear());
+    EXPECT_TRUE(pair.memory.registrations().close());
 
     Route refused = 0;
     EXPECT_EQ(end.link->connect(pair.receiver.traits().locator, 0, refused), Status::device_error);

@@ -52,10 +52,10 @@ TEST_F(Ud, ABodyWithAHandleGoesInPlace) {
         EXPECT_EQ(a.counter("ud_sends_in_place"), before + 2);
         EXPECT_TRUE(a.link->borrows(a.route));
         EXPECT_LE(a.link->arm(), std::chrono::milliseconds(1));
-        EXPECT_FALSE(memory.registrations().clear()) << "the sends hold no lease";
+        EXPECT_FALSE(memory.registrations().close()) << "the sends hold no lease";
 
         EXPECT_TRUE(poll_until([&] { return !a.link->borrows(a.route); }));
-        EXPECT_TRUE(memory.registrations().clear());
+        EXPECT_TRUE(memory.registrations().close());
         deliver(a, a.route, b, batch);
     }
     EXPECT_EQ(a.counter("ud_restarts"), 0U);
