@@ -114,6 +114,7 @@ TEST(Staleness, AForkLeavesTheParentItsPages) {
         ASSERT_EQ(pipe(gate.data()), 0);
         const pid_t child = fork();
         if (child == 0) {
+            close(gate[1]);
             char go = 0;
             const bool is_intact = read(gate[0], &go, 1) == 1 && has_pattern(buffer, 1);
             _exit(is_intact && munmap(buffer.data(), bulk) == 0 ? 0 : 1);
