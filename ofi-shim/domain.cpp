@@ -38,6 +38,8 @@ Threading threading_for(const fi_info& info) {
 Settings settings_for(const fi_info& info) {
     const fi_domain_attr& attributes = *info.domain_attr;
     Settings settings{.threading = threading_for(info)};
+    // Regions are one-sided unasked here, which must not slow a program's small accesses.
+    settings.thresholds.attach = settings.thresholds.attach.value_or(8 << 10);
     if (attributes.auth_key != nullptr && attributes.auth_key_size > 0) {
         settings.job_key.assign(reinterpret_cast<const char*>(attributes.auth_key), attributes.auth_key_size);
     }

@@ -43,9 +43,11 @@ Thresholds read_thresholds() {
             thresholds.registration = *size;
         } else if (size && parts[0] == "rdma") {
             thresholds.rdma = size;
+        } else if (size && parts[0] == "attach") {
+            thresholds.attach = size;
         } else {
             reject("BRAID_THRESHOLDS",
-                   "give any of zero-copy, registration and rdma, as in zero-copy=4k,rdma=32k");
+                   "give any of zero-copy, registration, rdma and attach, as in zero-copy=4k,rdma=32k");
         }
     }
     return thresholds;

@@ -52,6 +52,11 @@ bool Copier::is_worth_rdma(const Op& op) const {
     return op.length > threshold(*op.peer->connection) && op.parts.is_contiguous(op.length);
 }
 
+bool Copier::is_worth_copying(const Op& op) const {
+    if (!op.is_one_sided) return is_worth_rdma(op);
+    return op.peer->is_on_network || op.length >= handles_.thresholds().attach.value_or(0);
+}
+
 RdmaState* Copier::state_of(Op& op) {
     if (op.rdma == nullptr) op.rdma = states_.create(*this, op);
     return op.rdma;
@@ -94,8 +99,7 @@ bool Copier::start(Op& op, Access direction, ConstBytes window, std::uint64_t of
                    std::optional<ImmediateData> immediate) {
     wire::Reader reader(window);
     const auto head = reader.get<wire::WindowHead>();
-    const bool is_usable =
-        reader.ok() && head.kind == driver::MemoryKind::host && (op.is_one_sided || is_worth_rdma(op));
+    const bool is_usable = reader.ok() && head.kind == driver::MemoryKind::host && is_worth_copying(op);
     RdmaState* state = is_usable ? state_of(op) : nullptr;
     if (state == nullptr) return false;
 

@@ -100,6 +100,7 @@ private:
     using Piece = RdmaState::Piece;
 
     bool is_worth_rdma(const Op& op) const;
+    bool is_worth_copying(const Op& op) const;
     RdmaState* state_of(Op& op);
     void choose_lanes(RdmaState& state, wire::Reader keys, const std::optional<ImmediateData>& immediate);
     bool prepare_buffer(RdmaState& state);

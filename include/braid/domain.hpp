@@ -19,7 +19,7 @@ enum class Threading : std::uint8_t {
     safe,    ///< Any thread may make any call at any time.
 };
 
-/// The sizes, in bytes, at which a transfer over a NIC changes its way.
+/// The sizes, in bytes, at which a transfer changes its way.
 struct Thresholds {
     /// From this size, a registered buffer is sent with no copy.
     std::uint64_t zero_copy = 2 << 10;
@@ -28,6 +28,9 @@ struct Thresholds {
     /// Above this size, a payload moves by RDMA. A message then waits for its receive, as one above 64 KiB
     /// always does. Unset: the link's own.
     std::optional<std::uint64_t> rdma{};
+    /// Below this size, a one-sided region on this host is reached through its owner, which is faster as long
+    /// as that polls. Unset: zero.
+    std::optional<std::uint64_t> attach{};
 };
 
 /// A field that the program does not set takes the value of its variable, so making one throws Error if a

@@ -38,6 +38,21 @@ TEST(OneSided, AReadNeedsNoTargetWhereverLargeMessagesGoByRdma) {
     run_nodes({initiator, target});
 }
 
+TEST(OneSided, SmallAccessesOnOneHostCanBeLeftToTheTarget) {
+    run_hosts(1, [](Host& host) {
+        Node node(host, {}, Domain({.devices = "shm", .thresholds = {.attach = 8 * kib}}));
+        Buffer memory = pattern(8 * kib, 1);
+        const MemoryRegion region = expose(node.domain, memory, region_key, Service::one_sided);
+        for (const std::size_t size : {std::size_t{1}, 8 * kib - 1, 8 * kib}) {
+            Buffer sink(size);
+            node.post([&] { return node.endpoint.read(peer(0), sink, at(0)); });
+            node.complete();
+            EXPECT_TRUE(has_pattern(sink, 1));
+            EXPECT_EQ(node.endpoint.statistics().one_sided_operations, size / memory.size());
+        }
+    });
+}
+
 // The initiator makes no progress between the steps, so it still has the keys of the region that has closed.
 TEST(OneSided, OldKeysReachNeitherAClosedRegionNorItsSuccessor) {
     constexpr std::size_t size = 20'000;
