@@ -119,12 +119,11 @@ void write_frame(wire::Writer& writer, Input& input, const Ids& ids) {
     case FrameChoice::key_request: return write_control(writer, wire::KeyRequest{input.near(0)}, {});
     case FrameChoice::key_reply: {
         const wire::KeyReply keys{input.near(0), input.near(0), length_from(input),
-                                  input.byte(),         input.byte(),  input.byte()};
+                                  input.byte(),  input.byte(),  input.byte()};
         return write_control(writer, keys, payload);
     }
     case FrameChoice::notice: {
-        const wire::Notice notice{input.near(0), input.near(0), length_from(input),
-                                  length_from(input)};
+        const wire::Notice notice{input.near(0), input.near(0), length_from(input), length_from(input)};
         return write_control(writer, notice, {});
     }
     case FrameChoice::immediate_query: return write_control(writer, input.get<wire::ImmediateQuery>(), {});
