@@ -182,13 +182,21 @@ bool Rdma::move_bytes(const Transfers::Copy& copy) {
         std::copy_n(copy.local.data(), length, remote);
     }
     if (fails) return false;
-    if (copy.immediate) {
-        if (!window.owner->attachment_.on_immediate(window.route, copy.remote.key, *copy.immediate, length))
-            return false;
-        if (fabric_.world().random().chance(fabric_.faults.rdma_failure))
-            return false;  // Its answer is lost.
-    }
+    if (copy.immediate && !send_immediate(copy, window)) return false;
     return fabric_.connects(copy.peer, attachment_.station());
+}
+
+/// False if the writer is told of a failure. The immediate may arrive all the same, and even later.
+bool Rdma::send_immediate(const Transfers::Copy& copy, const Transfers::Window& window) {
+    World& world = fabric_.world();
+    Attachment& target = window.owner->attachment_;
+    const auto arrive = [&target, route = window.route, copy] {
+        return target.is_plugged() &&
+               target.on_immediate(route, copy.remote.key, *copy.immediate, copy.local.size());
+    };
+    if (!world.random().chance(0.3)) return arrive();
+    window.owner->agenda_.at(world.now() + world.random().up_to(4 * fabric_.options().round_trip), arrive);
+    return false;
 }
 
 void Rdma::cut_short(driver::Route route) {

@@ -85,6 +85,7 @@ private:
     Status start(Transfers::Copy copy);
     void finish(std::uint64_t id);
     bool move_bytes(const Transfers::Copy& copy);
+    bool send_immediate(const Transfers::Copy& copy, const Transfers::Window& window);
 
     Fabric& fabric_;
     Attachment& attachment_;
