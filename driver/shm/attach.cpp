@@ -25,6 +25,8 @@ constexpr std::uint32_t units_per_turn = 16 * largest_chunk;
 
 constexpr std::size_t max_helpings = 256;
 constexpr Duration pid_lifetime = 1ms;
+/// In a window's key, beside the command's.
+constexpr std::uint64_t of_region = std::uint64_t{1} << 63;
 
 std::uint32_t chunk_for(Bytes buffer) {
     return std::clamp((units_in(buffer.size()) + 1) / 2, least_chunk, largest_chunk);
@@ -67,7 +69,8 @@ std::optional<Window> Attach::expose(Route route, LocalBuffer buffer, Access acc
     if (buffer.memory != nullptr && commands_.in_use() >= command_count / 2) return std::nullopt;
     const std::optional<std::uint64_t> key = lend(connection->peer(), buffer.bytes, access, 0);
     if (!key) return std::nullopt;
-    return Window{.key = *key, .address = reinterpret_cast<std::uintptr_t>(buffer.bytes.data())};
+    return Window{.key = *key | (buffer.memory != nullptr ? of_region : 0),
+                  .address = reinterpret_cast<std::uintptr_t>(buffer.bytes.data())};
 }
 
 std::optional<std::uint64_t> Attach::lend(const std::shared_ptr<Peer>& peer, Bytes buffer, Access access,
@@ -78,9 +81,10 @@ std::optional<std::uint64_t> Attach::lend(const std::shared_ptr<Peer>& peer, Byt
 }
 
 bool Attach::revoke(const Window& window, Revocation /*why*/, std::uint64_t cookie) noexcept {
-    commands_.withdraw(window.key);
-    if (try_to_recycle(window.key)) return true;
-    endings_.push_back({window.key, {cookie, true}});
+    const std::uint64_t key = window.key & ~of_region;
+    commands_.withdraw(key);
+    if (try_to_recycle(key)) return true;
+    endings_.push_back({key, {cookie, true}});
     can_advance_ = true;
     events_.request_poll();
     return false;
@@ -106,10 +110,11 @@ Status Attach::start(Route route, Bytes local, RemoteSpot remote, Access access,
     const std::shared_ptr<Peer>& peer = connection->peer();
     if (!may_attach(*peer)) return Status::access_denied;
     // A region's window outlives a process that is killed or calls exec, and its pid then names another.
-    if (const Time now = read_clock(); now > peer->pid_trusted_until) {
+    if ((remote.key & of_region) != 0 && read_clock() > peer->pid_trusted_until) {
         peers_.probe(*peer);
-        peer->pid_trusted_until = now + pid_lifetime;
+        peer->pid_trusted_until = read_clock() + pid_lifetime;
     }
+    remote.key &= ~of_region;
     if (local.size() > max_copy_size) return Status::too_large;
     if (copies_.size() == max_copies) return Status::again;
 

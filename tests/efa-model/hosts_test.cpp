@@ -146,12 +146,14 @@ TEST_F(Hosts, LimitsHoldAcrossProcessesAndAKilledOneGivesItsShareBack) {
 
 /// Sends from two devices, and keeps them open until the pipe is closed. The devices are on two hosts, since
 /// libibverbs has listed one for good.
-[[noreturn]] void send_twice_and_wait(const Card& to, int pipe) noexcept {
+[[noreturn]] void send_twice_and_wait(const Card& to, int pipe) try {
     Nic first({.host = 1, .memory = 4096});
     Nic second({.host = 2, .memory = 4096});
     for (Nic* nic : {&first, &second}) nic->send(nic->meet(to), {nic->slice(0, 8)});
     char byte = 0;
     _exit(static_cast<int>(read(pipe, &byte, 1)));
+} catch (...) {
+    _exit(1);
 }
 
 // run_hosts would need a socket for each pair of them.
