@@ -40,7 +40,9 @@ bool OneSided::needs_new_keys(RemoteRegion& region, driver::Connection& connecti
 }
 
 bool OneSided::start(Op& op) {
-    RemoteRegion* region = op.needs_target || op.length == 0 ? nullptr : region_of(op);
+    // One that the transport has refused as a request may have exposed its buffer, and so stays a request.
+    const bool is_request = op.needs_target || op.rdma != nullptr || op.length == 0;
+    RemoteRegion* region = is_request ? nullptr : region_of(op);
     if (region == nullptr) return false;
     Peer& peer = *op.peer;
     if (needs_new_keys(*region, *peer.connection))

@@ -36,6 +36,7 @@ sim_tests = executable(
   'limits_test.cpp',
   'memory_test.cpp',
   'nic_sender_test.cpp',
+  'one_sided_test.cpp',
   'program_test.cpp',
   'promptness_test.cpp',
   'rails_test.cpp',
