@@ -47,6 +47,14 @@ unsigned flags_of(Rights rights) {
     return flags;
 }
 
+// An EFA refuses the right to a kind of RDMA that it lacks (efa_reg_mr in its kernel driver). A one-sided
+// region still serves the other uses there.
+bool drop_a_remote_right(unsigned& flags) {
+    const unsigned before = flags;
+    flags &= (flags & IBV_ACCESS_REMOTE_WRITE) != 0 ? ~IBV_ACCESS_REMOTE_WRITE : ~IBV_ACCESS_REMOTE_READ;
+    return flags != before;
+}
+
 /// If not, evicting other registrations is in vain.
 bool may_ever_fit(ConstBytes bytes) {
     rlimit locked{};
@@ -158,9 +166,13 @@ std::uintptr_t Registrations::id() const {
 Lease Registrations::make(ConstBytes bytes, Rights rights, std::uint64_t offset) {
     // A one-sided write must not pass one that it was fenced behind.
     const bool is_relaxed = relaxed_ordering_ && (rights & right::one_sided) == 0;
-    const unsigned flags = flags_of(rights) | (is_relaxed ? IBV_ACCESS_RELAXED_ORDERING : 0);
+    unsigned flags = flags_of(rights) | (is_relaxed ? IBV_ACCESS_RELAXED_ORDERING : 0);
     const std::uint64_t address = Keys{.offset = offset}.address_of(bytes.data());
     int error = 0;
+    const auto can_try_again = [&] {
+        if (error == EOPNOTSUPP && (rights & right::one_sided) != 0) return drop_a_remote_right(flags);
+        return error == ENOMEM && may_ever_fit(bytes) && driver::RegistrationCache::make_room(bytes.size());
+    };
     do {
         Registration made(ibv_reg_mr_iova2(context_->domain(), const_cast<std::byte*>(bytes.data()),
                                            bytes.size(), address, flags));
@@ -170,7 +182,7 @@ Lease Registrations::make(ConstBytes bytes, Rights rights, std::uint64_t offset)
             return lease;
         }
         error = errno;
-    } while (error == ENOMEM && may_ever_fit(bytes) && driver::RegistrationCache::make_room(bytes.size()));
+    } while (can_try_again());
 
     // EFAULT is for memory that is read-only or not all mapped, which a smaller request may avoid.
     ++refused_;
