@@ -30,8 +30,9 @@ namespace braid::driver {
 
 class Rdma;
 
-/// Every link carries datagrams of this size, so first packets need no negotiation.
-inline constexpr std::uint32_t min_mtu = 1024;
+/// Every link carries datagrams of this size, so first packets need no negotiation. With its IPv4 and UDP
+/// headers it makes the 576 bytes that every host must accept (RFC 791).
+inline constexpr std::uint32_t min_mtu = 548;
 inline constexpr std::uint32_t max_mtu = 65'000;
 inline constexpr std::uint32_t max_paths = 16;
 
@@ -58,11 +59,13 @@ struct Traits {
     std::uint8_t lone_sends = 0;
     /// Delay that the hosts add to a round trip under load. It is not taken for congestion.
     Duration jitter{};
-    /// The most bytes worth having in flight to one peer: about what its receive queue holds.
+    /// The bytes that its receive queue holds, for all senders together. A peer's is taken to be as large
+    /// until it says otherwise.
     std::uint32_t max_window = 1 << 20;
     /// On a reliable link: the most datagrams that can have arrived and wait for poll() or are kept.
     std::uint32_t receive_depth = 0;
     bool sends_in_place = false;  ///< It can use Outgoing::memory.
+    bool checks_payload = false;  ///< On a lossy link: the packet's CRC is to cover all of it.
 };
 
 /// The link's own name for a destination, from connect().

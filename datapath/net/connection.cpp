@@ -41,7 +41,7 @@ bool Connection::send(const Frame& frame) noexcept {
         return refuse();
     packet::SendQueue& queue = sender_->queue;
     const bool waits = (frame.flags & Frame::more) != 0 || scheduler_.is_in_batch() || joins_burst();
-    const packet::SendQueue::Packing packing{max_frame_size, waits, has_gso_};
+    const packet::SendQueue::Packing packing{max_frame_size, waits, has_gso_, checks_payload_};
     // A body can be borrowed only by a packet that has none yet.
     const bool shares = frame.memory == nullptr && frame.size() <= queue.room(max_frame_size);
     if (!shares && !sender_->has_room()) return refuse();
@@ -230,10 +230,12 @@ inline Verdict Connection::admit(EndpointLink& link, wire::Serial sequence, Cons
 void Connection::take_payload(EndpointLink& link, const wire::Header& header, ConstBytes payload,
                               std::uint8_t events) {
     if (receiver_.early_bytes() > max_early_bytes && header.sequence != receiver_.first_unhandled()) return;
+    const std::uint8_t rail = rails_.on(link);
+    const std::uint32_t window = link.receive_window->admit(payload.size(), rails_.usage(rail));
     switch (admit(link, header.sequence, payload)) {
-    case Verdict::fresh: receiver_.owe_ack(header, events, rails_.on(link)); break;
-    case Verdict::duplicate: receiver_.owe_ack(header, events | wire::Ack::duplicate, rails_.on(link)); break;
-    case Verdict::out_of_memory: receiver_.owe_ack_now(rails_.on(link)); break;
+    case Verdict::fresh: receiver_.owe_ack(header, events, rail, window); break;
+    case Verdict::duplicate: receiver_.owe_ack(header, events | wire::Ack::duplicate, rail, window); break;
+    case Verdict::out_of_memory: receiver_.owe_ack_now(rail); break;
     case Verdict::too_far_ahead: return;
     }
     scheduler_.schedule(*this);

@@ -128,6 +128,7 @@ private:
     // rail_health.cpp
     std::size_t working_rail(std::size_t preferred) const;
     void log_rail_changes(const wire::Ack& pong);
+    void log_narrow_path() const;
 
     Connector& connector_;
     Scheduler& scheduler_;
@@ -143,6 +144,7 @@ private:
     std::uint8_t attempts_ = 0;  ///< Hellos or goodbyes that the timer has sent.
     bool has_refused_ = false;   ///< The handler waits for room.
     bool has_gso_ = false;
+    bool checks_payload_ = false;  ///< On some rail.
     bool acks_after_gap_ = false;  ///< A short packet that wants an ack is among the early ones.
     std::uint8_t lone_sends_ = 0;  ///< As in driver::Traits.
     std::uint8_t burst_length_ = 0;

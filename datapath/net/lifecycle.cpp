@@ -156,6 +156,8 @@ void Connection::establish(const Hello& hello) {
     const driver::Traits& traits = *link.traits;
     const std::uint32_t mtu = rails.back().mtu;
     has_gso_ = traits.has_gso && traits.path_burst >= 2 * mtu;
+    checks_payload_ =
+        std::ranges::any_of(rails, [](const packet::Rail& rail) { return rail.traits().checks_payload; });
     batch_bytes_ = has_gso_ ? traits.path_burst - mtu + 1 : default_batch_bytes;
     lone_sends_ = scheduler_.can_hold() ? traits.lone_sends : 0;
     room = max_frame_size = sender_->capacity();
@@ -208,7 +210,7 @@ bool Connection::send_hello(std::size_t rail, Signal signal) {
     wire::Writer packet(space);
     packet.put<wire::Header>(header);
     packet.put<Hello>(hello);
-    if (signal == Signal::goodbye) receiver_.write_ack(packet);
+    if (signal == Signal::goodbye) packet.put<wire::Ack>({.cumulative = receiver_.first_unhandled()});
     return send_control(rail, packet);
 }
 
@@ -224,6 +226,7 @@ void Connection::verify() noexcept {
 
 void Connection::abort(Status cause) noexcept {
     if (phase_ != Phase::open) return;
+    if (cause == Status::peer_timed_out && sender_ != nullptr) log_narrow_path();
     phase_ = Phase::aborting;
     cause_ = cause;
     attempts_ = 0;

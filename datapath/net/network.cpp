@@ -41,8 +41,11 @@ packet::EndpointLink Network::join(const driver::LinkChoice& choice,
     const std::uint64_t key = shared.has_ports() ? port_of(locator) : user.identity().address.incarnation;
     shared.users.insert(std::ranges::lower_bound(shared.users, key, {}, &SharedLink::User::key),
                         {key, &user});
-    return {
-        .link = shared.link.get(), .traits = &shared.traits, .locator = locator, .routes = &shared.routes};
+    return {.link = shared.link.get(),
+            .traits = &shared.traits,
+            .locator = locator,
+            .routes = &shared.routes,
+            .receive_window = &shared.receive_window};
 }
 
 void Network::leave(const packet::EndpointLink& link, const Connector& user) {

@@ -32,6 +32,7 @@ public:
     bool pair(std::span<packet::EndpointLink> locals, std::span<const wire::LinkEntry> remotes);
 
     std::span<const packet::Rail> all() const { return rails_; }
+    packet::ReceiveWindow::Usage& usage(std::size_t rail) { return rails_[rail].usage; }
 
     /// The rail on this link, or else the first.
     std::uint8_t on(const packet::EndpointLink& local) const {

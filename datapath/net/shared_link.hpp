@@ -30,6 +30,7 @@ struct SharedLink {
     std::string key;  ///< See driver::LinkChoice.
     std::unique_ptr<driver::Link> link;
     driver::Traits traits;
+    packet::ReceiveWindow receive_window{traits};
     std::vector<User> users{};  ///< Sorted by key.
     std::uint32_t routes = 0;
     bool has_logged_version = false;

@@ -41,7 +41,7 @@ public:
 
 private:
     /// The last record may be the largest, cut into the smallest fragments.
-    static constexpr std::size_t capacity = full_size + driver::max_mtu / 768 + 1;
+    static constexpr std::size_t capacity = full_size + driver::max_mtu / 512 + 1;
     static constexpr std::size_t max_head = sizeof(wire::Header) + sizeof(wire::Fragment) + Record::max_head;
 
     std::size_t size_ = 0;

@@ -2,6 +2,7 @@
 
 #include <braid/statistics.hpp>
 
+#include "datapath/packet/receive_window.hpp"
 #include "driver/link.hpp"
 
 namespace braid::packet {
@@ -10,10 +11,11 @@ namespace braid::packet {
 struct EndpointLink {
     driver::Link* link = nullptr;
     const driver::Traits* traits = nullptr;
-    driver::Locator locator{};        ///< On a link of Family::ip, with the endpoint's own port.
-    std::uint8_t name = 0;            ///< See wire::LinkEntry.
-    bool has_logged_failure = false;  ///< Of a rail on it.
-    std::uint32_t* routes = nullptr;  ///< Counts the rails that all endpoints have on the link.
+    driver::Locator locator{};                ///< On a link of Family::ip, with the endpoint's own port.
+    std::uint8_t name = 0;                    ///< See wire::LinkEntry.
+    bool has_logged_failure = false;          ///< Of a rail on it.
+    std::uint32_t* routes = nullptr;          ///< Counts the rails that all endpoints have on the link.
+    ReceiveWindow* receive_window = nullptr;  ///< Of the link, so for all its endpoints.
     LinkStatistics statistics{};
 
     driver::Family family() const { return locator.family; }
@@ -36,7 +38,8 @@ struct Rail {
     driver::Route route = 0;
     std::uint16_t mtu = driver::min_mtu;  ///< The smaller of the two links'.
     std::uint8_t remote_name = 0;
-    bool standby = false;  ///< Rails of a better family carry the data.
+    bool standby = false;          ///< Rails of a better family carry the data.
+    ReceiveWindow::Usage usage{};  ///< What the peer has sent on it.
 
     const driver::Traits& traits() const { return *local->traits; }
 };

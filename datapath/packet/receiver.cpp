@@ -96,13 +96,15 @@ void Receiver::catch_up(driver::ConnectionHandler& handler) {
 }
 
 // The echo is of the latest packet, unless that is a duplicate and a fresh one is waiting to be echoed.
-void Receiver::owe_ack(const wire::Header& header, std::uint8_t events, std::uint8_t rail) {
+void Receiver::owe_ack(const wire::Header& header, std::uint8_t events, std::uint8_t rail,
+                       std::uint32_t receive_window) {
     const bool is_awaited = (header.flags & wire::packet_flag::ack_now) != 0;
     ack_debt_ = owes_ack() || is_awaited || arrived_ || events != 0 ? AckDebt::urgent : AckDebt::lazy;
     ack_rail_ = rail;
     const bool echoes_fresh = (echo_.flags & (Ack::has_echo | Ack::duplicate)) == Ack::has_echo;
     if ((events & Ack::duplicate) != 0 && echoes_fresh) return;
     echo_.sequence = header.sequence;
+    echo_.receive_window = receive_window;
     echo_.attempt = header.attempt;
     echo_.path = header.path;
     echo_.flags = (echo_.flags & ~Ack::duplicate) | Ack::has_echo | events;
@@ -118,7 +120,8 @@ void Receiver::write_ack(wire::Writer& writer) const {
     Ack ack{.echo_sequence = echo_.sequence,
             .echo_attempt = echo_.attempt,
             .echo_path = echo_.path,
-            .flags = echo_.flags};
+            .flags = echo_.flags,
+            .receive_window = echo_.receive_window};
     if (ack.has(Ack::has_echo)) {
         const Duration held = resources_.clock.now() - echo_arrival_;
         if (held.count() > UINT32_MAX) ack.flags &= ~Ack::has_echo;

@@ -38,7 +38,8 @@ public:
     std::size_t early_bytes() const { return early_bytes_; }
 
     /// Notes a packet that came by this rail. `events` are flags of wire::Ack.
-    void owe_ack(const wire::Header& header, std::uint8_t events, std::uint8_t rail);
+    void owe_ack(const wire::Header& header, std::uint8_t events, std::uint8_t rail,
+                 std::uint32_t receive_window);
 
     /// For an ack that echoes no packet.
     void owe_ack_now(std::uint8_t rail) {
@@ -98,6 +99,7 @@ private:
 
     struct {
         wire::Serial sequence = 0;
+        std::uint32_t receive_window = 0;
         std::uint8_t attempt = 0;
         std::uint8_t path = 0;
         std::uint8_t flags = 0;

@@ -11,7 +11,7 @@ using driver::Frame;
 constexpr std::size_t min_borrowed_size = 2048;
 
 bool is_worth_borrowing(const Frame& frame, std::size_t room, SendQueue::Packing packing) {
-    if ((frame.flags & Frame::copy) != 0) return false;
+    if ((frame.flags & Frame::copy) != 0 || packing.is_checked) return false;
     if (frame.memory != nullptr || !packing.is_followed || frame.size() == room) return true;
     return frame.body.size() >= min_borrowed_size && !packing.has_gso;
 }

@@ -17,6 +17,7 @@ public:
         std::uint32_t capacity = 0;  ///< Of a packet's payload.
         bool is_followed = false;    ///< More frames are likely to come before the packet leaves.
         bool has_gso = false;        ///< Packets leave together only if their sizes are equal.
+        bool is_checked = false;     ///< A CRC covers the body, which a region's owner may be changing.
     };
 
     explicit SendQueue(Resources& resources) : resources_(resources) {}

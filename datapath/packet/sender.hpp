@@ -73,6 +73,9 @@ public:
     /// Pings a rail that is down or suspect, unless it has been tried lately.
     virtual void retry(std::size_t rail) = 0;
 
+    /// The link on which a packet is lost even in the smallest fragments, while the peer answers pings.
+    virtual const EndpointLink* narrow_link() const { return nullptr; }
+
     virtual void describe(std::size_t rail, RailStatistics& statistics) const = 0;
 
     SendQueue queue;

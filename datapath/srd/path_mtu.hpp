@@ -1,5 +1,7 @@
 #pragma once
 
+#include <algorithm>
+#include <array>
 #include <cstdint>
 
 #include "datapath/srd/round_trip.hpp"
@@ -18,9 +20,16 @@ public:
 
     /// The largest datagram for a packet of this size that has been sent so many times in vain.
     std::uint32_t limit_for(std::uint32_t size, unsigned attempts) const {
-        if (attempts >= 5) return driver::min_mtu;
-        if (attempts < 3) return current_;
-        return std::min(size, get()) > tunnel_mtu ? tunnel_mtu : driver::min_mtu;
+        if (attempts < attempts_until_cut) [[likely]]
+            return current_;
+        std::size_t step = (attempts - attempts_until_cut) / attempts_per_step;
+        for (const std::uint32_t limit : steps) step += limit >= std::min(size, get()) ? 1 : 0;
+        return steps[std::min(step, steps.size() - 1)];
+    }
+
+    /// Whether a packet that has been sent so many times in vain has had several tries at the last step.
+    static bool is_exhausted(unsigned attempts) {
+        return attempts > attempts_until_cut + attempts_per_step * steps.size();
     }
 
     void on_delivered(std::uint32_t size) {
@@ -43,7 +52,10 @@ public:
     }
 
 private:
-    static constexpr std::uint32_t tunnel_mtu = 1360;  ///< Fits Ethernet, under the usual encapsulations.
+    /// The first fits Ethernet under the usual encapsulations, and the second any IPv6 path.
+    static constexpr std::array<std::uint32_t, 3> steps{1360, 1232, driver::min_mtu};
+    static constexpr unsigned attempts_until_cut = 3;
+    static constexpr unsigned attempts_per_step = 2;
     /// At 5% loss, chance alone takes a packet three times in a row several times a second.
     static constexpr std::uint32_t strikes_to_shrink = 4;
     static constexpr Duration retry_interval = 10s;

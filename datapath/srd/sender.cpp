@@ -166,6 +166,7 @@ bool Sender::add_to_batch(Rail& rail, Record& record, const packet::Receiver* ac
     const std::size_t room = limit - sizeof(wire::Header) - sizeof(wire::Fragment);
     const std::size_t piece = is_cut ? room - room % wire::Fragment::unit : whole;
     const std::size_t start = is_cut ? first_fragment(record, piece) : 0;
+    const std::size_t checked_size = rail.traits().checks_payload ? whole : record.checked_size;
     record.resume_at = 0;
     // A resend is copied, because the ack of an earlier attempt may give the buffer back at any moment.
     const bool is_resend = record.attempts > 1;
@@ -185,8 +186,7 @@ bool Sender::add_to_batch(Rail& rail, Record& record, const packet::Receiver* ac
         const std::size_t from = std::max<std::size_t>(offset, record.head_size);
         const std::size_t to = std::min(offset + piece, whole);
         const ConstBytes body = record.body.subspan(from - record.head_size, to - from);
-        wire::seal(writer.written(),
-                   body.first(std::clamp<std::size_t>(record.checked_size, from, to) - from));
+        wire::seal(writer.written(), body.first(std::clamp(checked_size, from, to) - from));
         resources_.batch.add({writer.written(), body, 0, record.path, memory}, record, offset);
     }
     return with_ack;
@@ -237,6 +237,14 @@ void Sender::retry(std::size_t index) {
     if (rail.in_flight != 0 || now < rail.last_activity + trial_interval) return;
     rail.last_activity = now;
     pings_due |= packet::only(index);
+}
+
+// Silence draws two resends at most, so each further one shows that the peer has answered.
+const packet::EndpointLink* Sender::narrow_link() const {
+    const Record* oldest = queue.records().first();
+    const bool is_stuck = oldest != nullptr && PathMtu::is_exhausted(oldest->attempts) &&
+                          oldest->size() > sizeof(wire::Header) + sizeof(wire::Hello);
+    return is_stuck ? states_[oldest->rail].local : nullptr;
 }
 
 void Sender::describe(std::size_t index, RailStatistics& statistics) const {

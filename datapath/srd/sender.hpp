@@ -27,6 +27,7 @@ public:
     bool fail(std::size_t rail) override;
     void suspect(std::size_t rail) override;
     void retry(std::size_t rail) override;
+    const packet::EndpointLink* narrow_link() const override;
     void describe(std::size_t rail, RailStatistics& statistics) const override;
 
 private:

@@ -120,7 +120,7 @@ struct Ack {
     /// In a pong: for Hello::lease_us, the sender will handle every packet that its NIC accepts.
     static constexpr std::uint8_t lease = 64;
 
-    static constexpr std::size_t max_words = 64;
+    static constexpr std::size_t max_words = 63;  ///< So that any ack fits driver::min_mtu.
 
     bool has(std::uint8_t flag) const { return (flags & flag) != 0; }
 
@@ -131,11 +131,15 @@ struct Ack {
     std::uint8_t flags = 0;
     std::uint8_t words = 0;
     std::uint32_t hold_ns = 0;  ///< From the echoed packet's arrival until this ack left; saturates.
+    /// The connection's share of the receive queue that the echoed packet came to, in bytes. Zero for no
+    /// news.
+    std::uint32_t receive_window = 0;
 };
-static_assert(sizeof(Ack) == 16);
+static_assert(sizeof(Ack) == 20);
 
 inline constexpr std::size_t max_ack_size = sizeof(Ack) + 8 * Ack::max_words;
-static_assert(sizeof(Header) + sizeof(Hello) + max_ack_size <= driver::min_mtu);
+static_assert(sizeof(Header) + max_ack_size <= driver::min_mtu);
+static_assert(sizeof(Header) + sizeof(Hello) + sizeof(Ack) <= driver::min_mtu);
 
 /// A received packet with a Header. Sections that its flags do not announce are zero or empty.
 struct Packet {

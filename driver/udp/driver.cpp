@@ -49,7 +49,8 @@ Config configure(const ip::Interface& interface, const DeviceSpec& spec, const L
         .listen = listen,
         .paths =
             number_option(spec, "paths", 1, max_paths).value_or(interface.loopback ? 1 : ip::default_paths),
-        .offload = switch_option(spec, "offload").value_or(true)};
+        .offload = switch_option(spec, "offload").value_or(true),
+        .checks_payload = switch_option(spec, "crc").value_or(false)};
     Device& device = config.device;
     device.name = "udp:" + interface.name;
     device.detail = describe_offloads(config);
@@ -80,7 +81,9 @@ class UdpDriver final : public Driver {
 public:
     std::string_view kind() const override { return "udp"; }
 
-    std::vector<std::string_view> option_names() const override { return {"ip", "mtu", "offload", "paths"}; }
+    std::vector<std::string_view> option_names() const override {
+        return {"crc", "ip", "mtu", "offload", "paths"};
+    }
 
     std::vector<Device> discover() const override {
         std::vector<Device> devices;

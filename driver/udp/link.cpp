@@ -44,7 +44,8 @@ public:
                   .has_gso = offloads.segmentation,
                   .lone_sends = 8,
                   .jitter = 400us,
-                  .max_window = receiver_.capacity()} {
+                  .max_window = receiver_.capacity(),
+                  .checks_payload = config.checks_payload} {
         if (address_.host.is_loopback()) within_reach_ = addresses_of_this_host();
         logf(LogLevel::info, "{} receives on {} into a queue of {} KiB (net.core.rmem_max limits it)",
              traits_.device, to_string(traits_.locator), traits_.max_window / 1024);

@@ -15,6 +15,7 @@ struct Config {
     Locator listen{};  ///< For the first port. All zeros mean any.
     std::uint32_t paths = 1;
     bool offload = true;
+    bool checks_payload = false;
 };
 
 /// Throws Error.

@@ -157,7 +157,8 @@ void write_ack(wire::Writer& writer, Input& input, wire::Serial expected) {
                         .echo_path = input.byte(),
                         .flags = input.byte(),
                         .words = input.byte(),
-                        .hold_ns = static_cast<std::uint32_t>(input.near(0))};
+                        .hold_ns = static_cast<std::uint32_t>(input.near(0)),
+                        .receive_window = static_cast<std::uint32_t>(input.near(0))};
     writer.put<wire::Ack>(ack);
     const auto word = input.get<std::uint64_t>();
     for (int i = 0; i < ack.words; ++i) writer.put<std::uint64_t>(word);

@@ -214,7 +214,7 @@ TEST_F(UdpListening, AWildcardHearsEveryInterfaceButNamesOne) {
 
 TEST(UdpDiscovery, PrefersTheWayOutAndExplainsTheRest) {
     run_on(0,
-           "ip route add default via 10.77.1.2 && ip link add bare type veth peer name tiny mtu 900 &&"
+           "ip route add default via 10.77.1.2 && ip link add bare type veth peer name tiny mtu 500 &&"
            "ip link add idle type veth peer name off && ip address add 10.78.0.1/24 dev tiny &&"
            "ip link set bare addrgenmode none up && ip link set tiny up && ip link set idle up");
     const Visit visit(0);
@@ -228,7 +228,7 @@ TEST(UdpDiscovery, PrefersTheWayOutAndExplainsTheRest) {
     EXPECT_EQ(reasons["udp:off"], "it is down; run `ip link set off up`");
     EXPECT_EQ(reasons["udp:idle"], "it has no carrier; check its cable or its other end");
     EXPECT_EQ(reasons["udp:bare"], "it has no IP address; add one with `ip address add`");
-    EXPECT_EQ(reasons["udp:tiny"], "its MTU is 900; raise it to 1052 or more");
+    EXPECT_EQ(reasons["udp:tiny"], "its MTU is 500; raise it to 576 or more");
     run_on(0, "ip route delete default && ip link delete bare && ip link delete idle");
 }
 
@@ -238,7 +238,7 @@ TEST(UdpDiscovery, WrongOptionsAreRefusedWithTheirRange) {
     };
     const std::string start = "BRAID_DEVICES: the option ";
     EXPECT_EQ(error("mtu=9000"),
-              start + "'mtu' of udp:WIRE0 is '9000'; it must be a number from 1052 to 1500");
+              start + "'mtu' of udp:WIRE0 is '9000'; it must be a number from 576 to 1500");
     EXPECT_EQ(error("paths=0"), start + "'paths' of udp:WIRE0 is '0'; it must be a number from 1 to 16");
     EXPECT_EQ(error("offload=maybe"), start + "'offload' of udp:WIRE0 is 'maybe'; it must be on or off");
     EXPECT_NE(error("ip=10.77.1.1").find("10.77.0.1 (wire0)"), std::string::npos);

@@ -62,13 +62,14 @@ TEST(Golden, AFragmentWithAnAck) {
                          .echo_path = 6,
                          .flags = Ack::has_echo | Ack::congested,
                          .words = 1,
-                         .hold_ns = 1000});
+                         .hold_ns = 1000,
+                         .receive_window = 65536});
         writer.put<std::uint64_t>(0b110);
         seal(writer.written());
         writer.append(bytes_of("hi"));
     });
-    EXPECT_EQ(hex(bytes), spelled("b2 e15bcdd1 1b 3200  0500001122334455 f0ffffff 03 02  0002 0202"
-                                  "07000000 09000000 04 06 03 01 e8030000  0600000000000000  6869"));
+    EXPECT_EQ(hex(bytes), spelled("b2 b98b5a94 1b 3600  0500001122334455 f0ffffff 03 02  0002 0202"
+                                  "07000000 09000000 04 06 03 01 e8030000 00000100  0600000000000000  6869"));
 
     Packet packet;
     ASSERT_EQ(parse_packet(bytes, packet), Parsed::ok);

@@ -7,8 +7,8 @@
 namespace braid::tools::ping {
 namespace {
 
-/// What every path must carry, since a connection's first packets have this size.
-constexpr std::uint32_t least_mtu = 1024;
+/// What every path must carry: a connection cuts its packets no smaller.
+constexpr std::uint32_t least_mtu = 548;
 
 constexpr const char* open_the_firewall =
     "Admit UDP between the two hosts in both directions. Answers go to a port from "

@@ -157,6 +157,7 @@ number("braid.ack.echo_path", 1, "Echoed path")
 flags("braid.ack.flags", "Flags", V1.ack, V2.ack)
 number("braid.ack.words", 1, "Words of bitmap")
 number("braid.ack.hold_ns", 4, "Hold time (ns)")
+number("braid.ack.receive_window", 4, "Receive window")
 number("braid.ack.bitmap", 8, "Arrived", base.HEX)
 
 locator("braid.rail.locator", "Link")
@@ -359,6 +360,7 @@ local function read_ack(reader, version)
     end
     local words = reader:number(".ack.words")
     reader:number(".ack.hold_ns")
+    if version == V2 then reader:number(".ack.receive_window") end
     for _ = 1, words do reader:number(".ack.bitmap") end
 end
 
