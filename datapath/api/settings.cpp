@@ -55,11 +55,11 @@ Thresholds read_thresholds() {
 
 // A misspelt name would otherwise do nothing, in silence.
 void warn_of_unknown_settings() {
-    constexpr std::array<std::string_view, 9> known = {"BRAID_DEVICES",   "BRAID_PEER_TIMEOUT_MS",
-                                                       "BRAID_PROGRESS",  "BRAID_JOB_KEY",
-                                                       "BRAID_CAPTURE",   "BRAID_LOG",
-                                                       "BRAID_REPLACE",   "BRAID_REGISTRATION_CACHE",
-                                                       "BRAID_THRESHOLDS"};
+    constexpr std::array<std::string_view, 10> known = {"BRAID_DEVICES",    "BRAID_PEER_TIMEOUT_MS",
+                                                        "BRAID_PROGRESS",   "BRAID_JOB_KEY",
+                                                        "BRAID_CAPTURE",    "BRAID_LOG",
+                                                        "BRAID_REPLACE",    "BRAID_REGISTRATION_CACHE",
+                                                        "BRAID_THRESHOLDS", "BRAID_PORTS"};
     for (char** entry = environ; entry != nullptr && *entry != nullptr; ++entry) {
         const std::string_view name = split(*entry, '=').front();
         if (!fold(name).starts_with("braid_") || std::ranges::find(known, name) != known.end()) continue;

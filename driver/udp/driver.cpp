@@ -37,8 +37,9 @@ std::optional<ip::Subnet> choose_address(const ip::Interface& interface, const D
 
 std::string describe_offloads(const Config& config) {
     const Offloads offloads = config.offload ? probe_offloads() : Offloads{};
-    return fmt::format("kernel sockets, {} source port{}, segmentation offload {}, receive offload {}",
-                       config.paths, config.paths == 1 ? "" : "s", offloads.segmentation ? "on" : "off",
+    const std::uint32_t paths = std::max(spare_ports(config.ports, config.paths), 1U);
+    return fmt::format("kernel sockets, {} source port{}, segmentation offload {}, receive offload {}", paths,
+                       paths == 1 ? "" : "s", offloads.segmentation ? "on" : "off",
                        offloads.coalescing ? "on" : "off");
 }
 
@@ -49,6 +50,7 @@ Config configure(const ip::Interface& interface, const DeviceSpec& spec, const L
         .listen = listen,
         .paths =
             number_option(spec, "paths", 1, max_paths).value_or(interface.loopback ? 1 : ip::default_paths),
+        .ports = port_range(spec),
         .offload = switch_option(spec, "offload").value_or(true),
         .checks_payload = switch_option(spec, "crc").value_or(false)};
     Device& device = config.device;
@@ -82,7 +84,7 @@ public:
     std::string_view kind() const override { return "udp"; }
 
     std::vector<std::string_view> option_names() const override {
-        return {"crc", "ip", "mtu", "offload", "paths"};
+        return {"crc", "ip", "mtu", "offload", "paths", "ports"};
     }
 
     std::vector<Device> discover() const override {

@@ -32,14 +32,16 @@ public:
     UdpLink(const Config& config, Offloads offloads)
         : address_(config.address),
           interface_index_(config.interface_index),
+          ports_(config.ports),
           receiver_(config.device, offloads.coalescing),
           first_port_(open_port(config.listen)),
-          sender_(SocketAddress(ip::make_locator(address_.host, 0), interface_index_), config.paths,
-                  offloads.segmentation),
+          sender_(
+              source_sockets({ip::make_locator(address_.host, 0), interface_index_}, ports_, config.paths),
+              receiver_.ports(), offloads.segmentation),
           traits_{.device = config.device.name,
                   .locator = first_port_,
                   .mtu = config.device.mtu,
-                  .paths = config.paths,
+                  .paths = sender_.paths(),
                   .path_burst = Sender::largest_gso_batch(config.device.mtu),
                   .has_gso = offloads.segmentation,
                   .lone_sends = 8,
@@ -55,7 +57,7 @@ public:
 
     Locator open_port(const std::optional<Locator>& listen) override {
         const Locator wanted = receiving_address(address_.host, listen.value_or(Locator{}));
-        return ip::make_locator(address_.host, receiver_.open_port({wanted, interface_index_}));
+        return ip::make_locator(address_.host, receiver_.open_port({wanted, interface_index_}, ports_));
     }
 
     void close_port(const Locator& own) noexcept override { receiver_.close_port(ip::port_of(own)); }
@@ -99,6 +101,7 @@ public:
 private:
     ip::Subnet address_;
     unsigned interface_index_;
+    std::optional<PortRange> ports_;
     Receiver receiver_;
     Locator first_port_;  ///< Bound before the sending sockets, which might take its number.
     Sender sender_;

@@ -4,6 +4,7 @@
 
 #include "driver/ip/interfaces.hpp"
 #include "driver/link.hpp"
+#include "driver/udp/port_range.hpp"
 
 namespace braid::driver::udp {
 
@@ -14,6 +15,7 @@ struct Config {
     ip::Subnet address{};
     Locator listen{};  ///< For the first port. All zeros mean any.
     std::uint32_t paths = 1;
+    std::optional<PortRange> ports{};
     bool offload = true;
     bool checks_payload = false;
 };

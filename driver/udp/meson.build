@@ -1,2 +1,10 @@
-core_sources += files('driver.cpp', 'link.cpp', 'port_set.cpp', 'receiver.cpp', 'sender.cpp', 'socket.cpp')
+core_sources += files(
+  'driver.cpp',
+  'link.cpp',
+  'port_range.cpp',
+  'port_set.cpp',
+  'receiver.cpp',
+  'sender.cpp',
+  'socket.cpp',
+)
 driver_flags += '-DBRAID_WITH_UDP'

@@ -36,6 +36,9 @@ public:
     /// Null unless there is exactly one socket, which is cheaper to read than to ask about.
     const Entry* only() const { return only_; }
 
+    /// To send from. -1 if there is none.
+    int any_socket() const { return entries_.empty() ? -1 : entries_.begin()->second.socket.get(); }
+
     /// Fills the first so many events with readable sockets. If more are readable, they take turns.
     std::span<const epoll_event> find_readable(std::span<epoll_event> events) const noexcept;
     static const Entry& entry_of(const epoll_event& event) { return *static_cast<Entry*>(event.data.ptr); }

@@ -53,8 +53,8 @@ Receiver::Receiver(const Device& device, bool coalescing)
     datagrams_.reserve(coalescing ? slots * max_segments : slots);
 }
 
-std::uint16_t Receiver::open_port(const SocketAddress& address) {
-    Socket socket = bound_socket(address);
+std::uint16_t Receiver::open_port(const SocketAddress& address, const std::optional<PortRange>& range) {
+    Socket socket = receiving_socket(address, range);
     // The kernel charges up to twice a packet's size, and frees a quarter of the queue only lazily.
     capacity_ = std::max(enlarge_queue(socket, Direction::receive) / 8 * 3, mtu_);
     if (coalescing_) set_option(socket, SOL_UDP, UDP_GRO, 1);

@@ -9,6 +9,7 @@
 
 #include "driver/link.hpp"
 #include "driver/packet_pool.hpp"
+#include "driver/udp/port_range.hpp"
 #include "driver/udp/port_set.hpp"
 
 namespace braid::driver::udp {
@@ -20,8 +21,9 @@ public:
     Receiver(const Device& device, bool coalescing);
 
     /// Returns the port that it has bound. Throws Error.
-    std::uint16_t open_port(const SocketAddress& address);
+    std::uint16_t open_port(const SocketAddress& address, const std::optional<PortRange>& range);
     void close_port(std::uint16_t port) noexcept { ports_.remove(port); }
+    const PortSet& ports() const { return ports_; }
 
     /// The payload that a port's queue holds. Known once a port is open.
     std::uint32_t capacity() const { return capacity_; }

@@ -2,7 +2,6 @@
 
 #include "driver/udp/sender.hpp"
 
-#include <netinet/ip.h>
 #include <netinet/udp.h>
 #include <sys/syscall.h>
 
@@ -51,28 +50,11 @@ void ask_for_segments(msghdr& header, Bytes control, std::uint16_t size) {
     std::memcpy(control.data() + CMSG_LEN(0), &size, sizeof size);
 }
 
-// PMTUDISC_PROBE forbids fragments and ignores ICMP, which anyone can forge: the datapath finds the path's
-// MTU.
-Socket sending_socket(const SocketAddress& source) {
-    Socket socket = bound_socket(source);
-    if (source.is_v6()) {
-        set_option(socket, SOL_IPV6, IPV6_MTU_DISCOVER, IPV6_PMTUDISC_PROBE);
-        set_option(socket, SOL_IPV6, IPV6_DONTFRAG, 1);
-        set_option(socket, SOL_IPV6, IPV6_TCLASS, IPTOS_ECN_ECT0);
-    } else {
-        set_option(socket, SOL_IP, IP_MTU_DISCOVER, IP_PMTUDISC_PROBE);
-        set_option(socket, SOL_IP, IP_TOS, IPTOS_ECN_ECT0);
-    }
-    enlarge_queue(socket, Direction::send);
-    set_option(socket, SOL_SOCKET, SO_RCVBUF, 0);  // Nothing reads this socket.
-    return socket;
-}
-
 }  // namespace
 
-Sender::Sender(const SocketAddress& source, std::uint32_t paths, bool segmentation)
-    : paths_(paths), segmentation_(segmentation) {
-    for (Path& path : paths_) path.socket = sending_socket(source);
+Sender::Sender(std::vector<Socket> sockets, const PortSet& receiving, bool segmentation)
+    : paths_(std::max<std::size_t>(sockets.size(), 1)), receiving_(receiving), segmentation_(segmentation) {
+    for (std::size_t i = 0; i < sockets.size(); ++i) paths_[i].socket = std::move(sockets[i]);
 }
 
 std::uint32_t Sender::largest_gso_batch(std::uint32_t size) {
@@ -118,6 +100,8 @@ Sender::Target Sender::target_for(Path& path, Route route) noexcept {
     if (path.connected == route) return {socket, nullptr, 0};
 
     const SocketAddress& destination = routes_[route];
+    // A receiving socket is never connected, or it would hear no other peer.
+    if (!path.socket) return {receiving_.any_socket(), destination.get(), destination.size()};
     if (path.streak >= streak_to_connect) {
         const bool connected = syscall(SYS_connect, socket, destination.get(), destination.size()) == 0;
         path.connected = connected ? route : no_route;

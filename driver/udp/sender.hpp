@@ -7,15 +7,17 @@
 
 #include "driver/link.hpp"
 #include "driver/slots.hpp"
-#include "driver/udp/socket.hpp"
+#include "driver/udp/port_set.hpp"
 
 namespace braid::driver::udp {
 
 /// The sockets from which a link sends: one for each path, so that ECMP sees separate flows.
 class Sender {
 public:
-    /// Throws Error.
-    Sender(const SocketAddress& source, std::uint32_t paths, bool segmentation);
+    /// Without sockets of its own it has one path, and sends from a receiving port.
+    Sender(std::vector<Socket> sockets, const PortSet& receiving, bool segmentation);
+
+    std::uint32_t paths() const { return paths_.size(); }
 
     /// The most bytes of one GSO batch, in datagrams of this size.
     static std::uint32_t largest_gso_batch(std::uint32_t size);
@@ -62,6 +64,7 @@ private:
     bool transmit(const Target& target, const Outgoing& datagram) noexcept;
 
     std::vector<Path> paths_;
+    const PortSet& receiving_;
     Slots<SocketAddress> routes_;
     bool segmentation_;
 

@@ -1,6 +1,7 @@
 #include "driver/udp/socket.hpp"
 
 #include <fmt/core.h>
+#include <netinet/ip.h>
 #include <netinet/udp.h>
 
 #include <cstring>
@@ -15,7 +16,7 @@ namespace {
 [[noreturn]] void refuse(const SocketAddress& address, int error) {
     const auto fail = [&](Status status, std::string_view remedy) {
         return Error(status, fmt::format("cannot open a UDP socket on {}: {}; {}",
-                                         to_string(*ip_locator(*address.get())), strerror(error), remedy));
+                                         to_string(address.locator()), strerror(error), remedy));
     };
     switch (error) {
     case EADDRINUSE: throw fail(Status::address_in_use, "choose another port; `ss -ulpn` shows who has it");
@@ -30,6 +31,13 @@ Socket datagram_socket(int family) {
     return Socket([family] { return ::socket(family, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0); });
 }
 
+Socket bind_to(Socket socket, const SocketAddress& address) {
+    if (!try_bind(socket, address)) refuse(address, EADDRINUSE);
+    return socket;
+}
+
+}  // namespace
+
 Socket new_socket(const SocketAddress& address) {
     Socket socket = datagram_socket(address.get()->sa_family);
     if (!socket) refuse(address, errno);
@@ -37,18 +45,24 @@ Socket new_socket(const SocketAddress& address) {
     return socket;
 }
 
-Socket bind_to(Socket socket, const SocketAddress& address) {
-    if (bind(socket.get(), address.get(), address.size()) != 0) refuse(address, errno);
-    return socket;
+bool try_bind(const Socket& socket, const SocketAddress& address) {
+    if (bind(socket.get(), address.get(), address.size()) == 0) return true;
+    if (errno != EADDRINUSE) refuse(address, errno);
+    return false;
 }
-
-}  // namespace
 
 SocketAddress::SocketAddress(const Locator& locator, unsigned interface_index) {
     sockaddr_storage socket{};
     const std::size_t length = to_socket(locator, socket);
     std::memcpy(&storage_, &socket, length);
     if (is_v6() && ip::host_of(locator).is_link_local()) storage_.sin6_scope_id = interface_index;
+}
+
+// The port lies at the same offset in both kinds of address.
+SocketAddress SocketAddress::with_port(std::uint16_t port) const {
+    SocketAddress address = *this;
+    address.storage_.sin6_port = htons(port);
+    return address;
 }
 
 Offloads probe_offloads() {
@@ -77,6 +91,17 @@ std::uint16_t port_of(const Socket& socket) {
 
 bool set_option(const Socket& socket, int level, int name, int value) {
     return setsockopt(socket.get(), level, name, &value, sizeof value) == 0;
+}
+
+// PMTUDISC_PROBE forbids fragments and ignores ICMP, which anyone can forge: the datapath finds the path's
+// MTU. The options of both IP versions are set, since a socket may serve both.
+void prepare_to_send(const Socket& socket) {
+    set_option(socket, SOL_IPV6, IPV6_MTU_DISCOVER, IPV6_PMTUDISC_PROBE);
+    set_option(socket, SOL_IPV6, IPV6_DONTFRAG, 1);
+    set_option(socket, SOL_IPV6, IPV6_TCLASS, IPTOS_ECN_ECT0);
+    set_option(socket, SOL_IP, IP_MTU_DISCOVER, IP_PMTUDISC_PROBE);
+    set_option(socket, SOL_IP, IP_TOS, IPTOS_ECN_ECT0);
+    enlarge_queue(socket, Direction::send);
 }
 
 std::uint32_t enlarge_queue(const Socket& socket, Direction direction) {

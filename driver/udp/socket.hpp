@@ -17,6 +17,8 @@ public:
     /// The interface gives a link-local IPv6 address its scope.
     SocketAddress(const Locator& locator, unsigned interface_index);
 
+    SocketAddress with_port(std::uint16_t port) const;
+    Locator locator() const { return *ip_locator(*get()); }
     bool is_v6() const { return storage_.sin6_family == AF_INET6; }
     const sockaddr* get() const { return reinterpret_cast<const sockaddr*>(&storage_); }
     socklen_t size() const { return is_v6() ? sizeof(sockaddr_in6) : sizeof(sockaddr_in); }
@@ -33,7 +35,13 @@ struct Offloads {
 /// What this kernel offers.
 Offloads probe_offloads();
 
-/// A non-blocking UDP socket. Throws Error.
+/// A non-blocking UDP socket that can be bound to such an address. Throws Error.
+Socket new_socket(const SocketAddress& address);
+
+/// False if the port is taken. Throws Error for any other failure.
+bool try_bind(const Socket& socket, const SocketAddress& address);
+
+/// Both of the above. Throws Error.
 Socket bound_socket(const SocketAddress& address);
 
 /// Binds a port only so that others cannot. The address need not be one of the kernel's. Throws Error.
@@ -42,6 +50,9 @@ Socket reserve(const SocketAddress& address);
 std::uint16_t port_of(const Socket& socket);
 
 bool set_option(const Socket& socket, int level, int name, int value);
+
+/// Forbids fragments, marks packets as ECN-capable, and enlarges the send queue.
+void prepare_to_send(const Socket& socket);
 
 enum class Direction : std::uint8_t { send, receive };
 

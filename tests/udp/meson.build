@@ -17,7 +17,13 @@ test(
   timeout: 300,
 )
 
-udp_test = executable('udp-test', 'udp_test.cpp', dependencies: link_rig_dep, override_options: ['optimization=0'])
+udp_test = executable(
+  'udp-test',
+  'port_range_test.cpp',
+  'udp_test.cpp',
+  dependencies: link_rig_dep,
+  override_options: ['optimization=0'],
+)
 test(
   'udp-driver',
   netns,
