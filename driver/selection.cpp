@@ -12,6 +12,7 @@
 #include "driver/log.hpp"
 #include "driver/per_process.hpp"
 #include "driver/registration_cache.hpp"
+#include "driver/routing.hpp"
 #include "driver/sysfs.hpp"
 #include "driver/text.hpp"
 #include "driver/topology.hpp"
@@ -303,11 +304,27 @@ void put_listener_first(Plan& plan, Drivers drivers, const Locator& listen) {
     fit(plan);
 }
 
-/// A link has one IP address, so endpoints that listen on different ones cannot share it.
-std::string sharing_key(const Choice& choice, const std::optional<Locator>& listen) {
-    std::string key = choice.device.name;
-    for (const auto& [name, value] : choice.spec.options) key += fmt::format("+{}={}", name, value);
-    return listen ? key + "@" + to_string(ip::host_of(*listen)) : key;
+/// The spec of the udp links that the kernel's routes may add. Empty if the user has decided on the links.
+std::optional<DeviceSpec> routed_spec(const Plan& plan) {
+    std::optional<DeviceSpec> routed;
+    if (plan.is_automatic) routed = {.kind = "udp"};
+    int udp_links = 0;
+    for (const Choice& choice : plan.choices) {
+        if (choice.spec.kind != "udp") continue;
+        const auto ip = choice.spec.options.find("ip");
+        const bool names_address = ip != choice.spec.options.end() && ip->second != "4" && ip->second != "6";
+        if (choice.named || names_address || ++udp_links > 1) return std::nullopt;
+        routed = choice.spec;
+    }
+    return routed;
+}
+
+std::shared_ptr<const Routing> make_routing(const Plan& plan, Drivers drivers,
+                                            const std::optional<Locator>& listen) {
+    const Driver* udp = find_driver(drivers, "udp");
+    const auto is_dpdk = [](const Choice& choice) { return choice.spec.kind == "dpdk"; };
+    if (udp == nullptr || std::ranges::any_of(plan.choices, is_dpdk)) return nullptr;
+    return kernel_routing(*udp, routed_spec(plan), listen);
 }
 
 /// Each endpoint of a process would meet the same failure.
@@ -376,7 +393,8 @@ Selection select_devices(Drivers drivers, std::string_view devices, const std::o
     if (plan.choices.empty()) {
         throw Error(Status::device_error, "this host has no usable device; `braid info` tells why");
     }
-    Selection selection;
+    Selection selection{.routing = make_routing(plan, drivers, listen)};
+    const bool is_routed = selection.routing != nullptr && selection.routing->policy().adds_links;
     for (const Choice& choice : plan.choices) {
         const Driver* driver = choice.driver;
         if (choice.spec.kind == "shm") {
@@ -384,14 +402,26 @@ Selection select_devices(Drivers drivers, std::string_view devices, const std::o
             continue;
         }
         const bool listens = listen && selection.links.empty();
+        const auto open = [choice, is_routed](LinkRequest request) {
+            // The other version is answered over a link of its own.
+            request.is_dual_stack = is_routed && !choice.spec.options.contains("ip");
+            return open_or_replace(choice, request);
+        };
         selection.links.push_back({
-            .key = sharing_key(choice, listens ? listen : std::nullopt),
-            .open = [choice](const LinkRequest& request) { return open_or_replace(choice, request); },
+            .key = sharing_key(choice.device.name, choice.spec, listens ? listen : std::nullopt),
+            .open = open,
             .is_optional = !choice.named && !listens,
             .group = plan.is_automatic ? "" : choice.spec.kind,
         });
     }
     return selection;
+}
+
+std::string sharing_key(const std::string& device, const DeviceSpec& spec,
+                        const std::optional<Locator>& listen) {
+    std::string key = device;
+    for (const auto& [name, value] : spec.options) key += fmt::format("+{}={}", name, value);
+    return listen ? key + "@" + to_string(ip::host_of(*listen)) : key;
 }
 
 void open_each(std::span<const LinkChoice> choices, const std::function<void(const LinkChoice&)>& open) {

@@ -12,6 +12,8 @@
 
 namespace braid::driver {
 
+class Routing;
+
 using Drivers = std::span<const Driver* const>;
 
 /// Every device of these drivers, the chosen ones first. Throws Error, naming the valid choices, if
@@ -34,11 +36,17 @@ struct Selection {
     std::vector<LinkChoice> links{};
     /// As Driver::open_local(). Empty if shm is not chosen.
     std::function<std::unique_ptr<LocalTransport>(std::uint64_t id)> open_local{};
+    /// Null if the kernel's routes say nothing of these links, as with dpdk.
+    std::shared_ptr<const Routing> routing{};
 };
 
 /// Chooses an endpoint's devices, and opens nothing. Throws Error.
 Selection select_devices(Drivers drivers, std::string_view devices, const std::optional<Locator>& listen,
                          const Placement& placement = this_process());
+
+/// A LinkChoice::key. A link has one IP address, so endpoints that ask for different ones cannot share it.
+std::string sharing_key(const std::string& device, const DeviceSpec& spec,
+                        const std::optional<Locator>& listen);
 
 /// Calls `open` for each choice. If that throws Error for an optional one, and another of its group opens,
 /// the error is only logged.

@@ -10,6 +10,7 @@
 
 #include "driver/capture/file.hpp"
 #include "driver/log.hpp"
+#include "driver/routing.hpp"
 
 namespace braid::driver::capture {
 namespace {
@@ -98,6 +99,41 @@ std::string file_name(std::uint64_t incarnation) {
     return fmt::format("braid-{}-{}-{:016x}.pcap", host.data(), getpid(), incarnation);
 }
 
+/// Makes the links of one endpoint write to one file, which the first of them opens.
+struct Wrapper {
+    LinkChoice operator()(LinkChoice choice) const {
+        choice.key += fmt::format("#{:016x}", incarnation);
+        choice.open = [open = std::move(choice.open), *this](const LinkRequest& request) {
+            std::unique_ptr<Link> link = open(request);
+            if (!file->has_value()) file->emplace(path);
+            logf(LogLevel::info, "{} is captured in {}", link->traits().device, path);
+            return std::make_unique<CapturingLink>(std::move(link), std::shared_ptr<File>(file, &**file));
+        };
+        return choice;
+    }
+
+    std::string path;
+    std::uint64_t incarnation = 0;
+    std::shared_ptr<std::optional<File>> file = std::make_shared<std::optional<File>>();
+};
+
+class CapturingRouting final : public Routing {
+public:
+    CapturingRouting(std::shared_ptr<const Routing> routing, Wrapper wrapper)
+        : Routing(routing->policy()), routing_(std::move(routing)), wrapper_(std::move(wrapper)) {}
+
+    LinkChoice link_at(const Locator& source) const override { return wrapper_(routing_->link_at(source)); }
+
+    Lookup look_up(const Locator& peer) const noexcept override { return routing_->look_up(peer); }
+    std::string explain(const Locator& peer, std::span<const Locator> own) const override {
+        return routing_->explain(peer, own);
+    }
+
+private:
+    std::shared_ptr<const Routing> routing_;
+    Wrapper wrapper_;
+};
+
 }  // namespace
 
 std::string resolve_directory(const std::string& setting) {
@@ -117,17 +153,10 @@ void wrap(Selection& selection, const std::string& directory, std::uint64_t inca
         logf(LogLevel::warn, "BRAID_CAPTURE is set, but shm is not captured, and there is no other link");
         return;
     }
-    const std::string path = directory + "/" + file_name(incarnation);
-    const auto file = std::make_shared<std::optional<File>>();
-    for (LinkChoice& choice : selection.links) {
-        choice.key += fmt::format("#{:016x}", incarnation);
-        choice.open = [open = std::move(choice.open), path, file](const LinkRequest& request) {
-            std::unique_ptr<Link> link = open(request);
-            if (!file->has_value()) file->emplace(path);
-            logf(LogLevel::info, "{} is captured in {}", link->traits().device, path);
-            return std::make_unique<CapturingLink>(std::move(link), std::shared_ptr<File>(file, &**file));
-        };
-    }
+    const Wrapper wrapper{directory + "/" + file_name(incarnation), incarnation};
+    for (LinkChoice& choice : selection.links) choice = wrapper(std::move(choice));
+    if (selection.routing != nullptr)
+        selection.routing = std::make_shared<CapturingRouting>(selection.routing, wrapper);
 }
 
 }  // namespace braid::driver::capture

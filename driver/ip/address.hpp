@@ -44,6 +44,11 @@ Host host_of(const Locator& locator);
 std::uint16_t port_of(const Locator& locator);
 Locator make_locator(const Host& host, std::uint16_t port);
 
+/// Whether listening there means a given port on every address of the host.
+inline bool is_wildcard(const Locator& listen) {
+    return port_of(listen) != 0 && host_of(listen).is_any();
+}
+
 /// Link::affinity() for a link with this address.
 int affinity(const Subnet& own, const Locator& remote);
 

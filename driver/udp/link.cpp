@@ -11,14 +11,6 @@ namespace {
 
 using namespace std::chrono_literals;
 
-/// A given port on the wildcard address receives on every interface. Any other port is bound to the link's
-/// address, since peers learn it only from a locator, which names that address.
-Locator receiving_address(const ip::Host& own, const Locator& listen) {
-    const std::uint16_t port = ip::port_of(listen);
-    const bool everywhere = port != 0 && ip::host_of(listen).is_any();
-    return ip::make_locator(everywhere ? ip::Host{.version = own.version} : own, port);
-}
-
 std::vector<ip::Host> addresses_of_this_host() {
     std::vector<ip::Host> hosts;
     for (const ip::Interface& interface : ip::interfaces()) {
@@ -33,6 +25,7 @@ public:
         : address_(config.address),
           interface_index_(config.interface_index),
           ports_(config.ports),
+          is_dual_stack_(config.is_dual_stack),
           receiver_(config.device, offloads.coalescing),
           first_port_(open_port(config.listen)),
           sender_(
@@ -56,8 +49,8 @@ public:
     const Traits& traits() const noexcept override { return traits_; }
 
     Locator open_port(const std::optional<Locator>& listen) override {
-        const Locator wanted = receiving_address(address_.host, listen.value_or(Locator{}));
-        return ip::make_locator(address_.host, receiver_.open_port({wanted, interface_index_}, ports_));
+        const SocketAddress wanted = receiving_address(listen.value_or(Locator{}));
+        return ip::make_locator(address_.host, receiver_.open_port(wanted, ports_));
     }
 
     void close_port(const Locator& own) noexcept override { receiver_.close_port(ip::port_of(own)); }
@@ -99,9 +92,19 @@ public:
     }
 
 private:
+    /// A given port on the wildcard address receives on every interface. Any other port is bound to the
+    /// link's address, since peers learn it only from a locator, which names that address.
+    SocketAddress receiving_address(const Locator& listen) const {
+        const std::uint16_t port = ip::port_of(listen);
+        if (!ip::is_wildcard(listen)) return {ip::make_locator(address_.host, port), interface_index_};
+        if (is_dual_stack_ && has_ipv6()) return SocketAddress::dual_stack(port);
+        return {ip::make_locator({.version = address_.host.version}, port), interface_index_};
+    }
+
     ip::Subnet address_;
     unsigned interface_index_;
     std::optional<PortRange> ports_;
+    bool is_dual_stack_;
     Receiver receiver_;
     Locator first_port_;  ///< Bound before the sending sockets, which might take its number.
     Sender sender_;
