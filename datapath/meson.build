@@ -6,6 +6,8 @@ core_sources += files('nic/failover.cpp', 'nic/sender.cpp')
 core_sources += files(
   'net/connection.cpp',
   'net/connector.cpp',
+  'net/endpoint_links.cpp',
+  'net/first_rail.cpp',
   'net/identity.cpp',
   'net/lifecycle.cpp',
   'net/network.cpp',

@@ -48,17 +48,6 @@ bool names_no_one_endpoint(const Address& peer) {
     return ip.sin_port == 0 || ip.sin_addr.s_addr == INADDR_ANY || IN_MULTICAST(ntohl(ip.sin_addr.s_addr));
 }
 
-/// A host with an RDMA NIC does not choose udp by itself, but needs it for first contact with an IP address.
-std::string devices_that_reach(const Address& peer, const Settings& settings) {
-    sockaddr_storage socket{};
-    if (!settings.devices.empty() || peer.to_socket(socket) == 0) return settings.devices;
-    std::string devices;
-    for (const Device& device : list_devices(settings)) {
-        if (device.chosen && !device.name.starts_with("udp:")) devices += device.name + ",";
-    }
-    return devices + (socket.ss_family == AF_INET6 ? "udp+ip=6" : "udp");
-}
-
 void print_path(std::size_t number, const ping::Path& path) {
     const double loss = path.sent == 0 ? 0 : 100.0 * path.lost() / path.sent;
     fmt::print("  {:>4} {:>6} {:>6} {:>6.1f}%", number, path.sent, path.lost(), loss);
@@ -102,8 +91,8 @@ bool ping_peer(const PingOptions& options) {
         throw std::runtime_error(fmt::format(
             "'{}' is no endpoint's address; give the peer's own IP address and port", options.peer));
     const auto timeout = std::chrono::round<Timeout>(std::chrono::duration<double>(options.timeout_seconds));
-    settings.devices = devices_that_reach(peer, settings);
     ping::Report report = ping::measure(peer, settings, options.count, timeout);
+    report.routed_device = ping::find_routed_device(report, settings, timeout);
     report.findings = ping::diagnose(report, settings, timeout);
     if (options.json) {
         fmt::print("{}", to_json(report));

@@ -19,6 +19,7 @@ struct OwesHello;
 ///
 ///   connection.cpp   frames and acks, in and out
 ///   lifecycle.cpp    hellos, timers and closing
+///   first_rail.cpp   the way that the handshake takes
 ///   rail_health.cpp  rails that fail and heal
 class Connection final : public driver::Connection,
                          public Timer,
@@ -30,7 +31,7 @@ public:
     Connection(Connector& connector, const driver::Address& peer);
     Connection(const Connection&) = delete;
     Connection& operator=(const Connection&) = delete;
-    ~Connection() = default;
+    ~Connection();
 
     bool send(const driver::Frame& frame) noexcept override;
     void flush() noexcept override;
@@ -66,6 +67,9 @@ public:
     void on_hello(packet::EndpointLink& link, const wire::Packet& packet, const wire::Hello& hello);
     void on_packet(packet::EndpointLink& link, const wire::Packet& packet, bool congested);
 
+    /// The answer to one of its probes has come to this link.
+    void on_probe_answered(packet::EndpointLink& link);
+
     /// False if memory ran out: the NIC has accepted the packet, so it must be offered again.
     bool on_short_packet(packet::EndpointLink& link, const wire::ShortHeader& header, ConstBytes payload);
 
@@ -93,6 +97,8 @@ private:
         draining,
     };
 
+    static constexpr std::uint8_t no_link = UINT8_MAX;
+
     // connection.cpp
     bool can_send() const { return sender_ != nullptr && phase_ == Phase::open; }
     bool send_any(const driver::Frame& frame) noexcept;
@@ -117,13 +123,23 @@ private:
     void on_timer(Time now) noexcept override;
     void step_at(Time deadline);
     void say_hello(Time now);
-    void follow(packet::EndpointLink& link, const wire::Packet& packet, const wire::Hello& hello);
+    bool is_time_to_probe() const { return attempts_ % 4 == 3; }
     void say_goodbye(Time now);
     void try_to_close(Time now);
-    void establish(const wire::Hello& hello);
+    void establish(packet::EndpointLink& arrival, const wire::Hello& hello);
     void answer_ping(packet::EndpointLink& link, const wire::Header& ping);
     void send_pings();
     bool send_hello(std::size_t rail, wire::Signal signal);
+
+    // first_rail.cpp
+    Status add_return_rail(packet::EndpointLink& arrival, const wire::Hello& hello);
+    bool move_over_ip(packet::EndpointLink& link, const wire::LinkEntry& remote);
+    void receive_on(packet::EndpointLink& link);
+    void try_other_ways();
+    bool doubts_first_rail();
+    void fall_back(packet::EndpointLink& link, const wire::LinkEntry& remote);
+    void follow(packet::EndpointLink& link, const wire::Packet& packet, const wire::Hello& hello);
+    void follow_over_ip(packet::EndpointLink& link, const wire::Packet& packet, const wire::Hello& hello);
 
     // rail_health.cpp
     std::size_t working_rail(std::size_t preferred) const;
@@ -140,9 +156,12 @@ private:
     packet::Reassembly reassembly_;
 
     Phase phase_ = Phase::open;
-    Status cause_ = Status::ok;  ///< Of its end, once it is no longer open.
-    std::uint8_t attempts_ = 0;  ///< Hellos or goodbyes that the timer has sent.
-    bool has_refused_ = false;   ///< The handler waits for room.
+    Status cause_ = Status::ok;            ///< Of its end, once it is no longer open.
+    std::uint8_t attempts_ = 0;            ///< Hellos or goodbyes that the timer has sent.
+    std::uint8_t doubts_ = 0;              ///< Counts hellos, from 1, once another way to the peer is known.
+    std::uint8_t inbound_link_ = no_link;  ///< See receive_on().
+    bool is_passive_ = false;              ///< The peer opened it.
+    bool has_refused_ = false;             ///< The handler waits for room.
     bool has_gso_ = false;
     bool checks_payload_ = false;  ///< On some rail.
     bool acks_after_gap_ = false;  ///< A short packet that wants an ack is among the early ones.
@@ -155,7 +174,7 @@ private:
     Time leased_until_{};   ///< See wire::Ack::lease.
     Time gap_tick_at_ = never;
     std::uint8_t gap_ticks_ = 0;
-    driver::Locator home_;
+    driver::Locator home_;  ///< The peer's; over IP, the address that the first rail leads to.
 };
 
 }  // namespace braid::net

@@ -27,23 +27,20 @@ Status reset_cause(const Hello& hello) {
 
 }  // namespace
 
-Connector::Connector(Network& network, std::span<const driver::LinkChoice> choices,
+Connector::Connector(Network& network, const driver::Selection& selection,
                      const std::optional<driver::Locator>& listen, Identity& identity,
                      driver::Acceptor& acceptor)
     : network_(network),
       timers_(network.timers()),
       identity_(identity),
       acceptor_(acceptor),
+      links_([this](const auto& choice, const auto& own) { return network_.join_late(choice, own, *this); }),
       resources_{network.clock(), network.batch()} {
-    links_.reserve(choices.size());  // Rails point into it.
     try {
-        driver::open_each(choices, [&](const driver::LinkChoice& choice) {
-            EndpointLink& link =
-                links_.emplace_back(network.join(choice, links_.empty() ? listen : std::nullopt, *this));
-            link.name = identity.add_link(link.locator, link.traits->mtu);
-            link.statistics.device = link.traits->device;
-            has_reliable_link_ |= link.is_reliable();
+        links_.open(selection, listen, identity, [this](const auto& choice, const auto& own) {
+            return network_.join(choice, own, *this);
         });
+        has_reliable_link_ = std::ranges::any_of(links_.all(), &EndpointLink::is_reliable);
     } catch (...) {
         leave_links();
         throw;
@@ -55,7 +52,7 @@ Connector::~Connector() {
 }
 
 void Connector::leave_links() {
-    for (const EndpointLink& link : links_) network_.leave(link, *this);
+    for (const EndpointLink& link : links_.all()) network_.leave(link, *this);
 }
 
 Duration Connector::lease() const {
@@ -146,16 +143,15 @@ void Connector::refuse(EndpointLink& link, const Hello& asker, Status cause) {
 
 Hello Connector::make_hello(const EndpointLink& link, Signal signal) const {
     Hello hello{.signal = signal,
-                .link_count = static_cast<std::uint8_t>(identity_.links.size()),
-                .reply_link = static_cast<std::uint8_t>(&link - links_.data()),
                 .lease_us = static_cast<std::uint32_t>(lease() / 1us),
                 .address = identity_.address};
-    std::ranges::copy(identity_.links, hello.links.begin());
+    links_.list(identity_, link, hello);
     return hello;
 }
 
-void Connector::answer(EndpointLink& link, const Hello& asker, Signal signal, Status cause) {
+void Connector::answer(EndpointLink& arrival, const Hello& asker, Signal signal, Status cause) {
     const driver::Locator& to = asker.links[asker.reply_link].locator;
+    EndpointLink& link = links_.to_answer(arrival, to);
     driver::Route route = 0;
     if (to.family != link.family() || link.link->connect(to, no_connection, route) != Status::ok) return;
 
@@ -175,36 +171,44 @@ void Connector::answer(EndpointLink& link, const Hello& asker, Signal signal, St
     link.link->disconnect(route);
 }
 
-void Connector::answer_probe(EndpointLink& link, const ProbeQuestion& question) {
+void Connector::answer_probe(EndpointLink& arrival, const ProbeQuestion& question) {
     // Making a route may take a NIC many round trips' time, which is not the network's doing.
     clock().start_batch();
-    const Time arrival = clock().now();
+    const Time start = clock().now();
+    EndpointLink& link = links_.to_answer(arrival, question.head.reply_to);
     driver::Route route = 0;
     if (link.link->connect(question.head.reply_to, no_connection, route) != Status::ok) {
-        ++link.statistics.dropped_stray;
+        ++arrival.statistics.dropped_stray;
         return;
     }
     clock().start_batch();
 
-    const ProbeCircumstances circumstances{is_accepting_, link.traits->mtu, clock().now() - arrival};
-    const ProbePacket answer = make_answer(identity_, question, circumstances, link.statistics);
+    const ProbeCircumstances circumstances{is_accepting_, link.traits->mtu, clock().now() - start};
+    const ProbePacket answer = make_answer(identity_, question, circumstances, arrival.statistics);
     const auto path = static_cast<std::uint8_t>(question.head.path % link.traits->paths);
     const driver::Outgoing datagram{.head = answer.head(), .body = answer.padding, .path = path};
     link.send(route, {&datagram, 1});
     link.link->disconnect(route);
 }
 
-void Connector::ask_for_version(const packet::Rail& rail, wire::Token connection) {
+void Connector::probe(const packet::Rail& rail, wire::Token connection) {
     const wire::ProbeHead head{.id = static_cast<std::uint32_t>(identity_.next_random()),
                                .reply_to = rail.local->locator};
-    network_.expect_version(head.id, connection);
+    network_.expect_answer(head.id, connection);
     const ProbePacket question = make_question(identity_, head, 0, min_probe_size);
     const driver::Outgoing datagram{.head = question.head(), .body = question.padding};
     rail.local->send(rail.route, {&datagram, 1});
 }
 
+void Connector::probe_from(EndpointLink& link, const driver::Locator& remote, wire::Token connection) {
+    packet::Rail rail{.local = &link};
+    if (link.link->connect(remote, no_connection, rail.route) != Status::ok) return;
+    probe(rail, connection);
+    link.link->disconnect(rail.route);
+}
+
 void Connector::add_to(Statistics& statistics) const {
-    for (const EndpointLink& link : links_) {
+    for (const EndpointLink& link : links_.all()) {
         statistics.links.push_back(link.statistics);
         statistics.links.back().driver = link.link->counters();
     }

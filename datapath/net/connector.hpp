@@ -1,13 +1,11 @@
 #pragma once
 
-#include <vector>
+#include <braid/log.hpp>
 
 #include "datapath/base/timers.hpp"
-#include "datapath/net/identity.hpp"
+#include "datapath/net/endpoint_links.hpp"
 #include "datapath/net/probes.hpp"
-#include "datapath/packet/rail.hpp"
 #include "datapath/packet/resources.hpp"
-#include "driver/selection.hpp"
 
 namespace braid::net {
 
@@ -20,7 +18,7 @@ class Connector final : public driver::Connector {
 public:
     /// Opens the links that the network does not have yet, and adds those that it gets to the identity.
     /// Throws Error.
-    Connector(Network& network, std::span<const driver::LinkChoice> choices,
+    Connector(Network& network, const driver::Selection& selection,
               const std::optional<driver::Locator>& listen, Identity& identity, driver::Acceptor& acceptor);
     Connector(const Connector&) = delete;
     Connector& operator=(const Connector&) = delete;
@@ -37,7 +35,7 @@ public:
     BatchClock& clock() const { return resources_.clock; }
     Timers& timers() const { return timers_; }
     packet::Resources& resources() { return resources_; }
-    std::span<packet::EndpointLink> links() { return links_; }
+    EndpointLinks& links() { return links_; }
     bool has_reliable_link() const { return has_reliable_link_; }
 
     /// What this endpoint promises with wire::Ack::lease.
@@ -45,7 +43,7 @@ public:
 
     /// Null if the endpoint does not use this link.
     packet::EndpointLink* use_of(const driver::Link& link) {
-        for (packet::EndpointLink& local : links_) {
+        for (packet::EndpointLink& local : links_.all()) {
             if (local.link == &link) return &local;
         }
         return nullptr;
@@ -54,14 +52,21 @@ public:
     /// `addressed` is the connection whose token the packet bears, if any.
     void on_hello(packet::EndpointLink& link, Connection* addressed, const wire::Packet& packet,
                   const wire::Hello& hello);
-    void answer_probe(packet::EndpointLink& link, const ProbeQuestion& question);
+    void answer_probe(packet::EndpointLink& arrival, const ProbeQuestion& question);
 
     wire::Hello make_hello(const packet::EndpointLink& link, wire::Signal signal) const;
 
     /// Needs no connection, and is never larger than the hello that it answers.
-    void answer(packet::EndpointLink& link, const wire::Hello& asker, wire::Signal signal, Status cause);
+    void answer(packet::EndpointLink& arrival, const wire::Hello& asker, wire::Signal signal, Status cause);
 
-    void ask_for_version(const packet::Rail& rail, wire::Token connection);
+    // The answer to a connection's probe tells whether the peer speaks this version, and which way works.
+    void probe(const packet::Rail& rail, wire::Token connection);
+    void probe_from(packet::EndpointLink& link, const driver::Locator& remote, wire::Token connection);
+
+    /// Only the first is a warning, since one broken network affects every peer.
+    LogLevel level_for_fallback() {
+        return std::exchange(has_fallen_back_, true) ? LogLevel::info : LogLevel::warn;
+    }
 
 private:
     void leave_links();
@@ -74,10 +79,11 @@ private:
     Timers& timers_;
     Identity& identity_;
     driver::Acceptor& acceptor_;
-    std::vector<packet::EndpointLink> links_;
+    EndpointLinks links_;
     packet::Resources resources_;
     bool has_reliable_link_ = false;
     bool is_accepting_ = true;
+    bool has_fallen_back_ = false;
 };
 
 }  // namespace braid::net

@@ -28,9 +28,6 @@ constexpr int goodbyes_at_close = 8;
 /// A link that cannot connect for so many hellos is left out.
 constexpr int max_pairing_attempts = 8;
 
-/// After so many hellos, some 60 ms, each further one tries the next of this end's links.
-constexpr int hellos_on_one_link = 10;
-
 /// A batch for a link that states no burst.
 constexpr std::uint32_t default_batch_bytes = 64 << 10;
 
@@ -55,6 +52,10 @@ Connection::Connection(Connector& connector, const driver::Address& peer)
     sent = acknowledged = handled = wire::first_serial;
 }
 
+Connection::~Connection() {
+    if (inbound_link_ != no_link) --*connector_.links().all()[inbound_link_].routes;
+}
+
 void Connection::open(driver::ConnectionHandler& handler) {
     handler_ = &handler;
     say_hello(connector_.clock().now());
@@ -63,7 +64,8 @@ void Connection::open(driver::ConnectionHandler& handler) {
 }
 
 bool Connection::open_passively(EndpointLink& link, const Hello& hello) {
-    if (rails_.add(link, hello.links[hello.reply_link]) != Status::ok) return false;
+    is_passive_ = true;
+    if (add_return_rail(link, hello) != Status::ok) return false;
     handler_ = connector_.acceptor().accept(hello.address, *this);
     return handler_ != nullptr;
 }
@@ -78,14 +80,15 @@ void Connection::say_hello(Time now) {
     if (rails_.all().empty()) {
         const Status status = rails_.add_best(connector_.links(), home_);
         if (status == Status::again || status == Status::out_of_memory) return;
+        if (status == Status::unreachable) connector_.links().explain_failure(home_);
         if (status != Status::ok) return close_when_drained(status);
     } else if (attempts_ > hellos_on_one_link) {
-        rails_.move_to_next_link(connector_.links(), home_);
+        try_other_ways();
     }
     greet();
     // A peer of another version drops hellos, but answers a probe.
-    if (handshake_.peer_token() == 0 && attempts_ % 4 == 3) {
-        connector_.ask_for_version(rails_.all()[0], handshake_.own_token());
+    if (handshake_.peer_token() == 0 && is_time_to_probe()) {
+        connector_.probe(rails_.all()[0], handshake_.own_token());
     }
 }
 
@@ -108,34 +111,25 @@ void Connection::on_hello(EndpointLink& link, const wire::Packet& packet, const 
         return connector_.answer(link, hello, Signal::reset, Status::peer_reset);
     }
     if (phase_ != Phase::open) return;
-    if (rails_.all().empty() && rails_.add(link, hello.links[hello.reply_link]) != Status::ok) return;
+    if (rails_.all().empty() && add_return_rail(link, hello) != Status::ok) return;
     if (sender_ == nullptr) follow(link, packet, hello);
 
     if (handshake_.advance(packet.header.receiver, hello)) {
         connector_.network().end_half_open(*this);
         handler_->on_established(hello.address);
     }
-    if (handshake_.state() == State::bound && hello.has(Hello::bound)) establish(hello);
+    if (handshake_.state() == State::bound && hello.has(Hello::bound)) establish(link, hello);
     if (hello.signal == Signal::ping) return answer_ping(link, packet.header);
     // Two ends that both fail to establish would otherwise answer each other without a pause.
     const bool has_failed = handshake_.state() == State::bound && hello.has(Hello::bound);
     if (!hello.has(Hello::established) && !has_failed) greet();
 }
 
-/// Moves the handshake to the two links that this hello came by. They work, and both ends must pair the
-/// other links around the same first rail.
-void Connection::follow(EndpointLink& link, const wire::Packet& packet, const Hello& hello) {
-    const bool is_step = handshake_.state() == State::opening || hello.has(Hello::established);
-    // If both ends open at once, the one with the higher token leads.
-    const bool is_opener = attempts_ > 0 && attempts_ <= hellos_on_one_link;
-    const bool leads = is_opener && packet.header.receiver == 0 && handshake_.own_token() > hello.sender;
-    if (hello.signal == Signal::none && is_step && !leads)
-        rails_.move_to(link, hello.links[hello.reply_link]);
-}
-
 /// If it fails, the timer sends a hello, whose answer brings another try.
-void Connection::establish(const Hello& hello) {
-    const bool is_paired = rails_.pair(connector_.links(), hello.listed_links());
+void Connection::establish(EndpointLink& arrival, const Hello& hello) {
+    if (arrival.family() == driver::Family::ip) receive_on(arrival);
+    const bool is_paired =
+        rails_.pair(connector_.links().listed_with(*rails_.all()[0].local), hello.listed_links(), home_);
     const std::span<const packet::Rail> rails = rails_.all();
     const EndpointLink& link = *rails.back().local;
     const auto make_sender = [&] {
@@ -227,6 +221,8 @@ void Connection::verify() noexcept {
 void Connection::abort(Status cause) noexcept {
     if (phase_ != Phase::open) return;
     if (cause == Status::peer_timed_out && sender_ != nullptr) log_narrow_path();
+    const bool is_unanswered = cause == Status::peer_timed_out && handshake_.state() == State::opening;
+    if (is_unanswered && !is_passive_) connector_.links().explain_failure(home_);
     phase_ = Phase::aborting;
     cause_ = cause;
     attempts_ = 0;

@@ -36,6 +36,7 @@ packet::EndpointLink Network::join(const driver::LinkChoice& choice,
     for (const auto& link : links_) receive_depth += link->traits.receive_depth;
     backlog_.reserve(receive_depth);
     shared.users.reserve(shared.users.size() + 1);
+    LinkStatistics statistics{.device = shared.traits.device};
     const bool needs_port = shared.has_ports() && !is_new;
     const driver::Locator locator = needs_port ? shared.link->open_port(listen) : shared.traits.locator;
     const std::uint64_t key = shared.has_ports() ? port_of(locator) : user.identity().address.incarnation;
@@ -45,7 +46,24 @@ packet::EndpointLink Network::join(const driver::LinkChoice& choice,
             .traits = &shared.traits,
             .locator = locator,
             .routes = &shared.routes,
-            .receive_window = &shared.receive_window};
+            .receive_window = &shared.receive_window,
+            .statistics = std::move(statistics)};
+}
+
+packet::EndpointLink Network::join_late(const driver::LinkChoice& choice,
+                                        const std::optional<driver::Locator>& listen, Connector& user) {
+    const std::size_t known_links = links_.size();
+    packet::EndpointLink link;
+    try {
+        link = join(choice, listen, user);
+        watcher_();
+        return link;
+    } catch (...) {
+        leave(link, user);
+        watcher_();
+        links_.resize(known_links);
+        throw;
+    }
 }
 
 void Network::leave(const packet::EndpointLink& link, const Connector& user) {

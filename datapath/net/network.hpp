@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <vector>
 
@@ -30,6 +31,10 @@ public:
     bool has_backlog() const { return !backlog_.empty(); }
     std::size_t link_count() const { return links_.size(); }
 
+    /// It is called when a link opens for a peer, which may be inside any call or poll. If it throws, the
+    /// link is given up and it is called again.
+    void on_descriptors_changed(std::function<void()> watcher) { watcher_ = std::move(watcher); }
+
     /// Call once nothing sleeps on their descriptors any more.
     void close_unused_links();
 
@@ -44,6 +49,9 @@ public:
     /// Throws Error.
     packet::EndpointLink join(const driver::LinkChoice& choice, const std::optional<driver::Locator>& listen,
                               Connector& user);
+    /// For an endpoint that is open already. Throws Error.
+    packet::EndpointLink join_late(const driver::LinkChoice& choice,
+                                   const std::optional<driver::Locator>& listen, Connector& user);
     void leave(const packet::EndpointLink& link, const Connector& user);
 
     // These two return null if memory ran out, or the endpoint does not accept the peer yet.
@@ -57,8 +65,8 @@ public:
     /// Takes all that the reliable links have accepted so far, to its connection or else to the backlog.
     void drain();
 
-    /// A probe with this id has asked for the version of this connection's peer.
-    void expect_version(std::uint32_t probe, wire::Token connection) {
+    /// A probe with this id has gone to this connection's peer.
+    void expect_answer(std::uint32_t probe, wire::Token connection) {
         version_probes_[probe % version_probes_.size()] = {probe, connection};
     }
 
@@ -93,13 +101,13 @@ private:
     void on_immediate(const SharedLink& shared, const driver::Incoming& datagram);
     void on_datagram(SharedLink& shared, const driver::Incoming& datagram);
     void on_foreign_datagram(SharedLink& shared, const driver::Incoming& datagram, wire::Parsed parsed);
-    void on_other_version(const wire::ProbeHead& answer);
+    static void on_other_version(Connection& connection, const wire::ProbeHead& answer);
 
     BatchClock& clock_;
     Timers& timers_;
     Scheduler scheduler_;
     Duration peer_timeout_;
-    std::vector<std::unique_ptr<SharedLink>> links_;
+    std::vector<std::unique_ptr<SharedLink>> links_;  ///< It may grow while a packet is handled.
     Pool<Connection> connections_;
     List<Connection, HalfOpen> half_open_;  ///< Opened by a peer that has not proved itself; oldest first.
     std::size_t half_open_count_ = 0;
@@ -110,6 +118,7 @@ private:
     Duration longest_sleep_ = forever;
     std::unique_ptr<packet::Batch> batch_ = std::make_unique<packet::Batch>();
     std::array<VersionProbe, 64> version_probes_{};
+    std::function<void()> watcher_;
 };
 
 }  // namespace braid::net

@@ -64,7 +64,8 @@ void Connection::on_route_failure(const driver::Link& link, const driver::RouteF
     if (sender_ != nullptr) {
         if (sender_->fail(found - rails.begin())) return scheduler_.schedule(*this);
     } else if (is_open() && failure.cause == Status::device_error) {
-        if (rails_.move_to_next_link(connector_.links(), home_)) return step_at(connector_.clock().now());
+        if (rails_.move_to_next_link(connector_.links().all(), home_))
+            return step_at(connector_.clock().now());
     }
     // A peer that lives may still count on its lease.
     if (failure.cause != Status::peer_died) return abort(failure.cause);

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "datapath/net/identity.hpp"
+#include "datapath/net/pairing.hpp"
 #include "driver/grow.hpp"
 
 namespace braid::net {
@@ -11,14 +11,6 @@ namespace {
 using driver::Family;
 using packet::EndpointLink;
 using packet::Rail;
-
-int affinity(const EndpointLink& local, const driver::Locator& remote) {
-    return local.family() == remote.family ? local.link->affinity(remote) : 0;
-}
-
-wire::LinkEntry entry_of_home(const driver::Locator& home) {
-    return {home, first_link_of(home.family), driver::min_mtu};
-}
 
 bool may_work_later(Status status) {
     return status == Status::again || status == Status::out_of_memory;
@@ -48,22 +40,21 @@ Status Rails::add(EndpointLink& local, const wire::LinkEntry& remote) {
     return Status::ok;
 }
 
-Status Rails::add_best(std::span<EndpointLink> locals, const driver::Locator& remote) {
-    std::array<int, driver::max_links> affinities{};
-    std::ranges::transform(locals, affinities.begin(), [&](auto& local) { return affinity(local, remote); });
+Status Rails::add_best(EndpointLinks& locals, const driver::Locator& remote) {
+    const EndpointLinks::Ways ways = locals.ways_to(remote, EndpointLinks::Wanted::first_choice);
     Status status = Status::unreachable;
-    while (status != Status::ok && !may_work_later(status)) {
-        const auto best = std::ranges::max_element(affinities);
-        if (std::exchange(*best, 0) == 0) break;
-        status = add(locals[best - affinities.begin()], entry_of_home(remote));
+    for (EndpointLink* local : ways) {
+        status = add(*local, entry_of_home(remote));
+        if (status == Status::ok || may_work_later(status)) return status;
     }
-    return status;
+    return ways.may_grow ? Status::again : status;
 }
 
 bool Rails::move_to(EndpointLink& local, const wire::LinkEntry& remote) {
-    if (rails_.size() != 1 || local.family() == Family::ip || local.family() != rails_[0].local->family())
-        return false;
-    if (rails_[0].local == &local && rails_[0].remote_name == remote.name) return false;
+    if (rails_.size() != 1 || local.family() != rails_[0].local->family()) return false;
+    // One IP link may have several addresses under its name.
+    const bool is_same = rails_[0].local == &local && rails_[0].remote_name == remote.name;
+    if (is_same && local.family() != Family::ip) return false;
     if (add(local, remote) != Status::ok) return false;
     disconnect(rails_[0]);
     rails_.erase(rails_.begin());
@@ -71,6 +62,8 @@ bool Rails::move_to(EndpointLink& local, const wire::LinkEntry& remote) {
 }
 
 bool Rails::move_to_next_link(std::span<EndpointLink> locals, const driver::Locator& remote) {
+    // Over IP, silence alone is no reason to leave the link that the route picks.
+    if (remote.family == Family::ip) return false;
     const std::size_t current = rails_[0].local - locals.data();
     for (std::size_t step = 1; step < locals.size(); ++step) {
         EndpointLink& local = locals[(current + step) % locals.size()];
@@ -79,12 +72,16 @@ bool Rails::move_to_next_link(std::span<EndpointLink> locals, const driver::Loca
     return false;
 }
 
-bool Rails::pair(std::span<EndpointLink> locals, std::span<const wire::LinkEntry> remotes) {
-    // The first rail may lead to any of the peer's links of its family.
+bool Rails::pair(std::span<EndpointLink> locals, std::span<const wire::LinkEntry> remotes,
+                 const driver::Locator& first) {
+    // Through an address that the peer does not list, the first rail may lead to any link of its family.
     const Family first_family = rails_[0].local->family();
+    const bool is_listed =
+        first_family == Family::ip && std::ranges::count(remotes, first, &wire::LinkEntry::locator) > 0;
     std::uint32_t mtu = rails_[0].traits().mtu;
     for (const wire::LinkEntry& remote : remotes) {
-        if (remote.locator.family == first_family) mtu = std::min<std::uint32_t>(mtu, remote.mtu);
+        const bool may_receive = is_listed ? remote.locator == first : remote.locator.family == first_family;
+        if (may_receive) mtu = std::min<std::uint32_t>(mtu, remote.mtu);
     }
     rails_[0].mtu = mtu;
 
@@ -97,32 +94,17 @@ bool Rails::pair(std::span<EndpointLink> locals, std::span<const wire::LinkEntry
     return true;
 }
 
-/// Pairs the free links of the family, the closest first. Both ends come to the same pairs, as RDMA needs.
 bool Rails::pair_family(Family family, std::span<EndpointLink> locals,
                         std::span<const wire::LinkEntry> remotes) {
-    constexpr std::size_t side = driver::max_links;
-    std::array<int, side * side> affinities{};  // A row for each local link. Zero for a pair that is out.
-    for (std::size_t row = 0; row < locals.size(); ++row) {
-        if (locals[row].family() != family || std::ranges::count(rails_, &locals[row], &Rail::local) > 0)
-            continue;
-        for (std::size_t column = 0; column < remotes.size(); ++column) {
-            if (std::ranges::count(rails_, remotes[column].name, &Rail::remote_name) > 0) continue;
-            affinities[row * side + column] = affinity(locals[row], remotes[column].locator);
-        }
-    }
-
+    PairedLinks paired;
+    for (const Rail& rail : rails_) paired.local[rail.local->name] = paired.remote[rail.remote_name] = true;
     bool is_complete = true;
-    for (;;) {
-        const auto best = std::ranges::max_element(affinities);
-        if (std::exchange(*best, 0) == 0) return is_complete;
-        const std::size_t row = (best - affinities.begin()) / side;
-        const std::size_t column = (best - affinities.begin()) % side;
-        const Status status = add(locals[row], remotes[column]);
-        // The peer finds the same pairs unreachable. It knows of no other failure here, and keeps the pair.
-        if (status == Status::unreachable) continue;
+    pair_links(family, locals, remotes, paired, [&](EndpointLink& local, const wire::LinkEntry& remote) {
+        const Status status = add(local, remote);
         if (may_work_later(status)) is_complete = false;
-        for (std::size_t i = 0; i < side; ++i) affinities[row * side + i] = affinities[i * side + column] = 0;
-    }
+        return status;
+    });
+    return is_complete;
 }
 
 }  // namespace braid::net

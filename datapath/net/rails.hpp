@@ -2,10 +2,14 @@
 
 #include <vector>
 
-#include "datapath/packet/rail.hpp"
-#include "datapath/wire/packet.hpp"
+#include "datapath/net/endpoint_links.hpp"
 
 namespace braid::net {
+
+/// A peer's link of which only the address is known.
+inline wire::LinkEntry entry_of_home(const driver::Locator& home) {
+    return {home, first_link_of(home.family), driver::min_mtu};
+}
 
 /// The rails of one connection. The first carries the handshake. The hellos list each end's links, and each
 /// end then pairs up those of the best family that both have.
@@ -21,15 +25,17 @@ public:
     Status add(packet::EndpointLink& local, const wire::LinkEntry& remote);
 
     /// Adds a rail on the link that suits this locator best, of those that can reach it.
-    Status add_best(std::span<packet::EndpointLink> locals, const driver::Locator& remote);
+    Status add_best(EndpointLinks& locals, const driver::Locator& remote);
 
-    // Until it is paired with others, the first rail can move. Between IP addresses it never does, since
-    // routing chooses the way. Both return whether it has moved.
+    // Until it is paired with others, the first rail can move within its family. Both return whether it has
+    // moved.
     bool move_to(packet::EndpointLink& local, const wire::LinkEntry& remote);
     bool move_to_next_link(std::span<packet::EndpointLink> locals, const driver::Locator& remote);
 
-    /// False if a link could not connect just now. Calling it again adds what is missing.
-    bool pair(std::span<packet::EndpointLink> locals, std::span<const wire::LinkEntry> remotes);
+    /// False if a link could not connect just now. Calling it again adds what is missing. `first` is where
+    /// the first rail leads, if that is over IP.
+    bool pair(std::span<packet::EndpointLink> locals, std::span<const wire::LinkEntry> remotes,
+              const driver::Locator& first);
 
     std::span<const packet::Rail> all() const { return rails_; }
     packet::ReceiveWindow::Usage& usage(std::size_t rail) { return rails_[rail].usage; }

@@ -35,8 +35,9 @@ bool Network::poll(bool idle_links_too) {
     bool busy = scheduler_.start_pass();
     if (has_backlog()) [[unlikely]]
         busy |= retry_backlog();
-    for (const auto& shared : links_) {
-        if ((shared->routes == 0 && !idle_links_too) || !poll_link(*shared)) continue;
+    for (std::size_t i = 0; i < links_.size(); ++i) {  // NOLINT(modernize-loop-convert): it may grow
+        SharedLink& shared = *links_[i];
+        if ((shared.routes == 0 && !idle_links_too) || !poll_link(shared)) continue;
         scheduler_.end_batch(true);
         busy = true;
     }
@@ -136,7 +137,8 @@ inline void Network::take_results(const SharedLink& shared, const driver::Events
 }
 
 void Network::drain() {
-    for (const auto& shared : links_) {
+    for (std::size_t i = 0; i < links_.size(); ++i) {  // NOLINT(modernize-loop-convert): it may grow
+        SharedLink* shared = links_[i].get();
         if (!shared->is_reliable()) continue;
         // Each poll that finds something takes at least one entry off the link's queues.
         for (std::uint32_t polls = 0; polls <= shared->traits.receive_depth && poll_link(*shared);) ++polls;
@@ -199,12 +201,17 @@ void Network::on_datagram(SharedLink& shared, const Incoming& datagram) {
         return user.answer_probe(count(user, shared, datagram), *question);
     }
 
-    LinkStatistics& statistics = count(shared.user_for(datagram), shared, datagram).statistics;
+    Connector& user = shared.user_for(datagram);
+    EndpointLink& link = count(user, shared, datagram);
+    LinkStatistics& statistics = link.statistics;
     if (wire::is_probe(datagram.bytes)) {
         const auto head = wire::load<wire::ProbeHead>(datagram.bytes.data());
         const VersionProbe& asked = version_probes_[head.id % version_probes_.size()];
         if (asked.id != head.id || asked.connection == 0) ++statistics.dropped_malformed;
-        if (asked.id == head.id && head.kind == wire::ProbeKind::other_version) on_other_version(head);
+        Connection* connection = asked.id == head.id ? find(asked.connection) : nullptr;
+        if (connection == nullptr) return;
+        if (head.kind == wire::ProbeKind::other_version) return on_other_version(*connection, head);
+        if (&connection->connector() == &user) connection->on_probe_answered(link);
     } else if (parsed == wire::Parsed::foreign_version) {
         ++statistics.dropped_version;
         if (std::exchange(shared.has_logged_version, true)) return;
@@ -218,17 +225,16 @@ void Network::on_datagram(SharedLink& shared, const Incoming& datagram) {
     }
 }
 
-void Network::on_other_version(const wire::ProbeHead& answer) {
-    Connection* connection = find(version_probes_[answer.id % version_probes_.size()].connection);
-    if (connection == nullptr || !connection->is_open() || connection->handshake().peer_token() != 0) return;
+void Network::on_other_version(Connection& connection, const wire::ProbeHead& answer) {
+    if (!connection.is_open() || connection.handshake().peer_token() != 0) return;
     try_to_grow([&] {
         logf(
             LogLevel::warn,
             "{} speaks wire version {}, and this release speaks version {}; run the same release of Braid at "
             "both ends",
-            driver::to_string(connection->home()), answer.version, wire::protocol_version);
+            driver::to_string(connection.home()), answer.version, wire::protocol_version);
     });
-    connection->close_when_drained(Status::unsupported);
+    connection.close_when_drained(Status::unsupported);
 }
 
 }  // namespace braid::net

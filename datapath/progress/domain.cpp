@@ -20,7 +20,14 @@ Domain::Domain(Settings settings, std::unique_ptr<Platform> platform)
       platform_(std::move(platform)),
       transports_(*platform_, settings_.progress == Progress::automatic ? &flush_timer_ : nullptr,
                   settings_.peer_timeout),
-      handles_(regions_, platform_->registration_cache(), settings_) {}
+      handles_(regions_, platform_->registration_cache(), settings_) {
+    transports_.network().on_descriptors_changed([this] {
+        drop_old_descriptors();
+        add_new_descriptors();
+        transports_.count_links();
+        wake_sleepers();
+    });
+}
 
 Domain::~Domain() {
     if (progress_thread_ != nullptr) progress_thread_->release(*this);
@@ -64,24 +71,32 @@ void Domain::add(Endpoint& endpoint) {
         thread->adopt(*this);
         progress_thread_ = std::move(thread);
     }
-    for (const int descriptor : transports_.descriptors()) {
-        if (std::ranges::count(descriptors_, descriptor) != 0) continue;
-        descriptors_.push_back(descriptor);
-        for (WaitDescriptor& waiter : wait_descriptors_) waiter.add(descriptor);
-    }
+    add_new_descriptors();
     endpoints_.push_back(&endpoint);
     transports_.close_unused();
 }
 
 void Domain::remove(Endpoint& endpoint) {
     std::erase(endpoints_, &endpoint);
+    drop_old_descriptors();
+    transports_.close_unused();
+}
+
+void Domain::add_new_descriptors() {
+    for (const int descriptor : transports_.descriptors()) {
+        if (std::ranges::count(descriptors_, descriptor) != 0) continue;
+        descriptors_.push_back(descriptor);
+        for (WaitDescriptor& waiter : wait_descriptors_) waiter.add(descriptor);
+    }
+}
+
+void Domain::drop_old_descriptors() {
     const std::vector<int>& in_use = transports_.descriptors();
     std::erase_if(descriptors_, [&](int descriptor) {
         if (std::ranges::count(in_use, descriptor) != 0) return false;
         for (WaitDescriptor& waiter : wait_descriptors_) waiter.remove(descriptor);
         return true;
     });
-    transports_.close_unused();
 }
 
 void Domain::yield() {

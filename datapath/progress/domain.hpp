@@ -154,6 +154,8 @@ private:
         return true;
     }
     bool finish_entering(Entry::Manner manner);
+    void add_new_descriptors();
+    void drop_old_descriptors();
     void sleep(Time deadline, const Wakeup* interrupter);
     bool list_descriptors(std::vector<pollfd>& descriptors) const;
 

@@ -47,8 +47,7 @@ void Endpoint::open(const EndpointOptions& options) {
     self.incarnation = transports.take_incarnation();
     const driver::Selection devices = domain_.platform().select_devices(listen, self.incarnation);
     driver::Acceptor& acceptor = *this;
-    network_ =
-        std::make_unique<net::Connector>(transports.network(), devices.links, listen, identity_, acceptor);
+    network_ = std::make_unique<net::Connector>(transports.network(), devices, listen, identity_, acceptor);
     if (devices.open_local) {
         // Peers find shm by the address. Its entry is only the home of last resort, and for probes.
         if (identity_.links.size() < driver::max_links) {

@@ -63,6 +63,10 @@ void Transports::release(std::uint64_t incarnation) {
 void Transports::close_unused() {
     if (local_users_.empty()) local_.reset();
     network_.close_unused_links();
+    count_links();
+}
+
+void Transports::count_links() {
     const std::size_t devices = network_.link_count() + (local_ != nullptr ? 1 : 0);
     const bool may_skip = platform_.spin_time() != Duration::zero();
     skips_idle_links_ = may_skip && (devices > 1 || network_.link_count() == 0);

@@ -54,6 +54,8 @@ public:
 
     /// Call after endpoints have opened or closed, once nothing sleeps on descriptors that are not listed.
     void close_unused();
+    /// Call after a link has opened for a peer.
+    void count_links();
 
 private:
     /// Receives are drained before timers fire, so that an ack already here prevents a resend; but not for

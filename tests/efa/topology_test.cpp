@@ -240,5 +240,41 @@ TEST(EfaTopology, AFullNicThatWasNamedIsAnError) {
     with_a_full_nic(body, {});
 }
 
+// A hello lists eight links, so with eight NICs the udp link takes the place of one.
+TEST(EfaTopology, AnIpAddressIsDialledOverUdpAndThenServedByTheNics) {
+    for (const int count : {2, 8}) {
+        const ModelSetting devices("DEVICES", std::to_string(count));
+        const auto server = [](Host& host) {
+            become_rank(0, 1);
+            Node node(host, {.listen = Address::parse("127.0.0.1:0")}, domain_on("efa"));
+            EXPECT_EQ(node.receive_pattern(300'000, 1).peer, peer(1));
+            node.send_pattern(1, 300'000, 2);
+            host.barrier();
+        };
+        const auto client = [&](Host& host) {
+            become_rank(0, 1);
+            Node node(host, {}, domain_on(""));
+            Names links = nics(0, count);
+            links.emplace_back("shm");
+            EXPECT_EQ(links_of(node.endpoint), links) << "no socket until it is needed";
+
+            const std::string full = node.addresses[0].to_string();
+            const PeerId id = node.table.insert(Address::parse(full.substr(0, full.find('/'))));
+            node.send_pattern(static_cast<int>(id), 300'000, 1);
+            node.receive_pattern(300'000, 2);
+            Names in_use;
+            const std::vector<PeerStatistics> peers = node.endpoint.peer_statistics();
+            for (const RailStatistics& rail : peers.at(0).rails) {
+                if (rail.in_use) in_use.push_back(rail.device);
+            }
+            std::ranges::sort(in_use);
+            EXPECT_EQ(in_use, nics(0, std::min(count, 7)));
+            EXPECT_EQ(peers[0].rails.at(0).device, "udp:lo");
+            host.barrier();
+        };
+        run_hosts({server, client});
+    }
+}
+
 }  // namespace
 }  // namespace braid::test

@@ -136,8 +136,8 @@ class Network(PingCase):
     RAILS = "udp:wire0,udp:wire1"
     PORT = "10.77.0.1:7471"
 
-    def serve(self, listen="0.0.0.0:7471"):
-        return started(*on(0), *PING, "--listen", listen, BRAID_DEVICES=self.RAILS)
+    def serve(self, listen="0.0.0.0:7471", devices=RAILS):
+        return started(*on(0), *PING, "--listen", listen, BRAID_DEVICES=devices)
 
     def setUp(self):
         self.server, self.address = self.enterContext(self.serve())
@@ -159,7 +159,27 @@ class Network(PingCase):
         with self.serve("[fd77::1]:7472"):
             report = self.ask("[fd77::1]:7472", devices="")
             self.assertEqual((report["findings"], report["rails"][0]["mtu"]), ([], 1452))
-            self.assert_finds(self.ask("[fd77::1]:7472"), "no_common_link", "cannot reach")
+            finding = self.assert_finds(self.ask("[fd77::1]:7472"), "no_common_link", "cannot reach")
+            self.assertIn("name udp:wire0+ip=6", finding["remedy"])
+
+    def test_the_route_picks_the_interface_at_both_ends(self):
+        with self.serve("0.0.0.0:7472", devices=""), firewall(1, "input", "iifname wire0 drop"):
+            for target, mtu in (("10.77.1.1:7472", 1472), ("[fd77:1::1]:7472", 1452)):
+                self.assert_healthy(self.ask(target, devices=""), [("udp:wire1", 8, mtu)])
+
+    def test_a_named_interface_that_is_wrong_is_no_firewall(self):
+        with firewall(1, "input", "iifname wire0 drop"):
+            finding = self.assert_finds(self.ask("10.77.1.1:7471", timeout=1), "interface", "takes udp:wire1")
+            remedy = re.search(r"name ([^,]+),", finding["remedy"])[1]
+            self.assertTrue(self.ask("10.77.1.1:7471", devices=remedy)["rails"][0]["works"])
+
+    def test_a_fallback_to_another_address_is_found_and_reported(self):
+        with self.serve("10.77.1.1:7472", devices=""), firewall(1, "input", "ip daddr 10.77.1.2 drop"):
+            report = self.ask("10.77.1.1:7472", devices="", timeout=2)
+        self.assertTrue(report["reachable"])
+        rails = [(rail["device"], rail["works"]) for rail in report["rails"]]
+        self.assertEqual(rails, [("udp:wire1", False), ("udp:wire0", True)])
+        self.assert_finds(report, "interface", "falls back to udp:wire0")
 
     def test_a_blocked_port(self):
         with firewall(0, "input", "udp dport 7471 drop"):
@@ -173,6 +193,7 @@ class Network(PingCase):
         self.assert_finds(self.ask("10.77.0.1:7000", timeout=0.1), "nobody_listening", "10.77.0.1:7000 is closed")
         self.assert_finds(self.ask("10.77.0.9:7471", timeout=0.1), "no_host", "10.77.0.9")
         self.assert_finds(self.ask("10.77.9.1:7471", timeout=0.1), "no_route", "10.77.9.1")
+        self.assert_finds(self.ask("[fd99::1]:7471", devices="", timeout=0.1), "no_route", "fd99::1")
 
     def test_an_address_of_many_hosts_or_none(self):
         for target in ("0.0.0.0:7471", "[::]:7471", "10.77.0.1:0", "224.0.0.1:7471"):
@@ -233,6 +254,13 @@ class Efa(PingCase):
         with self.serve() as (_, address):
             self.assert_healthy(self.ping(address, BRAID_DEVICES="efa"), [("efa:efa_0", 1, 8928), ("efa:efa_1", 1, 8928)])
             self.assert_finds(self.ping(address, BRAID_DEVICES="efa+mode=ud"), "no_common_link", "reached by efa")
+
+    def test_an_ip_address_leads_to_the_nics_unless_the_devices_leave_out_udp(self):
+        with started(*PING, "--listen", "127.0.0.1:0", BRAID_DEVICES="efa", EFA_MODEL_HOST="1") as (_, address):
+            port = address.split("/")[0]
+            report = self.ping(port, BRAID_DEVICES="")
+            self.assert_healthy(report, [("udp:lo", 1, 65000), ("efa:efa_0", 1, 8928), ("efa:efa_1", 1, 8928)])
+            self.assert_finds(self.ping(port, BRAID_DEVICES="efa"), "no_common_link", "takes udp:lo")
 
     def test_a_peer_that_has_ended(self):
         with self.serve():  # A host of the model is up while a device is open.

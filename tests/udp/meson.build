@@ -49,6 +49,14 @@ test(
   timeout: 600,
 )
 
+routes_test = executable(
+  'routes-test',
+  'routes_test.cpp',
+  dependencies: [test_support_dep, braid_dep, fmt_dep],
+  override_options: ['optimization=0'],
+)
+test('udp-routes', netns, args: ['--rails', '2', '--', routes_test], suite: 'udp', timeout: 300)
+
 # The dpdk link runs it too.
 ip_faults_test = executable(
   'ip-faults-test',

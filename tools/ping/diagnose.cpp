@@ -18,6 +18,8 @@ constexpr const char* fix_the_security_group =
     "allow all traffic from and to that group itself. A rule for 0.0.0.0/0 does not cover EFA.";
 constexpr const char* check_the_dpdk_port =
     "Check the address, that the peer's process runs, and this device's +ip and +gateway in BRAID_DEVICES.";
+constexpr const char* or_the_peers_interface =
+    "If the hosts share another network, the peer may be on the wrong interface: see its `braid info`.";
 constexpr const char* or_not_polling =
     "The peer would also be silent if it were stopped, or not polling under BRAID_PROGRESS=manual.";
 
@@ -113,21 +115,24 @@ Finding explain_status(const Rail& rail) {
                         is_ipv6(rail) ? 6 : 4)};
 }
 
+Finding explain_missing_route(const Rail& rail) {
+    return {"no_route", fmt::format("There is no route to {}.", rail.remote),
+            "Check the address, and `ip route`."};
+}
+
 Finding explain_silent_port(const Rail& rail, Timeout timeout) {
     const std::string& port = rail.remote;
     switch (probe_icmp(Address::parse(port), timeout)) {
     case IcmpResult::port_closed:
         return {"nobody_listening", fmt::format("The host answers that the UDP port {} is closed.", port),
-                "Check that the peer's process runs, and the address. If it does listen there, a firewall "
-                "rejects the port."};
+                "Check that the peer's process runs, and listens on that address or on 0.0.0.0. If it "
+                "does, a firewall rejects the port."};
     case IcmpResult::prohibited:
         return {"firewall", fmt::format("A firewall rejects UDP to {}.", port), open_the_firewall};
     case IcmpResult::blocked_here:
         return {"firewall", fmt::format("This host's own firewall blocks UDP to {}.", port),
                 open_the_firewall};
-    case IcmpResult::no_route:
-        return {"no_route", fmt::format("There is no route to {}.", port),
-                "Check the address, and `ip route`."};
+    case IcmpResult::no_route: return explain_missing_route(rail);
     case IcmpResult::no_host:
         return {"no_host", fmt::format("No host answers at {}.", port),
                 "Check the address, that the host is up, and its cable and switch port."};
@@ -136,7 +141,7 @@ Finding explain_silent_port(const Rail& rail, Timeout timeout) {
     return {"firewall",
             fmt::format("UDP to {}, or the answer to it, vanishes: likely a firewall blocks the port. {}",
                         port, or_not_polling),
-            open_the_firewall};
+            fmt::format("{} {}", open_the_firewall, or_the_peers_interface)};
 }
 
 Finding explain_silent_dpdk_port(const Report& report, const Rail& rail) {
@@ -263,7 +268,41 @@ std::optional<Finding> explain_silent_paths(const Rail& rail) {
                    "Run again. If it recurs, look for a link that flaps, or a peer that stalls."};
 }
 
+/// For the rail to the address that was given, if that is an IP address, and the rail does not work.
+std::optional<Finding> explain_interface(const Report& report, const Rail& rail) {
+    const bool can_send = rail.status == Status::ok;
+    if (!report.routed_device.empty()) {
+        const std::string fault = rail.device.empty() ? "BRAID_DEVICES names no device that leads to"
+                                  : can_send          ? rail.device + " gets no answer from"
+                                                      : rail.device + " cannot reach";
+        const std::string device = report.routed_device + (is_ipv6(rail) ? "+ip=6" : "");
+        return Finding{
+            can_send ? "interface" : "no_common_link",
+            fmt::format("{} {}. The route there takes {}, and that gets answers.", fault, rail.remote,
+                        device),
+            fmt::format("In BRAID_DEVICES, name {}, or udp alone, which follows the routes.", device)};
+    }
+    const auto is_fallback = [&](const Rail& other) { return other.remote == rail.remote && other.works(); };
+    const auto fallback = std::ranges::find_if(report.rails, is_fallback);
+    if (fallback != report.rails.end()) {
+        return Finding{
+            "interface",
+            fmt::format("{} gets no answer from {}, so each connection falls back to {}, after a delay.",
+                        rail.device, rail.remote, fallback->device),
+            fmt::format("Give the peer a route to the address of {}, and admit UDP to it; or name {} in "
+                        "BRAID_DEVICES.",
+                        rail.device, fallback->device)};
+    }
+    if (!can_send && !has_route(Address::parse(rail.remote))) return explain_missing_route(rail);
+    return std::nullopt;
+}
+
 std::vector<Finding> explain_rail(const Report& report, const Rail& rail, Timeout timeout) {
+    const bool is_first = &rail == report.rails.data();
+    const bool is_needed = !rail.device.empty() || !report.is_reachable();
+    if (is_first && is_needed && !rail.works() && kind_of(rail) == "udp" && is_shared_with_kernel(rail)) {
+        if (const std::optional<Finding> finding = explain_interface(report, rail)) return {*finding};
+    }
     if (rail.device.empty()) {
         if (report.is_reachable()) return {};
         return {explain_missing_link(report, rail)};
@@ -283,9 +322,9 @@ std::vector<Finding> explain_rail(const Report& report, const Rail& rail, Timeou
 std::vector<Finding> diagnose(const Report& report, const Settings& settings, Timeout timeout) {
     if (report.answer && !report.is_reachable()) return {explain_refusal(*report.answer, settings)};
     std::vector<Finding> findings;
-    // If the peer never answered, shm is the last rail, and its status is the most reliable evidence.
-    const std::size_t first =
-        report.answer || report.rails.back().device.empty() ? 0 : report.rails.size() - 1;
+    // If the peer never answered, the status of shm is the most reliable evidence.
+    const auto local = std::ranges::find(report.rails, "shm", &Rail::device);
+    const std::size_t first = report.answer || local == report.rails.end() ? 0 : local - report.rails.begin();
     for (std::size_t rail = first; rail < report.rails.size(); ++rail) {
         for (Finding& finding : explain_rail(report, report.rails[rail], timeout)) {
             finding.rail = rail;

@@ -46,16 +46,27 @@ IcmpResult read_error(const Descriptor& socket) {
     return from_errno(static_cast<int>(error.ee_errno));
 }
 
-}  // namespace
-
-IcmpResult probe_icmp(const Address& address, Timeout timeout) {
+/// Empty if there is no route.
+Descriptor connected_socket(const Address& address) {
     sockaddr_storage target{};
     const socklen_t length = address.to_socket(target);
-    const Descriptor socket(::socket(target.ss_family, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
+    Descriptor socket(::socket(target.ss_family, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
     const bool is_v6 = target.ss_family == AF_INET6;
     const int on = 1;
     setsockopt(socket.get(), is_v6 ? SOL_IPV6 : SOL_IP, is_v6 ? IPV6_RECVERR : IP_RECVERR, &on, sizeof on);
-    if (connect(socket.get(), reinterpret_cast<sockaddr*>(&target), length) != 0) return IcmpResult::no_route;
+    if (connect(socket.get(), reinterpret_cast<sockaddr*>(&target), length) != 0) return Descriptor(-1);
+    return socket;
+}
+
+}  // namespace
+
+bool has_route(const Address& address) {
+    return connected_socket(address).get() >= 0;
+}
+
+IcmpResult probe_icmp(const Address& address, Timeout timeout) {
+    const Descriptor socket = connected_socket(address);
+    if (socket.get() < 0) return IcmpResult::no_route;
 
     for (Timeout waited{}; waited < std::max(timeout, min_timeout); waited += interval) {
         const IcmpResult refusal = send(socket.get(), "", 0, 0) < 0 ? from_errno(errno) : IcmpResult::silence;

@@ -14,6 +14,9 @@ enum class IcmpResult : std::uint8_t {
     no_host,
 };
 
+/// Sends nothing.
+bool has_route(const Address& address);
+
 /// Sends a few empty datagrams to the address's port from an ordinary socket, and returns the ICMP error.
 IcmpResult probe_icmp(const Address& address, Timeout timeout);
 

@@ -3,6 +3,8 @@
 
 #include "tools/ping/measure.hpp"
 
+#include <sys/socket.h>
+
 #include <cmath>
 
 namespace braid::tools::ping {
@@ -14,6 +16,9 @@ using Clock = std::chrono::steady_clock;
 constexpr Timeout moment = 10ms;
 /// The accepted probability of mistaking random loss for a packet that is too large.
 constexpr double acceptable_doubt = 1e-6;
+
+/// As the end of a range. The prober adds rails while the first is silent.
+constexpr std::size_t all_rails = SIZE_MAX;
 
 // A probe's label tells why it was sent: for one of these, or else to try a packet of that size.
 constexpr std::uint64_t for_contact = 0;
@@ -31,7 +36,7 @@ public:
 
     Report run(std::uint32_t probes_per_path) {
         update_rails();
-        contact(0, report_.rails.size());
+        contact(0, all_rails);
         for (std::size_t rail = 0; rail < report_.rails.size() && report_.is_reachable(); ++rail) {
             if (contact(rail, rail + 1)) examine(rail, probes_per_path);
         }
@@ -41,6 +46,17 @@ public:
         update_rails();
         report_.links = prober_.statistics();
         return report_;
+    }
+
+    /// The device that the first answer comes to. Empty if none comes, or if it would start with one of
+    /// these.
+    std::string find_other_device(const std::vector<Rail>& tried) {
+        update_rails();
+        const auto is_same = [&](const Rail& rail) {
+            return rail.status == Status::ok && rail.device == report_.rails[0].device;
+        };
+        if (std::ranges::any_of(tried, is_same)) return {};
+        return contact(0, all_rails) ? report_.rails[report_.answer->probe.rail].device : "";
     }
 
 private:
@@ -102,7 +118,7 @@ private:
         bool answered = false;
         for (std::uint32_t round = 0; !answered && Clock::now() < deadline; ++round) {
             bool has_hope = false;
-            for (std::size_t rail = first_rail; rail < end_rail; ++rail) {
+            for (std::size_t rail = first_rail; rail < std::min(end_rail, report_.rails.size()); ++rail) {
                 if (report_.rails[rail].status != Status::ok) continue;
                 send(rail, round % report_.rails[rail].paths, for_contact);
                 has_hope = true;
@@ -182,6 +198,20 @@ private:
 Report measure(const Address& peer, const Settings& settings, std::uint32_t probes_per_path,
                Timeout timeout) {
     return Survey(peer, settings, timeout).run(probes_per_path);
+}
+
+std::string find_routed_device(const Report& report, Settings settings, Timeout timeout) {
+    sockaddr_storage socket{};
+    if (report.answer || report.peer.to_socket(socket) == 0 || settings.devices.empty()) return {};
+    // The kernel's routes say nothing of a DPDK port.
+    if (report.rails[0].device.starts_with("dpdk:")) return {};
+    settings.devices = "udp";
+    settings.capture.clear();
+    try {
+        return Survey(report.peer, settings, timeout).find_other_device(report.rails);
+    } catch (const Error&) {
+        return {};  // This host has no usable interface.
+    }
 }
 
 }  // namespace braid::tools::ping

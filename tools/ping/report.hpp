@@ -45,6 +45,8 @@ struct Report {
     std::vector<Rail> rails{};
     std::vector<LinkStatistics> links{};
     std::vector<Finding> findings{};
+    /// If the devices that the user named get no answer, and Braid's own choice does: that one's name.
+    std::string routed_device{};
 
     bool is_reachable() const { return answer && answer->status == Status::ok; }
 };
