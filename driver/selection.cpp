@@ -443,4 +443,14 @@ void open_each(std::span<const LinkChoice> choices, const std::function<void(con
         warn_once(fmt::format("{} (going on without it)", error.what()));
 }
 
+std::unique_ptr<LocalTransport> open_local(const Selection& selection, std::uint64_t id) {
+    try {
+        return selection.open_local ? selection.open_local(id) : nullptr;
+    } catch (const Error& error) {
+        if (selection.links.empty()) throw;
+        warn_once(fmt::format("{} (using the network instead)", error.what()));
+        return nullptr;
+    }
+}
+
 }  // namespace braid::driver

@@ -52,4 +52,8 @@ std::string sharing_key(const std::string& device, const DeviceSpec& spec,
 /// the error is only logged.
 void open_each(std::span<const LinkChoice> choices, const std::function<void(const LinkChoice&)>& open);
 
+/// Null if shm is not chosen. If it does not open and there is a link, the error is only logged, and the
+/// result is null too. Throws Error.
+std::unique_ptr<LocalTransport> open_local(const Selection& selection, std::uint64_t id);
+
 }  // namespace braid::driver

@@ -40,36 +40,40 @@ Connections::Connections(Peers& peers, BatchClock& clock, Timers& timers, Durati
       peer_timeout_(peer_timeout),
       tick_interval_(tick_interval(peer_timeout)) {}
 
-bool Connections::connect(Peer& peer, const driver::Address& address) {
+bool Connections::connect(Peer& peer) {
+    const driver::Address& address = peer.address;
     const bool is_local = address.home.family == driver::Family::shm || address.host == connectors_.host;
-    const bool uses_network = connectors_.local == nullptr || !is_local;
-    driver::Connector* connector = uses_network ? connectors_.network : connectors_.local;
+    return connect(peer, address, is_local && connectors_.local != nullptr ? Via::local : Via::network);
+}
+
+bool Connections::connect(Peer& peer, const driver::Address& address, Via via) {
+    driver::Connector* connector = via == Via::network ? connectors_.network : connectors_.local;
     driver::Connection* connection = connector != nullptr ? connector->connect(address, peer) : nullptr;
     if (connection == nullptr) return false;
-    attach(peer, *connection);
-    peer.is_on_network = uses_network;
+    attach(peer, *connection, via);
     return true;
 }
 
-Peer* Connections::accept(const driver::Address& address, driver::Connection& connection) {
+Peer* Connections::accept(const driver::Address& address, driver::Connection& connection, Via via) {
     Peer* peer = peers_.find(address);
     if (peer == nullptr) peer = peers_.create(address);
     if (peer == nullptr) return nullptr;
     if (peer->connection != nullptr) {
-        // Our network handshake with a bare address may still be open when that peer connects by shm.
+        // Our network handshake, with a bare address or after a fallback, may still be open when that peer
+        // connects by shm.
         if (peer->is_established || !peer->is_on_network) {
             peer->connection->verify();
             return nullptr;
         }
         peer->connection->drop();
     }
-    attach(*peer, connection);
-    peer->is_on_network = connectors_.local == nullptr || address.host != connectors_.host;
+    attach(*peer, connection, via);
     return peer;
 }
 
-void Connections::attach(Peer& peer, driver::Connection& connection) {
+void Connections::attach(Peer& peer, driver::Connection& connection, Via via) {
     peer.connection = &connection;
+    peer.is_on_network = via == Via::network;
     peer.last_finish = peer.last_ping = peer.handled_at_tick = connection.handled;
     watch(peer);
 }

@@ -12,6 +12,8 @@ struct Connectors {
     std::uint64_t host = 0;  ///< As in the endpoint's address.
 };
 
+enum class Via : std::uint8_t { local, network };
+
 /// Gives peers their connections, and gives up on those that make no progress within the peer timeout.
 class Connections {
 public:
@@ -21,11 +23,11 @@ public:
     void use(const Connectors& connectors) { connectors_ = connectors; }
 
     /// For a peer that has no connection. False if memory ran out.
-    bool connect(Peer& peer) { return connect(peer, peer.address); }
-    bool connect(Peer& peer, const driver::Address& address);
+    bool connect(Peer& peer);
+    bool connect(Peer& peer, const driver::Address& address, Via via);
 
     /// As driver::Acceptor::accept().
-    Peer* accept(const driver::Address& address, driver::Connection& connection);
+    Peer* accept(const driver::Address& address, driver::Connection& connection, Via via);
 
     /// Watches the peer for as long as something waits for it.
     void watch(Peer& peer) {
@@ -36,7 +38,7 @@ public:
     void on_tick(Peer& peer, Time now);
 
 private:
-    void attach(Peer& peer, driver::Connection& connection);
+    void attach(Peer& peer, driver::Connection& connection, Via via);
     void start_watching(Peer& peer);
     static bool has_made_progress(Peer& peer);
     static void ping(Peer& peer);

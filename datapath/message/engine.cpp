@@ -45,8 +45,9 @@ driver::Connection* Engine::connection_with(const driver::Address& address) cons
     return peer != nullptr ? peer->connection : nullptr;
 }
 
-driver::ConnectionHandler* Engine::accept(const driver::Address& address, driver::Connection& connection) {
-    return flow_control_.admits_connections() ? connections_.accept(address, connection) : nullptr;
+driver::ConnectionHandler* Engine::accept(const driver::Address& address, driver::Connection& connection,
+                                          Via via) {
+    return flow_control_.admits_connections() ? connections_.accept(address, connection, via) : nullptr;
 }
 
 void Peer::on_progress() noexcept {
@@ -67,9 +68,16 @@ void Peer::on_established(const driver::Address& remote) noexcept {
 }
 
 void Peer::on_redirected(const driver::Address& remote) noexcept {
-    connection = nullptr;
-    if (is_another_incarnation(*this, remote)) return on_closed(Status::peer_restarted);
-    if (!engine.connections_.connect(*this, remote)) return on_closed(Status::out_of_memory);
+    if (is_on_network) {
+        connection = nullptr;
+        if (is_another_incarnation(*this, remote)) return on_closed(Status::peer_restarted);
+        if (!engine.connections_.connect(*this, remote, Via::local)) return on_closed(Status::out_of_memory);
+    } else {
+        // If memory is short, shm keeps its connection and calls again.
+        driver::Connection& local = *connection;
+        if (!engine.connections_.connect(*this, remote, Via::network)) return;
+        local.drop();
+    }
     engine.peers_.schedule(*this);
     engine.serve_scheduled();
 }

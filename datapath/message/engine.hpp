@@ -36,7 +36,8 @@ public:
 
     // As driver::Acceptor.
     driver::Connection* connection_with(const driver::Address& address) const;
-    driver::ConnectionHandler* accept(const driver::Address& address, driver::Connection& connection);
+    driver::ConnectionHandler* accept(const driver::Address& address, driver::Connection& connection,
+                                      Via via);
 
     void on_address_removed(PeerId id, const driver::Address& address);
 

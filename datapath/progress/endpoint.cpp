@@ -46,9 +46,10 @@ void Endpoint::open(const EndpointOptions& options) {
 
     self.incarnation = transports.take_incarnation();
     const driver::Selection devices = domain_.platform().select_devices(listen, self.incarnation);
-    driver::Acceptor& acceptor = *this;
-    network_ = std::make_unique<net::Connector>(transports.network(), devices, listen, identity_, acceptor);
-    if (devices.open_local) {
+    network_ =
+        std::make_unique<net::Connector>(transports.network(), devices, listen, identity_, network_acceptor_);
+    const bool has_local = transports.open_local(devices, self.incarnation);
+    if (has_local) {
         // Peers find shm by the address. Its entry is only the home of last resort, and for probes.
         if (identity_.links.size() < driver::max_links) {
             identity_.add_link(driver::shm_locator(self.incarnation), driver::max_local_datagram);
@@ -56,7 +57,7 @@ void Endpoint::open(const EndpointOptions& options) {
         self.host = identity_.keyed_host(domain_.platform().host_id());
     }
     self.home = identity_.links.front().locator;
-    if (devices.open_local) local_ = transports.attach_local(devices, self, acceptor);
+    if (has_local) local_ = transports.attach_local(self, local_acceptor_);
 
     const message::Engine::Shared shared{table_->book,        domain_.regions(),
                                          domain_.handles(),   transports.clock(),

@@ -10,7 +10,7 @@
 namespace braid::progress {
 
 /// An endpoint: its message layer, and its place on the domain's transports.
-class Endpoint final : driver::Acceptor {
+class Endpoint final {
 public:
     /// The queues and counters that it reports to. It keeps them alive.
     struct Bindings {
@@ -43,14 +43,26 @@ public:
     Statistics collect_statistics() const;
 
 private:
-    driver::Connection* connection_with(const driver::Address& peer) noexcept override {
-        return engine_->connection_with(peer);
-    }
-    driver::ConnectionHandler* accept(const driver::Address& peer,
-                                      driver::Connection& connection) noexcept override {
-        return engine_->accept(peer, connection);
-    }
-    void on_datagram(ConstBytes bytes) noexcept override;
+    /// There is one for each transport, so that the engine knows which one a peer has come by.
+    class Acceptor final : public driver::Acceptor {
+    public:
+        Acceptor(Endpoint& endpoint, message::Via via) : endpoint_(endpoint), via_(via) {}
+
+        driver::Connection* connection_with(const driver::Address& peer) noexcept override {
+            return endpoint_.engine_->connection_with(peer);
+        }
+        driver::ConnectionHandler* accept(const driver::Address& peer,
+                                          driver::Connection& connection) noexcept override {
+            return endpoint_.engine_->accept(peer, connection, via_);
+        }
+        void on_datagram(ConstBytes bytes) noexcept override { endpoint_.on_datagram(bytes); }
+
+    private:
+        Endpoint& endpoint_;
+        message::Via via_;
+    };
+
+    void on_datagram(ConstBytes bytes) noexcept;
 
     void open(const EndpointOptions& options);
     void leave_domain();
@@ -61,6 +73,8 @@ private:
     std::shared_ptr<Table> table_;
     Bindings bindings_;
     net::Identity identity_;
+    Acceptor network_acceptor_{*this, message::Via::network};
+    Acceptor local_acceptor_{*this, message::Via::local};
     std::unique_ptr<driver::Connector> network_;
     std::unique_ptr<driver::LocalConnector> local_;
     std::unique_ptr<message::Engine> engine_;

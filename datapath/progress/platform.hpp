@@ -23,7 +23,7 @@ public:
     /// Unpredictable to other hosts.
     virtual std::uint64_t random() noexcept = 0;
 
-    /// Equal for two processes exactly when shm can join them.
+    /// Equal for two processes that shm is likely to be able to join.
     virtual std::uint64_t host_id() = 0;
 
     /// The devices of a new endpoint. Throws Error.

@@ -27,8 +27,7 @@ Prober::Prober(std::unique_ptr<Platform> platform, const driver::Address& peer, 
                 [this](const auto& choice, const auto& own) { return adopt(choice.open({own})); });
     identity_.address = {driver::Address::current_version, driver::shm_locator(incarnation), incarnation,
                          identity_.keyed_host(platform_->host_id())};
-    if (selection.open_local) {
-        auto transport = selection.open_local(incarnation & driver::local_transport_mask);
+    if (auto transport = driver::open_local(selection, incarnation & driver::local_transport_mask)) {
         local_ = adopt(local_probe_link(std::move(transport), identity_.address, *platform_));
     }
 

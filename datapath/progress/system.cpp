@@ -23,6 +23,17 @@ Time read_clock(clockid_t clock) {
     return Time(std::chrono::seconds(now.tv_sec) + Duration(now.tv_nsec));
 }
 
+/// A user namespace shows all the users that it does not map as the overflow user, so that number says
+/// nothing outside the namespace.
+std::string name_of_user() {
+    uid_t overflow = 65534;
+    std::ifstream("/proc/sys/kernel/overflowuid") >> overflow;
+    if (geteuid() != overflow) return std::to_string(geteuid());
+    struct stat users{};
+    stat("/proc/thread-self/ns/user", &users);
+    return fmt::format("{}@{}", overflow, users.st_ino);
+}
+
 class System final : public Platform {
 public:
     System(std::string devices, std::string capture_directory)
@@ -46,7 +57,7 @@ public:
         struct stat network{};
         stat("/proc/thread-self/ns/net", &network);
         const std::string name =
-            fmt::format("{}/{}/{}/{}", boot, network.st_ino, geteuid(), driver::shm_version);
+            fmt::format("{}/{}/{}/{}", boot, network.st_ino, name_of_user(), driver::shm_version);
         return boot.empty() ? random() : wire::siphash({}, std::as_bytes(std::span(name)));
     }
 

@@ -48,10 +48,13 @@ std::uint64_t Transports::take_incarnation() {
     return latest_incarnation_;
 }
 
-std::unique_ptr<driver::LocalConnector> Transports::attach_local(const driver::Selection& selection,
-                                                                 const driver::Address& self,
+bool Transports::open_local(const driver::Selection& selection, std::uint64_t incarnation) {
+    if (local_ == nullptr) local_ = driver::open_local(selection, incarnation & local_transport_mask);
+    return local_ != nullptr && selection.open_local;
+}
+
+std::unique_ptr<driver::LocalConnector> Transports::attach_local(const driver::Address& self,
                                                                  driver::Acceptor& acceptor) {
-    if (local_ == nullptr) local_ = selection.open_local(self.incarnation & local_transport_mask);
     local_users_.insert(self.incarnation);
     return local_->attach(self, acceptor);
 }

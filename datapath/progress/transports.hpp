@@ -45,8 +45,9 @@ public:
 
     // For endpoints as they open. These throw.
     std::uint64_t take_incarnation();
-    std::unique_ptr<driver::LocalConnector> attach_local(const driver::Selection& selection,
-                                                         const driver::Address& self,
+    /// False if the endpoint is to do without shm.
+    bool open_local(const driver::Selection& selection, std::uint64_t incarnation);
+    std::unique_ptr<driver::LocalConnector> attach_local(const driver::Address& self,
                                                          driver::Acceptor& acceptor);
 
     /// The endpoint has destroyed its connectors.

@@ -195,7 +195,7 @@ bool ShmConnection::writer_has_doorbell() const {
 }
 
 std::span<RdmaRail> ShmConnection::rdma_rails(std::span<RdmaRail> space) noexcept {
-    if (space.empty() || !is_open()) return {};
+    if (space.empty() || !is_open() || is_tentative_) return {};
     space[0] = {.rdma = &services_.attach, .route = index(), .statistics = &endpoint_->statistics};
     return space.first(1);
 }

@@ -1,8 +1,9 @@
 // A connection is two channels: one that this end writes, and one in the peer's segment that it reads.
 //
-// The end that connects offers its channel in a hello, and may send at once. The other end pairs a channel of
-// its own with it. If both connect at once, each pairs with the other's offer. An offer that cannot be
-// paired, because one of the two has closed, is read to its end all the same, and its connection then closes.
+// The end that connects offers its channel in a hello. The other end pairs a channel of its own with it. If
+// both connect at once, each pairs with the other's offer. An offer that cannot be paired, because one of the
+// two has closed, is read to its end all the same, and its connection then closes. Frames may follow a hello
+// at once, unless the connection could fall back to the network; see fallback.cpp.
 //
 // To close, an end marks both channels and reads what is left. A writer looks for the mark after each frame,
 // and does not count the frame as acknowledged if it is there.
@@ -20,6 +21,7 @@ class ConnectionTable;
 class EventSet;
 class PeerTable;
 class Poller;
+enum class HelloResult : std::uint8_t;
 
 /// The parts of a transport that its connections use.
 struct Services {
@@ -30,6 +32,7 @@ struct Services {
     ConnectionTable& connections;
     Attach& attach;
     std::uint64_t corrupt_channels = 0;
+    bool has_warned_of_fallback = false;
 };
 
 struct LocalEndpoint {
@@ -197,6 +200,14 @@ private:
     bool linger();
     void check_for_starved_peer();
 
+    // Falling back to the network, in fallback.cpp.
+    void look_for_agreement();
+    void service_tentative();
+    void withdraw_if_starved();
+    void on_hello_failed(HelloResult result);
+    void withdraw(std::string_view cause);
+    void log_fallback(std::string_view cause);
+
     ChannelWriter writer_;
     ChannelReader reader_;
     ConnectionHandler* handler_ = nullptr;
@@ -215,6 +226,9 @@ private:
     Status cause_ = Status::ok;  ///< For the handler,
     Status told_ = Status::ok;   ///< and for the peer.
     Time closed_at_{};
+    Time next_starvation_check_ = never;
+    bool is_tentative_;  ///< It may yet fall back, so it neither sends nor receives.
+    bool has_withdrawn_ = false;
     bool is_aborted_ = false;
     bool is_offered_ = false;  ///< The peer has been sent a request for our channel.
     bool is_paired_ = false;

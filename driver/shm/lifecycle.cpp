@@ -27,7 +27,9 @@ ShmConnection::ShmConnection(Services& services, LocalEndpoint& endpoint, std::s
       endpoint_(&endpoint),
       peer_(std::move(peer)),
       local_(endpoint.address.incarnation),
-      remote_(remote) {
+      remote_(remote),
+      is_tentative_(endpoint.address.home.family != Family::shm && remote.home.family != Family::shm &&
+                    peer_->id != services.peers.own_id()) {
     max_frame_size = room = max_frame;
     rdma_threshold = attach_threshold;
     if (peer_->segment) writer_.channel().has_doorbell.store(1);
@@ -118,19 +120,19 @@ bool ShmConnection::has_unanswered_predecessor() const {
 
 // Sends the hello that is owed, if any. Frames may follow once the kernel holds it.
 void ShmConnection::greet() {
-    if (peer_->is_gone()) return;
+    if (peer_->is_gone() || has_withdrawn_) return;
     PeerTable& peers = services_.peers;
+    HelloResult result = HelloResult::sent;
     if (is_paired_) {
-        if (!peer_->is_introduced && !peers.send_hello(*peer_, {})) {
-            return poller_.schedule_at(*this, peers.hello_time(*peer_));
-        }
+        if (!peer_->is_introduced) result = peers.send_hello(*peer_, {});
     } else if (is_open() && !is_offered_) {
         if (has_unanswered_predecessor()) return poller_.schedule_at(*this, backoff_.fail());
-        is_offered_ = peers.send_hello(
-            *peer_, {endpoint_->address, remote_.incarnation, index(), writer_.generation()});
-        if (!is_offered_) return poller_.schedule_at(*this, peers.hello_time(*peer_));
+        result = peers.send_hello(*peer_,
+                                  {endpoint_->address, remote_.incarnation, index(), writer_.generation()});
+        is_offered_ = result == HelloResult::sent;
     }
-    may_send_ = is_open() && (is_paired_ || !needs_answer_) && peer_cause() == Status::ok;
+    if (result != HelloResult::sent) return on_hello_failed(result);
+    may_send_ = is_open() && !is_tentative_ && (is_paired_ || !needs_answer_) && peer_cause() == Status::ok;
     if (!may_send_) writer_.pause();
 }
 
@@ -148,6 +150,7 @@ Status ShmConnection::peer_cause() const {
 bool ShmConnection::service() {
     if (peer_->segment && writer_.channel().has_doorbell.load() == 0) writer_.channel().has_doorbell.store(1);
     look_for_partner();
+    look_for_agreement();
     if (!may_send_) greet();
     if (is_finished()) return linger();
 
@@ -155,6 +158,10 @@ bool ShmConnection::service() {
     if (writer_.is_corrupt()) fail_as_corrupt();
     if (const Status cause = peer_cause(); cause != Status::ok) {
         close(cause, cause == Status::protocol_error ? cause : Status::peer_reset);
+    }
+    if (is_tentative_) {
+        service_tentative();
+        return true;
     }
     if (handler_ == nullptr && !find_handler()) return true;
 
@@ -242,8 +249,8 @@ void ShmConnection::fail_as_corrupt() {
 bool ShmConnection::is_drained() {
     if (is_corrupt_) return true;
     if (!has_incoming_channel() && (is_paired_ || !is_aborted_)) {
-        // The peer's hello may still be queued, with frames behind it.
-        if (!services_.connections.take_requests()) {
+        // The peer's hello may still be queued, with frames behind it unless the connection is tentative.
+        if (!services_.connections.take_requests() && !is_tentative_) {
             poller_.schedule_at(*this, backoff_.fail());
             return false;
         }
@@ -312,7 +319,8 @@ void ShmConnection::verify() noexcept {
 // A peer that cannot map our segment cannot count its push-backs there.
 void ShmConnection::check_for_starved_peer() {
     const bool is_unmet = writer_.channel().attention.load() == Attention::unmet;
-    if (is_unmet && services_.peers.directory().seems_starved(peer_->id)) pushed_back = true;
+    if (is_unmet && !is_tentative_ && services_.peers.directory().seems_starved(peer_->id))
+        pushed_back = true;
 }
 
 bool ShmConnection::needs_probe() {

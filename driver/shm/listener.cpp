@@ -20,6 +20,8 @@ constexpr int no_hello_yet = -1;
 Listener::Listener(std::uint64_t transport, EventSet& events, Directory& directory, Handler& handler)
     : events_(events), directory_(directory), handler_(handler), socket_(Socket::listen(transport)) {
     if (!socket_ || !events_.add(socket_.get(), Event::hello)) throw_system_error("listen for local peers");
+    // Senders would count frames as acknowledged that this end can never read.
+    if (!socket_.accept() && errno != EAGAIN) throw_system_error("accept local peers");
     arrivals_.reserve(max_arrivals + 1);
 }
 
@@ -31,7 +33,8 @@ bool Listener::read_all() {
         backoff_.reset();
         return true;
     }
-    if (!std::exchange(has_warned_, true)) log_system_error("accept a local peer yet", error);
+    if (error != logged_error_ && !std::exchange(has_warned_, true))
+        log_system_error("accept a local peer yet", error);
     backoff_.fail();
     events_.request_poll();  // To set the timer.
     return false;
@@ -47,10 +50,10 @@ int Listener::accept_all() {
             const int error = errno;
             return error == EAGAIN || error == EINVAL || !is_readable(socket_.get()) ? 0 : error;
         }
-        if (const std::optional<pid_t> pid = socket.own_users_peer()) {
+        if (const std::optional<pid_t> pid = socket.peer_of_user(user_)) {
             arrivals_.push_back({std::move(socket), *pid});
         } else if (++strangers_ == 1) {
-            logf(LogLevel::warn, "shm: refused a process of another user");
+            logf(LogLevel::info, "shm: refused a process of another user");
         }
     }
     events_.repeat(Event::hello);
@@ -74,7 +77,7 @@ int Listener::read(Arrival& arrival) {
     switch (arrival.socket.peek(hello, memory)) {
     case Socket::Found::hello: return handler_.on_hello(hello, memory.get(), arrival.pid);
     case Socket::Found::no_descriptor: return EMFILE;
-    case Socket::Found::try_later: return ENOMEM;
+    case Socket::Found::try_later: return errno;
     case Socket::Found::end: return 0;
     case Socket::Found::nothing: break;
     }

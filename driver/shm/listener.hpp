@@ -1,6 +1,8 @@
 // Reads hellos. One that cannot be taken now stays queued in the kernel, with the memory that it carries.
 #pragma once
 
+#include <unistd.h>
+
 #include <vector>
 
 #include "driver/shm/backoff.hpp"
@@ -26,8 +28,12 @@ public:
 
     /// True if it has handed over every hello that was sent before the call.
     bool read_all();
+    bool is_starved() const { return is_starved_; }
     /// When read_all() is due again, after it has failed.
     Time retry_time() const { return is_starved_ ? backoff_.until() : never; }
+
+    /// The caller logs this errno, so read_all() need not.
+    void skip_warning_of(int error) { logged_error_ = error; }
 
     /// Later hellos are refused.
     void shut_down() { socket_.shut_down(); }
@@ -50,11 +56,15 @@ private:
     EventSet& events_;
     Directory& directory_;
     Handler& handler_;
+    /// The user that senders see on the socket. They are admitted by it even after this process has become
+    /// another, since they may have sent frames already.
+    uid_t user_ = geteuid();
     Socket socket_;
     std::vector<Arrival> arrivals_;
     Backoff backoff_;
     bool is_starved_ = false;
     bool has_warned_ = false;
+    int logged_error_ = 0;
     std::uint64_t strangers_ = 0;
 };
 

@@ -8,6 +8,7 @@ shm_sources = files(
   'driver.cpp',
   'errors.cpp',
   'event_set.cpp',
+  'fallback.cpp',
   'lifecycle.cpp',
   'listener.cpp',
   'peer_table.cpp',

@@ -17,6 +17,8 @@ constexpr std::size_t max_watched_processes = 4;
 constexpr unsigned probes_per_sweep = 16;
 // A peer that nothing waits for is probed only to free its memory.
 constexpr unsigned sweeps_per_idle_probe = 20;
+// Even while a large job starts, some hello gets through within this time.
+constexpr Duration longest_start_up = std::chrono::seconds(5);
 
 PrivateDescriptor open_process(pid_t pid) {
     return PrivateDescriptor([pid] { return static_cast<int>(syscall(SYS_pidfd_open, pid, 0)); });
@@ -71,50 +73,58 @@ std::shared_ptr<Peer> PeerTable::find_or_add(std::uint64_t id) {
     return peer;
 }
 
-bool PeerTable::send_hello(Peer& peer, const ConnectRequest& request) {
+HelloResult PeerTable::send_hello(Peer& peer, const ConnectRequest& request) {
     if (&peer == self_.get()) {
-        if (try_to_grow([&] { requests_.push_back({self_, request}); })) return true;
+        if (try_to_grow([&] { requests_.push_back({self_, request}); })) return HelloResult::sent;
         peer.hello_backoff.fail();
-        return false;
+        return HelloResult::later;
     }
-    if (peer.is_gone() || peer.hello_backoff.is_waiting() || hello_backoff_.is_waiting()) return false;
-    if (!try_hello(peer, {own_id(), request})) return false;
+    if (peer.is_gone() || peer.hello_backoff.is_waiting()) return HelloResult::later;
+    if (hello_backoff_.is_waiting()) return result_of_hello_error();
+    const HelloResult result = try_hello(peer, {own_id(), request});
+    if (result != HelloResult::sent) return result;
     peer.is_introduced = true;
     peer.hello_backoff.reset();
     hello_backoff_.reset();
+    refused_since_ = never;
     watch(peer);
-    return true;
+    return result;
 }
 
-bool PeerTable::try_hello(Peer& peer, const Hello& hello) {
+HelloResult PeerTable::try_hello(Peer& peer, const Hello& hello) {
     const Socket socket = Socket::connect(peer.id);
     if (socket) {
-        const std::optional<pid_t> pid = socket.own_users_peer();
-        if (!pid) {
-            logf(LogLevel::warn, "shm: {:016x} is another user's; reach it through a network device",
-                 peer.id);
-            end(peer, Status::access_denied);
-            return false;
-        }
+        const std::optional<pid_t> pid = socket.peer_of_user(geteuid());
+        if (!pid) return HelloResult::other_user;
         peer.pid = *pid;
-        if (socket.send(hello, peer.is_introduced ? -1 : memory_.get())) return true;
+        if (socket.send(hello, peer.is_introduced ? -1 : memory_.get())) return HelloResult::sent;
     }
     const int error = errno;
     if (error == ECONNREFUSED) {
         // A transport that is closing refuses hellos, but may still be copying.
         probe(peer);
-        if (peer.is_gone()) return false;
+        if (peer.is_gone()) return HelloResult::later;
     }
     ++hellos_refused_;
     if (error == EAGAIN || error == EPIPE || error == ECONNRESET || error == ECONNREFUSED) {
         peer.hello_backoff.fail();
-        return false;
+        return HelloResult::later;
     }
-    // ETOOMANYREFS is usual while a large job starts: the user's sockets hold too many descriptors.
-    const bool is_passing = error == ETOOMANYREFS && !hello_backoff_.is_longest();
-    if (!is_passing && !std::exchange(has_warned_, true)) log_system_error("reach a local peer yet", error);
+    hello_error_ = error;
+    refused_since_ = std::min(refused_since_, read_clock());
+    if (error == ETOOMANYREFS && hello_backoff_.is_longest()) warn_of_hello_error();
     hello_backoff_.fail();
-    return false;
+    return result_of_hello_error();
+}
+
+// ETOOMANYREFS is usual while a large job starts: the user's sockets hold too many descriptors.
+HelloResult PeerTable::result_of_hello_error() const {
+    const bool is_passing = hello_error_ == ETOOMANYREFS && read_clock() - refused_since_ < longest_start_up;
+    return is_passing ? HelloResult::later : HelloResult::blocked;
+}
+
+void PeerTable::warn_of_hello_error() {
+    if (!std::exchange(has_warned_, true)) log_system_error("reach a local peer yet", hello_error_);
 }
 
 Time PeerTable::hello_time(const Peer& peer) const {

@@ -14,6 +14,13 @@
 
 namespace braid::driver::shm {
 
+enum class HelloResult : std::uint8_t {
+    sent,
+    later,    ///< The kernel or the peer is busy, or the peer is gone.
+    blocked,  ///< By PeerTable::hello_error(), which may last.
+    other_user,
+};
+
 class PeerTable : private Listener::Handler {
 public:
     /// Makes this transport's segment and sockets. Throws Error.
@@ -30,8 +37,11 @@ public:
 
     /// Sends a hello, with the segment if it is the first. If that fails and the peer is not gone, it is
     /// worth trying again at hello_time().
-    bool send_hello(Peer& peer, const ConnectRequest& request);
+    HelloResult send_hello(Peer& peer, const ConnectRequest& request);
     Time hello_time(const Peer& peer) const;
+    int hello_error() const { return hello_error_; }
+    /// Only the first call logs.
+    void warn_of_hello_error();
 
     struct Request {
         std::shared_ptr<Peer> peer;
@@ -65,7 +75,8 @@ public:
 
 private:
     int on_hello(const Hello& hello, int memory, pid_t sender) noexcept override;
-    bool try_hello(Peer& peer, const Hello& hello);
+    HelloResult try_hello(Peer& peer, const Hello& hello);
+    HelloResult result_of_hello_error() const;
     void wake(Peer& peer);
     void watch(Peer& peer);
     void end(Peer& peer, Status cause);
@@ -86,6 +97,8 @@ private:
     std::deque<Request> requests_;
 
     Backoff hello_backoff_;  ///< For refusals that any other hello would meet too.
+    int hello_error_ = 0;    ///< The latest of those, as an errno.
+    Time refused_since_ = never;
     bool has_warned_ = false;
     std::uint64_t sweeps_ = 0;
     std::uint64_t wakes_ = 0;

@@ -102,10 +102,10 @@ Socket Socket::accept() const {
     return Socket(PrivateDescriptor([this] { return accept4(get(), nullptr, nullptr, socket_flags); }));
 }
 
-std::optional<pid_t> Socket::own_users_peer() const {
+std::optional<pid_t> Socket::peer_of_user(uid_t user) const {
     ucred peer{};
     socklen_t size = sizeof peer;
-    if (getsockopt(get(), SOL_SOCKET, SO_PEERCRED, &peer, &size) != 0 || peer.uid != geteuid()) return {};
+    if (getsockopt(get(), SOL_SOCKET, SO_PEERCRED, &peer, &size) != 0 || peer.uid != user) return {};
     return peer.pid;
 }
 
@@ -129,8 +129,7 @@ Socket::Found Socket::peek(Hello& hello, Descriptor& attachment) const {
     }
     if (size < 0) {
         if (errno == EAGAIN) return Found::nothing;
-        const bool is_passing = errno == ENOMEM || errno == ENOBUFS || errno == EINTR;
-        return is_passing ? Found::try_later : Found::end;
+        return errno == ECONNRESET ? Found::end : Found::try_later;
     }
     attachment = Descriptor(message.get().value_or(-1));
     if (size != sizeof hello) return Found::end;

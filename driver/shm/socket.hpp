@@ -41,7 +41,7 @@ public:
     explicit operator bool() const { return static_cast<bool>(fd_); }
 
     /// The process at the other end, unless it is another user's. Zero if it is in an unseen namespace.
-    std::optional<pid_t> own_users_peer() const;
+    std::optional<pid_t> peer_of_user(uid_t user) const;
 
     bool send(const Hello& hello, int attachment) const;
 

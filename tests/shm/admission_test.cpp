@@ -5,8 +5,6 @@
 #include <sys/resource.h>
 #include <sys/syscall.h>
 
-#include <fstream>
-
 #include "driver/shm/directory.hpp"
 #include "driver/shm/layout.hpp"
 #include "driver/shm/shared.hpp"
@@ -25,15 +23,6 @@ void drop_capabilities() {
     __user_cap_header_struct header{.version = _LINUX_CAPABILITY_VERSION_3};
     std::array<__user_cap_data_struct, _LINUX_CAPABILITY_U32S_3> none{};
     ASSERT_EQ(syscall(SYS_capset, &header, none.data()), 0);
-}
-
-void leave_no_room_for_a_segment() {
-    std::size_t pages = 0;
-    std::ifstream("/proc/self/statm") >> pages;
-    rlimit limit{};
-    ASSERT_EQ(getrlimit(RLIMIT_AS, &limit), 0);
-    limit.rlim_cur = pages * getpagesize() + sizeof(shm::Segment) / 2;
-    ASSERT_EQ(setrlimit(RLIMIT_AS, &limit), 0);
 }
 
 TEST(Admission, MemoryThatCanShrinkOrIsTooSmallOrReadOnlyIsRefused) {
@@ -172,7 +161,7 @@ TEST(Admission, AReceiverOutOfAddressSpaceRecoversWhenAPeerExits) {
         }
         rank.meet(1);
         const FakeHandler& with_late_hello = rank.meet(2);
-        leave_no_room_for_a_segment();
+        leave_address_space(sizeof(shm::Segment) / 2);
         host.notify(3);
         host.await_exit(3);
         rank.poll_until([&] { return log.count("ulimit -v") == 1; });

@@ -23,6 +23,7 @@ shm_endpoint_test = executable(
   'shm-endpoint-test',
   'cost_test.cpp',
   'endpoint_test.cpp',
+  'fallback_test.cpp',
   link_with: allocation_counter,
   link_whole: shm_probes,
   dependencies: [core_dep, test_support_dep],

@@ -107,6 +107,15 @@ void allow_many_descriptors() {
     checked(setrlimit(RLIMIT_NOFILE, &limit), "setrlimit");
 }
 
+void leave_address_space(std::size_t bytes) {
+    std::size_t pages = 0;
+    std::ifstream("/proc/self/statm") >> pages;
+    rlimit limit{};
+    checked(getrlimit(RLIMIT_AS, &limit), "getrlimit");
+    limit.rlim_cur = pages * getpagesize() + bytes;
+    checked(setrlimit(RLIMIT_AS, &limit), "setrlimit");
+}
+
 std::size_t unix_sockets_named(const std::string& part) {
     std::size_t count = 0;
     std::ifstream sockets("/proc/self/net/unix");

@@ -44,6 +44,8 @@ void allow_many_descriptors();
 std::size_t limit_descriptors(std::size_t limit);
 /// Leaves room for only so many more descriptors, for as long as the result lives.
 std::vector<Descriptor> take_descriptors(std::size_t spare);
+/// Leaves room for only so many more bytes of mappings.
+void leave_address_space(std::size_t bytes);
 /// Overwrites the bytes with the seed's noise.
 void scribble(Bytes bytes, unsigned seed);
 

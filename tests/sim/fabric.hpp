@@ -71,6 +71,8 @@ struct FabricOptions {
     std::uint32_t max_window = 1 << 20;
     std::optional<driver::RdmaTraits> rdma{};
     Duration unanswered_after = 1ms;  ///< How long a reliable link tries a receiver that does not answer.
+    /// On a local fabric: stations belong to so many users in turn. Different users fall back to the network.
+    std::uint32_t users = 1;
 };
 
 /// What goes wrong. A test may change it at any time. Chances are per packet or per call.

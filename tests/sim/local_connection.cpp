@@ -48,6 +48,16 @@ void LocalConnection::open(driver::ConnectionHandler& handler) {
     transport_.wake();
 }
 
+void LocalConnection::fall_back_after(Duration delay) {
+    falls_back_at_ = fabric().world().now() + delay;
+}
+
+bool LocalConnection::fall_back(const OutsideProcess& outside) {
+    if (fabric().world().now() >= falls_back_at_) outside.call_in([&] { handler_->on_redirected(peer_); });
+    if (!ended_) transport_.retry_soon();
+    return ended_;
+}
+
 bool LocalConnection::has_descriptor() {
     if (has_descriptor_) return true;
     if (fabric().world().now() < transport_.owner_.descriptors_exhausted_until()) return false;
@@ -64,7 +74,7 @@ bool LocalConnection::send(const driver::Frame& frame) noexcept {
           "a frame of {} bytes does not fit the limit of {}", frame.size(), max_frame_size);
     World& world = fabric().world();
     const bool is_full = other_ != nullptr && other_->ring_.size() >= fabric().options().send_slots;
-    if (aborted_ || !has_descriptor_ || is_full) {
+    if (aborted_ || !has_descriptor_ || is_full || falls_back_at_ != never) {
         flush();
         refused_ = true;
         return false;
@@ -117,7 +127,7 @@ void LocalConnection::abort(Status cause) noexcept {
 void LocalConnection::drop() noexcept {
     const OutsideProcess outside;
     check(!ended_, "a local connection was dropped after its end");
-    if (!endpoint_->is_accepting) {
+    if (!endpoint_->is_accepting || falls_back_at_ != never) {
         leave(Status::peer_closed);
         return end();
     }
@@ -168,6 +178,7 @@ void LocalConnection::describe(PeerStatistics& statistics) const {
 // After each call of the handler, the connection may have ended.
 bool LocalConnection::poll(const OutsideProcess& outside) {
     if (ended_) return false;
+    if (falls_back_at_ != never && closing_ == Status::ok) return fall_back(outside);
     if (handler_ != nullptr) flush();
     if (awaits_accept() && ring_.empty() && closing_ != Status::ok) {
         end();

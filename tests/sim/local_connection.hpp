@@ -43,6 +43,8 @@ public:
     void pair_with(LocalConnection& other);
     /// The endpoint has asked for this connection.
     void open(driver::ConnectionHandler& handler);
+    /// It takes no frame, and then sends its handler to the network.
+    void fall_back_after(Duration delay);
     /// True if anything happened.
     bool poll(const OutsideProcess& outside);
     void on_peer_end(Status cause);
@@ -57,6 +59,7 @@ private:
     bool check_in_use() const;
     Fabric& fabric() const;
     bool has_descriptor();
+    bool fall_back(const OutsideProcess& outside);
     bool accept(const OutsideProcess& outside);
     bool hand_over_frames(const OutsideProcess& outside);
     void on_taken(driver::Position end, bool is_tracked);
@@ -77,6 +80,7 @@ private:
     driver::Position visible_ = 0;  ///< What `handled` becomes at the next poll.
     Status closing_ = Status::ok;   ///< What on_closed() will say, once the ring is empty.
 
+    Time falls_back_at_ = never;
     bool has_descriptor_ = false;
     bool peer_lives_ = false;
     bool established_ = false;

@@ -92,6 +92,11 @@ Status LocalTransport::join(LocalConnection& opened) {
     }
     LocalTransport* other = fabric_.local_transport(peer.incarnation & driver::local_transport_mask);
     if (other == nullptr) return Status::peer_died;
+    const std::uint32_t users = fabric_.options().users;
+    if (station() % users != other->station() % users) {
+        opened.fall_back_after(fabric_.world().random().up_to(fabric_.world().random().pick({1us, 5000us})));
+        return Status::ok;
+    }
     const auto found = other->endpoints_.find(peer.incarnation);
     if (found == other->endpoints_.end() || !found->second->is_accepting) return Status::peer_closed;
     opened.pair_with(other->add(found->second, self));

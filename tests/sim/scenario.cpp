@@ -87,6 +87,7 @@ Scenario::Scenario(Random& random, Network network, bool peers_end)
     }
     if (network == Network::local || network == Network::mixed) {
         rails.push_back(random_fabric(random, local_fabric()));
+        if (network == Network::mixed) rails.back().users = random.pick({1, 1, 2, 3});
     }
     while (faults.size() < rails.size()) faults.push_back(random_faults(random));
 
