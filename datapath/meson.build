@@ -1,7 +1,7 @@
 core_sources += files('base/buffer.cpp', 'base/timers.cpp')
 core_sources += files('wire/packet.cpp', 'wire/siphash.cpp')
 core_sources += files('packet/reassembly.cpp', 'packet/receiver.cpp', 'packet/send_queue.cpp')
-core_sources += files('srd/congestion.cpp', 'srd/loss.cpp', 'srd/sender.cpp')
+core_sources += files('srd/congestion.cpp', 'srd/loss.cpp', 'srd/paths.cpp', 'srd/sender.cpp')
 core_sources += files('nic/failover.cpp', 'nic/sender.cpp')
 core_sources += files(
   'net/connection.cpp',

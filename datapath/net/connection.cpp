@@ -283,10 +283,11 @@ bool Connection::send_ack() {
 }
 
 /// Sends a packet that has no payload, and that nobody resends.
-bool Connection::send_control(std::size_t index, wire::Writer& packet) {
+bool Connection::send_control(std::size_t index, wire::Writer& packet, bool is_handshake) {
     const packet::Rail& rail = rails_.all()[index];
-    const std::uint8_t path = sender_ != nullptr ? sender_->control_path(index)
-                                                 : rail.local->statistics.packets_sent % rail.traits().paths;
+    const std::uint8_t path = sender_ != nullptr && !is_handshake
+                                  ? sender_->control_path(index)
+                                  : rails_.hello_path(index, connector_.clock().now());
     packet.written()[offsetof(wire::Header, path)] = std::byte{path};
     wire::seal(packet.written());
     const driver::Outgoing datagram{.head = packet.written(), .path = path};

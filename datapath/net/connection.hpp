@@ -117,7 +117,7 @@ private:
     void start_gap_tick();
     void check_gaps(Time now);
     bool send_ack();
-    bool send_control(std::size_t rail, wire::Writer& packet);
+    bool send_control(std::size_t rail, wire::Writer& packet, bool is_handshake = false);
 
     // lifecycle.cpp
     void on_timer(Time now) noexcept override;

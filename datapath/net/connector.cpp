@@ -159,7 +159,9 @@ void Connector::answer(EndpointLink& arrival, const Hello& asker, Signal signal,
     hello.sender = 1;  // No connection has this token.
     hello.argument = static_cast<std::uint64_t>(cause);
     hello.proof = identity_.proof(asker.sender, hello);
-    const auto path = static_cast<std::uint8_t>(link.statistics.packets_sent % link.traits->paths);
+    // Every peer says goodbye as a job ends, and does without an answer if it must.
+    const bool saves_flows = asker.signal == Signal::goodbye && !link.has_flows_to_spare();
+    const std::uint8_t path = saves_flows ? 0 : link.any_path();
 
     std::array<std::byte, sizeof(wire::Header) + sizeof(Hello)> bytes{};
     wire::Writer packet(bytes);

@@ -119,6 +119,8 @@ void Connection::on_hello(EndpointLink& link, const wire::Packet& packet, const 
         handler_->on_established(hello.address);
     }
     if (handshake_.state() == State::bound && hello.has(Hello::bound)) establish(link, hello);
+    if (sender_ != nullptr && hello.has(Hello::seeks_path))
+        sender_->on_request_to_move(rails_.on(link), connector_.clock().now());
     if (hello.signal == Signal::ping) return answer_ping(link, packet.header);
     // Two ends that both fail to establish would otherwise answer each other without a pause.
     const bool has_failed = handshake_.state() == State::bound && hello.has(Hello::bound);
@@ -194,6 +196,7 @@ bool Connection::send_hello(std::size_t rail, Signal signal) {
     if (signal == Signal::ping) {
         header.sequence = sender_->stamp_ping();
         header.attempt = rail;
+        if (sender_->take_request_to_move(rail)) hello.flags |= Hello::seeks_path;
     } else if (signal == Signal::goodbye) {
         hello.argument = static_cast<std::uint64_t>(cause_);
         header.flags |= flag::ack;
@@ -205,7 +208,7 @@ bool Connection::send_hello(std::size_t rail, Signal signal) {
     packet.put<wire::Header>(header);
     packet.put<Hello>(hello);
     if (signal == Signal::goodbye) packet.put<wire::Ack>({.cumulative = receiver_.first_unhandled()});
-    return send_control(rail, packet);
+    return send_control(rail, packet, signal == Signal::none);
 }
 
 void Connection::verify() noexcept {

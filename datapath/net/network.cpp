@@ -27,8 +27,7 @@ packet::EndpointLink Network::join(const driver::LinkChoice& choice,
     if (is_new) {
         std::unique_ptr<driver::Link> link = choice.open({listen});
         const driver::Traits traits = link->traits();
-        found = links_.insert(found,
-                              std::make_unique<SharedLink>(SharedLink{choice.key, std::move(link), traits}));
+        found = links_.insert(found, std::make_unique<SharedLink>(choice.key, std::move(link), traits));
     }
 
     SharedLink& shared = **found;
@@ -47,6 +46,7 @@ packet::EndpointLink Network::join(const driver::LinkChoice& choice,
             .locator = locator,
             .routes = &shared.routes,
             .receive_window = &shared.receive_window,
+            .flows = shared.has_ports() ? &shared.flows : nullptr,
             .statistics = std::move(statistics)};
 }
 

@@ -72,6 +72,15 @@ bool Rails::move_to_next_link(std::span<EndpointLink> locals, const driver::Loca
     return false;
 }
 
+std::uint8_t Rails::hello_path(std::size_t index, Time now) {
+    Rail& rail = rails_[index];
+    if (rail.local->has_flows_to_spare()) return rail.local->any_path();
+    const bool is_overdue = hello_search_.on_question(now) >= packet::PathSearch::least_silence;
+    if (is_overdue && hello_search_.try_move(*rail.local->flows, now))
+        rail.hello_path = (rail.hello_path + 1) % rail.traits().paths;
+    return rail.hello_path;
+}
+
 bool Rails::pair(std::span<EndpointLink> locals, std::span<const wire::LinkEntry> remotes,
                  const driver::Locator& first) {
     // Through an address that the peer does not list, the first rail may lead to any link of its family.

@@ -40,6 +40,9 @@ public:
     std::span<const packet::Rail> all() const { return rails_; }
     packet::ReceiveWindow::Usage& usage(std::size_t rail) { return rails_[rail].usage; }
 
+    /// The path for a hello of the handshake. It changes if the handshake goes on for long.
+    std::uint8_t hello_path(std::size_t index, Time now);
+
     /// The rail on this link, or else the first.
     std::uint8_t on(const packet::EndpointLink& local) const {
         for (const packet::Rail& rail : rails_) {
@@ -53,6 +56,7 @@ private:
                      std::span<const wire::LinkEntry> remotes);
 
     std::vector<packet::Rail> rails_;
+    packet::PathSearch hello_search_;
     std::uint32_t owner_;
 };
 

@@ -2,6 +2,7 @@
 
 #include <braid/statistics.hpp>
 
+#include "datapath/packet/flow_budget.hpp"
 #include "datapath/packet/receive_window.hpp"
 #include "driver/link.hpp"
 
@@ -16,10 +17,16 @@ struct EndpointLink {
     bool has_logged_failure = false;          ///< Of a rail on it.
     std::uint32_t* routes = nullptr;          ///< Counts the rails that all endpoints have on the link.
     ReceiveWindow* receive_window = nullptr;  ///< Of the link, so for all its endpoints.
+    FlowBudget* flows = nullptr;              ///< Likewise. Null if no firewall tracks its flows.
     LinkStatistics statistics{};
 
     driver::Family family() const { return locator.family; }
     bool is_reliable() const { return traits->reliability == driver::Reliability::reliable; }
+
+    /// Whether a packet may take any path without asking the budget.
+    bool has_flows_to_spare() const { return flows == nullptr || flows->is_ample(); }
+    /// Varies from packet to packet, so that one dead path does not lose them all.
+    std::uint8_t any_path() const { return statistics.packets_sent % traits->paths; }
 
     /// Link::send(), with the counting.
     std::size_t send(driver::Route route, std::span<const driver::Outgoing> datagrams) {
@@ -38,6 +45,7 @@ struct Rail {
     driver::Route route = 0;
     std::uint16_t mtu = driver::min_mtu;  ///< The smaller of the two links'.
     std::uint8_t remote_name = 0;
+    std::uint8_t hello_path = 0;   ///< For the handshake, unless the link has flows to spare.
     bool standby = false;          ///< Rails of a better family carry the data.
     ReceiveWindow::Usage usage{};  ///< What the peer has sent on it.
 

@@ -55,8 +55,12 @@ public:
     /// Numbers a ping that is about to leave.
     virtual wire::Serial stamp_ping() = 0;
 
-    /// The path for an ack or a hello.
+    /// The path for an ack, a ping or a goodbye.
     virtual std::uint8_t control_path(std::size_t /*rail*/) { return 0; }
+
+    /// For wire::Hello::seeks_path: whether the ping that is about to leave has it, and that one has come.
+    virtual bool take_request_to_move(std::size_t /*rail*/) { return false; }
+    virtual void on_request_to_move(std::size_t /*rail*/, Time /*now*/) {}
 
     /// Whether traffic keeps off the rail, because it does not seem to work.
     virtual bool is_down(std::size_t rail) const = 0;

@@ -97,6 +97,7 @@ void Sender::on_ack(const Ack& ack, ConstBytes bitmap) {
         if (feedback.acked_bytes == 0) continue;
         rail.last_activity = now;
         rail.timeouts = 0;
+        rail.paths.on_ack();
         if (tail_probes_left_ < max_tail_probes && refills_left_ > 0) {
             --refills_left_;
             tail_probes_left_ = max_tail_probes;
@@ -246,6 +247,7 @@ void Sender::note_real_loss() {
 void Sender::time_out(std::size_t index, Time now) {
     Rail& rail = states_[index];
     if (rail.timeouts < UINT8_MAX) ++rail.timeouts;
+    rail.paths.await_ack(rail.round_trip, now);
     if (std::exchange(rail.other_rail_answered, false) && !rail.is_down()) ++rail.strikes;
     rail.last_activity = now;
 

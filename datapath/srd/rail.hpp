@@ -11,7 +11,7 @@ namespace braid::srd {
 
 /// A lossy rail, with what its acks have shown.
 struct Rail : packet::Rail {
-    explicit Rail(const packet::Rail& rail) : packet::Rail(rail), congestion(rail.traits()) {
+    explicit Rail(const packet::Rail& rail) : packet::Rail(rail), congestion(rail.traits()), paths(rail) {
         path_mtu.set_ceiling(rail.mtu);
     }
 

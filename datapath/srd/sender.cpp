@@ -117,7 +117,7 @@ bool Sender::send_batch(Rail& rail, packet::Receiver& receiver) {
 
     Batch& batch = resources_.batch;
     batch.clear();
-    rail.paths.start_batch(rail.traits());
+    rail.paths.start_batch();
     std::size_t bytes = 0;
     bool has_ack = false;
     while (Record* record = queue.next_due()) {
@@ -196,10 +196,11 @@ void Sender::put_in_flight(Record& record, Rail& rail, std::uint32_t cut_to) {
     const Time now = resources_.clock.now();
     queue.take(record);
     ignores_window_ = false;
-    if (record.attempts > 0) rail.paths.avoid(record.path, rail.traits());
+    rail.paths.await_ack(rail.round_trip, now);
+    if (record.attempts > 0) rail.paths.avoid(record.path);
     if (++record.attempts == 0) record.attempts = 256;
     record.rail = &rail - states_.data();
-    record.path = rail.paths.choose(record.size(), rail.traits(), now);
+    record.path = rail.paths.choose(record.size(), now);
     record.cut_to = cut_to;
     record.stamp = next_stamp_++;
     record.sent_at = now;
@@ -212,7 +213,7 @@ void Sender::put_in_flight(Record& record, Rail& rail, std::uint32_t cut_to) {
 }
 
 std::uint8_t Sender::control_path(std::size_t rail) {
-    return states_[rail].paths.next(states_[rail].traits());
+    return states_[rail].paths.next(resources_.clock.now());
 }
 
 // Its packets move at its next timeout.

@@ -23,6 +23,12 @@ public:
     void on_timer(Time now) override;
     wire::Serial stamp_ping() override { return next_stamp_++; }
     std::uint8_t control_path(std::size_t rail) override;
+    bool take_request_to_move(std::size_t rail) override {
+        return states_[rail].paths.take_request_to_move();
+    }
+    void on_request_to_move(std::size_t rail, Time now) override {
+        states_[rail].paths.on_request_to_move(now);
+    }
     bool is_down(std::size_t rail) const override { return states_[rail].is_down(); }
     bool fail(std::size_t rail) override;
     void suspect(std::size_t rail) override;

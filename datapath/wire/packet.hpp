@@ -90,6 +90,8 @@ struct Hello {
     static constexpr std::uint8_t established = 2;
     /// The sender has only a bare address, and would take a redirect.
     static constexpr std::uint8_t seeks_local = 4;
+    /// In a ping: the sender has long had no ack, so the receiver is to answer on another path from now on.
+    static constexpr std::uint8_t seeks_path = 8;
 
     bool has(std::uint8_t flag) const { return (flags & flag) != 0; }
     std::span<const LinkEntry> listed_links() const { return {links.data(), link_count}; }

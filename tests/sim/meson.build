@@ -32,6 +32,7 @@ sim_tests = executable(
   'connection_test.cpp',
   'exchange_test.cpp',
   'flood_test.cpp',
+  'flows_test.cpp',
   'lifetime_test.cpp',
   'limits_test.cpp',
   'memory_test.cpp',

@@ -199,8 +199,9 @@ TEST(Golden, TheNumbersOfNames) {
     const std::vector<int> packet_flags = {flag::numbered, flag::fragment, flag::hello, flag::ack,
                                            flag::ack_now};
     EXPECT_EQ(packet_flags, (std::vector{1, 2, 4, 8, 16}));
-    const std::vector<int> hello_flags = {Hello::bound, Hello::established, Hello::seeks_local};
-    EXPECT_EQ(hello_flags, (std::vector{1, 2, 4}));
+    const std::vector<int> hello_flags = {Hello::bound, Hello::established, Hello::seeks_local,
+                                          Hello::seeks_path};
+    EXPECT_EQ(hello_flags, (std::vector{1, 2, 4, 8}));
     const std::vector<int> ack_flags = {Ack::has_echo, Ack::congested,    Ack::duplicate, Ack::reassembled,
                                         Ack::pong,     Ack::pushing_back, Ack::lease};
     EXPECT_EQ(ack_flags, (std::vector{1, 2, 4, 8, 16, 32, 64}));

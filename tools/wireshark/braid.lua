@@ -24,7 +24,7 @@ local V1 = {
 local V2 = {
     packet = { numbered = 1, fragment = 2, hello = 4, ack = 8, ack_now = 16 },
     short = { ack_now = 1 },
-    hello = { bound = 1, established = 2, seeks_local = 4 },
+    hello = { bound = 1, established = 2, seeks_local = 4, seeks_path = 8 },
     ack = { has_echo = 1, congested = 2, duplicate = 4, reassembled = 8, pong = 16, pushing_back = 32, lease = 64 },
     request = { tagged = 8, has_data = 16, partial = 32, rendezvous = 64, unordered = 128 },
 }
