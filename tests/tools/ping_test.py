@@ -71,6 +71,16 @@ class Loopback(PingCase):
             self.assertEqual(self.output(example, address), "1000 round trips\n")
             self.assertEqual(server.wait(PATIENCE), 0)
 
+    def test_an_end_whose_shm_cannot_open_is_reached_as_by_a_program(self):
+        limited = ["prlimit", "--fsize=4194304"]
+        example = str(BUILD / "examples" / "ping_pong")
+        for server, client in ((limited, []), ([], limited)):
+            with started(*server, example, BRAID_DEVICES="shm,udp:lo") as (_, address):
+                report = self.ping(address, at=client, BRAID_DEVICES="shm,udp:lo")
+                self.assertEqual((report["reachable"], report["findings"]), (True, []))
+                self.assertEqual([rail["device"] for rail in report["rails"] if rail["works"]], ["udp:lo"])
+                self.assertEqual(run(*client, example, address, BRAID_DEVICES="shm,udp:lo").returncode, 0)
+
     def test_a_wrong_job_key(self):
         for device in ("udp:lo", "shm"):
             with started(*PING, "--server", BRAID_DEVICES=device, BRAID_JOB_KEY="ours") as (_, address):

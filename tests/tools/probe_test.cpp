@@ -100,6 +100,16 @@ TEST(Diagnosis, SilenceOnANicIsBlamedOnWhatItsDeviceKnows) {
     EXPECT_EQ(cause_of_silence({efa.device, efa.remote, Status::device_error}), "device");
 }
 
+TEST(Diagnosis, APeerThatAnswersOverTheNetworkIsPollingThoughShmIsSilent) {
+    tools::ping::Rail network{{.device = "udp:lo", .mtu = 1472}};
+    network.measured = {{.sent = 1, .round_trips_us = {1}, .mtu = 1472}};
+    const tools::ping::Rail local{{.device = "shm", .remote = "shm:01"}};
+    const auto findings = tools::ping::diagnose({.answer = ProbeAnswer{}, .rails = {network, local}}, {}, 0s);
+    ASSERT_EQ(findings.size(), 1U);
+    EXPECT_EQ(findings[0].cause, "shm_fallback");
+    EXPECT_EQ(cause_of_silence(local), "not_polling");
+}
+
 TEST(Diagnosis, TheKernelIsNotAskedAboutANicThatDpdkOwns) {
     const Answerer answerer;  // Where an ICMP probe would go.
     const std::string address = answerer.endpoint.address().to_string();

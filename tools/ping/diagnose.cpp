@@ -20,6 +20,9 @@ constexpr const char* check_the_dpdk_port =
     "Check the address, that the peer's process runs, and this device's +ip and +gateway in BRAID_DEVICES.";
 constexpr const char* or_the_peers_interface =
     "If the hosts share another network, the peer may be on the wrong interface: see its `braid info`.";
+constexpr const char* takes_no_packets = "The peer's endpoint exists, and does not take its packets.";
+constexpr const char* see_whether_it_polls =
+    "See whether its process is stopped, or is not polling under BRAID_PROGRESS=manual.";
 constexpr const char* or_not_polling =
     "The peer would also be silent if it were stopped, or not polling under BRAID_PROGRESS=manual.";
 
@@ -157,6 +160,20 @@ Finding explain_silent_dpdk_port(const Report& report, const Rail& rail) {
         fmt::format("{} {}", check_the_dpdk_port, open_the_firewall)};
 }
 
+/// shm drops what another user sends. Behind a user namespace, that one may seem to have the same id.
+Finding explain_silent_shm(const Report& report) {
+    if (std::ranges::any_of(report.rails, &Rail::works)) {
+        return {
+            "shm_fallback",
+            "The peer answers over the network and not over shm, so connections fall back to the network, "
+            "which is slower. Likely it is another user's, behind a user namespace.",
+            "Run both ends as one user, or leave shm out of BRAID_DEVICES."};
+    }
+    return {
+        "not_polling", takes_no_packets,
+        fmt::format("{} If it is another user's, give both ends a network device.", see_whether_it_polls)};
+}
+
 Finding explain_silence(const Report& report, const Rail& rail, Timeout timeout) {
     const std::string kind = kind_of(rail);
     if (!is_shared_with_kernel(rail)) return explain_silent_dpdk_port(report, rail);
@@ -169,10 +186,9 @@ Finding explain_silence(const Report& report, const Rail& rail, Timeout timeout)
                 "Compare the addresses in `braid info`, and choose with +gid=N. For RoCE v2, admit UDP port "
                 "4791."};
     }
-    if (kind == "shm" || driver_counter(report, rail, "receiver_not_ready") > 0) {
-        return {"not_polling", "The peer's endpoint exists, and does not take its packets.",
-                "See whether its process is stopped, or is not polling under BRAID_PROGRESS=manual."};
-    }
+    if (kind == "shm") return explain_silent_shm(report);
+    if (driver_counter(report, rail, "receiver_not_ready") > 0)
+        return {"not_polling", takes_no_packets, see_whether_it_polls};
     if (driver_counter(report, rail, "unresponsive") > 0) {
         return {"unresponsive", "The peer's EFA has answered before, and has stopped (status 13).",
                 "Check that its instance runs, and that its security group is unchanged."};
