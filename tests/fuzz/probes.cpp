@@ -78,7 +78,7 @@ private:
             require(*describe(answer->status) != '\0' && !answer->address.to_string().empty(),
                     "an answer can be shown");
         }
-        require(prober_.rails().size() <= 1 + driver::max_links, "a peer has few rails");
+        require(prober_.rails().size() <= driver::max_links + 2, "rails are the links, a fallback and shm");
     }
 
     Input& input_;
