@@ -38,8 +38,13 @@ public:
     /// The options that a DeviceSpec may carry. Others are refused before describe() or open().
     virtual std::vector<std::string_view> option_names() const { return {}; }
 
-    /// This host's devices, best first, unusable ones too. Cheap, and loads nothing heavy.
+    /// This host's devices, best first, unusable ones too. Cheap, and loads nothing heavy. The reason of a
+    /// usable one may say why it is worse than the first.
     virtual std::vector<Device> discover() const = 0;
+
+    /// If the name stands for something else, as a subnet does for an interface and an address: the name and
+    /// the options that say so directly. Throws Error.
+    virtual DeviceSpec resolve(DeviceSpec spec) const { return spec; }
 
     /// The device of that name, if there is one. By default it is looked up in discover(), ignoring case.
     /// Throws Error for an option value that is wrong.

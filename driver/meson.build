@@ -4,7 +4,8 @@ core_sources += driver_base_sources
 core_sources += files('options.cpp', 'packet_pool.cpp', 'selection.cpp', 'capture/file.cpp', 'capture/link.cpp')
 core_sources += files('placement.cpp', 'sysfs.cpp', 'topology.cpp')
 core_sources += files('memory_monitor.cpp', 'registration.cpp', 'registration_cache.cpp')
-core_sources += files('ip/address.cpp', 'ip/interfaces.cpp', 'ip/route.cpp', 'routing.cpp')
+core_sources += files('ip/address.cpp', 'ip/discovery.cpp', 'ip/interfaces.cpp', 'ip/netlink.cpp', 'ip/ranking.cpp')
+core_sources += files('ip/route.cpp', 'routing.cpp')
 
 subdir('udp')
 subdir('shm')

@@ -12,6 +12,11 @@ void refuse_option(const DeviceSpec& spec, const std::string& name, const std::s
                             spec.name, spec.options.at(name), valid));
 }
 
+void imply_option(DeviceSpec& spec, const std::string& name, const std::string& value) {
+    if (!spec.options.emplace(name, value).second)
+        refuse_option(spec, name, "left out, as the name implies it");
+}
+
 std::optional<std::uint32_t> number_option(const DeviceSpec& spec, const std::string& name,
                                            std::uint32_t least, std::uint32_t most) {
     if (!spec.options.contains(name)) return std::nullopt;

@@ -93,7 +93,7 @@ DeviceSpec parse_entry(Drivers drivers, std::string_view entry) {
     DeviceSpec spec{.kind = fold(parts[0].substr(0, parts[0].find(':'))), .name = own_name(parts[0])};
     const Driver& driver = driver_of(drivers, spec.kind);
     for (const std::string_view option : std::span(parts).subspan(1)) add_option(driver, spec, option);
-    return spec;
+    return driver.resolve(std::move(spec));
 }
 
 void find_bridges(Device& device) {
@@ -108,10 +108,21 @@ const std::vector<Device>& discover(Plan& plan, const Driver& driver) {
     return found->second;
 }
 
-std::string usable_choices(const Driver& driver) {
+/// The devices of a kind to choose among. A subnet rules out the RoCE NICs that have no GID in it.
+std::vector<Device> candidates(Plan& plan, const Driver& driver, DeviceSpec spec) {
+    std::vector<Device> devices = discover(plan, driver);
+    if (spec.kind != "verbs" || !spec.options.contains("ip")) return devices;
+    for (Device& device : devices) {
+        spec.name = own_name(device.name);
+        device = driver.describe(spec).value_or(device);
+    }
+    return devices;
+}
+
+std::string usable_choices(const Driver& driver, const std::vector<Device>& devices) {
     std::vector<std::string> usable;
     std::string faults;
-    for (const Device& device : driver.discover()) {
+    for (const Device& device : devices) {
         if (device.usable) usable.push_back(device.name);
         if (!device.usable) faults += fmt::format("; {}: {}", device.name, device.reason);
     }
@@ -122,8 +133,8 @@ std::string usable_choices(const Driver& driver) {
 Choice look_up(const Driver& driver, DeviceSpec spec) {
     std::optional<Device> device = driver.describe(spec);
     if (!device) {
-        refuse(Status::device_error,
-               fmt::format("there is no device '{}:{}'; {}", spec.kind, spec.name, usable_choices(driver)));
+        refuse(Status::device_error, fmt::format("there is no device '{}:{}'; {}", spec.kind, spec.name,
+                                                 usable_choices(driver, driver.discover())));
     }
     if (!device->usable) {
         refuse(Status::device_error, fmt::format("{} cannot be used: {}", device->name, device->reason));
@@ -165,7 +176,7 @@ void add_rails(Plan& plan, const Driver& driver, DeviceSpec spec, std::vector<De
 /// Adds the best devices of a kind, and says whether it has any. A host's RDMA NICs serve as rails; its IP
 /// interfaces often lead to different networks, so only one is chosen.
 bool add_best(Plan& plan, const Driver& driver, DeviceSpec spec) {
-    std::vector<Device> usable = discover(plan, driver);
+    std::vector<Device> usable = candidates(plan, driver, spec);
     std::erase_if(usable, [](const Device& device) { return !device.usable; });
     if (usable.empty()) return false;
 
@@ -180,7 +191,8 @@ bool add_best(Plan& plan, const Driver& driver, DeviceSpec spec) {
                                                   : fmt::format("it is the best {} device", spec.kind);
     add(plan, std::move(choice));
     for (const Device& other : std::span(usable).subspan(1)) {
-        plan.passed_over[other.name] = best.name + " is preferred";
+        plan.passed_over[other.name] =
+            best.name + " is preferred" + (other.reason.empty() ? "" : ": " + other.reason);
     }
     return true;
 }
@@ -215,7 +227,9 @@ bool add_best_of_kind(Plan& plan, Drivers drivers, std::string_view kind) {
 void add_entry(Plan& plan, Drivers drivers, const DeviceSpec& spec) {
     const Driver& driver = driver_of(drivers, spec.kind);
     if (spec.name.empty()) {
-        if (!add_best(plan, driver, spec)) refuse(Status::device_error, usable_choices(driver));
+        if (!add_best(plan, driver, spec)) {
+            refuse(Status::device_error, usable_choices(driver, candidates(plan, driver, spec)));
+        }
         return;
     }
     Choice choice = look_up(driver, spec);
@@ -274,6 +288,11 @@ void add_owner(Plan& plan, Drivers drivers, const ip::Host& host) {
                                 to_string(host), ip::list_addresses()));
     }
     DeviceSpec spec{.kind = "udp", .name = owner->name};
+    // A firewall's range of ports holds for an interface that the list leaves out, too.
+    for (const Choice& choice : plan.choices) {
+        const auto ports = choice.spec.options.find("ports");
+        if (ports != choice.spec.options.end()) spec.options.insert(*ports);
+    }
     const auto guess = std::ranges::find_if(
         plan.choices, [](const Choice& choice) { return choice.spec.kind == "udp" && !choice.named; });
     if (guess != plan.choices.end()) {

@@ -113,6 +113,12 @@ const ibv_gid_entry* most_routable(std::span<const ibv_gid_entry> entries) {
     return entries.empty() ? nullptr : &*std::ranges::max_element(entries, {}, reach);
 }
 
+bool is_in_subnet(const ibv_gid& gid, const driver::ip::Subnet& subnet) {
+    driver::ip::Host host{.version = static_cast<std::uint8_t>(is_ipv4(gid) ? 4 : 6)};
+    std::ranges::copy(std::span(gid.raw).last(is_ipv4(gid) ? 4 : 16), host.bytes.begin());
+    return subnet.contains(host);
+}
+
 unsigned best_partition(std::span<const std::uint16_t> keys) {
     constexpr std::uint16_t full_member = 0x8000;
     const auto worth = [](std::uint16_t key) {

@@ -9,6 +9,7 @@
 
 #include <braid/types.hpp>
 
+#include "driver/ip/address.hpp"
 #include "driver/locator.hpp"
 
 namespace braid::verbs {
@@ -42,6 +43,9 @@ int affinity(const UdAddress& local, const UdAddress& remote);
 /// The entry that reaches furthest: RoCE v2 before v1, routable before link-local, IPv4 before IPv6, and
 /// then the first. Null if there is none.
 const ibv_gid_entry* most_routable(std::span<const ibv_gid_entry> entries);
+
+/// Whether the GID is an IP address in the subnet. RoCE holds an IPv4 address as ::ffff:a.b.c.d.
+bool is_in_subnet(const ibv_gid& gid, const driver::ip::Subnet& subnet);
 
 /// The index of the first partition key with full membership, else of the first that is valid, else zero.
 /// Two limited members cannot talk to each other.

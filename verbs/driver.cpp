@@ -3,6 +3,9 @@
 #include <algorithm>
 #include <tuple>
 
+#include "driver/ip/interfaces.hpp"
+#include "driver/options.hpp"
+#include "driver/text.hpp"
 #include "verbs/hca_port.hpp"
 #include "verbs/link.hpp"
 
@@ -42,6 +45,13 @@ public:
         std::vector<Device> devices(found.size());
         std::ranges::transform(found, devices.begin(), &Finding::device);
         return devices;
+    }
+
+    DeviceSpec resolve(DeviceSpec spec) const override {
+        if (!ip::subnet_named(spec.name)) return spec;
+        imply_option(spec, "ip", fold(spec.name));
+        spec.name.clear();
+        return spec;
     }
 
     std::optional<Device> describe(const DeviceSpec& spec) const override {

@@ -51,20 +51,30 @@ void HcaPort::choose_port() {
                attributes_.state == IBV_PORT_ACTIVE;
     };
     for (unsigned number = context_->limits().phys_port_cnt; number > 0; --number) {
-        if (is_active(number)) number_ = number;
+        if (is_active(number) && (!options_.subnet || !eligible_gids(number).empty())) number_ = number;
     }
     number_ = options_.port.value_or(number_);
     attributes_ = context_->active_port(number_);
 }
 
-void HcaPort::choose_gid() {
+std::vector<ibv_gid_entry> HcaPort::eligible_gids(unsigned port) const {
     std::vector<ibv_gid_entry> entries(attributes_.gid_tbl_len * context_->limits().phys_port_cnt);
     const ssize_t count = ibv_query_gid_table(context_->get(), entries.data(), entries.size(), 0);
     if (count < 0) fail(label(), "read its GIDs", static_cast<int>(-count));
     entries.resize(count);
-    std::erase_if(entries, [this](const ibv_gid_entry& entry) { return entry.port_num != number_; });
+    std::erase_if(entries, [&](const ibv_gid_entry& entry) {
+        return entry.port_num != port || (options_.subnet && !is_in_subnet(entry.gid, *options_.subnet));
+    });
+    return entries;
+}
+
+void HcaPort::choose_gid() {
+    std::vector<ibv_gid_entry> entries = eligible_gids(number_);
     if (entries.empty()) {
-        throw Error(Status::device_error, label() + ": it has no GID; give its network interface an address");
+        const std::string where = options_.subnet ? " in " + to_string(*options_.subnet) : "";
+        throw Error(
+            Status::device_error,
+            fmt::format("{}: it has no GID{}; give its network interface an address", label(), where));
     }
 
     if (!options_.gid) {

@@ -39,6 +39,7 @@ public:
 
 private:
     void choose_port();
+    std::vector<ibv_gid_entry> eligible_gids(unsigned port) const;
     void choose_gid();
     bool is_working(const ibv_gid_entry& entry) const;
     void choose_partition();

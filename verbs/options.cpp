@@ -10,6 +10,18 @@ namespace braid::verbs {
 
 using driver::number_option;
 
+namespace {
+
+std::optional<driver::ip::Subnet> subnet_option(const driver::DeviceSpec& spec) {
+    if (!spec.options.contains("ip")) return std::nullopt;
+    if (spec.options.contains("gid")) refuse_option(spec, "gid", "left out, as the subnet picks the GID");
+    const std::optional<driver::ip::Subnet> subnet = driver::ip::parse_subnet(spec.options.at("ip"));
+    if (!subnet) refuse_option(spec, "ip", "a subnet, such as 10.1.0.0/16");
+    return subnet;
+}
+
+}  // namespace
+
 // UCX turns it on for each generation of EPYC (ucs_cpu_model_prefer_relaxed_order): AMD's families from 0x17.
 bool prefers_relaxed_ordering() {
 #ifdef __x86_64__
@@ -24,7 +36,7 @@ bool prefers_relaxed_ordering() {
 }
 
 std::vector<std::string_view> Options::names() {
-    return {"port", "gid", "pkey", "sl", "tclass", "paths", "rc", "relaxed"};
+    return {"port", "gid", "ip", "pkey", "sl", "tclass", "paths", "rc", "relaxed"};
 }
 
 Options Options::parse(const driver::DeviceSpec& spec) {
@@ -32,6 +44,7 @@ Options Options::parse(const driver::DeviceSpec& spec) {
     return {
         .port = number_option(spec, "port", 1, 255),
         .gid = number_option(spec, "gid", 0, 255),
+        .subnet = subnet_option(spec),
         .partition = number_option(spec, "pkey", 0, 65'535),
         .service_level = number_option(spec, "sl", 0, 15).value_or(usual.service_level),
         .traffic_class = number_option(spec, "tclass", 0, 255),

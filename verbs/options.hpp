@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "driver/driver.hpp"
+#include "driver/ip/address.hpp"
 
 namespace braid::verbs {
 
@@ -15,6 +16,7 @@ bool prefers_relaxed_ordering();
 struct Options {
     std::optional<unsigned> port{};  ///< Unset: the first that is active.
     std::optional<unsigned> gid{};   ///< An index into the port's table. Unset: the most routable.
+    std::optional<driver::ip::Subnet> subnet{};  ///< The GID must be an address in it.
     /// An index into the port's table of partition keys. Unset: the first with full membership.
     std::optional<unsigned> partition{};
     unsigned service_level = 0;

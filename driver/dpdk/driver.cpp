@@ -45,10 +45,15 @@ Target pci_target(const std::string& address, const std::vector<ip::Interface>& 
     return {Kind::pci, address, interface == interfaces.end() ? std::nullopt : std::optional(*interface)};
 }
 
-std::optional<Target> find_target(std::string_view name) {
+/// Up to and with the first colon, in lower case; and what follows.
+std::pair<std::string, std::string> split_name(std::string_view name) {
     const std::size_t colon = name.find(':');
-    const std::string prefix = fold(name.substr(0, colon)) + ':';
-    const std::string rest(colon == std::string_view::npos ? "" : trim(name.substr(colon + 1)));
+    const std::string_view rest = colon == std::string_view::npos ? "" : trim(name.substr(colon + 1));
+    return {fold(name.substr(0, colon)) + ':', std::string(rest)};
+}
+
+std::optional<Target> find_target(std::string_view name) {
+    const auto [prefix, rest] = split_name(name);
     if (prefix == prefix_of(Kind::memif) && !rest.empty()) return Target{Kind::memif, rest};
     for (const Kind kind : {Kind::af_packet, Kind::af_xdp}) {
         if (prefix != prefix_of(kind)) continue;
@@ -190,6 +195,16 @@ public:
             }
         }
         return devices;
+    }
+
+    DeviceSpec resolve(DeviceSpec spec) const override {
+        const auto [prefix, rest] = split_name(spec.name);
+        if (prefix != prefix_of(Kind::af_packet) && prefix != prefix_of(Kind::af_xdp)) return spec;
+        const std::optional<ip::Attachment> found = ip::attachment_named(rest);
+        if (!found) return spec;
+        imply_option(spec, "ip", to_string(found->address));
+        spec.name = prefix + found->interface.name;
+        return spec;
     }
 
     std::optional<Device> describe(const DeviceSpec& spec) const override {

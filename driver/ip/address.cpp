@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include "driver/text.hpp"
+
 namespace braid::driver::ip {
 namespace {
 
@@ -75,11 +77,24 @@ std::string to_string(const Host& host) {
     return text.data();
 }
 
+std::string to_string(const Subnet& subnet) {
+    return to_string(subnet.host) + '/' + std::to_string(subnet.prefix);
+}
+
 std::optional<Host> parse_host(std::string_view text) {
     Host host{.version = static_cast<std::uint8_t>(text.find(':') == std::string_view::npos ? 4 : 6)};
     const int family = host.version == 6 ? AF_INET6 : AF_INET;
     if (inet_pton(family, std::string(text).c_str(), host.bytes.data()) != 1) return std::nullopt;
     return host;
+}
+
+std::optional<Subnet> parse_subnet(std::string_view text) {
+    const std::vector<std::string_view> parts = split(text, '/');
+    if (parts.size() != 2) return std::nullopt;
+    const std::optional<Host> host = parse_host(parts[0]);
+    const std::optional<std::uint64_t> prefix = parse_number(parts[1]);
+    if (!host || !prefix || *prefix > 8 * size_of(host->version)) return std::nullopt;
+    return Subnet{*host, static_cast<unsigned>(*prefix)};
 }
 
 }  // namespace braid::driver::ip

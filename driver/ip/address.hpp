@@ -53,6 +53,9 @@ inline bool is_wildcard(const Locator& listen) {
 int affinity(const Subnet& own, const Locator& remote);
 
 std::string to_string(const Host& host);
+std::string to_string(const Subnet& subnet);
 std::optional<Host> parse_host(std::string_view text);
+/// "10.1.0.0/16" or "fd00::/64". The bits after the prefix are kept.
+std::optional<Subnet> parse_subnet(std::string_view text);
 
 }  // namespace braid::driver::ip

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "driver/ip/ranking.hpp"
 #include "driver/options.hpp"
 #include "driver/udp/link.hpp"
 #include "driver/udp/socket.hpp"
@@ -32,7 +33,18 @@ std::optional<ip::Subnet> choose_address(const ip::Interface& interface, const D
         return own;
     }
     if (const auto own = interface.address_of_version(listen.version)) return own;
-    return interface.addresses.empty() ? std::nullopt : std::optional(interface.addresses.front());
+    return interface.addresses.empty() ? std::nullopt
+                                       : std::optional<ip::Subnet>(interface.addresses.front());
+}
+
+std::string why_no_address(const ip::Interface& interface) {
+    if (!interface.addresses.empty()) return "it has no such IP address; add one with `ip address add`";
+    if (interface.stacking.master != 0) return "it is a port of a bridge or a bond; use that instead";
+    if (interface.tentative.empty()) return "it has no IP address; add one with `ip address add`";
+    const auto& [host, is_duplicate] = interface.tentative.front();
+    return fmt::format("its address {} {}", to_string(host),
+                       is_duplicate ? "is in use on another host; give it another"
+                                    : "is still tentative; wait for duplicate address detection");
 }
 
 std::string describe_offloads(const Config& config) {
@@ -62,10 +74,7 @@ Config configure(const ip::Interface& interface, const DeviceSpec& spec, const L
     };
 
     const std::optional<ip::Subnet> address = choose_address(interface, spec, ip::host_of(listen));
-    if (!address) {
-        return unusable(fmt::format("it has no {}; add one with `ip address add`",
-                                    interface.addresses.empty() ? "IP address" : "such IP address"));
-    }
+    if (!address) return unusable(why_no_address(interface));
     config.address = *address;
     device.address = to_string(address->host);
 
@@ -89,10 +98,25 @@ public:
 
     std::vector<Device> discover() const override {
         std::vector<Device> devices;
+        std::optional<ip::Interface> best;
         for (const ip::Interface& interface : ip::interfaces()) {
-            devices.push_back(configure(interface, {}, {}).device);
+            Device& device = devices.emplace_back(configure(interface, {}, {}).device);
+            if (!device.usable) continue;
+            if (best) {
+                device.reason = ip::why_it_loses(interface, *best);
+            } else {
+                best = interface;
+            }
         }
         return devices;
+    }
+
+    DeviceSpec resolve(DeviceSpec spec) const override {
+        const std::optional<ip::Attachment> found = ip::attachment_named(spec.name);
+        if (!found) return spec;
+        imply_option(spec, "ip", to_string(found->address.host));
+        spec.name = found->interface.name;
+        return spec;
     }
 
     std::optional<Device> describe(const DeviceSpec& spec) const override {

@@ -131,6 +131,12 @@ TEST_F(Dpdk, MistakesAreExplained) {
     error_of(Status::address_in_use, [&] { open_on(0, af_packet, first->traits().locator); });
 }
 
+TEST_F(Dpdk, ASubnetStandsForAKernelInterface) {
+    const auto link = open_on(0, "dpdk:AF_PACKET:10.77.0.0/24");
+    EXPECT_EQ(link->traits().device, "dpdk:af_packet:wire0");
+    EXPECT_TRUE(to_string(link->traits().locator).starts_with("10.77.0.1:"));
+}
+
 TEST_F(Dpdk, AnswersTheKernelsArpForAnAddressOfItsOwn) {
     control("offload off");
     a.link = open_on(0, af_packet + "+ip=10.77.0.99/24");

@@ -34,6 +34,7 @@ std::vector<std::string> seeds() {
             " SHM , udp ",
             "udp:mock0+mtu=1400+paths=4+offload=off,udp:lo+ip=127.0.0.2,udp:mock0+ip=6",
             "udp:tiny,udp:down",
+            "udp:10.0.0.0/16,udp:fd00::/64,dpdk:af_packet:10.0.0.0/8,verbs:10.0.0.0/8",
             "dpdk:00:06.0+ip=10.0.0.5/24+gateway=10.0.0.254",
             "dpdk:af_packet:mock0+mtu=1500,dpdk:af_xdp:tiny",
             "dpdk:memif:/run/memif+ip=10.9.0.1/24+role=server+paths=2",

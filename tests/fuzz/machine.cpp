@@ -9,7 +9,9 @@
 namespace braid {
 
 std::vector<driver::ip::Interface> driver::ip::interfaces() {
-    const auto subnet = [](const char* host, unsigned prefix) { return Subnet{*parse_host(host), prefix}; };
+    const auto subnet = [](const char* host, unsigned prefix) {
+        return OwnAddress{{*parse_host(host), prefix}};
+    };
     const Mac mac{2, 0, 0, 0, 0, 1};
     return {
         {.name = "mock0",

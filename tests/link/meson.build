@@ -14,7 +14,12 @@ link_contract = executable(
 
 test(
   'selection',
-  executable('selection-test', 'selection_test.cpp', dependencies: link_rig_dep, override_options: ['optimization=0']),
+  executable(
+    'selection-test',
+    files('ranking_test.cpp', 'selection_test.cpp'),
+    dependencies: link_rig_dep,
+    override_options: ['optimization=0'],
+  ),
   suite: 'link',
   timeout: 120,
 )

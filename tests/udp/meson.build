@@ -19,6 +19,7 @@ test(
 
 udp_test = executable(
   'udp-test',
+  'interfaces_test.cpp',
   'port_range_test.cpp',
   'udp_test.cpp',
   dependencies: link_rig_dep,

@@ -224,7 +224,7 @@ TEST(UdpDiscovery, PrefersTheWayOutAndExplainsTheRest) {
         return (reasons["udp:bare"] + reasons["udp:tiny"]).find("carrier") == std::string::npos;
     }));
     EXPECT_EQ(survey(all_drivers(), "udp")[0].address, "10.77.1.1");
-    EXPECT_EQ(reasons["udp:lo"], "udp:wire1 is preferred");
+    EXPECT_EQ(reasons["udp:lo"], "udp:wire1 is preferred: loopback reaches no other host");
     EXPECT_EQ(reasons["udp:off"], "it is down; run `ip link set off up`");
     EXPECT_EQ(reasons["udp:idle"], "it has no carrier; check its cable or its other end");
     EXPECT_EQ(reasons["udp:bare"], "it has no IP address; add one with `ip address add`");

@@ -60,6 +60,24 @@ TEST(Discovery, FollowsTheOptions) {
     EXPECT_EQ(open_on(0, "verbs:rxe0+rc=0")->rdma(), nullptr);
 }
 
+TEST(Discovery, ASubnetPicksTheDevicesAndTheirGids) {
+    const auto chosen = [](const char* list) {
+        std::string found;
+        for (const Device& device : survey(all_drivers(), list)) {
+            if (device.chosen) found += device.name + " " + device.address + ";";
+        }
+        return found;
+    };
+    EXPECT_EQ(chosen("verbs:10.78.0.0/16"), "verbs:rxe0 ::ffff:10.78.0.1;verbs:rxe1 ::ffff:10.78.0.2;");
+    EXPECT_EQ(chosen("verbs:10.78.0.2/32"), "verbs:rxe1 ::ffff:10.78.0.2;");
+    EXPECT_EQ(chosen("verbs:FE80::FF:FE00:1/128"), "verbs:rxe0 fe80::ff:fe00:1;");
+    EXPECT_EQ(open_on(0, "verbs:10.78.0.2/32")->traits().device, "verbs:rxe1");
+    EXPECT_PRED_FORMAT2(IsSubstring, "verbs:rxe0: it has no GID in 10.9.0.0/16",
+                        refusal(Status::device_error, "verbs:10.9.0.0/16"));
+    EXPECT_PRED_FORMAT2(IsSubstring, "left out",
+                        refusal(Status::invalid_argument, "verbs:10.78.0.0/16+gid=1"));
+}
+
 TEST(Errors, AWrongNameOrIndexListsTheChoices) {
     EXPECT_PRED_FORMAT2(IsSubstring, "verbs:rxe0, verbs:rxe1", refusal(Status::device_error, "verbs:mlx5_9"));
     EXPECT_PRED_FORMAT2(IsSubstring, "no port 2; the choices are 1 to 1",
