@@ -34,6 +34,25 @@ Address parse(std::string_view text) {
     return Address::parse(text);
 }
 
+std::string trimmed(const char* text) {
+    constexpr const char* spaces = " \t\r\n";
+    std::string rest = text != nullptr ? text : "";
+    rest.erase(rest.find_last_not_of(spaces) + 1);
+    return rest.erase(0, rest.find_first_not_of(spaces));
+}
+
+/// A port number or a service's name. getaddrinfo takes any number, and keeps its low 16 bits.
+std::string checked_service(const char* service) {
+    std::string text = trimmed(service);
+    if (text.empty()) return "0";
+    char* end = nullptr;
+    const long long number = std::strtoll(text.c_str(), &end, 10);
+    if (*end == '\0' && (number < 0 || number > UINT16_MAX)) {
+        throw Refusal(FI_EINVAL, "the service \"" + text + "\" is no port; give a number from 0 to 65535");
+    }
+    return text;
+}
+
 }  // namespace
 
 bool AddressFormat::is_socket() const noexcept {
@@ -105,8 +124,9 @@ std::string AddressFormat::describe(const void* encoded) const {
 }
 
 Address resolve(const char* node, const char* service, std::uint64_t flags, int family) {
+    const std::string host = trimmed(node);
     try {
-        if (node != nullptr && std::strstr(node, "://") != nullptr) return parse(node);
+        if (host.find("://") != std::string::npos) return parse(host);
     } catch (const Error& error) {
         throw Refusal(FI_EINVAL, error.what());
     }
@@ -115,10 +135,11 @@ Address resolve(const char* node, const char* service, std::uint64_t flags, int 
     if ((flags & FI_SOURCE) != 0) hints.ai_flags |= AI_PASSIVE;
     if ((flags & FI_NUMERICHOST) != 0) hints.ai_flags |= AI_NUMERICHOST;
     addrinfo* found = nullptr;
-    if (const int error = getaddrinfo(node, service != nullptr ? service : "0", &hints, &found)) {
-        throw Refusal(FI_EADDRNOTAVAIL, std::string("cannot resolve node \"") +
-                                            (node != nullptr ? node : "") +
-                                            "\" and its service: " + gai_strerror(error));
+    const std::string port = checked_service(service);
+    if (const int error =
+            getaddrinfo(node != nullptr ? host.c_str() : nullptr, port.c_str(), &hints, &found)) {
+        throw Refusal(FI_EADDRNOTAVAIL, "cannot resolve node \"" + host + "\" and service \"" + port +
+                                            "\": " + gai_strerror(error));
     }
     const std::unique_ptr<addrinfo, decltype(&freeaddrinfo)> list(found, freeaddrinfo);
 

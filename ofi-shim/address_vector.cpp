@@ -9,8 +9,8 @@ namespace {
 std::string advance_name(const std::string& name, std::size_t steps) {
     if (steps == 0) return name;
     const std::size_t digits = name.find_last_not_of("0123456789") + 1;
-    require(digits < name.size(), FI_EINVAL,
-            "fi_av_insertsym can only count on from a name that ends in a number");
+    require(digits < name.size() && name.size() - digits <= 18, FI_EINVAL,
+            "fi_av_insertsym can only count on from a name that ends in a number, of 18 digits at most");
     const std::string number = std::to_string(std::stoull(name.substr(digits)) + steps);
     const std::size_t width = std::max(name.size() - digits, number.size());
     return name.substr(0, digits) + std::string(width - number.size(), '0') + number;

@@ -35,7 +35,14 @@ Threading threading_for(const fi_info& info) {
     return serialised ? Threading::single : Threading::safe;
 }
 
-Settings settings_for(const fi_info& info) {
+std::optional<Address> default_listen_for(const fi_info& info) {
+    if (const std::optional<Address> listen = listen_address(info)) return without_port(*listen);
+    const AddressFormat format(info.addr_format);
+    if (!format.is_socket()) return std::nullopt;
+    return resolve(nullptr, nullptr, FI_SOURCE, format.family());
+}
+
+Settings settings_for(const Fabric& fabric, const fi_info& info) {
     const fi_domain_attr& attributes = *info.domain_attr;
     Settings settings{.threading = threading_for(info)};
     // Regions are one-sided unasked here, which must not slow a program's small accesses.
@@ -43,18 +50,10 @@ Settings settings_for(const fi_info& info) {
     if (attributes.auth_key != nullptr && attributes.auth_key_size > 0) {
         settings.job_key.assign(reinterpret_cast<const char*>(attributes.auth_key), attributes.auth_key_size);
     }
-    // With an address to listen on, the name is that of its interface and says nothing of the other links.
-    if (attributes.name != nullptr && !listen_address(info)) {
-        settings.devices = devices_for(attributes.name, settings);
-    }
+    const Location place{.source = default_listen_for(info),
+                         .domain = attributes.name != nullptr ? attributes.name : ""};
+    settings.devices = devices_for(place, fabric.provider, settings);
     return settings;
-}
-
-std::optional<Address> default_listen_for(const fi_info& info) {
-    if (const std::optional<Address> listen = listen_address(info)) return without_port(*listen);
-    const AddressFormat format(info.addr_format);
-    if (!format.is_socket()) return std::nullopt;
-    return resolve(nullptr, nullptr, FI_SOURCE, format.family());
 }
 
 int open_poll_set(Domain& domain, fi_poll_attr* attributes, fid_poll** handle) {
@@ -85,7 +84,7 @@ Domain::Domain(Fabric& parent, const fi_info& info, void* context)
       av_type(attributes_of(info).av_type),
       mr_mode(effective_mr_mode(info.domain_attr->mr_mode)),
       default_listen(default_listen_for(info)),
-      core(settings_for(info)) {
+      core(settings_for(parent, info)) {
     ops = &domain_ops;
     mr = &registration_ops;
     fix_mr_mode(info);

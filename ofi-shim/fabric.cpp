@@ -32,7 +32,8 @@ fi_ops_fabric fabric_ops{
 
 }  // namespace
 
-Fabric::Fabric(void* context) noexcept : Object(FI_CLASS_FABRIC, context) {
+Fabric::Fabric(std::string_view provider_name, void* context)
+    : Object(FI_CLASS_FABRIC, context), provider(provider_name.substr(0, provider_name.find(';'))) {
     ops = &fabric_ops;
 }
 

@@ -1,5 +1,8 @@
 #pragma once
 
+#include <string>
+#include <string_view>
+
 #include "ofi-shim/object.hpp"
 
 namespace braid::ofi {
@@ -7,7 +10,10 @@ namespace braid::ofi {
 /// Braid has nothing above the domain, so a fabric only opens other objects.
 class Fabric : public Object<Fabric, fid_fabric> {
 public:
-    explicit Fabric(void* context) noexcept;
+    Fabric(std::string_view provider_name, void* context);
+
+    /// The name under which Braid was opened, less any ";ofi_rxm".
+    const std::string provider;
 };
 
 }  // namespace braid::ofi

@@ -296,7 +296,8 @@ Info make_info(const Request& request) {
 
     info->addr_format = choose_format(hints.addr_format, request.provider);
     const AddressFormat format(info->addr_format);
-    describe_location(locate(wanted_location(request, hints, format), format, settings), *info);
+    describe_location(locate(wanted_location(request, hints, format), format, request.provider, settings),
+                      *info);
     return info;
 }
 

@@ -1,16 +1,18 @@
 #include "ofi-shim/location.hpp"
 
-#include <ifaddrs.h>
+#include <arpa/inet.h>
 #include <netinet/in.h>
 #include <unistd.h>
 
+// After netinet/in.h, so that it leaves out what that declares.
+#include <linux/in6.h>
+
 #include <algorithm>
-#include <cstring>
-#include <memory>
 #include <vector>
 
+#include "ofi-shim/device_list.hpp"
 #include "ofi-shim/errors.hpp"
-#include "ofi-shim/nic.hpp"
+#include "ofi-shim/provider_variables.hpp"
 
 namespace braid::ofi {
 namespace {
@@ -22,43 +24,48 @@ union Socket {
     sockaddr_in v4;
     sockaddr_in6 v6;
 
+    static Socket wildcard(int family) {
+        return {sockaddr_storage{.ss_family = static_cast<sa_family_t>(family)}};
+    }
+
     int family() const { return any.sa_family; }
     in_port_t& port() { return family() == AF_INET6 ? v6.sin6_port : v4.sin_port; }
     bool is_wildcard() const {
         return family() == AF_INET6 ? IN6_IS_ADDR_UNSPECIFIED(&v6.sin6_addr) : v4.sin_addr.s_addr == 0;
     }
-    bool same_host(const Socket& other) const {
-        if (family() != other.family()) return false;
-        if (family() == AF_INET6) return IN6_ARE_ADDR_EQUAL(&v6.sin6_addr, &other.v6.sin6_addr);
-        const auto is_loopback = [](in_addr ip) { return ntohl(ip.s_addr) >> 24 == IN_LOOPBACKNET; };
-        return v4.sin_addr.s_addr == other.v4.sin_addr.s_addr ||
-               (is_loopback(v4.sin_addr) && is_loopback(other.v4.sin_addr));
+    bool is_link_local() const { return family() == AF_INET6 && IN6_IS_ADDR_LINKLOCAL(&v6.sin6_addr); }
+    std::string ip() const {
+        char text[INET6_ADDRSTRLEN] = "";
+        inet_ntop(family(), family() == AF_INET6 ? static_cast<const void*>(&v6.sin6_addr) : &v4.sin_addr,
+                  text, sizeof text);
+        return text;
     }
 };
 
-struct Interface {
-    std::string name;
-    Socket socket;
-};
-
-/// One for each address, except link-local ones, which mean nothing to a peer without their scope.
-std::vector<Interface> list_interfaces() {
-    ifaddrs* first = nullptr;
-    require(getifaddrs(&first) == 0, FI_ENODATA, "the network interfaces cannot be listed");
-    const std::unique_ptr<ifaddrs, decltype(&freeifaddrs)> list(first, freeifaddrs);
-
-    std::vector<Interface> interfaces;
-    for (const ifaddrs* entry = first; entry != nullptr; entry = entry->ifa_next) {
-        const int family = entry->ifa_addr != nullptr ? entry->ifa_addr->sa_family : AF_UNSPEC;
-        if (family != AF_INET && family != AF_INET6) continue;
-        Socket socket;
-        std::memcpy(&socket.storage, entry->ifa_addr,
-                    family == AF_INET ? sizeof socket.v4 : sizeof socket.v6);
-        if (family == AF_INET6 && IN6_IS_ADDR_LINKLOCAL(&socket.v6.sin6_addr)) continue;
-        interfaces.push_back({entry->ifa_name, socket});
-    }
-    return interfaces;
+/// A udp device's address.
+Socket socket_on(const Device& interface) {
+    return {socket_of(resolve(interface.address.c_str(), nullptr, FI_NUMERICHOST, AF_UNSPEC))};
 }
+
+/// This host's devices, under the variables of the provider that Braid stands in for.
+struct Survey {
+    Survey(std::string_view provider, const Settings& given)
+        : settings(given), restriction(read_restriction(provider, given)) {
+        if (given.devices.empty())
+            settings.devices = restricted_devices(restriction, restriction.devices, given);
+        devices = list_devices(settings);
+    }
+
+    bool allows(const Device& device) const {
+        return restriction.devices.empty() || device.chosen ||
+               std::ranges::count(restriction.interfaces, device.name) > 0 ||
+               std::ranges::count(restriction.devices, kind_of(device)) > 0;
+    }
+
+    Settings settings;
+    Restriction restriction;
+    std::vector<Device> devices;
+};
 
 /// The local address by which the kernel would reach a peer. Connecting a UDP socket sends nothing.
 Socket route_to(Socket peer) {
@@ -66,6 +73,9 @@ Socket route_to(Socket peer) {
     Socket local;
     socklen_t length = sizeof local;
     const int probe = socket(peer.family(), SOCK_DGRAM | SOCK_CLOEXEC, 0);
+    const int not_temporary = IPV6_PREFER_SRC_PUBLIC;
+    if (peer.family() == AF_INET6)
+        setsockopt(probe, SOL_IPV6, IPV6_ADDR_PREFERENCES, &not_temporary, sizeof not_temporary);
     const bool routed =
         connect(probe, &peer.any, sizeof peer) == 0 && getsockname(probe, &local.any, &length) == 0;
     close(probe);
@@ -81,51 +91,95 @@ const Device* find_device(const std::vector<Device>& devices, const std::string&
     return found != devices.end() ? &*found : nullptr;
 }
 
-/// The interface that has the source's IP address, else the one named, else the best.
-Interface choose_interface(const Socket& source, const std::string& domain,
-                           const std::vector<Device>& devices) {
-    const std::vector<Interface> interfaces = list_interfaces();
-    if (!source.is_wildcard()) {
-        for (const Interface& interface : interfaces) {
-            if (interface.socket.same_host(source)) return {interface.name, source};
-        }
-        throw Refusal(FI_ENODATA, "the source address belongs to no interface of this host");
+Device owner_of(const Socket& source, const Survey& survey) {
+    const std::string ip = source.ip();
+    for (const Device& device : survey.devices) {
+        if (device.usable && kind_of(device) == "udp" && device.address == ip) return device;
     }
-
-    std::vector<std::string> candidates{domain};
-    for (const Device& device : devices) {
-        if (device.usable && device.name.starts_with("udp:")) candidates.push_back(short_name(device));
-    }
-    for (const std::string& name : candidates) {
-        for (const Interface& interface : interfaces) {
-            if (interface.name == name && interface.socket.family() == source.family()) return interface;
-        }
-    }
-    throw Refusal(FI_ENODATA, "no interface has an address of the family asked for");
+    if (const std::optional<Device> owner = device_for("udp:" + single_host(ip), survey.settings))
+        return *owner;
+    throw Refusal(FI_ENODATA, "the source address " + ip +
+                                  " belongs to no usable interface of this host; see `braid info`");
 }
 
-/// Gives the source an IP address, and returns the name of its interface.
-std::string complete_source(Location& place, AddressFormat format, const std::vector<Device>& devices) {
+/// The interfaces that may give an address, best first. The one that the program names comes before all.
+std::vector<Device> candidate_interfaces(const std::string& domain, const Survey& survey) {
+    std::vector<Device> candidates = survey.devices;
+    std::erase_if(candidates, [&](const Device& device) {
+        const bool is_allowed = survey.restriction.interfaces.empty() || survey.allows(device);
+        return !device.usable || kind_of(device) != "udp" || !is_allowed;
+    });
+    const auto named = std::ranges::find(candidates, domain, short_name);
+    if (named != candidates.end()) std::rotate(candidates.begin(), named, named + 1);
+    return candidates;
+}
+
+/// The interface, with its best address of that family.
+std::optional<Device> with_family(const Device& interface, int family, const Settings& settings) {
+    if (socket_on(interface).family() == family) return interface;
+    return device_for(interface.name + (family == AF_INET ? "+ip=4" : "+ip=6"), settings);
+}
+
+/// The best interface, with an address of the `preferred` family if it has a routable one.
+Device best_interface(const std::string& domain, int preferred, const Survey& survey) {
+    const std::vector<Device> candidates = candidate_interfaces(domain, survey);
+    require(!candidates.empty(), FI_ENODATA, "no interface has an IP address; see `braid info`");
+    if (preferred == AF_UNSPEC) return candidates.front();
+    const std::optional<Device> found = with_family(candidates.front(), preferred, survey.settings);
+    return found && !socket_on(*found).is_link_local() ? *found : candidates.front();
+}
+
+/// Unless the program names it, one that has only a link-local address of that family beats only loopback.
+Device best_interface_of_family(const std::string& domain, int family, const Survey& survey) {
+    std::optional<Device> link_local;
+    for (const Device& candidate : candidate_interfaces(domain, survey)) {
+        const bool is_named = short_name(candidate) == domain;
+        // Its best address is link-local, so it has no better one to look up.
+        if (link_local && socket_on(candidate).is_link_local()) continue;
+        const std::optional<Device> found = with_family(candidate, family, survey.settings);
+        if (!found) continue;
+        if (link_local && candidate.name == "udp:lo") break;
+        if (is_named || !socket_on(*found).is_link_local()) return *found;
+        if (!link_local) link_local = found;
+    }
+    if (link_local) return *link_local;
+    const std::string& variables = survey.restriction.variables;
+    throw Refusal(FI_ENODATA, "no interface has an address of the family asked for" +
+                                  (variables.empty() ? "" : ", with " + variables));
+}
+
+/// Gives the source an IP address, and returns its interface.
+Device complete_source(Location& place, AddressFormat format, const Survey& survey) {
     Socket source{place.source ? socket_of(*place.source) : sockaddr_storage{}};
     const in_port_t port = source.port();
-    if (source.is_wildcard() && place.destination && place.domain.empty()) {
+    const bool is_confined = !place.domain.empty() || !survey.restriction.interfaces.empty();
+    if (source.is_wildcard() && place.destination) {
         const Socket peer{socket_of(*place.destination)};
-        if (peer.family() != AF_UNSPEC) source = route_to(peer);
+        if (peer.family() != AF_UNSPEC && !is_confined) source = route_to(peer);
+        if (source.is_wildcard() && peer.family() != AF_UNSPEC) source = Socket::wildcard(peer.family());
     }
-    if (source.family() == AF_UNSPEC) source.any.sa_family = format.family() == AF_INET6 ? AF_INET6 : AF_INET;
 
-    Interface interface = choose_interface(source, place.domain, devices);
-    interface.socket.port() = port;
-    // A server that gives only its port is to be reached through any interface.
-    const bool everywhere = source.is_wildcard() && port != 0 && place.domain.empty();
-    if (!everywhere) place.source = address_of(interface.socket.storage);
-    return interface.name;
+    Device interface;
+    if (source.is_wildcard()) {
+        interface = format.family() != AF_UNSPEC
+                        ? best_interface_of_family(place.domain, format.family(), survey)
+                        : best_interface(place.domain, source.family(), survey);
+        source = socket_on(interface);
+        // A server that gives only its port is to be reached through any interface.
+        if (port != 0 && !is_confined) source = Socket::wildcard(source.family());
+    } else {
+        interface = owner_of(source, survey);
+    }
+    source.port() = port;
+    place.source = address_of(source.storage);
+    return interface;
 }
 
 }  // namespace
 
-Location locate(Location wanted, AddressFormat format, const Settings& settings) {
-    const std::vector<Device> devices = list_devices(settings);
+Location locate(Location wanted, AddressFormat format, std::string_view provider, const Settings& settings) {
+    const Survey survey(provider, settings);
+    const std::vector<Device>& devices = survey.devices;
     require(!devices.empty() && devices.front().chosen, FI_ENODATA, "no device is usable; see `braid info`");
     const auto network = std::ranges::find_if(
         devices, [](const Device& device) { return device.chosen && device.name != "shm"; });
@@ -135,11 +189,10 @@ Location locate(Location wanted, AddressFormat format, const Settings& settings)
     const bool is_to_bare_address =
         wanted.destination && bare_address(*wanted.destination) == wanted.destination;
     if (wanted.source || format.is_socket() || is_to_bare_address) {
-        const std::string interface = complete_source(wanted, format, devices);
-        if (wanted.domain.empty() || wanted.domain == interface) {
-            wanted.domain = interface;
-            const Device* device = find_device(devices, interface);
-            wanted.device = device != nullptr ? *device : best;
+        const Device interface = complete_source(wanted, format, survey);
+        if (wanted.domain.empty() || wanted.domain == short_name(interface)) {
+            wanted.domain = short_name(interface);
+            wanted.device = interface;
             return wanted;
         }
     }
@@ -149,6 +202,10 @@ Location locate(Location wanted, AddressFormat format, const Settings& settings)
     if (device == nullptr) {
         throw Refusal(FI_ENODATA, "domain_attr->name is \"" + wanted.domain +
                                       "\", and there is no such device; `braid info` lists them");
+    }
+    if (!survey.allows(*device)) {
+        throw Refusal(FI_ENODATA, "domain_attr->name is \"" + wanted.domain + "\", which is ruled out by " +
+                                      survey.restriction.variables);
     }
     wanted.device = *device;
     return wanted;
@@ -160,11 +217,19 @@ Address without_port(const Address& address) {
     return address_of(socket.storage);
 }
 
-std::string devices_for(const std::string& domain, const Settings& settings) {
+std::string devices_for(const Location& place, std::string_view provider, const Settings& settings) {
     if (!settings.devices.empty()) return settings.devices;
-    const std::vector<Device> devices = list_devices(settings);
-    const Device* device = find_device(devices, domain);
-    return device == nullptr || device->chosen ? "" : "shm," + device->name;
+    const Restriction restriction = read_restriction(provider, settings);
+    std::vector<std::string> entries = restriction.devices;
+    if (place.source) {
+        // The name is then that of the address's interface, which adds a link and says nothing of the others.
+        entries.resize(std::min(entries.size(), max_links - 1));
+    } else if (entries.empty() && !place.domain.empty()) {
+        const std::vector<Device> devices = list_devices(settings);
+        const Device* device = find_device(devices, place.domain);
+        if (device != nullptr && !device->chosen) entries.push_back(device->name);
+    }
+    return restricted_devices(restriction, std::move(entries), settings);
 }
 
 }  // namespace braid::ofi

@@ -3,6 +3,7 @@
 
 #include <optional>
 #include <string>
+#include <string_view>
 
 #include <braid/address.hpp>
 #include <braid/device.hpp>
@@ -20,13 +21,14 @@ struct Location {
     Device device{};
 };
 
-/// Fills in what `wanted` leaves open. Throws Refusal if this host has no such address or device.
-Location locate(Location wanted, AddressFormat format, const Settings& settings);
+/// Fills in what `wanted` leaves open. Throws Refusal if this host has no such address or device, and
+/// Error if a variable of the provider that Braid stands in for is wrong.
+Location locate(Location wanted, AddressFormat format, std::string_view provider, const Settings& settings);
 
 /// The same IP address, with port 0.
 Address without_port(const Address& address);
 
-/// Settings::devices for a domain opened by this name.
-std::string devices_for(const std::string& domain, const Settings& settings);
+/// Settings::devices for a domain with this name and source address.
+std::string devices_for(const Location& place, std::string_view provider, const Settings& settings);
 
 }  // namespace braid::ofi

@@ -3,6 +3,7 @@
 #include <cstdio>
 #include <cstring>
 
+#include "ofi-shim/device_list.hpp"
 #include "ofi-shim/object.hpp"
 
 namespace braid::ofi {
@@ -23,7 +24,7 @@ public:
         : Object(FI_CLASS_NIC, nullptr),
           device_(std::move(device)),
           name_(short_name(device_)),
-          driver_(device_.name.substr(0, device_.name.find(':'))),
+          driver_(kind_of(device_)),
           identity_{.name = name_.data(), .driver = driver_.data()},
           bus_(bus_of(device_.pci_address)),
           link_{.address = device_.address.data(),
@@ -70,10 +71,6 @@ private:
 };
 
 }  // namespace
-
-std::string short_name(const Device& device) {
-    return device.name.substr(device.name.find(':') + 1);
-}
 
 fid_nic* make_nic(const Device& device) {
     return new Nic(device);

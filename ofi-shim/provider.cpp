@@ -112,10 +112,14 @@ constexpr auto get_info_functions(std::index_sequence<Index...>) {
     return std::array{&get_info<Index>...};
 }
 
-int open_fabric(fi_fabric_attr* /*attributes*/, fid_fabric** fabric, void* context) noexcept {
+int open_fabric(fi_fabric_attr* attributes, fid_fabric** fabric, void* context) noexcept {
     accounted_for = true;
-    *fabric = new (std::nothrow) Fabric(context);
-    return *fabric != nullptr ? 0 : -FI_ENOMEM;
+    try {
+        *fabric = new Fabric(attributes->prov_name, context);  // libfabric refuses a null name.
+        return 0;
+    } catch (...) {
+        return report_exception();
+    }
 }
 
 /// libfabric may be unloaded and loaded again, while this library stays.

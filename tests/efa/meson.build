@@ -127,6 +127,7 @@ if is_variable('braid_preload')
   foreach name, form : efa_forms
     efa_runs += {'mpi-' + name: [form[0], [form[1], '--', efa_job, '--', all_checks]]}
   endforeach
+  efa_runs += {'variables': [{}, ['system', '--devices', '12', '--', ofi_variables_test, '--gtest_filter=OnEfa.*']]}
   efa_runs += {'full-libfabric-direct': [on_srd, ['65', '--seed', '9', by_braid, '--', ofi_suite]]}
 endif
 

@@ -124,5 +124,36 @@ TEST(Sockets, NodeAndServiceBecomeSocketAddresses) {
     });
 }
 
+TEST(Sockets, APortThatCannotBeOrIsTakenIsRefused) {
+    run_alone([] {
+        Station station({.adjust_hints = [](fi_info& hints) {
+            hints.addr_format = FI_SOCKADDR_IN;
+            hints.domain_attr->name = strdup("lo");
+        }});
+        const Info hints = braid_hints();
+        hints->addr_format = FI_SOCKADDR_IN;
+        for (const char* service : {"65536", " 72000 ", "4294967297", "-1", "7471x"}) {
+            const std::string log = log_of([&] {
+                EXPECT_FALSE(get_info(hints.get(), "127.0.0.1", service, FI_SOURCE)) << service;
+                EXPECT_FALSE(get_info(hints.get(), "127.0.0.1", service)) << service;
+                EXPECT_EQ(fi_av_insertsvc(station.av, "127.0.0.1", service, nullptr, 0, nullptr), 0)
+                    << service;
+            });
+            EXPECT_PRED_FORMAT2(testing::IsSubstring, "service \"", log);
+        }
+        log_of([&] {
+            EXPECT_EQ(fi_av_insertsym(station.av, "127.0.0.1", 1, "65535", 2, nullptr, 0, nullptr), 1);
+        });
+
+        const std::string name = name_of(station.open_endpoint());
+        const int port = ntohs(reinterpret_cast<const sockaddr_in*>(name.data())->sin_port);
+        station.info = get_info(hints.get(), " 127.0.0.1 ", (std::to_string(port) + " ").c_str(), FI_SOURCE);
+        ASSERT_TRUE(station.info);
+        const std::string log = log_of([&] { EXPECT_THROW(station.open_endpoint(), std::runtime_error); });
+        EXPECT_PRED_FORMAT2(testing::IsSubstring, ":" + std::to_string(port) + ": Address already in use",
+                            log);
+    });
+}
+
 }  // namespace
 }  // namespace braid::test

@@ -41,3 +41,22 @@ foreach name, arguments : {
     timeout: 900,
   )
 endforeach
+
+ofi_variables_test = executable(
+  'ofi-variables-test',
+  'variables_test.cpp',
+  objects: ofi_suite.extract_objects('station.cpp'),
+  cpp_args: ['-DPRELOAD="@0@"'.format(braid_preload.full_path())],
+  dependencies: [test_support_dep, libfabric_dep],
+  override_options: ['optimization=0'],
+  link_depends: braid_preload,
+)
+foreach name, wrapper : {'1': [], '2': libfabric_2}
+  test(
+    'ofi-variables-libfabric-' + name,
+    ofi_rig,
+    args: ['--rails', '2', '--', wrapper, ofi_variables_test, '--gtest_filter=-On*'],
+    suite: 'ofi',
+    timeout: 300,
+  )
+endforeach

@@ -61,7 +61,8 @@ test(
 test('verbs-rc', endpoint_suites, args: rc_suites, suite: 'verbs', kwargs: in_guest)
 test('verbs-ud', endpoint_suites, args: ud_suites, suite: 'verbs', kwargs: in_guest)
 if is_variable('ofi_suite')
-  test('verbs-ofi', endpoint_suites, args: ['rc', '*Waiting*', ofi_suite], suite: 'verbs', kwargs: in_guest)
+  ofi_suites = ['rc', '*Waiting*:OnRoce.*', ofi_suite, ofi_variables_test]
+  test('verbs-ofi', endpoint_suites, args: ofi_suites, suite: 'verbs', kwargs: in_guest)
 endif
 
 foreach mode, filter : {'rc': lengthy, 'ud': '-*.Full*'}
