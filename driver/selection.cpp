@@ -4,14 +4,10 @@
 
 #include <algorithm>
 #include <array>
-#include <mutex>
-#include <set>
 #include <utility>
 
 #include "driver/ip/interfaces.hpp"
-#include "driver/log.hpp"
-#include "driver/per_process.hpp"
-#include "driver/registration_cache.hpp"
+#include "driver/opening.hpp"
 #include "driver/routing.hpp"
 #include "driver/sysfs.hpp"
 #include "driver/text.hpp"
@@ -346,44 +342,6 @@ std::shared_ptr<const Routing> make_routing(const Plan& plan, Drivers drivers,
     return kernel_routing(*udp, routed_spec(plan), listen);
 }
 
-/// Each endpoint of a process would meet the same failure.
-void warn_once(const std::string& line) {
-    struct Warnings {
-        std::mutex mutex;
-        std::set<std::string> given;
-    };
-    auto& warnings = per_process<Warnings>();
-    const std::lock_guard lock(warnings.mutex);
-    if (warnings.given.insert(line).second) log(LogLevel::warn, line);
-}
-
-std::unique_ptr<Link> open_link(const Driver& driver, const DeviceSpec& spec, const LinkRequest& request) {
-    try {
-        return driver.open(spec, request);
-    } catch (const Error& error) {
-        // Cached registrations count against the memlock limit, as a link's queues and packets do.
-        if (error.status() != Status::out_of_memory || !RegistrationCache::make_room(UINT64_MAX)) throw;
-    }
-    return driver.open(spec, request);
-}
-
-std::unique_ptr<Link> open_or_replace(const Choice& choice, const LinkRequest& request) {
-    try {
-        return open_link(*choice.driver, choice.spec, request);
-    } catch (const Error& error) {
-        for (const std::string& name : choice.spares) {
-            try {
-                auto link = open_link(*choice.driver, {choice.spec.kind, name, choice.spec.options}, request);
-                warn_once(fmt::format("{} (using {}:{} instead)", error.what(), choice.spec.kind, name));
-                return link;
-            } catch (const Error& refusal) {
-                log(LogLevel::debug, refusal.what());
-            }
-        }
-        throw;
-    }
-}
-
 }  // namespace
 
 std::vector<Device> survey(Drivers drivers, std::string_view devices, const Placement& placement) {
@@ -424,7 +382,7 @@ Selection select_devices(Drivers drivers, std::string_view devices, const std::o
         const auto open = [choice, is_routed](LinkRequest request) {
             // The other version is answered over a link of its own.
             request.is_dual_stack = is_routed && !choice.spec.options.contains("ip");
-            return open_or_replace(choice, request);
+            return open_or_replace(*choice.driver, choice.spec, choice.spares, request);
         };
         selection.links.push_back({
             .key = sharing_key(choice.device.name, choice.spec, listens ? listen : std::nullopt),
@@ -441,35 +399,6 @@ std::string sharing_key(const std::string& device, const DeviceSpec& spec,
     std::string key = device;
     for (const auto& [name, value] : spec.options) key += fmt::format("+{}={}", name, value);
     return listen ? key + "@" + to_string(ip::host_of(*listen)) : key;
-}
-
-void open_each(std::span<const LinkChoice> choices, const std::function<void(const LinkChoice&)>& open) {
-    std::set<std::string> served;
-    std::vector<std::pair<std::string, Error>> failures;
-    for (const LinkChoice& choice : choices) {
-        try {
-            open(choice);
-            served.insert(choice.group);
-        } catch (const Error& error) {
-            if (!choice.is_optional) throw;
-            failures.emplace_back(choice.group, error);
-        }
-    }
-    for (const auto& [group, error] : failures) {
-        if (!served.contains(group)) throw Error(error);
-    }
-    for (const auto& [group, error] : failures)
-        warn_once(fmt::format("{} (going on without it)", error.what()));
-}
-
-std::unique_ptr<LocalTransport> open_local(const Selection& selection, std::uint64_t id) {
-    try {
-        return selection.open_local ? selection.open_local(id) : nullptr;
-    } catch (const Error& error) {
-        if (selection.links.empty()) throw;
-        warn_once(fmt::format("{} (using the network instead)", error.what()));
-        return nullptr;
-    }
 }
 
 }  // namespace braid::driver

@@ -48,12 +48,4 @@ Selection select_devices(Drivers drivers, std::string_view devices, const std::o
 std::string sharing_key(const std::string& device, const DeviceSpec& spec,
                         const std::optional<Locator>& listen);
 
-/// Calls `open` for each choice. If that throws Error for an optional one, and another of its group opens,
-/// the error is only logged.
-void open_each(std::span<const LinkChoice> choices, const std::function<void(const LinkChoice&)>& open);
-
-/// Null if shm is not chosen. If it does not open and there is a link, the error is only logged, and the
-/// result is null too. Throws Error.
-std::unique_ptr<LocalTransport> open_local(const Selection& selection, std::uint64_t id);
-
 }  // namespace braid::driver

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "driver/log.hpp"
+#include "driver/opening.hpp"
 
 namespace braid::net {
 namespace {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "datapath/progress/local_probe_link.hpp"
+#include "driver/opening.hpp"
 
 namespace braid::progress {
 namespace {

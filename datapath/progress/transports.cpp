@@ -1,5 +1,7 @@
 #include "datapath/progress/transports.hpp"
 
+#include "driver/opening.hpp"
+
 namespace braid::progress {
 
 using driver::local_transport_mask;

@@ -11,6 +11,7 @@
 #include <fstream>
 #include <set>
 
+#include "driver/opening.hpp"
 #include "driver/registration_cache.hpp"
 #include "driver/sysfs.hpp"
 #include "tests/link/rig.hpp"
