@@ -64,12 +64,17 @@ void add_option(const Driver& driver, DeviceSpec& spec, std::string_view text) {
     const std::size_t equals = text.find('=');
     const std::string name = fold(text.substr(0, equals));
     const std::vector<std::string_view> known = driver.option_names();
-    if (std::ranges::find(known, name) == known.end()) {
+    // "pmd.NAME" stands for any option that starts with "pmd.". Such a value is another program's, and keeps
+    // its case.
+    const std::size_t dot = name.find('.');
+    const bool is_passed_on = dot != std::string::npos && dot + 1 < name.size();
+    if (std::ranges::find(known, is_passed_on ? name.substr(0, dot) + ".NAME" : name) == known.end()) {
         refuse(Status::invalid_argument,
                fmt::format("{} has no option '{}'; {}", spec.kind, name,
                            known.empty() ? "it takes none" : "the choices are " + listed(known)));
     }
-    const std::string value = equals == std::string_view::npos ? "" : fold(text.substr(equals + 1));
+    const std::string_view typed = equals == std::string_view::npos ? "" : trim(text.substr(equals + 1));
+    const std::string value = is_passed_on ? std::string(typed) : fold(typed);
     if (value.empty()) {
         refuse(Status::invalid_argument, fmt::format("the option '{0}' needs a value: +{0}=VALUE", name));
     }

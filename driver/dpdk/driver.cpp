@@ -21,6 +21,10 @@ constexpr std::uint32_t ethernet_mtu = 1500;
 constexpr std::uint32_t jumbo_mtu = 9216;
 /// An XDP frame, its headroom and its mbuf share one page.
 constexpr std::uint32_t xdp_mtu = 3500;
+/// Autonegotiation takes several seconds on fast links.
+constexpr std::uint32_t default_link_wait_seconds = 10;
+constexpr std::uint32_t max_link_wait_seconds = 600;
+constexpr std::string_view driver_argument_prefix = "pmd.";
 
 /// A port, as a device's name points to it.
 struct Target {
@@ -32,7 +36,7 @@ struct Target {
 struct Config {
     Device device{};
     PortConfig port{};
-    std::uint32_t paths = 1;
+    LinkOptions link{};
 };
 
 constexpr std::string_view prefix_of(Kind kind) {
@@ -73,7 +77,7 @@ bool has_capability(unsigned capability) {
 
 /// Why the port cannot be opened, its address aside; empty if it can.
 std::string obstacle(const Target& target) {
-    if (target.kind == Kind::pci) return pci_obstacle(target.name);
+    if (target.kind == Kind::pci) return pci_obstacle(target.name, target.interface.has_value());
     if (target.kind == Kind::memif) return "";
 
     const ip::Interface& interface = *target.interface;
@@ -124,6 +128,40 @@ std::uint32_t choose_mtu(const Target& target, const DeviceSpec& spec) {
     return number_option(spec, "mtu", least_mtu, most).value_or(target.interface ? most : ethernet_mtu);
 }
 
+std::chrono::seconds choose_link_wait(const Target& target, const DeviceSpec& spec) {
+    const std::optional<std::uint32_t> seconds = number_option(spec, "link_wait", 0, max_link_wait_seconds);
+    if (seconds && target.kind != Kind::pci) {
+        refuse_option(spec, "link_wait", "left out, as only a PCI port waits for its link");
+    }
+    return std::chrono::seconds(seconds.value_or(default_link_wait_seconds));
+}
+
+/// DPDK gets them as one list, which it splits at commas and equals signs outside brackets.
+std::map<std::string, std::string> choose_driver_arguments(const DeviceSpec& spec) {
+    std::map<std::string, std::string> arguments;
+    for (const auto& [option, value] : spec.options) {
+        if (!option.starts_with(driver_argument_prefix)) continue;
+        const std::string name = option.substr(driver_argument_prefix.size());
+        if (name.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789_-") != std::string::npos) {
+            refuse_option(spec, option, "given a name of letters, digits, '_' and '-'");
+        }
+        if (value.find('=') != std::string::npos) {
+            refuse_option(spec, option, "one value; give each driver argument its own +pmd.NAME=VALUE");
+        }
+        if (std::ranges::count(value, '[') != std::ranges::count(value, ']')) {
+            refuse_option(spec, option, "a value whose brackets are closed");
+        }
+        arguments[name] = value;
+    }
+    return arguments;
+}
+
+/// A usable PCI port has a kernel interface only if it is bifurcated.
+std::optional<KernelInterface> kernel_side_of(const Target& target) {
+    if (target.kind != Kind::pci || !target.interface) return std::nullopt;
+    return KernelInterface{target.interface->index, target.interface->mtu};
+}
+
 std::string detail_of(Kind kind) {
     switch (kind) {
     case Kind::pci: return "DPDK poll-mode driver, checksum offload where the port has it";
@@ -144,14 +182,18 @@ Config configure(const Target& target, const DeviceSpec& spec) {
         device.numa_node = ip::numa_node_of(target.name);
     }
 
-    config.paths = number_option(spec, "paths", 1, max_paths)
-                       .value_or(target.kind == Kind::memif ? 1 : ip::default_paths);
+    config.link.checks_payload = switch_option(spec, "crc").value_or(false);
+    config.link.paths = number_option(spec, "paths", 1, max_paths)
+                            .value_or(target.kind == Kind::memif ? 1 : ip::default_paths);
     config.port.nic = {.device = device.name,
                        .kind = target.kind,
                        .target = target.name,
                        .role = choose_role(target, spec),
                        .mtu = choose_mtu(target, spec),
-                       .kept_frames = EthernetPort::max_kept_frames};
+                       .kept_frames = EthernetPort::max_kept_frames,
+                       .driver_arguments = choose_driver_arguments(spec),
+                       .link_wait = choose_link_wait(target, spec),
+                       .bifurcated = kernel_side_of(target)};
     device.reason = obstacle(target);
 
     const auto object = [&](const std::string& reason) {
@@ -178,7 +220,7 @@ public:
     std::string_view kind() const override { return "dpdk"; }
 
     std::vector<std::string_view> option_names() const override {
-        return {"gateway", "ip", "mtu", "paths", "role"};
+        return {"crc", "gateway", "ip", "link_wait", "mtu", "paths", "pmd.NAME", "role"};
     }
 
     // af_packet comes before af_xdp, which would cut the host off from its interface.
@@ -217,7 +259,7 @@ public:
         if (!target) throw Error(Status::device_error, fmt::format("dpdk:{} is gone", spec.name));
         const Config config = configure(*target, spec);
         ip::require_usable(config.device);
-        return open_link(config.port, config.paths, ip::port_of(request.listen.value_or(Locator{})));
+        return open_link(config.port, config.link, ip::port_of(request.listen.value_or(Locator{})));
     }
 };
 

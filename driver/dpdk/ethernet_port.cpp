@@ -2,10 +2,12 @@
 
 #include <sys/eventfd.h>
 
+#include <cstring>
 #include <ctime>
 #include <mutex>
 #include <utility>
 
+#include "driver/grow.hpp"
 #include "driver/log.hpp"
 
 namespace braid::driver::dpdk {
@@ -37,17 +39,25 @@ Checksum checksum_for(const NicTraits& traits, bool wanted) {
 EthernetPort::EthernetPort(std::unique_ptr<Nic> nic, const Ipv4& address, std::uint32_t mtu,
                            bool wants_checksums)
     : nic_(std::move(nic)),
-      self_{nic_->traits().mac, address},
+      nic_traits_(nic_->traits()),
+      self_{nic_traits_.mac, address},
       mtu_(mtu),
-      checksum_(checksum_for(nic_->traits(), wants_checksums)),
+      checksum_(checksum_for(nic_traits_, wants_checksums)),
       neighbours_(*nic_, self_) {}
 
 void EthernetPort::bind(std::uint16_t udp_port, LinkQueue& queue) {
-    const std::lock_guard guard(nic_->lock);
-    queues_[udp_port] = &queue;
+    nic_->claim(self_.ip, udp_port);
+    const bool is_bound = try_to_grow([&] {
+        const std::lock_guard guard(nic_->lock);
+        queues_[udp_port] = &queue;
+    });
+    if (is_bound) return;
+    nic_->unclaim(udp_port);
+    throw Error(Status::out_of_memory, "no memory for another UDP port");
 }
 
 void EthernetPort::unbind(std::uint16_t udp_port) noexcept {
+    nic_->unclaim(udp_port);
     const std::lock_guard guard(nic_->lock);
     LinkQueue* const queue = queue_of(udp_port);
     if (queue == nullptr) return;
@@ -90,8 +100,7 @@ std::size_t EthernetPort::send(const LinkQueue& from, const Destination& to,
     neighbours_.use(*to.next_hop, coarse_now());
     Envelope envelope{.source = self_,
                       .destination = {to.next_hop->station.mac, to.address},
-                      .destination_port = to.udp_port,
-                      .checksum = checksum_};
+                      .destination_port = to.udp_port};
     std::size_t taken = 0;
     while (taken < batch.size()) {
         const auto burst = batch.subspan(taken, std::min(max_burst, batch.size() - taken));
@@ -111,8 +120,11 @@ std::size_t EthernetPort::send_burst(Envelope& envelope, std::uint16_t udp_port,
     // No switch sends a frame back to the port that it came from.
     const bool stays_here =
         envelope.destination.ip == self_.ip && queue_of(envelope.destination_port) != nullptr;
-    if (stays_here) envelope.checksum = Checksum::none;
+    const Checksum checksum = stays_here ? Checksum::none : checksum_;
     for (std::size_t i = 0; i < burst.size(); ++i) {
+        // QEMU's e1000e and vmxnet3 count a short frame's padding into the checksum.
+        const bool is_padded = payload_offset + burst[i].head.size() + burst[i].body.size() < min_frame_size;
+        envelope.checksum = is_padded && checksum == Checksum::offloaded ? Checksum::software : checksum;
         envelope.source_port = source_port(udp_port, burst[i].path);
         frames[i].size = write_datagram(frames[i].data, envelope, burst[i].head, burst[i].body);
         frames[i].offloaded = envelope.checksum == Checksum::offloaded;
@@ -133,6 +145,10 @@ std::size_t EthernetPort::send_burst(Envelope& envelope, std::uint16_t udp_port,
 std::span<const Incoming> EthernetPort::poll(LinkQueue& queue) noexcept {
     const std::lock_guard guard(nic_->lock);
     if (queue.lent_ > 0) nic_->release(std::span(queue.frames_).first(std::exchange(queue.lent_, 0)));
+    if (std::memcmp(&self_.mac, &nic_traits_.mac, sizeof(Mac)) != 0) {
+        self_.mac = nic_traits_.mac;
+        neighbours_.announce(self_.mac);
+    }
     if (neighbours_.waiting()) neighbours_.tick(coarse_now());
     lend_queued(queue);
 

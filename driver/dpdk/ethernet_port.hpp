@@ -59,14 +59,13 @@ public:
     /// `mtu` is the largest datagram.
     EthernetPort(std::unique_ptr<Nic> nic, const Ipv4& address, std::uint32_t mtu, bool wants_checksums);
 
-    const NicTraits& nic_traits() const { return nic_->traits(); }
+    const NicTraits& nic_traits() const { return nic_traits_; }
 
-    /// Datagrams for this UDP port go to the queue, which may have any number of ports. Throws
-    /// std::bad_alloc.
+    /// Datagrams for this UDP port go to the queue, which may have any number of ports. Throws Error.
     void bind(std::uint16_t udp_port, LinkQueue& queue);
     /// Drops what is queued for the port, as closing a socket would.
     void unbind(std::uint16_t udp_port) noexcept;
-    /// Unbinds all the queue's ports, and frees its frames.
+    /// Forgets the queue and frees its frames. Its ports stay claimed unless they were unbound.
     void detach(LinkQueue& queue) noexcept;
 
     /// It lasts until release(). Null if memory is short.
@@ -92,6 +91,7 @@ private:
     LinkQueue* queue_of(std::uint16_t udp_port) const noexcept;
 
     std::unique_ptr<Nic> nic_;
+    const NicTraits& nic_traits_;
     Station self_;
     std::uint32_t mtu_;
     Checksum checksum_;

@@ -9,7 +9,6 @@
 #include "driver/dpdk/ethernet_port.hpp"
 #include "driver/dpdk/loader.hpp"
 #include "driver/dpdk/waker.hpp"
-#include "driver/grow.hpp"
 #include "driver/per_process.hpp"
 #include "driver/slots.hpp"
 #include "driver/udp/socket.hpp"
@@ -58,7 +57,7 @@ public:
         } else if (entry_->config != config) {
             throw Error(Status::invalid_argument,
                         fmt::format("{} is open in this process with other options; give all its endpoints "
-                                    "the same ip, gateway, mtu and role",
+                                    "the same ip, gateway, mtu, role, link_wait and pmd options",
                                     config.nic.device));
         }
         ++entry_->shares;
@@ -98,7 +97,7 @@ private:
 
 class DpdkLink final : public Link {
 public:
-    DpdkLink(const PortConfig& config, std::uint32_t paths, std::uint16_t udp_port)
+    DpdkLink(const PortConfig& config, const LinkOptions& options, std::uint16_t udp_port)
         : address_(config.address),
           gateway_(config.gateway),
           first_port_(reserve(udp_port)),
@@ -111,24 +110,29 @@ public:
         traits_ = {.device = config.nic.device,
                    .locator = ip::make_locator(address_.host, first_port_),
                    .mtu = datagram_size(config),
-                   .paths = paths,
+                   .paths = options.paths,
                    .lone_sends = lone_sends_of(config.nic.kind),
                    .jitter = jitter_of(config.nic.kind),
-                   .max_window = depth / 2 * datagram_size(config)};
+                   .max_window = depth / 2 * datagram_size(config),
+                   .checks_payload = options.checks_payload};
         port_.bind(first_port_, queue_);
     }
 
     ~DpdkLink() override {
-        if (!share_.inherited()) port_.detach(queue_);
+        if (share_.inherited()) return;
+        for (const auto& [udp_port, socket] : reservations_) port_.unbind(udp_port);
+        port_.detach(queue_);
     }
 
     const Traits& traits() const noexcept override { return traits_; }
 
     Locator open_port(const std::optional<Locator>& listen) override {
         const std::uint16_t udp_port = reserve(ip::port_of(listen.value_or(Locator{})));
-        if (!try_to_grow([&] { port_.bind(udp_port, queue_); })) {
+        try {
+            port_.bind(udp_port, queue_);
+        } catch (...) {
             reservations_.erase(udp_port);
-            throw Error(Status::out_of_memory, "no memory for another UDP port");
+            throw;
         }
         return ip::make_locator(address_.host, udp_port);
     }
@@ -212,8 +216,9 @@ private:
 
 }  // namespace
 
-std::unique_ptr<Link> open_link(const PortConfig& config, std::uint32_t paths, std::uint16_t udp_port) {
-    return std::make_unique<DpdkLink>(config, paths, udp_port);
+std::unique_ptr<Link> open_link(const PortConfig& config, const LinkOptions& options,
+                                std::uint16_t udp_port) {
+    return std::make_unique<DpdkLink>(config, options, udp_port);
 }
 
 }  // namespace braid::driver::dpdk

@@ -11,10 +11,15 @@ driver_flags += '-DBRAID_WITH_DPDK'
 
 dpdk_module = shared_module(
   'braid-dpdk',
+  'module/arguments.cpp',
+  'module/control_thread.cpp',
   'module/descriptors.cpp',
   'module/eal.cpp',
   'module/ethdev.cpp',
+  'module/interface_guard.cpp',
   'module/interrupt_lock.cpp',
+  'module/isolation.cpp',
+  'module/nic.cpp',
   'module/pool.cpp',
   # For the interrupt handles, which DPDK has yet to declare stable.
   cpp_args: ['-DALLOW_EXPERIMENTAL_API', '-DALLOW_INTERNAL_API'],

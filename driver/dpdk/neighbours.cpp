@@ -80,6 +80,12 @@ void Neighbours::hear(const Arp& arp, Time now) noexcept {
     });
 }
 
+void Neighbours::announce(const Mac& mac) noexcept {
+    self_.mac = mac;
+    table_.find(self_.ip)->second.station = self_;
+    send({.is_request = true, .sender = self_, .target = {.ip = self_.ip}});
+}
+
 void Neighbours::tick(Time now) noexcept {
     if (std::exchange(ticked_at_, now) == now) return;  // Once for each tick of the coarse clock.
     std::erase_if(waiting_, [&](const Waiting& entry) {

@@ -42,6 +42,9 @@ public:
 
     void hear(const Arp& arp, Time now) noexcept;
 
+    /// Takes a new MAC for the port, and tells the neighbours (RFC 5227, section 3).
+    void announce(const Mac& mac) noexcept;
+
     bool waiting() const { return !waiting_.empty(); }
     /// Asks again for those that frames wait for, and gives up on old frames.
     void tick(Time now) noexcept;

@@ -4,15 +4,17 @@
 #include <sched.h>
 
 #include <atomic>
+#include <chrono>
 #include <map>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 
 #include <braid/log.hpp>
 #include <braid/types.hpp>
 
-#include "driver/ip/interfaces.hpp"
+#include "driver/dpdk/frames.hpp"
 
 namespace braid::driver::dpdk {
 
@@ -34,19 +36,31 @@ private:
 enum class Kind : std::uint8_t { pci, af_packet, af_xdp, memif };
 enum class MemifRole : std::uint8_t { either, server, client };
 
+/// The kernel's side of a bifurcated PCI port, such as mlx5, which the kernel and DPDK drive at the same
+/// time.
+struct KernelInterface {
+    unsigned index = 0;
+    std::uint32_t mtu = 0;
+
+    bool operator==(const KernelInterface&) const = default;
+};
+
 struct NicRequest {
     std::string device{};  ///< As in Device::name.
     Kind kind = Kind::pci;
     std::string target{};  ///< The PCI address, the interface or the memif socket.
     MemifRole role = MemifRole::either;
-    std::uint32_t mtu = 0;          ///< Of IP packets.
-    std::uint32_t kept_frames = 0;  ///< The most that the caller holds at a time.
+    std::uint32_t mtu = 0;                                  ///< Of IP packets.
+    std::uint32_t kept_frames = 0;                          ///< The most that the caller holds at a time.
+    std::map<std::string, std::string> driver_arguments{};  ///< The user's, for the poll-mode driver.
+    std::chrono::seconds link_wait{};  ///< For a PCI port's link to come up. Zero: it may stay down.
+    std::optional<KernelInterface> bifurcated{};
 
     bool operator==(const NicRequest&) const = default;
 };
 
 struct NicTraits {
-    ip::Mac mac{};
+    ip::Mac mac{};  ///< A reset may change it. The rest is constant.
     bool computes_checksums = false;
     std::uint32_t queue_length = 0;  ///< Frames that can wait to be received.
     int socket = -1;  ///< Readable while one does. Only ports that lie on a kernel socket have it.
@@ -57,7 +71,7 @@ struct Frame {
     void* mbuf;
     std::byte* data;
     std::uint32_t size;
-    /// Received: the port found the UDP checksum right. To send: the port is to complete it.
+    /// Received: the port vouches for the UDP data. To send: the port is to complete it.
     bool offloaded;
 
     Bytes bytes() const { return {data, size}; }
@@ -70,11 +84,17 @@ public:
 
     virtual const NicTraits& traits() const noexcept = 0;
 
+    /// A bifurcated port receives ARP, and UDP for the addresses and ports that are claimed; all else goes to
+    /// the kernel. These two are slow, and are called without the lock. claim() throws Error.
+    virtual void claim(const Ipv4& /*address*/, std::uint16_t /*udp_port*/) {}
+    virtual void unclaim(std::uint16_t /*udp_port*/) noexcept {}
+
     /// Fills in all the frames or none. Each has room for the MTU and an Ethernet header.
     virtual bool allocate(std::span<Frame> frames) noexcept = 0;
     virtual void release(std::span<const Frame> frames) noexcept = 0;
 
-    /// Takes the first so many frames, and returns how many. While the link is down it loses them all.
+    /// Takes the first so many frames, and returns how many. It loses them all while the link is down
+    /// or the port is being reset.
     virtual std::size_t transmit(std::span<const Frame> frames) noexcept = 0;
     virtual std::size_t receive(std::span<Frame> frames) noexcept = 0;
 

@@ -61,7 +61,7 @@ std::optional<std::string> find_pci_ethernet(std::string_view name) {
     return std::nullopt;
 }
 
-std::string pci_obstacle(const std::string& address) {
+std::string pci_obstacle(const std::string& address, bool has_interface) {
     const std::string driver = linked_name(devices + address + "/driver");
     const bool is_uio = driver == "igb_uio" || driver == "uio_pci_generic";
     const bool shares_with_kernel = driver == "mlx5_core";
@@ -69,6 +69,10 @@ std::string pci_obstacle(const std::string& address) {
         return fmt::format("{}; if the host can spare it, run `dpdk-devbind.py --bind=vfio-pci {}`",
                            driver.empty() ? "it has no driver" : "the kernel's " + driver + " driver has it",
                            address);
+    }
+    if (shares_with_kernel && !has_interface) {
+        return "it shares its traffic with a kernel interface that is not in this network namespace; run in "
+               "that interface's namespace";
     }
     if (!has_huge_pages()) {
         return "the host has no huge pages; reserve some with `sysctl vm.nr_hugepages=512`";

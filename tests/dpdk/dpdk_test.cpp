@@ -104,6 +104,8 @@ void survey_made_up_pci() {
     in_device(
         "cd /sys/kernel/mm/hugepages && mkdir hugepages-2048kB && echo 512 >hugepages-2048kB/nr_hugepages");
     EXPECT_TRUE(says(error("dpdk:7f:1f.7"), "may not open /dev/vfio/99999"));
+    in_device("ln -sfn /x/mlx5_core driver");
+    EXPECT_TRUE(says(error("dpdk:7f:1f.7"), "not in this network namespace"));
     in_device("ln -sfn /x/igb_uio driver");
     EXPECT_TRUE(says(error("dpdk:7f:1f.7"), "give it one, as in dpdk:0000:7f:1f.7+ip=10.0.0.5/24"));
 
@@ -123,9 +125,14 @@ TEST_F(Dpdk, MistakesAreExplained) {
     EXPECT_TRUE(says(refusal("dpdk:memif:x"), "no IPv4 address"));
     EXPECT_TRUE(says(refusal("dpdk:memif:x+ip=10.9.0.1/24+role=client"), "start its server first"));
     for (const char* option : {"+ip=10.9.0.1", "+ip=fd00::1/64", "+ip=10.9.0.1/33", "+gateway=10.78.0.1",
-                               "+mtu=1501", "+role=server", "+paths=17"}) {
+                               "+mtu=1501", "+role=server", "+paths=17", "+link_wait=5", "+crc=yes",
+                               "+pmd.a=1;b=2", "+pmd.a b=1", "+pmd.a=[1"}) {
         EXPECT_TRUE(says(refusal(af_packet + option, Status::invalid_argument), "it must be")) << option;
     }
+    EXPECT_TRUE(says(refusal(af_packet + "+pmd.=1", Status::invalid_argument), "paths, pmd.NAME, role"));
+    EXPECT_TRUE(
+        says(refusal(af_packet + "+pmd.iface=wire1", Status::invalid_argument), "leave out +pmd.iface"));
+    EXPECT_TRUE(says(refusal(af_packet + "+pmd.nonsense=1"), "check the +pmd options"));
     const auto first = open_on(0, af_packet, parse_locator("10.77.0.1:7471"));
     EXPECT_TRUE(says(refusal(af_packet + "+mtu=1400", Status::invalid_argument), "with other options"));
     error_of(Status::address_in_use, [&] { open_on(0, af_packet, first->traits().locator); });
@@ -135,6 +142,33 @@ TEST_F(Dpdk, ASubnetStandsForAKernelInterface) {
     const auto link = open_on(0, "dpdk:AF_PACKET:10.77.0.0/24");
     EXPECT_EQ(link->traits().device, "dpdk:af_packet:wire0");
     EXPECT_TRUE(to_string(link->traits().locator).starts_with("10.77.0.1:"));
+}
+
+TEST_F(Dpdk, ADriverArgumentReachesTheDriver) {
+    const std::string server = "dpdk:memif:/run/netns/secret+ip=10.9.0.1/24+mtu=1500+pmd.secret=Sesame";
+    const std::string client = "dpdk:memif:/run/netns/./secret+ip=10.9.0.2/24+mtu=1500";
+    open(server, client + "+ PMD.Secret = Sesame ");
+    b = {};
+    b = {.link = open_on(1, client + "+pmd.secret=sesame")};
+    connect(b, a.traits().locator, b.route);
+    send(b, b.route, datagrams(patterns(1, 50)));
+    EXPECT_TRUE(poll_until([&] { return b.counter("dropped_unresolved") == 1; }));
+    EXPECT_TRUE(a.received.empty());
+}
+
+TEST_F(Dpdk, OpeningLeavesTheInterfacesFlagsAlone) {
+    run_on(0, "ip link set wire0 promisc on");
+    for (const char* device : {"dpdk:af_packet:wire0", "dpdk:af_xdp:wire0"}) {
+        open_on(0, device);
+        run_on(0, "ip link show wire0 | grep -q PROMISC");
+    }
+    run_on(0, "ip link set wire0 promisc off");
+}
+
+TEST_F(Dpdk, EachLinkOfAPortChoosesItsCrc) {
+    const auto plain = open_on(0, af_packet);
+    EXPECT_FALSE(plain->traits().checks_payload);
+    EXPECT_TRUE(open_on(0, af_packet + "+crc=on")->traits().checks_payload);
 }
 
 TEST_F(Dpdk, AnswersTheKernelsArpForAnAddressOfItsOwn) {

@@ -68,6 +68,59 @@ test(
 )
 
 test(
+  'dpdk-modelled-ports',
+  netns,
+  args: [
+    ['--mtu', '9000', '--no-offload', '--'],
+    executable(
+      'dpdk-modelled-ports-test',
+      'modelled_ports_test.cpp',
+      'port_model.cpp',
+      dependencies: [test_support_dep, braid_dep, dpdk_dep, fmt_dep],
+      export_dynamic: true,
+      override_options: ['optimization=0'],
+    ),
+  ],
+  env: {'BRAID_DEVICES': 'udp:wire0+offload=off'},
+  depends: dpdk_module,
+  suite: 'dpdk',
+  timeout: 300,
+)
+
+pci_test = executable(
+  'dpdk-pci-test',
+  'pci_test.cpp',
+  dependencies: [link_rig_dep, dpdk_dep],
+  override_options: ['optimization=0'],
+)
+# For each guest: its NIC, the driver that binds it, and whether it runs only in the full set.
+foreach name, guest : {
+  'virtio': ['virtio-net-pci', 'uio_pci_generic', false],
+  'virtio-iommu': ['virtio-net-pci', 'vfio-pci', true],
+  'e1000e': ['e1000e', 'uio_pci_generic', true],
+  'e1000e-iommu': ['e1000e', 'vfio-pci', true],
+  'vmxnet3': ['vmxnet3', 'uio_pci_generic', true],
+}
+  test(
+    'dpdk-pci-' + name,
+    find_program(rigs / 'pci'),
+    args: [guest[0], guest[1], '--', files('pci-suites'), pci_test, braid_tool, guest[2] ? [link_contract] : []],
+    env: dpdk_search,
+    depends: dpdk_module,
+    suite: guest[2] ? ['dpdk', 'full'] : 'dpdk',
+    timeout: 600,
+  )
+endforeach
+
+test(
+  'dpdk-unprivileged',
+  netns,
+  args: ['--mtu', '9000', '--', files('unprivileged'), braid_tool, dpdk_module, libbraid, libbraid_group],
+  suite: 'dpdk',
+  timeout: 300,
+)
+
+test(
   'dpdk-relocated',
   netns,
   args: ['--', files('relocated'), braid_tool, libbraid, dpdk_module],

@@ -49,7 +49,7 @@ std::vector<std::string> driver::dpdk::pci_ethernet_addresses() {
     return {"0000:00:06.0", "ffff:00:07.0"};
 }
 
-std::string driver::dpdk::pci_obstacle(const std::string& /*address*/) {
+std::string driver::dpdk::pci_obstacle(const std::string& /*address*/, bool /*has_interface*/) {
     return "";
 }
 

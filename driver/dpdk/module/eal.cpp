@@ -15,6 +15,7 @@
 
 #include <braid/status.hpp>
 
+#include "driver/dpdk/module/arguments.hpp"
 #include "driver/dpdk/module/descriptors.hpp"
 
 namespace braid::driver::dpdk {
@@ -57,7 +58,8 @@ std::vector<std::string> arguments_for(const NicRequest& request) {
     std::vector<std::string> arguments = {program_invocation_short_name, "--no-telemetry",
                                           fmt::format("--lcores=0@{}", sched_getcpu())};
     if (request.kind == Kind::pci) {
-        arguments.insert(arguments.end(), {"--in-memory", "--allow", request.target});
+        arguments.insert(arguments.end(),
+                         {"--in-memory", "--allow", request.target + ',' + driver_arguments(request)});
     } else {
         arguments.insert(arguments.end(), {"--no-pci", "--no-shconf", "--no-huge", "-m", "384"});
     }
@@ -76,8 +78,8 @@ void initialise(const NicRequest& request) {
         eal().failure =
             fmt::format("DPDK did not start: {} ({}); {}", rte_strerror(rte_errno), take_logged_errors(),
                         request.kind == Kind::pci
-                            ? "check that huge pages are free, that ulimit -l is high enough, and that "
-                              "no other process has the port"
+                            ? "check that huge pages are free, that ulimit -l is high enough, that no other "
+                              "process has the port, and any +pmd options"
                             : "check the free memory and ulimit -v");
     });
 }
@@ -108,12 +110,16 @@ std::string take_logged_errors() {
     return std::exchange(eal().logged_errors, {});
 }
 
+void block_signals() {
+    sigset_t signals;
+    sigfillset(&signals);
+    sigdelset(&signals, SIGBUS);  // How the EAL learns that a huge page is unavailable.
+    pthread_sigmask(SIG_SETMASK, &signals, nullptr);
+}
+
 void run_on_helper_thread(const std::function<void()>& work) {
     std::async(std::launch::async, [&] {
-        sigset_t signals;
-        sigfillset(&signals);
-        sigdelset(&signals, SIGBUS);  // How the EAL learns that a huge page is unavailable.
-        pthread_sigmask(SIG_BLOCK, &signals, nullptr);
+        block_signals();
         work();
     }).get();
 }

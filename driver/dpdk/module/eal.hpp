@@ -15,6 +15,9 @@ void start_eal(const NicRequest& request, LogSink log);
 /// own.
 std::string take_logged_errors();
 
+/// Keeps the program's signals from a thread that calls DPDK.
+void block_signals();
+
 /// Runs `work` on a thread that takes no signals, and waits for it. Changes to that thread's affinity or
 /// namespace do not affect the caller, and threads that it starts take no signals either.
 void run_on_helper_thread(const std::function<void()>& work);

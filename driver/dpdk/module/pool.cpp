@@ -6,12 +6,21 @@
 
 #include <rte_mbuf.h>
 
+#include <mutex>
 #include <vector>
 
 namespace braid::driver::dpdk {
 namespace {
 
-using Stack = std::vector<void*>;
+struct Stack {
+    std::vector<void*> objects;
+    bool is_shared = false;
+    std::mutex mutex;  ///< Taken only while it is shared.
+
+    std::unique_lock<std::mutex> guard() {
+        return is_shared ? std::unique_lock(mutex) : std::unique_lock<std::mutex>();
+    }
+};
 
 Stack& stack_of(const rte_mempool* pool) {
     return *static_cast<Stack*>(pool->pool_data);
@@ -19,7 +28,7 @@ Stack& stack_of(const rte_mempool* pool) {
 
 int create(rte_mempool* pool) {
     auto stack = std::make_unique<Stack>();
-    stack->reserve(pool->size);
+    stack->objects.reserve(pool->size);
     pool->pool_data = stack.release();
     return 0;
 }
@@ -30,22 +39,26 @@ void destroy(rte_mempool* pool) {
 
 int push(rte_mempool* pool, void* const* objects, unsigned count) {
     Stack& stack = stack_of(pool);
-    for (unsigned i = 0; i < count; ++i) stack.push_back(objects[i]);
+    const auto guard = stack.guard();
+    for (unsigned i = 0; i < count; ++i) stack.objects.push_back(objects[i]);
     return 0;
 }
 
 int pop(rte_mempool* pool, void** objects, unsigned count) {
     Stack& stack = stack_of(pool);
-    if (stack.size() < count) return -ENOBUFS;
+    const auto guard = stack.guard();
+    if (stack.objects.size() < count) return -ENOBUFS;
     for (unsigned i = 0; i < count; ++i) {
-        objects[i] = stack.back();
-        stack.pop_back();
+        objects[i] = stack.objects.back();
+        stack.objects.pop_back();
     }
     return 0;
 }
 
 unsigned depth(const rte_mempool* pool) {
-    return stack_of(pool).size();
+    Stack& stack = stack_of(pool);
+    const auto guard = stack.guard();
+    return stack.objects.size();
 }
 
 constexpr rte_mempool_ops stack_operations = {"braid_stack", create, destroy, push, pop, depth};
@@ -62,6 +75,10 @@ Pool make_pool(const std::string& name, const PoolShape& shape) {
     if (rte_mempool_populate_default(pool.get()) < 0) return nullptr;
     rte_mempool_obj_iter(pool.get(), rte_pktmbuf_init, nullptr);
     return pool;
+}
+
+void set_shared(rte_mempool* pool, bool is_shared) {
+    stack_of(pool).is_shared = is_shared;
 }
 
 }  // namespace braid::driver::dpdk
