@@ -11,7 +11,7 @@ namespace {
 constexpr std::uint32_t least_mtu = 548;
 
 constexpr const char* open_the_firewall =
-    "Admit UDP between the two hosts in both directions. Answers go to a port from "
+    "Admit UDP between the two hosts in both directions. Answers go to a port from BRAID_PORTS, or else "
     "net.ipv4.ip_local_port_range, not to a packet's source, so neither connection tracking nor NAT will do.";
 constexpr const char* fix_the_security_group =
     "Put both instances in one availability zone, and in a security group whose inbound and outbound rules "
