@@ -12,7 +12,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
-class PciPort : public Contract {
+class PciPort : public LinkPair {
 protected:
     void exchange(std::uint32_t seed) {
         for (const std::size_t size : {std::size_t{8}, std::size_t{1400}, std::size_t{mtu()}}) {
@@ -23,6 +23,7 @@ protected:
 };
 
 TEST_F(PciPort, CarriesJumboFramesBeforeAndAfterEachReset) {
+    ASSERT_NO_FATAL_FAILURE(open(devices_of(0), devices_of(1)));
     ASSERT_EQ(mtu(), 8972U);
     exchange(0);
     const std::uint64_t in_rings = a.counter("mbufs_in_use");
@@ -36,7 +37,7 @@ TEST_F(PciPort, CarriesJumboFramesBeforeAndAfterEachReset) {
 }
 
 TEST_F(PciPort, OpeningWaitsForTheLink) {
-    a.link.reset();
+    b.link = open_on(1, devices_of(1));
     control("link off");
     const std::string error =
         error_of(Status::device_error, [] { open_on(0, devices_of(0) + "+link_wait=1"); });
