@@ -124,7 +124,10 @@ TEST_P(AtFirstContact, BothEndsTakeTheNetworkWhoeverSpeaksFirst) {
         SCOPED_TRACE(speakers);
         run_hosts(2, [&](Host& host) {
             const LogCapture log;
-            Node node(host, {}, with_network());
+            // A thread that is starting briefly holds address space and a descriptor, which would be left
+            // over.
+            Node node(host, {}, Domain({.devices = "shm,udp:lo", .progress = Progress::manual}));
+            node.poll_while_waiting();
             Conversation conversation(node);
             if (host.index() == 0) GetParam().raise();
             host.barrier();
