@@ -100,7 +100,7 @@ public:
     /// The peer has shown that it lives. It comes before its first frame.
     virtual void on_established(const Address& peer) noexcept = 0;
 
-    /// The peer behind a bare address is on this host. The connection is gone, and has taken no frame.
+    /// Use the other transport; no frame was taken. A network connection is gone. shm's asks until dropped.
     virtual void on_redirected(const Address& peer) noexcept = 0;
 
     /// The connection is gone, and borrows nothing any more. Every frame that the peer counts as
