@@ -107,6 +107,10 @@ public:
     /// acknowledged has been through on_frames().
     virtual void on_closed(Status cause) noexcept = 0;
 
+    /// In place of on_closed(), from a transport that knows more than the status says. The handler logs
+    /// `diagnosis`, which gives the cause and the remedy, so that one failure makes one warning.
+    virtual void on_failed(Status cause, const char* /*diagnosis*/) noexcept { on_closed(cause); }
+
     /// Whether some operation waits for this peer.
     virtual bool is_awaited() const noexcept = 0;
 
