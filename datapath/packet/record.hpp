@@ -33,6 +33,7 @@ struct Record : Hook<BySequence>, Hook<Due> {
     std::uint16_t attempts = 0;
     std::uint16_t cut_to = 0;     ///< The size of its fragments; zero if it went whole.
     std::uint16_t resume_at = 0;  ///< The link took its fragments up to this offset, and refused the rest.
+    bool was_probed = false;      ///< It was resent as a tail probe, and not yet found lost.
     wire::Serial stamp = 0;       ///< Orders all the transmissions of a connection.
     Time sent_at{};
     Time lost_at = never;  ///< Set once a later transmission has overtaken it.

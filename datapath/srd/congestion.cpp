@@ -1,3 +1,5 @@
+// A load is a queueing delay over the target: 0 for an empty queue, and 1 where senders settle.
+
 #include "datapath/srd/congestion.hpp"
 
 #include <algorithm>
@@ -7,110 +9,263 @@ namespace {
 
 constexpr float initial_window = 64 << 10;
 
-// What the window gains for an acked byte and pays for a lost one. They balance at 8% loss when there is a
-// queue to blame, and at 33% when none shows.
+/// A window of so few packets has little left to yield, and makes no queue in the hosts.
+constexpr float few_packets = 4;
+
+/// Below this load, the queue counts as empty.
+constexpr float least_load = 0.2F;
+
+// What the window gains for an acked byte, and what it pays for one that may be lost by chance. They balance
+// at 8% loss when there is a queue to blame.
 constexpr float gain = 1.0F / 8;
 constexpr float loss_cost_with_queue = 1.5F;
 constexpr float loss_cost_without_queue = 0.25F;
-/// The gain while there is no sign of congestion at all.
+
+/// The gain after some rounds with no sign of congestion at all.
 constexpr float calm_gain = 0.5F;
+constexpr int rounds_until_calm = 4;
 
 /// A sender that started behind a queue overestimates the base round trip, and would starve the others. So
 /// every so many cuts, one is deep enough to drain the queue.
 constexpr unsigned shrinks_per_drain = 16;
 
+/// A round above the target is one piece of evidence that another flow keeps the queue.
+constexpr int evidence_to_compete = 32;
+
+/// The rounds before a trial. They double with each one that fails.
+constexpr std::uint16_t first_trial_interval = 32;
+constexpr std::uint16_t longest_trial_interval = 256;
+
+/// A receiver is expected to poll this often, so what will arrive later needs no room in its queue yet.
+constexpr Duration receiver_pause = 250us;
+
+/// On a long path, packets leave in bursts of this length.
+constexpr Duration pacing_burst = 250us;
+
 float ratio(Duration part, Duration whole) {
     return static_cast<float>(part.count()) / static_cast<float>(whole.count());
 }
 
-// With host jitter of 100 µs or more, pacing below one packet does not work, so keep four packets.
-float min_window(const driver::Traits& link) {
-    if (link.jitter >= 100us) return static_cast<float>(std::min(4 * link.mtu, link.max_window));
-    return static_cast<float>(link.mtu) / 16;
+Duration scaled(Duration duration, float factor) {
+    return std::chrono::duration_cast<Duration>(duration * factor);
+}
+
+float min_window(const Congestion::Context& rail) {
+    return rail.packet() / 16;
+}
+
+// Where hosts add 100 µs or more, the delay may well be theirs, so it alone never leads to pacing.
+float min_window_by_delay(const Congestion::Context& rail) {
+    return rail.link.jitter >= 100us ? rail.packet() : min_window(rail);
 }
 
 }  // namespace
 
 Congestion::Congestion(const driver::Traits& link)
-    : window_(std::min(std::max(initial_window, 2.0F * link.mtu), static_cast<float>(link.max_window))) {}
+    : window_(std::min(std::max(initial_window, 2.0F * link.mtu), static_cast<float>(link.max_window))),
+      receive_window_(link.max_window),
+      rounds_until_trial_(first_trial_interval) {}
 
-void Congestion::on_sample(std::uint32_t size, Time sent_at, const RoundTrip& round_trip,
-                           const driver::Traits& link, Time now) {
-    // Behind a queue, acks keep coming. Delay that is mostly silence is a receiver that did not poll, which
-    // no smaller window would cure.
-    const Duration sample = round_trip.latest();
-    const Duration silence = now - std::max(last_ack_, sent_at);
-    if (base_size_ != 0 && silence > sample / 2 && sample > 4 * base() + target(link)) {
-        stall_ended_ = now;
-        standing_ = base();
+float Congestion::load(Duration queueing, const Context& rail) const {
+    return ratio(queueing, delay_.target(rail.link));
+}
+
+/// The most that the receiver's queue allows.
+float Congestion::limit(const Context& rail) const {
+    // The queue that a competitor keeps is in the network, and not in the receiver.
+    const Duration in_network = competes_ ? delay_.standing() : delay_.base();
+    const float share = std::max(static_cast<float>(receive_window_), rail.packet());
+    return std::min(share * std::max(ratio(in_network, receiver_pause), 1.0F), float{1 << 30});
+}
+
+void Congestion::on_sample(std::uint32_t size, Time sent_at, const Context& rail) {
+    const bool is_stream = window_ > few_packets * rail.packet();
+    delay_.add({size, sent_at, rail.round_trip.latest()}, is_stream, rail.link, rail.now);
+}
+
+void Congestion::on_ack(const Feedback& feedback, const Context& rail) {
+    delay_.on_ack(rail.now);
+    losses_.on_delivered(std::max(static_cast<float>(feedback.acked_bytes) / rail.packet(), 1.0F));
+    delivery_.add(feedback.acked_bytes);
+    if (delivery_.is_round_over(rail.round_trip.smoothed(), rail.now)) on_round(feedback, rail);
+    if (competes_) {
+        compete(feedback, rail);
+    } else {
+        follow_delay(feedback, rail);
     }
-    // Each hop takes longer over a larger packet, so the base is that of the largest ones.
-    const bool is_largest = size > base_size_ * 5U / 4;
-    if (sent_at < stall_ended_ && !is_largest) return;
+    window_ = std::min(window_, limit(rail));
+}
 
-    standing_ = std::min(sample, standing() + (sample - standing()) / 4);
-    if (is_largest) {
-        base_size_ = size;
-        base_ = sample;
-    } else if (size >= base_size_ * 3U / 4) {
-        base_ = std::min(base(), sample);
+void Congestion::on_round(const Feedback& feedback, const Context& rail) {
+    const bool delivers_less = delivery_.end_round(rail.now);
+    if (calm_rounds_ < UINT8_MAX) ++calm_rounds_;
+    // It grows during a trial too, as the competitor does.
+    if (tcp_.is_known() && was_the_limit(feedback)) {
+        tcp_.on_round(rail.round_trip.smoothed(), rail.now);
+        if (competes_) tcp_.set(std::min(tcp_.packets(), limit(rail) / rail.packet()));
     }
-    // Delay that stays at the smallest window is not queueing: the route has become longer.
-    if (window_ <= min_window(link) && standing() > base()) base_ = base() + (standing() - base()) / 4;
+    if (rounds_ < UINT16_MAX) ++rounds_;
+    if (!competes_) weigh_queue(delivers_less, rail);
 }
 
-// Paths of unequal length scatter the samples, while a queue lifts them all.
-Duration Congestion::queueing(const RoundTrip& round_trip) const {
-    return std::max(standing() - base() - 2 * round_trip.variation(), Duration::zero());
+// Senders that follow the delay bring it back to the target within a few rounds, and deliver as much as
+// before. TCP takes what they yield. The dips of its sawtooth must not erase the evidence.
+void Congestion::weigh_queue(bool delivers_less, const Context& rail) {
+    const bool has_yielded = window_ <= 2 * few_packets * rail.packet();
+    const bool is_above_target = load(delay_.certain_queueing(rail.round_trip), rail) > 1;
+    if (load(delay_.queueing(), rail) <= 1) delivery_.age();
+    if (delivers_less && has_yielded && load(delay_.queueing(), rail) > 1.5F) {
+        evidence_ += 4;
+    } else if (is_above_target && (delivers_less || !has_yielded)) {
+        ++evidence_;
+    } else {
+        evidence_ = has_yielded ? std::max(evidence_ - 2, 0) : 0;
+    }
+    if (evidence_ == 0 && rounds_ >= first_trial_interval) tcp_.forget();  // The trial has succeeded.
+    if (evidence_ < evidence_to_compete) return;
+    if (!tcp_.is_known()) rounds_until_trial_ = first_trial_interval;
+    start_competing();
 }
 
-/// The queueing delay that senders settle at.
-Duration Congestion::target(const driver::Traits& link) const {
-    return base() / 2 + link.jitter + 1ns;
-}
+void Congestion::follow_delay(const Feedback& feedback, const Context& rail) {
+    const Duration queue = delay_.certain_queueing(rail.round_trip);
+    const Duration target = delay_.target(rail.link);
+    if (queue > target) {
+        // Small messages make no queue, and a window below them would only delay them.
+        const bool is_idle = feedback.in_flight_before < std::min(window_, rail.packet());
+        if (is_idle && window_ <= few_packets * rail.packet()) return;
+        return shrink(1 - 0.8F * ratio(queue - target, delay_.standing()), rail);
+    }
+    if (feedback.marked) return shrink(0.9F, rail);
+    if (!was_the_limit(feedback)) return;
 
-void Congestion::on_ack(const Feedback& feedback, const RoundTrip& round_trip, const driver::Traits& link,
-                        Time now) {
-    last_ack_ = now;
-    const Duration queue = queueing(round_trip);
-    const Duration allowed = target(link);
-    if (queue > allowed) return shrink(1 - 0.8F * ratio(queue - allowed, standing()), round_trip, link, now);
-    if (feedback.marked) return shrink(0.9F, round_trip, link, now);
-    if (2.0F * feedback.in_flight_before < window_) return;  // The window was not the limit.
-
-    const float load = ratio(queue, allowed);
-    const bool calm = load < 0.25F && now - std::max(last_shrunk_, last_loss_) > 4 * round_trip.smoothed();
+    const float share_of_target = ratio(queue, target);
+    const bool is_calm = share_of_target < 0.25F && calm_rounds_ > rounds_until_calm;
     // A quarter of a packet each round trip, whatever the window, is what evens out the senders' shares.
-    const auto packet = static_cast<float>(link.mtu);
-    const float fair_gain = packet / 4 / std::max(window_, packet);
-    window_ += static_cast<float>(feedback.acked_bytes) * (calm ? calm_gain : gain * (1 - load) + fair_gain);
-    window_ = std::min(window_, static_cast<float>(link.max_window));
-}
-
-void Congestion::on_loss(std::uint32_t size, const RoundTrip& round_trip, const driver::Traits& link,
-                         Time now) {
-    last_loss_ = now;
-    const Duration queue = queueing(round_trip);
-    // Loss alone leaves enough for later packets to reveal the next one.
-    const float floor = std::max(2.0F * std::max(link.mtu, link.path_burst), min_window(link));
-    if (window_ > floor) {
-        const float cost = queue > base() / 8 ? loss_cost_with_queue : loss_cost_without_queue;
-        window_ = std::max(window_ - cost * static_cast<float>(size), floor);
-    } else if (queue > target(link) / 2) {
-        shrink(0.7F, round_trip, link, now);
-    }
-}
-
-void Congestion::on_timeout(const RoundTrip& round_trip, const driver::Traits& link, Time now) {
-    if (window_ > 2.0F * link.mtu) shrink(0.5F, round_trip, link, now);
+    const float fair_gain = rail.packet() / 4 / std::max(window_, rail.packet());
+    const float acked = std::min<float>(feedback.acked_bytes, std::max(window_, rail.packet() / 4));
+    window_ += acked * (is_calm ? calm_gain : gain * (1 - share_of_target) + fair_gain);
 }
 
 // Once per round trip: all the signals within one describe the same queue.
-void Congestion::shrink(float factor, const RoundTrip& round_trip, const driver::Traits& link, Time now) {
-    if (now - last_shrunk_ < round_trip.smoothed()) return;
-    last_shrunk_ = now;
-    factor = ++shrinks_ % shrinks_per_drain == 0 ? 0.5F : std::max(factor, 0.5F);
-    window_ = std::max(window_ * factor, min_window(link));
+void Congestion::shrink(float factor, const Context& rail) {
+    if (rail.now - last_shrunk_ < rail.round_trip.smoothed()) return;
+    last_shrunk_ = rail.now;
+    calm_rounds_ = 0;
+    factor = std::max(factor, 0.5F);
+    // A long path would take long to fill again. There, trials correct the base.
+    if (++shrinks_ % shrinks_per_drain == 0 && !is_long_path())
+        factor = std::clamp(0.8F * ratio(delay_.base(), delay_.standing() + 1ns), 0.25F, 0.5F);
+    window_ = std::max(window_ * factor, std::min(window_, min_window_by_delay(rail)));
+}
+
+void Congestion::start_competing() {
+    competes_ = true;
+    rounds_ = evidence_ = 0;
+    at_entry_ = delay_.standing();
+}
+
+void Congestion::compete(const Feedback& feedback, const Context& rail) {
+    if (feedback.marked) on_overflow(rail.now - rail.round_trip.latest(), rail);
+    if (is_trial_due(rail)) return start_trial(rail);
+    if (!was_the_limit(feedback)) return;
+
+    // The first slow start ends when the queue overflows, or when a good part of it is this sender's.
+    if (!tcp_.is_known() && rail.round_trip.latest() > 3 * at_entry_.get())
+        tcp_.set(window_ * TcpWindow::decrease / rail.packet());
+    window_ += std::min<float>(feedback.acked_bytes, window_);
+    if (tcp_.is_known()) window_ = std::min(window_, tcp_.packets() * rail.packet());
+}
+
+// Only trials that are made together can empty a queue, and a dip in the delay may be the trials of others.
+bool Congestion::is_trial_due(const Context& rail) {
+    const Duration smoothed = rail.round_trip.smoothed();
+    const bool may_join = rounds_ >= rounds_until_trial_ / 2;
+    peak_ = may_join ? std::max(peak_.get(), smoothed) : smoothed;
+    const bool is_time = rounds_ >= rounds_until_trial_ || smoothed < scaled(peak_.get(), 0.93F);
+
+    const float present_load = load(delay_.queueing(), rail);
+    if (present_load > 1) return is_time;
+    // The room may be what TCP gave up at the last overflow. It gets the time to take that back.
+    const float packets = window_ / rail.packet();
+    const bool is_over = present_load < least_load && calm_rounds_ >= first_trial_interval;
+    return (is_time || is_over) && rounds_ >= packets;
+}
+
+// The base may be too long, so the window gives up more than its part of the queue.
+void Congestion::start_trial(const Context& rail) {
+    competes_ = false;
+    rounds_ = calm_rounds_ = 0;
+    last_shrunk_ = rail.now;
+    rounds_until_trial_ = std::min<int>(2 * rounds_until_trial_, longest_trial_interval);
+    const float unqueued = std::min(ratio(delay_.base(), delay_.standing() + 1ns), 1.0F);
+    window_ = std::max(window_ * unqueued * unqueued, std::min(window_, min_window_by_delay(rail)));
+}
+
+void Congestion::on_loss(const Loss& loss, const Context& rail) {
+    if (!competes_) calm_rounds_ = 0;
+    const Duration queue = delay_.certain_queueing(rail.round_trip);
+    const bool was_lossy = losses_.is_lossy();
+    losses_.on_loss(loss.follows_loss, load(queue, rail) > least_load);
+    if (!was_lossy && losses_.is_lossy()) on_lossy_path(rail);
+
+    // A path that loses by chance does so behind the queues of the hosts too, which grow with the window.
+    const float excused_load = losses_.is_lossy() ? window_ / rail.packet() / 16 : 0;
+    const auto size = static_cast<float>(loss.size);
+    if (losses_.is_beyond_chance() || load(queue, rail) > std::clamp(excused_load, least_load, 1.0F)) {
+        on_overflow(loss.sent_at, rail);
+        // With so much lost, a fixed decrease would leave more than the path has delivered.
+        if (!competes_ || !losses_.is_beyond_chance() || window_ <= 2 * size) return;
+        window_ -= size;
+        return tcp_.set(window_ / rail.packet());
+    }
+
+    // Chance leaves enough for later packets to reveal the next loss.
+    const float floor = 2.0F * std::max(rail.link.mtu, rail.link.path_burst);
+    if (competes_ || window_ <= floor) return;
+    const float cost = queue > delay_.base() / 8 ? loss_cost_with_queue : loss_cost_without_queue;
+    window_ = std::max(window_ - cost * size, floor);
+}
+
+// Packets that left before the last decrease say nothing of it.
+void Congestion::on_overflow(Time sent_at, const Context& rail) {
+    if (sent_at < last_overflow_) return;
+    last_overflow_ = rail.now;
+    calm_rounds_ = 0;
+    if (!competes_) start_competing();
+    tcp_.set(std::max(tcp_.packets(), window_ / rail.packet()));
+    tcp_.on_overflow(rail.now);
+    tcp_.set(std::max(tcp_.packets(), min_window(rail) / rail.packet()));
+    window_ =
+        std::max(std::min(window_ * TcpWindow::decrease, tcp_.packets() * rail.packet()), min_window(rail));
+}
+
+void Congestion::on_needless_resend(const Context& rail) {
+    if (!losses_.is_lossy()) on_lossy_path(rail);
+    losses_.presume_lossy();
+}
+
+// The overflow that it competes for was probably none. But a crowd of small windows hides its queue from all.
+void Congestion::on_lossy_path(const Context& rail) {
+    if (!competes_ || window_ <= few_packets * rail.packet()) return;
+    competes_ = false;
+    tcp_.forget();
+}
+
+void Congestion::on_timeout(const Context& rail) {
+    if (window_ > 2 * rail.packet()) shrink(0.5F, rail);
+}
+
+Time Congestion::pace(std::uint32_t size, const Context& rail) {
+    const float part = static_cast<float>(size) / window_;
+    if (part > 1) return rail.now + scaled(rail.round_trip.smoothed(), part);
+    // Packets that each follow an ack keep a full queue exactly full, which locks out the senders that pace.
+    if (competes_ && part * 2 * few_packets > 1)
+        return rail.now + scaled(rail.round_trip.smoothed(), part * 0.8F);
+    if (!is_long_path()) return {};
+    // A window takes most of a round trip, and a timer that was late is made up for.
+    paced_until_ = std::max(paced_until_, rail.now - pacing_burst) + scaled(delay_.base(), part * 0.8F);
+    return paced_until_ > rail.now + pacing_burst ? paced_until_ : Time{};
 }
 
 }  // namespace braid::srd

@@ -2,55 +2,102 @@
 
 #include <cstdint>
 
-#include "datapath/srd/round_trip.hpp"
-#include "driver/link.hpp"
+#include "datapath/srd/delivery_rate.hpp"
+#include "datapath/srd/loss_pattern.hpp"
+#include "datapath/srd/queue_delay.hpp"
+#include "datapath/srd/tcp_window.hpp"
 
 namespace braid::srd {
 
-/// A window that follows queueing delay, as in Swift and Ultra Ethernet's NSCC. A lost packet costs it a
-/// fixed amount, which acks earn back unless there is too much loss to be chance.
+/// A rail's window and its pacing. docs/congestion.md explains them.
+///
+/// The window follows queueing delay, as in Swift and Ultra Ethernet's NSCC. If the queue stays although the
+/// window has yielded, or if it overflows, the window competes as TCP's would, as in Copa. From time to time
+/// it then gives up its part of the queue, as BBR does, and goes back to following the delay if the queue
+/// empties.
 class Congestion {
 public:
+    /// What each call is told of its rail.
+    struct Context {
+        const RoundTrip& round_trip;
+        const driver::Traits& link;
+        Time now;
+
+        float packet() const { return static_cast<float>(link.mtu); }
+    };
+
     explicit Congestion(const driver::Traits& link);
 
     std::uint32_t window() const { return static_cast<std::uint32_t>(window_); }
 
     /// The round trip has just taken a sample, from a packet of this size that left at `sent_at`.
-    void on_sample(std::uint32_t size, Time sent_at, const RoundTrip& round_trip, const driver::Traits& link,
-                   Time now);
+    void on_sample(std::uint32_t size, Time sent_at, const Context& rail);
+
+    /// See wire::Ack.
+    void set_receive_window(std::uint32_t bytes) { receive_window_ = bytes; }
 
     struct Feedback {
         std::uint32_t acked_bytes = 0;
         std::uint32_t in_flight_before = 0;
         bool marked = false;  ///< By ECN.
     };
-    void on_ack(const Feedback& feedback, const RoundTrip& round_trip, const driver::Traits& link, Time now);
-    void on_loss(std::uint32_t size, const RoundTrip& round_trip, const driver::Traits& link, Time now);
-    void on_timeout(const RoundTrip& round_trip, const driver::Traits& link, Time now);
+    void on_ack(const Feedback& feedback, const Context& rail);
 
-    /// The pause after a packet of this size. It is zero unless the window is smaller than the packet.
-    Duration pause_after(std::uint32_t size, const RoundTrip& round_trip) const {
-        if (window_ >= size) [[likely]]
+    struct Loss {
+        std::uint32_t size = 0;
+        Time sent_at{};
+        bool follows_loss = false;  ///< The transmission before it was lost too.
+    };
+    void on_loss(const Loss& loss, const Context& rail);
+
+    /// A packet that counted as lost was only late.
+    void on_needless_resend(const Context& rail);
+    void on_timeout(const Context& rail);
+
+    /// Returns when the next packet may follow one of this size, or zero for at once.
+    Time on_sent(std::uint32_t size, const Context& rail) {
+        if (window_ >= size && !competes_ && !is_long_path()) [[likely]]
             return {};
-        return std::chrono::duration_cast<Duration>(round_trip.smoothed() * (size / window_));
+        return pace(size, rail);
     }
 
 private:
-    Duration base() const { return base_.get(); }
-    Duration standing() const { return standing_.get(); }
-    Duration queueing(const RoundTrip& round_trip) const;
-    Duration target(const driver::Traits& link) const;
-    void shrink(float factor, const RoundTrip& round_trip, const driver::Traits& link, Time now);
+    bool is_long_path() const { return delay_.base() >= 2ms; }
+    bool was_the_limit(const Feedback& feedback) const { return 2.0F * feedback.in_flight_before >= window_; }
+    float load(Duration queueing, const Context& rail) const;
+    float limit(const Context& rail) const;
 
-    float window_;
-    std::uint16_t base_size_ = 0;  ///< Of the packets that base_ is for.
-    std::uint8_t shrinks_ = 0;
-    Delay base_;          ///< The round trip with empty queues.
-    Delay standing_;      ///< Follows the samples down at once, and up only if they stay there.
-    Time last_ack_{};     ///< Not the last sample: with several rails, most acks echo another rail's packet.
-    Time stall_ended_{};  ///< Packets sent before this may have waited for the receiver to poll.
+    void on_round(const Feedback& feedback, const Context& rail);
+    void weigh_queue(bool delivers_less, const Context& rail);
+    void follow_delay(const Feedback& feedback, const Context& rail);
+    void shrink(float factor, const Context& rail);
+
+    void start_competing();
+    void compete(const Feedback& feedback, const Context& rail);
+    bool is_trial_due(const Context& rail);
+    void start_trial(const Context& rail);
+    void on_overflow(Time sent_at, const Context& rail);
+    void on_lossy_path(const Context& rail);
+
+    Time pace(std::uint32_t size, const Context& rail);
+
+    QueueDelay delay_;
+    TcpWindow tcp_;
+    DeliveryRate delivery_;
     Time last_shrunk_{};
-    Time last_loss_{};
+    Time last_overflow_{};
+    Time paced_until_{};  ///< When all that was sent would have left at the pacing rate.
+    LossPattern losses_;
+    float window_;
+    std::uint32_t receive_window_;
+    Delay at_entry_;            ///< The standing round trip when it began to compete.
+    Delay peak_;                ///< The longest smoothed round trip since it may join the trials of others.
+    std::uint16_t rounds_ = 0;  ///< Since it began or ceased to compete.
+    std::uint16_t rounds_until_trial_;
+    std::uint8_t evidence_ = 0;             ///< That another flow keeps the queue.
+    std::uint8_t calm_rounds_ = UINT8_MAX;  ///< Since the last sign of congestion.
+    std::uint8_t shrinks_ = 0;
+    bool competes_ = false;
 };
 
 }  // namespace braid::srd

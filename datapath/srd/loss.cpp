@@ -104,7 +104,7 @@ void Sender::on_ack(const Ack& ack, ConstBytes bitmap) {
         }
         rail.path_mtu.review(now);
         feedback.marked = progress.rails[i].sampled && ack.has(Ack::congested);
-        if (rail.round_trip.measured()) rail.congestion.on_ack(feedback, rail.round_trip, rail.traits(), now);
+        if (rail.round_trip.measured()) rail.congestion.on_ack(feedback, rail.at(now));
     }
     if (queue.records().empty()) {
         next_loss_ = never;
@@ -123,12 +123,15 @@ void Sender::take_echo(const Ack& ack, Progress& progress, Time now) {
     if (is_latest) {
         Rail& rail = rail_of(*record);
         rail.round_trip.add_sample(now - record->sent_at, Duration(ack.hold_ns));
-        rail.congestion.on_sample(record->size(), record->sent_at, rail.round_trip, rail.traits(), now);
+        rail.congestion.on_sample(record->size(), record->sent_at, rail.at(now));
+        if (ack.receive_window != 0) rail.congestion.set_receive_window(ack.receive_window);
         progress.rails[record->rail].sampled = true;
         progress.echoed = record;
         note_delivery(*record, progress);
         // The earlier attempt or its ack was really lost.
         if (record->attempts > 1) note_real_loss();
+        // A small window has no later packets to reveal a loss, so only its tail probes do (RFC 8985, 7.4).
+        if (record->was_probed && !ack.has(Ack::duplicate)) report_loss(*record, now);
     }
 
     // An earlier attempt arrived after all, or both did, though no timeout was involved: it was only late.
@@ -138,6 +141,7 @@ void Sender::take_echo(const Ack& ack, Progress& progress, Time now) {
         if (rail.timeouts > 0) continue;
         rail.reorder_window = std::min(rail.reorder_window + 1, max_reorder_window);
         rail.true_losses = 0;
+        rail.congestion.on_needless_resend(rail.at(now));
     }
 }
 
@@ -148,7 +152,7 @@ void Sender::take_pong(const Ack& ack, Progress& progress, Time now) {
     note_answer(ack.echo_attempt, ack.echo_sequence, progress);
     const bool lost_all = rail.in_flight > 0 && progress.rails[ack.echo_attempt].feedback.acked_bytes == 0;
     if (lost_all && rail.timeouts >= timeouts_until_collapse) {
-        rail.congestion.on_timeout(rail.round_trip, rail.traits(), now);
+        rail.congestion.on_timeout(rail.at(now));
     }
 }
 
@@ -222,7 +226,7 @@ void Sender::detect_losses(Time now) {
             continue;
         }
         Rail& rail = rail_of(record);
-        rail.congestion.on_loss(record.size(), rail.round_trip, rail.traits(), now);
+        report_loss(record, now);
         rail.paths.on_lost(record.path, now);
         if (rail.reorder_window > 0 && ++rail.true_losses == losses_per_narrowing) {
             --rail.reorder_window;
@@ -237,6 +241,13 @@ void Sender::detect_losses(Time now) {
             queue.resend_later(record);
         }
     }
+}
+
+void Sender::report_loss(Record& record, Time now) {
+    Rail& rail = rail_of(record);
+    record.was_probed = false;
+    const bool follows_loss = std::exchange(rail.last_lost, record.stamp) + 1 == record.stamp;
+    rail.congestion.on_loss({record.size(), record.sent_at, follows_loss}, rail.at(now));
 }
 
 void Sender::note_real_loss() {
@@ -278,6 +289,7 @@ void Sender::time_out(std::size_t index, Time now) {
             continue;
         }
         --tail_probes_left_;
+        record.was_probed = true;
         rail.paths.on_lost(record.path, now);
         queue.resend_first(record);
         return;

@@ -19,6 +19,7 @@ struct Rail : packet::Rail {
     static constexpr int strikes_until_down = 3;
 
     bool has_gso() const { return traits().has_gso && traits().path_burst >= 2 * path_mtu.get(); }
+    Congestion::Context at(Time now) const { return {round_trip, traits(), now}; }
     bool is_down() const { return strikes >= strikes_until_down; }
 
     std::uint8_t timeouts = 0;  ///< Since the last delivery. Each lengthens the next.
@@ -29,6 +30,7 @@ struct Rail : packet::Rail {
     std::uint8_t true_losses = 0;      ///< Since the reorder window last changed.
     std::uint32_t in_flight = 0;       ///< Bytes.
     wire::Serial suspected_at = 0;     ///< The stamp from which an answer clears it of suspicion.
+    wire::Serial last_lost = 0;        ///< The stamp of the transmission that was last found lost.
     Time last_activity{};              ///< The latest transmission, delivery or timeout.
     Time paused_until{};               ///< For pacing. Zero if not paused.
     RoundTrip round_trip;

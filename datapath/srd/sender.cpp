@@ -13,6 +13,10 @@ constexpr Duration trial_interval = 100ms;
 
 constexpr std::uint32_t min_batches_to_defer = 3;
 
+/// A rail that needs longer for one batch saves little, and its bursts would be the first to overflow a
+/// queue.
+constexpr Duration longest_deferral = 250us;
+
 /// Lower is better.
 int rank(const Rail& rail) {
     return (rail.is_down() ? 2 : 0) + (rail.standby ? 1 : 0);
@@ -28,7 +32,9 @@ std::size_t usable_window(const Rail& rail) {
     const std::uint32_t window = rail.congestion.window();
     const std::uint32_t batch = rail.traits().path_burst;
     const std::uint32_t left = window - rail.in_flight;
-    return rail.has_gso() && window >= min_batches_to_defer * batch ? left - left % batch : left;
+    const bool defers = rail.has_gso() && window >= min_batches_to_defer * batch &&
+                        rail.round_trip.smoothed() * batch < longest_deferral * window;
+    return defers ? left - left % batch : left;
 }
 
 /// The offset at which this attempt starts. A short queue drops the same fragments of each burst, and the
@@ -208,8 +214,7 @@ void Sender::put_in_flight(Record& record, Rail& rail, std::uint32_t cut_to) {
 
     rail.in_flight += record.size();
     rail.last_activity = now;
-    const Duration pause = rail.congestion.pause_after(record.size(), rail.round_trip);
-    if (pause > Duration::zero()) rail.paused_until = now + pause;
+    rail.paused_until = rail.congestion.on_sent(record.size(), rail.at(now));
 }
 
 std::uint8_t Sender::control_path(std::size_t rail) {

@@ -60,6 +60,7 @@ private:
     void note_answer(std::size_t rail, wire::Serial stamp, Progress& progress);
     void suspect_overtaken(const Progress& progress, Time now);
     void detect_losses(Time now);
+    void report_loss(Record& record, Time now);
     void note_real_loss();
     void time_out(std::size_t rail, Time now);
 

@@ -128,6 +128,14 @@ Time Fabric::send(Packet packet) {
     return out.empty_at;
 }
 
+void Fabric::send_foreign(Station from, Station to, std::function<void()> on_arrival) {
+    ++counts.packets;
+    enter_path(std::make_shared<Packet>(Packet{.from = from,
+                                               .to = to,
+                                               .bytes = std::vector<std::byte>(options_.mtu),
+                                               .on_arrival = std::move(on_arrival)}));
+}
+
 /// Payloads are left to the link's own checksum, so only bytes that Braid's covers are changed.
 void Fabric::damage(Packet& packet) {
     wire::Packet parsed;
@@ -188,6 +196,7 @@ void Fabric::enter_port(const Flight& packet) {
 }
 
 void Fabric::deliver(Packet packet) {
+    if (packet.on_arrival) return packet.on_arrival();
     Link* receiver = link_at(packet.to);
     if (is_lossy()) {
         if (receiver != nullptr && !receiver->accept(std::move(packet))) ++counts.overflowed;

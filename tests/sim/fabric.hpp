@@ -45,6 +45,7 @@ struct Packet {
     /// On a reliable link: tells the sender whether the receiver took it. It fills in the cookie.
     std::function<void(driver::SendResult)> report{};
     std::optional<driver::Route> immediate_on{};  ///< Set if the bytes are a driver::Immediate.
+    std::function<void()> on_arrival{};           ///< Set if it is not Braid's.
 };
 
 enum class FabricKind : std::uint8_t {
@@ -140,6 +141,8 @@ public:
 
     /// Returns when the packet will have left the sender's port.
     Time send(Packet packet);
+    /// Sends a full packet of another protocol through the queues of path 0.
+    void send_foreign(Station from, Station to, std::function<void()> on_arrival);
     /// Puts a packet straight into its receiver's slots, whatever the faults.
     void deliver(Packet packet);
 

@@ -136,7 +136,7 @@ TEST(PathMtu, ABlackHoleForLargePacketsIsUsedWithSmallerOnes) {
         Cluster cluster(seed, {{.mtu = 8900, .gbps = 10}});
         cluster.fabric().faults.loss = seed % 2 == 0 ? 0.05 : 0;
         if (seed % 3 == 0) deliver_one(cluster, 0, 1, 1 << 20);
-        cluster.fabric().faults.black_hole = cluster.world.random().pick({1024, 1472, 4000});
+        cluster.fabric().faults.black_hole = cluster.world.random().pick({548, 1024, 1252, 1472, 4000});
         const Duration took = deliver_one(cluster, 0, 1, cluster.world.random().pick({5000, 1 << 20}));
         EXPECT_LT(took, 200ms);
         samples.push_back(microseconds(took) / 1000);
@@ -153,12 +153,14 @@ TEST(PathMtu, APathThatPassesOnlyTinyPacketsFailsTheSendsInTime) {
                         {.settings = {.peer_timeout = 2s}});
         if (seed % 4 < 2) deliver_one(cluster, 0, 1);
         // Pings and acks pass both. The handshake passes the larger one.
-        cluster.fabric().faults.black_hole = seed <= 4 ? 700 : 100;
+        cluster.fabric().faults.black_hole = seed <= 4 ? driver::min_mtu - 16 : 100;
         for (std::size_t i = 0; i < count; ++i)
             ASSERT_EQ(cluster[0].endpoint().send(peer(1), message), Status::ok);
         ASSERT_TRUE(cluster.await(0, count, 3s));
         for (const Completion& done : cluster[0].completions) EXPECT_EQ(done.status, Status::peer_timed_out);
-        EXPECT_EQ(cluster[0].log().size(), 1) << "the sender warns once";
+        ASSERT_EQ(cluster[0].log().size(), 1) << "the sender warns once";
+        EXPECT_EQ(cluster[0].log()[0].find("too narrow") != std::string::npos, seed <= 4)
+            << cluster[0].log()[0];
     });
 }
 

@@ -20,6 +20,7 @@ simulator = static_library(
   'rdma.cpp',
   'scenario.cpp',
   'stream.cpp',
+  'tcp.cpp',
   'weather.cpp',
   'world.cpp',
   dependencies: core_dep,
@@ -28,6 +29,7 @@ simulator = static_library(
 sim_tests = executable(
   'sim',
   'seeds.cpp',
+  'competition_test.cpp',
   'congestion_test.cpp',
   'connection_test.cpp',
   'exchange_test.cpp',

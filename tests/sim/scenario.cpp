@@ -37,7 +37,7 @@ Faults random_faults(Random& random) {
         .burst = sometimes(random, {0.002, 0.01}),
         .duplication = sometimes(random, {0.02, 0.3}),
         .damage = sometimes(random, {0.01, 0.05}),
-        .black_hole = random.chance(0.1) ? random.pick<std::size_t>({1024, 1400, 4000}) : SIZE_MAX,
+        .black_hole = random.chance(0.1) ? random.pick<std::size_t>({548, 1024, 1400, 4000}) : SIZE_MAX,
         .reordering = sometimes(random, {0.05, 1.0}),
         .reorder_delay = random.pick({5us, 50us, 500us}),
         .completion_delay = random.pick({0us, 0us, 20us, 300us}),

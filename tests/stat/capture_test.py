@@ -206,8 +206,8 @@ class Dissector(Capturing):
                          3 * [expected])
 
     def test_fragments_and_frames_of_later_releases(self):
-        fragment = bytes.fromhex("b2 e15bcdd1 1b 3200 0500001122334455 f0ffffff 03 02 0002 0202"
-                                 "07000000 09000000 04 06 03 01 e8030000 0600000000000000 6869")
+        fragment = bytes.fromhex("b2 b98b5a94 1b 3600 0500001122334455 f0ffffff 03 02 0002 0202"
+                                 "07000000 09000000 04 06 03 01 e8030000 00000100 0600000000000000 6869")
         v1_fragment = b"\xb1\x03" + V1_HI[2:24] + struct.pack("<2H", 256, 1000) + b"\xff" * 10
         later_frames = SHORT_HEADER + bytes.fromhex("38 0100 ff  f8 0200 ffff") + HI_FRAME
         self.assertEqual(self.notes([fragment, v1_fragment, later_frames]), [

@@ -59,6 +59,35 @@ TEST_F(Faults, APacketWithADamagedHeaderIsDroppedAndNothingIsLost) {
     });
 }
 
+// The switch clears the UDP checksum, so only Braid's own can tell.
+TEST_F(Faults, WithTheCrcOptionADamagedPayloadIsDroppedToo) {
+    const std::string devices = fmt::format("{}+crc=on", std::getenv("BRAID_DEVICES"));
+    run_hosts(2, [&](Host& host) {
+        Node node(host, {}, Domain(Settings{.devices = devices}));
+        if (host.index() == 0) control("damage 900 7");
+        host.barrier();
+        for (const std::size_t size : {1000, 20'000, 200'000}) stream(node, 20, size);
+        if (host.index() == 1) {
+            EXPECT_GT(link_of(node).dropped_malformed, 0U);
+        }
+        host.barrier();
+    });
+}
+
+TEST_F(Faults, APathThatNarrowsToWhatIpPromisesStillCarriesEverything) {
+    run_hosts(2, [](Host& host) {
+        Node node(host);
+        stream(node, 16, 32'768);
+        if (host.index() == 0) control("drop-above 576");
+        host.barrier();
+        stream(node, 16, 32'768);
+        if (host.index() == 0) {
+            EXPECT_EQ(node.endpoint.peer_statistics().at(0).rails.at(0).mtu, 548U);
+        }
+        host.barrier();
+    });
+}
+
 /// Posts sends once the switch drops IP packets above `limit`. Expects all to end within the peer timeout and
 /// a second of the last success, and that at least `least_failures` fail.
 void send_into_a_black_hole(int limit, std::size_t count, std::size_t least_failures) {
@@ -89,12 +118,12 @@ void send_into_a_black_hole(int limit, std::size_t count, std::size_t least_fail
 }
 
 TEST_F(Faults, APathThatPassesOnlyAcksAndProbesFailsEverySendInTime) {
-    send_into_a_black_hole(600, 16, 16);
+    send_into_a_black_hole(500, 16, 16);
 }
 
 // Fragments of the packets in flight still pass, so the first sends may succeed.
 TEST_F(Faults, APathJustBelowTheSmallestMtuFailsTheSendsInTime) {
-    send_into_a_black_hole(1000, 128, 1);
+    send_into_a_black_hole(575, 128, 1);
 }
 
 class ComputingReceiver : public ::testing::TestWithParam<std::tuple<Progress, std::size_t>> {};
