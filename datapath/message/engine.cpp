@@ -82,9 +82,11 @@ void Peer::on_redirected(const driver::Address& remote) noexcept {
     engine.serve_scheduled();
 }
 
-void Peer::on_closed(Status cause) noexcept {
+void Peer::on_failed(Status cause, const char* diagnosis) noexcept {
     Engine& owner = engine;
+    owner.operations_.explain_failures_by(diagnosis);
     owner.on_closed(*this, cause);
+    owner.operations_.explain_failures_by(nullptr);
     owner.serve_scheduled();
 }
 

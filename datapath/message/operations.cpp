@@ -128,7 +128,7 @@ void Operations::note_failure(const Op& op) {
     }
     // The program takes a copied operation for done, and a destructor drops what close() returns.
     const bool is_unseen = op.reported || (op.is_copy && is_closing());
-    const char* explanation = explain(op.status);
+    const char* explanation = diagnosis_ != nullptr ? diagnosis_ : explain(op.status);
     if (peer == nullptr || (explanation == nullptr && !is_unseen)) return;
     if (std::exchange(is_unseen ? peer->has_logged_loss : peer->has_logged_failure, true)) return;
     peer->has_logged_failure = true;

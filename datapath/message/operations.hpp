@@ -157,6 +157,9 @@ public:
     static bool is_flushed(std::uint64_t ticket, const Peer& peer);
     FailureLog& failures() { return failures_; }
 
+    /// The warning for a failure gives this text in place of the usual one for its status. Null ends that.
+    void explain_failures_by(const char* diagnosis) { diagnosis_ = diagnosis; }
+
     /// From now on nothing is written to queues or counters, and failures are collected here instead.
     void divert(std::vector<Failure>& failures) { diverted_ = &failures; }
     bool is_closing() const { return diverted_ != nullptr; }
@@ -231,6 +234,7 @@ private:
     Peers& peers_;
     Connections& connections_;
     FailureLog failures_;
+    const char* diagnosis_ = nullptr;
 };
 
 }  // namespace braid::message

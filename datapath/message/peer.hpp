@@ -86,7 +86,8 @@ struct Peer final : driver::ConnectionHandler,
     void on_progress() noexcept override;
     void on_established(const driver::Address& remote) noexcept override;
     void on_redirected(const driver::Address& remote) noexcept override;
-    void on_closed(Status cause) noexcept override;
+    void on_closed(Status cause) noexcept override { on_failed(cause, nullptr); }
+    void on_failed(Status cause, const char* diagnosis) noexcept override;
     void on_timer(Time now) noexcept override;
 
     bool is_awaited() const noexcept override {

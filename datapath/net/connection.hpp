@@ -126,6 +126,7 @@ private:
     bool is_time_to_probe() const { return attempts_ % 4 == 3; }
     void say_goodbye(Time now);
     void try_to_close(Time now);
+    std::string diagnose() const;
     void establish(packet::EndpointLink& arrival, const wire::Hello& hello);
     void answer_ping(packet::EndpointLink& link, const wire::Header& ping);
     void send_pings();
@@ -144,7 +145,6 @@ private:
     // rail_health.cpp
     std::size_t working_rail(std::size_t preferred) const;
     void log_rail_changes(const wire::Ack& pong);
-    void log_narrow_path() const;
 
     Connector& connector_;
     Scheduler& scheduler_;

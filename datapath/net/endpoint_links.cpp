@@ -14,11 +14,6 @@ using packet::EndpointLink;
 
 constexpr std::size_t max_routed_links = 16;
 
-/// One wrong setting or missing resource affects every peer.
-LogLevel warn_once(bool& has_warned) {
-    return std::exchange(has_warned, true) ? LogLevel::info : LogLevel::warn;
-}
-
 }  // namespace
 
 void EndpointLinks::open(const driver::Selection& selection, const std::optional<Locator>& listen,
@@ -88,7 +83,8 @@ EndpointLink* EndpointLinks::follow_route(const Locator& remote, bool& may_work_
         return &add_routed(*route.source);
     } catch (const Error& error) {
         may_work_later = error.status() == Status::out_of_memory;
-        logf(warn_once(has_logged_failure_),
+        // One wrong setting or missing resource affects every peer.
+        logf(std::exchange(has_logged_failure_, true) ? LogLevel::info : LogLevel::warn,
              "cannot open a link on the route to {}, so any other is tried: {}",
              driver::Address{.home = remote}, error.what());
     } catch (const std::bad_alloc&) {
@@ -120,17 +116,16 @@ void EndpointLinks::list(const Identity& identity, const EndpointLink& sender, w
     place = {sender.locator, sender.name, static_cast<std::uint16_t>(sender.traits->mtu)};
 }
 
-void EndpointLinks::explain_failure(const Locator& remote) noexcept {
-    if (routing_ == nullptr || remote.family != Family::ip) return;
+std::string EndpointLinks::explain_failure(const Locator& remote) const noexcept {
+    if (routing_ == nullptr || remote.family != Family::ip) return {};
     try {
         std::vector<Locator> own;
         own.reserve(links_.size());
         for (const EndpointLink& link : links_) own.push_back(link.locator);
-        const std::string reason = routing_->explain(remote, own);
-        if (!reason.empty())
-            logf(warn_once(has_explained_), "cannot reach {}: {}", to_string(remote), reason);
+        return routing_->explain(remote, own);
     } catch (const std::exception& error) {
         logf(LogLevel::debug, "{}", error.what());
+        return {};
     }
 }
 

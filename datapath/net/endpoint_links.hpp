@@ -59,8 +59,8 @@ public:
         return all().first(std::min(selected_, driver::max_links - (is_routed(sender) ? 1 : 0)));
     }
 
-    /// Logs what the kernel's route says of a peer that cannot be reached, if it says anything.
-    void explain_failure(const driver::Locator& remote) noexcept;
+    /// What the kernel's route says of a peer that cannot be reached. Empty if it says nothing.
+    std::string explain_failure(const driver::Locator& remote) const noexcept;
 
 private:
     bool is_routed(const packet::EndpointLink& link) const { return &link >= links_.data() + selected_; }
@@ -74,7 +74,6 @@ private:
     Open open_routed_;
     driver::Routing::Policy policy_;
     bool has_logged_failure_ = false;
-    bool has_explained_ = false;
 };
 
 /// Link::affinity(), and zero across families.

@@ -80,7 +80,6 @@ void Connection::say_hello(Time now) {
     if (rails_.all().empty()) {
         const Status status = rails_.add_best(connector_.links(), home_);
         if (status == Status::again || status == Status::out_of_memory) return;
-        if (status == Status::unreachable) connector_.links().explain_failure(home_);
         if (status != Status::ok) return close_when_drained(status);
     } else if (attempts_ > hellos_on_one_link) {
         try_other_ways();
@@ -223,9 +222,6 @@ void Connection::verify() noexcept {
 
 void Connection::abort(Status cause) noexcept {
     if (phase_ != Phase::open) return;
-    if (cause == Status::peer_timed_out && sender_ != nullptr) log_narrow_path();
-    const bool is_unanswered = cause == Status::peer_timed_out && handshake_.state() == State::opening;
-    if (is_unanswered && !is_passive_) connector_.links().explain_failure(home_);
     phase_ = Phase::aborting;
     cause_ = cause;
     attempts_ = 0;
@@ -274,8 +270,21 @@ void Connection::try_to_close(Time now) {
     if (sender_ != nullptr) report_progress();
     driver::ConnectionHandler& handler = *handler_;
     const Status cause = cause_;
+    std::string diagnosis;
+    if (handler.is_awaited()) try_to_grow([&] { diagnosis = diagnose(); });
     network.destroy(*this);
-    handler.on_closed(cause);
+    handler.on_failed(cause, diagnosis.empty() ? nullptr : diagnosis.c_str());
+}
+
+/// Why it has failed, and the remedy. Empty if no more is known than the cause says. Throws std::bad_alloc.
+std::string Connection::diagnose() const {
+    if (cause_ != Status::peer_timed_out && cause_ != Status::unreachable) return {};
+    if (handshake_.state() == State::opening && !is_passive_) return connector_.links().explain_failure(home_);
+    const EndpointLink* link = sender_ != nullptr ? sender_->narrow_link() : nullptr;
+    if (link == nullptr) return {};
+    return fmt::format("the path from {} is too narrow: it passes pings, but not datagrams of {} bytes; raise "
+                       "the MTU of its hops, which `tracepath` lists",
+                       link->traits->device, driver::min_mtu);
 }
 
 void Connection::step_at(Time deadline) {

@@ -95,13 +95,4 @@ void Connection::on_route_failure(const driver::Link& link, const driver::RouteF
     }
 }
 
-void Connection::log_narrow_path() const {
-    const EndpointLink* link = sender_->narrow_link();
-    if (link == nullptr) return;
-    logf(LogLevel::warn,
-         "{}: the path to {} is too narrow: it passes pings, but not datagrams of {} bytes; raise the MTU of "
-         "its hops, which `tracepath` lists",
-         link->traits->device, driver::Address{.home = home_}, driver::min_mtu);
-}
-
 }  // namespace braid::net

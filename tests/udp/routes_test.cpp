@@ -289,7 +289,7 @@ TEST_F(Routes, WhatIsNamedIsUsedAndFailsWithTheRemedy) {
                 ASSERT_EQ(endpoint.send(table.insert(Address::parse(it.address)), ConstBytes()), Status::ok);
                 EXPECT_EQ(queue.next(patience()).status, it.status) << it.devices;
             });
-            EXPECT_PRED_FORMAT2(testing::IsSubstring, it.remedy, log);
+            expect_one_line(log, it.remedy);
             EXPECT_EQ(endpoint.statistics().links.size(), links);
         }
         host.barrier();
