@@ -20,6 +20,7 @@ core_sources += files(
 core_sources += files('memory/handles.cpp', 'memory/regions.cpp')
 core_sources += files(
   'message/address_book.cpp',
+  'message/aliases.cpp',
   'message/arrivals.cpp',
   'message/atomics.cpp',
   'message/completions.cpp',

@@ -76,7 +76,7 @@ std::optional<Arrival> look(progress::Endpoint& endpoint, const ReceiveOptions& 
     with_engine(endpoint, [&](Engine& engine) {
         const bool busy = domain.poll();
         Status failure{};
-        const Peer* from = options.from == any_peer ? nullptr : engine.peers().resolve(options.from, failure);
+        Peer* from = options.from == any_peer ? nullptr : engine.peers().resolve(options.from, failure);
         if (from != nullptr || options.from == any_peer)
             arrival = engine.receiver().peek(from, options, claim);
         if (!arrival) domain.yield_if_due(busy);

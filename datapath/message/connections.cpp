@@ -40,10 +40,13 @@ Connections::Connections(Peers& peers, BatchClock& clock, Timers& timers, Durati
       peer_timeout_(peer_timeout),
       tick_interval_(tick_interval(peer_timeout)) {}
 
+bool Connections::is_local(const driver::Address& address) const {
+    return connectors_.local != nullptr &&
+           (address.home.family == driver::Family::shm || address.host == connectors_.host);
+}
+
 bool Connections::connect(Peer& peer) {
-    const driver::Address& address = peer.address;
-    const bool is_local = address.home.family == driver::Family::shm || address.host == connectors_.host;
-    return connect(peer, address, is_local && connectors_.local != nullptr ? Via::local : Via::network);
+    return connect(peer, peer.address, is_local(peer.address) ? Via::local : Via::network);
 }
 
 bool Connections::connect(Peer& peer, const driver::Address& address, Via via) {
@@ -87,6 +90,19 @@ void Connections::start_watching(Peer& peer) {
     if (peer.connection == nullptr && peer.final_error == Status::ok) connect(peer);
 }
 
+void Connections::seek(Peer& peer) {
+    if (peer.address.is_bare() && peers_.add_sought(peer)) identify(peer);
+}
+
+void Connections::on_established(const driver::Address& remote) {
+    peers_.on_heard(remote, [&](Peer& peer) { identify(peer); });
+}
+
+void Connections::identify(Peer& peer) {
+    if (peer.connection == nullptr && !peer.is_alias && peer.final_error == Status::ok)
+        peer.only_identifies = connect(peer);
+}
+
 // Silence is counted in ticks that this end was awake for, so its own pauses count against nobody. A peer
 // that no address names is watched even while nothing waits for it, or clients that vanish would pile up.
 void Connections::on_tick(Peer& peer, Time now) {
@@ -95,7 +111,7 @@ void Connections::on_tick(Peer& peer, Time now) {
     if (peer.connection != nullptr) {
         peer.is_watched = is_awaited || is_half_open || peer.id == any_peer;
     } else {
-        peer.is_watched = is_awaited && peer.was_heard && peer.final_error == Status::ok;
+        peer.is_watched = is_awaited && peer.was_heard && peer.final_error == Status::ok && !peer.is_alias;
     }
     if (!peer.is_watched) return;
     timers_.fire_by(peer, now + tick_interval_);

@@ -22,6 +22,9 @@ public:
 
     void use(const Connectors& connectors) { connectors_ = connectors; }
 
+    /// Whether shm is the way to that endpoint.
+    bool is_local(const driver::Address& address) const;
+
     /// For a peer that has no connection. False if memory ran out.
     bool connect(Peer& peer);
     bool connect(Peer& peer, const driver::Address& address, Via via);
@@ -35,11 +38,19 @@ public:
             start_watching(peer);
     }
 
+    /// For the source of a receive that has never been heard from. Its bare address may be a second one of
+    /// an endpoint that connects under its first, which only dialling tells. So it is dialled whenever a peer
+    /// with its port connects.
+    void seek(Peer& peer);
+    /// Dials the sought peers that may be this one.
+    void on_established(const driver::Address& remote);
+
     void on_tick(Peer& peer, Time now);
 
 private:
     void attach(Peer& peer, driver::Connection& connection, Via via);
     void start_watching(Peer& peer);
+    void identify(Peer& peer);
     static bool has_made_progress(Peer& peer);
     static void ping(Peer& peer);
 

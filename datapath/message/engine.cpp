@@ -62,6 +62,8 @@ void Peer::on_established(const driver::Address& remote) noexcept {
     incarnation = remote.incarnation;
     is_established = heard = was_heard = true;
     final_error = Status::ok;
+    engine.adopt_full_address(*this, remote);
+    engine.connections_.on_established(remote);
     // What an earlier connection refused has not been offered to this one.
     if (is_refused) engine.sender_.resume(*this);
     engine.serve_scheduled();
@@ -71,7 +73,10 @@ void Peer::on_redirected(const driver::Address& remote) noexcept {
     if (is_on_network) {
         connection = nullptr;
         if (is_another_incarnation(*this, remote)) return on_closed(Status::peer_restarted);
+        if (engine.join_connected(*this, remote)) return engine.serve_scheduled();
         if (!engine.connections_.connect(*this, remote, Via::local)) return on_closed(Status::out_of_memory);
+        incarnation = remote.incarnation;
+        engine.adopt_full_address(*this, remote);
     } else {
         // If memory is short, shm keeps its connection and calls again.
         driver::Connection& local = *connection;
@@ -97,9 +102,15 @@ void Peer::on_timer(Time now) noexcept {
 void Engine::on_closed(Peer& peer, Status cause) {
     logf(LogLevel::debug, "the connection with {} ended: {}", peer.address, describe(cause));
     peer.connection = nullptr;
+    // A peer that has never been heard from may just not have started yet.
+    const bool keeps_receives = !peer.was_heard && (cause == Status::peer_timed_out || peer.only_identifies);
     static_cast<ConnectionState&>(peer) = {};
     peer.has_logged_loss = false;  // For data that completed at the inject level, the log is the only report.
-    if (is_final(cause) && !peer.address.is_bare()) peer.final_error = cause;
+    const auto note_end = [&](Peer& ended) {
+        if (is_final(cause) && !ended.address.is_bare()) ended.final_error = cause;
+    };
+    note_end(peer);
+    if (peer.has_aliases()) peer.for_each_twin(note_end);
     for (auto* ops : {&peer.initiated, &peer.assisting}) {
         for (Op& op : *ops) {
             op.owes_finish = false;
@@ -110,7 +121,9 @@ void Engine::on_closed(Peer& peer, Status cause) {
     notices_.on_closed(peer);
     exports_.on_closed(peer);
     receiver_.on_closed(peer, cause);
+    if (!keeps_receives) receiver_.fail_directed(peer, cause);
     flow_control_.restart(peer);
+    peers_.split(peer, cause);
     peers_.schedule(peer);
 }
 

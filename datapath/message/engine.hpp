@@ -66,6 +66,11 @@ private:
     void on_revoked(Op& op) override;
     void on_credit_due() override { serve_scheduled(); }
 
+    // aliases.cpp
+    void adopt_full_address(Peer& peer, const driver::Address& remote);
+    bool join_connected(Peer& peer, const driver::Address& remote);
+    void merge(Peer& peer, Peer& carrier);
+
     // dispatch.cpp
     struct Taken {
         Status status = Status::ok;  ///< Or again, out_of_memory or protocol_error.

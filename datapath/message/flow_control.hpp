@@ -53,6 +53,13 @@ public:
 
     void release(Peer& peer, std::uint32_t bytes);
 
+    /// A message that is held passes to another peer.
+    void transfer(Peer& from, Peer& to, std::uint32_t bytes) {
+        from.message_grant.release(1, messages_);
+        from.byte_grant.release(bytes, bytes_);
+        hold(to, bytes);
+    }
+
     /// For a new connection.
     void restart(Peer& peer);
 

@@ -45,6 +45,9 @@ public:
                                                                                        : nullptr;
     }
 
+    /// Those that are directed at one peer are directed at the other from now on.
+    void redirect(const Peer& from, Peer& to);
+
     /// In the order posted, until the visitor returns true. It may remove the receive that it is given.
     template <class Visitor>
     bool any_of(Visitor visit) const {
@@ -118,6 +121,9 @@ public:
         by_source_.remove({message.tag, message.peer}, message);
         unlink<ByArrival>(message);
     }
+
+    /// Gives the messages of one peer to the other, in the order of arrival. Needs no memory.
+    void reassign(const Peer& from, Peer& to);
 
     /// The first to arrive of those that match.
     Unexpected* find(const Pattern& pattern) const {

@@ -125,6 +125,7 @@ void Operations::note_failure(const Op& op) {
     if (op.is_initiated()) {
         failures_.add(op.status);
         peer->failures.add(op.status);
+        if (peer->has_aliases()) peer->for_each_twin([&](Peer& alias) { alias.failures.add(op.status); });
     }
     // The program takes a copied operation for done, and a destructor drops what close() returns.
     const bool is_unseen = op.reported || (op.is_copy && is_closing());

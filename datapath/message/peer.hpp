@@ -48,7 +48,7 @@ struct ConnectionState {
     /// send may report success before it has arrived.
     Op* oldest_copy = nullptr;
 
-    std::uint64_t incarnation = 0;  ///< The peer's, once established.
+    std::uint64_t incarnation = 0;  ///< The peer's, once it has answered.
     std::uint32_t partials_sent = 0;
     std::uint32_t partials_received = 0;
     std::uint32_t notices_sent = 0;      ///< RMA and atomics with remote data, which cost message credit,
@@ -64,8 +64,9 @@ struct ConnectionState {
 
     bool is_established = false;
     bool is_on_network = false;
-    bool is_refused = false;  ///< The transport did not take the latest frame.
-    bool is_broken = false;   ///< The peer has broken the protocol, and its frames are dropped.
+    bool only_identifies = false;  ///< See Connections::seek(). Its failure fails no receive.
+    bool is_refused = false;       ///< The transport did not take the latest frame.
+    bool is_broken = false;        ///< The peer has broken the protocol, and its frames are dropped.
     bool owes_credit = false;
     bool adds_completions = false;  ///< Since its last grant, it has caused some that no receive bounds.
 };
@@ -92,6 +93,19 @@ struct Peer final : driver::ConnectionHandler,
 
     bool is_awaited() const noexcept override {
         return !initiated.empty() || !assisting.empty() || directed_receives > 0;
+    }
+
+    /// The peer whose connection carries this one's traffic.
+    Peer& carrier() {
+        Peer* peer = this;
+        while (peer->is_alias) peer = peer->twin;
+        return *peer;
+    }
+    bool has_aliases() const { return !is_alias && twin->is_alias; }
+
+    template <class Visitor>
+    void for_each_twin(Visitor visit) const {
+        for (Peer* other = twin; other != this; other = other->twin) visit(*other);
     }
 
     /// For a message that travels with its payload.
@@ -134,7 +148,9 @@ struct Peer final : driver::ConnectionHandler,
     FailureLog failures;
     bool has_logged_loss = false;
     bool has_logged_push_back = false;
+    bool is_alias = false;  ///< One of its twins has the connection, and all operations.
     driver::Address address;
+    Peer* twin = this;  ///< A ring of the peers that have led to one endpoint. See aliases.cpp.
 };
 
 /// The first frame of the peer's request has brought so many bytes, and continuations bring the rest.

@@ -1,9 +1,11 @@
 #pragma once
 
+#include <set>
 #include <vector>
 
 #include "datapath/base/keyed_queues.hpp"
 #include "datapath/base/pool.hpp"
+#include "datapath/base/port.hpp"
 #include "datapath/message/address_book.hpp"
 #include "datapath/message/peer.hpp"
 
@@ -26,13 +28,43 @@ public:
         return peer != nullptr && peer->connection != nullptr ? peer : nullptr;
     }
 
-    /// Null, with the cause, if the table has no such entry or memory ran out.
+    /// Never an alias. Null, with the cause, if the table has no such entry or memory ran out.
     Peer* resolve(PeerId id, Status& failure);
+    /// Likewise, but the entry's own peer even if that is an alias.
+    Peer* resolve_own(PeerId id, Status& failure);
 
+    /// Never an alias.
     Peer* find(const driver::Address& address) const;
+    /// For a full address. Makes a peer if none may be that incarnation. Null if memory ran out.
+    Peer* find_or_create(const driver::Address& address);
 
     /// Null if memory ran out.
     Peer* create(const driver::Address& address);
+
+    /// Makes an alias of `peer`, which has no connection. Its own aliases go with it.
+    void join(Peer& peer, Peer& carrier);
+    /// The carrier's connection has ended. Its aliases become peers of their own, but stay its twins.
+    void split(Peer& carrier, Status cause);
+    /// Takes the peer out of a ring that has been split.
+    void leave_twins(Peer& peer);
+
+    /// Keeps the peer for on_heard(). True if it is new there, and a peer with its port has been heard from.
+    bool add_sought(Peer& peer);
+
+    /// Visits the sought peers that have the port of this address, and have still not been heard from.
+    template <class Visitor>
+    void on_heard(const driver::Address& address, Visitor visit) {
+        if (address.home.family != driver::Family::ip) return;
+        const std::uint16_t port = port_of(address.home);
+        if (try_to_grow([&] { heard_ports_.resize(1 << 16); })) heard_ports_[port] = true;
+        for (auto at = sought_.lower_bound({port, nullptr}); at != sought_.end() && at->first == port;) {
+            if (at->second->was_heard) {
+                at = sought_.erase(at);
+            } else {
+                visit(*(at++)->second);
+            }
+        }
+    }
 
     /// Destroys a peer that has no connection, if nothing refers to it any more.
     void dispose_if_unused(Peer& peer);
@@ -52,6 +84,7 @@ public:
     Peer* take_scheduled() { return ready_.pop_front(); }
 
     const Pool<Peer>& all() const { return pool_; }
+    std::size_t count_without_aliases() const { return pool_.size() - aliases_; }
 
 private:
     struct Key {
@@ -69,7 +102,14 @@ private:
     }
 
     Peer* find_for_entry(PeerId id, const driver::Address& address);
+    Peer* find_own(const driver::Address& address) const;
+    Peer& own_peer(PeerId id, Peer& carrier) const;
+    Peer* create_after(Peer* former, const driver::Address& address);
+    Peer* create_unnamed(const driver::Address& address);
     void name(Peer& peer, PeerId id);
+    bool names(PeerId id, const Peer& peer) const;
+    void rename_ring(Peer& member);
+    void return_entries(Peer& carrier);
 
     std::vector<Peer*> by_id_;
     List<Peer, Ready> ready_;
@@ -78,6 +118,9 @@ private:
     Timers& timers_;
     Pool<Peer> pool_;
     KeyedQueues<Key, Peer, ByAddress> by_address_;
+    std::size_t aliases_ = 0;
+    std::set<std::pair<std::uint16_t, Peer*>> sought_;  ///< By port.
+    std::vector<bool> heard_ports_;
 };
 
 }  // namespace braid::message

@@ -33,7 +33,11 @@ Status Receiver::receive(Peer* from, std::span<const Bytes> parts, const Receive
 void Receiver::watch_source(Op& op) {
     if (op.peer == nullptr) return;
     // A peer that has never been heard from may just not have started yet.
-    if (op.peer->was_heard) connections_.watch(*op.peer);
+    if (op.peer->was_heard) {
+        connections_.watch(*op.peer);
+    } else {
+        connections_.seek(*op.peer);
+    }
     if (op.peer->final_error != Status::ok) end_posted(op, op.peer->final_error);
 }
 
@@ -45,11 +49,23 @@ void Receiver::unpost(Op& op) {
     if (op.children > 0) op.peer = nullptr;
 }
 
+Unexpected* Receiver::find_waiting(bool tagged, const Pattern& pattern) {
+    const UnexpectedMessages& waiting = queues_of(tagged).unexpected;
+    Unexpected* message = nullptr;
+    // What came over a connection that was shared stays with the twin that had it.
+    if (pattern.source != nullptr && !pattern.source->has_aliases()) {
+        pattern.source->for_each_twin([&](const Peer& twin) {
+            if (message == nullptr) message = waiting.find({{pattern.tag, &twin}, pattern.ignore});
+        });
+    }
+    return message != nullptr ? message : waiting.find(pattern);
+}
+
 /// Gives a new receive the first waiting message that it matches. False if there is none.
 bool Receiver::take_unexpected(Op& op, const Peer* from) {
     UnexpectedMessages& waiting = queues_of(op.tagged).unexpected;
     if (waiting.empty()) return false;
-    Unexpected* message = waiting.find({{op.tag, from}, op.ignore});
+    Unexpected* message = find_waiting(op.tagged, {{op.tag, from}, op.ignore});
     if (message == nullptr) return false;
     waiting.remove(*message);
     deliver(op, *message);
@@ -66,18 +82,45 @@ Status Receiver::receive_many(Peer* from, Bytes buffer, std::size_t min_free, co
     }
     op->total = min_free;
     post(*op, from);
+    if (fill(*op)) watch_source(*op);
+    return Status::ok;
+}
 
-    const wire::OpId id = Pool<Op>::id_of(*op);
-    const auto still_posted = [&] { return operations_.all().find(id) != nullptr && linked<Queued>(*op); };
-    UnexpectedMessages& waiting = queues_of(options.tag.has_value()).unexpected;
-    while (Unexpected* message = still_posted() ? waiting.find(pattern_of(from, options)) : nullptr) {
-        Op* child = carve(*op, message->length);
+/// Gives a posted multi-receive buffer the waiting messages that it matches. True if it is still posted.
+bool Receiver::fill(Op& buffer) {
+    const wire::OpId id = Pool<Op>::id_of(buffer);
+    const auto still_posted = [&] { return operations_.all().find(id) != nullptr && linked<Queued>(buffer); };
+    const bool tagged = buffer.tagged;
+    const Pattern pattern{{buffer.tag, buffer.peer}, buffer.ignore};
+    while (Unexpected* message = still_posted() ? find_waiting(tagged, pattern) : nullptr) {
+        Op* child = carve(buffer, message->length);
         if (child == nullptr) break;
-        waiting.remove(*message);
+        queues_of(tagged).unexpected.remove(*message);
         deliver(*child, *message);
     }
-    if (still_posted()) watch_source(*op);
-    return Status::ok;
+    return still_posted();
+}
+
+void Receiver::merge(Peer& alias, Peer& carrier) {
+    if (alias.directed_receives == 0 && alias.message_grant.held() == 0) return;
+    carrier.directed_receives += std::exchange(alias.directed_receives, 0);
+    for (Queues& queues : queues_) {
+        for (const Unexpected& message : queues.unexpected.all()) {
+            if (message.peer == &alias) flow_control_.transfer(alias, carrier, message.charge());
+        }
+        queues.unexpected.reassign(alias, carrier);
+        queues.posted.redirect(alias, carrier);
+        queues.posted.any_of([&](Op& op) {
+            if (op.peer != &carrier) return false;
+            if (op.kind == Kind::receive_many) {
+                fill(op);
+            } else if (queues.unexpected.find({{op.tag, &carrier}, op.ignore}) != nullptr) {
+                unpost(op);
+                take_unexpected(op, &carrier);
+            }
+            return false;
+        });
+    }
 }
 
 /// A receive for the next message, out of a multi-receive buffer. Null: the buffer has been given back.
@@ -129,9 +172,10 @@ void Receiver::drop(Unexpected& message) {
     unexpected_.destroy(message);
 }
 
-std::optional<Arrival> Receiver::peek(const Peer* from, const ReceiveOptions& options, bool claim) {
+std::optional<Arrival> Receiver::peek(Peer* from, const ReceiveOptions& options, bool claim) {
+    if (from != nullptr && !from->was_heard) connections_.seek(*from);
     UnexpectedMessages& waiting = queues_of(options.tag.has_value()).unexpected;
-    Unexpected* message = waiting.find(pattern_of(from, options));
+    Unexpected* message = find_waiting(options.tag.has_value(), pattern_of(from, options));
     if (message == nullptr) return std::nullopt;
     if (claim && message->has(wire::Request::rendezvous)) {
         // Grows the pool now, so that a discard which follows at once has a record for its FIN.
@@ -222,9 +266,10 @@ void Receiver::on_closed(Peer& peer, Status cause) {
     for (Unexpected& message : claimed_) {
         if (is_lost(message) && message.loss == Status::ok) message.loss = cause;
     }
+}
 
-    // A peer that has never been heard from may just not have started yet.
-    if (peer.directed_receives == 0 || (cause == Status::peer_timed_out && !peer.was_heard)) return;
+void Receiver::fail_directed(const Peer& peer, Status cause) {
+    if (peer.directed_receives == 0) return;
     end_posted_if(cause, [&](const Op& op) { return op.peer == &peer; });
 }
 

@@ -28,7 +28,7 @@ public:
     bool try_post(Peer* from, Bytes buffer, const ReceiveOptions& options);
     Status receive(Peer* from, std::span<const Bytes> parts, const ReceiveOptions& options);
     Status receive_many(Peer* from, Bytes buffer, std::size_t min_free, const ReceiveOptions& options);
-    std::optional<Arrival> peek(const Peer* from, const ReceiveOptions& options, bool claim);
+    std::optional<Arrival> peek(Peer* from, const ReceiveOptions& options, bool claim);
     Status receive(Claim claim, std::span<const Bytes> parts, const ReceiveOptions& options);
     Status discard(Claim claim);
     Status cancel(void* context);
@@ -44,6 +44,10 @@ public:
 
     /// Forgets the peer's RTSs. Messages that arrived whole stay.
     void on_closed(Peer& peer, Status cause);
+    void fail_directed(const Peer& peer, Status cause);
+
+    /// Gives the carrier the receives and the messages of its new alias, and matches them with its own.
+    void merge(Peer& alias, Peer& carrier);
 
     /// Cancels every receive that has not matched.
     void cancel_all();
@@ -67,7 +71,9 @@ private:
     Op* open_receive(Kind kind, std::span<const Bytes> parts, const ReceiveOptions& options);
     void watch_source(Op& op);
     void unpost(Op& op);
+    Unexpected* find_waiting(bool tagged, const Pattern& pattern);
     bool take_unexpected(Op& op, const Peer* from);
+    bool fill(Op& buffer);
     void end_posted(Op& op, Status status);
     template <class Predicate>
     void end_posted_if(Status status, Predicate is_meant);

@@ -30,6 +30,7 @@ Op* Sender::open(Kind kind, std::uint64_t size, Peer& peer, RemoteMemory remote,
     if (refusal == Status::again) return nullptr;
     if (peer.connection == nullptr && peer.final_error == Status::ok && !connections_.connect(peer))
         return nullptr;
+    if (std::exchange(peer.only_identifies, false)) peer.silent_ticks = 0;  // Its timeout starts now.
     if (!operations_.make_room(kind)) return nullptr;
     Op* op = &operations_.open(describe(kind, size, options));
     op->fence = options.fence;

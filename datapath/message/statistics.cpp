@@ -78,7 +78,7 @@ PeerStatistics describe_peer(const Peer& peer) {
 }  // namespace
 
 void Engine::add_to(Statistics& statistics) const {
-    statistics.peers = peers_.all().size();
+    statistics.peers = peers_.count_without_aliases();
     statistics.pending_operations = operations_.all().size();
     statistics.unexpected_messages = flow_control_.held_messages();
     statistics.unexpected_bytes = flow_control_.held_bytes();
@@ -102,6 +102,7 @@ std::vector<PeerStatistics> Engine::peer_statistics() const {
     std::vector<PeerStatistics> all;
     all.reserve(peers_.all().size());
     peers_.all().for_each([&](const Peer& peer) {
+        if (peer.is_alias) return;
         PeerStatistics& statistics = all.emplace_back(describe_peer(peer));
         statistics.pending_operations = posted[&peer].count;
         statistics.oldest_pending = describe_oldest(posted[&peer], operations_, sender_);

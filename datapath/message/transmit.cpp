@@ -238,7 +238,9 @@ bool Sender::send_request(Op& op) {
     if (is_rts && is_send) {
         operations_.release_slot(op);
         op.is_deferred_copy = op.is_copy;
-        if (op.is_copy && peer.oldest_copy == nullptr) peer.oldest_copy = &op;
+        // One that was posted to an alias may start after later ones.
+        const bool is_oldest = peer.oldest_copy == nullptr || op.ticket < peer.oldest_copy->ticket;
+        if (op.is_copy && is_oldest) peer.oldest_copy = &op;
     }
     return true;
 }

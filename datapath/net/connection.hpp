@@ -67,6 +67,10 @@ public:
     void on_hello(packet::EndpointLink& link, const wire::Packet& packet, const wire::Hello& hello);
     void on_packet(packet::EndpointLink& link, const wire::Packet& packet, bool congested);
 
+    /// An endpoint has answered at the bare address that this connection was opened to. True if it has
+    /// another with this endpoint, which goes first: this one may then be gone, and must not take the answer.
+    bool gives_way(const driver::Address& remote);
+
     /// The answer to one of its probes has come to this link.
     void on_probe_answered(packet::EndpointLink& link);
 

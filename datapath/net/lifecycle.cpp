@@ -110,6 +110,7 @@ void Connection::on_hello(EndpointLink& link, const wire::Packet& packet, const 
         return connector_.answer(link, hello, Signal::reset, Status::peer_reset);
     }
     if (phase_ != Phase::open) return;
+    if (packet.header.receiver == handshake_.own_token() && gives_way(hello.address)) return;
     if (rails_.all().empty() && add_return_rail(link, hello) != Status::ok) return;
     if (sender_ == nullptr) follow(link, packet, hello);
 
@@ -124,6 +125,24 @@ void Connection::on_hello(EndpointLink& link, const wire::Packet& packet, const 
     // Two ends that both fail to establish would otherwise answer each other without a pause.
     const bool has_failed = handshake_.state() == State::bound && hello.has(Hello::bound);
     if (!hello.has(Hello::established) && !has_failed) greet();
+}
+
+// It leaves without a goodbye, which the peer could take for that of the other connection.
+bool Connection::gives_way(const driver::Address& remote) {
+    if (!is_open() || handshake_.peer_incarnation() != 0) return false;
+    driver::Connection* other = connector_.acceptor().connection_with(remote);
+    if (other == nullptr || other == this) return false;
+    if (const auto* rival = dynamic_cast<const Connection*>(other)) {
+        // The peer cannot be bound to one that has not heard it, and that one's address may be closed.
+        if (rival->handshake_.peer_token() == 0) return false;
+        const std::uint64_t incarnation = rival->handshake_.peer_incarnation();
+        if (incarnation != 0 && incarnation != remote.incarnation) return false;
+        if (!rival->is_open()) return true;
+    }
+    driver::ConnectionHandler& handler = *handler_;
+    connector_.network().destroy(*this);
+    handler.on_redirected(remote);
+    return true;
 }
 
 /// If it fails, the timer sends a hello, whose answer brings another try.
@@ -279,12 +298,14 @@ void Connection::try_to_close(Time now) {
 /// Why it has failed, and the remedy. Empty if no more is known than the cause says. Throws std::bad_alloc.
 std::string Connection::diagnose() const {
     if (cause_ != Status::peer_timed_out && cause_ != Status::unreachable) return {};
-    if (handshake_.state() == State::opening && !is_passive_) return connector_.links().explain_failure(home_);
+    if (handshake_.state() == State::opening && !is_passive_)
+        return connector_.links().explain_failure(home_);
     const EndpointLink* link = sender_ != nullptr ? sender_->narrow_link() : nullptr;
     if (link == nullptr) return {};
-    return fmt::format("the path from {} is too narrow: it passes pings, but not datagrams of {} bytes; raise "
-                       "the MTU of its hops, which `tracepath` lists",
-                       link->traits->device, driver::min_mtu);
+    return fmt::format(
+        "the path from {} is too narrow: it passes pings, but not datagrams of {} bytes; raise "
+        "the MTU of its hops, which `tracepath` lists",
+        link->traits->device, driver::min_mtu);
 }
 
 void Connection::step_at(Time deadline) {

@@ -2,6 +2,8 @@
 
 #include "datapath/net/network.hpp"
 
+#include "datapath/base/port.hpp"
+
 namespace braid::net {
 namespace {
 
@@ -11,11 +13,6 @@ constexpr std::size_t max_half_open = 8192;
 
 /// Nothing signals that there is memory again, or room on a link.
 constexpr Duration retry_interval = 1ms;
-
-/// An IP locator has it in its third and fourth bytes, in network order.
-std::uint16_t port_of(const driver::Locator& locator) {
-    return locator.bytes[2] << 8 | locator.bytes[3];
-}
 
 }  // namespace
 

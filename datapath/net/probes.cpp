@@ -72,4 +72,15 @@ ProbePacket make_answer(const Identity& identity, const ProbeQuestion& question,
     return answer;
 }
 
+std::optional<driver::Address> sender_of_answer(const Identity& asker, ConstBytes bytes) {
+    wire::Reader reader(bytes);
+    const auto head = reader.get<wire::ProbeHead>();
+    const auto body = reader.get<wire::ProbeBody>();
+    const auto home = reader.get<wire::LinkEntry>();
+    const driver::Address sender{.home = home.locator, .incarnation = body.incarnation, .host = body.host};
+    const bool is_sound = reader.ok() && head.kind == wire::ProbeKind::answer && body.status == Status::ok &&
+                          body.proof == probe_proof(asker, head, body) && !sender.is_bare();
+    return is_sound ? std::optional(sender) : std::nullopt;
+}
+
 }  // namespace braid::net

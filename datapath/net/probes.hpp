@@ -48,4 +48,8 @@ struct ProbeCircumstances {
 ProbePacket make_answer(const Identity& identity, const ProbeQuestion& question,
                         const ProbeCircumstances& circumstances, LinkStatistics& statistics);
 
+/// The full address of the endpoint that has sent this answer. Empty unless that holds the job key and is
+/// open.
+std::optional<driver::Address> sender_of_answer(const Identity& asker, ConstBytes bytes);
+
 }  // namespace braid::net

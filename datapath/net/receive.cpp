@@ -211,7 +211,11 @@ void Network::on_datagram(SharedLink& shared, const Incoming& datagram) {
         Connection* connection = asked.id == head.id ? find(asked.connection) : nullptr;
         if (connection == nullptr) return;
         if (head.kind == wire::ProbeKind::other_version) return on_other_version(*connection, head);
-        if (&connection->connector() == &user) connection->on_probe_answered(link);
+        if (&connection->connector() != &user) return;
+        // An endpoint that has a connection with this one already ignores hellos for a second, but not
+        // probes.
+        const std::optional<driver::Address> sender = sender_of_answer(user.identity(), datagram.bytes);
+        if (!sender || !connection->gives_way(*sender)) connection->on_probe_answered(link);
     } else if (parsed == wire::Parsed::foreign_version) {
         ++statistics.dropped_version;
         if (std::exchange(shared.has_logged_version, true)) return;

@@ -91,7 +91,7 @@ Status Endpoint::flush(PeerId id, Timeout timeout) {
     const Domain::Entry entry(domain_);
     if (!entry || open_engine_ == nullptr) return Status::closed;
     Status failure{};
-    message::Peer* peer = id == any_peer ? nullptr : engine_->peers().resolve(id, failure);
+    message::Peer* peer = id == any_peer ? nullptr : engine_->peers().resolve_own(id, failure);
     if (id != any_peer && peer == nullptr) return failure;
 
     message::Operations& operations = engine_->operations();
@@ -100,7 +100,7 @@ Status Endpoint::flush(PeerId id, Timeout timeout) {
     const std::uint64_t ticket = operations.next_ticket();
     const auto is_over = [&] {
         if (open_engine_ == nullptr) return true;
-        return peer != nullptr ? message::Operations::is_flushed(ticket, *peer)
+        return peer != nullptr ? message::Operations::is_flushed(ticket, peer->carrier())
                                : operations.is_flushed(ticket);
     };
 

@@ -58,6 +58,14 @@ routes_test = executable(
 )
 test('udp-routes', netns, args: ['--rails', '2', '--', routes_test], suite: 'udp', timeout: 300)
 
+aliases_test = executable(
+  'aliases-test',
+  'aliases_test.cpp',
+  dependencies: [test_support_dep, braid_dep, fmt_dep],
+  override_options: ['optimization=0'],
+)
+test('udp-aliases', netns, args: ['--rails', '2', '--', aliases_test], suite: 'udp', timeout: 300)
+
 # The dpdk link runs it too.
 ip_faults_test = executable(
   'ip-faults-test',
