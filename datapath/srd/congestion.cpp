@@ -3,6 +3,7 @@
 #include "datapath/srd/congestion.hpp"
 
 #include <algorithm>
+#include <utility>
 
 namespace braid::srd {
 namespace {
@@ -79,6 +80,7 @@ float Congestion::limit(const Context& rail) const {
 }
 
 void Congestion::on_sample(std::uint32_t size, Time sent_at, const Context& rail) {
+    was_sampled_ = true;
     const bool is_stream = window_ > few_packets * rail.packet();
     delay_.add({size, sent_at, rail.round_trip.latest()}, is_stream, rail.link, rail.now);
 }
@@ -99,6 +101,8 @@ void Congestion::on_ack(const Feedback& feedback, const Context& rail) {
 void Congestion::on_round(const Feedback& feedback, const Context& rail) {
     const bool delivers_less = delivery_.end_round(rail.now);
     if (calm_rounds_ < UINT8_MAX) ++calm_rounds_;
+    // With several rails, most acks echo the fastest, and a queue on another could grow unseen.
+    if (!std::exchange(was_sampled_, false)) calm_rounds_ = 0;
     // It grows during a trial too, as the competitor does.
     if (tcp_.is_known() && was_the_limit(feedback)) {
         tcp_.on_round(rail.round_trip.smoothed(), rail.now);

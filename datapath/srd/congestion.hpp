@@ -97,6 +97,7 @@ private:
     std::uint8_t evidence_ = 0;             ///< That another flow keeps the queue.
     std::uint8_t calm_rounds_ = UINT8_MAX;  ///< Since the last sign of congestion.
     std::uint8_t shrinks_ = 0;
+    bool was_sampled_ = false;  ///< In this round.
     bool competes_ = false;
 };
 
