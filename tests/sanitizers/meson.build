@@ -72,6 +72,7 @@ programs = {
   'sim': [sim_tests, [sanitized['core'], sanitized['sim-buffers']], simulator],
   'link-contract': [link_contract, sanitized['core'], [link_rig, allocation_counter]],
   'shm-transport': [shm_transport_test, sanitized['core'], [shm_probes, test_support, allocation_counter]],
+  'aliases': [aliases_test, sanitized['core'], [test_support]],
   'conformance': [
     conformance,
     [sanitized['core'], sanitizer_support.extract_objects('faults_test.cpp')],
@@ -121,6 +122,7 @@ asan_runs = {
   'transport-shm': [{}, [asan['shm-transport'], '--gtest_filter=-Cost.*:Crowd.*:*AnotherUser*:*LockNoMore*']],
   'endpoint-udp': [on_udp, [asan['conformance'], all_but_measuring]],
   'endpoint-shm': [on_shm, [asan['conformance'], all_but_measuring]],
+  'aliases': [{}, [rigs / 'netns', '--rails', '2', '--', asan['aliases']]],
   'full-endpoint-udp-lossy': [
     {'BRAID_DEVICES': 'udp:wire0'},
     [rigs / 'netns', '--hosts', '4', '--loss', '50', '--', asan['conformance'], all_but_measuring],
