@@ -25,7 +25,6 @@ struct DeviceSpec {
 /// What the first endpoint to use a link asks of it.
 struct LinkRequest {
     std::optional<Locator> listen{};  ///< For a link of Family::ip. Zeros mean any.
-    bool is_dual_stack = false;       ///< A port on every address receives both IP versions.
 };
 
 class Driver {

@@ -376,7 +376,6 @@ Selection select_devices(Drivers drivers, std::string_view devices, const std::o
         throw Error(Status::device_error, "this host has no usable device; `braid info` tells why");
     }
     Selection selection{.routing = make_routing(plan, drivers, listen)};
-    const bool is_routed = selection.routing != nullptr && selection.routing->policy().adds_links;
     for (const Choice& choice : plan.choices) {
         const Driver* driver = choice.driver;
         if (choice.spec.kind == "shm") {
@@ -384,9 +383,7 @@ Selection select_devices(Drivers drivers, std::string_view devices, const std::o
             continue;
         }
         const bool listens = listen && selection.links.empty();
-        const auto open = [choice, is_routed](LinkRequest request) {
-            // The other version is answered over a link of its own.
-            request.is_dual_stack = is_routed && !choice.spec.options.contains("ip");
+        const auto open = [choice](const LinkRequest& request) {
             return open_or_replace(*choice.driver, choice.spec, choice.spares, request);
         };
         selection.links.push_back({

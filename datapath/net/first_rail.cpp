@@ -40,7 +40,7 @@ bool Connection::move_over_ip(EndpointLink& link, const wire::LinkEntry& remote)
 void Connection::receive_on(EndpointLink& link) {
     if (inbound_link_ != no_link) return;
     inbound_link_ = &link - connector_.links().all().data();
-    ++*link.routes;
+    ++*link.inbound;
 }
 
 /// For each hello that the timer sends once the first few have gone unanswered.

@@ -53,7 +53,7 @@ Connection::Connection(Connector& connector, const driver::Address& peer)
 }
 
 Connection::~Connection() {
-    if (inbound_link_ != no_link) --*connector_.links().all()[inbound_link_].routes;
+    if (inbound_link_ != no_link) --*connector_.links().all()[inbound_link_].inbound;
 }
 
 void Connection::open(driver::ConnectionHandler& handler) {

@@ -42,6 +42,7 @@ packet::EndpointLink Network::join(const driver::LinkChoice& choice,
             .traits = &shared.traits,
             .locator = locator,
             .routes = &shared.routes,
+            .inbound = &shared.inbound,
             .receive_window = &shared.receive_window,
             .flows = shared.has_ports() ? &shared.flows : nullptr,
             .statistics = std::move(statistics)};

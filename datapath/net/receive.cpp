@@ -37,7 +37,7 @@ bool Network::poll(bool idle_links_too) {
         busy |= retry_backlog();
     for (std::size_t i = 0; i < links_.size(); ++i) {  // NOLINT(modernize-loop-convert): it may grow
         SharedLink& shared = *links_[i];
-        if ((shared.routes == 0 && !idle_links_too) || !poll_link(shared)) continue;
+        if ((shared.routes + shared.inbound == 0 && !idle_links_too) || !poll_link(shared)) continue;
         scheduler_.end_batch(true);
         busy = true;
     }

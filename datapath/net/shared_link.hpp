@@ -33,6 +33,7 @@ struct SharedLink {
     packet::ReceiveWindow receive_window{traits};
     std::vector<User> users{};  ///< Sorted by key.
     std::uint32_t routes = 0;
+    std::uint32_t inbound = 0;
     packet::FlowBudget flows{routes};
     bool has_logged_version = false;
 };

@@ -12,10 +12,11 @@ namespace braid::packet {
 struct EndpointLink {
     driver::Link* link = nullptr;
     const driver::Traits* traits = nullptr;
-    driver::Locator locator{};                ///< On a link of Family::ip, with the endpoint's own port.
-    std::uint8_t name = 0;                    ///< See wire::LinkEntry.
-    bool has_logged_failure = false;          ///< Of a rail on it.
-    std::uint32_t* routes = nullptr;          ///< Counts the rails that all endpoints have on the link.
+    driver::Locator locator{};         ///< On a link of Family::ip, with the endpoint's own port.
+    std::uint8_t name = 0;             ///< See wire::LinkEntry.
+    bool has_logged_failure = false;   ///< Of a rail on it.
+    std::uint32_t* routes = nullptr;   ///< Counts the rails that all endpoints have on the link.
+    std::uint32_t* inbound = nullptr;  ///< Likewise, the connections that may receive on it without one.
     ReceiveWindow* receive_window = nullptr;  ///< Of the link, so for all its endpoints.
     FlowBudget* flows = nullptr;              ///< Likewise. Null if no firewall tracks its flows.
     LinkStatistics statistics{};

@@ -9,6 +9,7 @@ namespace braid::srd {
 namespace {
 
 constexpr float initial_window = 64 << 10;
+constexpr float max_window = 1 << 30;
 
 /// A window of so few packets has little left to yield, and makes no queue in the hosts.
 constexpr float few_packets = 4;
@@ -39,6 +40,9 @@ constexpr std::uint16_t longest_trial_interval = 256;
 
 /// A receiver is expected to poll this often, so what will arrive later needs no room in its queue yet.
 constexpr Duration receiver_pause = 250us;
+
+/// A sleeping process keeps no shorter one.
+constexpr Duration shortest_timed_gap = 100us;
 
 /// On a long path, packets leave in bursts of this length.
 constexpr Duration pacing_burst = 250us;
@@ -76,7 +80,7 @@ float Congestion::limit(const Context& rail) const {
     // The queue that a competitor keeps is in the network, and not in the receiver.
     const Duration in_network = competes_ ? delay_.standing() : delay_.base();
     const float share = std::max(static_cast<float>(receive_window_), rail.packet());
-    return std::min(share * std::max(ratio(in_network, receiver_pause), 1.0F), float{1 << 30});
+    return std::min(share * std::max(ratio(in_network, receiver_pause), 1.0F), max_window);
 }
 
 void Congestion::on_sample(std::uint32_t size, Time sent_at, const Context& rail) {
@@ -106,7 +110,7 @@ void Congestion::on_round(const Feedback& feedback, const Context& rail) {
     // It grows during a trial too, as the competitor does.
     if (tcp_.is_known() && was_the_limit(feedback)) {
         tcp_.on_round(rail.round_trip.smoothed(), rail.now);
-        if (competes_) tcp_.set(std::min(tcp_.packets(), limit(rail) / rail.packet()));
+        tcp_.set(std::min(tcp_.packets(), (competes_ ? limit(rail) : max_window) / rail.packet()));
     }
     if (rounds_ < UINT16_MAX) ++rounds_;
     if (!competes_) weigh_queue(delivers_less, rail);
@@ -118,16 +122,21 @@ void Congestion::weigh_queue(bool delivers_less, const Context& rail) {
     const bool has_yielded = window_ <= 2 * few_packets * rail.packet();
     const bool is_above_target = load(delay_.certain_queueing(rail.round_trip), rail) > 1;
     if (load(delay_.queueing(), rail) <= 1) delivery_.age();
-    if (delivers_less && has_yielded && load(delay_.queueing(), rail) > 1.5F) {
-        evidence_ += 4;
+    if (delivers_less && has_yielded && load(delay_.queueing(), rail) > 1.25F) {
+        evidence_ += 5;
     } else if (is_above_target && (delivers_less || !has_yielded)) {
         ++evidence_;
     } else {
-        evidence_ = has_yielded ? std::max(evidence_ - 2, 0) : 0;
+        evidence_ = has_yielded ? std::max(evidence_ - 1, 0) : 0;
     }
     if (evidence_ == 0 && rounds_ >= first_trial_interval) tcp_.forget();  // The trial has succeeded.
     if (evidence_ < evidence_to_compete) return;
-    if (!tcp_.is_known()) rounds_until_trial_ = first_trial_interval;
+    // A TCP flow that is back from a timeout is the same competitor.
+    if (rounds_ >= 2 * longest_trial_interval) rounds_until_trial_ = first_trial_interval;
+    // A delay that outlasts many trials, and that no window changes, is that of a longer route. A queue that
+    // is always full looks the same, but for its losses.
+    const bool is_flat = std::chrono::abs(peak_.get() - delay_.standing()) < delay_.target(rail.link) / 4;
+    if (rounds_until_trial_ == longest_trial_interval && is_flat && !losses_.is_heavy()) delay_.reset_base();
     start_competing();
 }
 
@@ -202,6 +211,7 @@ void Congestion::start_trial(const Context& rail) {
     rounds_ = calm_rounds_ = 0;
     last_shrunk_ = rail.now;
     rounds_until_trial_ = std::min<int>(2 * rounds_until_trial_, longest_trial_interval);
+    tcp_.set(tcp_.packets() * 0.85F);  // The competitor fills the room meanwhile.
     const float unqueued = std::min(ratio(delay_.base(), delay_.standing() + 1ns), 1.0F);
     window_ = std::max(window_ * unqueued * unqueued, std::min(window_, min_window_by_delay(rail)));
 }
@@ -264,8 +274,12 @@ Time Congestion::pace(std::uint32_t size, const Context& rail) {
     const float part = static_cast<float>(size) / window_;
     if (part > 1) return rail.now + scaled(rail.round_trip.smoothed(), part);
     // Packets that each follow an ack keep a full queue exactly full, which locks out the senders that pace.
-    if (competes_ && part * 2 * few_packets > 1)
-        return rail.now + scaled(rail.round_trip.smoothed(), part * 0.8F);
+    const Duration gap = scaled(rail.round_trip.smoothed(), part);
+    const float most_paced_packets = gap >= shortest_timed_gap ? 64 : 2 * few_packets;
+    if (competes_ && part * most_paced_packets > 1) {
+        const float dither = static_cast<float>(rail.now.time_since_epoch().count() % 101) / 100;
+        return rail.now + scaled(gap, 0.5F + 0.7F * dither);
+    }
     if (!is_long_path()) return {};
     // A window takes most of a round trip, and a timer that was late is made up for.
     paced_until_ = std::max(paced_until_, rail.now - pacing_burst) + scaled(delay_.base(), part * 0.8F);

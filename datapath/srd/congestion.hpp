@@ -62,7 +62,7 @@ public:
     }
 
 private:
-    bool is_long_path() const { return delay_.base() >= 2ms; }
+    bool is_long_path() const { return std::min(delay_.base(), delay_.standing()) >= 2ms; }
     bool was_the_limit(const Feedback& feedback) const { return 2.0F * feedback.in_flight_before >= window_; }
     float load(Duration queueing, const Context& rail) const;
     float limit(const Context& rail) const;

@@ -15,13 +15,13 @@ public:
 
     bool is_round_over(Duration round_trip, Time now) const { return now - round_started_ >= round_trip; }
 
-    /// Returns whether the round has delivered at less than half the best rate of late.
+    /// Returns whether the round has delivered at less than two thirds of the best rate of late.
     bool end_round(Time now) {
         const float rate = static_cast<float>(bytes_) / static_cast<float>((now - round_started_).count());
         best_ = std::max(best_, rate);
         bytes_ = 0;
         round_started_ = now;
-        return 2 * rate < best_;
+        return 1.5F * rate < best_;
     }
 
     /// For a round in which the sender could have had more, and so had what is its share now.

@@ -22,6 +22,8 @@ public:
     /// Too many losses, or too many in a row, whatever the delay says.
     bool is_beyond_chance() const { return in_a_row_ == telling_run || rate_ > most_chance_loss; }
 
+    bool is_heavy() const { return rate_ > most_chance_loss / 3; }
+
     /// Whether the path has lately lost packets, or seemed to, with no queue to blame.
     bool is_lossy() const { return lossy_for_ > 0; }
     void presume_lossy() { lossy_for_ = losses_until_doubt; }

@@ -33,7 +33,7 @@ public:
     }
 
     void on_delivered(std::uint32_t size) {
-        if (size > suspected_) strikes_ = 0;
+        if (size > suspected_) strikes_ = shrinks_ = 0;
     }
 
     /// Fragments of this size arrived where the whole packet had not.
@@ -43,10 +43,11 @@ public:
         if (++strikes_ < strikes_to_shrink) return;
         strikes_ = 0;
         current_ = size;
-        retry_at_ = now + retry_interval;
+        retry_at_ = now + first_retry * (1 << shrinks_);
+        if (shrinks_ < most_doublings) ++shrinks_;
     }
 
-    /// Tries the full size again: routes change, and the losses may have been chance.
+    /// Tries the full size again: routes change, and a full queue also passes small packets first.
     void review(Time now) {
         if (current_ < ceiling_ && now >= retry_at_) current_ = ceiling_;
     }
@@ -58,13 +59,15 @@ private:
     static constexpr unsigned attempts_per_step = 2;
     /// At 5% loss, chance alone takes a packet three times in a row several times a second.
     static constexpr std::uint32_t strikes_to_shrink = 4;
-    static constexpr Duration retry_interval = 10s;
+    static constexpr Duration first_retry = 320ms;
+    static constexpr int most_doublings = 5;
 
     static_assert(driver::max_mtu <= UINT16_MAX);
     std::uint16_t ceiling_ = driver::min_mtu;
     std::uint16_t current_ = driver::min_mtu;
     std::uint16_t suspected_ = 0;
     std::uint8_t strikes_ = 0;
+    std::uint8_t shrinks_ = 0;  ///< Since a larger packet last arrived whole.
     Time retry_at_{};
 };
 

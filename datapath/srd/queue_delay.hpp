@@ -31,8 +31,13 @@ public:
         if (sample.sent_at < stall_ended_) return;
 
         standing_ = std::min(sample.round_trip, standing() + (sample.round_trip - standing()) / 4);
-        if (sample.size >= base_size_ * 3U / 4) base_ = std::min(base(), sample.round_trip);
+        // A packet that is so many times larger takes at most so many times longer.
+        const unsigned times = sample.size >= base_size_ * 3U / 4 ? 1 : base_size_ / sample.size + 1;
+        base_ = std::min(base(), sample.round_trip * times);
     }
+
+    /// Takes the present delay for the route's own. Any shorter sample corrects that.
+    void reset_base() { base_ = standing_; }
 
     void on_ack(Time now) { last_ack_ = now; }
 

@@ -26,24 +26,25 @@ public:
 
     /// A round trip has passed, or for less than a packet, the time between two packets.
     void on_round(Duration round_trip, Time now) {
-        // TCP's timeouts last 200 ms, so they cost it the more, the shorter its round trip is.
-        const float gain =
-            small_gain * std::clamp(std::cbrt(Seconds(round_trip).count() / 3e-3F), 0.7F, 1.0F);
-        const float linear = std::min(reno_increase, gain * std::max(packets_, 1.0F));
         const float distance = Seconds(now - plateau_at_).count();
         const float cubic = 3 * cubic_c * distance * distance * Seconds(round_trip).count();
         // Before the first overflow there is no plateau, and Linux grows by a twentieth.
-        packets_ += std::max(linear, std::min(cubic, packets_ / 20));
+        packets_ += std::max(linear_increase(round_trip), std::min(cubic, packets_ / 20));
     }
 
 private:
     using Seconds = std::chrono::duration<float>;
 
     static constexpr float cubic_c = 0.4F;
-    /// CUBIC's is 0.53, but TCP also loses time to timeouts.
-    static constexpr float reno_increase = 0.3F;
-    /// A small TCP window is mostly in timeouts. This gain keeps small windows at about its loss rate.
-    static constexpr float small_gain = 0.023F;
+    static constexpr float reno_increase = 3 * (1 - decrease) / (1 + decrease);
+
+    // The smaller TCP's window and the shorter its round trip, the more it loses to timeouts of 200 ms. These
+    // two bounds are fitted in the simulator, so that this window gets about as much at the same loss rate.
+    float linear_increase(Duration round_trip) const {
+        const float gain = 0.026F * std::clamp(std::cbrt(Seconds(round_trip).count() / 4e-3F), 0.6F, 1.0F);
+        return std::min(
+            {reno_increase, 0.038F * std::sqrt(std::max(packets_, 1.0F)), gain * std::max(packets_, 1.0F)});
+    }
 
     Time plateau_at_{};  ///< When the window is back where it last overflowed.
     float packets_ = 0;

@@ -131,7 +131,6 @@ public:
             throw Error(Status::device_error, fmt::format("the interface {} is gone", spec.name));
         }
         Config config = configure(*interface, spec, request.listen.value_or(Locator{}));
-        config.is_dual_stack = request.is_dual_stack;
         ip::require_usable(config.device);
         return open_link(config);
     }

@@ -25,7 +25,6 @@ public:
         : address_(config.address),
           interface_index_(config.interface_index),
           ports_(config.ports),
-          is_dual_stack_(config.is_dual_stack),
           receiver_(config.device, offloads.coalescing),
           first_port_(open_port(config.listen)),
           sender_(
@@ -97,14 +96,12 @@ private:
     SocketAddress receiving_address(const Locator& listen) const {
         const std::uint16_t port = ip::port_of(listen);
         if (!ip::is_wildcard(listen)) return {ip::make_locator(address_.host, port), interface_index_};
-        if (is_dual_stack_ && has_ipv6()) return SocketAddress::dual_stack(port);
         return {ip::make_locator({.version = address_.host.version}, port), interface_index_};
     }
 
     ip::Subnet address_;
     unsigned interface_index_;
     std::optional<PortRange> ports_;
-    bool is_dual_stack_;
     Receiver receiver_;
     Locator first_port_;  ///< Bound before the sending sockets, which might take its number.
     Sender sender_;

@@ -13,8 +13,7 @@ struct Config {
     Device device{};
     unsigned interface_index = 0;
     ip::Subnet address{};
-    Locator listen{};            ///< For the first port. All zeros mean any.
-    bool is_dual_stack = false;  ///< As in LinkRequest.
+    Locator listen{};  ///< For the first port. All zeros mean any.
     std::uint32_t paths = 1;
     std::optional<PortRange> ports{};
     bool offload = true;

@@ -59,7 +59,7 @@ std::uint16_t Receiver::open_port(const SocketAddress& address, const std::optio
     capacity_ = std::max(enlarge_queue(socket, Direction::receive) / 8 * 3, mtu_);
     if (coalescing_) set_option(socket, SOL_UDP, UDP_GRO, 1);
     if (address.is_v6()) set_option(socket, SOL_IPV6, IPV6_RECVTCLASS, 1);
-    if (!address.is_v6() || address.is_dual_stack()) set_option(socket, SOL_IP, IP_RECVTOS, 1);
+    if (!address.is_v6()) set_option(socket, SOL_IP, IP_RECVTOS, 1);
     return ports_.add(std::move(socket));
 }
 

@@ -41,7 +41,7 @@ Socket bind_to(Socket socket, const SocketAddress& address) {
 Socket new_socket(const SocketAddress& address) {
     Socket socket = datagram_socket(address.get()->sa_family);
     if (!socket) refuse(address, errno);
-    if (address.is_v6()) set_option(socket, SOL_IPV6, IPV6_V6ONLY, address.is_dual_stack() ? 0 : 1);
+    if (address.is_v6()) set_option(socket, SOL_IPV6, IPV6_V6ONLY, 1);
     return socket;
 }
 
@@ -63,16 +63,6 @@ SocketAddress SocketAddress::with_port(std::uint16_t port) const {
     SocketAddress address = *this;
     address.storage_.sin6_port = htons(port);
     return address;
-}
-
-SocketAddress SocketAddress::dual_stack(std::uint16_t port) {
-    SocketAddress address(ip::make_locator({.version = 6}, port), 0);
-    address.is_dual_stack_ = true;
-    return address;
-}
-
-bool has_ipv6() {
-    return static_cast<bool>(datagram_socket(AF_INET6));
 }
 
 Offloads probe_offloads() {
@@ -104,7 +94,7 @@ bool set_option(const Socket& socket, int level, int name, int value) {
 }
 
 // PMTUDISC_PROBE forbids fragments and ignores ICMP, which anyone can forge: the datapath finds the path's
-// MTU. The options of both IP versions are set, since a socket may serve both.
+// MTU. The kernel refuses or ignores the options of the other IP version.
 void prepare_to_send(const Socket& socket) {
     set_option(socket, SOL_IPV6, IPV6_MTU_DISCOVER, IPV6_PMTUDISC_PROBE);
     set_option(socket, SOL_IPV6, IPV6_DONTFRAG, 1);

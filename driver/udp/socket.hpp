@@ -16,19 +16,15 @@ public:
     SocketAddress() = default;
     /// The interface gives a link-local IPv6 address its scope.
     SocketAddress(const Locator& locator, unsigned interface_index);
-    /// A port on every address of both IP versions. Needs has_ipv6().
-    static SocketAddress dual_stack(std::uint16_t port);
 
     SocketAddress with_port(std::uint16_t port) const;
     Locator locator() const { return *ip_locator(*get()); }
-    bool is_dual_stack() const { return is_dual_stack_; }
     bool is_v6() const { return storage_.sin6_family == AF_INET6; }
     const sockaddr* get() const { return reinterpret_cast<const sockaddr*>(&storage_); }
     socklen_t size() const { return is_v6() ? sizeof(sockaddr_in6) : sizeof(sockaddr_in); }
 
 private:
     sockaddr_in6 storage_{};
-    bool is_dual_stack_ = false;
 };
 
 struct Offloads {
@@ -38,7 +34,6 @@ struct Offloads {
 
 /// What this kernel offers.
 Offloads probe_offloads();
-bool has_ipv6();
 
 /// A non-blocking UDP socket that can be bound to such an address. Throws Error.
 Socket new_socket(const SocketAddress& address);

@@ -42,7 +42,7 @@ struct Bottleneck {
 Bottleneck bottleneck_for(std::uint64_t seed) {
     const std::size_t index = seed * 13 % 40;
     const std::uint32_t mtu = index / 20 == 0 ? 1472 : 8972;
-    const std::size_t packets = std::array<std::size_t, 4>{10, 30, 70, 1000}[index / 5 % 4];
+    const std::size_t packets = std::array<std::size_t, 4>{10, 20, 45, 1000}[index / 5 % 4];
     return {.senders = std::size_t{1} << index % 5,
             .mtu = mtu,
             .queue_bytes = std::min<std::size_t>(packets * mtu, 1'000'000)};

@@ -273,5 +273,31 @@ TEST(LongPath, TheWindowGrowsToFillIt) {
     });
 }
 
+TEST(LongPath, ARouteThatBecomesLongerIsNotTakenForAQueueForEver) {
+    expect_between(0.8, 1, "Gb/s of 1 at 1% loss, after a detour of 2 ms", 2, [](std::uint64_t seed) {
+        FabricOptions fabric = kernel_udp();
+        fabric.gbps = fabric.path_gbps = 1;
+        Cluster cluster(seed, {fabric}, 2, {.poll_interval = 10us});
+        Stream stream(cluster, 0, 1, {.size = 32 << 10, .depth = 64});
+        stream.measure(20ms);
+        cluster.fabric().faults = {.loss = 0.01, .detour = 1ms};
+        stream.measure(2s);
+        return stream.measure(500ms);
+    });
+}
+
+TEST(LongPath, AReceiverThatComputesDuringTheFirstLargePacketDoesNotMakeOne) {
+    expect_between(0, 100, "us for 2 KB after that", 1, [](std::uint64_t seed) {
+        FabricOptions fabric = kernel_udp();
+        fabric.mtu = 8972;
+        Cluster cluster(seed, {fabric});
+        deliver_one(cluster, 0, 1);
+        cluster[1].stall(10ms);
+        deliver_one(cluster, 0, 1, 8000);
+        Stream stream(cluster, 0, 1, {.size = 2000, .count = 100, .depth = 1});
+        return microseconds(stream.finish()) / 100;
+    });
+}
+
 }  // namespace
 }  // namespace braid::sim

@@ -180,7 +180,7 @@ void Fabric::enter_path(const Flight& packet) {
     Queue& queue = paths_[packet->path][packet->from < packet->to ? 0 : 1];
     const auto through = pass_through(queue, options_.path_gbps, *packet);
     if (!through) return;
-    Duration delay = options_.round_trip / 2 + packet->path * options_.path_skew;
+    Duration delay = options_.round_trip / 2 + faults.detour + packet->path * options_.path_skew;
     if (world_.random().chance(faults.reordering)) delay += world_.random().up_to(faults.reorder_delay);
     world_.at(*through + delay, [this, packet] { enter_port(packet); });
 }

@@ -91,6 +91,7 @@ struct Faults {
     // On a lossy or a reliable fabric.
     double reordering = 0;
     Duration reorder_delay = 10us;  ///< A reordered packet is held for up to this long.
+    Duration detour{};              ///< Each way takes this much longer.
     bool cut = false;
     std::set<std::pair<Station, Station>> partitions{};  ///< From, to.
     Duration completion_delay{};                         ///< Send slots come back up to this much late.

@@ -79,6 +79,19 @@ TEST(Flows, StayWithinTheBudgetThroughBulkLossPausesAndClosing) {
     });
 }
 
+TEST(Flows, AreNotRationedAmongEightPeers) {
+    for_each_seed(1, [](std::uint64_t seed) {
+        Cluster cluster(seed, {{.paths = 8}}, 9);
+        for (std::size_t to = 1; to < cluster.size(); ++to) deliver_one(cluster, 0, to);
+        std::set<std::pair<Station, std::uint32_t>> flows;
+        cluster.fabric().tap = [&](const Packet& packet) {
+            if (packet.from == 0) flows.emplace(packet.to, packet.path);
+        };
+        for (std::size_t to = 1; to < cluster.size(); ++to) deliver_one(cluster, 0, to, 60'000);
+        EXPECT_EQ(flows.size(), 8 * 8);
+    });
+}
+
 TEST(Flows, GoToThePeersThatAreBusyNow) {
     for_each_seed(1, [](std::uint64_t seed) {
         Star star(seed);

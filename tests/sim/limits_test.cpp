@@ -140,7 +140,10 @@ TEST(PathMtu, ABlackHoleForLargePacketsIsUsedWithSmallerOnes) {
         const Duration took = deliver_one(cluster, 0, 1, cluster.world.random().pick({5000, 1 << 20}));
         EXPECT_LT(took, 200ms);
         samples.push_back(microseconds(took) / 1000);
-        EXPECT_GT(Stream(cluster, 0, 1, {.size = 64 << 10, .depth = 16}).measure(5ms), 7);
+        // The receiver's first packets have no round trip to go by, so a lost one pauses the stream.
+        Stream stream(cluster, 0, 1, {.size = 64 << 10, .depth = 16});
+        stream.measure(5ms);
+        EXPECT_GT(stream.measure(5ms), 7);
     });
     report("ms to get a message through a black hole", samples);
 }

@@ -173,8 +173,8 @@ class Network(PingCase):
             self.assertIn("name udp:wire0+ip=6", finding["remedy"])
 
     def test_the_route_picks_the_interface_at_both_ends(self):
-        with self.serve("0.0.0.0:7472", devices=""), firewall(1, "input", "iifname wire0 drop"):
-            for target, mtu in (("10.77.1.1:7472", 1472), ("[fd77:1::1]:7472", 1452)):
+        for listen, target, mtu in (("0.0.0.0:7472", "10.77.1.1:7472", 1472), ("[::]:7472", "[fd77:1::1]:7472", 1452)):
+            with self.serve(listen, devices=""), firewall(1, "input", "iifname wire0 drop"):
                 self.assert_healthy(self.ask(target, devices=""), [("udp:wire1", 8, mtu)])
 
     def test_a_named_interface_that_is_wrong_is_no_firewall(self):

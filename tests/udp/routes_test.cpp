@@ -130,19 +130,24 @@ TEST_F(Routes, AWildcardServerAnswersAtEachAddressFromItsInterface) {
                                             {"10.77.1.1:7471", {"udp:wire1"}},
                                             {"[fd77::1]:7471", {"udp:wire0"}},
                                             {"[fd77:1::1]:7471", {"udp:wire1"}}};
-    for (const char* wildcard : {"0.0.0.0:7471", "[::]:7471"}) {
-        for (const auto& way : ways) {
-            SCOPED_TRACE(fmt::format("{} at {}", wildcard, way.first));
-            run_hosts(2, [&](Host& host) {
-                const bool serves = host.index() == server;
-                Node node(host, serves ? listening(wildcard) : EndpointOptions{}, automatic());
-                EXPECT_EQ(log_of([&] { serves ? answer(node) : ask(node, dial(node, way.first.c_str())); }),
-                          "");
-                EXPECT_EQ(devices_of(node), way.second);
-                host.barrier();
-            });
-        }
+    for (const auto& way : ways) {
+        const char* wildcard = way.first.starts_with('[') ? "[::]:7471" : "0.0.0.0:7471";
+        SCOPED_TRACE(fmt::format("{} at {}", wildcard, way.first));
+        run_hosts(2, [&](Host& host) {
+            const bool serves = host.index() == server;
+            Node node(host, serves ? listening(wildcard) : EndpointOptions{}, automatic());
+            EXPECT_EQ(log_of([&] { serves ? answer(node) : ask(node, dial(node, way.first.c_str())); }), "");
+            EXPECT_EQ(devices_of(node), way.second);
+            host.barrier();
+        });
     }
+}
+
+TEST_F(Routes, TheTwoWildcardsCanHaveOnePort) {
+    run_hosts(1, [](Host& host) {
+        const Node first(host, listening("0.0.0.0:7471"), automatic());
+        EXPECT_NO_THROW(Node(host, listening("[::]:7471"), automatic()));
+    });
 }
 
 TEST_F(Routes, EveryKindOfSleepWakesForALinkThatOpenedLater) {
