@@ -107,7 +107,11 @@ measuring = ':'.join(
   'Guest.SteadyTraffic*',
 )
 all_but_measuring = '--gtest_filter=-' + measuring
-long_scenes = 'Strangers.*:Incast.*:Paths.*:Reordering.*:RandomLoss.*:Stalls.*:*Queue.*:Fairness.*:LongPath.*'
+long_scenes = ':'.join(
+  'Strangers.*:Flows.*',
+  '*Incast.*:Paths.*:Reordering.*:RandomLoss.*:Stalls.*:*Queue.*:Fairness.*:LongPath.*',
+  'BesideTcp.*:TcpModel.*:ReceiveWindow.*',
+)
 # Each process spends a tenth of a second starting libfabric.
 ofi_transfers = '--gtest_filter=Messages.*:Rma.*:Atomics.*'
 

@@ -1,9 +1,12 @@
 #include <poll.h>
 #include <sys/socket.h>
+#include <sys/syscall.h>
 
 #include <array>
 #include <csignal>
 #include <cstring>
+#include <filesystem>
+#include <fstream>
 #include <system_error>
 #include <thread>
 
@@ -16,6 +19,20 @@ namespace {
 bool readable(int socket, int milliseconds) {
     pollfd entry{.fd = socket, .events = POLLIN, .revents = 0};
     return ::poll(&entry, 1, milliseconds) > 0;
+}
+
+/// Whether the process has a device thread of the EFA model that is not asleep.
+bool is_model_at_work(pid_t pid) {
+    std::error_code ended;
+    for (const auto& task :
+         std::filesystem::directory_iterator("/proc/" + std::to_string(pid) + "/task", ended)) {
+        std::string name;
+        std::string call;
+        std::ifstream(task.path() / "comm") >> name;
+        if (name == "efa-model" && std::ifstream(task.path() / "syscall") >> call)
+            return call != std::to_string(SYS_ppoll);
+    }
+    return false;
 }
 
 // A host that has ended needs no telling, so errors are not reported.
@@ -86,8 +103,15 @@ void Host::kill(int host, Where where) {
 
 void Host::stop(int host, Where where) {
     mark(where);
-    signal(host, SIGSTOP);
-    while (host != index_ && !stage_.hosts[host].stopped && !stage_.hosts[host].ended) rest();
+    for (;;) {
+        signal(host, SIGSTOP);
+        if (host == index_) return;
+        while (!stage_.hosts[host].stopped && !stage_.hosts[host].ended) rest();
+        // The EFA model's device stops with its process, and in mid-delivery it holds the lock of another.
+        if (!is_model_at_work(stage_.hosts[host].pid)) return;
+        resume(host);
+        rest();
+    }
 }
 
 void Host::resume(int host) {

@@ -12,7 +12,7 @@ constexpr int server = 0;
 constexpr int client = 1;
 constexpr const char* home = "10.77.0.1:7471";
 constexpr const char* second = "10.77.1.1:7471";
-constexpr const char* third = "[fd77:1::1]:7471";
+constexpr const char* third = "10.77.1.101:7471";
 constexpr std::array<std::size_t, 4> sizes{8, 3000, 40'000, 200'000};
 
 using Role = std::function<void(Node&)>;
@@ -44,6 +44,8 @@ void be_greeted(Node& node) {
 /// The parameter says whether both are on one host, and so use shm.
 class Aliases : public testing::TestWithParam<bool> {
 protected:
+    static void SetUpTestSuite() { shell("ip -n \"$RIG_NETNS_0\" address replace 10.77.1.101/24 dev wire1"); }
+
     static void run(const Role& serving, const Role& dialling, const char* client_listens = nullptr) {
         const auto body = [&](Host& host) {
             const bool serves = host.index() == server;
