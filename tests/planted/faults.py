@@ -107,8 +107,8 @@ FAULTS = [
     Fault(
         "a completion is not held behind earlier injects",
         "message/transmit.cpp",
-        "if (op.is_copy && peer.oldest_copy == nullptr)",
-        "if (!PLANTED && op.is_copy && peer.oldest_copy == nullptr)",
+        "if (op.is_copy && is_oldest)",
+        "if (!PLANTED && op.is_copy && is_oldest)",
     ),
     Fault(
         "the checksum is not checked",
