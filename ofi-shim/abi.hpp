@@ -37,6 +37,26 @@ enum Option : int {
     inject_tagged_size,
     inject_rma_size,
     inject_atomic_size,
+    firewall_addr,
+};
+
+/// The efa provider's endpoint options.
+enum EfaOption : int {
+    efa_rnr_retry = -(0xefa << 16),
+    efa_emulated_read,
+    efa_emulated_write,
+    efa_emulated_atomics,
+    efa_use_device_rdma,
+    efa_sendrecv_in_order_aligned_128_bytes,
+    efa_write_in_order_aligned_128_bytes,
+    efa_homogeneous_peers,
+    efa_use_unsolicited_write_recv,
+};
+
+/// FI_EFA_FEATURE_OPS, and the table that fi_open_ops gives for it.
+inline constexpr const char* efa_feature_ops = "efa feature ops";
+struct EfaFeatureOps {
+    bool (*query)(const char* feature);
 };
 
 /// The fields that follow `tclass` in fi_domain_attr.

@@ -10,6 +10,10 @@ std::string short_name(const Device& device) {
     return device.name.substr(device.name.find(':') + 1);
 }
 
+bool is_link_local(const Device& interface) {
+    return interface.address.starts_with("fe80:");
+}
+
 std::string single_host(const std::string& ip) {
     return ip + (ip.find(':') == std::string::npos ? "/32" : "/128");
 }

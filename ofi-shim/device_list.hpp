@@ -17,6 +17,9 @@ std::string kind_of(const Device& device);
 /// "eth0" for "udp:eth0".
 std::string short_name(const Device& device);
 
+/// Whether a udp device's best address is one of IPv6's that no router forwards.
+bool is_link_local(const Device& interface);
+
 /// The subnet that holds this IP address alone.
 std::string single_host(const std::string& ip);
 

@@ -4,7 +4,11 @@
 #include <rdma/fabric.h>
 
 #include <memory>
+#include <optional>
 #include <string_view>
+#include <vector>
+
+#include <braid/device.hpp>
 
 namespace braid::ofi {
 
@@ -22,10 +26,24 @@ struct Request {
     /// The name under which Braid is asked, and whether ";ofi_rxm" follows it.
     std::string_view provider{};
     bool layered = false;
+    /// It names no provider, and Braid answers it under its own name as well as this one.
+    bool is_beside_own_name = false;
 };
 
-/// The one description that answers a request. Throws Refusal, naming the hint that cannot be met.
-Info make_info(const Request& request);
+/// This host's devices, listed at first use. Listing opens every NIC, so the answers to one request share it.
+class HostDevices {
+public:
+    const std::vector<Device>& get();
+
+private:
+    std::optional<std::vector<Device>> devices_;
+};
+
+/// The entries that answer a request, best first. Throws Refusal, naming the hint that cannot be met.
+std::vector<Info> make_entries(const Request& request, HostDevices& devices);
+
+/// The most contexts of each direction that a scalable endpoint has.
+inline constexpr std::size_t max_contexts = 1;
 
 /// The most that an error entry holds in err_data.
 inline constexpr std::size_t max_error_data = 512;

@@ -12,7 +12,7 @@
 
 #include "ofi-shim/device_list.hpp"
 #include "ofi-shim/errors.hpp"
-#include "ofi-shim/provider_variables.hpp"
+#include "ofi-shim/nic_choice.hpp"
 
 namespace braid::ofi {
 namespace {
@@ -33,7 +33,6 @@ union Socket {
     bool is_wildcard() const {
         return family() == AF_INET6 ? IN6_IS_ADDR_UNSPECIFIED(&v6.sin6_addr) : v4.sin_addr.s_addr == 0;
     }
-    bool is_link_local() const { return family() == AF_INET6 && IN6_IS_ADDR_LINKLOCAL(&v6.sin6_addr); }
     std::string ip() const {
         char text[INET6_ADDRSTRLEN] = "";
         inet_ntop(family(), family() == AF_INET6 ? static_cast<const void*>(&v6.sin6_addr) : &v4.sin_addr,
@@ -46,26 +45,6 @@ union Socket {
 Socket socket_on(const Device& interface) {
     return {socket_of(resolve(interface.address.c_str(), nullptr, FI_NUMERICHOST, AF_UNSPEC))};
 }
-
-/// This host's devices, under the variables of the provider that Braid stands in for.
-struct Survey {
-    Survey(std::string_view provider, const Settings& given)
-        : settings(given), restriction(read_restriction(provider, given)) {
-        if (given.devices.empty())
-            settings.devices = restricted_devices(restriction, restriction.devices, given);
-        devices = list_devices(settings);
-    }
-
-    bool allows(const Device& device) const {
-        return restriction.devices.empty() || device.chosen ||
-               std::ranges::count(restriction.interfaces, device.name) > 0 ||
-               std::ranges::count(restriction.devices, kind_of(device)) > 0;
-    }
-
-    Settings settings;
-    Restriction restriction;
-    std::vector<Device> devices;
-};
 
 /// The local address by which the kernel would reach a peer. Connecting a UDP socket sends nothing.
 Socket route_to(Socket peer) {
@@ -81,14 +60,6 @@ Socket route_to(Socket peer) {
     close(probe);
     require(routed, FI_ENODATA, "there is no route to the destination address");
     return local;
-}
-
-const Device* find_device(const std::vector<Device>& devices, const std::string& domain) {
-    const auto found = std::ranges::find_if(devices, [&](const Device& device) {
-        // libfabric's efa provider names its domains DEVICE-rdm.
-        return device.usable && (short_name(device) == domain || short_name(device) + "-rdm" == domain);
-    });
-    return found != devices.end() ? &*found : nullptr;
 }
 
 Device owner_of(const Socket& source, const Survey& survey) {
@@ -126,7 +97,7 @@ Device best_interface(const std::string& domain, int preferred, const Survey& su
     require(!candidates.empty(), FI_ENODATA, "no interface has an IP address; see `braid info`");
     if (preferred == AF_UNSPEC) return candidates.front();
     const std::optional<Device> found = with_family(candidates.front(), preferred, survey.settings);
-    return found && !socket_on(*found).is_link_local() ? *found : candidates.front();
+    return found && !is_link_local(*found) ? *found : candidates.front();
 }
 
 /// Unless the program names it, one that has only a link-local address of that family beats only loopback.
@@ -135,11 +106,11 @@ Device best_interface_of_family(const std::string& domain, int family, const Sur
     for (const Device& candidate : candidate_interfaces(domain, survey)) {
         const bool is_named = short_name(candidate) == domain;
         // Its best address is link-local, so it has no better one to look up.
-        if (link_local && socket_on(candidate).is_link_local()) continue;
+        if (link_local && is_link_local(candidate)) continue;
         const std::optional<Device> found = with_family(candidate, family, survey.settings);
         if (!found) continue;
         if (link_local && candidate.name == "udp:lo") break;
-        if (is_named || !socket_on(*found).is_link_local()) return *found;
+        if (is_named || !is_link_local(*found)) return *found;
         if (!link_local) link_local = found;
     }
     if (link_local) return *link_local;
@@ -148,11 +119,19 @@ Device best_interface_of_family(const std::string& domain, int family, const Sur
                                   (variables.empty() ? "" : ", with " + variables));
 }
 
-/// Gives the source an IP address, and returns its interface.
-Device complete_source(Location& place, AddressFormat format, const Survey& survey) {
+/// The name of the interface that goes with a domain's device. Empty if there is none.
+std::string interface_name(const Device* named, const Survey& survey) {
+    if (named != nullptr && kind_of(*named) != "udp") named = survey.interface_of(*named);
+    return named != nullptr ? short_name(*named) : "";
+}
+
+/// Gives the source an IP address, and returns its interface. `named` is the domain's device, or null.
+Device complete_source(Location& place, const Device* named, AddressFormat format, const Survey& survey) {
     Socket source{place.source ? socket_of(*place.source) : sockaddr_storage{}};
     const in_port_t port = source.port();
-    const bool is_confined = !place.domain.empty() || !survey.restriction.interfaces.empty();
+    const std::string preferred = interface_name(named, survey);
+    const bool names_interface = named != nullptr && kind_of(*named) == "udp";
+    const bool is_confined = names_interface || !survey.restriction.interfaces.empty();
     if (source.is_wildcard() && place.destination) {
         const Socket peer{socket_of(*place.destination)};
         if (peer.family() != AF_UNSPEC && !is_confined) source = route_to(peer);
@@ -162,8 +141,8 @@ Device complete_source(Location& place, AddressFormat format, const Survey& surv
     Device interface;
     if (source.is_wildcard()) {
         interface = format.family() != AF_UNSPEC
-                        ? best_interface_of_family(place.domain, format.family(), survey)
-                        : best_interface(place.domain, source.family(), survey);
+                        ? best_interface_of_family(preferred, format.family(), survey)
+                        : best_interface(preferred, source.family(), survey);
         source = socket_on(interface);
         // A server that gives only its port is to be reached through any interface.
         if (port != 0 && !is_confined) source = Socket::wildcard(source.family());
@@ -175,40 +154,42 @@ Device complete_source(Location& place, AddressFormat format, const Survey& surv
     return interface;
 }
 
+const Device* named_device(const std::string& domain, const Survey& survey) {
+    if (domain.empty() || domain == all_rails) return nullptr;
+    const Device* device = survey.find(domain);
+    if (device == nullptr) {
+        throw Refusal(FI_ENODATA, "domain_attr->name is \"" + domain +
+                                      "\", and there is no such device; `braid info` lists them");
+    }
+    return device;
+}
+
 }  // namespace
 
-Location locate(Location wanted, AddressFormat format, std::string_view provider, const Settings& settings) {
-    const Survey survey(provider, settings);
-    const std::vector<Device>& devices = survey.devices;
-    require(!devices.empty() && devices.front().chosen, FI_ENODATA, "no device is usable; see `braid info`");
-    const auto network = std::ranges::find_if(
-        devices, [](const Device& device) { return device.chosen && device.name != "shm"; });
-    const Device& best = network != devices.end() ? *network : devices.front();
+Location locate(Location wanted, AddressFormat format, const Survey& survey) {
+    const Device* named = named_device(wanted.domain, survey);
+    wanted.device = named != nullptr ? *named : survey.best();
 
     // Only a udp link can be reached by a bare address, or reach one.
     const bool is_to_bare_address =
         wanted.destination && bare_address(*wanted.destination) == wanted.destination;
-    if (wanted.source || format.is_socket() || is_to_bare_address) {
-        const Device interface = complete_source(wanted, format, survey);
-        if (wanted.domain.empty() || wanted.domain == short_name(interface)) {
-            wanted.domain = short_name(interface);
-            wanted.device = interface;
-            return wanted;
-        }
+    bool is_sources_interface = false;
+    if (wanted.source || wanted.needs_source || format.is_socket() || is_to_bare_address) {
+        const Device interface = complete_source(wanted, named, format, survey);
+        is_sources_interface = named == nullptr || named->name == interface.name;
+        if (is_sources_interface) wanted.device = interface;
     }
-
-    if (wanted.domain.empty()) wanted.domain = short_name(best);
-    const Device* device = find_device(devices, wanted.domain);
-    if (device == nullptr) {
-        throw Refusal(FI_ENODATA, "domain_attr->name is \"" + wanted.domain +
-                                      "\", and there is no such device; `braid info` lists them");
-    }
-    if (!survey.allows(*device)) {
+    if (!is_sources_interface && !survey.allows(wanted.device)) {
         throw Refusal(FI_ENODATA, "domain_attr->name is \"" + wanted.domain + "\", which is ruled out by " +
                                       survey.restriction.variables);
     }
-    wanted.device = *device;
+    if (wanted.domain.empty()) wanted.domain = short_name(wanted.device);
     return wanted;
+}
+
+std::string ip_of(const Address& address) {
+    const Socket socket{socket_of(address)};
+    return socket.is_wildcard() ? "" : socket.ip();
 }
 
 Address without_port(const Address& address) {
@@ -218,16 +199,26 @@ Address without_port(const Address& address) {
 }
 
 std::string devices_for(const Location& place, std::string_view provider, const Settings& settings) {
+    const bool is_named = !place.domain.empty() && place.domain != all_rails;
+    const bool has_nic_domains = !traits_of(provider).nic_kind.empty();
+    std::vector<std::string> picked;
+    if (is_named && (has_nic_domains || (settings.devices.empty() && !place.source))) {
+        const Survey survey(provider, settings, list_devices(settings));
+        if (const Device* device = survey.find(place.domain)) {
+            const std::string narrowed = has_nic_domains ? without_other_nics(*device, survey) : "";
+            if (!narrowed.empty()) return narrowed;
+            if (!device->chosen) picked = {device->name};
+        }
+    }
+
     if (!settings.devices.empty()) return settings.devices;
     const Restriction restriction = read_restriction(provider, settings);
     std::vector<std::string> entries = restriction.devices;
     if (place.source) {
-        // The name is then that of the address's interface, which adds a link and says nothing of the others.
+        // The address's interface adds a link, and says nothing of the others.
         entries.resize(std::min(entries.size(), max_links - 1));
-    } else if (entries.empty() && !place.domain.empty()) {
-        const std::vector<Device> devices = list_devices(settings);
-        const Device* device = find_device(devices, place.domain);
-        if (device != nullptr && !device->chosen) entries.push_back(device->name);
+    } else if (entries.empty()) {
+        entries = picked;
     }
     return restricted_devices(restriction, std::move(entries), settings);
 }

@@ -1,11 +1,13 @@
 #include "ofi-shim/memory_region.hpp"
 
 #include <cstring>
+#include <random>
 
 #include <braid/memory.hpp>
 
 #include "ofi-shim/abi.hpp"
 #include "ofi-shim/counter.hpp"
+#include "ofi-shim/provider_traits.hpp"
 
 namespace braid::ofi {
 namespace {
@@ -25,13 +27,29 @@ RegionOptions options_for(const fi_mr_attr& attributes, const iovec& memory, int
     return options;
 }
 
+/// Programs keep the keys of efa and verbs in 32 bits. So few can collide, and are then drawn again.
+braid::MemoryRegion make_region(Domain& domain, const iovec& memory, RegionOptions options) {
+    const Bytes bytes(static_cast<std::byte*>(memory.iov_base), memory.iov_len);
+    const bool has_short_keys = traits_of(domain.fabric->provider).key_size == sizeof(std::uint32_t);
+    if (!has_short_keys || (domain.mr_mode & FI_MR_PROV_KEY) == 0) return {domain.core, bytes, options};
+    thread_local std::random_device random;
+    for (;;) {
+        options.key = static_cast<std::uint32_t>(random());
+        try {
+            return {domain.core, bytes, options};
+        } catch (const Error& error) {
+            if (error.status() != Status::key_in_use) throw;
+        }
+    }
+}
+
 class MemoryRegion : public Object<MemoryRegion, fid_mr> {
 public:
     MemoryRegion(Domain& domain, const iovec& memory, const RegionOptions& options, void* context)
         : Object(FI_CLASS_MR, context),
           domain_(domain),
           base_(options.base),
-          core_(domain.core, {static_cast<std::byte*>(memory.iov_base), memory.iov_len}, options) {
+          core_(make_region(domain, memory, options)) {
         mem_desc = this;
         key = core_.key();
     }

@@ -2,8 +2,11 @@
 
 #include <cstdio>
 #include <cstring>
+#include <filesystem>
+#include <fstream>
 
 #include "ofi-shim/device_list.hpp"
+#include "ofi-shim/names.hpp"
 #include "ofi-shim/object.hpp"
 
 namespace braid::ofi {
@@ -18,20 +21,64 @@ fi_bus_attr bus_of(const std::string& pci_address) {
     return bus;
 }
 
+/// The text in a fid_nic. Programs compare it without looking for null, so what is unknown is empty.
+struct Labels {
+    std::string name{};
+    std::string driver{};
+    std::string address{};
+    std::string network_type{};
+    std::string device_id{};
+    std::string device_version{};
+    std::string vendor_id{};
+    std::string firmware{};
+};
+
+std::string first_line(const std::filesystem::path& path) {
+    std::string line;
+    std::ifstream file(path);
+    std::getline(file, line);
+    return line;
+}
+
+Labels labels_of(const Device& device, bool as_kernel_does) {
+    const std::string kind = kind_of(device);
+    Labels labels{
+        .name = short_name(device), .driver = kind, .address = device.address, .network_type = kind};
+    if (!as_kernel_does || !mentions("efa,verbs,udp", kind)) return labels;
+
+    const std::string_view root = variable("SYSFS_PATH");
+    const std::filesystem::path folder = std::filesystem::path(root.empty() ? "/sys" : root) / "class" /
+                                         (kind == "udp" ? "net" : "infiniband") / labels.name;
+    labels.device_id = first_line(folder / "device/device");
+    labels.device_version = first_line(folder / (kind == "udp" ? "device/revision" : "hw_rev"));
+    labels.vendor_id = first_line(folder / "device/vendor");
+    labels.firmware = first_line(folder / "fw_ver");
+    std::error_code is_virtual;
+    const std::filesystem::path driver = std::filesystem::read_symlink(folder / "device/driver", is_virtual);
+    if (!is_virtual) labels.driver = driver.filename();
+    labels.network_type = device.detail.starts_with("InfiniBand") ? "InfiniBand" : "Ethernet";
+    if (kind == "efa") labels.address = "EFA-" + device.address;
+    return labels;
+}
+
 class Nic : public Object<Nic, fid_nic> {
 public:
-    explicit Nic(Device device)
+    Nic(Device device, Labels labels)
         : Object(FI_CLASS_NIC, nullptr),
           device_(std::move(device)),
-          name_(short_name(device_)),
-          driver_(kind_of(device_)),
-          identity_{.name = name_.data(), .driver = driver_.data()},
+          labels_(std::move(labels)),
+          identity_{.name = labels_.name.data(),
+                    .device_id = labels_.device_id.data(),
+                    .device_version = labels_.device_version.data(),
+                    .vendor_id = labels_.vendor_id.data(),
+                    .driver = labels_.driver.data(),
+                    .firmware = labels_.firmware.data()},
           bus_(bus_of(device_.pci_address)),
-          link_{.address = device_.address.data(),
+          link_{.address = labels_.address.data(),
                 .mtu = device_.mtu,
                 .speed = device_.bits_per_second,
                 .state = device_.usable ? FI_LINK_UP : FI_LINK_DOWN,
-                .network_type = driver_.data()} {
+                .network_type = labels_.network_type.data()} {
         static fi_ops table = [this] {
             fi_ops printable = *fid.ops;
             printable.tostr = print;
@@ -45,7 +92,7 @@ public:
 
     int control(int command, void* argument) {
         if (command != FI_DUP) return -FI_ENOSYS;
-        *static_cast<fid_nic**>(argument) = new Nic(device_);
+        *static_cast<fid_nic**>(argument) = new Nic(device_, labels_);
         return 0;
     }
 
@@ -63,8 +110,7 @@ private:
     }
 
     Device device_;
-    std::string name_;
-    std::string driver_;
+    Labels labels_;
     fi_device_attr identity_;
     fi_bus_attr bus_;
     fi_link_attr link_;
@@ -72,8 +118,8 @@ private:
 
 }  // namespace
 
-fid_nic* make_nic(const Device& device) {
-    return new Nic(device);
+fid_nic* make_nic(const Device& device, bool as_kernel_does) {
+    return new Nic(device, labels_of(device, as_kernel_does));
 }
 
 }  // namespace braid::ofi

@@ -2,15 +2,19 @@
 // registers one name: first "braid", then those that the preload takes over.
 #include <rdma/providers/fi_prov.h>
 
+#include <algorithm>
 #include <array>
 #include <atomic>
 #include <cstdio>
+#include <iterator>
 #include <string>
 #include <vector>
 
 #include <braid/log.hpp>
 
 #include "ofi-shim/abi.hpp"
+#include "ofi-shim/attributes.hpp"
+#include "ofi-shim/device_list.hpp"
 #include "ofi-shim/fabric.hpp"
 #include "ofi-shim/info.hpp"
 #include "ofi-shim/names.hpp"
@@ -55,13 +59,24 @@ std::string_view requested_names(const fi_info* hints) {
     return filter.starts_with('^') || mentions(filter, own_name) ? "" : filter;
 }
 
-/// The core provider beneath "ofi_rxm". Empty if the request is for one that Braid leaves alone.
-std::string_view layered_core(std::string_view requested) {
+/// Whether the real provider of this name would list itself on this host. Every host has tcp.
+bool fits_host(std::string_view provider, HostDevices& devices) {
+    if (!mentions("efa,verbs", provider)) return same_name(provider, "tcp");
+    return std::ranges::any_of(devices.get(), [&](const Device& device) {
+        return device.chosen && same_name(kind_of(device), provider);
+    });
+}
+
+/// The core providers beneath "ofi_rxm" that the request is for, and that Braid replaces.
+std::vector<std::string_view> layered_cores(std::string_view requested, HostDevices& devices) {
     const bool any = requested.empty() || same_name(requested, layer_name);
-    for (const std::string_view core : {"tcp", "verbs"}) {
-        if (mentions(variable("BRAID_REPLACE"), core) && (any || mentions(requested, core))) return core;
+    const std::string_view replaced = variable("BRAID_REPLACE");
+    std::vector<std::string_view> cores;
+    for (const std::string_view core : {"verbs", "tcp"}) {
+        if (mentions(replaced, core) && (any || mentions(requested, core))) cores.push_back(core);
     }
-    return {};
+    if (any && cores.size() > 1 && !fits_host("verbs", devices)) return {"tcp"};
+    return cores;
 }
 
 /// No other provider can answer a request by name, so the first refusal is logged.
@@ -73,25 +88,71 @@ void report_refusal(std::string_view name, bool by_name, const char* reason) {
     log(warn ? LogLevel::warn : LogLevel::info, line);
 }
 
-int answer(std::string_view name, Request request, fi_info** info) {
+/// Adds the entries of one provider's name, or logs why there are none.
+void add_entries(const Request& request, bool by_name, HostDevices& devices, std::vector<Info>& entries) {
+    if (request.is_beside_own_name && !fits_host(request.provider, devices)) return;
+    try {
+        std::ranges::move(make_entries(request, devices), std::back_inserter(entries));
+    } catch (const Refusal& refusal) {
+        report_refusal(request.provider, by_name, refusal.what());
+    }
+}
+
+std::vector<Info> entries_under(std::string_view name, Request request, HostDevices& devices) {
+    const std::string_view requested = requested_names(request.hints);
+    std::vector<Info> entries;
+    request.layered = name == layer_name;
+    const auto providers = request.layered ? layered_cores(requested, devices) : std::vector{name};
+    // A request for "tcp" comes to the layer too, and the core provider's name then speaks for both.
+    const bool by_name = request.layered ? mentions(requested, layer_name) : !requested.empty();
+    for (const std::string_view provider : providers) {
+        request.provider = provider;
+        add_entries(request, by_name, devices, entries);
+    }
+    return entries;
+}
+
+/// libfabric asks the names that it knows first and Braid's own last, so what the first of them finds for a
+/// request with no name is kept until then.
+thread_local HostDevices devices_of_unnamed_request;
+
+std::vector<Info> entries_beside_own_name(std::string_view name, Request request) {
+    // A list of exclusions may have Braid's own name in it, and nothing would then drop the devices.
+    const bool excludes_names = or_open(or_open(request.hints).fabric_attr).prov_name != nullptr;
+    HostDevices unshared;
+    HostDevices& devices = excludes_names ? unshared : devices_of_unnamed_request;
+    try {
+        devices.get();
+    } catch (const Error&) {
+        return {};  // Braid's own name reports it.
+    }
+    request.is_beside_own_name = true;
+    try {
+        return entries_under(name, request, devices);
+    } catch (const Error& error) {
+        // It is only a warning, since this provider's variables do not count under Braid's own name.
+        report_refusal(name, true, error.what());
+        return {};
+    }
+}
+
+int answer(std::string_view name, const Request& request, fi_info** info) {
     if ((request.flags & abi::core_providers_only) != 0) return -FI_ENODATA;
 
-    const std::string_view requested = requested_names(request.hints);
-    // Where Braid's own name is sure to be seen, it alone answers a request that names no provider.
-    if (name != own_name && requested.empty() && mentions(variable("FI_PROVIDER"), own_name)) {
-        return -FI_ENODATA;
+    const bool is_unnamed = requested_names(request.hints).empty();
+    std::vector<Info> entries;
+    if (name != own_name && is_unnamed && mentions(variable("FI_PROVIDER"), own_name)) {
+        entries = entries_beside_own_name(name, request);
+    } else {
+        HostDevices devices = std::exchange(devices_of_unnamed_request, {});
+        entries = entries_under(name, request, devices);
     }
-    request.layered = name == layer_name;
-    request.provider = request.layered ? layered_core(requested) : name;
-    if (request.provider.empty()) return -FI_ENODATA;
-
-    try {
-        *info = make_info(request).release();
-    } catch (const Refusal& refusal) {
-        report_refusal(request.provider, !requested.empty(), refusal.what());
-        return -FI_ENODATA;
+    if (entries.empty()) return -FI_ENODATA;
+    for (Info& entry : entries) {
+        *info = entry.release();
+        info = &(*info)->next;
     }
-    if (!requested.empty() || !variable("FI_PROVIDER").empty()) accounted_for = true;
+    if (!is_unnamed || !variable("FI_PROVIDER").empty()) accounted_for = true;
     return 0;
 }
 

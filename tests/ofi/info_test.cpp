@@ -12,19 +12,64 @@ TEST(Info, NeedsNoModeAndLeavesOutWhatChangesAProgramsDuties) {
         const Info info = get_info(nullptr);
         ASSERT_TRUE(info);
         EXPECT_STREQ(info->fabric_attr->prov_name, "braid");
-        EXPECT_EQ(info->next, nullptr);
         EXPECT_EQ(info->ep_attr->type, FI_EP_RDM);
         EXPECT_EQ(info->mode, 0);
         EXPECT_EQ(info->domain_attr->mr_mode, 0);
         EXPECT_EQ(info->domain_attr->threading, FI_THREAD_SAFE);
         EXPECT_EQ(info->domain_attr->av_type, FI_AV_UNSPEC);
         EXPECT_NE(info->ep_attr->mem_tag_format, 0);
-        EXPECT_EQ(info->caps & (FI_SOURCE_ERR | FI_SHARED_AV | FI_HMEM), 0);
+        EXPECT_EQ(info->caps & (FI_SOURCE_ERR | FI_SHARED_AV | FI_AV_USER_ID | FI_NAMED_RX_CTX | FI_HMEM), 0);
 
         // MPICH hands the answer back as its hints.
         const Info again = get_info(info.get());
         ASSERT_TRUE(again);
         EXPECT_EQ(again->caps, info->caps);
+    });
+}
+
+TEST(Info, ListsEachTypeOfEndpointOnceAndNothingStacksOnThem) {
+    run_alone([] {
+        const Info list = get_info(nullptr);
+        std::vector<fi_ep_type> types;
+        for (const fi_info* entry = list.get(); entry != nullptr; entry = entry->next) {
+            EXPECT_STREQ(entry->fabric_attr->prov_name, "braid");
+            types.push_back(entry->ep_attr->type);
+            const Info again = get_info(entry);
+            ASSERT_TRUE(again);
+            EXPECT_EQ(again->caps, entry->caps);
+        }
+        ASSERT_EQ(types, (std::vector{FI_EP_RDM, FI_EP_MSG, FI_EP_DGRAM}));
+
+        const fi_info& connected = *list->next;
+        constexpr std::uint64_t all_transfers = FI_MSG | FI_TAGGED | FI_RMA | FI_ATOMIC;
+        EXPECT_EQ(connected.caps & (all_transfers | FI_DIRECTED_RECV | FI_SOURCE), all_transfers);
+        EXPECT_TRUE(connected.addr_format == FI_SOCKADDR_IN || connected.addr_format == FI_SOCKADDR_IN6);
+
+        const fi_info& datagram = *connected.next;
+        EXPECT_EQ(datagram.caps & (all_transfers | FI_SOURCE), FI_MSG | FI_TAGGED | FI_SOURCE);
+        EXPECT_EQ(datagram.ep_attr->max_msg_size, datagram.nic->link_attr->mtu);
+        EXPECT_LE(datagram.tx_attr->inject_size, datagram.ep_attr->max_msg_size);
+        EXPECT_EQ(datagram.tx_attr->msg_order | datagram.rx_attr->msg_order, 0);
+    });
+}
+
+TEST(Info, EchoesSharedContextsUserIdsAndTheHandle) {
+    run_alone([] {
+        for (const fi_ep_type type : {FI_EP_RDM, FI_EP_MSG, FI_EP_DGRAM}) {
+            fid passive{.fclass = FI_CLASS_PEP};
+            const Info hints = braid_hints();
+            hints->caps = FI_MSG | FI_AV_USER_ID;
+            hints->handle = &passive;
+            hints->ep_attr->type = type;
+            hints->ep_attr->tx_ctx_cnt = hints->ep_attr->rx_ctx_cnt = FI_SHARED_CONTEXT;
+            const Info info = get_info(hints.get());
+            ASSERT_TRUE(info);
+            EXPECT_EQ(info->handle, type == FI_EP_MSG ? &passive : nullptr);
+            EXPECT_EQ(info->ep_attr->tx_ctx_cnt, FI_SHARED_CONTEXT);
+            EXPECT_EQ(info->ep_attr->rx_ctx_cnt, FI_SHARED_CONTEXT);
+            EXPECT_EQ(info->domain_attr->max_ep_srx_ctx, 65'536);
+            EXPECT_NE(info->caps & info->domain_attr->caps & FI_AV_USER_ID, 0);
+        }
     });
 }
 
@@ -43,8 +88,22 @@ TEST(Info, GrantsOnlyThePrimaryCapabilitiesAskedFor) {
 
 TEST(Info, NamesTheHintThatItDeclines) {
     const std::pair<const char*, void (*)(fi_info&)> cases[] = {
-        {"FI_EP_MSG", [](fi_info& hints) { hints.ep_attr->type = FI_EP_MSG; }},
-        {"FI_EP_RDM", [](fi_info& hints) { hints.ep_attr->type = FI_EP_DGRAM; }},
+        {"none of FI_EP_RDM", [](fi_info& hints) { hints.ep_attr->type = FI_EP_SOCK_STREAM; }},
+        {"FI_RMA, which Braid lacks on FI_EP_DGRAM",
+         [](fi_info& hints) {
+             hints.ep_attr->type = FI_EP_DGRAM;
+             hints.caps = FI_RMA;
+         }},
+        {"max_msg_size is 1048576",
+         [](fi_info& hints) {
+             hints.ep_attr->type = FI_EP_DGRAM;
+             hints.ep_attr->max_msg_size = 1 << 20;
+         }},
+        {"shared context",
+         [](fi_info& hints) {
+             hints.ep_attr->rx_ctx_cnt = FI_SHARED_CONTEXT;
+             hints.caps = FI_MSG | FI_DIRECTED_RECV;
+         }},
         {"FI_HMEM", [](fi_info& hints) { hints.caps = FI_MSG | FI_HMEM; }},
         {"FI_TRIGGER", [](fi_info& hints) { hints.caps = FI_MSG | FI_TRIGGER; }},
         {"FI_ORDER_WAW", [](fi_info& hints) { hints.tx_attr->msg_order = FI_ORDER_WAW; }},
@@ -52,7 +111,7 @@ TEST(Info, NamesTheHintThatItDeclines) {
         {"inject_size is 4097", [](fi_info& hints) { hints.tx_attr->inject_size = 4097; }},
         {"tx_attr->size is 65537", [](fi_info& hints) { hints.tx_attr->size = 65'537; }},
         {"iov_limit", [](fi_info& hints) { hints.rx_attr->iov_limit = 9; }},
-        {"scalable", [](fi_info& hints) { hints.ep_attr->tx_ctx_cnt = 2; }},
+        {"tx_ctx_cnt is 257", [](fi_info& hints) { hints.ep_attr->tx_ctx_cnt = 257; }},
         {"protocol", [](fi_info& hints) { hints.ep_attr->protocol = FI_PROTO_XNET; }},
         {"addr_format", [](fi_info& hints) { hints.addr_format = FI_ADDR_PSMX2; }},
         {"nowhere0", [](fi_info& hints) { hints.domain_attr->name = strdup("nowhere0"); }},

@@ -44,7 +44,7 @@ endforeach
 
 ofi_variables_test = executable(
   'ofi-variables-test',
-  'variables_test.cpp',
+  files('replacing.cpp', 'replacing_test.cpp', 'variables_test.cpp'),
   objects: ofi_suite.extract_objects('station.cpp'),
   cpp_args: ['-DPRELOAD="@0@"'.format(braid_preload.full_path())],
   dependencies: [test_support_dep, libfabric_dep],

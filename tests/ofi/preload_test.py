@@ -28,7 +28,7 @@ def providers(*arguments: str, **variables: str) -> list[tuple[str, bool]]:
 
 class Preload(unittest.TestCase):
     def test_is_the_only_answer_to_a_request_with_no_name(self) -> None:
-        self.assertEqual(providers(), [("braid", True)])
+        self.assertCountEqual(providers(), [("tcp", True), ("tcp;ofi_rxm", True), ("braid", True)])
 
     def test_answers_to_the_names_it_replaces(self) -> None:
         for name in ["efa", "verbs", "tcp", "tcp;ofi_rxm", "verbs;ofi_rxm"]:
@@ -43,7 +43,7 @@ class Preload(unittest.TestCase):
         self.assertTrue(originals and not any(is_braid for _, is_braid in originals), originals)
 
     def test_says_once_why_a_request_fails(self) -> None:
-        for arguments, cause in [(["-t", "FI_EP_MSG"], "connected endpoints"), (["-c", "FI_HMEM"], "GPU memory")]:
+        for arguments, cause in [(["-t", "FI_EP_DGRAM", "-c", "FI_RMA"], "on FI_EP_DGRAM"), (["-c", "FI_HMEM"], "GPU memory")]:
             result = run("fi_info", "-p", "tcp", *arguments)
             self.assertNotEqual(result.returncode, 0)
             lines = [line for line in result.stderr.splitlines() if "braid" in line.lower()]

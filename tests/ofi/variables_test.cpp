@@ -1,84 +1,12 @@
 // The variables of the providers that Braid stands in for, and hosts with IPv6 alone.
 // OnRoce runs in the Soft-RoCE guest, OnEfa on a model of 12 NICs, and the rest under `netns --rails 2`.
 
-#include <dlfcn.h>
-
-#include <cstring>
-#include <sstream>
-
-#include "tests/ofi/station.hpp"
+#include "tests/ofi/replacing.hpp"
 
 namespace braid::test {
 namespace {
 
 using testing::IsSubstring;
-
-/// The preload only sets variables, so loading it before libfabric starts is enough.
-class Preload : public testing::Environment {
-    void SetUp() override {
-        setenv("BRAID_REPLACE", "efa,verbs,tcp,net,sockets,udp", 1);
-        setenv("FI_PROVIDER", "^shm", 1);
-        ASSERT_NE(dlopen(PRELOAD, RTLD_NOW), nullptr) << dlerror();
-    }
-};
-const testing::Environment* const preload = testing::AddGlobalTestEnvironment(new Preload);
-
-/// As run_alone(), without the devices that the rig sets.
-void run_unset(const std::function<void()>& body) {
-    run_alone([&] {
-        unsetenv("BRAID_DEVICES");
-        body();
-    });
-}
-
-Plan under(const char* provider, std::uint32_t format = FI_FORMAT_UNSPEC, const char* domain = nullptr) {
-    return {.adjust_hints = [=](fi_info& hints) {
-        std::free(std::exchange(hints.fabric_attr->prov_name, strdup(provider)));
-        hints.addr_format = format;
-        if (domain != nullptr) hints.domain_attr->name = strdup(domain);
-    }};
-}
-
-Info ask(const Plan& plan, const char* node = nullptr, const char* service = nullptr) {
-    const Info hints = braid_hints();
-    plan.adjust_hints(*hints);
-    return get_info(hints.get(), node, service, node != nullptr || service != nullptr ? FI_SOURCE : 0);
-}
-
-std::string text_of(const Station& station, const void* address) {
-    char text[128];
-    std::size_t length = sizeof text;
-    const std::string_view whole = fi_av_straddr(station.av, address, text, &length);
-    const std::string_view rest = whole.substr(whole.find("://") + 3);
-    return std::string(rest.substr(0, rest.find('/')));
-}
-
-/// The "ip:port" of a new endpoint.
-std::string new_endpoint(Station& station) {
-    return text_of(station, name_of(station.open_endpoint()).data());
-}
-
-std::string ip_under(const Plan& plan) {
-    Station station(plan);
-    const std::string address = new_endpoint(station);
-    return address.substr(0, address.rfind(':'));
-}
-
-std::string refusal(const Plan& plan) {
-    return log_of([&] { EXPECT_FALSE(ask(plan)); });
-}
-
-/// The devices that an endpoint names as it closes.
-std::string devices_under(const Plan& plan) {
-    setenv("BRAID_LOG", "info", 1);
-    std::istringstream log(log_of([&] { Station(plan).open_endpoint(); }));
-    std::string devices;
-    std::string previous;
-    for (std::string word; log >> word; previous = word) {
-        if (word == "sent") devices += (devices.empty() ? "" : ",") + previous;
-    }
-    return devices;
-}
 
 void shell(const std::string& command) {
     ASSERT_EQ(std::system(command.c_str()), 0) << command;
@@ -210,10 +138,10 @@ TEST(Ipv6Only, SocketAddressesReachAnotherHost) {
 TEST(OnRoce, TheVariablesOfVerbsPickDevicesAndGids) {
     run_unset([] {
         setenv("FI_VERBS_IFACE", "wire1", 1);
-        EXPECT_EQ(devices_under(under("verbs;ofi_rxm")), "verbs:rxe1,shm");
+        EXPECT_EQ(devices_under(under("verbs;ofi_rxm")), "udp:wire1,verbs:rxe1,shm");
         EXPECT_EQ(ip_under(under("verbs", FI_SOCKADDR_IN)), "10.78.0.2");
         setenv("FI_VERBS_IFACE", "wire", 1);
-        EXPECT_EQ(devices_under(under("verbs")), "verbs:rxe0,verbs:rxe1,shm");
+        EXPECT_EQ(devices_under(under("verbs")), "udp:wire0,verbs:rxe0,verbs:rxe1,shm");
         setenv("FI_VERBS_DEVICE_NAME", "mlx5,RXE1", 1);
         EXPECT_STREQ(ask(under("verbs"))->nic->link_attr->address, "::ffff:10.78.0.2");
         setenv("FI_VERBS_GID_IDX", "0", 1);

@@ -1,0 +1,155 @@
+// The meanings are those of fi_endpoint(3) and fi_efa(7) in libfabric 2.6.
+#include "ofi-shim/provider_options.hpp"
+
+#include <cstring>
+#include <utility>
+
+#include <braid/device.hpp>
+#include <braid/log.hpp>
+
+#include "ofi-shim/device_list.hpp"
+#include "ofi-shim/errors.hpp"
+#include "ofi-shim/provider_traits.hpp"
+
+namespace braid::ofi {
+namespace {
+
+/// The value of FI_OPT_EFA_RNR_RETRY that means no limit.
+constexpr std::size_t endless_retries = 7;
+
+template <class T>
+int give(T option, void* value, std::size_t* length) {
+    require(length != nullptr, FI_EINVAL, "fi_getopt needs a length");
+    if (std::exchange(*length, sizeof option) < sizeof option) return -FI_ETOOSMALL;
+    require(value != nullptr, FI_EINVAL, "fi_getopt needs a buffer");
+    std::memcpy(value, &option, sizeof option);
+    return 0;
+}
+
+template <class T>
+T take(const void* value, std::size_t length) {
+    if (value == nullptr || length != sizeof(T)) {
+        throw Refusal(FI_EINVAL, "this endpoint option has a value of size " + std::to_string(sizeof(T)));
+    }
+    T option{};
+    std::memcpy(&option, value, sizeof option);
+    return option;
+}
+
+bool take_flag(const void* value, std::size_t length) {
+    static_assert(sizeof(bool) == sizeof(unsigned char));
+    return take<unsigned char>(value, length) != 0;
+}
+
+/// Programs probe these options and go on without them, so a refusal is no warning.
+int accept_if(bool is_met, const char* otherwise) {
+    if (is_met) return 0;
+    log(LogLevel::info, std::string("fi_setopt declined: ") + otherwise);
+    return -FI_EOPNOTSUPP;
+}
+
+bool pins_regions(const fi_info& info) {
+    const int mode = info.domain_attr != nullptr ? info.domain_attr->mr_mode : 0;
+    return mode == abi::mr_basic || (mode & FI_MR_ALLOCATED) != 0;
+}
+
+}  // namespace
+
+ProviderOptions::ProviderOptions(std::string_view provider, std::string devices, const fi_info& info)
+    : devices_(std::move(devices)),
+      is_efa_(same_name(provider, "efa")),
+      is_efa_direct_(info.fabric_attr != nullptr && info.fabric_attr->name != nullptr &&
+                     same_name(info.fabric_attr->name, efa_direct)),
+      has_one_sided_regions_(pins_regions(info)) {}
+
+ProviderOptions::Rdma ProviderOptions::device_rdma() const {
+    Rdma all{.reads = true, .writes = true};
+    bool has_nic = false;
+    for (const Device& device : list_devices({.devices = devices_})) {
+        if (!device.chosen || !mentions("efa,verbs", kind_of(device))) continue;
+        const auto says = [&](const char* words) { return device.detail.find(words) != std::string::npos; };
+        const bool has_both = says("RDMA read and write") || says("RDMA on up to");
+        all.reads &= has_both || says(", RDMA read");
+        all.writes &= has_both || says(", RDMA write");
+        has_nic = true;
+    }
+    return has_nic ? all : Rdma();
+}
+
+int ProviderOptions::get(int name, void* value, std::size_t* length) const {
+    if (name == FI_OPT_FI_HMEM_P2P) return give(peer_to_peer_, value, length);
+    // Whether fi_av_insert takes FI_FIREWALL_ADDR.
+    if (name == abi::firewall_addr) return give(false, value, length);
+    return is_efa_ ? get_efa(name, value, length) : -FI_ENOPROTOOPT;
+}
+
+int ProviderOptions::get_efa(int name, void* value, std::size_t* length) const {
+    switch (name) {
+    case abi::efa_rnr_retry: return give(endless_retries, value, length);
+    // Without one-sided regions, the target's software takes part in every access.
+    case abi::efa_emulated_read: return give(!has_one_sided_regions_ || !device_rdma().reads, value, length);
+    case abi::efa_emulated_write:
+        return give(!has_one_sided_regions_ || !device_rdma().writes, value, length);
+    case abi::efa_emulated_atomics: return give(true, value, length);
+    default: return -FI_ENOPROTOOPT;
+    }
+}
+
+int ProviderOptions::set(int name, const void* value, std::size_t length, bool is_enabled) {
+    switch (name) {
+    case FI_OPT_FI_HMEM_P2P: {
+        const int mode = take<int>(value, length);
+        require(mode >= FI_HMEM_P2P_ENABLED && mode <= FI_HMEM_P2P_DISABLED, FI_EINVAL,
+                "FI_OPT_FI_HMEM_P2P takes one of the FI_HMEM_P2P_ values");
+        const int result =
+            accept_if(mode != FI_HMEM_P2P_REQUIRED, "Braid has no peer-to-peer access to GPUs");
+        if (result == 0) peer_to_peer_ = mode;
+        return result;
+    }
+    case abi::cuda_api_permitted:
+        // Success with false would say that GPU memory works without calls to CUDA.
+        return accept_if(take_flag(value, length), "Braid has no GPU memory, with or without CUDA's API");
+    case abi::shared_memory_permitted:
+        require(!is_enabled, FI_EOPBADSTATE, "set FI_OPT_SHARED_MEMORY_PERMITTED before fi_enable");
+        permits_shared_memory_ = take_flag(value, length);
+        return 0;
+    default: return is_efa_ ? set_efa(name, value, length) : -FI_ENOPROTOOPT;
+    }
+}
+
+int ProviderOptions::set_efa(int name, const void* value, std::size_t length) const {
+    switch (name) {
+    case abi::efa_rnr_retry:
+        return accept_if(take<std::size_t>(value, length) == endless_retries,
+                         "Braid never gives up on a receiver that is not ready: FI_OPT_EFA_RNR_RETRY is 7");
+    case abi::efa_use_device_rdma: {
+        const Rdma rdma = device_rdma();
+        if (take_flag(value, length)) return accept_if(rdma.reads, "the domain's devices have no RDMA read");
+        return accept_if(!rdma.reads && !rdma.writes,
+                         "RDMA is a setting of the whole domain: BRAID_DEVICES=shm,efa+rdma=off");
+    }
+    case abi::efa_sendrecv_in_order_aligned_128_bytes:
+    case abi::efa_write_in_order_aligned_128_bytes:
+        return accept_if(!take_flag(value, length), "Braid places the bytes of a transfer in any order");
+    case abi::efa_homogeneous_peers:
+        // It is a promise by the program, of which Braid has no need.
+        take_flag(value, length);
+        return 0;
+    case abi::efa_use_unsolicited_write_recv:
+        // Only on efa-direct would the program see false: each write with data would take one of its
+        // receives.
+        return accept_if(take_flag(value, length) || !is_efa_direct_, "a write with data takes no receive");
+    default: return -FI_ENOPROTOOPT;
+    }
+}
+
+int open_fabric_ops(std::string_view provider, const char* name, void** ops) {
+    require(name != nullptr && ops != nullptr, FI_EINVAL, "a null argument to fi_open_ops");
+    if (!same_name(provider, "efa") || std::strcmp(name, abi::efa_feature_ops) != 0) return -FI_ENOSYS;
+    // The one feature that efa names, "mixed_hmem_iov", is about GPU memory.
+    static abi::EfaFeatureOps features{.query = [](const char* /*feature*/) { return false; }};
+    *ops = &features;
+    return 0;
+}
+
+}  // namespace braid::ofi
