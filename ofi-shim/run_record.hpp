@@ -73,7 +73,7 @@ inline int open_record() noexcept {
     std::snprintf(path, sizeof path, "/proc/%d/fd/%d", holder, descriptor);
     std::snprintf(expected, sizeof expected, "/memfd:braid-run-%" PRIx64 " (deleted)", number);
     if (readlink(path, found, sizeof found - 1) < 0 || std::strcmp(found, expected) != 0) return -1;
-    return open(path, O_RDWR | O_APPEND | O_CLOEXEC);
+    return ::open(path, O_RDWR | O_APPEND | O_CLOEXEC);
 }
 
 /// Returns whether there was a record to append to.
