@@ -68,6 +68,10 @@ const std::string& Fabric::sysfs(const Settings& settings) {
     return *sysfs_roots_.insert(build_sysfs(path_, settings)).first;
 }
 
+const std::string& Fabric::hwloc_root(const Settings& settings) {
+    return *sysfs_roots_.insert(build_hwloc_root(sysfs(settings))).first;
+}
+
 void Fabric::wake_users(DeviceId port) const {
     for (std::uint32_t user = 0; user < max_users; ++user) {
         if (const auto owner = users.find(port, user)) wake_through(owner->pid, owner->fd);

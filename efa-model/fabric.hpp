@@ -17,6 +17,8 @@ public:
 
     /// Builds the sysfs tree that libibverbs reads, and returns its root.
     const std::string& sysfs(const Settings& settings);
+    /// Likewise, the tree that hwloc reads in place of the root directory.
+    const std::string& hwloc_root(const Settings& settings);
 
     Adapter& adapter(DeviceId port) { return (*adapters_)[port.index()]; }
     /// Wakes the device thread of each process that has the device open.

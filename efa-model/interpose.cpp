@@ -8,6 +8,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <charconv>
 #include <cstdarg>
 #include <string_view>
@@ -24,15 +25,22 @@ int model_xstat(int version, const char* path, struct stat* status) __asm__("__x
 int model_open(const char* path, int flags, ...) __asm__("open");
 int model_close(int fd) __asm__("close");
 int model_ioctl(int fd, unsigned long request, ...) __asm__("ioctl");
-void* model_mmap(void* hint, size_t length, int protection, int flags, int fd, off_t key) __asm__("mmap");
+[[gnu::noinline]] void* model_mmap(void* hint, size_t length, int protection, int flags, int fd, off_t key);
+decltype(model_mmap) model_linked_mmap;
 
 // On a 64-bit system these are second names for the same functions.
 [[gnu::alias("stat")]] decltype(model_stat) model_stat64 __asm__("stat64");
 [[gnu::alias("__xstat")]] decltype(model_xstat) model_xstat64 __asm__("__xstat64");
 [[gnu::alias("open")]] decltype(model_open) model_open64 __asm__("open64");
-[[gnu::alias("mmap")]] decltype(model_mmap) model_mmap64 __asm__("mmap64");
+[[gnu::alias("model_linked_mmap")]] decltype(model_mmap) model_mmap64 __asm__("mmap64");
 }
 #pragma GCC visibility pop
+
+// Open MPI looks mmap up with dlsym, and overwrites its code with a bare system call. So mmap has two
+// entries: dlsym finds the default version, and libefa is linked to the C library's.
+__asm__(".symver model_mmap, mmap@@EFA_MODEL");
+__asm__(".symver model_linked_mmap, mmap@GLIBC_2.2.5");  // x86-64
+__asm__(".symver model_linked_mmap, mmap@GLIBC_2.17");   // AArch64
 
 namespace {
 
@@ -98,6 +106,34 @@ int attach(int fd, std::uint32_t device) {
     return result;
 }
 
+bool maps_device(int flags, int fd) {
+    return (flags & MAP_ANONYMOUS) == 0 && is_device(fd);
+}
+
+void* map_device(size_t length, int protection, int fd, off_t key) {
+    return as_system_call(MAP_FAILED, [&] { return Machine::get().mmap(fd, key, length, protection); });
+}
+
+char* real_variable(const char* name) {
+    return next<model_getenv>("getenv")(name);
+}
+
+bool has_own_hwloc_source() {
+    constexpr const char* sources[] = {"HWLOC_FSROOT", "HWLOC_XMLFILE", "HWLOC_SYNTHETIC",
+                                       "HWLOC_CPUID_PATH"};
+    return std::ranges::any_of(sources, real_variable);
+}
+
+/// The model's value for a variable. Null if it has none.
+const char* own_variable(std::string_view name) {
+    // libibverbs asks for this when it first lists devices, and then reads the tree in place of /sys.
+    if (name == "SYSFS_PATH") return as_system_call("/dev/null", [] { return Machine::get().sysfs_root(); });
+    if (!name.starts_with("HWLOC_") || has_own_hwloc_source()) return nullptr;
+    if (name == "HWLOC_FSROOT") return as_system_call("/", [] { return Machine::get().hwloc_root(); });
+    // Under another root, hwloc would otherwise refuse to bind threads.
+    return name == "HWLOC_THISSYSTEM" && !real_variable("HWLOC_THISSYSTEM") ? "1" : nullptr;
+}
+
 [[gnu::destructor]] void leave_no_files() {
     Machine* machine = Machine::existing();
     if (!machine) return;
@@ -107,10 +143,9 @@ int attach(int fd, std::uint32_t device) {
 
 }  // namespace
 
-// libibverbs asks for this when it first lists devices, and then reads the tree in place of /sys.
 char* model_getenv(const char* name) {
-    if (std::string_view(name) != "SYSFS_PATH") return next<model_getenv>("getenv")(name);
-    return const_cast<char*>(as_system_call("/dev/null", [] { return Machine::get().sysfs_root(); }));
+    const char* own = own_variable(name);
+    return own ? const_cast<char*>(own) : real_variable(name);
 }
 
 // libibverbs reads sysfs only if it cannot ask the kernel by netlink.
@@ -169,8 +204,12 @@ int model_ioctl(int fd, unsigned long request, ...) {
 }
 
 void* model_mmap(void* hint, size_t length, int protection, int flags, int fd, off_t key) {
-    if ((flags & MAP_ANONYMOUS) || !is_device(fd)) {
-        return next<model_mmap>("mmap")(hint, length, protection, flags, fd, key);
-    }
-    return as_system_call(MAP_FAILED, [&] { return Machine::get().mmap(fd, key, length, protection); });
+    if (maps_device(flags, fd)) return map_device(length, protection, fd, key);
+    return next<model_mmap>("mmap")(hint, length, protection, flags, fd, key);
+}
+
+// Other mappings take the other entry, so that whoever has overwritten it sees them.
+void* model_linked_mmap(void* hint, size_t length, int protection, int flags, int fd, off_t key) {
+    if (maps_device(flags, fd)) return map_device(length, protection, fd, key);
+    return model_mmap(hint, length, protection, flags, fd, key);
 }

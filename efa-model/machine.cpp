@@ -67,6 +67,12 @@ const char* Machine::sysfs_root() {
     return join(settings).sysfs(settings).c_str();
 }
 
+const char* Machine::hwloc_root() {
+    const auto held = lock();
+    const Settings settings = Settings::from_environment();
+    return join(settings).hwloc_root(settings).c_str();
+}
+
 bool Machine::has_node(std::uint32_t device) {
     const Settings settings = Settings::from_environment();
     return device < settings.devices && !settings.faults.no_device_node;

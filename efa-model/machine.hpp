@@ -19,6 +19,7 @@ public:
     static Machine* existing();
 
     const char* sysfs_root();
+    const char* hwloc_root();
     static bool has_node(std::uint32_t device);
 
     // System calls on a device node. They throw Refusal.

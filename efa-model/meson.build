@@ -36,6 +36,7 @@ efa_model_lib = shared_library(
   # Preloading the system's libstdc++ would displace a newer one that the program brings.
   link_args: [
     '-static-libstdc++',
+    '-Wl,--exclude-libs,ALL',
     '-Wl,--version-script=' + meson.current_source_dir() / 'exports.map',
     '-Wl,-z,nodelete',
   ],

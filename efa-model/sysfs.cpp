@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <cstdio>
+#include <filesystem>
 #include <fstream>
 #include <span>
 #include <vector>
@@ -46,10 +47,13 @@ public:
     }
 
     void link(const std::string& name, const std::string& target) const {
+        link_out(name, root_ + "/" + target);
+    }
+
+    /// To an absolute path. A name that is taken stays as it is.
+    void link_out(const std::string& name, const std::string& target) const {
         const std::string path = prepare(name);
-        if (symlink((root_ + "/" + target).c_str(), path.c_str()) != 0 && errno != EEXIST) {
-            fail("make " + path);
-        }
+        if (symlink(target.c_str(), path.c_str()) != 0 && errno != EEXIST) fail("make " + path);
     }
 
 private:
@@ -159,6 +163,14 @@ void add_device(const Tree& tree, const std::string& pci, DeviceId port, std::ui
     tree.file(node + "/dev", "1:3");
 }
 
+/// Links each entry of this machine's `folder` under the same path, except the one named.
+void mirror(const Tree& tree, const std::string& folder, std::string_view left_out) {
+    std::error_code is_missing;
+    for (const auto& entry : std::filesystem::directory_iterator(folder, is_missing)) {
+        if (entry.path().filename() != left_out) tree.link_out(entry.path().relative_path(), entry.path());
+    }
+}
+
 /// Differs for any two settings whose trees differ.
 std::string name_of_tree(const Settings& settings) {
     std::string traits(settings.zones.begin(), settings.zones.end());
@@ -189,6 +201,24 @@ std::string build_sysfs(const std::string& directory, const Settings& settings) 
         add_device(tree, pci, DeviceId::of(settings, device),
                    settings.for_device(device).capabilities.device_id());
     }
+    tree.file("complete", "");
+    return root;
+}
+
+std::string build_hwloc_root(const std::string& sysfs) {
+    std::string root = sysfs + "-hwloc";
+    if (access((root + "/complete").c_str(), F_OK) == 0) return root;
+    const Tree tree(root);
+    // First, so that a NIC takes the place of a real device that has its address.
+    for (const auto& nic : std::filesystem::directory_iterator(sysfs + "/class/infiniband")) {
+        const std::filesystem::path pci = std::filesystem::read_symlink(nic.path() / "device");
+        tree.link_out("sys/bus/pci/devices" / pci.filename(), pci);
+    }
+    mirror(tree, "/sys/bus/pci/devices", "");
+    mirror(tree, "/sys/bus/pci", "devices");
+    mirror(tree, "/sys/bus", "pci");
+    mirror(tree, "/sys", "bus");
+    tree.link_out("proc", "/proc");
     tree.file("complete", "");
     return root;
 }

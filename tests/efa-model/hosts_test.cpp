@@ -67,6 +67,23 @@ TEST_F(Hosts, FourDevicesShareASwitchAndNodesShareThemEvenly) {
     EXPECT_NE(switch_of(small, 1), switch_of(small, 2));
 }
 
+TEST_F(Hosts, HwlocFindsTheNicsAmongThisMachinesDevices) {
+    const fs::path devices = getenv("HWLOC_FSROOT") / fs::path("sys/bus/pci/devices");
+    const fs::path nic = pci_device(getenv("SYSFS_PATH"), 0).filename();
+    EXPECT_EQ(line_of(devices / nic / "vendor"), "0x1d0f");
+    std::error_code has_no_pci;
+    for (const auto& real : fs::directory_iterator("/sys/bus/pci/devices", has_no_pci)) {
+        EXPECT_TRUE(fs::exists(devices / real.path().filename())) << real;
+    }
+    EXPECT_TRUE(fs::equivalent(getenv("HWLOC_FSROOT") / fs::path("sys/devices"), "/sys/devices"));
+    EXPECT_STREQ(getenv("HWLOC_THISSYSTEM"), "1");
+
+    setenv("HWLOC_XMLFILE", "own.xml", 1);
+    EXPECT_EQ(getenv("HWLOC_FSROOT"), nullptr);
+    EXPECT_EQ(getenv("HWLOC_THISSYSTEM"), nullptr);
+    unsetenv("HWLOC_XMLFILE");
+}
+
 TEST_F(Hosts, NodesShareTheCpusOfThisMachine) {
     EXPECT_EQ(cpus_of(sysfs_of(1, 1), 0), line_of("/sys/devices/system/cpu/online"));
     const fs::path root = sysfs_of(1, 32);

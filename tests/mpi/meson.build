@@ -95,3 +95,20 @@ test(
   is_parallel: false,
   timeout: 300,
 )
+
+# Each rank is on another host of the EFA model, and no device is named.
+foreach mpi : is_disabler(efa_model_lib) ? [] : ['openmpi', 'mpich']
+  test(
+    'mpi-@0@-efa-model'.format(mpi),
+    mpi_rig,
+    args: [
+      ['--', files('../efa/on-model'), braid_tool, 'system', '--require', 'rdma_reads', job_on_rig],
+      ['--mpi', mpi, '--carried', 'efa=2000000', '--expect', 'one-sided passed', all_parts],
+    ],
+    env: {'BRAID_DEVICES': ''},
+    depends: [efa_model_lib, braid_provider],
+    suite: 'mpi',
+    is_parallel: false,
+    timeout: 900,
+  )
+endforeach
