@@ -56,7 +56,12 @@ core_sources += files(
   'progress/waitable.cpp',
   'progress/waiting.cpp',
 )
-core_sources += files('inspect/reader.cpp', 'inspect/snapshot.cpp', 'inspect/statistics_segment.cpp')
+core_sources += files(
+  'inspect/foreign_descriptor.cpp',
+  'inspect/reader.cpp',
+  'inspect/snapshot.cpp',
+  'inspect/statistics_segment.cpp',
+)
 core_sources += files(
   'api/address.cpp',
   'api/completion.cpp',

@@ -18,6 +18,14 @@ endif
 
 stat_test = find_program('stat_test.py')
 test('stat-command', stat_test, args: [build_root, 'Command'], depends: braid_tool, suite: 'stat', timeout: 600)
+test(
+  'stat-as-root',
+  find_program(rigs / 'as-root'),
+  args: [files('root_test.py'), build_root, 'AsRoot'],
+  depends: braid_tool,
+  suite: 'stat',
+  timeout: 600,
+)
 if not is_disabler(efa_model_lib)
   test(
     'stat-efa',

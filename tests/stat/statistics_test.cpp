@@ -1,5 +1,6 @@
 // The counters of the C++ API, and the same as another process sees them.
 #include <fcntl.h>
+#include <linux/capability.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
@@ -335,17 +336,19 @@ TEST(Inspection, AForkedChildAndAKilledProcessLeaveNoTrace) {
     });
 }
 
-TEST(Inspection, AnotherUserIsRefusedAndSoIsRoot) {
-    if (::geteuid() != 0) GTEST_SKIP() << "becoming another user needs root";
+TEST(Inspection, AnotherUserIsRefusedButRootIsAnswered) {
+    if (::geteuid() != 0 || ::prctl(PR_CAPBSET_READ, CAP_SYS_PTRACE) != 1)
+        GTEST_SKIP() << "this needs root, with CAP_SYS_PTRACE";
     run_hosts(2, [](Host& host) {
-        const Node node(host);
-        if (host.index() == 1) {
-            ASSERT_EQ(::setuid(nobody), 0);
-        }
-        host.barrier();
+        ASSERT_TRUE(host.index() == 0 || ::setuid(nobody) == 0);
+        Node node(host);
         const int other = host.pid(1 - host.index());
-        EXPECT_FALSE(is_listed(other));
-        EXPECT_TRUE(refusal_of(other).starts_with("belongs to user ")) << refusal_of(other);
+        EXPECT_EQ(is_listed(other), host.index() == 0);
+        if (host.index() == 0) {
+            expect_fresh_answers(node);
+        } else {
+            EXPECT_TRUE(refusal_of(other).starts_with("belongs to user 0")) << refusal_of(other);
+        }
         host.barrier();
     });
 }

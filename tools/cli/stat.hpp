@@ -8,11 +8,11 @@ namespace braid::tools {
 inline Command add_stat(CLI::App& app) {
     const auto given = std::make_shared<StatOptions>();
     StatOptions& options = *given;
-    CLI::App& command =
-        add_command(app, "stat", "Show the counters of running programs, and what they wait for",
-                    "  braid stat                    all of this user's programs on this host\n"
-                    "  braid stat --watch 4242       one of them, live\n"
-                    "  braid stat $(pidof mpirun)    the ranks that it started here");
+    CLI::App& command = add_command(
+        app, "stat", "Show the counters of running programs, and what they wait for",
+        "  braid stat                    this user's programs on this host; for root, everyone's\n"
+        "  braid stat --watch 4242       one of them, live\n"
+        "  braid stat $(pidof mpirun)    the ranks that it started here");
     command.add_option("PID", options.pids, "Only these processes, and their descendants")
         ->type_name("")
         ->check(between(1, INT32_MAX));

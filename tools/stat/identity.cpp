@@ -1,6 +1,8 @@
 #include "tools/stat/identity.hpp"
 
 #include <fmt/core.h>
+#include <pwd.h>
+#include <sys/stat.h>
 
 #include <charconv>
 #include <fstream>
@@ -40,12 +42,19 @@ bool has_loaded_mpi(int pid) {
 
 Identity identify(int pid) {
     Identity identity{.pid = pid};
+    struct stat folder{};
+    if (::stat(fmt::format("/proc/{}", pid).c_str(), &folder) == 0) identity.uid = folder.st_uid;
     std::getline(open_fact(pid, "comm"), identity.command);
     for (const char* variable : rank_variables) {
         if (!identity.rank) identity.rank = number_after(open_fact(pid, "environ"), variable, '\0');
     }
     identity.uses_mpi = has_loaded_mpi(pid);
     return identity;
+}
+
+std::string name_of_user(std::uint32_t uid) {
+    const passwd* user = getpwuid(uid);
+    return user != nullptr ? user->pw_name : std::to_string(uid);
 }
 
 bool descends_from(int pid, int ancestor) {

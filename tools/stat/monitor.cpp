@@ -7,8 +7,10 @@
 namespace braid::tools::stat {
 namespace {
 
+/// The times are as a process gave them, so their difference may not fit in a duration.
 double seconds_between(std::chrono::steady_clock::time_point from, std::chrono::steady_clock::time_point to) {
-    return std::chrono::duration<double>(to - from).count();
+    using Seconds = std::chrono::duration<double>;
+    return (Seconds(to.time_since_epoch()) - Seconds(from.time_since_epoch())).count();
 }
 
 /// By the two tags that docs/groups.md gives.
@@ -71,7 +73,7 @@ std::vector<Monitor::Answer> Monitor::ask(const std::vector<int>& pids) {
         if (answer.identity.command.empty() && answer.inspection.endpoints.empty())
             continue;  // It has ended.
         for (const EndpointSnapshot& endpoint : answer.inspection.endpoints) {
-            owners_[endpoint.address.to_string()] = answer.identity;
+            owners_[{answer.identity.uid, endpoint.address.to_string()}] = answer.identity;
         }
         answers.push_back(std::move(answer));
     }
@@ -83,21 +85,22 @@ Report Monitor::sample() {
     std::erase_if(pids, [&](int pid) { return !is_watched(pid); });
 
     Report report;
-    std::map<std::string, History> previous = std::exchange(histories_, {});
+    std::map<Key, History> previous = std::exchange(histories_, {});
     for (auto& [identity, inspection] : ask(pids)) {
         Process& process = report.processes.emplace_back(Process{identity, inspection.silence});
         for (EndpointSnapshot& snapshot : inspection.endpoints) {
-            const std::string address = snapshot.address.to_string();
-            History& history = histories_[address] = {.snapshot = std::move(snapshot)};
-            process.endpoints.push_back(compare(history, previous[address]));
+            const Key key{identity.uid, snapshot.address.to_string()};
+            History& history = histories_[key] = {.snapshot = std::move(snapshot)};
+            process.endpoints.push_back(compare(history, std::exchange(previous[key], {}), identity.uid));
         }
     }
-    std::ranges::stable_sort(report.processes, {}, [](const Process& it) { return it.identity.rank; });
+    std::ranges::stable_sort(report.processes, {},
+                             [](const Process& it) { return std::pair(it.identity.uid, it.identity.rank); });
     return report;
 }
 
 /// `before` is empty when an endpoint is first seen.
-Endpoint Monitor::compare(History& now, const History& before) const {
+Endpoint Monitor::compare(History& now, const History& before, std::uint32_t uid) const {
     const EndpointSnapshot& snapshot = now.snapshot;
     const std::vector<LinkStatistics>& old_links = before.snapshot.statistics.links;
     const double seconds = old_links.empty() ? 0 : seconds_between(before.snapshot.taken, snapshot.taken);
@@ -108,7 +111,7 @@ Endpoint Monitor::compare(History& now, const History& before) const {
         const auto seen = before.first_seen.find(operation->serial);
         const Clock::time_point since = seen != before.first_seen.end() ? seen->second : snapshot.taken;
         now.first_seen[operation->serial] = since;
-        return Wait{*operation, seconds_between(since, snapshot.taken), owner_of(operation->address)};
+        return Wait{*operation, seconds_between(since, snapshot.taken), owner_of(uid, operation->address)};
     };
 
     Endpoint endpoint{snapshot.address, snapshot.statistics, wait_of(snapshot.statistics.oldest_pending)};
@@ -122,15 +125,15 @@ Endpoint Monitor::compare(History& now, const History& before) const {
     for (const PeerStatistics& peer : before.snapshot.peers) old_peers[peer.address.to_string()] = peer;
     for (const PeerStatistics& peer : snapshot.peers) {
         endpoint.peers.push_back({.counters = {peer, old_peers[peer.address.to_string()], seconds},
-                                  .process = owner_of(peer.address),
+                                  .process = owner_of(uid, peer.address),
                                   .oldest = wait_of(peer.oldest_pending)});
     }
     std::ranges::stable_sort(endpoint.peers, {}, [](const Peer& peer) { return peer.counters.now.id; });
     return endpoint;
 }
 
-std::optional<Identity> Monitor::owner_of(const Address& address) const {
-    const auto found = owners_.find(address.to_string());
+std::optional<Identity> Monitor::owner_of(std::uint32_t uid, const Address& address) const {
+    const auto found = owners_.find({uid, address.to_string()});
     return found != owners_.end() ? std::optional(found->second) : std::nullopt;
 }
 

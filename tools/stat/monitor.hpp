@@ -20,6 +20,9 @@ public:
 private:
     using Clock = std::chrono::steady_clock;
 
+    /// A user and an endpoint's address. A process can claim any address, but only among its user's.
+    using Key = std::pair<std::uint32_t, std::string>;
+
     struct Answer {
         Identity identity;
         Inspection inspection;
@@ -34,14 +37,13 @@ private:
     bool is_watched(int pid) const;
     std::vector<Answer> ask(const std::vector<int>& pids);
     void meet_other_ranks(const std::vector<int>& pids);
-    Endpoint compare(History& now, const History& before) const;
-    std::optional<Identity> owner_of(const Address& address) const;
+    Endpoint compare(History& now, const History& before, std::uint32_t uid) const;
+    std::optional<Identity> owner_of(std::uint32_t uid, const Address& address) const;
 
     const std::vector<int> roots_;
     const Timeout timeout_;
-    // Both by the endpoint's address, as text.
-    std::map<std::string, History> histories_;
-    std::map<std::string, Identity> owners_;
+    std::map<Key, History> histories_;
+    std::map<Key, Identity> owners_;
 };
 
 }  // namespace braid::tools::stat

@@ -62,7 +62,7 @@ struct Process {
 };
 
 struct Report {
-    std::vector<Process> processes;  ///< By rank, and then by id.
+    std::vector<Process> processes;  ///< By user, rank and id.
 };
 
 /// An operation's tag as the MPI program wrote it. Open MPI and MPICH keep that in the low 32 bits, and

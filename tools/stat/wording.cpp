@@ -1,6 +1,7 @@
 #include "tools/stat/wording.hpp"
 
 #include <fmt/core.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <utility>
@@ -15,6 +16,8 @@ using std::to_string;
 using Row = std::vector<std::string>;
 
 constexpr std::size_t most_peers_listed = 16;
+/// A longer cell sticks out. A process chooses its devices' names, and one must not lengthen every row.
+constexpr std::size_t widest_column = 64;
 
 struct Phrase {
     const char* name;
@@ -39,7 +42,9 @@ Phrase phrase_of(Obstacle obstacle) {
 std::string table(const std::vector<Row>& rows, std::size_t words) {
     std::vector<std::size_t> widths(rows.front().size());
     for (const Row& row : rows) {
-        for (std::size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], row[i].size());
+        for (std::size_t i = 0; i < row.size(); ++i) {
+            widths[i] = std::clamp(row[i].size(), widths[i], widest_column);
+        }
     }
     std::string text;
     for (const Row& row : rows) {
@@ -256,8 +261,9 @@ std::string to_text(const Report& report, bool all_peers) {
     if (report.processes.empty()) return "No process has a Braid endpoint that this user can see.\n";
     std::string text;
     for (const auto& [identity, silence, endpoints] : report.processes) {
-        text += fmt::format("{}{} ({})\n", text.empty() ? "" : "\n", name_of(identity),
-                            printable(identity.command));
+        const std::string user = identity.uid == geteuid() ? "" : ", user " + name_of_user(identity.uid);
+        text += fmt::format("{}{} ({}){}\n", text.empty() ? "" : "\n", name_of(identity),
+                            printable(identity.command), printable(user));
         if (!silence.empty()) text += fmt::format("  no answer: {}\n", silence);
         if (silence.empty() && endpoints.empty()) text += "  no endpoint is open\n";
         if (!endpoints.empty()) text += describe(endpoints.front().totals.registrations);
