@@ -40,9 +40,19 @@ subdir('libfabric')
 braid_preload = shared_library(
   'braid-preload',
   'preload.cpp',
+  'preload/forwarding.cpp',
+  'preload/libraries.cpp',
+  'preload/mca.cpp',
+  'preload/mpi_settings.cpp',
+  'preload/process.cpp',
+  'preload/text.cpp',
+  'preload/usage.cpp',
   include_directories: internal_includes,
   cpp_args: ['-fno-exceptions'],
   gnu_symbol_visibility: 'inlineshidden',
+  link_args: ['-Wl,-z,nodelete'], # It may have an exit handler.
   link_depends: provider_alias,
   install: true,
 )
+
+subdir('modulefile')

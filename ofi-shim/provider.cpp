@@ -18,6 +18,7 @@
 #include "ofi-shim/fabric.hpp"
 #include "ofi-shim/info.hpp"
 #include "ofi-shim/names.hpp"
+#include "ofi-shim/run_record.hpp"
 
 namespace braid::ofi {
 namespace {
@@ -177,6 +178,7 @@ int open_fabric(fi_fabric_attr* attributes, fid_fabric** fabric, void* context) 
     accounted_for = true;
     try {
         *fabric = new Fabric(attributes->prov_name, context);  // libfabric refuses a null name.
+        note(RunEvent::used);
         return 0;
     } catch (...) {
         return report_exception();

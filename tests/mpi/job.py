@@ -20,7 +20,11 @@ sys.dont_write_bytecode = True
 import traffic  # noqa: E402
 
 HERE = Path(__file__).resolve().parent
-CONDA_PACKAGES = {"openmpi": ["openmpi=5", "libfabric=2.6"], "mpich": ["mpich=5", "libfabric=2.6"]}
+CONDA_PACKAGES = {
+    "openmpi": ["openmpi=5", "libfabric=2.6"],
+    "mpich": ["mpich=5", "libfabric=2.6"],
+    "intel-mpi": ["impi_rt=2021.17"],
+}
 
 
 def skip(reason: str) -> NoReturn:
@@ -33,7 +37,7 @@ def parse_arguments() -> argparse.Namespace:
     way = parser.add_mutually_exclusive_group()
     way.add_argument("--preload", type=Path, help="libbraid-preload.so, and no other setting")
     way.add_argument("--provider", type=Path, help="the provider's directory, to be named by hand instead")
-    parser.add_argument("--mpi", choices=["debian", *CONDA_PACKAGES], default="debian",
+    parser.add_argument("--mpi", choices=["debian", "openmpi", "mpich"], default="debian",
                         help="Debian's Open MPI, or conda-forge's Open MPI or MPICH")
     parser.add_argument("--ranks", type=int, default=2)
     parser.add_argument("--daemons", type=int, default=1, help="Debian's mpirun starts this many daemons")
@@ -92,7 +96,7 @@ def launcher(arguments: argparse.Namespace, prefix: str | None) -> list[str]:
 
 
 def steering(arguments: argparse.Namespace) -> dict[str, str]:
-    """The variables that lead MPI to Braid, in either way of docs/libfabric.md."""
+    """The variables that lead MPI to Braid, in either way of docs/mpi.md."""
     if arguments.preload:
         return {"LD_PRELOAD": " ".join([str(arguments.preload.resolve()), *os.environ.get("LD_PRELOAD", "").split()])}
     if not arguments.provider:
@@ -106,7 +110,6 @@ def steering(arguments: argparse.Namespace) -> dict[str, str]:
         "OMPI_MCA_btl": "self,ofi",
         "OMPI_MCA_opal_common_ofi_provider_include": "braid",
         "MPIR_CVAR_CH4_NETMOD": "ofi",
-        "MPIR_CVAR_NOLOCAL": "1",
     }
 
 
@@ -137,6 +140,8 @@ def run(arguments: argparse.Namespace, directory: Path) -> list[str]:
         shutil.copy(path, directory)
 
     environment = os.environ | steering(arguments) | {"BRAID_LOG": "info", "TMPDIR": str(directory)}
+    # One launcher starts all ranks, so MPICH would take them for neighbours and use its own shared memory.
+    environment.setdefault("MPIR_CVAR_NOLOCAL", "1")
     rank = [sys.executable, str(HERE / "rank.py"), "/proc/1/fd/0", str(arguments.ranks), str(directory)]
     command = [*launcher(arguments, prefix), *rank, program, *program_arguments]
     problems = run_isolated(command, directory, environment, arguments.limit * float(os.environ.get("RIG_SLOW", 1)))

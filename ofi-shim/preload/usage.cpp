@@ -1,0 +1,105 @@
+// The outermost launcher sets launch_variable to its process id, followed by any of these words:
+//   srun    Ranks go by Slurm's variables, which mean nothing under another launcher.
+//   only    The launcher is the whole command of `braid run`, and not one step of a script.
+//   remote  The record is held by a process of rank 0, on another host than `braid run`.
+#include "ofi-shim/preload/usage.hpp"
+
+#include <cerrno>
+
+#include "ofi-shim/preload/libraries.hpp"
+#include "ofi-shim/preload/text.hpp"
+#include "ofi-shim/run_record.hpp"
+
+namespace braid::ofi {
+namespace {
+
+int number_in(const char* name) {
+    return static_cast<int>(std::strtol(variable(name).data(), nullptr, 10));
+}
+
+bool launch_is(std::string_view word) {
+    return mentions(variable(launch_variable), word);
+}
+
+/// The record's size in bytes, or -1 if it is out of reach.
+off_t record_size() {
+    const int record = open_record();
+    if (record < 0) return -1;
+    const off_t size = lseek(record, 0, SEEK_END);
+    close(record);
+    return size;
+}
+
+void start_launch(Launcher launcher) {
+    const bool is_only = getppid() == number_in(record_variable) && record_size() == 0;
+    char launch[32];
+    std::snprintf(launch, sizeof launch, "%d%s%s", getpid(), launcher == Launcher::srun ? ",srun" : "",
+                  is_only ? ",only" : "");
+    set_variable(launch_variable, launch);
+    note(RunEvent::launched, getpid());
+}
+
+bool is_rank_0() {
+    const std::string_view rank = launcher_rank();
+    return (rank.empty() && launch_is("srun") ? variable("SLURM_PROCID") : rank) == "0";
+}
+
+bool has_one_host() {
+    if (launch_is("srun")) return variable("SLURM_STEP_NUM_NODES") == "1";
+    const auto agree = [](const char* size, const char* local_size) {
+        return !variable(size).empty() && variable(size) == variable(local_size);
+    };
+    return agree("OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE") ||
+           agree("PMI_SIZE", "MPI_LOCALNRANKS");
+}
+
+/// An MPI job is on Braid if its rank 0 is. Another kind of step, such as `srun mkdir`, shows nothing.
+bool stands_for_job() {
+    return launch_is("only") || has_library("libmpi");
+}
+
+/// Runs after all destructors, so leaving by _exit loses no output.
+void finish_rank(int status, void*) {
+    if (!stands_for_job()) return;
+    if (!launch_is("remote")) note(RunEvent::observed, number_in(launch_variable));
+    if (number_in(record_variable) != getpid()) return;
+
+    const int record = open_record();
+    if (record < 0) return;
+    const char* complaint = complaint_about(read_usage(record));
+    close(record);
+    if (complaint == nullptr) return;
+    if (variable(required_variable).empty()) return warn(complaint);
+    std::fflush(nullptr);
+    dprintf(STDERR_FILENO, "braid: %s\n", complaint);
+    if (status == 0) _exit(1);
+}
+
+void start_rank() {
+    const off_t size = record_size();
+    if (size >= 0 && !launch_is("remote")) {
+        if (has_one_host() || stands_for_job()) note(RunEvent::observed, number_in(launch_variable));
+    } else if (size < 0 || (size == 0 && has_library("libmpi"))) {
+        // An MPI program takes over from a script that started it, since some shells run no exit handlers.
+        note(RunEvent::launched, getpid());
+        if (create_record() < 0) return;
+        if (!launch_is("remote"))
+            set_variable(launch_variable, (Text(variable(launch_variable)) << ",remote").view());
+    }
+    on_exit(finish_rank, nullptr);
+}
+
+}  // namespace
+
+void watch_usage(const Process& process) {
+    if (variable(record_variable).empty()) return;
+    // It lists providers and opens none, so it is no job to judge.
+    if (std::string_view(program_invocation_short_name) == "fi_info") note(RunEvent::launched, getpid());
+    if (variable(launch_variable).empty()) {
+        if (process.launcher() != Launcher::none) start_launch(process.launcher());
+    } else if (is_rank_0() && process.launcher() == Launcher::none) {
+        start_rank();
+    }
+}
+
+}  // namespace braid::ofi
