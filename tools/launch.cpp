@@ -15,6 +15,8 @@
 
 #include <braid/types.hpp>
 
+#include "tools/foreground.hpp"
+
 namespace braid::tools {
 namespace {
 
@@ -80,28 +82,7 @@ int fork_dependent() {
 }
 
 int run_and_wait(const CommandLine& command) {
-    sigset_t awaited;
-    sigset_t before;
-    sigemptyset(&awaited);
-    for (const int signal : {SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2}) {
-        sigaddset(&awaited, signal);
-    }
-    // If it were inherited as ignored, the child's end would go unreported.
-    std::signal(SIGCHLD, SIG_DFL);
-    sigprocmask(SIG_BLOCK, &awaited, &before);
-    const int child = fork_dependent();
-    if (child == 0) {
-        sigprocmask(SIG_SETMASK, &before, nullptr);
-        replace_with(command);
-    }
-
-    int status = 0;
-    while (waitpid(child, &status, WNOHANG) == 0) {
-        siginfo_t received{};
-        const int signal = sigwaitinfo(&awaited, &received);
-        // The terminal's signals reach the child by themselves.
-        if (signal > 0 && signal != SIGCHLD && received.si_code != SI_KERNEL) kill(child, signal);
-    }
+    const int status = run_in_foreground(command);
     return WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
 }
 

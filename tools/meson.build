@@ -68,6 +68,7 @@ endforeach
 braid_tool = executable(
   'braid',
   'efa_model.cpp',
+  'foreground.cpp',
   'info.cpp',
   'json.cpp',
   'launch.cpp',

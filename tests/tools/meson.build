@@ -128,3 +128,14 @@ foreach name, words : checking_runs
     timeout: 700,
   )
 endforeach
+
+if is_variable('braid_preload')
+  test(
+    'tools-run',
+    find_program('run_test.py'),
+    args: [build_root],
+    depends: [braid_tool, braid_preload],
+    suite: 'tools',
+    timeout: 600,
+  )
+endif
