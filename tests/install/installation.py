@@ -171,3 +171,22 @@ class WithEveryFeature(Installation):
 
     def test_the_provider_runs_an_mpi_job(self):
         self.check_mpi_job("--provider", self.require(self.lib / "libfabric/libbraid-fi.so").parent)
+
+    def test_the_modulefile_loads_and_unloads(self):
+        preload = self.require(self.lib / "libbraid-preload.so")
+        modules = Path("/usr/share/modules/init/bash")
+        if not modules.exists():
+            self.skipTest("environment-modules is not installed")
+        site = self.scratch / "site-modules"
+        site.mkdir()
+        (site / "braid").symlink_to(self.prefix / "share/modulefiles/braid")
+
+        def after(script, folder):
+            return run("bash", "-ec", f". {modules}; module use {folder}; {script}").splitlines()
+
+        for folder in (self.prefix / "share/modulefiles", site):
+            self.assertEqual(after("module load braid; printenv LD_PRELOAD OMPI_MCA_pml", folder), [str(preload), "cm"])
+            self.assertEqual(after('module load braid; echo "${PATH%%:*}"', folder), [f"{self.prefix}/bin"])
+        # As in a batch script, whose shell starts with the preload.
+        left = after("module load braid; bash -ec 'module unload braid; env'", site)
+        self.assertEqual([line for line in left if re.match("BRAID(?!_DEVICES)|FI_|OMPI_|MPIR_|LD_", line)], [])

@@ -230,6 +230,24 @@ static void one_sided(void) {
     free(memory);
 }
 
+static void shared_window(void) {
+    MPI_Comm host;
+    MPI_Win shared;
+    MPI_Aint bytes = 0;
+    int *own, *neighbours, unit = 0;
+    MPI_Comm_split_type(MPI_COMM_WORLD, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &host);
+    find_neighbours(host);
+    MPI_Win_allocate_shared(sizeof *own, sizeof *own, MPI_INFO_NULL, host, &own, &shared);
+    *own = rank + 10;
+    MPI_Win_fence(0, shared);
+    MPI_Win_shared_query(shared, next, &bytes, &unit, &neighbours);
+    CHECK(*neighbours == next + 10);
+    printf("%d ranks share this host\n", ranks);
+    MPI_Win_free(&shared);
+    MPI_Comm_free(&host);
+    find_neighbours(MPI_COMM_WORLD);
+}
+
 // With no MPI_Init at all.
 static void sessions(void) {
 #ifdef MPI_SESSION_NULL
@@ -263,7 +281,7 @@ int main(int count, char** arguments) {
         void (*run)(void);
     } parts[] = {
         {"point-to-point", point_to_point}, {"fresh-pages", fresh_pages}, {"collectives", collectives},
-        {"all-to-all", all_to_all},         {"one-sided", one_sided},
+        {"all-to-all", all_to_all},         {"one-sided", one_sided},     {"shared-window", shared_window},
     };
 
     int threading = MPI_THREAD_SINGLE;

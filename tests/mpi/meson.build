@@ -112,3 +112,35 @@ foreach mpi : is_disabler(efa_model_lib) ? [] : ['openmpi', 'mpich']
     timeout: 900,
   )
 endforeach
+
+if is_disabler(braid_tool)
+  subdir_done()
+endif
+
+readme = '.test_the_readmes_command_runs_on_two_hosts'
+launch_tests = {
+  'launch': [
+    ['OpenMpi4' + readme, 'OpenMpi5' + readme, 'Mpich' + readme],
+    'OpenMpi4.test_a_dynamic_window_reaches_another_host',
+    'Mpich.test_a_job_that_is_all_on_other_hosts_is_known_to_use_braid',
+    'Mpich.test_a_job_that_never_uses_braid_is_reported_once_wherever_it_runs',
+    'Mpich.test_ranks_of_one_host_share_a_window',
+  ],
+  'launch-openmpi-4': 'OpenMpi4',
+  'launch-openmpi-5': 'OpenMpi5',
+  'launch-mpich': 'Mpich',
+  'launch-mpich-ucx': 'MpichOnUcx',
+  'launch-intel-mpi': 'IntelMpi',
+  'launch-slurm': 'Slurm',
+}
+foreach name, classes : launch_tests
+  test(
+    'mpi-' + name,
+    files('launch_test.py'),
+    args: [meson.project_build_root(), classes],
+    depends: [braid_tool, braid_preload],
+    suite: name == 'launch' ? 'mpi' : ['mpi', 'full'],
+    is_parallel: false,
+    timeout: 900,
+  )
+endforeach
