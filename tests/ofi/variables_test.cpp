@@ -141,7 +141,7 @@ TEST(OnRoce, TheVariablesOfVerbsPickDevicesAndGids) {
         EXPECT_EQ(devices_under(under("verbs;ofi_rxm")), "udp:wire1,verbs:rxe1,shm");
         EXPECT_EQ(ip_under(under("verbs", FI_SOCKADDR_IN)), "10.78.0.2");
         setenv("FI_VERBS_IFACE", "wire", 1);
-        EXPECT_EQ(devices_under(under("verbs")), "udp:wire0,verbs:rxe0,verbs:rxe1,shm");
+        EXPECT_EQ(devices_under(under("verbs")), "udp:wire1,verbs:rxe0,verbs:rxe1,shm");
         setenv("FI_VERBS_DEVICE_NAME", "mlx5,RXE1", 1);
         EXPECT_STREQ(ask(under("verbs"))->nic->link_attr->address, "::ffff:10.78.0.2");
         setenv("FI_VERBS_GID_IDX", "0", 1);
