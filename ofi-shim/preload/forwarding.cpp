@@ -67,10 +67,27 @@ void set_env_list(const Process& mpirun, std::string_view users, std::string_vie
     set_variable("OMPI_MCA_mca_base_env_list", list.view());
 }
 
+/// Open MPI 5's list does not reach the processes of MPI_Comm_spawn. What PMIx collects does, but that would
+/// override the user's own values.
+void forward_to_spawned(const Process& mpirun, std::string_view users) {
+    Text chosen(users);
+    const std::span<char*> options = mpirun.options();
+    for (std::size_t index = 0; index + 1 < options.size(); ++index) {
+        const std::string_view value = options[index + 1];
+        if (option_name(options[index]) == "x" && value != name_in(value)) chosen.add(value, ";");
+    }
+    constexpr const char* name = "PMIX_MCA_pmdl_ompi_include_envars";
+    Text collected(variable(name).empty() ? "OMPI_*,OPAL_*" : variable(name));
+    add_missing_names(chosen.view(), ";", collected);
+    set_variable(name, collected.view());
+}
+
 /// Open MPI 5 takes neither the list nor its separator from a parameter file.
 void forward_by_prrte(const Process& mpirun) {
     char** const flag = mca_flag(mpirun, "mca_base_env_list");
-    set_env_list(mpirun, flag != nullptr ? *flag : variable("OMPI_MCA_mca_base_env_list"), ";");
+    const std::string_view users = flag != nullptr ? *flag : variable("OMPI_MCA_mca_base_env_list");
+    forward_to_spawned(mpirun, users);
+    set_env_list(mpirun, users, ";");
 }
 
 /// Appends the value that mpirun will give a parameter, and returns whether there is one.

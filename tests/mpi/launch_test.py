@@ -109,9 +109,8 @@ class Launcher(Job):
 class OpenMpi(Launcher):
     def settings(self, hosts):
         path = self.host_file(f"{host} slots=2" for host in hosts)
-        return {
-            "OMPI_MCA_orte_default_hostfile": path,
-            "PRTE_MCA_prte_default_hostfile": path,
+        placement = {"OMPI_MCA_orte_default_hostfile": path, "PRTE_MCA_prte_default_hostfile": path}
+        return (placement if hosts else {}) | {
             "OMPI_MCA_hwloc_base_binding_policy": "none",
             "OMPI_MCA_mpi_yield_when_idle": "1",
             "OMPI_ALLOW_RUN_AS_ROOT": "1",
@@ -143,6 +142,11 @@ class OpenMpi(Launcher):
         self.compile("dynamic_window.c", "dynamic")
         finished = self.shell("braid run --require-use -- mpirun -n 4 ./dynamic")
         self.assertEqual((finished.returncode, finished.stdout.count("dynamic window passed")), (0, 4))
+
+    def test_a_process_spawned_on_another_host_has_the_preload_and_the_key(self):
+        self.compile("spawn.c", "spawn")
+        finished = self.shell("braid run --require-use -- mpirun -H host0:1,host1:1 -n 1 ./spawn", [], **AWKWARD)
+        self.assertEqual((finished.returncode, finished.stdout), (0, "the child got 7\n"))
 
     def test_a_parameter_file_gives_way(self):
         self.user_file("pml = ob1\nbtl = self,tcp\n")
@@ -234,6 +238,13 @@ class IntelMpi(Launcher, unittest.TestCase):
         for name in ("tcp", "efa", ""):
             command = "braid run -- mpirun -n 4 ./program all-to-all"
             self.assert_on_braid(self.shell(command, I_MPI_OFI_PROVIDER=name, BRAID_LOG="info"), 4)
+
+    def test_gets_end_although_replies_overtake_acks(self):
+        """Each size takes a new window and some 200 gets. One lost get makes MPI_Win_free hang."""
+        (self.folder / "sizes").write_text("32768\n" * 20)
+        command = "braid run --require-use -- mpirun -ppn 1 -n 2 IMB-RMA Unidir_get -msglen sizes -iter 3"
+        finished = self.shell(command, I_MPI_OFI_PROVIDER="tcp")
+        self.assertEqual((finished.returncode, len(re.findall(r"(?m)^ +32768 ", finished.stdout))), (0, 40))
 
     def test_another_provider_gets_a_line_and_runs_without_braid(self):
         command = "braid run -- mpirun -n 4 ./program all-to-all"

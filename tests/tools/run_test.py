@@ -92,7 +92,8 @@ class Transparency(Case):
 
 class Reporting(Case):
     def test_a_job_that_never_used_braid_gets_a_line_or_fails(self):
-        for options, script, status in (([], "true", 0), (["--require-use"], "true", 1), (["--require-use"], "exit 3", 3)):
+        required = ["--require-use"]
+        for options, script, status in (([], "true", 0), (required, "true", 1), (required, "exit 3", 3)):
             finished = run(*RUN, *options, "--", "sh", "-c", script)
             self.assertEqual(finished.returncode, status)
             self.assertRegex(finished.stderr, rf"\Abraid: the job {NEVER_USED}[^\n]*\n\Z")
