@@ -26,8 +26,8 @@ std::string document(const char* command, const Json& fields) {
     Json whole = {
         {"format_version", json_format_version}, {"command", command}, {"braid_version", version()}};
     whole.update(fields);
-    // Interface names and settings can hold any bytes.
-    return whole.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
+    // Interface names and settings can hold any bytes. In ASCII, none of them is a terminal's control code.
+    return whole.dump(2, ' ', true, Json::error_handler_t::replace) + "\n";
 }
 
 Json describe(const Device& device) {
@@ -358,6 +358,7 @@ std::string to_json(const stat::Report& report) {
         Json described = Json::array();
         for (const stat::Endpoint& endpoint : endpoints) described.push_back(describe(endpoint, identity));
         processes.push_back({{"pid", identity.pid},
+                             {"uid", identity.uid},
                              {"command", identity.command},
                              {"rank", or_null(identity.rank)},
                              {"silence", or_null(silence, {})},

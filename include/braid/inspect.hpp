@@ -22,7 +22,8 @@ struct Inspection {
     std::string silence{};
 };
 
-/// The ids of this user's processes that have opened an endpoint in a domain that still exists.
+/// The ids of this user's processes, or for root of anyone's, that have opened an endpoint in a domain that
+/// still exists.
 BRAID_API std::vector<int> inspectable_processes();
 
 /// Asks a process for its statistics. Throws Error if it is not one of inspectable_processes(), or if its

@@ -16,7 +16,7 @@ ENTRY_POINTS = {
     "libbraid-fi.so": r"fi_prov_ini",
     "libbraid-dpdk.so": r"braid_dpdk_module",
     "libbraid-preload.so": r"",
-    "libbraid-efa-model.so": r"efa_model_\w+|access|close|getenv|ioctl|socket|(mmap|open|stat|__xstat)(64)?",
+    "libbraid-efa-model.so": r"efa_model_\w+|access|close|getenv|ioctl|socket|(mmap|open|stat|__xstat)(64)?|mmap@.*",
 }
 
 

@@ -2,6 +2,7 @@
 """Root's braid stat, on a user's processes. Usage: root_test.py BUILD_DIRECTORY CLASS..."""
 
 import contextlib
+import json
 import os
 import pwd
 import resource
@@ -105,6 +106,12 @@ class AsRoot(Case):
             shown = self.output(BRAID, "stat", *QUICKLY, pid)
         self.assertIn("a\ufffd[2J\ufffd\ufffdb", shown)
         self.assertLess(len(shown), 200_000)
+
+    def test_json_has_the_user_and_no_control_character(self):
+        with users_process(answer_with(snapshot("a\033[2J\u009bb".encode()))) as pid:
+            document = self.output(BRAID, "stat", "--json", *QUICKLY, pid)
+        self.assertNotRegex(document, "[\033\u009b]")
+        self.assertEqual(json.loads(document)["processes"][0]["uid"], NOBODY.pw_uid)
 
     def test_false_counts_and_sizes_are_refused(self):
         self.assert_silent(answer_with(b"\xff" * 1000), "statistics that cannot be read")
