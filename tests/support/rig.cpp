@@ -57,7 +57,12 @@ void set_variables(const std::string& pairs) {
 
 void enter_rig(int place) {
     place %= count_places();
-    if (const char* name = variable("RIG_NETNS_", place)) enter_namespace(name);
+    // A rig may have more places than namespaces, and no host may be left on the machine's own network.
+    int namespaces = 0;
+    while (variable("RIG_NETNS_", namespaces) != nullptr) ++namespaces;
+    const char* name = variable("RIG_NETNS_", place);
+    if (name == nullptr && namespaces > 0) name = variable("RIG_NETNS_", place % namespaces);
+    if (name != nullptr) enter_namespace(name);
     if (const char* devices = variable("RIG_DEVICES_", place)) ::setenv("BRAID_DEVICES", devices, 1);
     if (const char* pairs = variable("RIG_ENV_", place)) set_variables(pairs);
     const char* devices = std::getenv("BRAID_DEVICES");
