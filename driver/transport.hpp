@@ -57,6 +57,8 @@ struct Frame {
 
 /// Connection::room is never below this.
 inline constexpr std::uint32_t min_frame_room = 256;
+/// Nor is Connection::max_frame_size below this, while send() takes frames.
+inline constexpr std::uint32_t min_established_frame = 512;
 
 /// One way to reach the peer's memory.
 struct RdmaRail {

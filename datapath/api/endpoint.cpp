@@ -1,5 +1,7 @@
 #include "datapath/progress/endpoint.hpp"
 
+#include <braid/shared_receive_queue.hpp>
+
 namespace braid {
 namespace {
 
@@ -7,6 +9,8 @@ using message::Engine;
 using message::Kind;
 using message::Peer;
 using Entry = progress::Domain::Entry;
+
+constexpr const char* not_of_one_domain = "an endpoint's table, queues and counters must be of one domain";
 
 /// Runs a call inside the domain lock, if the endpoint is open.
 template <class Call>
@@ -17,11 +21,13 @@ Status with_engine(progress::Endpoint& endpoint, Call call) {
 }
 
 /// Runs a call with the peer of a table entry, and then sends the frames that it has caused.
-template <class Call>
+template <bool TakesContexts, class Call>
 Status for_peer(Engine& engine, PeerId id, Call call) {
     Status failure{};
     Peer* peer = engine.peers().connected(id);
     if (peer == nullptr) peer = engine.peers().resolve(id, failure);
+    if (TakesContexts && peer == nullptr && failure == Status::unknown_peer)
+        peer = engine.contexts().resolve(id, failure);
     const Status status = peer != nullptr ? call(*peer) : failure;
     engine.serve_scheduled();
     return status;
@@ -30,17 +36,28 @@ Status for_peer(Engine& engine, PeerId id, Call call) {
 template <class Call>
 Status with_peer(progress::Endpoint& endpoint, PeerId id, Call call) {
     return with_engine(endpoint, [&](Engine& engine) {
-        return for_peer(engine, id, [&](Peer& peer) { return call(engine.sender(), peer); });
+        return for_peer<true>(engine, id, [&](Peer& peer) { return call(engine.sender(), peer); });
+    });
+}
+
+/// Runs a call with one part of the engine, and then sends the frames that it has caused.
+template <auto Part, class Call>
+Status with_part(progress::Endpoint& endpoint, Call call) {
+    return with_engine(endpoint, [&](Engine& engine) {
+        const Status status = call((engine.*Part)());
+        engine.serve_scheduled();
+        return status;
     });
 }
 
 template <class Call>
 Status with_receiver(progress::Endpoint& endpoint, Call call) {
-    return with_engine(endpoint, [&](Engine& engine) {
-        const Status status = call(engine.receiver());
-        engine.serve_scheduled();
-        return status;
-    });
+    return with_part<&Engine::receiver>(endpoint, call);
+}
+
+template <class Call>
+Status with_manager(progress::Endpoint& endpoint, Call call) {
+    return with_part<&Engine::manager>(endpoint, call);
 }
 
 /// Likewise for a receive. The peer is null for any_peer.
@@ -50,7 +67,7 @@ Status with_source(progress::Endpoint& endpoint, PeerId id, Call call) {
         return with_receiver(endpoint, [&](message::Receiver& receiver) { return call(receiver, nullptr); });
     }
     return with_engine(endpoint, [&](Engine& engine) {
-        return for_peer(engine, id, [&](Peer& peer) { return call(engine.receiver(), &peer); });
+        return for_peer<false>(engine, id, [&](Peer& peer) { return call(engine.receiver(), &peer); });
     });
 }
 
@@ -87,13 +104,11 @@ std::optional<Arrival> look(progress::Endpoint& endpoint, const ReceiveOptions& 
 
 }  // namespace
 
-Endpoint::Endpoint(AddressTable& peers, CompletionQueue& queue, const EndpointOptions& options) {
+auto Endpoint::bindings_for(progress::Domain& domain, CompletionQueue& queue, CompletionQueue& receive_queue,
+                            const EndpointOptions::Counters& counters) {
     progress::Endpoint::Bindings bindings;
     const auto hold = [&](Waitable& handle) -> progress::Waitable& {
-        if (&handle.state_->domain() != peers.state_->domain.get()) {
-            throw Error(Status::invalid_argument,
-                        "an endpoint's table, queues and counters must be of one domain");
-        }
+        if (&handle.state_->domain() != &domain) throw Error(Status::invalid_argument, not_of_one_domain);
         return *bindings.holds.emplace_back(handle.state_);
     };
     const auto ring = [&](CompletionQueue& handle) {
@@ -103,15 +118,50 @@ Endpoint::Endpoint(AddressTable& peers, CompletionQueue& queue, const EndpointOp
         return handle != nullptr ? &static_cast<progress::Counter&>(hold(*handle)).value : nullptr;
     };
     bindings.queues = {.transmit = ring(queue),
-                       .receive = ring(options.receive_queue != nullptr ? *options.receive_queue : queue),
-                       .sends = counter(options.counters.send),
-                       .receives = counter(options.counters.receive),
-                       .writes = counter(options.counters.write),
-                       .reads = counter(options.counters.read),
-                       .remote_writes = counter(options.counters.remote_write),
-                       .remote_reads = counter(options.counters.remote_read),
-                       .report_unknown_senders = options.report_unknown_senders};
-    state_ = std::make_unique<progress::Endpoint>(peers.state_, std::move(bindings), options);
+                       .receive = ring(receive_queue),
+                       .sends = counter(counters.send),
+                       .receives = counter(counters.receive),
+                       .writes = counter(counters.write),
+                       .reads = counter(counters.read),
+                       .remote_writes = counter(counters.remote_write),
+                       .remote_reads = counter(counters.remote_read)};
+    return bindings;
+}
+
+Endpoint::Endpoint(AddressTable& peers, CompletionQueue& queue, const EndpointOptions& options) {
+    const std::shared_ptr<progress::Domain>& domain = peers.state_->domain;
+    auto bindings = bindings_for(
+        *domain, queue, options.receive_queue != nullptr ? *options.receive_queue : queue, options.counters);
+    bindings.queues.report_unknown_senders = options.report_unknown_senders;
+    const auto shared = options.shared_receives != nullptr ? options.shared_receives->state_ : nullptr;
+    if (shared != nullptr && shared->domain != domain)
+        throw Error(Status::invalid_argument, not_of_one_domain);
+    state_ = std::make_unique<progress::Endpoint>(peers.state_, shared, std::move(bindings), options);
+}
+
+void Endpoint::bind(CompletionQueue& queue, CompletionQueue& receive_queue,
+                    const EndpointOptions::Counters& counters) {
+    state_->bind(bindings_for(state_->domain(), queue, receive_queue, counters));
+}
+
+void Endpoint::add_context(std::size_t index, Endpoint& context) {
+    const auto speak_for_this = [&](Engine& engine) {
+        if (engine.peers().all().size() != 0) return Status::invalid_argument;
+        engine.connections().speak_for(state_->address());
+        return Status::ok;
+    };
+    const auto publish = [&](Engine& engine) {
+        return engine.contexts().add(index, context.state_->address()) ? Status::ok
+                                                                       : Status::invalid_argument;
+    };
+    Status status =
+        &context != this ? with_engine(*context.state_, speak_for_this) : Status::invalid_argument;
+    if (status == Status::ok) status = with_engine(*state_, publish);
+    if (status != Status::ok) {
+        throw Error(status,
+                    "a context must be a new endpoint, with an index from 1 to below "
+                    "EndpointOptions::contexts of an open one");
+    }
 }
 
 Endpoint::Endpoint(Endpoint&&) noexcept = default;
@@ -181,6 +231,13 @@ Status Endpoint::cancel(void* context) noexcept {
     return with_receiver(*state_, [&](message::Receiver& receiver) { return receiver.cancel(context); });
 }
 
+void Endpoint::cancel_receives() noexcept {
+    with_receiver(*state_, [](message::Receiver& receiver) {
+        receiver.cancel_all();
+        return Status::ok;
+    });
+}
+
 std::optional<Arrival> Endpoint::peek(const ReceiveOptions& options) noexcept {
     return look(*state_, options, false);
 }
@@ -242,7 +299,52 @@ Status Endpoint::flush(PeerId peer, Timeout timeout) noexcept {
 }
 
 std::vector<Failure> Endpoint::close(Timeout linger) noexcept {
-    return state_->close(linger);
+    std::vector<Failure> failures;
+    state_->close(linger, &failures);
+    return failures;
+}
+
+void Endpoint::shutdown(Timeout linger) noexcept {
+    state_->close(linger, nullptr);
+}
+
+Status Endpoint::listen(ConnectionCallback callback, std::size_t backlog) noexcept {
+    return with_manager(*state_, [&](auto& manager) { return manager.listen(std::move(callback), backlog); });
+}
+
+Status Endpoint::reject(const Address& client, ConstBytes private_data) noexcept {
+    if (private_data.size() > max_private_data) return Status::too_large;
+    const Status status = with_manager(*state_, [&](auto& manager) {
+        return manager.answer(driver::unpack(client), nullptr, private_data);
+    });
+    return status == Status::peer_closed ? Status::ok : status;
+}
+
+Status Endpoint::connect(const Address& listener, ConstBytes private_data,
+                         ConnectionCallback callback) noexcept {
+    if (private_data.size() > max_private_data) return Status::too_large;
+    return with_manager(*state_, [&](auto& manager) {
+        return manager.connect(driver::unpack(listener), private_data, std::move(callback));
+    });
+}
+
+// Once this endpoint expects the client, its callback reports whatever goes wrong.
+Status Endpoint::accept(Endpoint& listener, const Address& client, ConstBytes private_data,
+                        ConnectionCallback callback) noexcept {
+    if (private_data.size() > max_private_data) return Status::too_large;
+    const driver::Address other_end = driver::unpack(client);
+    const Status status =
+        with_manager(*state_, [&](auto& manager) { return manager.expect(other_end, std::move(callback)); });
+    if (status != Status::ok) return status;
+
+    const Status answer = with_manager(*listener.state_, [&](auto& manager) {
+        return manager.answer(other_end, &state_->address(), private_data);
+    });
+    if (answer == Status::ok) return Status::ok;
+    return with_manager(*state_, [&](auto& manager) {
+        manager.give_up(answer);
+        return Status::ok;
+    });
 }
 
 Statistics Endpoint::statistics() const {

@@ -60,13 +60,7 @@ public:
         const Domain::Entry entry(*domain_);
         previous = std::exchange(counter_, counter);
         region_.writes = &static_cast<Counter&>(*counter).value;
-        if (!std::exchange(region_.one_sided, false)) return;
-        domain_->wait(forever, [&] {
-            bool is_free = true;
-            for (Endpoint* endpoint : domain_->endpoints())
-                is_free &= endpoint->engine().evict_export(region_);
-            return is_free && region_.handle.registrations().end_one_sided_access();
-        });
+        if (region_.one_sided) domain_->end_one_sided_access(region_.key);
     }
 
 private:

@@ -42,6 +42,11 @@ public:
     bool add(Region& region);
     void remove(Region& region);
 
+    Region* find(std::uint64_t key) const {
+        const auto found = by_key_.find(key);
+        return found != by_key_.end() ? found->second : nullptr;
+    }
+
     Access check(RemoteMemory at, std::uint64_t length, bool reads, bool writes) const;
 
     /// The handle of a pinned region that holds the buffer, or null.

@@ -32,6 +32,12 @@ void move_requests(Peer& from, Peer& to) {
         insert_as_posted(to.initiated, next_initiated, *op);
         insert_as_posted(to.requests, next_request, *op);
     }
+    while (Op* query = from.replies.pop_front()) {
+        unlink<OfPeer>(*query);
+        query->peer = &to;
+        to.assisting.push_back(*query);
+        to.replies.push_back(*query);
+    }
 }
 
 }  // namespace
@@ -65,6 +71,7 @@ bool Engine::join_connected(Peer& peer, const driver::Address& remote) {
 }
 
 void Engine::merge(Peer& peer, Peer& carrier) {
+    carrier.watchers += peer.watchers;
     static_cast<ConnectionState&>(peer) = {.incarnation = carrier.incarnation};
     peer.final_error = Status::ok;
     peers_.join(peer, carrier);

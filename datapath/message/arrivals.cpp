@@ -4,6 +4,10 @@ namespace braid::message {
 
 using wire::Request;
 
+// Datagrams that would wait for a receive beyond these are dropped.
+constexpr std::size_t max_waiting_datagrams = 1024;
+constexpr std::size_t max_waiting_datagram_bytes = 16 << 20;
+
 Status Receiver::on_message(Peer& peer, const Request& request) {
     Status status = match(peer, request);
     if (status == Status::no_message) status = hold(peer, request) ? Status::ok : Status::out_of_memory;
@@ -15,7 +19,7 @@ Status Receiver::on_message(Peer& peer, const Request& request) {
 /// Gives a message to the first receive that wants it. Returns ok, out_of_memory, or no_message for none.
 Status Receiver::match(Peer& peer, const Request& request) {
     PostedReceives& posted = queues_of(request.has(Request::tagged)).posted;
-    while (Op* op = posted.find(request.tag, peer)) {
+    while (Op* op = posted.find(request.tag, *peer.principal)) {
         if (op->kind == Kind::receive) {
             unpost(*op);
         } else {
@@ -26,6 +30,20 @@ Status Receiver::match(Peer& peer, const Request& request) {
         }
         place(*op, peer, request);
         return Status::ok;
+    }
+    return shared_.queue != nullptr ? match_shared(peer, request) : Status::no_message;
+}
+
+Status Receiver::match_shared(Peer& peer, const Request& request) {
+    if (only_source_ != nullptr && only_source_ != &peer) return Status::no_message;
+    const auto find = [&] { return shared_.queue->find(request.has(Request::tagged), request.tag); };
+    while (SharedReceive* receive = find()) {
+        peer.adds_completions |= receive->min_free.has_value();
+        if (Op* op = shared_.queue->open(*receive, shared_.engine, request.length)) {
+            place(*op, peer, request);
+            return Status::ok;
+        }
+        if (find() == receive) return Status::out_of_memory;
     }
     return Status::no_message;
 }
@@ -77,6 +95,10 @@ Status Receiver::on_collected(Op& op) {
 /// Adds a message to the unexpected ones. It takes over `payload`, a buffer that has the bytes already.
 /// False if memory ran out.
 bool Receiver::keep(Peer& peer, const Request& request, Buffer* payload) {
+    const bool has_enough = flow_control_.held_messages() >= max_waiting_datagrams ||
+                            flow_control_.held_bytes() >= max_waiting_datagram_bytes;
+    if (takes_datagrams_ && has_enough && !request.has(Request::rendezvous)) return true;
+
     UnexpectedMessages& waiting = queues_of(request.has(Request::tagged)).unexpected;
     Unexpected* message = waiting.reserve() ? unexpected_.create() : nullptr;
     if (message == nullptr) return false;
@@ -100,6 +122,7 @@ bool Receiver::keep(Peer& peer, const Request& request, Buffer* payload) {
     message->source_id = request.id;
     waiting.add(*message);
     flow_control_.hold(peer, message->charge());
+    if (shared_.queue != nullptr) shared_.queue->on_unexpected(shared_);
     return true;
 }
 

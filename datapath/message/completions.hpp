@@ -20,7 +20,7 @@ public:
     bool make_room() { return has_room() || grow(); }
     /// Needs has_room().
     void reserve() { --free_; }
-    void unreserve() { ++free_; }
+    void unreserve(std::size_t count = 1) { free_ += count; }
 
     /// Needs a reservation. `peer` is reported with a failure.
     [[gnu::always_inline]] void push(const Completion& completion, const driver::Address* peer) {

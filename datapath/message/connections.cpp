@@ -78,6 +78,9 @@ void Connections::attach(Peer& peer, driver::Connection& connection, Via via) {
     peer.connection = &connection;
     peer.is_on_network = via == Via::network;
     peer.last_finish = peer.last_ping = peer.handled_at_tick = connection.handled;
+    // No message may go ahead of the identity frame, so their credit is withheld until that is sent.
+    if (!first_context_.is_bare() && !std::exchange(peer.owes_identity, true))
+        peer.message_allowance.spend(initial_message_credit);
     watch(peer);
 }
 
@@ -87,7 +90,7 @@ void Connections::start_watching(Peer& peer) {
     peer.silent_ticks = 0;
     timers_.fire_by(peer, clock_.now() + tick_interval_);
     // A receive waits for a peer whose connection has ended. Only a new one tells whether it still lives.
-    if (peer.connection == nullptr && peer.final_error == Status::ok) connect(peer);
+    if (peer.connection == nullptr && peer.final_error == Status::ok && !peer.has_left) connect(peer);
 }
 
 void Connections::seek(Peer& peer) {
@@ -111,7 +114,8 @@ void Connections::on_tick(Peer& peer, Time now) {
     if (peer.connection != nullptr) {
         peer.is_watched = is_awaited || is_half_open || peer.id == any_peer;
     } else {
-        peer.is_watched = is_awaited && peer.was_heard && peer.final_error == Status::ok && !peer.is_alias;
+        const bool may_live = peer.final_error == Status::ok && !peer.has_left;
+        peer.is_watched = is_awaited && peer.was_heard && may_live && !peer.is_alias;
     }
     if (!peer.is_watched) return;
     timers_.fire_by(peer, now + tick_interval_);

@@ -22,6 +22,10 @@ public:
 
     void use(const Connectors& connectors) { connectors_ = connectors; }
 
+    /// For a context other than the first, before it has a connection.
+    void speak_for(const driver::Address& first) { first_context_ = first; }
+    const driver::Address& first_context() const { return first_context_; }
+
     /// Whether shm is the way to that endpoint.
     bool is_local(const driver::Address& address) const;
 
@@ -58,6 +62,7 @@ private:
     BatchClock& clock_;
     Timers& timers_;
     Connectors connectors_;
+    driver::Address first_context_{};
     Duration peer_timeout_;
     Duration tick_interval_;
 };

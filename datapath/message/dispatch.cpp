@@ -133,6 +133,10 @@ Status Engine::on_control(Peer& peer, Control kind, wire::Reader reader, bool is
     case Control::key_reply:
     case Control::notice:
     case Control::immediate_query: return is_early ? not_yet : on_one_sided_control(peer, kind, reader);
+    case Control::management: return is_early ? not_yet : manager_.on_frame(peer, reader);
+    case Control::identity:
+    case Control::context_query:
+    case Control::context_answer: return is_early ? not_yet : on_context_control(peer, kind, reader);
     case Control::credit: {
         const auto credit = reader.get<wire::Credit>();
         if (!reader.ok()) return Status::protocol_error;
@@ -163,6 +167,23 @@ Status Engine::on_one_sided_control(Peer& peer, Control kind, wire::Reader reade
     default: {
         const auto query = reader.get<wire::ImmediateQuery>();
         return reader.ok() ? notices_.on_query(peer, query) : Status::protocol_error;
+    }
+    }
+}
+
+Status Engine::on_context_control(Peer& peer, Control kind, wire::Reader reader) {
+    switch (kind) {
+    case Control::identity: {
+        const auto identity = reader.get<wire::Identity>();
+        return reader.ok() ? contexts_.on_identity(peer, identity) : Status::protocol_error;
+    }
+    case Control::context_query: {
+        const auto query = reader.get<wire::ContextQuery>();
+        return reader.ok() ? contexts_.on_query(peer, query) : Status::protocol_error;
+    }
+    default: {
+        const auto answer = reader.get<wire::ContextAnswer>();
+        return reader.ok() ? contexts_.on_answer(peer, answer) : Status::protocol_error;
     }
     }
 }

@@ -20,15 +20,20 @@ Engine::Engine(const EndpointOptions& options, const QueueBindings& bindings, co
     : peers_(*this, shared.book, shared.timers),
       connections_(peers_, shared.clock, shared.timers, shared.peer_timeout),
       operations_(bindings, peers_, connections_),
-      flow_control_(options, *bindings.receive, peers_, shared.clock, shared.timers, *this),
+      flow_control_(options, operations_.bindings().receive, peers_, shared.clock, shared.timers, *this),
       copier_(shared.handles, shared.clock, shared.timers, *this),
       rendezvous_(operations_, peers_, copier_),
       one_sided_(operations_, peers_, copier_),
       notices_(shared.regions, operations_, flow_control_),
       exports_(operations_, notices_),
       sender_(options, shared.handles, operations_, connections_, copier_, one_sided_, exports_, buffers_),
-      receiver_(operations_, connections_, rendezvous_, flow_control_, buffers_),
-      target_(shared.regions, operations_, rendezvous_, flow_control_, exports_, buffers_) {}
+      receiver_(options, operations_, connections_, rendezvous_, flow_control_, shared_, buffers_),
+      target_(shared.regions, operations_, rendezvous_, flow_control_, exports_, buffers_),
+      shared_(*this, shared.receives),
+      manager_(shared.book, peers_, connections_, operations_, receiver_, buffers_),
+      contexts_(options.contexts, peers_, connections_, operations_, buffers_),
+      receives_outlast_peers_(options.receives_outlast_peers),
+      close_awaits_matches_(options.close_awaits_matches) {}
 
 void Engine::serve_all_scheduled() {
     while (Peer* peer = peers_.take_scheduled()) {
@@ -62,6 +67,7 @@ void Peer::on_established(const driver::Address& remote) noexcept {
     incarnation = remote.incarnation;
     is_established = heard = was_heard = true;
     final_error = Status::ok;
+    has_left = false;
     engine.adopt_full_address(*this, remote);
     engine.connections_.on_established(remote);
     // What an earlier connection refused has not been offered to this one.
@@ -106,7 +112,10 @@ void Engine::on_closed(Peer& peer, Status cause) {
     const bool keeps_receives = !peer.was_heard && (cause == Status::peer_timed_out || peer.only_identifies);
     static_cast<ConnectionState&>(peer) = {};
     peer.has_logged_loss = false;  // For data that completed at the inject level, the log is the only report.
+    contexts_.on_closed(peer, cause);
+    if (manager_.on_closed(peer, cause)) peer.final_error = cause;
     const auto note_end = [&](Peer& ended) {
+        ended.has_left |= receives_outlast_peers_ && cause == Status::peer_closed;
         if (is_final(cause) && !ended.address.is_bare()) ended.final_error = cause;
     };
     note_end(peer);
@@ -121,7 +130,7 @@ void Engine::on_closed(Peer& peer, Status cause) {
     notices_.on_closed(peer);
     exports_.on_closed(peer);
     receiver_.on_closed(peer, cause);
-    if (!keeps_receives) receiver_.fail_directed(peer, cause);
+    if (!keeps_receives && !peer.has_left) receiver_.fail_directed(peer, cause);
     flow_control_.restart(peer);
     peers_.split(peer, cause);
     peers_.schedule(peer);
@@ -142,6 +151,7 @@ void Engine::on_revoked(Op& op) {
 }
 
 void Engine::on_address_removed(PeerId id, const driver::Address& address) {
+    contexts_.on_removed(id);
     while (Peer* peer = peers_.on_removed(id, address)) {
         if (peer->connection != nullptr) connections_.watch(*peer);
         peers_.schedule(*peer);
@@ -160,8 +170,9 @@ bool Engine::evict_export(const memory::Region& region) {
     return is_free;
 }
 
-void Engine::begin_close(std::vector<Failure>& failures) {
-    operations_.divert(failures);
+void Engine::begin_close(std::vector<Failure>* failures) {
+    operations_.begin_close(failures);
+    shared_.leave();
     receiver_.cancel_all();
 }
 
@@ -171,10 +182,12 @@ bool Engine::continue_close() {
         driver::Connection* connection = peer.connection;
         if (connection == nullptr) return;
         all_closed = false;
+        peer.watchers = 0;
         // The program takes a copied send for done, so that one waits for its match while the close lasts.
         for (Op& op : peer.initiated) {
             const bool awaits_match = op.kind == Kind::send && (op.waits & wait::clear_to_send) != 0;
-            if (awaits_match && !op.is_copy) rendezvous_.abort(op, Status::cancelled);
+            if (awaits_match && !op.is_copy && !close_awaits_matches_)
+                rendezvous_.abort(op, Status::cancelled);
         }
         const bool has_all = connection->acknowledged == connection->sent ||
                              driver::has_reached(connection->acknowledged, peer.last_finish);

@@ -1,5 +1,7 @@
 #pragma once
 
+#include "datapath/message/connection_manager.hpp"
+#include "datapath/message/contexts.hpp"
 #include "datapath/message/receiver.hpp"
 #include "datapath/message/sender.hpp"
 #include "datapath/message/target.hpp"
@@ -11,7 +13,8 @@ class Engine final : Copier::Listener, FlowControl::Listener {
 public:
     /// What the endpoint shares with others of its domain.
     struct Shared {
-        const AddressBook& book;
+        AddressBook& book;
+        SharedReceives* receives;
         const memory::Regions& regions;
         const memory::Handles& handles;
         BatchClock& clock;
@@ -27,6 +30,9 @@ public:
     Operations& operations() { return operations_; }
     Sender& sender() { return sender_; }
     Receiver& receiver() { return receiver_; }
+    ConnectionManager& manager() { return manager_; }
+    Contexts& contexts() { return contexts_; }
+    const Exports& exports() const { return exports_; }
 
     /// Sends the frames that a call has caused. A call that may schedule a peer ends with it.
     [[gnu::always_inline]] void serve_scheduled() {
@@ -46,8 +52,8 @@ public:
     /// As Exports::evict().
     bool evict_export(const memory::Region& region);
 
-    /// Closing has three steps. First, give up what need not be delivered.
-    void begin_close(std::vector<Failure>& failures);
+    /// Closing has three steps. First, give up what need not be delivered. See Operations::begin_close().
+    void begin_close(std::vector<Failure>* failures);
     /// Then, between passes, say goodbye to each peer that has all it is owed. True when none is left.
     bool continue_close();
     /// Last, cut off the rest. True once no RDMA touches any operation.
@@ -82,6 +88,7 @@ private:
     Taken on_frame(Peer& peer, ConstBytes frames, bool is_early);
     Status on_control(Peer& peer, wire::Control kind, wire::Reader reader, bool is_early);
     Status on_one_sided_control(Peer& peer, wire::Control kind, wire::Reader reader);
+    Status on_context_control(Peer& peer, wire::Control kind, wire::Reader reader);
     Status on_continuation(Peer& peer, const wire::Continuation& continuation, ConstBytes bytes);
 
     BufferPool buffers_;
@@ -97,6 +104,11 @@ private:
     Sender sender_;
     Receiver receiver_;
     Target target_;
+    SharedMember shared_;
+    ConnectionManager manager_;
+    Contexts contexts_;
+    bool receives_outlast_peers_;
+    bool close_awaits_matches_;
 };
 
 }  // namespace braid::message

@@ -24,6 +24,10 @@ public:
     /// Withdraws the region from all peers. True once none is in the middle of an access by its windows.
     bool evict(const memory::Region& region);
     void on_closed(Peer& peer);
+    /// One of the regions that peers may have keys for. Null if there is none.
+    memory::Region* any_region() const {
+        return exports_.empty() ? nullptr : &exports_.begin()->second.region;
+    }
     /// True once no window is left.
     bool is_idle();
 

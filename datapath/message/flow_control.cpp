@@ -17,7 +17,7 @@ constexpr std::size_t max_first_credits = 1024;
 
 }  // namespace
 
-FlowControl::FlowControl(const EndpointOptions& options, const CompletionRing& completions, Peers& peers,
+FlowControl::FlowControl(const EndpointOptions& options, CompletionRing* const& completions, Peers& peers,
                          BatchClock& clock, Timers& timers, Listener& listener)
     : bytes_{options.unexpected_bytes, initial_byte_credit, 4 << 20},
       messages_{options.unexpected_messages, initial_message_credit, 16384},
@@ -35,7 +35,7 @@ bool FlowControl::admits_connections() const {
     };
     return !is_far_past(bytes_.held, bytes_.capacity, initial_byte_credit) &&
            !is_far_past(messages_.held, messages_.capacity, initial_message_credit) &&
-           !is_far_past(completions_.size(), max_unread_completions, initial_message_credit);
+           !is_far_past(completions_->size(), max_unread_completions, initial_message_credit);
 }
 
 void FlowControl::release(Peer& peer, std::uint32_t bytes) {
@@ -69,7 +69,7 @@ bool FlowControl::charge(Peer& peer, std::uint32_t bytes) {
 void FlowControl::review(Peer& peer) {
     Grant& messages = peer.message_grant;
     const bool must_wait =
-        messages.is_low() && peer.adds_completions && completions_.size() > max_unread_completions;
+        messages.is_low() && peer.adds_completions && completions_->size() > max_unread_completions;
     const wire::Serial limit = messages.limit();
     if (!must_wait) messages.review(messages_);
     if (peer.byte_grant.review(bytes_) || messages.limit() != limit) {
@@ -86,7 +86,7 @@ void FlowControl::review(Peer& peer) {
         timers_.fire_by(*this, clock_.now() + recheck_interval);
         if (std::exchange(has_logged_completions_, true)) return;
         logf(LogLevel::warn, "{} completions are unread, so {} is stalled until the queue is read",
-             completions_.size(), peer.address);
+             completions_->size(), peer.address);
     } else if (messages.is_denied() && !linked<Stalled>(peer)) {
         wait_for_receives_.push_back(peer);
         if (std::exchange(has_logged_messages_, true)) return;
@@ -97,7 +97,7 @@ void FlowControl::review(Peer& peer) {
 
 void FlowControl::on_timer(Time now) noexcept {
     if (wait_for_reader_.empty()) return;
-    if (completions_.size() > max_unread_completions) return timers_.fire_by(*this, now + recheck_interval);
+    if (completions_->size() > max_unread_completions) return timers_.fire_by(*this, now + recheck_interval);
     while (Peer* peer = wait_for_reader_.pop_front()) review(*peer);
     listener_.on_credit_due();
 }

@@ -20,7 +20,7 @@ public:
     };
 
     /// Throws std::bad_alloc.
-    FlowControl(const EndpointOptions& options, const CompletionRing& completions, Peers& peers,
+    FlowControl(const EndpointOptions& options, CompletionRing* const& completions, Peers& peers,
                 BatchClock& clock, Timers& timers, Listener& listener);
     FlowControl(const FlowControl&) = delete;
     FlowControl& operator=(const FlowControl&) = delete;
@@ -72,7 +72,7 @@ private:
 
     Budget bytes_;
     Budget messages_;
-    const CompletionRing& completions_;
+    CompletionRing* const& completions_;  ///< The endpoint may be bound to another.
     Peers& peers_;
     BatchClock& clock_;
     Timers& timers_;

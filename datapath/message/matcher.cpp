@@ -43,25 +43,25 @@ void PostedReceives::remove_indexed(Op& op) {
     table_of(op).remove({op.tag, op.peer}, op);
 }
 
-void PostedReceives::redirect(const Peer& from, Peer& to) {
+void PostedReceives::redirect(const Peer* from, Peer& to) {
     // A table has each source's receives in the order posted, so all are indexed anew.
     while (Op* op = indexed_.last()) {
         remove_indexed(*op);
         fresh_.push_front(*op);
     }
     for (Op& op : fresh_) {
-        if (op.peer == &from) op.peer = &to;
+        if (op.peer == from) op.peer = &to;
     }
 }
 
 void UnexpectedMessages::reassign(const Peer& from, Peer& to) {
     for (Unexpected& message : by_arrival_) {
         if (message.peer != &from && message.peer != &to) continue;
-        by_source_.remove({message.tag, message.peer}, message);
+        by_source_.remove({message.tag, message.source()}, message);
         message.peer = &to;
     }
     for (Unexpected& message : by_arrival_) {
-        if (message.peer == &to) by_source_.push({message.tag, &to}, message);
+        if (message.peer == &to) by_source_.push({message.tag, message.source()}, message);
     }
 }
 

@@ -45,8 +45,8 @@ public:
                                                                                        : nullptr;
     }
 
-    /// Those that are directed at one peer are directed at the other from now on.
-    void redirect(const Peer& from, Peer& to);
+    /// Those that are directed at one peer, or at none, are directed at the other from now on.
+    void redirect(const Peer* from, Peer& to);
 
     /// In the order posted, until the visitor returns true. It may remove the receive that it is given.
     template <class Visitor>
@@ -87,6 +87,7 @@ struct ByArrival;
 struct Unexpected : Hook<ByTag>, Hook<BySource>, Hook<ByArrival> {
     ConstBytes bytes() const { return large ? large.bytes() : ConstBytes(small.data(), small_size); }
     bool has(std::uint8_t flag) const { return (kind & flag) != 0; }
+    const Peer* source() const { return peer->principal; }
     std::uint32_t charge() const { return has(wire::Request::rendezvous) ? 0 : byte_charge(length); }
 
     Peer* peer = nullptr;
@@ -112,13 +113,13 @@ public:
     /// Needs reserve().
     void add(Unexpected& message) {
         by_tag_.push({message.tag, nullptr}, message);
-        by_source_.push({message.tag, message.peer}, message);
+        by_source_.push({message.tag, message.source()}, message);
         by_arrival_.push_back(message);
     }
 
     void remove(Unexpected& message) {
         by_tag_.remove({message.tag, nullptr}, message);
-        by_source_.remove({message.tag, message.peer}, message);
+        by_source_.remove({message.tag, message.source()}, message);
         unlink<ByArrival>(message);
     }
 
@@ -130,7 +131,7 @@ public:
         if (pattern.ignore == 0)
             return pattern.source == nullptr ? by_tag_.front(pattern) : by_source_.front(pattern);
         for (Unexpected& message : by_arrival_) {
-            if (pattern.matches(message.tag, message.peer)) return &message;
+            if (pattern.matches(message.tag, message.source())) return &message;
         }
         return nullptr;
     }

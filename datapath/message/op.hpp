@@ -11,6 +11,7 @@ namespace braid::message {
 struct Op;
 struct Peer;
 struct RdmaState;
+struct SharedReceive;
 
 struct Queued;    ///< In the matcher, or in one of its peer's queues.
 struct OfPeer;    ///< Among the operations that fail with the connection.
@@ -44,6 +45,7 @@ enum class Next : std::uint8_t {
     key_reply,
     notice,
     immediate_query,
+    staged,  ///< A control frame whose kind is in `data`, and the rest in `staging`.
     nothing,
 };
 
@@ -102,6 +104,7 @@ struct Transfer {
     Parts parts;
     Buffer staging;  ///< A copy of the payload, where the caller's buffer will not do.
     Op* parent = nullptr;
+    SharedReceive* shared_buffer = nullptr;  ///< In place of a parent.
     RdmaState* rdma = nullptr;
     memory::Region* region = nullptr;
     std::uint64_t data = 0;

@@ -1,5 +1,6 @@
 #include "datapath/message/operations.hpp"
 
+#include "datapath/message/shared_receives.hpp"
 #include "driver/log.hpp"
 
 namespace braid::message {
@@ -19,7 +20,6 @@ Operation operation_of(Kind kind) {
     }
 }
 
-/// The cause of a failure with a peer, and its remedy. Null for a status that is not about the peer.
 const char* explain(Status status) {
     switch (status) {
     case Status::peer_closed: return "it closed its endpoint first; have it wait for its last message";
@@ -37,7 +37,30 @@ const char* explain(Status status) {
     }
 }
 
+/// False if memory ran out, and then nothing has changed.
+bool reserve(CompletionRing& ring, std::size_t count) {
+    std::size_t reserved = 0;
+    for (; reserved < count && ring.make_room(); ++reserved) ring.reserve();
+    if (reserved < count) ring.unreserve(reserved);
+    return reserved == count;
+}
+
 }  // namespace
+
+bool Operations::rebind(const QueueBindings& bindings) {
+    std::size_t initiated = 0;
+    std::size_t others = 0;
+    ops_.for_each([&](const Op& op) { (op.is_initiated() ? initiated : others) += op.reserved ? 1 : 0; });
+    if (!reserve(*bindings.transmit, initiated)) return false;
+    if (!reserve(*bindings.receive, others)) {
+        bindings.transmit->unreserve(initiated);
+        return false;
+    }
+    bindings_.transmit->unreserve(initiated);
+    bindings_.receive->unreserve(others);
+    bindings_ = bindings;
+    return true;
+}
 
 bool Operations::reply(Peer& peer, wire::OpId id, Status status) {
     Op* op = open(Kind::reply, false);
@@ -56,6 +79,22 @@ bool Operations::reply_about(Peer& peer, std::uint64_t key, Next frame) {
     assist(*op, peer);
     reply(*op, frame);
     return true;
+}
+
+bool Operations::reply_with(Peer& peer, wire::Control kind, Buffer body) {
+    Op* op = open(Kind::reply, false);
+    if (op == nullptr) return false;
+    op->data = static_cast<std::uint64_t>(kind);
+    op->staging = std::move(body);
+    assist(*op, peer);
+    reply(*op, Next::staged);
+    return true;
+}
+
+void Operations::report_unmatched(const Completion& completion) {
+    if (!reserve(*bindings_.receive, 1)) return;
+    report(completion, *bindings_.receive, completion.released ? nullptr : bindings_.receives, false,
+           nullptr);
 }
 
 void Operations::release(Op& op) {
@@ -93,7 +132,10 @@ void Operations::finish(Op& op) {
     if (op.parent != nullptr) {
         report_child(op, completion_of(op), peer);
     } else {
-        report_end(op, completion_of(op), peer);
+        Completion completion = completion_of(op);
+        if (SharedReceive* buffer = std::exchange(op.shared_buffer, nullptr))
+            completion.released = buffer->owner.end_slice(*buffer, !is_diverted());
+        report_end(op, completion, peer);
     }
     if (!op.owes_finish) return release(op);
     op.owes_finish = op.aborted = false;
@@ -120,6 +162,10 @@ void Operations::release_later_sends(Peer& peer, const Op& copy) {
     }
 }
 
+const char* Operations::explanation_of(Status status) const {
+    return diagnosis_ != nullptr ? diagnosis_ : explain(status);
+}
+
 void Operations::note_failure(const Op& op) {
     Peer* peer = op.peer;
     if (op.is_initiated()) {
@@ -128,8 +174,8 @@ void Operations::note_failure(const Op& op) {
         if (peer->has_aliases()) peer->for_each_twin([&](Peer& alias) { alias.failures.add(op.status); });
     }
     // The program takes a copied operation for done, and a destructor drops what close() returns.
-    const bool is_unseen = op.reported || (op.is_copy && is_closing());
-    const char* explanation = diagnosis_ != nullptr ? diagnosis_ : explain(op.status);
+    const bool is_unseen = op.reported || (op.is_copy && is_diverted());
+    const char* explanation = explanation_of(op.status);
     if (peer == nullptr || (explanation == nullptr && !is_unseen)) return;
     if (std::exchange(is_unseen ? peer->has_logged_loss : peer->has_logged_failure, true)) return;
     peer->has_logged_failure = true;
@@ -160,7 +206,7 @@ Completion Operations::completion_of(const Op& op) const {
                           .length = op.status == Status::ok && op.kind != Kind::receive_many ? op.length : 0,
                           .tag = op.tag,
                           .data = op.data,
-                          .peer = op.peer != nullptr ? op.peer->id : any_peer,
+                          .peer = op.peer != nullptr ? op.peer->principal->id : any_peer,
                           .status = op.status,
                           .operation = operation_of(op.kind),
                           .tagged = op.tagged,
@@ -196,12 +242,12 @@ Counter::Value* Operations::counter_of(const Op& op) const {
 void Operations::report_end(Op& op, const Completion& completion, const Peer* peer) {
     CompletionRing* ring = std::exchange(op.reserved, false) ? &ring_of(op.kind) : nullptr;
     const bool failed = completion.status != Status::ok;
-    if (is_closing() && failed && !op.is_for_peer()) {
+    if (is_diverted() && failed && !op.is_for_peer()) {
         const Failure failure{completion, peer != nullptr ? driver::pack(peer->address) : Address{}};
         try_to_grow([&] { diverted_->push_back(failure); });
     }
     // A peer's failed access leaves no trace at the target.
-    if (op.reported || is_closing() || (op.is_for_peer() && failed)) {
+    if (op.reported || is_diverted() || (op.is_for_peer() && failed)) {
         if (ring != nullptr) ring->unreserve();
         return;
     }
@@ -209,7 +255,7 @@ void Operations::report_end(Op& op, const Completion& completion, const Peer* pe
         op.kind == Kind::serve_write || (op.kind == Kind::serve_atomic && op.atomic_op != AtomicOp::read);
     if (wrote && op.region != nullptr && op.region->writes != nullptr) ++op.region->writes->successes;
     if (ring == nullptr) return count(completion.status, counter_of(op));
-    report(completion, *ring, counter_of(op), op.quiet, peer);
+    report(completion, *ring, counter_of(op), op.quiet, peer != nullptr ? peer->principal : nullptr);
 }
 
 bool Operations::is_flushed(std::uint64_t ticket) const {

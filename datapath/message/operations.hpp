@@ -28,6 +28,8 @@ public:
         : bindings_(bindings), peers_(peers), connections_(connections) {}
 
     const QueueBindings& bindings() const { return bindings_; }
+    /// Operations take their reserved entries along. False if memory ran out, and then nothing has changed.
+    bool rebind(const QueueBindings& bindings);
     const Pool<Op>& all() const { return ops_; }
 
     /// Whether there is a record for one more operation of this kind, and an entry for its completion.
@@ -103,6 +105,8 @@ public:
     bool reply(Peer& peer, wire::OpId id, Status status);
     /// Likewise for a frame about the keys of a region.
     bool reply_about(Peer& peer, std::uint64_t key, Next frame);
+    /// Likewise for a control frame whose fields and payload are `body`.
+    bool reply_with(Peer& peer, wire::Control kind, Buffer body);
 
     /// Its frames are all sent: it may end once the peer has them or, at the delivery level, has handled
     /// them.
@@ -148,6 +152,9 @@ public:
         ops_.recycle(op);
     }
 
+    /// Reports the end of a shared receive that no message here has taken. It is lost if memory ran out.
+    void report_unmatched(const Completion& completion);
+
     /// What the operation would report if it ended now.
     Completion completion_of(const Op& op) const;
 
@@ -159,10 +166,16 @@ public:
 
     /// The warning for a failure gives this text in place of the usual one for its status. Null ends that.
     void explain_failures_by(const char* diagnosis) { diagnosis_ = diagnosis; }
+    /// The cause of a failure with a peer, and its remedy. Null for a status that is not about the peer.
+    const char* explanation_of(Status status) const;
 
-    /// From now on nothing is written to queues or counters, and failures are collected here instead.
-    void divert(std::vector<Failure>& failures) { diverted_ = &failures; }
-    bool is_closing() const { return diverted_ != nullptr; }
+    /// With `failures`, nothing more is written to queues or counters, and failures are collected there.
+    void begin_close(std::vector<Failure>* failures) {
+        is_closing_ = true;
+        diverted_ = failures;
+    }
+    bool is_closing() const { return is_closing_; }
+    bool is_diverted() const { return diverted_ != nullptr; }
 
 private:
     CompletionRing& ring_of(Kind kind) const {
@@ -196,7 +209,7 @@ private:
         while (!waiting.empty() && driver::has_reached(reached, waiting.front().position)) {
             Op& op = waiting.front();
             op.Hook<Queued>::leave_list();
-            if (op.is_plain && !is_closing()) [[likely]] {
+            if (op.is_plain && !is_diverted()) [[likely]] {
                 finish_plain_send(op, peer);
             } else {
                 settle(op);
@@ -231,6 +244,7 @@ private:
     std::size_t served_ = 0;
     List<Op, AsPosted> unflushed_;
     std::vector<Failure>* diverted_ = nullptr;
+    bool is_closing_ = false;
     Peers& peers_;
     Connections& connections_;
     FailureLog failures_;

@@ -62,12 +62,18 @@ struct ConnectionState {
     std::uint32_t silent_ticks = 0;
     bool heard = false;
 
+    /// What keeps the peer awaited besides operations: an answer that is due, or being the endpoint's one
+    /// peer.
+    std::uint16_t watchers = 0;
+
     bool is_established = false;
     bool is_on_network = false;
     bool only_identifies = false;  ///< See Connections::seek(). Its failure fails no receive.
     bool is_refused = false;       ///< The transport did not take the latest frame.
     bool is_broken = false;        ///< The peer has broken the protocol, and its frames are dropped.
     bool owes_credit = false;
+    bool owes_identity = false;  ///< See Connections::attach().
+    bool has_asked_to_connect = false;
     bool adds_completions = false;  ///< Since its last grant, it has caused some that no receive bounds.
 };
 
@@ -92,7 +98,7 @@ struct Peer final : driver::ConnectionHandler,
     void on_timer(Time now) noexcept override;
 
     bool is_awaited() const noexcept override {
-        return !initiated.empty() || !assisting.empty() || directed_receives > 0;
+        return !initiated.empty() || !assisting.empty() || directed_receives > 0 || watchers > 0;
     }
 
     /// The peer whose connection carries this one's traffic.
@@ -144,13 +150,15 @@ struct Peer final : driver::ConnectionHandler,
     std::uint32_t directed_receives = 0;
     std::uint32_t unanswered = 0;  ///< RMA and atomics started here,
     std::uint32_t serving = 0;     ///< and those of the peer.
-    std::uint32_t flushes = 0;     ///< Under way for this peer alone.
+    std::uint32_t holds = 0;       ///< Flushes, contexts and others that point at it.
     FailureLog failures;
     bool has_logged_loss = false;
     bool has_logged_push_back = false;
     bool is_alias = false;  ///< One of its twins has the connection, and all operations.
+    bool has_left = false;  ///< It has closed, and receives that are directed at it stay posted.
     driver::Address address;
-    Peer* twin = this;  ///< A ring of the peers that have led to one endpoint. See aliases.cpp.
+    Peer* principal = this;  ///< Whose messages this peer's are taken for. See contexts.hpp.
+    Peer* twin = this;       ///< A ring of the peers that have led to one endpoint. See aliases.cpp.
 };
 
 /// The first frame of the peer's request has brought so many bytes, and continuations bring the rest.

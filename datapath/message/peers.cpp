@@ -32,6 +32,7 @@ Peer* Peers::create_after(Peer* former, const Address& address) {
     if (peer == nullptr || former == nullptr || former->final_error == Status::ok) return peer;
     peer->failures = former->failures;
     peer->was_heard = former->was_heard;
+    peer->has_left = former->has_left;
     peer->twin = std::exchange(former->twin, peer);
     return peer;
 }
@@ -176,9 +177,9 @@ bool Peers::add_sought(Peer& peer) {
 }
 
 void Peers::dispose_if_unused(Peer& peer) {
-    if (peer.id != any_peer || peer.is_awaited() || peer.message_grant.held() != 0 || peer.flushes != 0)
-        return;
+    if (peer.id != any_peer || peer.is_awaited() || peer.message_grant.held() != 0 || peer.holds != 0) return;
     if (peer.is_alias) return;
+    if (peer.principal != &peer && --peer.principal->holds == 0) schedule(*peer.principal);
     leave_twins(peer);
     sought_.erase({port_of(peer.address.home), &peer});
     unlink<Ready>(peer);

@@ -9,7 +9,6 @@ Pattern pattern_of(const Peer* from, const ReceiveOptions& options) {
 
 }  // namespace
 
-/// Null if memory ran out.
 Op* Receiver::open_receive(Kind kind, std::span<const Bytes> parts, const ReceiveOptions& options) {
     if (!operations_.make_room(kind)) return nullptr;
     Op& op = operations_.open(describe(kind, total_size(parts), options));
@@ -23,6 +22,7 @@ Status Receiver::receive(Peer* from, std::span<const Bytes> parts, const Receive
     if (parts.size() > max_parts) return Status::invalid_argument;
     Op* op = open_receive(Kind::receive, parts, options);
     if (op == nullptr) return Status::out_of_memory;
+    if (from == nullptr) from = only_source_;
     if (take_unexpected(*op, from)) return Status::ok;
     post(*op, from);
     watch_source(*op);
@@ -31,7 +31,7 @@ Status Receiver::receive(Peer* from, std::span<const Bytes> parts, const Receive
 
 /// Sees to it that a posted receive ends if its source does.
 void Receiver::watch_source(Op& op) {
-    if (op.peer == nullptr) return;
+    if (op.peer == nullptr || op.peer->has_left) return;
     // A peer that has never been heard from may just not have started yet.
     if (op.peer->was_heard) {
         connections_.watch(*op.peer);
@@ -81,7 +81,7 @@ Status Receiver::receive_many(Peer* from, Bytes buffer, std::size_t min_free, co
         return Status::out_of_memory;
     }
     op->total = min_free;
-    post(*op, from);
+    post(*op, from != nullptr ? from : only_source_);
     if (fill(*op)) watch_source(*op);
     return Status::ok;
 }
@@ -101,6 +101,27 @@ bool Receiver::fill(Op& buffer) {
     return still_posted();
 }
 
+bool Receiver::give_waiting(SharedReceive& receive) {
+    const bool tagged = receive.options.tag.has_value();
+    Unexpected* message = find_waiting(tagged, pattern_of(only_source_, receive.options));
+    Op* op = message != nullptr ? receive.owner.open(receive, shared_.engine, message->length) : nullptr;
+    if (op == nullptr) return false;
+    queues_of(tagged).unexpected.remove(*message);
+    deliver(*op, *message);
+    return true;
+}
+
+void Receiver::direct_all_at(Peer& peer) {
+    only_source_ = &peer;
+    for (Queues& queues : queues_) {
+        queues.posted.any_of([&](const Op& op) {
+            if (op.peer == nullptr) ++peer.directed_receives;
+            return false;
+        });
+        queues.posted.redirect(nullptr, peer);
+    }
+}
+
 void Receiver::merge(Peer& alias, Peer& carrier) {
     if (alias.directed_receives == 0 && alias.message_grant.held() == 0) return;
     carrier.directed_receives += std::exchange(alias.directed_receives, 0);
@@ -109,7 +130,7 @@ void Receiver::merge(Peer& alias, Peer& carrier) {
             if (message.peer == &alias) flow_control_.transfer(alias, carrier, message.charge());
         }
         queues.unexpected.reassign(alias, carrier);
-        queues.posted.redirect(alias, carrier);
+        queues.posted.redirect(&alias, carrier);
         queues.posted.any_of([&](Op& op) {
             if (op.peer != &carrier) return false;
             if (op.kind == Kind::receive_many) {
@@ -173,6 +194,7 @@ void Receiver::drop(Unexpected& message) {
 }
 
 std::optional<Arrival> Receiver::peek(Peer* from, const ReceiveOptions& options, bool claim) {
+    if (from == nullptr) from = only_source_;
     if (from != nullptr && !from->was_heard) connections_.seek(*from);
     UnexpectedMessages& waiting = queues_of(options.tag.has_value()).unexpected;
     Unexpected* message = find_waiting(options.tag.has_value(), pattern_of(from, options));
@@ -184,7 +206,7 @@ std::optional<Arrival> Receiver::peek(Peer* from, const ReceiveOptions& options,
         operations_.withdraw(*spare);
     }
 
-    Arrival arrival{.length = message->length, .tag = message->tag, .peer = message->peer->id};
+    Arrival arrival{.length = message->length, .tag = message->tag, .peer = message->source()->id};
     if (message->has(wire::Request::has_data)) arrival.data = message->data;
     if (claim) {
         waiting.remove(*message);

@@ -9,14 +9,17 @@
 #include "datapath/message/flow_control.hpp"
 #include "datapath/message/matcher.hpp"
 #include "datapath/message/rendezvous.hpp"
+#include "datapath/message/shared_receives.hpp"
 
 namespace braid::message {
 
 class Receiver {
 public:
-    Receiver(Operations& operations, Connections& connections, Rendezvous& rendezvous,
-             FlowControl& flow_control, BufferPool& buffers)
-        : operations_(operations),
+    Receiver(const EndpointOptions& options, Operations& operations, Connections& connections,
+             Rendezvous& rendezvous, FlowControl& flow_control, SharedMember& shared, BufferPool& buffers)
+        : takes_datagrams_(options.datagrams),
+          shared_(shared),
+          operations_(operations),
           connections_(connections),
           rendezvous_(rendezvous),
           flow_control_(flow_control),
@@ -52,6 +55,16 @@ public:
     /// Cancels every receive that has not matched.
     void cancel_all();
 
+    /// Receives from anyone are from this peer, those that are posted and all later ones.
+    void direct_all_at(Peer& peer);
+
+    // For SharedReceives.
+    bool has_unexpected() const { return !queues_[0].unexpected.empty() || !queues_[1].unexpected.empty(); }
+    /// Gives it the first waiting message that it matches. False if it took none.
+    bool give_waiting(SharedReceive& receive);
+    /// Null if memory ran out.
+    Op* open_receive(Kind kind, std::span<const Bytes> parts, const ReceiveOptions& options);
+
     const UnexpectedMessages& tagged_unexpected() const { return queues_[1].unexpected; }
 
 private:
@@ -68,7 +81,6 @@ private:
     void place_plainly(Op& op, Peer& peer, const wire::Request& request);
 
     // receiver.cpp
-    Op* open_receive(Kind kind, std::span<const Bytes> parts, const ReceiveOptions& options);
     void watch_source(Op& op);
     void unpost(Op& op);
     Unexpected* find_waiting(bool tagged, const Pattern& pattern);
@@ -84,11 +96,15 @@ private:
 
     // arrivals.cpp
     Status match(Peer& peer, const wire::Request& request);
+    Status match_shared(Peer& peer, const wire::Request& request);
     void place(Op& op, Peer& peer, const wire::Request& request);
     bool hold(Peer& peer, const wire::Request& request);
     bool keep(Peer& peer, const wire::Request& request, Buffer* payload);
 
     std::array<Queues, 2> queues_;
+    Peer* only_source_ = nullptr;
+    bool takes_datagrams_;
+    SharedMember& shared_;
     Operations& operations_;
     Connections& connections_;
     Rendezvous& rendezvous_;
@@ -119,6 +135,7 @@ private:
 
 [[gnu::always_inline]] inline bool Receiver::try_post(Peer* from, Bytes buffer,
                                                       const ReceiveOptions& options) {
+    if (from == nullptr) from = only_source_;
     if (from != nullptr && !(from->is_established && from->is_watched)) return false;
     if (!operations_.has_room(Kind::receive)) return false;
     if (!queues_of(options.tag.has_value()).unexpected.empty()) return false;

@@ -8,13 +8,19 @@ namespace {
 /// Copies of injected payloads, which pile up here while the receiver's pool is full.
 constexpr std::size_t max_staged_bytes = 64 << 20;
 
+/// Datagrams that may be on their way to one peer.
+constexpr std::uint32_t max_datagrams = 256;
+
 }  // namespace
 
 Sender::Sender(const EndpointOptions& options, const memory::Handles& handles, Operations& operations,
                Connections& connections, Copier& copier, OneSided& one_sided, Exports& exports,
                BufferPool& buffers)
     : depth_(options.transmit_depth),
-      max_send_size_(std::min(options.max_send_size, max_transfer_size)),
+      direct_depth_(options.datagrams ? 0 : depth_),
+      max_send_size_(std::min(options.max_send_size, options.datagrams ? max_eager_size : max_transfer_size)),
+      always_eager_(options.datagrams ? max_eager_size : max_inject_size),
+      sends_datagrams_(options.datagrams),
       whole_message_kind_(wire::Request::whole_message(options.ordered ? 0 : wire::Request::unordered)),
       handles_(handles),
       operations_(operations),
@@ -48,6 +54,7 @@ Status Sender::refuse(Op& op) {
 Status Sender::accept(Op& op, Peer& peer, const PostOptions& options) {
     operations_.initiate(op, peer);
     operations_.count_staging(op);
+    if (sends_datagrams_ && op.kind == Kind::send) operations_.release_slot(op);
     if (peer.final_error != Status::ok) [[unlikely]] {
         op.status = peer.final_error;
         operations_.settle(op);
@@ -68,6 +75,7 @@ Status Sender::push(Kind kind, Peer& peer, std::span<const ConstBytes> parts, Re
     const std::uint64_t size = total_size(parts);
     if (size > (kind == Kind::send ? max_send_size_ : max_transfer_size)) return Status::too_large;
     if (options.copy && size > max_inject_size) return Status::too_large;
+    if (sends_datagrams_ && kind == Kind::send) return push_datagram(peer, parts, options);
     const bool is_copy = options.copy || (options.level == Level::inject && size <= max_inject_size);
     if (is_copy && operations_.staged_bytes() >= max_staged_bytes) return Status::again;
 
@@ -75,16 +83,45 @@ Status Sender::push(Kind kind, Peer& peer, std::span<const ConstBytes> parts, Re
     Op* op = open(kind, size, peer, target, options, refusal);
     if (op == nullptr) return refusal;
     // A frame has one body, so a short list is cheaper to gather than to send part by part.
-    if (is_copy || (parts.size() > 1 && size <= max_inject_size)) {
-        op->staging = buffers_.take(size);
-        if (!op->staging) return refuse(*op);
-        wire::Writer writer(op->staging.bytes());
-        for (const ConstBytes part : parts) writer.append(part);
-        op->parts.assign(op->staging.bytes());
-    } else if (!op->parts.assign(parts, buffers_)) {
-        return refuse(*op);
-    }
+    const bool is_staged = is_copy || (parts.size() > 1 && size <= max_inject_size);
+    if (!(is_staged ? stage(*op, parts) : op->parts.assign(parts, buffers_))) return refuse(*op);
     return accept(*op, peer, options);
+}
+
+/// Gives the operation a copy of its payload. False if memory ran out.
+bool Sender::stage(Op& op, std::span<const ConstBytes> parts) {
+    op.staging = buffers_.take(op.total);
+    if (!op.staging) return false;
+    wire::Writer writer(op.staging.bytes());
+    for (const ConstBytes part : parts) writer.append(part);
+    op.parts.assign(op.staging.bytes());
+    return true;
+}
+
+// A datagram takes no transmit slot, so that a silent peer holds up no other. Past the limit, a peer that
+// takes data pushes back, and one that has been silent for a tick loses them.
+Status Sender::push_datagram(Peer& peer, std::span<const ConstBytes> parts, const PostOptions& options) {
+    const bool is_full = peer.unanswered >= max_datagrams;
+    if (is_full && peer.silent_ticks == 0) return Status::again;
+    if (is_full || peer.final_error != Status::ok || operations_.staged_bytes() >= max_staged_bytes) {
+        if (!operations_.make_room(Kind::send)) return Status::out_of_memory;
+        operations_.report_send(peer, describe(Kind::send, total_size(parts), options));
+        return Status::ok;
+    }
+
+    const PostOptions local{.tag = options.tag,
+                            .data = options.data,
+                            .context = options.context,
+                            .level = Level::inject,
+                            .quiet = options.quiet,
+                            .more = options.more};
+    Status refusal{};
+    Op* op = open(Kind::send, total_size(parts), peer, {}, local, refusal);
+    if (op == nullptr) return refusal;
+    if (!stage(*op, parts)) return refuse(*op);
+    op->is_counted = true;
+    ++peer.unanswered;
+    return accept(*op, peer, local);
 }
 
 Status Sender::read(Peer& peer, std::span<const Bytes> parts, RemoteMemory source,

@@ -36,8 +36,7 @@ public:
 private:
     /// The largest payload that is better sent with its request.
     std::uint64_t eager_limit(const Peer& peer) const {
-        return std::clamp<std::uint64_t>(copier_.threshold(*peer.connection), max_inject_size,
-                                         max_eager_size);
+        return std::clamp<std::uint64_t>(copier_.threshold(*peer.connection), always_eager_, max_eager_size);
     }
 
     /// Whether the program will see the success of a send.
@@ -53,9 +52,12 @@ private:
              Status& refusal);
     Status refuse(Op& op);
     Status accept(Op& op, Peer& peer, const PostOptions& options);
+    bool stage(Op& op, std::span<const ConstBytes> parts);
+    Status push_datagram(Peer& peer, std::span<const ConstBytes> parts, const PostOptions& options);
 
     // transmit.cpp. Each returns false if the transport refused.
     bool send_next(Peer& peer);
+    bool send_identity(Peer& peer);
     bool send_credit(Peer& peer);
     bool send_reply(Op& op);
     bool send_request(Op& op);
@@ -66,7 +68,10 @@ private:
     std::uint8_t flags_for(const Op& op, bool is_last_frame);
 
     std::size_t depth_;
+    std::size_t direct_depth_;  ///< For try_send(), which takes no datagram.
     std::uint64_t max_send_size_;
+    std::uint64_t always_eager_;  ///< The least eager_limit().
+    bool sends_datagrams_;
     std::uint8_t whole_message_kind_;  ///< Before the flags of the message itself.
     bool expects_more_ = false;        ///< The argument of resume().
     bool needs_flush_ = false;
@@ -142,7 +147,7 @@ private:
 
     const std::size_t size = message.size();
     if (!peer.requests.empty() || peer.oldest_copy != nullptr || options.fence) return false;
-    if (size > max_send_size_ || operations_.slots_in_use() >= depth_ || !peer.has_credit_for(size))
+    if (size > max_send_size_ || operations_.slots_in_use() >= direct_depth_ || !peer.has_credit_for(size))
         return false;
     if (size > max_inline_payload) {
         if (size > (options.copy ? max_inject_size : eager_limit(peer))) return false;

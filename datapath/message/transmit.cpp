@@ -71,7 +71,9 @@ bool Sender::send_next(Peer& peer) {
     Op* stream = peer.streams.first();
 
     bool is_sent = false;
-    if (peer.owes_credit) {
+    if (peer.owes_identity) {
+        is_sent = send_identity(peer);
+    } else if (peer.owes_credit) {
         is_sent = send_credit(peer);
     } else if (!peer.replies.empty()) {
         is_sent = send_reply(*peer.replies.first());
@@ -102,6 +104,17 @@ std::uint8_t Sender::flags_for(const Op& op, bool is_last_frame) {
     if (op.wants_delivery) flags |= Frame::track_handled;
     if (!op.reported && is_awaited(op.quiet)) flags |= Frame::awaited;
     return flags;
+}
+
+bool Sender::send_identity(Peer& peer) {
+    Frame frame;
+    wire::write_control(frame, wire::Identity{connections_.first_context()});
+    frame.flags = Frame::more;
+    needs_flush_ = true;
+    if (!peer.connection->send(frame)) return false;
+    peer.owes_identity = false;
+    peer.message_allowance.spend(-initial_message_credit);
+    return true;
 }
 
 bool Sender::send_credit(Peer& peer) {
@@ -135,6 +148,9 @@ bool Sender::send_reply(Op& op) {
         wire::write_control(frame,
                             wire::ImmediateQuery{Pool<Op>::id_of(op), one_sided_.immediates_sent(peer)});
         break;
+    case Next::staged:
+        wire::write_control(frame, static_cast<wire::Control>(op.data), op.staging.bytes());
+        break;
     default: wire::write_control(frame, wire::Finish{op.remote_id, op.status});
     }
     frame.flags = flags_for(op, true) | Frame::copy;
@@ -142,7 +158,7 @@ bool Sender::send_reply(Op& op) {
 
     unlink<Queued>(op);
     if (op.next == Next::immediate_query) op.waits = wait::finish;
-    if (op.next == Next::finish) peer.last_finish = peer.connection->sent;
+    if (op.next == Next::finish || op.next == Next::staged) peer.last_finish = peer.connection->sent;
     if (op.is_initiated()) {
         Operations::await_ack(op);
     } else {
@@ -223,7 +239,7 @@ bool Sender::send_request(Op& op) {
     }
 
     peer.request_bytes += request.head_size() + request.payload.size();
-    op.is_counted = !is_send;
+    op.is_counted |= !is_send;
     peer.unanswered += is_send ? 0 : 1;
     if (request.has(Request::partial)) {
         ++peer.partials_sent;

@@ -3,6 +3,7 @@
 #include "datapath/progress/endpoint.hpp"
 #include "datapath/progress/progress_thread.hpp"
 #include "datapath/progress/wait_descriptor.hpp"
+#include "driver/registration.hpp"
 
 namespace braid::progress {
 
@@ -80,6 +81,19 @@ void Domain::remove(Endpoint& endpoint) {
     std::erase(endpoints_, &endpoint);
     drop_old_descriptors();
     transports_.close_unused();
+}
+
+// The region is found anew on each pass, since another thread may close it meanwhile.
+void Domain::end_one_sided_access(std::uint64_t key) {
+    const auto has_ended = [&] {
+        memory::Region* region = regions_.find(key);
+        if (region == nullptr) return true;
+        region->one_sided = false;
+        bool is_free = true;
+        for (Endpoint* endpoint : endpoints_) is_free &= endpoint->engine().evict_export(*region);
+        return is_free && region->handle.registrations().end_one_sided_access();
+    };
+    wait(forever, has_ended);
 }
 
 void Domain::add_new_descriptors() {

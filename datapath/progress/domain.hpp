@@ -111,6 +111,9 @@ public:
     /// Throws.
     void add(Endpoint& endpoint);
     void remove(Endpoint& endpoint);
+    /// From now on, peers reach that region only through this process. It may leave the domain lock
+    /// meanwhile.
+    void end_one_sided_access(std::uint64_t key);
     List<WaitDescriptor, WaitDescriptor>& wait_descriptors() { return wait_descriptors_; }
     const std::vector<int>& descriptors() const { return descriptors_; }
 

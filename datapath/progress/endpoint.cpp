@@ -12,6 +12,10 @@ void check(const EndpointOptions& options) {
         throw Error(Status::invalid_argument, fmt::format("transmit_depth is {}; it must be from 1 to {}",
                                                           options.transmit_depth, max_transmit_depth));
     }
+    if (options.contexts == 0 || options.contexts > max_contexts) {
+        throw Error(Status::invalid_argument,
+                    fmt::format("contexts is {}; it must be from 1 to {}", options.contexts, max_contexts));
+    }
     if (options.listen && driver::unpack(*options.listen).home.family != driver::Family::ip) {
         throw Error(Status::invalid_argument, fmt::format("cannot listen on '{}'; give an ip:port, such as "
                                                           "10.0.0.1:7471",
@@ -21,9 +25,11 @@ void check(const EndpointOptions& options) {
 
 }  // namespace
 
-Endpoint::Endpoint(std::shared_ptr<Table> table, Bindings bindings, const EndpointOptions& options)
+Endpoint::Endpoint(std::shared_ptr<Table> table, std::shared_ptr<SharedQueue> shared, Bindings bindings,
+                   const EndpointOptions& options)
     : domain_(*table->domain),
       table_(std::move(table)),
+      shared_(std::move(shared)),
       bindings_(std::move(bindings)),
       identity_(options.job_key.value_or(domain_.settings().job_key),
                 {domain_.platform().random(), domain_.platform().random()}) {
@@ -45,7 +51,13 @@ void Endpoint::open(const EndpointOptions& options) {
     if (options.listen) listen = driver::unpack(*options.listen).home;
 
     self.incarnation = transports.take_incarnation();
-    const driver::Selection devices = domain_.platform().select_devices(listen, self.incarnation);
+    driver::Selection devices = domain_.platform().select_devices(listen, self.incarnation);
+    if (!options.shared_memory) {
+        if (devices.links.empty())
+            throw Error(Status::invalid_argument,
+                        "shared memory is ruled out, and no other device is chosen");
+        devices.open_local = nullptr;
+    }
     network_ =
         std::make_unique<net::Connector>(transports.network(), devices, listen, identity_, network_acceptor_);
     const bool has_local = transports.open_local(devices, self.incarnation);
@@ -59,9 +71,13 @@ void Endpoint::open(const EndpointOptions& options) {
     self.home = identity_.links.front().locator;
     if (has_local) local_ = transports.attach_local(self, local_acceptor_);
 
-    const message::Engine::Shared shared{table_->book,        domain_.regions(),
-                                         domain_.handles(),   transports.clock(),
-                                         transports.timers(), domain_.settings().peer_timeout};
+    const message::Engine::Shared shared{.book = table_->book,
+                                         .receives = shared_ != nullptr ? &shared_->receives : nullptr,
+                                         .regions = domain_.regions(),
+                                         .handles = domain_.handles(),
+                                         .clock = transports.clock(),
+                                         .timers = transports.timers(),
+                                         .peer_timeout = domain_.settings().peer_timeout};
     engine_ = std::make_unique<message::Engine>(options, bindings_.queues, shared);
     engine_->connections().use({local_.get(), network_.get(), self.host});
     domain_.add(*this);
@@ -104,22 +120,37 @@ Status Endpoint::flush(PeerId id, Timeout timeout) {
                                : operations.is_flushed(ticket);
     };
 
-    if (peer != nullptr) ++peer->flushes;
+    if (peer != nullptr) ++peer->holds;
     const bool is_flushed = domain_.wait(timeout, is_over);
     if (open_engine_ == nullptr) return Status::closed;
     const Status result = failures.count == known_failures ? Status::ok : failures.latest;
     if (is_flushed) failures.flushed = failures.count;
-    if (peer != nullptr && --peer->flushes == 0 && peer->connection == nullptr) {
+    if (peer != nullptr && --peer->holds == 0 && peer->connection == nullptr) {
         engine_->peers().dispose_if_unused(*peer);
     }
     return is_flushed ? result : Status::timed_out;
 }
 
-std::vector<Failure> Endpoint::close(Timeout linger) {
-    std::vector<Failure> failures;
+// The former bindings are released after the domain lock, which their destructors take.
+void Endpoint::bind(Bindings bindings) {
+    const Domain::Entry entry(domain_);
+    entry.require();
+    if (open_engine_ == nullptr) throw Error(Status::closed, "the endpoint is closed");
+    bindings.queues.report_unknown_senders = bindings_.queues.report_unknown_senders;
+    if (!engine_->operations().rebind(bindings.queues))
+        throw Error(Status::out_of_memory, "no memory for the completions of operations under way");
+    std::swap(bindings, bindings_);
+
+    // Only accesses that this end serves can be counted.
+    if (bindings_.queues.remote_writes == nullptr && bindings_.queues.remote_reads == nullptr) return;
+    while (memory::Region* region = open_engine_ != nullptr ? engine_->exports().any_region() : nullptr)
+        domain_.end_one_sided_access(region->key);
+}
+
+void Endpoint::close(Timeout linger, std::vector<Failure>* failures) {
     {
         const Domain::Entry entry(domain_);
-        if (!entry || open_engine_ == nullptr) return failures;
+        if (!entry || open_engine_ == nullptr) return;
         open_engine_ = nullptr;
         network_->stop_accepting();
         if (local_ != nullptr) local_->stop_accepting();
@@ -133,7 +164,6 @@ std::vector<Failure> Endpoint::close(Timeout linger) {
     }
     domain_.forget_closed_descriptors();
     try_to_grow([&] { log_totals(); });
-    return failures;
 }
 
 Statistics Endpoint::statistics() const {

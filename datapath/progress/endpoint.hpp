@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "datapath/message/engine.hpp"
+#include "datapath/progress/shared_queue.hpp"
 #include "datapath/progress/table.hpp"
 #include "datapath/progress/waitable.hpp"
 
@@ -19,7 +20,8 @@ public:
     };
 
     /// Throws Error.
-    Endpoint(std::shared_ptr<Table> table, Bindings bindings, const EndpointOptions& options);
+    Endpoint(std::shared_ptr<Table> table, std::shared_ptr<SharedQueue> shared, Bindings bindings,
+             const EndpointOptions& options);
     Endpoint(const Endpoint&) = delete;
     Endpoint& operator=(const Endpoint&) = delete;
     ~Endpoint() = default;
@@ -30,7 +32,10 @@ public:
 
     // These take the domain lock themselves.
     Status flush(PeerId id, Timeout timeout);
-    std::vector<Failure> close(Timeout linger);
+    /// Throws Error.
+    void bind(Bindings bindings);
+    /// With null, operations end with their completions.
+    void close(Timeout linger, std::vector<Failure>* failures);
     Statistics statistics() const;
     std::vector<PeerStatistics> peer_statistics() const;
 
@@ -71,6 +76,7 @@ private:
     Domain& domain_;
     message::Engine* open_engine_ = nullptr;
     std::shared_ptr<Table> table_;
+    std::shared_ptr<SharedQueue> shared_;
     Bindings bindings_;
     net::Identity identity_;
     Acceptor network_acceptor_{*this, message::Via::network};

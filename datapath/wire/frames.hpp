@@ -150,6 +150,10 @@ enum class Control : std::uint8_t {
     key_reply = 9 << 3,
     notice = 10 << 3,
     immediate_query = 11 << 3,
+    management = 12 << 3,
+    identity = 13 << 3,
+    context_query = 14 << 3,
+    context_answer = 15 << 3,
 };
 
 /// More of the payload of the latest partial request. It is placed as it arrives.
@@ -229,8 +233,48 @@ struct [[gnu::packed]] ImmediateQuery {
     Serial count = 0;  ///< Of the connection's immediates, this one included.
 };
 
+/// A step in connecting two endpoints. Its payload is the program's private data.
+struct Management {
+    static constexpr Control kind = Control::management;
+    enum class Step : std::uint64_t { request, accept, reject, ready };
+
+    Step step{};
+    driver::Address acceptor{};  ///< With Step::accept.
+};
+
+/// The first frame from a context other than the first.
+struct Identity {
+    static constexpr Control kind = Control::identity;
+    driver::Address first{};
+};
+
+/// Asks for the address of one of the receiver's contexts.
+struct ContextQuery {
+    static constexpr Control kind = Control::context_query;
+    std::uint32_t id = 0;
+    std::uint32_t index = 0;
+};
+
+struct ContextAnswer {
+    static constexpr Control kind = Control::context_answer;
+    std::uint32_t id = 0;
+    Status status = Status::ok;  ///< Or `again` if it is not open yet, or `unreachable` if there is none.
+    std::array<std::byte, 3> unused{};
+    driver::Address address{};
+};
+static_assert(std::has_unique_object_representations_v<ContextAnswer>);
+
 template <class Fields>
 inline constexpr std::size_t control_head_size = frame_start_size + sizeof(Fields);
+
+/// For fields and a payload that are in one buffer already.
+inline void write_control(driver::Frame& frame, Control kind, ConstBytes body) {
+    Writer writer(frame.head);
+    writer.put<Control>(kind);
+    writer.put<std::uint16_t>(body.size());
+    frame.head_size = frame_start_size;
+    frame.body = body;
+}
 
 /// `payload` becomes the frame's body.
 template <class Fields>

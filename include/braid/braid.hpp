@@ -8,12 +8,14 @@
 #include <braid/address.hpp>
 #include <braid/atomic.hpp>
 #include <braid/completion.hpp>
+#include <braid/connection.hpp>
 #include <braid/device.hpp>
 #include <braid/domain.hpp>
 #include <braid/endpoint.hpp>
 #include <braid/log.hpp>
 #include <braid/memory.hpp>
 #include <braid/probe.hpp>
+#include <braid/shared_receive_queue.hpp>
 #include <braid/statistics.hpp>
 #include <braid/status.hpp>
 #include <braid/types.hpp>

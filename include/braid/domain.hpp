@@ -75,6 +75,7 @@ private:
     friend class CompletionQueue;
     friend class Counter;
     friend class MemoryRegion;
+    friend class SharedReceiveQueue;
 
     std::shared_ptr<progress::Domain> state_;
 };

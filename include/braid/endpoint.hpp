@@ -8,12 +8,15 @@
 #include <braid/address.hpp>
 #include <braid/atomic.hpp>
 #include <braid/completion.hpp>
+#include <braid/connection.hpp>
 #include <braid/memory.hpp>
 #include <braid/statistics.hpp>
 #include <braid/status.hpp>
 #include <braid/types.hpp>
 
 namespace braid {
+
+class SharedReceiveQueue;
 
 /// What a successful completion means. Reads and fetching atomics always wait for their data.
 enum class Level : std::uint8_t {
@@ -74,6 +77,19 @@ struct EndpointOptions {
     std::size_t unexpected_bytes = std::size_t{64} << 20;
     /// How many messages may wait for a receive. Past it, their senders stall.
     std::size_t unexpected_messages = 500'000;
+    /// Receives that are directed at a peer stay posted when it closes. They still fail if it dies.
+    bool receives_outlast_peers = false;
+    /// close() also waits, within its linger, for large sends to be matched.
+    bool close_awaits_matches = false;
+    /// Messages are datagrams of 64 KiB at most, for both ends: a send succeeds as soon as it is copied, and
+    /// nothing reports its loss. They are dropped when too many wait for a silent peer, or for a receive.
+    bool datagrams = false;
+    /// Where messages look for a receive if none of the endpoint's own matches.
+    SharedReceiveQueue* shared_receives = nullptr;
+    /// How many contexts its address has, this endpoint included. See add_context().
+    std::size_t contexts = 1;
+    /// False: peers on this host are reached over the network too.
+    bool shared_memory = true;
 };
 
 /// A message taken out of matching by Endpoint::claim(). Pass it once to receive() or discard().
@@ -103,6 +119,15 @@ public:
 
     Address address() const noexcept;
 
+    /// Replaces the queues and counters, also for operations that are under way. Throws Error.
+    void bind(CompletionQueue& queue, CompletionQueue& receive_queue,
+              const EndpointOptions::Counters& counters);
+
+    /// Makes a new endpoint, of any domain, a context of this one. Peers reach it as context_of() this one,
+    /// and take its messages for this one's. A post to a context returns `again` until the peer has answered
+    /// where that is. Throws Error.
+    void add_context(std::size_t index, Endpoint& context);
+
     [[nodiscard]] Status send(PeerId to, ConstBytes message, const PostOptions& options = {}) noexcept;
     [[nodiscard]] Status send(PeerId to, std::span<const ConstBytes> parts,
                               const PostOptions& options = {}) noexcept;
@@ -125,6 +150,8 @@ public:
 
     /// Ends one receive with this context that has not matched yet. Status::no_message if there is none.
     Status cancel(void* context) noexcept;
+    /// Ends all such receives.
+    void cancel_receives() noexcept;
 
     /// Makes progress, then describes the message that this receive would match.
     std::optional<Arrival> peek(const ReceiveOptions& options) noexcept;
@@ -162,12 +189,30 @@ public:
     /// succeed, injected ones included, and all others did. No buffer is touched afterwards.
     std::vector<Failure> close(Timeout linger = std::chrono::seconds(2)) noexcept;
 
+    /// Like close(), but each operation ends with its completion, and a connection reports its end.
+    void shutdown(Timeout linger = std::chrono::seconds(2)) noexcept;
+
+    /// Reports requests to connect. While `backlog` are unanswered, further ones are rejected.
+    Status listen(ConnectionCallback callback, std::size_t backlog = 4096) noexcept;
+    Status reject(const Address& client, ConstBytes private_data = {}) noexcept;
+    /// Asks a listener for a connection, once in an endpoint's life. The callback gets `rejected`, `failed`,
+    /// or `connected` and later `ended`. The other end is put in the table, it is watched even while idle,
+    /// and all receives are directed at it.
+    [[nodiscard]] Status connect(const Address& listener, ConstBytes private_data,
+                                 ConnectionCallback callback) noexcept;
+    /// Makes this endpoint the other end, likewise. The listener may be of another domain.
+    [[nodiscard]] Status accept(Endpoint& listener, const Address& client, ConstBytes private_data,
+                                ConnectionCallback callback) noexcept;
+
     /// Also works after close().
     Statistics statistics() const;
     /// One entry for each peer that the endpoint holds state for, so it takes time in proportion.
     std::vector<PeerStatistics> peer_statistics() const;
 
 private:
+    static auto bindings_for(progress::Domain& domain, CompletionQueue& queue, CompletionQueue& receive_queue,
+                             const EndpointOptions::Counters& counters);
+
     std::unique_ptr<progress::Endpoint> state_;
 };
 

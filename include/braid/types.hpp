@@ -22,6 +22,17 @@ enum class PeerId : std::uint32_t {};
 /// As a receive's source: anyone. In a completion: a peer that is not in the table.
 inline constexpr PeerId any_peer{UINT32_MAX};
 
+/// Contexts behind one address. See Endpoint::add_context().
+inline constexpr std::size_t max_contexts = 256;
+
+/// As a destination: that context of the peer. Only the first 8,388,607 peers of a table have any but 0.
+constexpr PeerId context_of(PeerId peer, std::size_t index) noexcept {
+    const auto entry = static_cast<std::uint32_t>(peer);
+    if (index == 0) return peer;
+    if (index >= max_contexts || entry >= (1U << 23) - 1) return any_peer;
+    return PeerId{1U << 31 | static_cast<std::uint32_t>(index) << 23 | entry};
+}
+
 /// Buffers in one scatter/gather list.
 inline constexpr std::size_t max_parts = 8;
 /// Bytes that an operation can copy before the call returns.
@@ -43,6 +54,7 @@ class Domain;
 class Endpoint;
 class Queue;
 class Region;
+class SharedQueue;
 class Table;
 class Waitable;
 }  // namespace progress

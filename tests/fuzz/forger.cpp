@@ -95,6 +95,12 @@ void write_control(wire::Writer& writer, const Fields& fields, ConstBytes payloa
     writer.append(payload);
 }
 
+/// Mostly a valid one, which random bytes would hardly ever be.
+driver::Address address_from(Input& input) {
+    const std::uint64_t incarnation = input.near(1);
+    return {.home = driver::shm_locator(incarnation), .incarnation = incarnation};
+}
+
 void write_frame(wire::Writer& writer, Input& input, const Ids& ids) {
     const auto choice = input.choose<FrameChoice>();
     Buffer payload(std::min<std::uint64_t>(length_from(input), max_atomic_size));
@@ -127,6 +133,13 @@ void write_frame(wire::Writer& writer, Input& input, const Ids& ids) {
         return write_control(writer, notice, {});
     }
     case FrameChoice::immediate_query: return write_control(writer, input.get<wire::ImmediateQuery>(), {});
+    case FrameChoice::management: {
+        const wire::Management step{static_cast<wire::Management::Step>(input.below(5)), address_from(input)};
+        return write_control(writer, step, payload);
+    }
+    case FrameChoice::identity: return write_control(writer, wire::Identity{address_from(input)}, {});
+    case FrameChoice::context_query: return write_control(writer, input.get<wire::ContextQuery>(), {});
+    case FrameChoice::context_answer: return write_control(writer, input.get<wire::ContextAnswer>(), {});
     case FrameChoice::any_kind:
         writer.put<std::uint8_t>(input.byte());
         writer.put<std::uint16_t>(payload.size());

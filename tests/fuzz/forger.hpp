@@ -28,6 +28,10 @@ enum class FrameChoice : std::uint8_t {
     key_reply,
     notice,
     immediate_query,
+    management,
+    identity,
+    context_query,
+    context_answer,
     any_kind,
     count,
 };

@@ -76,7 +76,7 @@ TEST(Scale, TenThousandActivePeers) {
         ASSERT_EQ(hub.statistics().peers, count + 1);
         const double each = static_cast<double>(hub.heap().bytes_held - before) / count;
         report("heap bytes for each of 10,000 active peers", {each});
-        EXPECT_LT(each, 1540);
+        EXPECT_LT(each, 1560);
 
         const std::uint64_t polls_before = hub.polls();
         cluster.world.run_for(10s);

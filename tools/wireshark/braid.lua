@@ -56,13 +56,13 @@ local statuses = from_zero([[ok again timed_out interrupted cancelled truncated 
 -- The filters' values are version 1's, then those that version 2 adds. CTS is "pull" there, and FIN is "done".
 local signals = from_zero("none probe goodbye reset challenge response ping redirect")
 local frame_types = from_zero([[none message write read atomic continuation pull segment done credit ping withdraw
-    key_request key_reply notice immediate_query]])
+    key_request key_reply notice immediate_query management identity context_query context_answer]])
 
 -- Version 2's numbers on the wire.
 local v2_signals = from_zero("none ping goodbye reset redirect")
 local v2_requests = from_zero("none message write read atomic atomic")
 local v2_controls = from_zero([[none continuation pull segment done credit ping withdraw key_request key_reply notice
-    immediate_query]])
+    immediate_query management identity context_query context_answer]])
 local V2_FETCH_ATOMIC = 5
 
 local function value_of(names, name)

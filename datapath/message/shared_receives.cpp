@@ -1,0 +1,132 @@
+#include "datapath/message/shared_receives.hpp"
+
+#include "datapath/message/engine.hpp"
+
+namespace braid::message {
+
+SharedMember::SharedMember(Engine& owner, SharedReceives* shared) : engine(owner), queue(shared) {
+    if (queue != nullptr) queue->members_.push_back(*this);
+}
+
+void SharedMember::leave() {
+    queue = nullptr;
+    Hook<Joined>::unlink();
+    Hook<HoldsMessages>::unlink();
+}
+
+Status SharedReceives::post(std::span<const Bytes> parts, std::optional<std::size_t> min_free,
+                            const ReceiveOptions& options) {
+    if (parts.size() > max_parts) return Status::invalid_argument;
+    if (options.from != any_peer) return Status::unsupported;
+    // With room for a first message at each member that has one, no message is passed over.
+    for (SharedMember& member : holding_) {
+        if (!member.engine.receiver().has_unexpected()) {
+            unlink<HoldsMessages>(member);
+        } else if (!member.engine.operations().make_room(Kind::receive)) {
+            return Status::out_of_memory;
+        }
+    }
+    SharedReceive* receive = pool_.create(*this);
+    if (receive == nullptr) return Status::out_of_memory;
+    receive->options = options;
+    receive->part_count = parts.size();
+    std::ranges::copy(parts, receive->parts.begin());
+    receive->min_free = min_free;
+    posted_[options.tag ? 1 : 0].push_back(*receive);
+
+    for (SharedMember& member : holding_) {
+        if (offer(*receive, member)) continue;
+        // The others' messages come first next time.
+        unlink<HoldsMessages>(member);
+        holding_.push_back(member);
+        break;
+    }
+    return Status::ok;
+}
+
+/// Gives it the member's waiting messages that it matches. True if it is still posted.
+bool SharedReceives::offer(SharedReceive& receive, SharedMember& member) {
+    const auto id = Pool<SharedReceive>::id_of(receive);
+    const auto is_posted = [&] { return pool_.find(id) != nullptr && receive.linked(); };
+    while (is_posted() && member.engine.receiver().give_waiting(receive)) {
+    }
+    member.engine.serve_scheduled();
+    return is_posted();
+}
+
+SharedReceive* SharedReceives::find(bool tagged, std::uint64_t tag) const {
+    for (SharedReceive& receive : posted_[tagged ? 1 : 0]) {
+        if (!tagged || ((*receive.options.tag ^ tag) & ~receive.options.ignore) == 0) return &receive;
+    }
+    return nullptr;
+}
+
+Op* SharedReceives::open(SharedReceive& receive, Engine& engine, std::uint64_t length) {
+    if (receive.min_free) return carve(receive, engine, length);
+    Op* op = engine.receiver().open_receive(Kind::receive, {receive.parts.data(), receive.part_count},
+                                            receive.options);
+    if (op == nullptr) return nullptr;
+    receive.unlink();
+    pool_.destroy(receive);
+    return op;
+}
+
+// As Receiver::carve(), whose buffer is an operation of one endpoint.
+Op* SharedReceives::carve(SharedReceive& buffer, Engine& engine, std::uint64_t length) {
+    if (!engine.operations().make_room(Kind::receive)) return nullptr;
+    const Bytes room = buffer.parts[0].subspan(buffer.used);
+    if (length > room.size() && buffer.used != 0) {
+        end(buffer, Status::ok, &engine.operations());
+        return nullptr;
+    }
+    const Bytes slice = room.first(std::min<std::uint64_t>(length, room.size()));
+    Op* op = engine.receiver().open_receive(Kind::receive, {&slice, 1}, buffer.options);
+    op->is_plain = false;
+    op->shared_buffer = &buffer;
+    ++buffer.slices;
+    buffer.used += slice.size();
+    if (room.size() - slice.size() < std::max<std::size_t>(*buffer.min_free, 1)) buffer.unlink();
+    return op;
+}
+
+bool SharedReceives::end_slice(SharedReceive& buffer, bool writes_completion) {
+    if (--buffer.slices > 0 || buffer.linked()) return false;
+    end(buffer, Status::ok, writes_completion ? nullptr : any_operations());
+    return writes_completion;
+}
+
+Status SharedReceives::cancel(void* context) {
+    for (const auto& posted : posted_) {
+        for (SharedReceive& receive : posted) {
+            if (receive.options.context != context) continue;
+            Operations* operations = any_operations();
+            if (operations != nullptr && !operations->make_room(Kind::receive)) return Status::out_of_memory;
+            end(receive, Status::cancelled, operations);
+            return Status::ok;
+        }
+    }
+    return Status::no_message;
+}
+
+/// Takes it out of matching, and reports its end unless its last slice will.
+void SharedReceives::end(SharedReceive& receive, Status status, Operations* operations) {
+    receive.unlink();
+    if (receive.slices > 0) return;
+    const bool is_many = receive.min_free.has_value();
+    if (operations != nullptr) {
+        operations->report_unmatched({.context = receive.options.context,
+                                      .buffer = receive.parts[0].data(),
+                                      .tag = receive.options.tag.value_or(0),
+                                      .status = status,
+                                      .operation = is_many ? Operation::release : Operation::receive,
+                                      .tagged = receive.options.tag.has_value(),
+                                      .released = is_many});
+    }
+    pool_.destroy(receive);
+}
+
+Operations* SharedReceives::any_operations() const {
+    return members_.empty() ? nullptr : &members_.first()->engine.operations();
+}
+
+}  // namespace braid::message

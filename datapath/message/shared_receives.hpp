@@ -1,0 +1,74 @@
+// Receives that wait for a message to any of several endpoints. One becomes an operation of an endpoint only
+// when a message there matches it, so unexpected messages, flow control and completions stay per endpoint.
+#pragma once
+
+#include "datapath/base/pool.hpp"
+#include "datapath/message/op.hpp"
+
+namespace braid::message {
+
+class Engine;
+class Operations;
+class SharedReceives;
+
+struct SharedReceive : Hook<SharedReceive> {
+    explicit SharedReceive(SharedReceives& queue) : owner(queue) {}
+
+    SharedReceives& owner;
+    ReceiveOptions options;
+    std::array<Bytes, max_parts> parts{};
+    std::size_t part_count = 0;
+
+    // For a multi-receive buffer.
+    std::optional<std::size_t> min_free;
+    std::size_t used = 0;
+    std::uint32_t slices = 0;  ///< Receives that were carved from it and have not ended.
+};
+
+struct Joined;
+struct HoldsMessages;
+
+/// An endpoint, as the queue sees it.
+struct SharedMember : Hook<Joined>, Hook<HoldsMessages> {
+    SharedMember(Engine& owner, SharedReceives* shared);
+    ~SharedMember() { leave(); }
+    void leave();
+
+    Engine& engine;
+    SharedReceives* queue;  ///< Null if the endpoint has none, or is closing.
+};
+
+class SharedReceives {
+public:
+    /// With `min_free`, a multi-receive buffer.
+    Status post(std::span<const Bytes> parts, std::optional<std::size_t> min_free,
+                const ReceiveOptions& options);
+    Status cancel(void* context);
+
+    /// The oldest that wants such a message.
+    SharedReceive* find(bool tagged, std::uint64_t tag) const;
+    /// An operation of that endpoint for the next message. Null if memory ran out, or if a multi-receive
+    /// buffer was too full and has been given back. Afterwards `receive` may be gone.
+    Op* open(SharedReceive& receive, Engine& engine, std::uint64_t length);
+    /// Returns whether the slice's completion gives the buffer back.
+    bool end_slice(SharedReceive& buffer, bool writes_completion);
+
+    void on_unexpected(SharedMember& member) {
+        if (!linked<HoldsMessages>(member)) holding_.push_back(member);
+    }
+
+private:
+    friend struct SharedMember;
+
+    bool offer(SharedReceive& receive, SharedMember& member);
+    Op* carve(SharedReceive& buffer, Engine& engine, std::uint64_t length);
+    void end(SharedReceive& receive, Status status, Operations* operations);
+    Operations* any_operations() const;
+
+    Pool<SharedReceive> pool_;
+    std::array<List<SharedReceive, SharedReceive>, 2> posted_;  ///< Untagged, then tagged.
+    List<SharedMember, Joined> members_;
+    List<SharedMember, HoldsMessages> holding_;  ///< Those that may have unexpected messages.
+};
+
+}  // namespace braid::message
