@@ -84,7 +84,8 @@ Status apply(braid::Endpoint& core, const Operands& operands, PeerId to, RemoteM
 
 ssize_t post_atomic(Endpoint& endpoint, const Operands& operands, fi_addr_t to, RemoteMemory target,
                     const PostOptions& options) noexcept {
-    return post(endpoint, [&](auto& core) { return apply(core, operands, peer_of(to), target, options); });
+    return post(endpoint,
+                [&](auto& core) { return apply(core, operands, endpoint.destination(to), target, options); });
 }
 
 ssize_t post_message(Endpoint& endpoint, Family family, const fi_msg_atomic& message, List compares,

@@ -54,12 +54,12 @@ template <class Entry>
                                                 fi_addr_t* sources) noexcept {
     Batch batch;
     const auto [count, failure_is_next] =
-        queue.core.poll_until_failure({batch.completions, std::min(capacity, Batch::capacity)});
+        queue.core->poll_until_failure({batch.completions, std::min(capacity, Batch::capacity)});
     if (count == 0) return failure_is_next ? -FI_EAVAIL : -FI_EAGAIN;
 
     for (std::size_t index = 0; index < count; ++index) {
         translate(batch.completions[index], static_cast<Entry*>(buffer)[index]);
-        if (sources != nullptr) sources[index] = fi_addr_of(batch.completions[index].peer);
+        if (sources != nullptr) sources[index] = queue.source_for(batch.completions[index].peer);
     }
     return count;
 }
@@ -78,7 +78,7 @@ ssize_t wait_and_read_from(CompletionQueue& queue, void* buffer, std::size_t cap
         const ssize_t result = read_from<Entry>(queue, buffer, capacity, sources);
         if (result != -FI_EAGAIN) return result;
         // Another thread may take what ended the wait.
-        if (queue.core.wait(deadline.remaining()) != Status::ok) return -FI_EAGAIN;
+        if (queue.core.fixed().wait(deadline.remaining()) != Status::ok) return -FI_EAGAIN;
         if (capacity == 0) return 0;
     }
 }
@@ -90,7 +90,7 @@ ssize_t wait_and_read(CompletionQueue& queue, void* buffer, std::size_t capacity
 }
 
 int interrupt(CompletionQueue& queue) noexcept {
-    queue.core.interrupt();
+    queue.core.fixed().interrupt();
     return 0;
 }
 
@@ -155,8 +155,19 @@ CompletionQueue::CompletionQueue(Domain& parent, fi_cq_attr& attributes, void* c
     ops = ops_for(attributes.format);
 }
 
+void CompletionQueue::report_sources_of(const std::shared_ptr<UserIds>& vector) {
+    const std::lock_guard lock(mutex_);
+    for (const std::shared_ptr<UserIds>& other : vectors_) {
+        if (other == vector || !other->is_open) continue;
+        UserIds::require_own_queue(!other->is_used && !vector->is_used);
+        other->shares_queue = vector->shares_queue = true;
+    }
+    if (std::ranges::count(vectors_, vector) == 0) vectors_.push_back(vector);
+    user_ids_ = vector.get();
+}
+
 ssize_t CompletionQueue::read_error(fi_cq_err_entry* entry, std::uint64_t /*flags*/) {
-    const std::optional<Failure> failure = core.take_failure();
+    const std::optional<Failure> failure = core->take_failure();
     if (!failure) return -FI_EAGAIN;
 
     const Completion& failed = failure->completion;
@@ -166,7 +177,7 @@ ssize_t CompletionQueue::read_error(fi_cq_err_entry* entry, std::uint64_t /*flag
     entry->prov_errno = static_cast<int>(failed.status);
 
     const std::uint32_t version = domain->fabric->api_version;
-    if (version >= FI_VERSION(1, 20)) abi::source_of(*entry) = fi_addr_of(failed.peer);
+    if (version >= FI_VERSION(1, 20)) abi::source_of(*entry) = source_for(failed.peer);
 
     // An entry that is used again still points at this queue's buffer, with the previous error's size.
     const bool has_size = version >= FI_VERSION(1, 5);

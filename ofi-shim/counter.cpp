@@ -4,35 +4,35 @@ namespace braid::ofi {
 namespace {
 
 std::uint64_t read_successes(Counter& counter) noexcept {
-    return counter.core.read().successes;
+    return counter.core->read().successes;
 }
 
 std::uint64_t read_failures(Counter& counter) noexcept {
-    return counter.core.read().failures;
+    return counter.core->read().failures;
 }
 
 int add_successes(Counter& counter, std::uint64_t count) noexcept {
-    counter.core.add({.successes = count});
+    counter.core->add({.successes = count});
     return 0;
 }
 
 int add_failures(Counter& counter, std::uint64_t count) noexcept {
-    counter.core.add({.failures = count});
+    counter.core->add({.failures = count});
     return 0;
 }
 
 int set_successes(Counter& counter, std::uint64_t count) noexcept {
-    counter.core.set_successes(count);
+    counter.core->set_successes(count);
     return 0;
 }
 
 int set_failures(Counter& counter, std::uint64_t count) noexcept {
-    counter.core.set_failures(count);
+    counter.core->set_failures(count);
     return 0;
 }
 
 int wait_for(Counter& counter, std::uint64_t threshold, int timeout) noexcept {
-    return -error_number(counter.core.wait(threshold, timeout_of(timeout)));
+    return -error_number(counter.core.fixed().wait(threshold, timeout_of(timeout)));
 }
 
 fi_ops_cntr counter_ops{

@@ -12,7 +12,7 @@ public:
     int control(int command, void* argument);
 
     const Use<Domain> domain;
-    braid::Counter core;
+    Placed<braid::Counter> core;
     WaitObject wait_object;
 };
 

@@ -10,6 +10,8 @@
 #include "ofi-shim/location.hpp"
 #include "ofi-shim/memory_region.hpp"
 #include "ofi-shim/poll_set.hpp"
+#include "ofi-shim/scalable_endpoint.hpp"
+#include "ofi-shim/shared_context.hpp"
 #include "ofi-shim/transfers.hpp"
 
 namespace braid::ofi {
@@ -35,6 +37,27 @@ Threading threading_for(const fi_info& info) {
     return serialised ? Threading::single : Threading::safe;
 }
 
+int open_poll_set(Domain& domain, fi_poll_attr* attributes, fid_poll** handle) {
+    return open<PollSet>(domain, attributes, handle, nullptr);
+}
+
+fi_ops_domain domain_ops{
+    .size = sizeof(fi_ops_domain),
+    .av_open = call<&open<AddressVector, Domain, fi_av_attr>>,
+    .cq_open = call<&open<CompletionQueue, Domain, fi_cq_attr>>,
+    .endpoint = call<&open<Endpoint, Domain, fi_info>>,
+    .scalable_ep = call<&open<ScalableEndpoint, Domain, fi_info>>,
+    .cntr_open = call<&open<Counter, Domain, fi_cntr_attr>>,
+    .poll_open = call<&open_poll_set>,
+    .stx_ctx = call<&open_shared_transmit_context>,
+    .srx_ctx = call<&open_shared_receive_context>,
+    .query_atomic = call<&query_atomic>,
+    .query_collective = unsupported,
+    .endpoint2 = unsupported,
+};
+
+}  // namespace
+
 std::optional<Address> default_listen_for(const fi_info& info) {
     if (const std::optional<Address> listen = listen_address(info)) return without_port(*listen);
     const AddressFormat format(info.addr_format);
@@ -43,8 +66,10 @@ std::optional<Address> default_listen_for(const fi_info& info) {
 }
 
 Settings settings_for(const Fabric& fabric, const fi_info& info) {
-    const fi_domain_attr& attributes = *info.domain_attr;
+    const fi_domain_attr& attributes = attributes_of(info);
     Settings settings{.threading = threading_for(info)};
+    // A program that waits on an event queue polls no domain.
+    if (info.ep_attr != nullptr && info.ep_attr->type == FI_EP_MSG) settings.progress = Progress::automatic;
     // Regions are one-sided unasked here, which must not slow a program's small accesses.
     settings.thresholds.attach = settings.thresholds.attach.value_or(8 << 10);
     if (attributes.auth_key != nullptr && attributes.auth_key_size > 0) {
@@ -56,27 +81,6 @@ Settings settings_for(const Fabric& fabric, const fi_info& info) {
     return settings;
 }
 
-int open_poll_set(Domain& domain, fi_poll_attr* attributes, fid_poll** handle) {
-    return open<PollSet>(domain, attributes, handle, nullptr);
-}
-
-fi_ops_domain domain_ops{
-    .size = sizeof(fi_ops_domain),
-    .av_open = call<&open<AddressVector, Domain, fi_av_attr>>,
-    .cq_open = call<&open<CompletionQueue, Domain, fi_cq_attr>>,
-    .endpoint = call<&open<Endpoint, Domain, fi_info>>,
-    .scalable_ep = unsupported,
-    .cntr_open = call<&open<Counter, Domain, fi_cntr_attr>>,
-    .poll_open = call<&open_poll_set>,
-    .stx_ctx = unsupported,
-    .srx_ctx = unsupported,
-    .query_atomic = call<&query_atomic>,
-    .query_collective = unsupported,
-    .endpoint2 = unsupported,
-};
-
-}  // namespace
-
 Domain::Domain(Fabric& parent, const fi_info& info, void* context)
     : Object(FI_CLASS_DOMAIN, context),
       fabric(parent),
@@ -84,7 +88,9 @@ Domain::Domain(Fabric& parent, const fi_info& info, void* context)
       av_type(attributes_of(info).av_type),
       mr_mode(effective_mr_mode(info.domain_attr->mr_mode)),
       default_listen(default_listen_for(info)),
-      core(settings_for(parent, info)) {
+      settings(settings_for(parent, info)),
+      core(settings),
+      shards(settings) {
     ops = &domain_ops;
     mr = &registration_ops;
     fix_mr_mode(info);
@@ -97,6 +103,7 @@ void Domain::fix_mr_mode(const fi_info& info) noexcept {
 
 int Domain::bind(struct fid* other, std::uint64_t flags) {
     require(other->fclass == FI_CLASS_EQ, FI_EINVAL, "only an event queue can be bound to a domain");
+    events = Use(object_of<EventQueue>(other));
     if ((flags & abi::async_registration) != 0) registration_events = Use(object_of<EventQueue>(other));
     return 0;
 }

@@ -7,8 +7,13 @@
 #include "ofi-shim/address_format.hpp"
 #include "ofi-shim/event_queue.hpp"
 #include "ofi-shim/fabric.hpp"
+#include "ofi-shim/shards.hpp"
 
 namespace braid::ofi {
+
+Settings settings_for(const Fabric& fabric, const fi_info& info);
+/// See Domain::default_listen.
+std::optional<Address> default_listen_for(const fi_info& info);
 
 class Domain : public Object<Domain, fid_domain> {
 public:
@@ -21,6 +26,8 @@ public:
     /// the same domain. So the first fi_info with RMA or atomics decides how regions are addressed.
     void fix_mr_mode(const fi_info& info) noexcept;
 
+    braid::Domain& core_of(Shard* shard) noexcept { return shard != nullptr ? shard->core : core; }
+
     const Use<Fabric> fabric;
     const AddressFormat format;
     const fi_av_type av_type;
@@ -29,7 +36,11 @@ public:
     /// Where endpoints listen that have no address of their own: any port of the domain's IP address, if it
     /// has one. So all of a program's endpoints reach the same peers.
     const std::optional<Address> default_listen;
+    const Settings settings;
     braid::Domain core;
+    Shards shards;
+    /// For connected endpoints that have no event queue of their own.
+    Use<EventQueue> events;
     /// Where registrations complete, if the program asked for them to be asynchronous.
     Use<EventQueue> registration_events;
 

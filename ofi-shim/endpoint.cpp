@@ -1,46 +1,32 @@
 #include "ofi-shim/endpoint.hpp"
 
-#include <rdma/fi_cm.h>
-#include <rdma/fi_collective.h>
-
 #include <algorithm>
 #include <cstring>
 
 #include "ofi-shim/abi.hpp"
+#include "ofi-shim/connection.hpp"
+#include "ofi-shim/scalable_endpoint.hpp"
+#include "ofi-shim/shared_context.hpp"
 #include "ofi-shim/transfers.hpp"
 
 namespace braid::ofi {
 namespace {
 
-constexpr std::size_t default_min_multi_receive = 64;
 constexpr std::uint64_t both_sides = FI_TRANSMIT | FI_RECV;
 constexpr std::array<std::size_t, 8> size_limits{max_transfer_size, max_transfer_size, max_transfer_size,
                                                  max_atomic_size,   max_inject_size,   max_inject_size,
                                                  max_inject_size,   max_inject_size};
-
-EndpointOptions options_for(const fi_info& info) {
-    require(info.ep_attr != nullptr && info.tx_attr != nullptr && info.rx_attr != nullptr, FI_EINVAL,
-            "fi_endpoint needs an fi_info from fi_getinfo");
-    const fi_ep_attr& attributes = *info.ep_attr;
-    require(attributes.type == FI_EP_RDM || attributes.type == FI_EP_UNSPEC, FI_EINVAL,
-            "Braid's endpoints are FI_EP_RDM only");
-
-    EndpointOptions options;
-    options.listen = listen_address(info);
-    if (info.tx_attr->size != 0) options.transmit_depth = info.tx_attr->size;
-    options.ordered = ((info.tx_attr->msg_order | info.rx_attr->msg_order) & FI_ORDER_SAS) != 0;
-    options.report_unknown_senders = (info.caps & FI_SOURCE_ERR) != 0;
-    if (attributes.auth_key != nullptr && attributes.auth_key_size > 0) {
-        options.job_key.emplace(reinterpret_cast<const char*>(attributes.auth_key), attributes.auth_key_size);
-    }
-    return options;
-}
 
 /// Finding nothing to cancel is no error: the operation has ended, or is about to.
 ssize_t cancel(Endpoint& endpoint, void* context) noexcept {
     if (endpoint.core == nullptr) return -FI_EOPBADSTATE;
     endpoint.core->cancel(context);
     return 0;
+}
+
+template <auto Method, class... Arguments>
+int on_connection(Endpoint& endpoint, Arguments... arguments) {
+    return (endpoint.connection().*Method)(arguments...);
 }
 
 fi_ops_ep endpoint_ops{
@@ -54,63 +40,99 @@ fi_ops_ep endpoint_ops{
     .tx_size_left = unsupported,
 };
 
-fi_ops_cm naming_ops{
+fi_ops_cm connection_ops{
     .size = sizeof(fi_ops_cm),
     .setname = call<&Endpoint::set_name>,
     .getname = call<&Endpoint::get_name>,
-    .getpeer = unsupported,
-    .connect = unsupported,
+    .getpeer = call<&on_connection<&Connection::get_peer, void*, std::size_t*>>,
+    .connect = call<&on_connection<&Connection::connect, const void*, const void*, std::size_t>>,
     .listen = unsupported,
-    .accept = unsupported,
+    .accept = call<&on_connection<&Connection::accept, const void*, std::size_t>>,
     .reject = unsupported,
-    .shutdown = unsupported,
+    .shutdown = call<&on_connection<&Connection::shutdown, std::uint64_t>>,
     .join = unsupported,
 };
 
-fi_ops_collective collective_ops{
-    .size = sizeof(fi_ops_collective),
-    .barrier = unsupported,
-    .broadcast = unsupported,
-    .alltoall = unsupported,
-    .allreduce = unsupported,
-    .allgather = unsupported,
-    .reduce_scatter = unsupported,
-    .reduce = unsupported,
-    .scatter = unsupported,
-    .gather = unsupported,
-    .msg = unsupported,
-};
-
 void install_tables(fid_ep& handle) noexcept {
+    install_unsupported_tables(handle);
     handle.ops = &endpoint_ops;
-    handle.cm = &naming_ops;
+    handle.cm = &connection_ops;
     handle.msg = &message_ops;
     handle.rma = &rma_ops;
     handle.tagged = &tagged_ops;
     handle.atomic = &atomic_ops;
-    handle.collective = &collective_ops;
 }
 
 }  // namespace
 
-Endpoint::Endpoint(Domain& domain, const fi_info& info, void* context)
-    : Object(FI_CLASS_EP, context),
-      min_multi_receive(default_min_multi_receive),
+EndpointOptions options_for(const fi_info& info) {
+    require(info.ep_attr != nullptr && info.tx_attr != nullptr && info.rx_attr != nullptr, FI_EINVAL,
+            "an endpoint needs an fi_info from fi_getinfo");
+    const fi_ep_attr& attributes = *info.ep_attr;
+    require(attributes.type <= FI_EP_RDM, FI_EINVAL,
+            "Braid's endpoints are FI_EP_RDM, FI_EP_MSG or FI_EP_DGRAM");
+
+    EndpointOptions options;
+    options.listen = listen_address(info);
+    if (info.tx_attr->size != 0) options.transmit_depth = info.tx_attr->size;
+    options.ordered = ((info.tx_attr->msg_order | info.rx_attr->msg_order) & FI_ORDER_SAS) != 0;
+    options.report_unknown_senders = (info.caps & FI_SOURCE_ERR) != 0;
+    if (attributes.auth_key != nullptr && attributes.auth_key_size > 0) {
+        options.job_key.emplace(reinterpret_cast<const char*>(attributes.auth_key), attributes.auth_key_size);
+    }
+    // MPI has no barrier in its finalize, and lets a program free a send that has not been matched.
+    options.receives_outlast_peers = options.close_awaits_matches = true;
+    options.datagrams = attributes.type == FI_EP_DGRAM;
+    if (attributes.max_msg_size != 0) options.max_send_size = attributes.max_msg_size;
+    return options;
+}
+
+int write_size_option(std::size_t size, void* value, std::size_t* length) {
+    if (std::exchange(*length, sizeof size) < sizeof size) return -FI_ETOOSMALL;
+    std::memcpy(value, &size, sizeof size);
+    return 0;
+}
+
+std::size_t read_size_option(const void* value, std::size_t length) {
+    std::size_t size = 0;
+    require(value != nullptr && length == sizeof size, FI_EINVAL, "this endpoint option is a size_t");
+    std::memcpy(&size, value, sizeof size);
+    return size;
+}
+
+Endpoint::Endpoint(Domain& parent, const fi_info& info, std::size_t kind, const void* owner, void* context)
+    : Object(kind, context),
+      domain(parent),
+      bindings(parent, owner),
       caps_(info.caps),
       options_(options_for(info)),
-      sizes_(size_limits),
-      domain_(domain) {
+      provider_options_(parent.fabric->provider, parent.settings.devices, info),
+      sizes_(size_limits) {
     install_tables(*this);
-    domain.fix_mr_mode(info);
-    if (!options_.listen) options_.listen = domain.default_listen;
-    if (const std::size_t limit = info.ep_attr->max_msg_size; limit != 0 && limit < max_transfer_size) {
-        *size_option(abi::max_msg_size) = *size_option(abi::max_tagged_size) = limit;
-    }
-    if ((caps_ & FI_DIRECTED_RECV) == 0) {
+    parent.fix_mr_mode(info);
+    if (!options_.listen) options_.listen = parent.default_listen;
+    for (const int name :
+         {abi::max_msg_size, abi::max_tagged_size, abi::inject_msg_size, abi::inject_tagged_size})
+        *size_option(name) = std::min(*size_option(name), options_.max_send_size);
+    if (info.ep_attr->type == FI_EP_MSG) {
+        source_masks_ = {FI_ADDR_UNSPEC, FI_ADDR_UNSPEC};
+        destination_mask_ = 0;
+    } else if ((caps_ & FI_DIRECTED_RECV) == 0) {
         source_masks_ = {FI_ADDR_UNSPEC, (caps_ & abi::tagged_directed_recv) != 0 ? 0 : FI_ADDR_UNSPEC};
     }
     set_default_flags((info.tx_attr->op_flags & ~both_sides) | FI_TRANSMIT);
     set_default_flags((info.rx_attr->op_flags & ~both_sides) | FI_RECV);
+}
+
+Endpoint::Endpoint(Domain& parent, const fi_info& info, void* context)
+    : Endpoint(parent, info, FI_CLASS_EP, this, context) {
+    if (info.ep_attr->type == FI_EP_MSG) connection_ = std::make_unique<Connection>(*this, info, options_);
+}
+
+Endpoint::Endpoint(ScalableEndpoint& parent, const fi_info& info, std::size_t kind, const void* pair,
+                   void* context)
+    : Endpoint(*parent.domain, info, kind, pair, context) {
+    parent_ = Use(parent);
 }
 
 Endpoint::Endpoint(Endpoint& original, std::uint64_t flags)
@@ -119,99 +141,117 @@ Endpoint::Endpoint(Endpoint& original, std::uint64_t flags)
       transmit(original.transmit),
       receive(original.receive),
       min_multi_receive(original.min_multi_receive),
+      domain(*original.domain),
+      bindings(*domain, nullptr),
+      destination_mask_(original.destination_mask_),
+      context_bits_(original.context_bits_),
       source_masks_(original.source_masks_),
+      provider_options_(original.provider_options_),
       sizes_(original.sizes_),
-      domain_(*original.domain_),
-      original_(original),
-      addresses_(*original.addresses_),
-      receive_queue_(*original.receive_queue_) {
+      shard_(original.shard_),
+      original_(original) {
+    if (original.bindings.addresses) bindings.bind(*original.bindings.addresses);
+    if (original.bindings.receive_queue) bindings.bind(*original.bindings.receive_queue, FI_RECV);
     install_tables(*this);
     set_default_flags(flags);
 }
 
-int Endpoint::bind(struct fid* other, std::uint64_t flags) {
-    require(core == nullptr, FI_EOPBADSTATE, "bind everything before fi_enable and fi_getname");
-    const auto check_domain = [this](const Use<Domain>& domain) {
-        require(&*domain == &*domain_, FI_EDOMAIN, "the object to bind belongs to another domain");
-    };
-    switch (other->fclass) {
-    case FI_CLASS_AV:
-        check_domain(object_of<AddressVector>(other).domain);
-        require(!addresses_, FI_EINVAL, "the endpoint has an address vector already");
-        addresses_ = Use(object_of<AddressVector>(other));
-        return 0;
-    case FI_CLASS_CQ:
-        check_domain(object_of<CompletionQueue>(other).domain);
-        bind_queue(object_of<CompletionQueue>(other), flags);
-        return 0;
-    case FI_CLASS_CNTR:
-        check_domain(object_of<Counter>(other).domain);
-        bind_counter(object_of<Counter>(other), flags);
-        return 0;
-    case FI_CLASS_EQ: events_ = Use(object_of<EventQueue>(other)); return 0;
-    default: throw Refusal(FI_EINVAL, "an endpoint binds address vectors, queues and counters only");
-    }
+Endpoint::~Endpoint() {
+    if (parent_) parent_->remove(*this);
+    if (shared_receives_) shared_receives_->remove(*this);
 }
 
-void Endpoint::bind_queue(CompletionQueue& queue, std::uint64_t flags) {
-    require((flags & both_sides) != 0 && (flags & ~(both_sides | FI_SELECTIVE_COMPLETION)) == 0, FI_EBADFLAGS,
-            "bind a completion queue with FI_TRANSMIT, FI_RECV or both, and perhaps FI_SELECTIVE_COMPLETION");
-    const bool transmits = (flags & FI_TRANSMIT) != 0;
-    const bool receives = (flags & FI_RECV) != 0;
-    require(!(transmits && transmit_queue_) && !(receives && receive_queue_), FI_EINVAL,
-            "the endpoint has a completion queue for that direction already");
-
+int Endpoint::bind(struct fid* other, std::uint64_t flags) {
+    require(!original_, FI_EOPBADSTATE, "an alias has the bindings of its endpoint");
+    if (other->fclass == FI_CLASS_CNTR) {
+        bind_counter(object_of<Counter>(other), flags);
+        return 0;
+    }
+    if (other->fclass == FI_CLASS_EQ) {
+        bindings.events = Use(object_of<EventQueue>(other));
+        return 0;
+    }
+    require(core == nullptr, FI_EOPBADSTATE, "bind all but counters before fi_enable and fi_getname");
     const std::uint64_t forced = (flags & FI_SELECTIVE_COMPLETION) != 0 ? 0 : FI_COMPLETION;
-    if (transmits) {
-        transmit_queue_ = Use(queue);
-        transmit.forced_flags = forced;
+    switch (other->fclass) {
+    case FI_CLASS_AV: bindings.bind(object_of<AddressVector>(other)); break;
+    case FI_CLASS_CQ:
+        bindings.bind(object_of<CompletionQueue>(other), flags);
+        if ((flags & FI_TRANSMIT) != 0) transmit.forced_flags = forced;
+        if ((flags & FI_RECV) != 0) receive.forced_flags = forced;
+        break;
+    case FI_CLASS_STX_CTX: shared_transmits_ = Use(object_of<SharedTransmitContext>(other)); break;
+    case FI_CLASS_SRX_CTX:
+        require(!parent_ && !shared_receives_, FI_EINVAL, "the endpoint has a receive context already");
+        shared_receives_ = Use(object_of<SharedReceiveContext>(other));
+        options_.shared_receives = &shared_receives_->core;
+        break;
+    default:
+        throw Refusal(FI_EINVAL,
+                      "an endpoint binds address vectors, queues, counters and shared contexts only");
     }
-    if (receives) {
-        receive_queue_ = Use(queue);
-        receive.forced_flags = forced;
-    }
+    return 0;
 }
 
 void Endpoint::bind_counter(Counter& counter, std::uint64_t flags) {
-    EndpointOptions::Counters bound = options_.counters;
-    const std::pair<std::uint64_t, braid::Counter**> kinds[] = {
-        {FI_SEND, &bound.send},
-        {FI_RECV, &bound.receive},
-        {FI_WRITE, &bound.write},
-        {FI_READ, &bound.read},
-        {FI_REMOTE_WRITE, &bound.remote_write},
-        {FI_REMOTE_READ, &bound.remote_read},
-    };
-    for (const auto& [flag, slot] : kinds) {
-        if ((flags & flag) == 0) continue;
-        require(*slot == nullptr, FI_EINVAL, "the endpoint has a counter for that kind of operation already");
-        *slot = &counter.core;
-        flags &= ~flag;
-    }
-    require(flags == 0, FI_EBADFLAGS, "bind a counter with the kinds of operation that it is to count");
-    counters_.emplace_back(counter);
-    options_.counters = bound;
+    if (core != nullptr) Placement::gather(std::array<Placement*, 1>{&counter.core}, shard_);
+    bindings.bind(counter, flags);
+    if (core == nullptr) return;
+    if (parent_) return parent_->enable(*this);
+    bindings.add_counters(options_.counters);
+    core->bind(bindings.transmit_queue->core.fixed(), bindings.receive_queue->core.fixed(),
+               options_.counters);
 }
 
 void Endpoint::enable() {
     if (core != nullptr) return;
-    require(bool(addresses_), FI_ENOAV, "bind an address vector before fi_enable and fi_getname");
-    const bool lacks_transmit = !transmit_queue_ && (caps_ & (FI_SEND | FI_READ | FI_WRITE)) != 0;
-    const bool lacks_receive = !receive_queue_ && (caps_ & FI_RECV) != 0;
-    require(!lacks_transmit && !lacks_receive && (transmit_queue_ || receive_queue_), FI_ENOCQ,
+    if (parent_) return parent_->enable(*this);
+    require(bindings.addresses || connection_, FI_ENOAV,
+            "bind an address vector before fi_enable and fi_getname");
+    Use<CompletionQueue>& transmit_queue = bindings.transmit_queue;
+    Use<CompletionQueue>& receive_queue = bindings.receive_queue;
+    const bool lacks_transmit = !transmit_queue && (caps_ & (FI_SEND | FI_READ | FI_WRITE)) != 0;
+    const bool lacks_receive = !receive_queue && (caps_ & FI_RECV) != 0;
+    require(!lacks_transmit && !lacks_receive && (transmit_queue || receive_queue), FI_ENOCQ,
             "bind a completion queue for each direction in caps before fi_enable and fi_getname");
-    if (!transmit_queue_) transmit_queue_ = Use(*receive_queue_);
-    if (!receive_queue_) receive_queue_ = Use(*transmit_queue_);
+    if (!transmit_queue) transmit_queue = Use(*receive_queue);
+    if (!receive_queue) receive_queue = Use(*transmit_queue);
+    open();
+}
+
+void Endpoint::open() {
+    std::vector<Placement*> placements;
+    bindings.list_placements(placements);
+    Shard* shard = Placement::find_fixed(placements).value_or(nullptr);
+    Placement::gather(placements, shard);
 
     // Braid has one limit for both kinds of send.
     const std::size_t plain_limit = (caps_ & FI_MSG) != 0 ? *size_option(abi::max_msg_size) : 0;
     const std::size_t tagged_limit = (caps_ & FI_TAGGED) != 0 ? *size_option(abi::max_tagged_size) : 0;
     if (plain_limit + tagged_limit > 0) options_.max_send_size = std::max(plain_limit, tagged_limit);
-    options_.receive_queue = &receive_queue_->core;
+    options_.receive_queue = &bindings.receive_queue->core.fixed();
+    options_.shared_memory = provider_options_.permits_shared_memory();
+    bindings.add_counters(options_.counters);
 
-    addresses_->catch_up();
-    core = &owned_.emplace(addresses_->core, transmit_queue_->core, options_);
+    AddressTable& table = connection_ ? connection_->table.emplace(domain->core_of(shard))
+                                      : bindings.addresses->table_in(shard);
+    attach(owned_.emplace(table, bindings.transmit_queue->core.fixed(), options_), shard);
+    if (shared_receives_) shared_receives_->add(*this);
+}
+
+void Endpoint::attach(braid::Endpoint& opened, Shard* shard) {
+    if (bindings.addresses && !connection_) {
+        if (bindings.receive_queue) bindings.receive_queue->report_sources_of(bindings.addresses->user_ids);
+        context_bits_ = bindings.addresses->context_bits;
+    }
+    shard_ = shard;
+    core = &opened;
     transmit_defaults = post_options(transmit.default_flags, nullptr, 0);
+}
+
+Connection& Endpoint::connection() {
+    require(connection_ != nullptr, FI_ENOSYS, "only an FI_EP_MSG endpoint has a connection");
+    return *connection_;
 }
 
 Side& Endpoint::side_named_in(std::uint64_t flags) {
@@ -253,25 +293,24 @@ std::size_t* Endpoint::size_option(int name) noexcept {
 }
 
 int Endpoint::get_option(int level, int name, void* value, std::size_t* length) {
-    const std::size_t* option = level == FI_OPT_ENDPOINT ? size_option(name) : nullptr;
-    if (option == nullptr) return -FI_ENOPROTOOPT;
-    if (std::exchange(*length, sizeof *option) < sizeof *option) return -FI_ETOOSMALL;
-    std::memcpy(value, option, sizeof *option);
-    return 0;
+    if (level != FI_OPT_ENDPOINT) return -FI_ENOPROTOOPT;
+    if (name == FI_OPT_CM_DATA_SIZE && connection_) return write_size_option(max_private_data, value, length);
+    const std::size_t* option = size_option(name);
+    return option != nullptr ? write_size_option(*option, value, length)
+                             : provider_options_.get(name, value, length);
 }
 
 int Endpoint::set_option(int level, int name, const void* value, std::size_t length) {
     if (level != FI_OPT_ENDPOINT) return -FI_ENOPROTOOPT;
-    if (name == abi::cuda_api_permitted) return 0;  // Braid never calls it.
     std::size_t* option = size_option(name);
-    if (option == nullptr) return -FI_ENOPROTOOPT;
+    if (option == nullptr)
+        return provider_options_.set(name, value, length, core != nullptr || bool(parent_));
 
-    std::size_t size = 0;
-    require(value != nullptr && length == sizeof size, FI_EINVAL, "this endpoint option is a size_t");
-    std::memcpy(&size, value, sizeof size);
+    const std::size_t size = read_size_option(value, length);
     if (name != FI_OPT_MIN_MULTI_RECV) {
         require(core == nullptr, FI_EOPBADSTATE, "set size limits before fi_enable");
-        require(size <= size_limits[name - abi::max_msg_size], FI_EINVAL, "a size limit can only be lowered");
+        const std::size_t limit = options_.datagrams ? *option : size_limits[name - abi::max_msg_size];
+        require(size <= limit, FI_EINVAL, "a size limit can only be lowered");
     }
     *option = size;
     return 0;
@@ -280,13 +319,18 @@ int Endpoint::set_option(int level, int name, const void* value, std::size_t len
 /// An endpoint has no address until its links are open.
 int Endpoint::get_name(void* buffer, std::size_t* length) {
     require(length != nullptr, FI_EINVAL, "fi_getname needs a length");
-    enable();
-    return domain_->format.encode(core->address(), buffer, *length) ? 0 : -FI_ETOOSMALL;
+    if (parent_) return parent_->get_name(buffer, length);
+    std::optional<Address> name = connection_ ? connection_->name : std::nullopt;
+    if (!name) {
+        enable();
+        name = core->address();
+    }
+    return domain->format.encode(*name, buffer, *length) ? 0 : -FI_ETOOSMALL;
 }
 
 int Endpoint::set_name(void* buffer, std::size_t length) {
     require(core == nullptr, FI_EOPBADSTATE, "call fi_setname before fi_enable and fi_getname");
-    const std::optional<Address> listen = bare_address(domain_->format.decode(buffer, length));
+    const std::optional<Address> listen = bare_address(domain->format.decode(buffer, length));
     require(listen.has_value(), FI_EINVAL, "fi_setname needs an IP address and a port");
     options_.listen = listen;
     return 0;
@@ -300,8 +344,11 @@ PostOptions Endpoint::post_options(std::uint64_t flags, void* context, std::uint
 }
 
 ssize_t Endpoint::refused(Status status) noexcept {
+    const bool is_connected = destination_mask_ == 0;
+    if (is_connected && (status == Status::unknown_peer || status == Status::closed))
+        return refuse(FI_ENOTCONN);
     try {
-        if (status == Status::unknown_peer && addresses_->catch_up()) status = Status::again;
+        if (status == Status::unknown_peer && bindings.addresses->catch_up()) status = Status::again;
     } catch (...) {
         return report_exception();
     }
@@ -310,12 +357,12 @@ ssize_t Endpoint::refused(Status status) noexcept {
 
 ssize_t Endpoint::refuse(int error) noexcept {
     // This sends what FI_MORE held back, and makes room for a caller that does nothing but try again.
-    domain_->core.poll();
+    domain->core_of(shard_).poll();
     return -error;
 }
 
 Status Endpoint::complete_receive(const Completion& completion) noexcept {
-    return receive_queue_->core.push(completion);
+    return bindings.receive_queue ? bindings.receive_queue->core->push(completion) : Status::invalid_argument;
 }
 
 }  // namespace braid::ofi

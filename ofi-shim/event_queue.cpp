@@ -10,6 +10,20 @@ const char* explain(EventQueue& /*queue*/, int error, const void* /*data*/, char
     return error_text(fi_strerror(error), buffer, capacity);
 }
 
+template <class Entry>
+std::string bytes_of(const Entry& entry, ConstBytes tail = {}) {
+    std::string bytes(reinterpret_cast<const char*>(&entry), sizeof entry);
+    if (!tail.empty()) bytes.append(reinterpret_cast<const char*>(tail.data()), tail.size());
+    return bytes;
+}
+
+/// fi_eq_cm_entry, less its flexible array.
+struct ConnectionEntry {
+    fid* object;
+    fi_info* info;
+};
+static_assert(sizeof(ConnectionEntry) == sizeof(fi_eq_cm_entry));
+
 fi_ops_eq event_ops{
     .size = sizeof(fi_ops_eq),
     .read = call<&EventQueue::read>,
@@ -33,13 +47,17 @@ EventQueue::EventQueue(Fabric& fabric, const fi_eq_attr& attributes, void* conte
 ssize_t EventQueue::read(std::uint32_t* kind, void* buffer, std::size_t length, std::uint64_t flags) {
     const std::lock_guard lock(mutex_);
     if (events_.empty()) return -FI_EAGAIN;
-    const Event& event = events_.front();
+    Event& event = events_.front();
     if (event.error != 0) return -FI_EAVAIL;
-    if (length < event.bytes.size()) return -FI_ETOOSMALL;
+    // Private data is cut to the caller's buffer.
+    if (length < (event.connection != nullptr ? sizeof(ConnectionEntry) : event.bytes.size()))
+        return -FI_ETOOSMALL;
 
     if (kind != nullptr) *kind = event.kind;
     const std::size_t size = event.bytes.copy(static_cast<char*>(buffer), length);
-    if ((flags & FI_PEEK) == 0) pop();
+    if ((flags & FI_PEEK) != 0) return size;
+    std::ignore = event.info.release();  // It is the caller's now.
+    pop();
     return size;
 }
 
@@ -49,7 +67,7 @@ ssize_t EventQueue::read_blocking(std::uint32_t* kind, void* buffer, std::size_t
     ssize_t result = 0;
     do {
         result = read(kind, buffer, length, flags);
-    } while (result == -FI_EAGAIN && wakeup_queue_.wait(deadline.remaining()) == Status::ok);
+    } while (result == -FI_EAGAIN && wakeup_queue_->wait(deadline.remaining()) == Status::ok);
     return result;
 }
 
@@ -59,7 +77,22 @@ ssize_t EventQueue::read_error(fi_eq_err_entry* entry, std::uint64_t flags) {
     const Event& event = events_.front();
     fi_eq_entry failed{};
     std::memcpy(&failed, event.bytes.data(), sizeof failed);
-    *entry = {failed.fid, failed.context, failed.data, event.error, event.error, entry->err_data, 0};
+
+    // An entry that is used again still points at this queue's buffer.
+    const bool has_size = fabric_->api_version >= FI_VERSION(1, 5);
+    const bool own_buffer = has_size && entry->err_data_size > 0 && entry->err_data != nullptr &&
+                            entry->err_data != error_data_.data();
+    const std::string_view data = std::string_view(event.bytes).substr(sizeof failed);
+    const std::span<char> out = own_buffer
+                                    ? std::span(static_cast<char*>(entry->err_data), entry->err_data_size)
+                                    : std::span<char>(error_data_);
+    entry->fid = failed.fid;
+    entry->context = failed.context;
+    entry->data = failed.data;
+    entry->err = entry->prov_errno = event.error;
+    entry->err_data = out.data();
+    const std::size_t size = data.copy(out.data(), out.size());
+    if (has_size) entry->err_data_size = size;
     if ((flags & FI_PEEK) == 0) pop();
     return sizeof *entry;
 }
@@ -71,19 +104,48 @@ ssize_t EventQueue::write(std::uint32_t kind, const void* buffer, std::size_t le
 }
 
 void EventQueue::report(std::uint32_t kind, const fi_eq_entry& entry, int error) {
-    push({kind, std::string(reinterpret_cast<const char*>(&entry), sizeof entry), error});
+    push({kind, bytes_of(entry), error});
+}
+
+void EventQueue::report_connection(std::uint32_t kind, struct fid& object, ConstBytes private_data,
+                                   Info info) {
+    std::string bytes = bytes_of(ConnectionEntry{&object, info.get()}, private_data);
+    push({.kind = kind, .bytes = std::move(bytes), .connection = &object, .info = std::move(info)});
+}
+
+void EventQueue::report_failure(struct fid& object, int error, ConstBytes private_data) {
+    const fi_eq_entry entry{.fid = &object, .context = object.context};
+    push({.bytes = bytes_of(entry, private_data), .error = error, .connection = &object});
+}
+
+// Rejecting enters the listener's domain, which holds its lock while it reports here.
+void EventQueue::forget(const struct fid* object) {
+    std::vector<Info> requests;
+    {
+        const std::lock_guard lock(mutex_);
+        for (Event& event : events_) {
+            if (event.connection == object && event.info) requests.push_back(std::move(event.info));
+        }
+        std::erase_if(events_, [&](const Event& event) { return event.connection == object; });
+        clear_wakeup();
+    }
+    for (const Info& request : requests) fi_close(request->handle);
 }
 
 void EventQueue::push(Event event) {
     const std::lock_guard lock(mutex_);
     events_.push_back(std::move(event));
-    if (events_.size() == 1) wakeup_queue_.push({});
+    if (events_.size() == 1) wakeup_queue_->push({});
 }
 
 void EventQueue::pop() noexcept {
     events_.pop_front();
+    clear_wakeup();
+}
+
+void EventQueue::clear_wakeup() noexcept {
     Completion wakeup;
-    if (events_.empty()) wakeup_queue_.poll({&wakeup, 1});
+    if (events_.empty()) wakeup_queue_->poll({&wakeup, 1});
 }
 
 }  // namespace braid::ofi

@@ -4,11 +4,15 @@
 #include <mutex>
 #include <string>
 
+#include <braid/connection.hpp>
+
+#include "ofi-shim/info.hpp"
 #include "ofi-shim/waiting.hpp"
 
 namespace braid::ofi {
 
-/// Holds what the program writes to it, and the ends of asynchronous insertions and registrations.
+/// Holds the events of connections, what the program writes to it, and the ends of asynchronous insertions
+/// and registrations.
 class EventQueue : public Object<EventQueue, fid_eq> {
 public:
     EventQueue(Fabric& fabric, const fi_eq_attr& attributes, void* context);
@@ -24,23 +28,33 @@ public:
 
     /// An event of the provider's own. A non-zero `error` makes it an error entry.
     void report(std::uint32_t kind, const fi_eq_entry& entry, int error = 0);
+    /// An fi_eq_cm_entry. `info` is that of a request.
+    void report_connection(std::uint32_t kind, struct fid& object, ConstBytes private_data, Info info = {});
+    void report_failure(struct fid& object, int error, ConstBytes private_data);
+    /// Drops the unread connection events of an object that closes, and rejects its unread requests.
+    void forget(const struct fid* object);
 
 private:
     struct Event {
         std::uint32_t kind = FI_NOTIFY;
         std::string bytes{};
         int error = 0;
+        /// With these, `bytes` is an entry and then private data.
+        const struct fid* connection = nullptr;
+        Info info{};
     };
 
     void push(Event event);
     void pop() noexcept;
+    void clear_wakeup() noexcept;
 
     Use<Fabric> fabric_;
     std::mutex mutex_;
     std::deque<Event> events_;
+    std::array<char, max_private_data> error_data_{};  ///< For callers that bring no buffer.
     /// Holds one completion while there are events, so that waits for events can use Braid's waits.
     braid::Domain wakeup_domain_;
-    braid::CompletionQueue wakeup_queue_;
+    Placed<braid::CompletionQueue> wakeup_queue_;
     WaitObject wait_object_;
 };
 

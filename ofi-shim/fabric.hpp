@@ -12,6 +12,8 @@ class Fabric : public Object<Fabric, fid_fabric> {
 public:
     Fabric(std::string_view provider_name, void* context);
 
+    int open_ops(const char* name, void** table) const;
+
     /// The name under which Braid was opened, less any ";ofi_rxm".
     const std::string provider;
 };

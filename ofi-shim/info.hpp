@@ -42,9 +42,6 @@ private:
 /// The entries that answer a request, best first. Throws Refusal, naming the hint that cannot be met.
 std::vector<Info> make_entries(const Request& request, HostDevices& devices);
 
-/// The most contexts of each direction that a scalable endpoint has.
-inline constexpr std::size_t max_contexts = 1;
-
 /// The most that an error entry holds in err_data.
 inline constexpr std::size_t max_error_data = 512;
 /// Completion levels beyond delivery.

@@ -49,7 +49,9 @@ public:
         : Object(FI_CLASS_MR, context),
           domain_(domain),
           base_(options.base),
-          core_(make_region(domain, memory, options)) {
+          core_(make_region(domain, memory, options)),
+          copies_(domain.shards, {static_cast<std::byte*>(memory.iov_base), memory.iov_len}, options,
+                  core_.key()) {
         mem_desc = this;
         key = core_.key();
     }
@@ -61,8 +63,9 @@ public:
                 "fi_mr_bind takes an endpoint, or one counter with FI_REMOTE_WRITE");
         auto& counter = object_of<Counter>(other);
         require(&*counter.domain == &*domain_, FI_EDOMAIN, "the counter belongs to another domain");
+        copies_.confine_to_main_domain();
+        core_.count_writes(counter.core.fixed());
         counter_ = Use(counter);
-        core_.count_writes(counter.core);
         return 0;
     }
 
@@ -81,6 +84,7 @@ private:
     Use<Counter> counter_;
     std::uint64_t base_;
     braid::MemoryRegion core_;
+    Shards::Region copies_;
 };
 
 int register_described(Domain& domain, const fi_mr_attr* attributes, std::uint64_t flags, fid_mr** handle) {

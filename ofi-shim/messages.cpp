@@ -6,18 +6,17 @@
 namespace braid::ofi {
 namespace {
 
-constexpr std::uint64_t peek_flags = FI_PEEK | FI_CLAIM | FI_DISCARD;
-
 [[gnu::always_inline]] inline ssize_t post_send(Endpoint& endpoint, const void* buffer, std::size_t length,
                                                 fi_addr_t to, const PostOptions& options) noexcept {
-    return post(endpoint,
-                [&](auto& core) { return core.send(peer_of(to), bytes_of(buffer, length), options); });
+    return post(endpoint, [&](auto& core) {
+        return core.send(endpoint.destination(to), bytes_of(buffer, length), options);
+    });
 }
 
 [[gnu::always_inline]] inline ssize_t post_gather(Endpoint& endpoint, const iovec* list, std::size_t count,
                                                   fi_addr_t to, const PostOptions& options) noexcept {
     return post_parts<ConstBytes>(endpoint, list, count, [&](auto& core, auto parts) {
-        return core.send(peer_of(to), parts, options);
+        return core.send(endpoint.destination(to), parts, options);
     });
 }
 

@@ -61,7 +61,8 @@ struct Unsupported {
 /// libfabric calls through its tables unchecked, so no slot may stay null.
 inline constexpr Unsupported unsupported{};
 
-/// The base of class T, which libfabric sees as Fid. T may hide bind() and control() with its own.
+/// The base of class T, which libfabric sees as Fid. T may hide bind(), control() and open_ops() with its
+/// own.
 template <class T, class Fid>
 class Object : public Fid {
 public:
@@ -72,6 +73,7 @@ public:
 
     int bind(struct fid* /*other*/, std::uint64_t /*flags*/) { return -FI_ENOSYS; }
     int control(int /*command*/, void* /*argument*/) { return -FI_ENOSYS; }
+    int open_ops(const char* /*name*/, void** /*ops*/) { return -FI_ENOSYS; }
 
     /// How many other objects depend on this one. See Use.
     std::atomic<int> users = 0;
@@ -85,7 +87,7 @@ private:
             .close = call<&close>,
             .bind = call<&bind_to>,
             .control = call<&apply>,
-            .ops_open = unsupported,
+            .ops_open = call<&open_ops_of>,
         };
         this->fid = {.fclass = kind, .context = context, .ops = &table};
     }
@@ -101,6 +103,10 @@ private:
         return object.bind(other, flags);
     }
     static int apply(T& object, int command, void* argument) { return object.control(command, argument); }
+    static int open_ops_of(T& object, const char* name, std::uint64_t /*flags*/, void** ops,
+                           void* /*context*/) {
+        return object.open_ops(name, ops);
+    }
 };
 
 /// A reference, possibly empty, that makes fi_close of its target fail with -FI_EBUSY.

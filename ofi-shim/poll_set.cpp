@@ -19,8 +19,8 @@ PollSet::PollSet(Domain& domain, const fi_poll_attr& attributes, void* context)
 }
 
 bool PollSet::Member::has_news() noexcept {
-    if (queue) return queue->core.wait(Timeout::zero()) == Status::ok;
-    const braid::Counter::Value now = counter->core.read();
+    if (queue) return queue->core->wait(Timeout::zero()) == Status::ok;
+    const braid::Counter::Value now = counter->core->read();
     return std::exchange(seen, now) != now;
 }
 

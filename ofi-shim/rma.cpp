@@ -11,21 +11,21 @@ ssize_t post_read(Endpoint& endpoint, const iovec* list, std::size_t count, fi_a
     reading.copy = false;
     reading.data.reset();
     return post_parts<Bytes>(endpoint, list, count, [&](auto& core, auto parts) {
-        return core.read(peer_of(from), parts, source, reading);
+        return core.read(endpoint.destination(from), parts, source, reading);
     });
 }
 
 ssize_t post_write(Endpoint& endpoint, const iovec* list, std::size_t count, fi_addr_t to,
                    RemoteMemory target, const PostOptions& options) noexcept {
     return post_parts<ConstBytes>(endpoint, list, count, [&](auto& core, auto parts) {
-        return core.write(peer_of(to), parts, target, options);
+        return core.write(endpoint.destination(to), parts, target, options);
     });
 }
 
 ssize_t write_buffer(Endpoint& endpoint, const void* buffer, std::size_t length, fi_addr_t to,
                      RemoteMemory target, const PostOptions& options) noexcept {
     return post(endpoint, [&](auto& core) {
-        return core.write(peer_of(to), bytes_of(buffer, length), target, options);
+        return core.write(endpoint.destination(to), bytes_of(buffer, length), target, options);
     });
 }
 

@@ -19,7 +19,9 @@ extern fi_ops_atomic atomic_ops;
 int query_atomic(Domain& domain, fi_datatype type, fi_op op, fi_atomic_attr* attributes,
                  std::uint64_t flags) noexcept;
 
-/// fi_trecvmsg with FI_PEEK, FI_CLAIM or FI_DISCARD.
+inline constexpr std::uint64_t peek_flags = FI_PEEK | FI_CLAIM | FI_DISCARD;
+
+/// fi_trecvmsg with one of those.
 ssize_t peek_or_claim(Endpoint& endpoint, const fi_msg_tagged& message, const ReceiveOptions& options,
                       std::uint64_t flags) noexcept;
 

@@ -61,25 +61,25 @@ int WaitSet::wait(int timeout) noexcept {
     return -error_number(core.wait(timeout_of(timeout)));
 }
 
-WaitObject::WaitObject(Waitable& source, fi_wait_obj kind, fid_wait* set)
+WaitObject::WaitObject(Placement& source, fi_wait_obj kind, fid_wait* set)
     : source_(source), kind_(supported(kind)) {
     if (kind_ != FI_WAIT_SET) return;
     require(set != nullptr, FI_EINVAL, "FI_WAIT_SET needs wait_set");
     set_ = Use(object_of<WaitSet>(set));
-    set_->core.add(source_);
+    set_->core.add(source_.fix());
 }
 
 WaitObject::~WaitObject() {
-    if (set_) set_->core.remove(source_);
+    if (set_) set_->core.remove(source_.fix());
 }
 
 int WaitObject::control(int command, void* argument) {
-    return set_ ? set_->control(command, argument) : control_wait(source_, kind_, command, argument);
+    return set_ ? set_->control(command, argument) : control_wait(source_.fix(), kind_, command, argument);
 }
 
 Status WaitObject::prepare() noexcept {
     if (kind_ == FI_WAIT_NONE) return Status::invalid_argument;
-    return set_ ? set_->core.prepare_wait() : source_.prepare_wait();
+    return set_ ? set_->core.prepare_wait() : source_.fix().prepare_wait();
 }
 
 Status prepare_wait(fid& object) noexcept {

@@ -6,6 +6,7 @@
 #include <braid/completion.hpp>
 
 #include "ofi-shim/fabric.hpp"
+#include "ofi-shim/shards.hpp"
 
 namespace braid::ofi {
 
@@ -43,7 +44,7 @@ private:
 /// The wait object of one queue or counter, and its place in a wait set.
 class WaitObject {
 public:
-    WaitObject(Waitable& source, fi_wait_obj kind, fid_wait* set);
+    WaitObject(Placement& source, fi_wait_obj kind, fid_wait* set);
     WaitObject(const WaitObject&) = delete;
     WaitObject& operator=(const WaitObject&) = delete;
     ~WaitObject();
@@ -53,7 +54,7 @@ public:
     Status prepare() noexcept;
 
 private:
-    Waitable& source_;
+    Placement& source_;
     fi_wait_obj kind_;
     Use<WaitSet> set_;
 };

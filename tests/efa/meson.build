@@ -143,3 +143,15 @@ foreach name, run : efa_runs
     timeout: 1800,
   )
 endforeach
+
+if is_variable('ofi_kinds_test')
+  test(
+    'efa-ofi-kinds',
+    ofi_rig,
+    args: ['--hosts', '1', '--', files('on-model'), braid_tool, 'system', '--', ofi_kinds_test],
+    env: on_srd,
+    depends: efa_needs,
+    suite: 'efa',
+    timeout: 600,
+  )
+endif

@@ -42,9 +42,32 @@ foreach name, arguments : {
   )
 endforeach
 
+# A connected endpoint listens on the host's best interface, so these run only inside namespaces.
+ofi_kinds_test = executable(
+  'ofi-kinds-test',
+  files('connected_test.cpp', 'datagram_test.cpp', 'lifetime_test.cpp', 'scalable_test.cpp'),
+  objects: ofi_suite.extract_objects('station.cpp'),
+  dependencies: [test_support_dep, libfabric_dep],
+  override_options: ['optimization=0'],
+  link_depends: provider_alias,
+)
+foreach name, run : {
+  'udp-loss': ['udp:wire0', ['--loss', '30', '--', libfabric_2]],
+  'shm': ['shm', ['--hosts', '1', '--']],
+}
+  test(
+    'ofi-kinds-' + name,
+    ofi_rig,
+    args: [run[1], ofi_kinds_test],
+    env: {'BRAID_DEVICES': run[0]},
+    suite: 'ofi',
+    timeout: 600,
+  )
+endforeach
+
 ofi_variables_test = executable(
   'ofi-variables-test',
-  files('replacing.cpp', 'replacing_test.cpp', 'variables_test.cpp'),
+  files('options_test.cpp', 'replacing.cpp', 'replacing_test.cpp', 'variables_test.cpp'),
   objects: ofi_suite.extract_objects('station.cpp'),
   cpp_args: ['-DPRELOAD="@0@"'.format(braid_preload.full_path())],
   dependencies: [test_support_dep, libfabric_dep],

@@ -35,7 +35,7 @@ TEST(Objects, EndpointSaysWhatItLacks) {
             EXPECT_EQ(fi_ep_bind(ep, &station.cq->fid, FI_TRANSMIT), -FI_EINVAL);
             EXPECT_EQ(fi_ep_bind(ep, &station.cq->fid, FI_RECV), 0);
             EXPECT_EQ(fi_enable(ep), 0);
-            EXPECT_EQ(fi_ep_bind(ep, &station.counter->fid, FI_SEND), -FI_EOPBADSTATE);
+            EXPECT_EQ(fi_ep_bind(ep, &station.av->fid, 0), -FI_EOPBADSTATE);
         });
         EXPECT_LE(name_of(ep).size(), 56);
         EXPECT_EQ(fi_send(ep, nullptr, 0, nullptr, 0, nullptr), -FI_EINVAL);
@@ -44,7 +44,7 @@ TEST(Objects, EndpointSaysWhatItLacks) {
         std::size_t value = 0;
         std::size_t length = sizeof value;
         EXPECT_EQ(fi_getopt(&ep->fid, FI_OPT_ENDPOINT, 12345, &value, &length), -FI_ENOPROTOOPT);
-        EXPECT_EQ(fi_setopt(&ep->fid, FI_OPT_ENDPOINT, FI_OPT_FI_HMEM_P2P, &value, length), -FI_ENOPROTOOPT);
+        EXPECT_EQ(fi_setopt(&ep->fid, FI_OPT_ENDPOINT, 12345, &value, length), -FI_ENOPROTOOPT);
         EXPECT_EQ(fi_close(&ep->fid), 0);
     });
 }

@@ -67,6 +67,8 @@ public:
 
     /// A further endpoint on the same queue and address vector.
     fid_ep* open_endpoint();
+    /// The station closes it, before all that it opened earlier.
+    void adopt(fid* object) { opened_.push_back(object); }
     void close(fid* object);
     fid_mr* expose(std::span<std::byte> memory, std::uint64_t key,
                    std::uint64_t access = FI_REMOTE_READ | FI_REMOTE_WRITE);

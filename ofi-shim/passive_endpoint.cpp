@@ -1,0 +1,231 @@
+#include "ofi-shim/passive_endpoint.hpp"
+
+#include <cstring>
+#include <map>
+
+#include "ofi-shim/connection.hpp"
+
+namespace braid::ofi {
+namespace {
+
+/// What fi_info::handle may be. Programs pass handles that have ended, on their error paths, so each is
+/// looked up.
+struct Handles {
+    std::mutex mutex;
+    std::map<const fid*, std::shared_ptr<ConnectionRequest>> requests;
+    std::map<const fid*, PassiveEndpoint*> passive;
+};
+
+Handles& handles() {
+    static auto& all = *new Handles;  // The progress thread may report a request while the process exits.
+    return all;
+}
+
+int reject_request(const fid* handle, const void* parameters, std::size_t length) {
+    const std::shared_ptr<ConnectionRequest> request = ConnectionRequest::find(handle);
+    if (request == nullptr) return -FI_EINVAL;
+    return -error_number(request->reject(private_data_of(parameters, length)));
+}
+
+fi_ops request_ops{
+    .size = sizeof(fi_ops),
+    .close = [](fid* handle) { return reject_request(handle, nullptr, 0); },
+    .bind = unsupported,
+    .control = unsupported,
+    .ops_open = unsupported,
+};
+
+int reject(PassiveEndpoint& /*endpoint*/, fid* handle, const void* parameters, std::size_t length) {
+    return reject_request(handle, parameters, length);
+}
+
+int get_option(PassiveEndpoint& /*endpoint*/, int level, int name, void* value, std::size_t* length) {
+    if (level != FI_OPT_ENDPOINT || name != FI_OPT_CM_DATA_SIZE) return -FI_ENOPROTOOPT;
+    return write_size_option(max_private_data, value, length);
+}
+
+int set_option(PassiveEndpoint& /*endpoint*/, int /*level*/, int /*name*/, const void* /*value*/,
+               std::size_t /*length*/) {
+    return -FI_ENOPROTOOPT;
+}
+
+fi_ops_ep endpoint_ops{
+    .size = sizeof(fi_ops_ep),
+    .cancel = unsupported,
+    .getopt = call<&get_option>,
+    .setopt = call<&set_option>,
+    .tx_ctx = unsupported,
+    .rx_ctx = unsupported,
+    .rx_size_left = unsupported,
+    .tx_size_left = unsupported,
+};
+
+fi_ops_cm listening_ops{
+    .size = sizeof(fi_ops_cm),
+    .setname = call<&PassiveEndpoint::set_name>,
+    .getname = call<&PassiveEndpoint::get_name>,
+    .getpeer = unsupported,
+    .connect = unsupported,
+    .listen = call<&PassiveEndpoint::listen>,
+    .accept = unsupported,
+    .reject = call<&reject>,
+    .shutdown = unsupported,
+    .join = unsupported,
+};
+
+void replace_address(void*& field, std::size_t& length, const std::string& encoded) {
+    void* copy = std::calloc(encoded.size() + 1, 1);
+    if (copy == nullptr) throw std::bad_alloc();
+    length = encoded.copy(static_cast<char*>(copy), encoded.size());
+    std::free(std::exchange(field, copy));
+}
+
+}  // namespace
+
+ConnectionRequest::ConnectionRequest(std::shared_ptr<Listener> listener, const Address& from)
+    : fid{.fclass = FI_CLASS_CONNREQ, .ops = &request_ops},
+      client(from),
+      listener_address(listener->endpoint.address()),
+      listener_(std::move(listener)) {}
+
+std::shared_ptr<ConnectionRequest> ConnectionRequest::find(const fid* handle) {
+    const std::lock_guard lock(handles().mutex);
+    const auto found = handles().requests.find(handle);
+    return found != handles().requests.end() ? found->second : nullptr;
+}
+
+std::shared_ptr<ConnectionRequest> ConnectionRequest::attach(const fid* handle) {
+    std::shared_ptr<ConnectionRequest> request = find(handle);
+    require(request != nullptr && !request->is_attached_.exchange(true), FI_EINVAL,
+            "fi_info::handle is neither a passive endpoint nor a request that waits for an endpoint");
+    return request;
+}
+
+Status ConnectionRequest::accept(braid::Endpoint& acceptor, ConstBytes private_data,
+                                 ConnectionCallback callback) {
+    if (listener_ == nullptr) return Status::closed;
+    return finish(acceptor.accept(listener_->endpoint, client, private_data, std::move(callback)));
+}
+
+Status ConnectionRequest::reject(ConstBytes private_data) {
+    return listener_ != nullptr ? finish(listener_->endpoint.reject(client, private_data)) : Status::ok;
+}
+
+/// Needs a caller that holds the request.
+Status ConnectionRequest::finish(Status status) {
+    if (status != Status::ok) return status;
+    listener_.reset();
+    const std::lock_guard lock(handles().mutex);
+    handles().requests.erase(this);
+    return status;
+}
+
+PassiveEndpoint::PassiveEndpoint(Fabric& fabric, const fi_info& info, void* context)
+    : Object(FI_CLASS_PEP, context),
+      fabric_(fabric),
+      info_(fi_dupinfo(&info)),
+      format_(info.addr_format),
+      options_(options_for(info)) {
+    if (!info_) throw std::bad_alloc();
+    require(info.ep_attr->type == FI_EP_MSG, FI_EINVAL, "fi_passive_ep needs an fi_info for FI_EP_MSG");
+    if (!options_.listen) options_.listen = default_listen_for(info);
+    ops = &endpoint_ops;
+    cm = &listening_ops;
+    const std::lock_guard lock(handles().mutex);
+    handles().passive[&fid] = this;
+}
+
+PassiveEndpoint::~PassiveEndpoint() {
+    stop();
+    const std::lock_guard lock(handles().mutex);
+    handles().passive.erase(&fid);
+}
+
+/// Requests that the program has read stay valid.
+void PassiveEndpoint::stop() {
+    if (std::exchange(is_listening_, false)) {
+        listener_->endpoint.listen({});
+        events_->forget(&fid);
+    }
+    listener_.reset();
+}
+
+std::optional<Address> PassiveEndpoint::take_address(const struct fid* handle) {
+    std::unique_lock lock(handles().mutex);
+    const auto found = handles().passive.find(handle);
+    if (found == handles().passive.end()) return std::nullopt;
+    PassiveEndpoint& passive = *found->second;
+    lock.unlock();
+
+    const std::optional<Address> address = bare_address(passive.open().endpoint.address());
+    require(address.has_value(), FI_EINVAL, "the passive endpoint has no IP address and port to hand over");
+    passive.stop();
+    return address;
+}
+
+Listener& PassiveEndpoint::open() {
+    if (listener_ != nullptr) return *listener_;
+    Settings settings = settings_for(*fabric_, *info_);
+    settings.threading = Threading::safe;
+    listener_ = std::make_shared<Listener>(settings, options_);
+    return *listener_;
+}
+
+int PassiveEndpoint::bind(struct fid* other, std::uint64_t /*flags*/) {
+    require(other->fclass == FI_CLASS_EQ, FI_EINVAL, "a passive endpoint binds only an event queue");
+    require(!is_listening_, FI_EOPBADSTATE, "bind the event queue before fi_listen");
+    events_ = Use(object_of<EventQueue>(other));
+    return 0;
+}
+
+int PassiveEndpoint::control(int command, void* argument) {
+    if (command != FI_BACKLOG) return -FI_ENOSYS;
+    require(argument != nullptr && *static_cast<int*>(argument) > 0, FI_EINVAL,
+            "FI_BACKLOG takes an int above zero");
+    backlog_ = *static_cast<int*>(argument);
+    return is_listening_ ? listen() : 0;
+}
+
+int PassiveEndpoint::get_name(void* buffer, std::size_t* length) {
+    require(length != nullptr, FI_EINVAL, "fi_getname needs a length");
+    return format_.encode(open().endpoint.address(), buffer, *length) ? 0 : -FI_ETOOSMALL;
+}
+
+int PassiveEndpoint::set_name(void* buffer, std::size_t length) {
+    require(!is_listening_, FI_EOPBADSTATE, "call fi_setname before fi_listen");
+    const std::optional<Address> listen = bare_address(format_.decode(buffer, length));
+    require(listen.has_value(), FI_EINVAL, "fi_setname needs an IP address and a port");
+    options_.listen = listen;
+    replace_address(info_->src_addr, info_->src_addrlen, format_.encode(*listen));
+    stop();
+    open();
+    return 0;
+}
+
+int PassiveEndpoint::listen() {
+    require(bool(events_), FI_ENOEQ, "bind an event queue before fi_listen");
+    const auto callback = [this](const ConnectionEvent& event) { report(event); };
+    const Status status = open().endpoint.listen(callback, backlog_);
+    is_listening_ = status == Status::ok;
+    return -error_number(status);
+}
+
+void PassiveEndpoint::report(const ConnectionEvent& event) {
+    Info info(fi_dupinfo(info_.get()));
+    if (!info) throw std::bad_alloc();
+    if (!format_.is_socket() || bare_address(event.address))
+        replace_address(info->dest_addr, info->dest_addrlen, format_.encode(event.address));
+    const auto request = std::make_shared<ConnectionRequest>(listener_, event.address);
+    info->handle = request.get();
+
+    const std::lock_guard lock(handles().mutex);
+    handles().requests[request.get()] = request;
+    try {
+        events_->report_connection(FI_CONNREQ, fid, event.private_data, std::move(info));
+    } catch (...) {
+        handles().requests.erase(request.get());
+        throw;
+    }
+}
+
+}  // namespace braid::ofi

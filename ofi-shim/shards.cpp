@@ -1,0 +1,77 @@
+#include "ofi-shim/shards.hpp"
+
+namespace braid::ofi {
+
+Use<Shard> Shards::take() {
+    const std::lock_guard lock(mutex_);
+    // A program that has promised one thread at a time has no lock to share.
+    if (settings_.threading == Threading::single || is_confined_) return {};
+    for (Shard& shard : shards_) {
+        if (shard.users == 0) return Use(shard);
+    }
+
+    Shard& shard = shards_.emplace_back(settings_);
+    try {
+        for (Region* region : regions_)
+            region->copies_.try_emplace(&shard, shard.core, region->memory_, region->options_);
+    } catch (...) {
+        for (Region* region : regions_) region->copies_.erase(&shard);
+        shards_.pop_back();
+        throw;
+    }
+    return Use(shard);
+}
+
+Shards::Region::Region(Shards& shards, Bytes memory, const RegionOptions& options, std::uint64_t key)
+    : shards_(shards), memory_(memory), options_(options) {
+    options_.key = key;
+    const std::lock_guard lock(shards_.mutex_);
+    for (Shard& shard : shards_.shards_) copies_.try_emplace(&shard, shard.core, memory_, options_);
+    place_ = shards_.regions_.insert(shards_.regions_.end(), this);
+}
+
+Shards::Region::~Region() {
+    const std::lock_guard lock(shards_.mutex_);
+    shards_.regions_.erase(place_);
+}
+
+void Shards::Region::confine_to_main_domain() {
+    const std::lock_guard lock(shards_.mutex_);
+    require(shards_.shards_.empty(), FI_EOPNOTSUPP,
+            "bind a domain's first counter to a region before enabling the contexts of a scalable endpoint");
+    shards_.is_confined_ = true;
+}
+
+void Placement::claim(const void* owner) {
+    const std::lock_guard lock(mutex_);
+    if (owner == nullptr || (owner_ != nullptr && owner_ != owner)) is_fixed_ = true;
+    owner_ = owner;
+}
+
+Waitable& Placement::fix() {
+    if (!is_fixed_) claim(nullptr);
+    return *current_;
+}
+
+std::optional<Shard*> Placement::find_fixed(std::span<Placement* const> all) {
+    for (const Placement* placement : all) {
+        if (placement->is_fixed_) return placement->shard();
+    }
+    return std::nullopt;
+}
+
+void Placement::gather(std::span<Placement* const> all, Shard* shard) {
+    for (Placement* placement : all) {
+        const std::lock_guard lock(placement->mutex_);
+        if (!placement->is_fixed_ && shard != nullptr) {
+            placement->current_ = &placement->remake_in(shard->core);
+            placement->shard_ = Use(*shard);
+        }
+        placement->is_fixed_ = true;
+        require(placement->shard() == shard, FI_EINVAL,
+                "a queue or counter is in use with another context of a scalable endpoint; bind all contexts "
+                "that share one before enabling any of them");
+    }
+}
+
+}  // namespace braid::ofi
