@@ -63,6 +63,21 @@ bool osc_rdma_would_hang() {
     return refers_to("MPI_Win_create_dynamic") || refers_to("mpi_win_create_dynamic");
 }
 
+bool is_open_mpi_rank(const Process& process) {
+    return !variable("OMPI_COMM_WORLD_RANK").empty() || (!process.is_mpirun() && has_library("libopen-pal"));
+}
+
+/// btl/ofi refuses any name with ofi_rxm, and a filter such as "verbs;ofi_rxm" hides plain "verbs".
+void add_to_filter(std::string_view provider) {
+    const std::string_view filter = variable("FI_PROVIDER");
+    if (!mentions(filter, layer_name)) return;
+    std::string_view rest = filter;
+    for (auto name = take_item(rest, ", "); !name.empty(); name = take_item(rest, ", ")) {
+        if (same_name(name, provider)) return;
+    }
+    set_variable("FI_PROVIDER", Text(filter).add(provider, ",").view());
+}
+
 class Steering {
 public:
     Steering(const Process& process, std::string_view provider) : process_(process), provider_(provider) {}
@@ -127,10 +142,7 @@ private:
     /// Leaves Open MPI no other way to move data, so that it runs on Braid or stops.
     void steer_open_mpi() {
         if (const std::string_view parameter = message_conflict(); !parameter.empty()) {
-            if (!variable("OMPI_COMM_WORLD_RANK").empty() ||
-                (!process_.is_mpirun() && has_library("libopen-pal"))) {
-                note(RunEvent::bypassed);
-            }
+            if (is_open_mpi_rank(process_)) note(RunEvent::bypassed);
             return describe(parameter,
                             "its messages will not go over Braid, and the preload sets nothing for it");
         }
@@ -145,6 +157,7 @@ private:
         if (const std::string_view parameter = window_conflict(); !parameter.empty()) {
             return describe(parameter, "its one-sided calls may not go over Braid, though its messages do");
         }
+        if (is_open_mpi_rank(process_)) add_to_filter(provider_);
         set_default("btl", "self,ofi");
         // Without two-sided mode, ob1 crashes on btl/ofi. A site's override file can select it unseen.
         set_default("btl_ofi_mode", "2");

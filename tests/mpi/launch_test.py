@@ -148,6 +148,10 @@ class OpenMpi(Launcher):
         finished = self.shell("braid run --require-use -- mpirun -H host0:1,host1:1 -n 1 ./spawn", [], **AWKWARD)
         self.assertEqual((finished.returncode, finished.stdout), (0, "the child got 7\n"))
 
+    def test_windows_work_under_a_layered_name(self):
+        command = "braid run -- mpirun -n 4 ./program all-to-all one-sided"
+        self.assert_on_braid(self.shell(command, FI_PROVIDER="verbs;ofi_rxm", BRAID_LOG="info"), 4)
+
     def test_a_parameter_file_gives_way(self):
         self.user_file("pml = ob1\nbtl = self,tcp\n")
         self.assert_on_braid(self.shell("braid run -- mpirun -n 4 ./program all-to-all", BRAID_LOG="info"), 4)
