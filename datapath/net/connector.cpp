@@ -74,7 +74,10 @@ void Connector::on_hello(EndpointLink& link, Connection* addressed, const wire::
     if (hello.signal == Signal::reset || hello.signal == Signal::redirect) {
         return on_reset_or_redirect(link, addressed, hello, holds_key);
     }
-    if (!holds_key) return refuse(link, hello, Status::job_key_mismatch);
+    if (!holds_key) {
+        home_with_other_key_ = hello.address.home;
+        return refuse(link, hello, Status::job_key_mismatch);
+    }
 
     const bool is_known = addressed != nullptr && addressed->handshake().takes(receiver, hello);
     Connection* connection = is_known ? addressed : find_or_accept(link, hello);

@@ -68,6 +68,9 @@ public:
         return std::exchange(has_fallen_back_, true) ? LogLevel::info : LogLevel::warn;
     }
 
+    /// Whether the last hello without the job key claimed to come from there. Anyone can claim that.
+    bool has_seen_other_key_at(const driver::Locator& home) const { return home == home_with_other_key_; }
+
 private:
     void leave_links();
     void on_reset_or_redirect(packet::EndpointLink& link, Connection* addressed, const wire::Hello& hello,
@@ -81,6 +84,7 @@ private:
     driver::Acceptor& acceptor_;
     EndpointLinks links_;
     packet::Resources resources_;
+    driver::Locator home_with_other_key_{};
     bool has_reliable_link_ = false;
     bool is_accepting_ = true;
     bool has_fallen_back_ = false;

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "datapath/base/port.hpp"
 #include "datapath/net/connection.hpp"
 #include "datapath/net/connector.hpp"
 #include "datapath/net/network.hpp"
@@ -33,6 +34,21 @@ constexpr std::uint32_t default_batch_bytes = 64 << 10;
 
 Duration retry_delay(int doublings) {
     return std::min(first_retry * (1 << std::min(doublings, 8)), longest_retry);
+}
+
+/// For a peer that has answered no hello. `is_heard`: its own hellos have arrived.
+std::string explain_silence(const driver::Locator& home, bool is_heard) {
+    const std::string obstacle = home.family == driver::Family::ip
+                                     ? fmt::format("a firewall blocks its UDP port {}", port_of(home))
+                                     : "the network drops what is sent to it";
+    if (is_heard) {
+        return fmt::format("its packets arrive, but it has never answered, so probably {}; try `braid ping`",
+                           obstacle);
+    }
+    return fmt::format(
+        "it has never answered, so probably {} or its answers; or it has exited, is stopped, or runs without "
+        "Braid's preload; try `braid ping`",
+        obstacle);
 }
 
 wire::Token make_token(std::uint32_t index, std::uint64_t random) {
@@ -298,8 +314,13 @@ void Connection::try_to_close(Time now) {
 /// Why it has failed, and the remedy. Empty if no more is known than the cause says. Throws std::bad_alloc.
 std::string Connection::diagnose() const {
     if (cause_ != Status::peer_timed_out && cause_ != Status::unreachable) return {};
-    if (handshake_.state() == State::opening && !is_passive_)
-        return connector_.links().explain_failure(home_);
+    if (handshake_.state() == State::opening) {
+        std::string wrong_route = is_passive_ ? "" : connector_.links().explain_failure(home_);
+        if (!wrong_route.empty() || cause_ != Status::peer_timed_out) return wrong_route;
+        // A peer that is refused may exit before it has refused this end in turn.
+        if (connector_.has_seen_other_key_at(home_)) return braid::describe(Status::job_key_mismatch);
+        return explain_silence(home_, handshake_.peer_token() != 0);
+    }
     const EndpointLink* link = sender_ != nullptr ? sender_->narrow_link() : nullptr;
     if (link == nullptr) return {};
     return fmt::format(
