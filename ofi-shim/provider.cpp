@@ -18,6 +18,7 @@
 #include "ofi-shim/fabric.hpp"
 #include "ofi-shim/info.hpp"
 #include "ofi-shim/names.hpp"
+#include "ofi-shim/roll_call.hpp"
 #include "ofi-shim/run_record.hpp"
 
 namespace braid::ofi {
@@ -179,6 +180,7 @@ int open_fabric(fi_fabric_attr* attributes, fid_fabric** fabric, void* context) 
     try {
         *fabric = new Fabric(attributes->prov_name, context);  // libfabric refuses a null name.
         note(RunEvent::used);
+        answer_roll_call(variable(launch_variable));
         return 0;
     } catch (...) {
         return report_exception();

@@ -74,6 +74,7 @@ braid_tool = executable(
   'launch.cpp',
   'main.cpp',
   'perf.cpp',
+  'roll_call.cpp',
   'run.cpp',
   'stat.cpp',
   'stat/identity.cpp',

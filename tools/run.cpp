@@ -5,6 +5,7 @@
 #include <sys/wait.h>
 
 #include <array>
+#include <optional>
 #include <stdexcept>
 #include <system_error>
 
@@ -14,6 +15,7 @@
 #include "ofi-shim/run_record.hpp"
 #include "tools/descriptor.hpp"
 #include "tools/foreground.hpp"
+#include "tools/roll_call.hpp"
 
 namespace braid::tools {
 namespace {
@@ -55,7 +57,12 @@ int run_preloaded(const RunOptions& options) {
     const bool is_reachable = Descriptor(ofi::open_record()).get() >= 0;
     if (options.require_use && !is_reachable) throw std::runtime_error("--require-use needs /proc");
 
+    std::optional<RollCall> roll_call;
+    if (ofi::launcher_rank().empty()) roll_call.emplace();
+
     const int ending = run_in_foreground(options.command);
+    const std::string missing = roll_call && ending != 0 ? roll_call->finish() : "";
+    if (!missing.empty() && log_enabled(LogLevel::warn)) fmt::print(stderr, "braid: {}\n", missing);
     const Usage usage = is_reachable ? ofi::read_usage(record.get()) : Usage::unknown;
     pass_on(usage, outer_record);
     if (WIFSIGNALED(ending)) die_by(WTERMSIG(ending));
@@ -63,7 +70,7 @@ int run_preloaded(const RunOptions& options) {
     const int status = WEXITSTATUS(ending);
     const bool never_started = status == 126 || status == 127;
     const char* complaint = ofi::complaint_about(usage);
-    if (complaint == nullptr || never_started) return status;
+    if (complaint == nullptr || never_started || !missing.empty()) return status;
     if (options.require_use || log_enabled(LogLevel::warn)) fmt::print(stderr, "braid: {}\n", complaint);
     return options.require_use && status == 0 ? 1 : status;
 }

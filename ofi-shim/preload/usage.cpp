@@ -8,6 +8,7 @@
 
 #include "ofi-shim/preload/libraries.hpp"
 #include "ofi-shim/preload/text.hpp"
+#include "ofi-shim/roll_call.hpp"
 #include "ofi-shim/run_record.hpp"
 
 namespace braid::ofi {
@@ -95,6 +96,8 @@ void watch_usage(const Process& process) {
     if (variable(record_variable).empty()) return;
     // It lists providers and opens none, so it is no job to judge.
     if (std::string_view(program_invocation_short_name) == "fi_info") note(RunEvent::launched, getpid());
+    // The provider answers too, but MPI may end the job before a slow rank has opened it.
+    if (has_library("libmpi")) answer_roll_call(variable(launch_variable));
     if (variable(launch_variable).empty()) {
         if (process.launcher() != Launcher::none) start_launch(process.launcher());
     } else if (is_rank_0() && process.launcher() == Launcher::none) {

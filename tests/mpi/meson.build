@@ -144,3 +144,28 @@ foreach name, classes : launch_tests
     timeout: 900,
   )
 endforeach
+
+fault_tests = {
+  'faults': [
+    'RollCall',
+    'OpenMpi4.test_a_rank_without_the_preload',
+    'OpenMpi5.test_a_blocked_port',
+    'OpenMpi5.test_a_wrong_job_key',
+    'Mpich.test_a_blocked_port',
+    'Mpich.test_a_rank_without_the_preload',
+  ],
+  'faults-openmpi-4': 'OpenMpi4',
+  'faults-openmpi-5': 'OpenMpi5',
+  'faults-mpich': 'Mpich',
+}
+foreach name, classes : fault_tests
+  test(
+    'mpi-' + name,
+    mpi_rig,
+    args: ['--', files('../rigs/cluster', 'faults_test.py'), meson.project_build_root(), classes],
+    depends: [braid_tool, braid_preload],
+    suite: name == 'faults' ? 'mpi' : ['mpi', 'full'],
+    is_parallel: false,
+    timeout: 900,
+  )
+endforeach
