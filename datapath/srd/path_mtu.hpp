@@ -20,11 +20,16 @@ public:
 
     /// The largest datagram for a packet of this size that has been sent so many times in vain.
     std::uint32_t limit_for(std::uint32_t size, unsigned attempts) const {
-        if (attempts < attempts_until_cut) [[likely]]
+        if (attempts == 0) [[likely]]
             return current_;
+        // A path that was narrow a moment ago is not searched again from the top, at a timeout for each step.
+        const bool was_narrow = shrinks_ > 0 || strikes_ > 0;
+        if (was_narrow && attempts < attempts_until_cut) return std::min(current_, suspected_);
+        if (attempts < attempts_until_cut) return current_;
         std::size_t step = (attempts - attempts_until_cut) / attempts_per_step;
         for (const std::uint32_t limit : steps) step += limit >= std::min(size, get()) ? 1 : 0;
-        return steps[std::min(step, steps.size() - 1)];
+        const std::uint32_t limit = steps[std::min(step, steps.size() - 1)];
+        return was_narrow ? std::min<std::uint32_t>(limit, suspected_) : limit;
     }
 
     /// Whether a packet that has been sent so many times in vain has had several tries at the last step.

@@ -148,6 +148,21 @@ TEST(PathMtu, ABlackHoleForLargePacketsIsUsedWithSmallerOnes) {
     report("ms to get a message through a black hole", samples);
 }
 
+TEST(PathMtu, AStreamOnALongPathThatNarrowsStallsOnlyOnce) {
+    for_each_seed(2, [](std::uint64_t seed) {
+        Cluster cluster(seed, {{.mtu = 1472, .gbps = 0.1, .round_trip = 20ms, .queue_bytes = 500'000}}, 2,
+                        {.settings = {.peer_timeout = 2s}});
+        Stream stream(cluster, 0, 1, {.size = 32 << 10, .depth = 64});
+        stream.measure(1s);
+        cluster.fabric().faults.black_hole = 972;
+        cluster.world.run_for(3s);
+        // This spans several trials of the full size.
+        const std::size_t before = stream.received();
+        cluster.world.run_for(3s);
+        EXPECT_GT(stream.received() - before, 100);
+    });
+}
+
 TEST(PathMtu, APathThatPassesOnlyTinyPacketsFailsTheSendsInTime) {
     constexpr std::size_t count = 64;
     const Buffer message = pattern(1, 2000);
