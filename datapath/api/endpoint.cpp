@@ -150,13 +150,11 @@ void Endpoint::add_context(std::size_t index, Endpoint& context) {
         engine.connections().speak_for(state_->address());
         return Status::ok;
     };
-    const auto publish = [&](Engine& engine) {
-        return engine.contexts().add(index, context.state_->address()) ? Status::ok
-                                                                       : Status::invalid_argument;
-    };
+    const auto publish = [&](message::Contexts& all) { return all.add(index, context.state_->address()); };
     Status status =
         &context != this ? with_engine(*context.state_, speak_for_this) : Status::invalid_argument;
-    if (status == Status::ok) status = with_engine(*state_, publish);
+    if (status == Status::ok) status = with_part<&Engine::contexts>(*state_, publish);
+    if (status == Status::out_of_memory) throw Error(status, "no memory to tell peers of a context");
     if (status != Status::ok) {
         throw Error(status,
                     "a context must be a new endpoint, with an index from 1 to below "

@@ -20,7 +20,9 @@ void insert_as_posted(List<Op, Tag>& ops, Op*& cursor, Op& op) {
     op.Hook<Tag>::link_before(*cursor);
 }
 
-/// None of them has sent a frame. Fences and flushes rely on the order of posting.
+}  // namespace
+
+// Fences and flushes rely on the order of posting.
 void move_requests(Peer& from, Peer& to) {
     Op* next_initiated = to.initiated.first();
     Op* next_request = to.requests.first();
@@ -39,8 +41,6 @@ void move_requests(Peer& from, Peer& to) {
         to.replies.push_back(*query);
     }
 }
-
-}  // namespace
 
 /// For a peer whose connection is known to lead to `remote`. From now on that address leads to this peer.
 void Engine::adopt_full_address(Peer& peer, const driver::Address& remote) {

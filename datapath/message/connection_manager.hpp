@@ -35,6 +35,10 @@ public:
     /// The listener could not answer.
     void give_up(Status cause);
 
+    void begin_close() {
+        if (peer_ != nullptr) peer_->watchers = 0;
+    }
+
     /// Returns ok, protocol_error, or out_of_memory, and in the last case it may be called again.
     Status on_frame(Peer& peer, wire::Reader reader);
     /// Returns whether this was the endpoint's one peer, which is then gone for good.

@@ -1,5 +1,7 @@
 #include "datapath/message/contexts.hpp"
 
+#include "datapath/message/engine.hpp"
+
 namespace braid::message {
 namespace {
 
@@ -10,15 +12,14 @@ constexpr PeerId entry_of(PeerId id) {
 constexpr std::uint8_t index_of(PeerId id) {
     return static_cast<std::uint32_t>(id) >> 23;
 }
-static_assert(entry_of(context_of(PeerId{77}, 255)) == PeerId{77} &&
-              index_of(context_of(PeerId{77}, 255)) == 255);
+static_assert(entry_of(context_of(PeerId{77}, 255)) == PeerId{77});
+static_assert(index_of(context_of(PeerId{77}, 255)) == 255);
 
 }  // namespace
 
-bool Contexts::add(std::size_t index, const driver::Address& address) {
-    if (index == 0 || index >= own_.size()) return false;
-    own_[index] = address;
-    return true;
+// Unlike a transport, it ends within the call. That destroys no peer, so its callers may go on.
+void Contexts::Lookup::abort(Status cause) noexcept {
+    stand_in->engine.on_closed(*stand_in, cause);
 }
 
 template <class Fields>
@@ -27,38 +28,36 @@ bool Contexts::send(Peer& peer, const Fields& fields) {
     return body && operations_.reply_with(peer, Fields::kind, std::move(body));
 }
 
-Peer* Contexts::resolve(PeerId id, Status& failure) {
-    failure = Status::unknown_peer;
-    if (id == any_peer || context_of(entry_of(id), index_of(id)) != id || index_of(id) == 0) return nullptr;
-    failure = Status::out_of_memory;
-    Lookup* lookup = nullptr;
-    if (!try_to_grow([&] { lookup = &lookups_[id]; })) return nullptr;
-    Peer* peer = find_or_ask(id, *lookup, failure);
-    if (peer == nullptr && failure != Status::again) lookups_.erase(id);
-    return peer;
+Status Contexts::add(std::size_t index, const driver::Address& address) {
+    if (index == 0 || index >= own_.size()) return Status::invalid_argument;
+    own_[index] = address;
+    for (auto query = deferred_.begin(); query != deferred_.end();) {
+        if (query->second.index != index) {
+            ++query;
+        } else if (answer(*query->first, query->second)) {
+            query = deferred_.erase(query);
+        } else {
+            return Status::out_of_memory;
+        }
+    }
+    return Status::ok;
 }
 
-Peer* Contexts::find_or_ask(PeerId id, Lookup& lookup, Status& failure) {
-    if (lookup.status == Status::ok) {
-        Peer* peer = peers_.find_or_create(lookup.address);
-        // No table entry keeps it, so it goes again if the post is refused.
-        if (peer != nullptr && peer->connection == nullptr) peers_.schedule(*peer);
-        return peer;
-    }
-    if (lookup.status != Status::again || lookup.is_asked) {
-        failure = lookup.status;
-        return nullptr;
-    }
+// Queries count as served operations, which bounds what a peer can leave here.
+Status Contexts::on_query(Peer& peer, const wire::ContextQuery& query) {
+    if (peer.serving >= 2 * max_unanswered) return Status::protocol_error;
+    const bool must_wait = query.index > 0 && query.index < own_.size() && !own_[query.index];
+    if (!(must_wait ? try_to_grow([&] { deferred_.emplace(&peer, query); }) : answer(peer, query)))
+        return Status::out_of_memory;
+    ++peer.serving;
+    return Status::ok;
+}
 
-    Peer* first = peers_.resolve(entry_of(id), failure);
-    if (first == nullptr || first->final_error != Status::ok) return first;
-    failure = Status::out_of_memory;
-    if (first->connection == nullptr && !connections_.connect(*first)) return nullptr;
-    if (!send(*first, wire::ContextQuery{static_cast<std::uint32_t>(id), index_of(id)})) return nullptr;
-    ++first->watchers;
-    lookup = {.address = first->address, .is_asked = true};
-    failure = Status::again;
-    return nullptr;
+bool Contexts::answer(Peer& peer, const wire::ContextQuery& query) {
+    const auto address = query.index < own_.size() ? own_[query.index] : std::nullopt;
+    if (!send(peer, wire::ContextAnswer{query.index, address.value_or(driver::Address{})})) return false;
+    peer.replies.last()->is_counted = true;
+    return true;
 }
 
 Status Contexts::on_identity(Peer& peer, const wire::Identity& identity) {
@@ -74,47 +73,108 @@ Status Contexts::on_identity(Peer& peer, const wire::Identity& identity) {
     return Status::ok;
 }
 
-Status Contexts::on_query(Peer& peer, const wire::ContextQuery& query) {
-    // Bounds the answers that a peer which does not read can leave here.
-    if (peer.serving >= 2 * max_unanswered) return Status::protocol_error;
-    wire::ContextAnswer answer{.id = query.id, .status = Status::unreachable};
-    if (query.index < own_.size()) {
-        answer.address = own_[query.index];
-        answer.status = answer.address.is_bare() ? Status::again : Status::ok;
+Peer* Contexts::resolve(PeerId id, Status& failure) {
+    failure = Status::unknown_peer;
+    if (id == any_peer || index_of(id) == 0 || context_of(entry_of(id), index_of(id)) != id) return nullptr;
+    Peer* first = peers_.resolve(entry_of(id), failure);
+    if (first == nullptr) return nullptr;
+
+    failure = Status::out_of_memory;
+    const std::pair key(first, index_of(id));
+    auto found = lookups_.find(key);
+    if (found == lookups_.end()) {
+        if (first->final_error != Status::ok) return first;
+        if (!try_to_grow([&] { found = lookups_.try_emplace(key).first; })) return nullptr;
+        ++first->holds;
     }
-    if (!send(peer, answer)) return Status::out_of_memory;
-    peer.replies.last()->is_counted = true;
-    ++peer.serving;
-    return Status::ok;
+    Lookup& lookup = found->second;
+    if (lookup.is_asking()) return lookup.stand_in;
+    if (!lookup.address) return first->final_error != Status::ok ? first : ask(*first, index_of(id), lookup);
+
+    Peer* peer = peers_.find_or_create(*lookup.address);
+    // No table entry keeps it, so it goes again if the post is refused.
+    if (peer != nullptr && peer->connection == nullptr) peers_.schedule(*peer);
+    return peer;
+}
+
+/// Returns the stand-in. Null if memory ran out.
+Peer* Contexts::ask(Peer& first, std::uint8_t index, Lookup& lookup) {
+    if (lookup.stand_in == nullptr) {
+        lookup.stand_in = peers_.create_unlisted(first.address);
+        if (lookup.stand_in == nullptr) return nullptr;
+        ++lookup.stand_in->holds;
+        ++first.holds;
+        lookup.stand_in->principal = &first;
+    }
+    if (first.connection == nullptr && !connections_.connect(first)) return nullptr;
+    if (!send(first, wire::ContextQuery{index})) return nullptr;
+    ++first.watchers;
+
+    Peer& stand_in = *lookup.stand_in;
+    stand_in.connection = &lookup;
+    stand_in.final_error = Status::ok;
+    stand_in.owes_identity = true;  // That frame is refused, so no operation prepares one of its own.
+    return &stand_in;
 }
 
 Status Contexts::on_answer(Peer& peer, const wire::ContextAnswer& answer) {
-    const auto found = lookups_.find(PeerId{answer.id});
-    if (peer.watchers > 0) --peer.watchers;
-    // Its table entry may have been removed meanwhile.
-    if (found == lookups_.end() || !found->second.is_asked || peers_.find(found->second.address) != &peer)
-        return Status::ok;
-    const bool is_sound = answer.status == Status::ok
-                              ? answer.address.is_valid() && !answer.address.is_bare()
-                              : answer.status == Status::again || answer.status == Status::unreachable;
-    if (!is_sound) return Status::protocol_error;
-    found->second = {.address = answer.address, .status = answer.status};
-    return Status::ok;
+    const bool exists = answer.address.is_valid() && !answer.address.is_bare();
+    const auto hand_over = [&](Peer& first) {
+        const auto found = lookups_.find({&first, answer.index});
+        if (found == lookups_.end() || !found->second.is_asking()) return true;
+        Lookup& lookup = found->second;
+        Peer* context = exists ? peers_.find_or_create(answer.address) : nullptr;
+        if (exists && context == nullptr) return false;
+        if (context == nullptr || context->final_error != Status::ok) {
+            lookup.abort(context != nullptr ? context->final_error : Status::unreachable);
+            return true;
+        }
+        peers_.schedule(*context);
+        if (context->connection == nullptr && !connections_.connect(*context)) return false;
+        move_requests(*lookup.stand_in, *context);
+        connections_.watch(*context);
+        lookup.address = answer.address;
+        dismiss_stand_in(lookup);
+        return true;
+    };
+
+    // The query may have been made under another of the peer's addresses.
+    bool is_done = hand_over(peer);
+    peer.for_each_twin([&](Peer& twin) { is_done = is_done && hand_over(twin); });
+    if (is_done && peer.watchers > 0) --peer.watchers;
+    return is_done ? Status::ok : Status::out_of_memory;
+}
+
+/// Needs one that has no operations.
+void Contexts::dismiss_stand_in(Lookup& lookup) {
+    Peer* stand_in = std::exchange(lookup.stand_in, nullptr);
+    if (stand_in == nullptr) return;
+    stand_in->connection = nullptr;
+    --stand_in->holds;
+    peers_.schedule(*stand_in);
 }
 
 // A context that has gone is looked up again, since its first may have restarted with new ones.
-void Contexts::on_closed(const Peer& peer, Status cause) {
-    for (auto& [id, lookup] : lookups_) {
-        if (lookup.is_asked && peers_.find(lookup.address) == &peer) {
-            lookup = {.status = cause};
-        } else if (lookup.status == Status::ok && lookup.address == peer.address) {
-            lookup = {};
-        }
+void Contexts::on_closed(Peer& peer, Status cause) {
+    peer.serving -= deferred_.erase(&peer);
+    for (auto& [key, lookup] : lookups_) {
+        if (lookup.is_asking() && &key.first->carrier() == &peer) lookup.abort(cause);
+        if (lookup.address == peer.address) lookup.address.reset();
     }
 }
 
-void Contexts::on_removed(PeerId entry) {
-    std::erase_if(lookups_, [&](const auto& lookup) { return entry_of(lookup.first) == entry; });
+void Contexts::forget_unnamed() {
+    for (auto entry = lookups_.begin(); entry != lookups_.end();) {
+        Peer& first = *entry->first.first;
+        if (first.id != any_peer || entry->second.is_asking()) {
+            ++entry;
+            continue;
+        }
+        dismiss_stand_in(entry->second);
+        entry = lookups_.erase(entry);
+        --first.holds;
+        peers_.schedule(first);
+    }
 }
 
 }  // namespace braid::message

@@ -16,10 +16,10 @@ public:
              BufferPool& buffers)
         : own_(count), peers_(peers), connections_(connections), operations_(operations), buffers_(buffers) {}
 
-    /// At the first. False if there is no such index.
-    bool add(std::size_t index, const driver::Address& address);
+    /// At the first. Returns ok, invalid_argument if there is no such index, or out_of_memory.
+    Status add(std::size_t index, const driver::Address& address);
 
-    /// The peer for what context_of() gave. Null, with Status::again, until its address is known.
+    /// The peer for what context_of() gave. Null, with the cause, if there is none.
     Peer* resolve(PeerId id, Status& failure);
 
     // These return ok, protocol_error, or out_of_memory, and in the last case nothing has changed.
@@ -27,23 +27,42 @@ public:
     Status on_query(Peer& peer, const wire::ContextQuery& query);
     Status on_answer(Peer& peer, const wire::ContextAnswer& answer);
 
-    void on_closed(const Peer& peer, Status cause);
-    void on_removed(PeerId entry);
+    void on_closed(Peer& peer, Status cause);
+    /// After a table entry has been removed.
+    void forget_unnamed();
 
 private:
-    struct Lookup {
-        /// The context's with Status::ok, and until then that of the first.
-        driver::Address address{};
-        Status status = Status::again;
-        bool is_asked = false;
+    /// Until a context's address is known, its operations queue on a peer that stands in for it. This is that
+    /// peer's connection, which takes nothing, so they time out like any others.
+    struct Lookup final : driver::Connection {
+        bool is_asking() const { return stand_in != nullptr && stand_in->connection != nullptr; }
+
+        bool send(const driver::Frame& /*frame*/) noexcept override { return false; }
+        void flush() noexcept override {}
+        bool detach(ConstBytes /*memory*/) noexcept override { return true; }
+        void verify() noexcept override {}
+        void abort(Status cause) noexcept override;
+        void drop() noexcept override {}
+        std::span<driver::RdmaRail> rdma_rails(std::span<driver::RdmaRail> /*space*/) noexcept override {
+            return {};
+        }
+        void describe(PeerStatistics& /*statistics*/) const override {}
+
+        std::optional<driver::Address> address;
+        Peer* stand_in = nullptr;
     };
 
-    Peer* find_or_ask(PeerId id, Lookup& lookup, Status& failure);
+    Peer* ask(Peer& first, std::uint8_t index, Lookup& lookup);
+    void dismiss_stand_in(Lookup& lookup);
+    bool answer(Peer& peer, const wire::ContextQuery& query);
     template <class Fields>
     bool send(Peer& peer, const Fields& fields);
 
-    std::vector<driver::Address> own_;  ///< By index. Invalid until it has been added.
-    std::map<PeerId, Lookup> lookups_;
+    std::vector<std::optional<driver::Address>> own_;    ///< By index.
+    std::multimap<Peer*, wire::ContextQuery> deferred_;  ///< They ask for one that has not been added yet.
+
+    /// By the first's peer and the index, so that they do not follow a table entry to its next owner.
+    std::map<std::pair<Peer*, std::uint8_t>, Lookup> lookups_;
     Peers& peers_;
     Connections& connections_;
     Operations& operations_;

@@ -151,11 +151,11 @@ void Engine::on_revoked(Op& op) {
 }
 
 void Engine::on_address_removed(PeerId id, const driver::Address& address) {
-    contexts_.on_removed(id);
     while (Peer* peer = peers_.on_removed(id, address)) {
         if (peer->connection != nullptr) connections_.watch(*peer);
         peers_.schedule(*peer);
     }
+    contexts_.forget_unnamed();
     serve_scheduled();
 }
 
@@ -173,6 +173,7 @@ bool Engine::evict_export(const memory::Region& region) {
 void Engine::begin_close(std::vector<Failure>* failures) {
     operations_.begin_close(failures);
     shared_.leave();
+    manager_.begin_close();
     receiver_.cancel_all();
 }
 
@@ -182,7 +183,6 @@ bool Engine::continue_close() {
         driver::Connection* connection = peer.connection;
         if (connection == nullptr) return;
         all_closed = false;
-        peer.watchers = 0;
         // The program takes a copied send for done, so that one waits for its match while the close lasts.
         for (Op& op : peer.initiated) {
             const bool awaits_match = op.kind == Kind::send && (op.waits & wait::clear_to_send) != 0;

@@ -45,6 +45,9 @@ public:
     driver::ConnectionHandler* accept(const driver::Address& address, driver::Connection& connection,
                                       Via via);
 
+    /// The peer's connection has ended. It schedules peers, and serves none.
+    void on_closed(Peer& peer, Status cause);
+
     void on_address_removed(PeerId id, const driver::Address& address);
 
     /// Ends all use of a region that is closing. True once nothing here can touch it any more.
@@ -67,7 +70,6 @@ private:
     friend struct Peer;
 
     void serve_all_scheduled();
-    void on_closed(Peer& peer, Status cause);
     void on_copied(Op& op, driver::Access direction, bool succeeded) override;
     void on_revoked(Op& op) override;
     void on_credit_due() override { serve_scheduled(); }

@@ -161,6 +161,9 @@ struct Peer final : driver::ConnectionHandler,
     Peer* twin = this;       ///< A ring of the peers that have led to one endpoint. See aliases.cpp.
 };
 
+/// Gives one peer the operations that are queued on another, none of which has sent a frame.
+void move_requests(Peer& from, Peer& to);
+
 /// The first frame of the peer's request has brought so many bytes, and continuations bring the rest.
 inline void await_continuations(Op& op, std::size_t arrived) {
     op.moved = arrived;

@@ -94,10 +94,13 @@ Peer* Peers::create(const Address& address) {
 }
 
 Peer* Peers::create_unnamed(const Address& address) {
-    if (!by_address_.reserve() || !pool_.reserve() || !timers_.enroll()) return nullptr;
-    Peer* peer = pool_.create(engine_, address);
-    by_address_.push({lookup_hash(address)}, *peer);
+    Peer* peer = by_address_.reserve() ? create_unlisted(address) : nullptr;
+    if (peer != nullptr) by_address_.push({lookup_hash(address)}, *peer);
     return peer;
+}
+
+Peer* Peers::create_unlisted(const Address& address) {
+    return pool_.reserve() && timers_.enroll() ? pool_.create(engine_, address) : nullptr;
 }
 
 void Peers::join(Peer& peer, Peer& carrier) {
@@ -183,7 +186,7 @@ void Peers::dispose_if_unused(Peer& peer) {
     leave_twins(peer);
     sought_.erase({port_of(peer.address.home), &peer});
     unlink<Ready>(peer);
-    by_address_.remove({lookup_hash(peer.address)}, peer);
+    if (linked<ByAddress>(peer)) by_address_.remove({lookup_hash(peer.address)}, peer);
     timers_.retire(peer);
     pool_.destroy(peer);
 }

@@ -40,6 +40,8 @@ public:
 
     /// Null if memory ran out.
     Peer* create(const driver::Address& address);
+    /// Likewise, one that neither its address nor a table entry finds.
+    Peer* create_unlisted(const driver::Address& address);
 
     /// Makes an alias of `peer`, which has no connection. Its own aliases go with it.
     void join(Peer& peer, Peer& carrier);

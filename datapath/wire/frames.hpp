@@ -251,18 +251,15 @@ struct Identity {
 /// Asks for the address of one of the receiver's contexts.
 struct ContextQuery {
     static constexpr Control kind = Control::context_query;
-    std::uint32_t id = 0;
-    std::uint32_t index = 0;
+    std::uint64_t index = 0;
 };
 
+/// It comes once the context is open.
 struct ContextAnswer {
     static constexpr Control kind = Control::context_answer;
-    std::uint32_t id = 0;
-    Status status = Status::ok;  ///< Or `again` if it is not open yet, or `unreachable` if there is none.
-    std::array<std::byte, 3> unused{};
-    driver::Address address{};
+    std::uint64_t index = 0;
+    driver::Address address{};  ///< Empty if there is no such context.
 };
-static_assert(std::has_unique_object_representations_v<ContextAnswer>);
 
 template <class Fields>
 inline constexpr std::size_t control_head_size = frame_start_size + sizeof(Fields);

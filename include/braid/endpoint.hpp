@@ -124,8 +124,7 @@ public:
               const EndpointOptions::Counters& counters);
 
     /// Makes a new endpoint, of any domain, a context of this one. Peers reach it as context_of() this one,
-    /// and take its messages for this one's. A post to a context returns `again` until the peer has answered
-    /// where that is. Throws Error.
+    /// and take its messages for this one's. Throws Error.
     void add_context(std::size_t index, Endpoint& context);
 
     [[nodiscard]] Status send(PeerId to, ConstBytes message, const PostOptions& options = {}) noexcept;

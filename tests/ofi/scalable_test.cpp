@@ -16,7 +16,7 @@ constexpr int context_bits = 2;
 /// A station with a scalable endpoint. Its address is known before any context is open, as in Open MPI.
 class Scalable : public Station {
 public:
-    explicit Scalable(Host& host, bool shares_queue = false)
+    explicit Scalable(Host& host, bool shares_queue = false, int opened = contexts)
         : Station(
               {.caps = Plan().caps | FI_NAMED_RX_CTX,
                .adjust_hints =
@@ -37,13 +37,13 @@ public:
         must(fi_av_remove(av, &gap, 1, 0));
 
         expose(early_region, 1);
-        for (int index = 0; index < contexts; ++index) open_pair(index, shares_queue);
+        for (int index = 0; index < opened; ++index) open_pair(index, shares_queue);
         expose(late_region, 2);
         host.barrier();
     }
 
     ~Scalable() {
-        if (std::uncaught_exceptions() == 0) host_.barrier();
+        if (waits_for_peer && std::uncaught_exceptions() == 0) host_.barrier();
     }
 
     fi_addr_t peers_context(int index) const { return fi_rx_addr(peer, index, context_bits); }
@@ -61,8 +61,8 @@ public:
     std::array<fid_cq*, contexts> queues{};
     Buffer early_region = Buffer(64);
     Buffer late_region = Buffer(64);
+    bool waits_for_peer = true;
 
-private:
     void open_pair(int index, bool shares_queue) {
         queues[index] = cq;
         if (!shares_queue) {
@@ -80,6 +80,7 @@ private:
         must(fi_enable(receivers[index]));
     }
 
+private:
     Host& host_;
 };
 
@@ -127,12 +128,24 @@ TEST(Scalable, RegionsAreReachedThroughEveryContext) {
             EXPECT_TRUE(has_pattern(std::span(station.late_region).subspan(8 * index, 8), index));
         }
 
-        ssize_t result = 0;
-        station.until([&] {
-            return (result = fi_inject(station.ep, nullptr, 0, station.peers_context(contexts))) !=
-                   -FI_EAGAIN;
-        });
-        EXPECT_EQ(result, -FI_EHOSTUNREACH);
+        must(fi_inject(station.ep, nullptr, 0, station.peers_context(contexts)));
+        log_of([&] { EXPECT_EQ(station.next().err, FI_EHOSTUNREACH); });
+    });
+}
+
+TEST(Scalable, ASendWaitsForItsContextToOpenAndOutlastsItsSender) {
+    run_hosts(2, [](Host& host) {
+        Scalable station(host, false, 2);
+        if (host.index() == 0) {
+            must(fi_tinject(station.transmitters[1], pattern(8, 1).data(), 8, station.peers_context(2), 1));
+            station.waits_for_peer = false;
+            host.notify(1);
+            return;
+        }
+        host.await(0);
+        station.open_pair(2, false);
+        station.select(station.receivers[2], 2);
+        station.receive_pattern(8, 1);
     });
 }
 
