@@ -34,6 +34,20 @@ Address parse(std::string_view text) {
     return Address::parse(text);
 }
 
+/// In a job, bytes that are no address of Braid's come from a rank that uses another provider.
+Address from_bytes(ConstBytes bytes) {
+    try {
+        return Address::from_bytes(bytes);
+    } catch (const Error&) {
+        sockaddr_storage socket{};
+        std::memcpy(&socket, bytes.data(), bytes.size());
+        const bool is_ip = socket.ss_family == AF_INET || socket.ss_family == AF_INET6;
+        throw Refusal(FI_EINVAL, (is_ip ? "the peer at " + address_of(socket).to_string() : "a peer") +
+                                     " has an address that is not Braid's; it probably runs without the "
+                                     "preload, or with another release of Braid");
+    }
+}
+
 std::string trimmed(const char* text) {
     constexpr const char* spaces = " \t\r\n";
     std::string rest = text != nullptr ? text : "";
@@ -78,7 +92,7 @@ Address AddressFormat::decode(const void* encoded) const {
         return address_of(socket);
     }
     const ConstBytes bytes(static_cast<const std::byte*>(encoded), Address::size);
-    return std::ranges::equal(bytes, Address().bytes()) ? Address() : Address::from_bytes(bytes);
+    return std::ranges::equal(bytes, Address().bytes()) ? Address() : from_bytes(bytes);
 }
 
 Address AddressFormat::decode(const void* encoded, std::size_t length) const {

@@ -63,6 +63,18 @@ TEST(Addresses, BadOnesFailAlone) {
     });
 }
 
+TEST(Addresses, OneOfAnotherProviderIsNamed) {
+    run_alone([] {
+        Station station;
+        std::string name(name_of(station.open_endpoint()).size(), '\0');
+        const sockaddr_in socket{AF_INET, htons(7471), {htonl(INADDR_LOOPBACK)}};
+        std::memcpy(name.data(), &socket, sizeof socket);
+        const std::string log =
+            log_of([&] { EXPECT_EQ(fi_av_insert(station.av, name.data(), 1, nullptr, 0, nullptr), 0); });
+        EXPECT_NE(log.find("127.0.0.1:7471 has an address that is not Braid's"), std::string::npos) << log;
+    });
+}
+
 TEST(Addresses, MayBeRemovedAndInsertedAgainInMidFlight) {
     constexpr int messages = 30;
     constexpr std::size_t size = 20'000;
