@@ -39,6 +39,10 @@ Fabric::Fabric(std::string_view provider_name, void* context)
     ops = &fabric_ops;
 }
 
+Fabric::~Fabric() {
+    ConnectionRequest::reject_abandoned(*this);
+}
+
 int Fabric::open_ops(const char* name, void** table) const {
     return open_fabric_ops(provider, name, table);
 }

@@ -11,6 +11,7 @@ namespace braid::ofi {
 class Fabric : public Object<Fabric, fid_fabric> {
 public:
     Fabric(std::string_view provider_name, void* context);
+    ~Fabric();
 
     int open_ops(const char* name, void** table) const;
 

@@ -82,10 +82,12 @@ void replace_address(void*& field, std::size_t& length, const std::string& encod
 
 }  // namespace
 
-ConnectionRequest::ConnectionRequest(std::shared_ptr<Listener> listener, const Address& from)
+ConnectionRequest::ConnectionRequest(const Fabric& fabric, std::shared_ptr<Listener> listener,
+                                     const Address& from)
     : fid{.fclass = FI_CLASS_CONNREQ, .ops = &request_ops},
       client(from),
       listener_address(listener->endpoint.address()),
+      fabric_(&fabric),
       listener_(std::move(listener)) {}
 
 std::shared_ptr<ConnectionRequest> ConnectionRequest::find(const fid* handle) {
@@ -104,20 +106,34 @@ std::shared_ptr<ConnectionRequest> ConnectionRequest::attach(const fid* handle) 
 Status ConnectionRequest::accept(braid::Endpoint& acceptor, ConstBytes private_data,
                                  ConnectionCallback callback) {
     if (listener_ == nullptr) return Status::closed;
-    return finish(acceptor.accept(listener_->endpoint, client, private_data, std::move(callback)));
+    const Status status = acceptor.accept(listener_->endpoint, client, private_data, std::move(callback));
+    if (status == Status::ok) finish();
+    return status;
 }
 
 Status ConnectionRequest::reject(ConstBytes private_data) {
-    return listener_ != nullptr ? finish(listener_->endpoint.reject(client, private_data)) : Status::ok;
+    if (listener_ == nullptr) return Status::ok;
+    const Status status = listener_->endpoint.reject(client, private_data);
+    finish();
+    return status;
+}
+
+void ConnectionRequest::reject_abandoned(const Fabric& fabric) {
+    std::vector<std::shared_ptr<ConnectionRequest>> abandoned;
+    {
+        const std::lock_guard lock(handles().mutex);
+        for (const auto& [handle, request] : handles().requests) {
+            if (request->fabric_ == &fabric && !request->is_attached_) abandoned.push_back(request);
+        }
+    }
+    for (const auto& request : abandoned) request->reject({});
 }
 
 /// Needs a caller that holds the request.
-Status ConnectionRequest::finish(Status status) {
-    if (status != Status::ok) return status;
+void ConnectionRequest::finish() {
     listener_.reset();
     const std::lock_guard lock(handles().mutex);
     handles().requests.erase(this);
-    return status;
 }
 
 PassiveEndpoint::PassiveEndpoint(Fabric& fabric, const fi_info& info, void* context)
@@ -215,7 +231,7 @@ void PassiveEndpoint::report(const ConnectionEvent& event) {
     if (!info) throw std::bad_alloc();
     if (!format_.is_socket() || bare_address(event.address))
         replace_address(info->dest_addr, info->dest_addrlen, format_.encode(event.address));
-    const auto request = std::make_shared<ConnectionRequest>(listener_, event.address);
+    const auto request = std::make_shared<ConnectionRequest>(*fabric_, listener_, event.address);
     info->handle = request.get();
 
     const std::lock_guard lock(handles().mutex);

@@ -29,12 +29,15 @@ struct Listener {
 /// then.
 class ConnectionRequest : public fid {
 public:
-    ConnectionRequest(std::shared_ptr<Listener> listener, const Address& from);
+    ConnectionRequest(const Fabric& fabric, std::shared_ptr<Listener> listener, const Address& from);
 
     /// Null if the handle is not, or no longer, a request.
     static std::shared_ptr<ConnectionRequest> find(const fid* handle);
     /// For fi_endpoint. Throws Refusal.
     static std::shared_ptr<ConnectionRequest> attach(const fid* handle);
+
+    /// For a fabric that closes: those that the program has neither answered nor given an endpoint.
+    static void reject_abandoned(const Fabric& fabric);
 
     Status accept(braid::Endpoint& acceptor, ConstBytes private_data, ConnectionCallback callback);
     /// Does nothing if it has been answered.
@@ -44,8 +47,9 @@ public:
     const Address listener_address;
 
 private:
-    Status finish(Status status);
+    void finish();
 
+    const Fabric* fabric_;  ///< Only compared.
     std::shared_ptr<Listener> listener_;
     std::atomic<bool> is_attached_ = false;
 };

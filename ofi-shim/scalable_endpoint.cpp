@@ -201,8 +201,8 @@ void ScalableEndpoint::remove(Endpoint& context) noexcept {
     } catch (...) {
         report_exception();
     }
-    if (side == 1) pair->core->cancel_receives();
-    if (side == 0) pair->core->flush(std::chrono::seconds(2));
+    using Direction = braid::Endpoint::Direction;
+    pair->core->drain(side == 0 ? Direction::transmit : Direction::receive);
 }
 
 }  // namespace braid::ofi

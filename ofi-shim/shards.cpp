@@ -68,9 +68,10 @@ void Placement::gather(std::span<Placement* const> all, Shard* shard) {
             placement->shard_ = Use(*shard);
         }
         placement->is_fixed_ = true;
-        require(placement->shard() == shard, FI_EINVAL,
-                "a queue or counter is in use with another context of a scalable endpoint; bind all contexts "
-                "that share one before enabling any of them");
+        require(
+            placement->shard() == shard, FI_EINVAL,
+            "a queue or counter is in use with another context of a scalable endpoint; open and bind every "
+            "context before enabling any");
     }
 }
 

@@ -148,6 +148,7 @@ void Endpoint::add_context(std::size_t index, Endpoint& context) {
     const auto speak_for_this = [&](Engine& engine) {
         if (engine.peers().all().size() != 0) return Status::invalid_argument;
         engine.connections().speak_for(state_->address());
+        engine.sender().keep_order();
         return Status::ok;
     };
     const auto publish = [&](message::Contexts& all) { return all.add(index, context.state_->address()); };
@@ -229,13 +230,6 @@ Status Endpoint::cancel(void* context) noexcept {
     return with_receiver(*state_, [&](message::Receiver& receiver) { return receiver.cancel(context); });
 }
 
-void Endpoint::cancel_receives() noexcept {
-    with_receiver(*state_, [](message::Receiver& receiver) {
-        receiver.cancel_all();
-        return Status::ok;
-    });
-}
-
 std::optional<Arrival> Endpoint::peek(const ReceiveOptions& options) noexcept {
     return look(*state_, options, false);
 }
@@ -300,6 +294,10 @@ std::vector<Failure> Endpoint::close(Timeout linger) noexcept {
     std::vector<Failure> failures;
     state_->close(linger, &failures);
     return failures;
+}
+
+void Endpoint::drain(Direction direction, Timeout linger) noexcept {
+    state_->drain(direction, linger);
 }
 
 void Endpoint::shutdown(Timeout linger) noexcept {

@@ -31,6 +31,10 @@ void move_requests(Peer& from, Peer& to) {
     while (Op* op = from.requests.pop_front()) {
         unlink<OfPeer>(*op);
         op->peer = &to;
+        if (op->is_counted) {
+            --from.unanswered;
+            ++to.unanswered;
+        }
         insert_as_posted(to.initiated, next_initiated, *op);
         insert_as_posted(to.requests, next_request, *op);
     }
@@ -77,7 +81,7 @@ void Engine::merge(Peer& peer, Peer& carrier) {
     peers_.join(peer, carrier);
     if (!peer.requests.empty()) carrier.only_identifies = false;
     move_requests(peer, carrier);
-    receiver_.merge(peer, carrier);
+    receiver_.merge(peer, carrier, peers_.all());
     connections_.watch(carrier);
     peers_.schedule(carrier);
 }

@@ -1,9 +1,11 @@
 #include "datapath/message/atomics.hpp"
 
 #include <algorithm>
+#include <array>
 #include <atomic>
 #include <complex>
 #include <cstring>
+#include <mutex>
 
 #include "datapath/wire/bytes.hpp"
 
@@ -90,6 +92,13 @@ T combine(AtomicOp op, T target, T operand, T compare) {
     }
 }
 
+/// For elements that the CPU cannot update atomically. Several domains may have a region over the same
+/// memory.
+std::mutex& lock_for(const std::byte* element) {
+    static std::array<std::mutex, 61> locks;
+    return locks[reinterpret_cast<std::uintptr_t>(element) % locks.size()];
+}
+
 /// Returns the old value.
 template <class T>
 T update(AtomicOp op, std::byte* target, T operand, T compare) {
@@ -103,6 +112,7 @@ T update(AtomicOp op, std::byte* target, T operand, T compare) {
             return old;
         }
     }
+    const std::lock_guard lock(lock_for(target));
     const T old = wire::load<T>(target);
     if (op == AtomicOp::read) return old;
     const T updated = combine(op, old, operand, compare);

@@ -20,15 +20,13 @@ Status ConnectionManager::answer(const driver::Address& client, const driver::Ad
                                  ConstBytes data) {
     const auto request = std::ranges::find(unanswered_, client);
     if (request == unanswered_.end()) return Status::unknown_peer;
-    Peer* peer = peers_.find(client);
-    const bool is_there = peer != nullptr && peer->connection != nullptr;
-    if (is_there) {
-        const bool is_sent = acceptor != nullptr ? send(*peer, Step::accept, data, *acceptor)
-                                                 : send(*peer, Step::reject, data);
-        if (!is_sent) return Status::out_of_memory;
-    }
     unanswered_.erase(request);
-    return is_there ? Status::ok : Status::peer_closed;
+    Peer* peer = peers_.find(client);
+    if (peer == nullptr || peer->connection == nullptr) return Status::peer_closed;
+    if (acceptor != nullptr ? send(*peer, Step::accept, data, *acceptor) : send(*peer, Step::reject, data))
+        return Status::ok;
+    peer->connection->abort(Status::out_of_memory);  // Or the client would wait for ever.
+    return Status::out_of_memory;
 }
 
 Status ConnectionManager::connect(const driver::Address& listener, ConstBytes data,

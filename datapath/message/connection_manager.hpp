@@ -26,7 +26,7 @@ public:
           buffers_(buffers) {}
 
     Status listen(ConnectionCallback callback, std::size_t backlog);
-    /// At a listener. A null `acceptor` rejects.
+    /// At a listener. A null `acceptor` rejects. The request is over, whatever this returns.
     Status answer(const driver::Address& client, const driver::Address* acceptor, ConstBytes data);
 
     Status connect(const driver::Address& listener, ConstBytes data, ConnectionCallback callback);

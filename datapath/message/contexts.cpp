@@ -15,6 +15,11 @@ constexpr std::uint8_t index_of(PeerId id) {
 static_assert(entry_of(context_of(PeerId{77}, 255)) == PeerId{77});
 static_assert(index_of(context_of(PeerId{77}, 255)) == 255);
 
+/// The end of its connection has done so already.
+void stop_watching(Peer& first) {
+    if (first.watchers > 0) --first.watchers;
+}
+
 }  // namespace
 
 // Unlike a transport, it ends within the call. That destroys no peer, so its callers may go on.
@@ -70,6 +75,9 @@ Status Contexts::on_identity(Peer& peer, const wire::Identity& identity) {
     if (first == &peer || first->principal != first) return Status::protocol_error;
     ++first->holds;
     peer.principal = first;
+    // It has started, so receives that are directed at it fail if it does not answer.
+    first->was_heard = true;
+    if (first->directed_receives > 0) connections_.watch(*first);
     return Status::ok;
 }
 
@@ -107,7 +115,8 @@ Peer* Contexts::ask(Peer& first, std::uint8_t index, Lookup& lookup) {
         lookup.stand_in->principal = &first;
     }
     if (first.connection == nullptr && !connections_.connect(first)) return nullptr;
-    if (!send(first, wire::ContextQuery{index})) return nullptr;
+    if (!lookup.has_query && !send(first, wire::ContextQuery{index})) return nullptr;
+    lookup.has_query = true;
     ++first.watchers;
 
     Peer& stand_in = *lookup.stand_in;
@@ -121,8 +130,10 @@ Status Contexts::on_answer(Peer& peer, const wire::ContextAnswer& answer) {
     const bool exists = answer.address.is_valid() && !answer.address.is_bare();
     const auto hand_over = [&](Peer& first) {
         const auto found = lookups_.find({&first, answer.index});
-        if (found == lookups_.end() || !found->second.is_asking()) return true;
+        if (found == lookups_.end()) return true;
         Lookup& lookup = found->second;
+        lookup.has_query = false;
+        if (!lookup.is_asking()) return true;
         Peer* context = exists ? peers_.find_or_create(answer.address) : nullptr;
         if (exists && context == nullptr) return false;
         if (context == nullptr || context->final_error != Status::ok) {
@@ -134,6 +145,7 @@ Status Contexts::on_answer(Peer& peer, const wire::ContextAnswer& answer) {
         move_requests(*lookup.stand_in, *context);
         connections_.watch(*context);
         lookup.address = answer.address;
+        stop_watching(peer);
         dismiss_stand_in(lookup);
         return true;
     };
@@ -141,7 +153,6 @@ Status Contexts::on_answer(Peer& peer, const wire::ContextAnswer& answer) {
     // The query may have been made under another of the peer's addresses.
     bool is_done = hand_over(peer);
     peer.for_each_twin([&](Peer& twin) { is_done = is_done && hand_over(twin); });
-    if (is_done && peer.watchers > 0) --peer.watchers;
     return is_done ? Status::ok : Status::out_of_memory;
 }
 
@@ -158,7 +169,10 @@ void Contexts::dismiss_stand_in(Lookup& lookup) {
 void Contexts::on_closed(Peer& peer, Status cause) {
     peer.serving -= deferred_.erase(&peer);
     for (auto& [key, lookup] : lookups_) {
-        if (lookup.is_asking() && &key.first->carrier() == &peer) lookup.abort(cause);
+        Peer& first = key.first->carrier();
+        if (lookup.stand_in == &peer) stop_watching(first);
+        if (&first == &peer) lookup.has_query = false;
+        if (&first == &peer && lookup.is_asking()) lookup.abort(cause);
         if (lookup.address == peer.address) lookup.address.reset();
     }
 }

@@ -19,6 +19,7 @@ public:
     /// At the first. Returns ok, invalid_argument if there is no such index, or out_of_memory.
     Status add(std::size_t index, const driver::Address& address);
 
+    bool has_lookups() const { return !lookups_.empty(); }
     /// The peer for what context_of() gave. Null, with the cause, if there is none.
     Peer* resolve(PeerId id, Status& failure);
 
@@ -50,6 +51,7 @@ private:
 
         std::optional<driver::Address> address;
         Peer* stand_in = nullptr;
+        bool has_query = false;  ///< One is unanswered, perhaps from before a timeout.
     };
 
     Peer* ask(Peer& first, std::uint8_t index, Lookup& lookup);

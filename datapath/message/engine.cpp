@@ -170,6 +170,18 @@ bool Engine::evict_export(const memory::Region& region) {
     return is_free;
 }
 
+bool Engine::has_drained(bool transmits, bool resets) {
+    bool is_drained = true;
+    operations_.all().for_each([&](const Op& op) {
+        if (op.is_for_peer() || op.reported || op.is_initiated() != transmits) return;
+        is_drained = false;
+        if (resets && op.peer != nullptr && op.peer->connection != nullptr)
+            op.peer->connection->abort(Status::cancelled);
+    });
+    serve_scheduled();
+    return is_drained;
+}
+
 void Engine::begin_close(std::vector<Failure>* failures) {
     operations_.begin_close(failures);
     shared_.leave();

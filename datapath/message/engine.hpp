@@ -55,6 +55,10 @@ public:
     /// As Exports::evict().
     bool evict_export(const memory::Region& region);
 
+    /// Whether no operation of that direction is left. With `resets`, it ends the connections of those that
+    /// are.
+    bool has_drained(bool transmits, bool resets);
+
     /// Closing has three steps. First, give up what need not be delivered. See Operations::begin_close().
     void begin_close(std::vector<Failure>* failures);
     /// Then, between passes, say goodbye to each peer that has all it is owed. True when none is left.

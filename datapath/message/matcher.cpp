@@ -54,15 +54,12 @@ void PostedReceives::redirect(const Peer* from, Peer& to) {
     }
 }
 
-void UnexpectedMessages::reassign(const Peer& from, Peer& to) {
-    for (Unexpected& message : by_arrival_) {
-        if (message.peer != &from && message.peer != &to) continue;
-        by_source_.remove({message.tag, message.source()}, message);
-        message.peer = &to;
-    }
-    for (Unexpected& message : by_arrival_) {
-        if (message.peer == &to) by_source_.push({message.tag, message.source()}, message);
-    }
+void UnexpectedMessages::forget_sources() {
+    for (Unexpected& message : by_arrival_) by_source_.remove({message.tag, message.source()}, message);
+}
+
+void UnexpectedMessages::index_sources() {
+    for (Unexpected& message : by_arrival_) by_source_.push({message.tag, message.source()}, message);
 }
 
 }  // namespace braid::message

@@ -123,8 +123,9 @@ public:
         unlink<ByArrival>(message);
     }
 
-    /// Gives the messages of one peer to the other, in the order of arrival. Needs no memory.
-    void reassign(const Peer& from, Peer& to);
+    /// Between these two, one source may be merged into another. They need no memory.
+    void forget_sources();
+    void index_sources();
 
     /// The first to arrive of those that match.
     Unexpected* find(const Pattern& pattern) const {

@@ -71,6 +71,7 @@ struct OpBase {
     bool passed_by = false;       ///< See PostedReceives.
     bool tagged = false;
     bool quiet = false;
+    bool is_shared = false;         ///< A receive that a shared queue gave, which outlives this endpoint.
     bool is_copy = false;           ///< The program got its buffer back when the post returned.
     driver::Position position = 0;  ///< Once all its frames are sent: the end of the last.
 

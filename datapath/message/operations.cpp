@@ -134,7 +134,7 @@ void Operations::finish(Op& op) {
     } else {
         Completion completion = completion_of(op);
         if (SharedReceive* buffer = std::exchange(op.shared_buffer, nullptr))
-            completion.released = buffer->owner.end_slice(*buffer, !is_diverted());
+            completion.released = buffer->owner.end_slice(*buffer);
         report_end(op, completion, peer);
     }
     if (!op.owes_finish) return release(op);
@@ -242,12 +242,13 @@ Counter::Value* Operations::counter_of(const Op& op) const {
 void Operations::report_end(Op& op, const Completion& completion, const Peer* peer) {
     CompletionRing* ring = std::exchange(op.reserved, false) ? &ring_of(op.kind) : nullptr;
     const bool failed = completion.status != Status::ok;
-    if (is_diverted() && failed && !op.is_for_peer()) {
+    const bool is_unwanted = is_diverted() && !op.is_shared;
+    if (is_unwanted && failed && !op.is_for_peer()) {
         const Failure failure{completion, peer != nullptr ? driver::pack(peer->address) : Address{}};
         try_to_grow([&] { diverted_->push_back(failure); });
     }
     // A peer's failed access leaves no trace at the target.
-    if (op.reported || is_diverted() || (op.is_for_peer() && failed)) {
+    if (op.reported || is_unwanted || (op.is_for_peer() && failed)) {
         if (ring != nullptr) ring->unreserve();
         return;
     }

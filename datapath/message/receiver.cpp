@@ -122,14 +122,26 @@ void Receiver::direct_all_at(Peer& peer) {
     }
 }
 
-void Receiver::merge(Peer& alias, Peer& carrier) {
-    if (alias.directed_receives == 0 && alias.message_grant.held() == 0) return;
+void Receiver::merge(Peer& alias, Peer& carrier, const Pool<Peer>& peers) {
+    if (alias.directed_receives == 0 && alias.message_grant.held() == 0 && alias.holds == 0) return;
     carrier.directed_receives += std::exchange(alias.directed_receives, 0);
+    for (Queues& queues : queues_) queues.unexpected.forget_sources();
+    const auto pass_on = [&](Peer& context) {
+        if (context.principal != &alias || &context == &alias) return;
+        context.principal = &carrier;
+        --alias.holds;
+        if (&context != &carrier) ++carrier.holds;
+    };
+    if (alias.holds != 0) peers.for_each(pass_on);
     for (Queues& queues : queues_) {
-        for (const Unexpected& message : queues.unexpected.all()) {
-            if (message.peer == &alias) flow_control_.transfer(alias, carrier, message.charge());
+        for (Unexpected& message : queues.unexpected.all()) {
+            if (message.peer != &alias) continue;
+            flow_control_.transfer(alias, carrier, message.charge());
+            message.peer = &carrier;
         }
-        queues.unexpected.reassign(alias, carrier);
+        queues.unexpected.index_sources();
+    }
+    for (Queues& queues : queues_) {
         queues.posted.redirect(&alias, carrier);
         queues.posted.any_of([&](Op& op) {
             if (op.peer != &carrier) return false;

@@ -49,8 +49,8 @@ public:
     void on_closed(Peer& peer, Status cause);
     void fail_directed(const Peer& peer, Status cause);
 
-    /// Gives the carrier the receives and the messages of its new alias, and matches them with its own.
-    void merge(Peer& alias, Peer& carrier);
+    /// Gives the carrier the receives, messages and contexts of its new alias, and matches them with its own.
+    void merge(Peer& alias, Peer& carrier, const Pool<Peer>& peers);
 
     /// Cancels every receive that has not matched.
     void cancel_all();

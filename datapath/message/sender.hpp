@@ -30,6 +30,9 @@ public:
     /// Sends what the peer has queued, until the transport refuses. With `more`, the last frame may wait.
     void resume(Peer& peer, bool more = false);
 
+    /// For a context, whose messages must not overtake its identity frame.
+    void keep_order() { whole_message_kind_ = wire::Request::whole_message(0); }
+
     /// False while the request waits for credit or answers, or behind a fence.
     bool may_start(const Peer& peer, const Op& op) const;
 

@@ -66,6 +66,7 @@ Op* SharedReceives::open(SharedReceive& receive, Engine& engine, std::uint64_t l
     Op* op = engine.receiver().open_receive(Kind::receive, {receive.parts.data(), receive.part_count},
                                             receive.options);
     if (op == nullptr) return nullptr;
+    op->is_shared = true;
     receive.unlink();
     pool_.destroy(receive);
     return op;
@@ -82,6 +83,7 @@ Op* SharedReceives::carve(SharedReceive& buffer, Engine& engine, std::uint64_t l
     const Bytes slice = room.first(std::min<std::uint64_t>(length, room.size()));
     Op* op = engine.receiver().open_receive(Kind::receive, {&slice, 1}, buffer.options);
     op->is_plain = false;
+    op->is_shared = true;
     op->shared_buffer = &buffer;
     ++buffer.slices;
     buffer.used += slice.size();
@@ -89,17 +91,17 @@ Op* SharedReceives::carve(SharedReceive& buffer, Engine& engine, std::uint64_t l
     return op;
 }
 
-bool SharedReceives::end_slice(SharedReceive& buffer, bool writes_completion) {
+bool SharedReceives::end_slice(SharedReceive& buffer) {
     if (--buffer.slices > 0 || buffer.linked()) return false;
-    end(buffer, Status::ok, writes_completion ? nullptr : any_operations());
-    return writes_completion;
+    pool_.destroy(buffer);
+    return true;
 }
 
 Status SharedReceives::cancel(void* context) {
     for (const auto& posted : posted_) {
         for (SharedReceive& receive : posted) {
             if (receive.options.context != context) continue;
-            Operations* operations = any_operations();
+            Operations* operations = members_.empty() ? nullptr : &members_.first()->engine.operations();
             if (operations != nullptr && !operations->make_room(Kind::receive)) return Status::out_of_memory;
             end(receive, Status::cancelled, operations);
             return Status::ok;
@@ -123,10 +125,6 @@ void SharedReceives::end(SharedReceive& receive, Status status, Operations* oper
                                       .released = is_many});
     }
     pool_.destroy(receive);
-}
-
-Operations* SharedReceives::any_operations() const {
-    return members_.empty() ? nullptr : &members_.first()->engine.operations();
 }
 
 }  // namespace braid::message

@@ -51,7 +51,7 @@ public:
     /// buffer was too full and has been given back. Afterwards `receive` may be gone.
     Op* open(SharedReceive& receive, Engine& engine, std::uint64_t length);
     /// Returns whether the slice's completion gives the buffer back.
-    bool end_slice(SharedReceive& buffer, bool writes_completion);
+    bool end_slice(SharedReceive& buffer);
 
     void on_unexpected(SharedMember& member) {
         if (!linked<HoldsMessages>(member)) holding_.push_back(member);
@@ -63,7 +63,6 @@ private:
     bool offer(SharedReceive& receive, SharedMember& member);
     Op* carve(SharedReceive& buffer, Engine& engine, std::uint64_t length);
     void end(SharedReceive& receive, Status status, Operations* operations);
-    Operations* any_operations() const;
 
     Pool<SharedReceive> pool_;
     std::array<List<SharedReceive, SharedReceive>, 2> posted_;  ///< Untagged, then tagged.

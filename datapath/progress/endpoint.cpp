@@ -106,6 +106,7 @@ void Endpoint::on_datagram(ConstBytes bytes) noexcept {
 Status Endpoint::flush(PeerId id, Timeout timeout) {
     const Domain::Entry entry(domain_);
     if (!entry || open_engine_ == nullptr) return Status::closed;
+    if (engine_->contexts().has_lookups()) id = any_peer;  // A peer's contexts are peers of their own here.
     Status failure{};
     message::Peer* peer = id == any_peer ? nullptr : engine_->peers().resolve_own(id, failure);
     if (id != any_peer && peer == nullptr) return failure;
@@ -145,6 +146,18 @@ void Endpoint::bind(Bindings bindings) {
     if (bindings_.queues.remote_writes == nullptr && bindings_.queues.remote_reads == nullptr) return;
     while (memory::Region* region = open_engine_ != nullptr ? engine_->exports().any_region() : nullptr)
         domain_.end_one_sided_access(region->key);
+}
+
+void Endpoint::drain(braid::Endpoint::Direction direction, Timeout linger) {
+    const Domain::Entry entry(domain_);
+    if (!entry || open_engine_ == nullptr) return;
+    const bool transmits = direction == braid::Endpoint::Direction::transmit;
+    if (!transmits) engine_->receiver().cancel_all();
+    const auto is_over = [&](bool resets) {
+        return open_engine_ == nullptr || engine_->has_drained(transmits, resets);
+    };
+    if (!domain_.wait(linger, [&] { return is_over(false); }))
+        domain_.wait(forever, [&] { return is_over(true); });
 }
 
 void Endpoint::close(Timeout linger, std::vector<Failure>* failures) {

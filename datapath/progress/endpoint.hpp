@@ -34,6 +34,7 @@ public:
     Status flush(PeerId id, Timeout timeout);
     /// Throws Error.
     void bind(Bindings bindings);
+    void drain(braid::Endpoint::Direction direction, Timeout linger);
     /// With null, operations end with their completions.
     void close(Timeout linger, std::vector<Failure>* failures);
     Statistics statistics() const;

@@ -149,8 +149,6 @@ public:
 
     /// Ends one receive with this context that has not matched yet. Status::no_message if there is none.
     Status cancel(void* context) noexcept;
-    /// Ends all such receives.
-    void cancel_receives() noexcept;
 
     /// Makes progress, then describes the message that this receive would match.
     std::optional<Arrival> peek(const ReceiveOptions& options) noexcept;
@@ -180,7 +178,7 @@ public:
     /// their own level, whatever other threads post meanwhile. It never waits for receives. Returns
     /// timed_out, or the status of the latest such operation to fail since the previous flush, or ok.
     Status flush(Timeout timeout) noexcept;
-    /// The same for the operations to one peer.
+    /// The same for the operations to one peer. Once this endpoint has used context_of(), it waits for all.
     Status flush(PeerId peer, Timeout timeout) noexcept;
 
     /// Cancels receives, withdraws sends that still wait for a match, delivers the rest for at most
@@ -190,6 +188,11 @@ public:
 
     /// Like close(), but each operation ends with its completion, and a connection reports its end.
     void shutdown(Timeout linger = std::chrono::seconds(2)) noexcept;
+
+    enum class Direction : std::uint8_t { transmit, receive };
+    /// Ends the operations of one direction, each with its completion, and keeps the endpoint open. Receives
+    /// that have not matched are cancelled. After `linger`, the connections of those that remain are reset.
+    void drain(Direction direction, Timeout linger = std::chrono::seconds(2)) noexcept;
 
     /// Reports requests to connect. While `backlog` are unanswered, further ones are rejected.
     Status listen(ConnectionCallback callback, std::size_t backlog = 4096) noexcept;

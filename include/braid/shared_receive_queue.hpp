@@ -6,10 +6,10 @@
 
 namespace braid {
 
-/// Receives for several endpoints of one domain: see EndpointOptions::shared_receives. A message takes the
-/// first that matches, if none of its endpoint's own does, and completes on that endpoint's queue and
-/// counter. The receives are from any peer. Those that have not matched go, unreported, with the last of the
-/// queue and its endpoints.
+/// Receives for several endpoints of one domain: see EndpointOptions::shared_receives. They are from any
+/// peer. A message takes the first that matches, if none of its endpoint's own does. It then completes on
+/// that endpoint's queue and counter, even if the endpoint is closing. Receives that never match are dropped
+/// once this object and all its endpoints are gone.
 class BRAID_API SharedReceiveQueue {
 public:
     explicit SharedReceiveQueue(Domain& domain);

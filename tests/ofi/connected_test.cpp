@@ -275,6 +275,18 @@ TEST(Connected, ARequestThatNobodyWillAcceptIsRefused) {
     });
 }
 
+TEST(Connected, ARequestThatIsForgottenEndsWithItsFabric) {
+    run_alone([] {
+        Party client;
+        {
+            Party server;
+            client.dial(server.listen());
+            server.expect(FI_CONNREQ);
+        }
+        EXPECT_EQ(client.event().error, FI_ECONNREFUSED);
+    });
+}
+
 TEST(Connected, AcceptFailsIfTheClientHasGone) {
     setenv("BRAID_PEER_TIMEOUT_MS", std::to_string(scaled(1000ms).count()).c_str(), 1);
     run_alone([] {
@@ -353,6 +365,22 @@ TEST(SharedReceives, TakeMessagesOfEveryConnectionWhicheverComesFirst) {
                 }
             }
         });
+}
+
+TEST(SharedReceives, OneThatHasMatchedCompletesThoughItsEndpointCloses) {
+    constexpr std::size_t size = 1 << 20;
+    run_shared(
+        [&](Host&, Party& party) {
+            const fi_msg_tagged look{.addr = FI_ADDR_UNSPEC};
+            party.until(
+                [&] { return must(fi_trecvmsg(party.shared, &look, FI_PEEK)), party.next().err == 0; });
+            Buffer buffer(size);
+            must(fi_trecv(party.shared, buffer.data(), size, nullptr, FI_ADDR_UNSPEC, 0, 0, context(4)));
+            party.close(&party.ep->fid);
+            EXPECT_EQ(party.complete().op_context, context(4));
+            EXPECT_TRUE(has_pattern(buffer, 0));
+        },
+        [&](Host&, Party& party, const std::vector<fid_ep*>&) { party.send_pattern(0, size, 0); });
 }
 
 TEST(SharedReceives, AMultiReceiveBufferIsReleasedOnceAfterItsLastMessage) {

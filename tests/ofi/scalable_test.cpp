@@ -3,6 +3,7 @@
 
 #include <atomic>
 #include <csignal>
+#include <cstring>
 #include <thread>
 
 #include "tests/ofi/station.hpp"
@@ -146,6 +147,74 @@ TEST(Scalable, ASendWaitsForItsContextToOpenAndOutlastsItsSender) {
         station.open_pair(2, false);
         station.select(station.receivers[2], 2);
         station.receive_pattern(8, 1);
+    });
+}
+
+TEST(Scalable, ClosingAContextWithdrawsItsUnmatchedSend) {
+    constexpr std::size_t size = 1 << 20;
+    run_hosts(2, [](Host& host) {
+        Scalable station(host);
+        if (host.index() == 0) {
+            const Mapping message(size);
+            must(fi_tsend(station.transmitters[1], message.data(), size, nullptr, station.peer, 1, nullptr));
+            station.close(&station.transmitters[1]->fid);
+            host.notify(1);
+            station.select(station.transmitters[0], 0);
+            station.send_pattern(station.peer, 8, 2);
+            return;
+        }
+        host.await(0);
+        station.select(station.receivers[0], 0);
+        station.receive_pattern(8, 2);
+        const fi_msg_tagged look{.addr = FI_ADDR_UNSPEC, .tag = 1};
+        station.until(
+            [&] { return must(fi_trecvmsg(station.ep, &look, FI_PEEK)), station.next().err == FI_ENOMSG; });
+    });
+}
+
+TEST(Scalable, ADirectedReceiveFailsIfItsPeerDiesThatSpokeThroughAFurtherContext) {
+    setenv("BRAID_PEER_TIMEOUT_MS", std::to_string(scaled(std::chrono::seconds(1)).count()).c_str(), 1);
+    run_hosts(2, [](Host& host) {
+        Scalable station(host);
+        if (host.index() == 0) {
+            station.select(station.transmitters[1], 1);
+            station.send_pattern(station.peer, 8, 1);
+            host.kill(0);
+        }
+        station.select(station.receivers[0], 0);
+        station.receive_pattern(8, 1);
+        must(fi_recv(station.ep, nullptr, 0, nullptr, station.peer, nullptr));
+        log_of([&] { EXPECT_NE(station.next().err, 0); });
+    });
+    unsetenv("BRAID_PEER_TIMEOUT_MS");
+}
+
+TEST(Scalable, WideAtomicsThroughSeveralContextsLoseNoUpdate) {
+    constexpr int each = 2000;
+    run_hosts(2, [](Host& host) {
+        Scalable station(host);
+        std::atomic<bool> is_over = false;
+        const auto work = [&](int index) {
+            const long double one = 1;
+            fi_cq_tagged_entry entry{};
+            for (int sent = 0, done = 0; host.index() == 0 ? done < each : !is_over;) {
+                const bool may_post = host.index() == 0 && sent < each;
+                if (may_post &&
+                    fi_atomic(station.transmitters[index], &one, 1, nullptr, station.peers_context(index), 0,
+                              1, FI_LONG_DOUBLE, FI_SUM, nullptr) == 0) {
+                    ++sent;
+                }
+                if (fi_cq_read(station.queues[index], &entry, 1) == 1) ++done;
+            }
+        };
+        std::array threads{std::thread(work, 1), std::thread(work, 2)};
+        if (host.index() == 1) host.await(0);
+        is_over = true;
+        for (std::thread& thread : threads) thread.join();
+        if (host.index() == 0) return host.notify(1);
+        long double sum = 0;
+        std::memcpy(&sum, station.early_region.data(), sizeof sum);
+        EXPECT_EQ(sum, 2 * each);
     });
 }
 

@@ -93,6 +93,25 @@ TEST_P(Aliases, ASecondAddressSharesTheConnectionAndTheFirstId) {
     });
 }
 
+TEST_P(Aliases, DatagramsGoOnFlowingOnceASecondAddressHasJoined) {
+    const auto serving = [](Node& node) {
+        for (std::uint64_t tag = 0; tag < 3; ++tag) {
+            node.receive_pattern(8, tag);
+            node.host.notify(client);
+        }
+    };
+    run(serving, [](Node& node) {
+        Endpoint datagrams(node.table, node.queue, {.datagrams = true});
+        const int other = insert(node, second);
+        std::uint64_t tag = 0;
+        for (const int to : {server, other, server}) {
+            ASSERT_EQ(datagrams.inject(peer(to), pattern(8, tag), {.tag = tag}), Status::ok);
+            node.host.await(server);
+            ++tag;
+        }
+    });
+}
+
 TEST_P(Aliases, BothDialledAtOnceKeepTheirOrders) {
     static constexpr std::size_t count = 24;
     const auto size_of = [](std::size_t i) { return sizes[i / 2 % sizes.size()]; };

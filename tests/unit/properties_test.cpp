@@ -34,7 +34,7 @@ struct TwoPeers {
     Timers timers;
     message::CompletionRing completions;
     message::QueueBindings bindings{.transmit = &completions, .receive = &completions};
-    message::Engine engine{{}, bindings, {book, regions, handles, rig.clock, timers, {}}};
+    message::Engine engine{{}, bindings, {book, nullptr, regions, handles, rig.clock, timers, {}}};
     std::array<message::Peer, 2> peers{{{engine, {}}, {engine, {}}}};
 };
 
