@@ -180,7 +180,7 @@ int open_fabric(fi_fabric_attr* attributes, fid_fabric** fabric, void* context) 
     try {
         *fabric = new Fabric(attributes->prov_name, context);  // libfabric refuses a null name.
         note(RunEvent::used);
-        answer_roll_call(variable(launch_variable));
+        answer_roll_call(variable(launch_variable), /*has_opened=*/true);
         return 0;
     } catch (...) {
         return report_exception();

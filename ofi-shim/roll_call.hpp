@@ -5,6 +5,7 @@
 
 #include <arpa/inet.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <cstdint>
@@ -13,7 +14,8 @@
 
 namespace braid::ofi {
 
-/// "NUMBER,PORT,ADDRESS...": a random number for answers to repeat, and where `braid run` listens.
+/// "NUMBER,PORT,HOST,ADDRESS...": a random number for answers to repeat, and where `braid run` listens. Ranks
+/// of its own host use the first address.
 inline constexpr const char* roll_call_variable = "BRAIDRUN_ROLL_CALL";
 
 struct RollCallAnswer {
@@ -21,6 +23,7 @@ struct RollCallAnswer {
     std::uint64_t launch = 0;  ///< Tells apart the launchers that one script starts.
     std::uint32_t rank = 0;
     std::uint32_t ranks = 0;
+    std::uint64_t has_opened = 0;  ///< 1 from the provider, and 0 from the preload.
 };
 
 namespace roll_call {
@@ -48,36 +51,46 @@ inline sockaddr_in socket_address(std::uint32_t ip, std::uint16_t port) noexcept
     return {.sin_family = AF_INET, .sin_port = htons(port), .sin_addr = {htonl(ip)}, .sin_zero = {}};
 }
 
-/// Returns whether it was sent. To an address of this host it goes only if that is the loopback address.
-inline bool send_to(std::uint32_t ip, std::uint16_t port, const RollCallAnswer& answer) noexcept {
+/// A number for this host's name and network namespace.
+inline std::uint64_t own_host() noexcept {
+    struct stat network{};
+    std::uint64_t hash = stat("/proc/self/ns/net", &network) == 0 ? network.st_ino : 0;
+    char name[256] = {};
+    gethostname(name, sizeof name - 1);
+    for (const unsigned char byte : std::string_view(name)) hash = hash * 131 + byte;
+    return hash;
+}
+
+/// Hosts may have an address in common, such as that of loopback or of a container bridge. A remote rank
+/// skips such an address, since its datagram would go to an unrelated port of its own host.
+inline void send_to(const sockaddr_in& to, bool is_remote, const RollCallAnswer& answer) noexcept {
     const int sender = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
-    if (sender < 0) return false;
-    const sockaddr_in to = socket_address(ip, port);
+    if (sender < 0) return;
     sockaddr_in from{};
     socklen_t size = sizeof from;
-    const bool is_sent = connect(sender, reinterpret_cast<const sockaddr*>(&to), sizeof to) == 0 &&
-                         getsockname(sender, reinterpret_cast<sockaddr*>(&from), &size) == 0 &&
-                         (ip == INADDR_LOOPBACK || from.sin_addr.s_addr != to.sin_addr.s_addr) &&
-                         send(sender, &answer, sizeof answer, 0) > 0;
+    const bool has_route = connect(sender, reinterpret_cast<const sockaddr*>(&to), sizeof to) == 0 &&
+                           getsockname(sender, reinterpret_cast<sockaddr*>(&from), &size) == 0;
+    const bool is_own_address = from.sin_addr.s_addr == to.sin_addr.s_addr;
+    if (has_route && !(is_remote && is_own_address)) send(sender, &answer, sizeof answer, 0);
     ::close(sender);
-    return is_sent;
 }
 
 }  // namespace roll_call
 
 /// Never waits, and does nothing outside a rank of a job of `braid run`.
-inline void answer_roll_call(std::string_view launch) noexcept {
+inline void answer_roll_call(std::string_view launch, bool has_opened) noexcept {
     std::string_view rest = variable(roll_call_variable);
     RollCallAnswer answer{.number = roll_call::number_in(take_item(rest)),
-                          .launch = roll_call::number_in(launch)};
+                          .launch = roll_call::number_in(launch),
+                          .has_opened = has_opened};
     const auto port = static_cast<std::uint16_t>(roll_call::number_in(take_item(rest)));
     if (port == 0 || !roll_call::find_rank(answer)) return;
 
-    bool is_remote = false;
+    const bool is_remote = roll_call::number_in(take_item(rest)) != roll_call::own_host();
     for (auto ip = take_item(rest); !ip.empty(); ip = take_item(rest)) {
-        is_remote |= roll_call::send_to(roll_call::number_in(ip), port, answer);
+        roll_call::send_to(roll_call::socket_address(roll_call::number_in(ip), port), is_remote, answer);
+        if (!is_remote) return;
     }
-    if (!is_remote) roll_call::send_to(INADDR_LOOPBACK, port, answer);
 }
 
 }  // namespace braid::ofi

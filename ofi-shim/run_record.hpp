@@ -24,6 +24,14 @@ inline constexpr const char* required_variable = "BRAIDRUN_REQUIRED";
 /// Set below a launcher. See preload/usage.cpp.
 inline constexpr const char* launch_variable = "BRAIDRUN_LAUNCH";
 
+/// The process id of the command of `braid run`.
+inline constexpr const char* command_variable = "BRAIDRUN_COMMAND";
+
+/// The number that a variable starts with, or zero.
+inline int number_in(const char* name) noexcept {
+    return static_cast<int>(std::strtol(variable(name).data(), nullptr, 10));
+}
+
 /// The rank that a launcher gave this process, as text. Empty if none did.
 inline std::string_view launcher_rank() noexcept {
     for (const char* name : {"OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK"}) {
@@ -33,10 +41,12 @@ inline std::string_view launcher_rank() noexcept {
 }
 
 enum class RunEvent : std::int32_t {
-    used,      ///< A process opened the provider.
-    bypassed,  ///< Open MPI was told to send its messages another way.
-    launched,  ///< A launcher started, whose processes may be unable to reach the record.
-    observed,  ///< The processes of that launch, or its rank 0, do reach it.
+    used,       ///< A process opened the provider.
+    bypassed,   ///< Open MPI was told to send its messages another way.
+    launched,   ///< A launcher started, whose processes may be unable to reach the record.
+    observed,   ///< The processes of that launch, or its rank 0, do reach it.
+    succeeded,  ///< The command or a launcher exited with 0.
+    failed,     ///< It exited with another status.
 };
 
 struct RunEntry {
@@ -44,13 +54,18 @@ struct RunEntry {
     std::int32_t launch;  ///< The launcher's process id.
 };
 
-/// Makes an empty record for this process and those that it starts. Returns its descriptor, or -1.
+/// Makes an empty record for this process and those that it starts. Returns its descriptor, or -1. That stays
+/// open across exec, and is above those that a script redirects.
 inline int create_record() noexcept {
+    constexpr int first_descriptor = 200;
     std::uint64_t number = 0;
     if (getrandom(&number, sizeof number, 0) < 0) return -1;
     char text[64];
     std::snprintf(text, sizeof text, "braid-run-%" PRIx64, number);
-    const int record = memfd_create(text, MFD_CLOEXEC);
+    const int low = memfd_create(text, MFD_CLOEXEC);
+    if (low < 0) return -1;
+    const int record = fcntl(low, F_DUPFD, first_descriptor);
+    close(low);
     if (record < 0) return -1;
     std::snprintf(text, sizeof text, "%d %d %" PRIx64, getpid(), record, number);
     setenv(record_variable, text, 1);
@@ -77,7 +92,7 @@ inline int open_record() noexcept {
 }
 
 /// Returns whether there was a record to append to.
-inline bool note(RunEvent event, std::int32_t launch = 0) noexcept {
+inline bool note(RunEvent event, std::int32_t launch = number_in(launch_variable)) noexcept {
     const int record = open_record();
     if (record < 0) return false;
     const RunEntry entry{event, launch};
@@ -88,23 +103,33 @@ inline bool note(RunEvent event, std::int32_t launch = 0) noexcept {
 
 enum class Usage { used, unknown, unused, bypassed };
 
+/// Visits the entries in order, until one matches.
+template <class Predicate>
+bool any_entry(int record, Predicate matches) noexcept {
+    RunEntry entry{};
+    for (off_t at = 0; pread(record, &entry, sizeof entry, at) == sizeof entry; at += sizeof entry) {
+        if (matches(entry)) return true;
+    }
+    return false;
+}
+
+/// One launch on Braid is enough. Open MPI may open the provider even if its messages go another way.
 inline Usage read_usage(int record) noexcept {
-    const auto any_entry = [record](auto matches) {
-        RunEntry entry{};
-        for (off_t at = 0; pread(record, &entry, sizeof entry, at) == sizeof entry; at += sizeof entry) {
-            if (matches(entry)) return true;
-        }
-        return false;
+    const auto has = [record](RunEvent event, std::int32_t launch) {
+        return any_entry(record,
+                         [&](RunEntry entry) { return entry.event == event && entry.launch == launch; });
     };
-    const auto has = [&](RunEvent event, std::int32_t launch = 0) {
-        return any_entry([&](RunEntry entry) { return entry.event == event && entry.launch == launch; });
+    const auto is_use = [&](RunEntry entry) {
+        return entry.event == RunEvent::used && !has(RunEvent::bypassed, entry.launch);
     };
     const auto is_unobserved_launch = [&](RunEntry entry) {
-        return entry.event == RunEvent::launched && !has(RunEvent::observed, entry.launch);
+        return entry.event == RunEvent::launched && !has(RunEvent::observed, entry.launch) &&
+               !has(RunEvent::bypassed, entry.launch);
     };
-    if (has(RunEvent::bypassed)) return Usage::bypassed;
-    if (has(RunEvent::used)) return Usage::used;
-    return any_entry(is_unobserved_launch) ? Usage::unknown : Usage::unused;
+    const auto is_bypass = [](RunEntry entry) { return entry.event == RunEvent::bypassed; };
+    if (any_entry(record, is_use)) return Usage::used;
+    if (any_entry(record, is_unobserved_launch)) return Usage::unknown;
+    return any_entry(record, is_bypass) ? Usage::bypassed : Usage::unused;
 }
 
 /// The line for the end of the job, or null if there is nothing to report.

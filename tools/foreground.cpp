@@ -11,6 +11,7 @@
 #include <system_error>
 
 #include "tools/descriptor.hpp"
+#include "tools/launch.hpp"
 
 namespace braid::tools {
 namespace {
@@ -62,7 +63,9 @@ public:
 
 private:
     [[noreturn]] static void answer(int socket) {
-        prctl(PR_SET_NAME, "group-signals");  // Or `pkill braid` would look like a signal to the group.
+        // Or a signal to every process called braid would look like one to the group.
+        rename_process("group-signals");
+        prctl(PR_SET_DUMPABLE, 0);  // Some versions of pidof read /proc/PID/exe.
         dup2(socket, STDIN_FILENO);
         close_range(STDIN_FILENO + 1, ~0U, 0);
         for (int signal = 0; recv(STDIN_FILENO, &signal, sizeof signal, 0) > 0;) {
@@ -89,7 +92,7 @@ void release_input_and_output() {
 
 }  // namespace
 
-int run_in_foreground(const CommandLine& command) {
+int run_in_foreground(const std::function<void()>& become_command) {
     sigset_t all;
     sigset_t blocked_before;
     sigfillset(&all);
@@ -100,7 +103,7 @@ int run_in_foreground(const CommandLine& command) {
     if (child == 0) {
         std::signal(SIGCHLD, child_action_before);
         sigprocmask(SIG_SETMASK, &blocked_before, nullptr);
-        replace_with(command);
+        become_command();
     }
     // Started second: a signal that comes in between is then repeated, and not lost.
     const GroupSignals group;

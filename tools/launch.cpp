@@ -10,6 +10,8 @@
 #include <csignal>
 #include <cstdlib>
 #include <cstring>
+#include <fstream>
+#include <limits>
 #include <stdexcept>
 #include <system_error>
 
@@ -61,13 +63,14 @@ void add_to_preload(const std::string& library) {
     append_to("LD_PRELOAD", library.substr(library.rfind('/') + 1));
 }
 
-void replace_with(const CommandLine& command) {
+void replace_with(const CommandLine& command, void (*on_failure)()) {
     std::vector<char*> arguments;
     arguments.reserve(command.size() + 1);
     for (const std::string& word : command) arguments.push_back(const_cast<char*>(word.c_str()));
     arguments.push_back(nullptr);
     execvp(arguments.front(), arguments.data());
     const int error = errno;
+    if (on_failure != nullptr) on_failure();
     fmt::print(stderr, "braid: cannot run '{}': {}\n", command.front(), std::strerror(error));
     _exit(error == ENOENT ? 127 : 126);
 }
@@ -81,8 +84,16 @@ int fork_dependent() {
     return child;
 }
 
+void rename_process(const char* name) {
+    prctl(PR_SET_NAME, name);
+    std::ifstream arguments("/proc/self/cmdline");
+    const std::streamsize size = arguments.ignore(std::numeric_limits<std::streamsize>::max()).gcount();
+    // The arguments lie one after another, from the first on.
+    if (size > 0) std::strncpy(program_invocation_name, name, size - 1);
+}
+
 int run_and_wait(const CommandLine& command) {
-    const int status = run_in_foreground(command);
+    const int status = run_in_foreground([&] { replace_with(command); });
     return WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
 }
 

@@ -80,6 +80,7 @@ braid_tool = executable(
   'stat/identity.cpp',
   'stat/monitor.cpp',
   'stat/wording.cpp',
+  'watcher.cpp',
   link_with: checking_lib,
   dependencies: [perf_dep, cli11_dep, json_dep, dependency('dl')],
   install: true,

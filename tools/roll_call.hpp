@@ -14,12 +14,19 @@ namespace braid::tools {
 /// system refuses a socket or a thread, it hears nothing.
 class RollCall {
 public:
-    RollCall();
+    /// Opens a port that BRAID_DEVICES and BRAID_PORTS allow, if it is wanted.
+    explicit RollCall(bool is_wanted);
     ~RollCall() { stop(); }
 
-    /// Ends it. Returns a line that names the missing ranks of the last launch, if some answered and others
-    /// did not.
-    std::string finish();
+    int descriptor() const { return socket_.get(); }
+    void start();
+    void stop();
+
+    /// After stop(): a line that names the missing ranks of the last launch, if some answered and others did
+    /// not.
+    std::string describe_missing() const;
+    /// After stop(): whether a rank has opened the provider.
+    bool has_heard_of_use() const { return has_heard_of_use_; }
 
 private:
     struct Launch {
@@ -29,10 +36,11 @@ private:
     };
 
     void listen();
-    void stop();
 
     Descriptor socket_;
+    std::uint16_t port_ = 0;
     std::uint64_t number_ = 0;
+    bool has_heard_of_use_ = false;
     std::vector<Launch> launches_;  ///< In the order of their first answers.
     std::thread listener_;
 };

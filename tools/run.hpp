@@ -10,8 +10,9 @@ struct RunOptions {
     bool require_use = false;
 };
 
-/// braid run: runs the command with Braid standing in for its libfabric provider, and says if the job never
-/// used it. Returns the command's exit status, or dies by the signal that ended it.
+/// braid run: becomes the command, with Braid standing in for its libfabric provider, and has a line printed
+/// if the job never used it. With `require_use` the command is a child: this returns its exit status, or dies
+/// by the signal that ended it.
 int run_preloaded(const RunOptions& options);
 
 }  // namespace braid::tools

@@ -20,7 +20,9 @@ bool needs_search_path() {
 }
 
 bool is_forwarded(std::string_view name) {
-    if (name.find_first_of(",; \t") != std::string_view::npos) return false;
+    // A launcher may put the name in a command for a remote shell.
+    constexpr std::string_view plain = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_";
+    if (name.find_first_not_of(plain) != std::string_view::npos) return false;
     if (name.starts_with("BRAID_") || name.starts_with("BRAIDRUN_"))
         return !name.starts_with(assignment_prefix);
     return name == "LD_PRELOAD" || name == "FI_PROVIDER" ||

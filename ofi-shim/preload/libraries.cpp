@@ -54,4 +54,16 @@ bool refers_to(std::string_view symbol) {
     });
 }
 
+bool program_has_text(std::string_view text) {
+    return any_object([&](const dl_phdr_info& object) {
+        const auto has_text = [&](const ElfW(Phdr) & segment) {
+            if (segment.p_type != PT_LOAD || (segment.p_flags & (PF_R | PF_W)) != PF_R) return false;
+            const auto* start = reinterpret_cast<const char*>(object.dlpi_addr + segment.p_vaddr);
+            return memmem(start, segment.p_filesz, text.data(), text.size()) != nullptr;
+        };
+        return *object.dlpi_name == '\0' &&
+               std::ranges::any_of(std::span(object.dlpi_phdr, object.dlpi_phnum), has_text);
+    });
+}
+
 }  // namespace braid::ofi

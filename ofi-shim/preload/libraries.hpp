@@ -15,4 +15,7 @@ inline bool has_library(std::string_view prefix) {
 /// Whether the program, or a library other than MPI's own, has a dynamic symbol with this text in its name.
 bool refers_to(std::string_view symbol);
 
+/// Whether the constants of the program itself have this text in them.
+bool program_has_text(std::string_view text);
+
 }  // namespace braid::ofi

@@ -45,10 +45,25 @@ bool names_braid(std::string_view providers) {
     return false;
 }
 
+bool has_several_hosts() {
+    const std::string_view ranks = variable("OMPI_COMM_WORLD_SIZE");
+    if (ranks.empty()) return number_in("SLURM_STEP_NUM_NODES") > 1;
+    return ranks != variable("OMPI_COMM_WORLD_LOCAL_SIZE");
+}
+
+/// Its compiler wrapper links it statically, which leaves no symbol, so it is known by one of its messages.
+bool has_opencoarrays() {
+    return has_library("libcaf") || program_has_text("runtime error on image %d");
+}
+
+bool may_ask_for_threads() {
+    return refers_to("MPI_Init_thread") || refers_to("mpi_init_thread") || refers_to("MPI11Init_thread") ||
+           !variable("OMPI_MPI_THREAD_LEVEL").empty();
+}
+
 /// In Open MPI 4.1.1 to 4.1.4, osc/rdma deadlocks at the first access to a dynamic window on another host: it
-/// asks for a lock that it holds. Coarray programs make such windows. osc/pt2pt works, but it refuses
-/// MPI_THREAD_MULTIPLE, which mpi4py asks for, so it is kept for the programs that need it.
-bool osc_rdma_would_hang() {
+/// asks for a lock that it holds. osc/pt2pt works, but it makes no window under MPI_THREAD_MULTIPLE.
+bool needs_osc_pt2pt() {
     const char* library = find_library("libmpi.so.40");
     char path[PATH_MAX];
     if (library == nullptr || realpath(library, path) == nullptr) return false;
@@ -56,11 +71,12 @@ bool osc_rdma_would_hang() {
         "libmpi.so.40.30.1,libmpi.so.40.30.2,libmpi.so.40.30.3,libmpi.so.40.30.4";
     if (!mentions(affected, file_name(path))) return false;
 
-    const std::string_view ranks = variable("OMPI_COMM_WORLD_SIZE");
-    if (!ranks.empty() && ranks == variable("OMPI_COMM_WORLD_LOCAL_SIZE")) return false;
+    if (!has_several_hosts()) return false;
     // All ranks must choose alike, which those of different programs might not.
-    if (!ranks.empty() && variable("OMPI_NUM_APP_CTX") != "1") return false;
-    return refers_to("MPI_Win_create_dynamic") || refers_to("mpi_win_create_dynamic");
+    if (number_in("OMPI_NUM_APP_CTX") > 1) return false;
+    if (!refers_to("MPI_Win_create_dynamic") && !refers_to("mpi_win_create_dynamic")) return false;
+    // OpenCoarrays calls MPI_Init_thread, but its programs cannot run without dynamic windows.
+    return !may_ask_for_threads() || has_opencoarrays();
 }
 
 bool is_open_mpi_rank(const Process& process) {
@@ -161,8 +177,9 @@ private:
         set_default("btl", "self,ofi");
         // Without two-sided mode, ob1 crashes on btl/ofi. A site's override file can select it unseen.
         set_default("btl_ofi_mode", "2");
-        // Only sm can make the windows of MPI_Win_allocate_shared.
-        set_default("osc", osc_rdma_would_hang() ? "pt2pt,sm" : "rdma,sm");
+        // Only sm can make the windows of MPI_Win_allocate_shared. It is named twice so that a child can tell
+        // this value from one that a script has exported since.
+        set_default("osc", needs_osc_pt2pt() ? "pt2pt,sm,sm" : "rdma,sm,sm");
         set_default("osc_rdma_priority", "101");
     }
 

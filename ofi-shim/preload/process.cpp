@@ -1,7 +1,6 @@
 #include "ofi-shim/preload/process.hpp"
 
 #include <sys/prctl.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include <climits>
@@ -31,34 +30,43 @@ Launcher identify() {
     return mentions(others, file) || mentions(others, name) ? Launcher::other : Launcher::none;
 }
 
-bool is_executable(const char* path) {
-    struct stat status{};
-    return stat(path, &status) == 0 && S_ISREG(status.st_mode) && access(path, X_OK) == 0;
+/// How many of the following words belong to an option, as far as is known. Those that take a number are left
+/// out.
+std::size_t count_values(Launcher launcher, std::string_view word, std::string_view next) {
+    constexpr std::string_view of_srun =
+        "account,acctg-freq,bb,bbf,begin,chdir,cluster-constraint,clusters,comment,constraint,container,"
+        "container-image,container-mounts,container-name,container-workdir,cpu-bind,cpu-freq,deadline,"
+        "dependency,distribution,epilog,error,exclude,export,gpu-bind,gpu-freq,gpus,gpus-per-node,"
+        "gpus-per-socket,gpus-per-task,gres,gres-flags,het-group,hint,input,job-name,licenses,mail-type,"
+        "mail-user,mem,mem-bind,mem-per-cpu,mem-per-gpu,mpi,network,nodefile,nodelist,nodes,open-mode,output,"
+        "partition,prefer,profile,prolog,qos,reservation,signal,switches,task-epilog,task-prolog,time,"
+        "time-min,tmp,tres-bind,tres-per-task,wckey";
+    constexpr std::string_view of_mpirun =
+        "add-host,add-hostfile,am,app,bind-to,binding,bootstrap,bootstrap-exec,bootstrap-exec-args,"
+        "configfile,"
+        "cpu-list,cpu-set,default-hostfile,demux,display,envexcl,envlist,errfile-pattern,genvexcl,genvlist,"
+        "gpath,gwdir,host,hostfile,hosts,iface,launch-agent,launcher,launcher-exec,localhost,machine,"
+        "machinefile,map-by,membind,ompi-server,outfile-pattern,output,output-filename,path,personality,ppr,"
+        "prefix,preload-files,prepend-pattern,rank-by,rankfile,report-pid,report-uri,rf,rmk,runtime-options,"
+        "stdin,tmpdir,tune,wd,wdir,xterm";
+    const bool is_srun = launcher == Launcher::srun;
+    const std::string_view name = option_name(word);
+    if (is_mca_option(word)) return 2;
+    if (name == "env" || name == "genv") return next == name_in(next) ? 2 : 1;
+    const std::string_view letters = is_srun ? "ABCDFGJLMNdeimopqtwx" : "Hfx";
+    if (name.size() == 1) return letters.find(name) != std::string_view::npos ? 1 : 0;
+    return mentions(is_srun ? of_srun : of_mpirun, name) ? 1 : 0;
 }
 
-bool names_a_program(const char* word) {
-    if (is_executable(word)) return true;
-    std::string_view path = variable("PATH");
-    for (auto folder = take_item(path, ":"); !folder.empty(); folder = take_item(path, ":")) {
-        if (is_executable((Text(folder) << "/" << word).c_str())) return true;
-    }
-    return false;
-}
-
-/// The program is the first word that names one, and is not the value of an option.
-std::span<char*> options_in(std::span<char*> words) {
-    constexpr std::string_view may_name_a_program =
-        "bootstrap,bootstrap-exec,launcher,launcher-exec,launch-agent,rmk,J,job-name,p,partition,account,"
-        "prolog,epilog,task-prolog,task-epilog,host,hosts,hostfile,machinefile";
+/// They end at the first word that may be the program, so that none of its arguments is ever changed.
+std::span<char*> options_in(Launcher launcher, std::span<char*> words) {
     for (std::size_t index = 0; index < words.size(); ++index) {
         const std::string_view word = words[index];
-        if (is_mca_option(word)) {
-            index += 2;
-        } else if (word.starts_with('-')) {
-            if (word == name_in(word) && mentions(may_name_a_program, option_name(word))) ++index;
-        } else if (names_a_program(words[index])) {
-            return words.first(index);
-        }
+        const bool is_number = word.find_first_not_of("0123456789") == std::string_view::npos;
+        if (is_number) continue;
+        if (option_name(word).empty()) return words.first(index);
+        if (word == name_in(word) && index + 1 < words.size())
+            index += count_values(launcher, word, words[index + 1]);
     }
     return words;
 }
@@ -67,7 +75,7 @@ std::span<char*> options_in(std::span<char*> words) {
 
 Process::Process(std::span<char*> arguments) : launcher_(identify()) {
     if (launcher_ == Launcher::none || launcher_ == Launcher::other || arguments.empty()) return;
-    options_ = options_in(arguments.subspan(1));
+    options_ = options_in(launcher_, arguments.subspan(1));
 }
 
 std::string_view option_name(std::string_view word) {

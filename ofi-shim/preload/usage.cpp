@@ -14,8 +14,11 @@
 namespace braid::ofi {
 namespace {
 
-int number_in(const char* name) {
-    return static_cast<int>(std::strtol(variable(name).data(), nullptr, 10));
+/// The process that registered an exit handler. A forked child inherits the handler.
+int watched_process = 0;
+
+bool is_command() {
+    return variable(launch_variable).empty() && getpid() == number_in(command_variable);
 }
 
 bool launch_is(std::string_view word) {
@@ -31,8 +34,13 @@ off_t record_size() {
     return size;
 }
 
+/// `braid run` is not the command's parent, and has no other way to learn of a failure.
+void note_status(int status, void*) {
+    if (getpid() == watched_process) note(status == 0 ? RunEvent::succeeded : RunEvent::failed);
+}
+
 void start_launch(Launcher launcher) {
-    const bool is_only = getppid() == number_in(record_variable) && record_size() == 0;
+    const bool is_only = is_command() && record_size() == 0;
     char launch[32];
     std::snprintf(launch, sizeof launch, "%d%s%s", getpid(), launcher == Launcher::srun ? ",srun" : "",
                   is_only ? ",only" : "");
@@ -62,7 +70,7 @@ bool stands_for_job() {
 /// Runs after all destructors, so leaving by _exit loses no output.
 void finish_rank(int status, void*) {
     if (!stands_for_job()) return;
-    if (!launch_is("remote")) note(RunEvent::observed, number_in(launch_variable));
+    if (!launch_is("remote")) note(RunEvent::observed);
     if (number_in(record_variable) != getpid()) return;
 
     const int record = open_record();
@@ -76,16 +84,15 @@ void finish_rank(int status, void*) {
     if (status == 0) _exit(1);
 }
 
+/// On another host, only the process that the launcher started holds a record, and so only it reports.
 void start_rank() {
-    const off_t size = record_size();
-    if (size >= 0 && !launch_is("remote")) {
-        if (has_one_host() || stands_for_job()) note(RunEvent::observed, number_in(launch_variable));
-    } else if (size < 0 || (size == 0 && has_library("libmpi"))) {
-        // An MPI program takes over from a script that started it, since some shells run no exit handlers.
-        note(RunEvent::launched, getpid());
+    if (launch_is("remote")) {
+        if (number_in(record_variable) != getpid()) return;
+    } else if (record_size() < 0) {
         if (create_record() < 0) return;
-        if (!launch_is("remote"))
-            set_variable(launch_variable, (Text(variable(launch_variable)) << ",remote").view());
+        set_variable(launch_variable, (Text(variable(launch_variable)) << ",remote").view());
+    } else if (has_one_host() || stands_for_job()) {
+        note(RunEvent::observed);
     }
     on_exit(finish_rank, nullptr);
 }
@@ -95,14 +102,19 @@ void start_rank() {
 void watch_usage(const Process& process) {
     if (variable(record_variable).empty()) return;
     // It lists providers and opens none, so it is no job to judge.
-    if (std::string_view(program_invocation_short_name) == "fi_info") note(RunEvent::launched, getpid());
+    if (is_command() && std::string_view(program_invocation_short_name) == "fi_info") note(RunEvent::used);
     // The provider answers too, but MPI may end the job before a slow rank has opened it.
-    if (has_library("libmpi")) answer_roll_call(variable(launch_variable));
-    if (variable(launch_variable).empty()) {
-        if (process.launcher() != Launcher::none) start_launch(process.launcher());
-    } else if (is_rank_0() && process.launcher() == Launcher::none) {
-        start_rank();
+    if (has_library("libmpi")) answer_roll_call(variable(launch_variable), /*has_opened=*/false);
+
+    if (variable(launch_variable).empty() && process.launcher() != Launcher::none)
+        start_launch(process.launcher());
+    // Some shells run no exit handlers, so launchers note their status too. Intel's mpirun is such a script.
+    if (is_command() || number_in(launch_variable) == getpid() || process.launcher() == Launcher::hydra) {
+        watched_process = getpid();
+        on_exit(note_status, nullptr);
     }
+    if (!variable(launch_variable).empty() && is_rank_0() && process.launcher() == Launcher::none)
+        start_rank();
 }
 
 }  // namespace braid::ofi

@@ -8,6 +8,7 @@ import contextlib
 import itertools
 import os
 import shutil
+import socket
 import subprocess
 import sys
 import tempfile
@@ -30,7 +31,7 @@ NO_PRELOAD = "unset $(compgen -v | grep -E '^(LD_PRELOAD|FI_|BRAID|MPIR_CVAR_CH4
 
 BLOCKED = r"warn: .* 10\.77\.0\.\d:(\d+)/.* it has never answered, so probably a firewall blocks its UDP port \1\b"
 MISMATCH = r"warn: .* 10\.77\.0\.\d:\d+/\S+ the peer has another job key"
-MISSING = r"braid: {} never reported loading Braid: \w+ probably ran without the preload"
+MISSING = r"braid: {} never reported loading Braid\. Either \w+ ran without the preload"
 
 
 @contextlib.contextmanager
@@ -42,9 +43,9 @@ def changed(host, change, undo):
         subprocess.run(["ssh", host, undo], check=True)
 
 
-def firewall(host):
+def firewall(host, match="meta l4proto udp"):
     chain = "add chain inet firewall in { type filter hook input priority 0; }"
-    add = f"nft 'add table inet firewall; {chain}; add rule inet firewall in meta l4proto udp drop'"
+    add = f"nft 'add table inet firewall; {chain}; add rule inet firewall in {match} drop'"
     return changed(host, add, "nft delete table inet firewall")
 
 
@@ -61,13 +62,14 @@ class Faults:
         cls.prefix = cls.conda_name and job.conda_prefix(cls.conda_name)
         job.compile_program(str(job.HERE / "greeting.c"), cls.prefix, cls.folder / "program")
 
-    def run_job(self, hosts, form="directed", changes=None, after="", **variables):
+    def run_job(self, hosts, form="directed", changes=None, after="", around=(), **variables):
         """`changes` has a shell command for some ranks, which they run first. `after` follows the program."""
         cases = "".join(f"{rank}) {change};; " for rank, change in (changes or {}).items())
         script = self.folder / "rank"
         script.write_text(f"case ${{OMPI_COMM_WORLD_RANK:-$PMI_RANK}} in {cases}esac\n./program {form} {after}\n")
         listed = ",".join(f"{host}:{slots}" for host, slots in hosts.items())
-        command = [BUILD / "tools/braid", "run", "--", *self.launcher(listed), "-n", str(sum(hosts.values()))]
+        command = [BUILD / "tools/braid", "run", "--", *around, *self.launcher(listed)]
+        command += ["-n", str(sum(hosts.values()))]
         inherited = {name: value for name, value in os.environ.items() if not name.startswith("BRAID_")}
         finished = subprocess.run([*command, "bash", script], cwd=self.folder, env=inherited | variables, text=True,
                                   errors="replace", stdin=subprocess.DEVNULL, capture_output=True, timeout=LIMIT,
@@ -122,6 +124,21 @@ class Faults:
         with without_braid("host1"):
             self.assert_ends(MISSING.format("ranks 2-3 of 4"), {"host0": 2, "host1": 2})
 
+    def test_the_rule_that_admits_braid_admits_the_roll_call(self):
+        with firewall("host0", "iifname wire0 udp dport != 7000-7099"):
+            self.assert_ends(MISSING.format("rank 0 of 2"), TWO_HOSTS, "directed", {0: NO_PRELOAD},
+                             BRAID_PORTS="7000-7099")
+
+    def test_a_lost_answer_is_mentioned_only_if_the_job_fails(self):
+        # The roll call has the lowest port. dash runs no exit handlers.
+        with firewall("host0", "iifname wire0 udp dport 7000"):
+            for around in ((), ("dash", "-c", '"$@"; exit $?', "dash")):
+                finished = self.run_job(TWO_HOSTS, around=around, BRAID_PORTS="7000-7099")
+                self.assertEqual(finished.returncode, 0)
+                self.assertNotIn("never reported", finished.stderr)
+                self.assert_ends("could not reach UDP port 7000", TWO_HOSTS, after="; exit 3", around=around,
+                                 BRAID_PORTS="7000-7099")
+
     def test_no_rank_is_blamed_for_another_failure(self):
         finished = self.run_job({"host0": 2, "host1": 2}, after="; exit 3")
         self.assertEqual((finished.returncode, finished.stdout.count("all ranks greeted")), (3, 1))
@@ -152,11 +169,11 @@ class RollCall(unittest.TestCase):
 
     SCRIPT = """
 import os, socket, struct, sys
-number, port = map(int, os.environ["BRAIDRUN_ROLL_CALL"].split(",")[:2])
+number, port, _, address = map(int, os.environ["BRAIDRUN_ROLL_CALL"].split(",")[:4])
 def answer(rank, ranks, launch=1, number=number):
-    return struct.pack("<QQII", number, launch, rank, ranks)
+    return struct.pack("<QQIIQ", number, launch, rank, ranks, 0)
 for datagram in {}:
-    socket.socket(type=socket.SOCK_DGRAM).sendto(datagram, ("127.0.0.1", port))
+    socket.socket(type=socket.SOCK_DGRAM).sendto(datagram, (socket.inet_ntoa(address.to_bytes(4, "big")), port))
 sys.exit({})
 """
 
@@ -165,6 +182,30 @@ sys.exit({})
         finished = subprocess.run(command, text=True, capture_output=True, timeout=LIMIT, check=False)
         self.assertEqual(finished.returncode, status)
         return finished.stderr
+
+    def ports(self, **variables):
+        command = [BUILD / "tools/braid", "run", "--", "ss", "-Hunl"]
+        listed = subprocess.run(command, env=os.environ | variables, text=True, capture_output=True, check=True)
+        return [line.split()[3] for line in listed.stdout.splitlines()]
+
+    def test_the_port_follows_the_settings(self):
+        for devices, address in (("", "0.0.0.0:7000"), ("shm", "127.0.0.1:7000"), ("shm, udp:lo", "127.0.0.1:7000"),
+                                 ("shm,udp:wire0+mtu=1400", "10.77.0.1:7000"), ("udp+ports=8000-8009", "0.0.0.0:8000")):
+            self.assertEqual(self.ports(BRAID_DEVICES=devices, BRAID_PORTS=" 7000 - 7009"), [address])
+        for variables in ({"BRAID_LOG": "error"}, {"BRAID_PORTS": "many"},
+                          {"SLURM_PROCID": "0", "SLURM_STEP_NUM_TASKS": "4"}):
+            self.assertEqual(self.ports(**variables), [])
+
+    def test_a_remote_rank_sends_nothing_to_its_own_host(self):
+        rank = ["env", "PMI_RANK=0", "PMI_SIZE=1", BUILD / "tools/braid", "perf", "--ofi", "braid", "--tests",
+                "latency", "--sizes", "8", "--iterations", "1"]
+        with socket.socket(type=socket.SOCK_DGRAM) as unrelated:
+            unrelated.bind(("127.0.0.1", 0))
+            # Host 0 is another host. The addresses are loopback and 10.78.0.1, to which there is no route.
+            elsewhere = f"BRAIDRUN_ROLL_CALL=1,{unrelated.getsockname()[1]},0,2130706433,172883969"
+            subprocess.run([BUILD / "tools/braid", "run", "--", "env", "BRAID_DEVICES=udp:lo", elsewhere, *rank],
+                           capture_output=True, timeout=LIMIT, check=True)
+            self.assertRaises(BlockingIOError, unrelated.recv, 100, socket.MSG_DONTWAIT)
 
     def test_other_datagrams_are_ignored(self):
         others = "b'', b'x', answer(1, 9) + b'x', answer(1, 9, number=number ^ 1), answer(9, 9)"
@@ -177,4 +218,5 @@ sys.exit({})
 
 
 if __name__ == "__main__":
+    job.require_cluster()
     unittest.main(verbosity=2, buffer=True)

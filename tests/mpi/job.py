@@ -32,6 +32,12 @@ def skip(reason: str) -> NoReturn:
     sys.exit(77)
 
 
+def require_cluster() -> None:
+    """For tests that run `ssh host1`, which elsewhere would lead to a real host."""
+    if Path(shutil.which("ssh") or "").resolve() != HERE.parent / "rigs/cluster":
+        sys.exit("this test runs only under tests/rigs/netns -- tests/rigs/cluster")
+
+
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     way = parser.add_mutually_exclusive_group()

@@ -64,7 +64,7 @@ class Job:
         self.assertEqual(finished.stdout.count("all-to-all passed"), ranks)
         on_wire = [link.carried for link in traffic.links_in(finished.stderr) if link.device.startswith("udp")]
         self.assertGreaterEqual(sum(on_wire), ranks * ranks // 2 * 80000)
-        self.assertNotIn(NEVER_USED, finished.stderr)
+        self.assertNotRegex(finished.stderr, f"{NEVER_USED}|cannot tell")
 
     def assert_forwards(self, options, expected, **variables):
         """To a rank on another host, which prints the variables."""
@@ -96,13 +96,20 @@ class Launcher(Job):
         finished = self.shell(f"braid run --require-use -- bash -c '{script}'", ["host1", "host2"], BRAID_LOG="info")
         self.assert_on_braid(finished, 4)
 
+    def test_the_children_of_a_remote_wrapper_are_not_judged(self):
+        self.compile("helper.c", "helper")
+        steps = "set -e; exec 3>&1 4>&1 5>&1; date; ./helper; ./program all-to-all; exec date"
+        (self.folder / "steps").write_text(steps)
+        finished = self.shell("braid run --require-use -- mpirun -n 4 bash steps", ["host1", "host2"], BRAID_LOG="info")
+        self.assert_on_braid(finished, 4)
+
     def test_the_job_key_is_on_no_command_line(self):
         # The rank on host0 sees the processes of both hosts.
         (self.folder / "look").write_text("printenv BRAID_JOB_KEY; cat /proc/[0-9]*/cmdline | tr -c [:print:] ' '")
         finished = self.shell("braid run --random-job-key -- mpirun -n 1 bash look : -n 3 sleep 1")
         key, command_lines = finished.stdout.split("\n", 1)
         self.assertRegex(key, r"^[0-9a-f]{32}$")
-        self.assertIn("--random-job-key", command_lines)
+        self.assertIn("bash look : -n 3", command_lines)
         self.assertNotIn(key, command_lines)
 
 
@@ -138,6 +145,22 @@ class OpenMpi(Launcher):
             self.assertEqual(finished.stderr.count("pml is set to 'ob1'"), 1)
             self.assertEqual(finished.stderr.count(NEVER_USED), 1)
 
+    def test_a_step_on_another_pml_does_not_hide_one_on_braid(self):
+        script = "mpirun --mca pml ob1 -n 2 ./program point-to-point && mpirun -n 4 ./program all-to-all"
+        self.assert_on_braid(self.shell(f"braid run --require-use -- bash -c '{script}'", BRAID_LOG="info"), 4)
+
+    def test_a_value_that_names_a_program_does_not_end_the_options(self):
+        (self.folder / "node").symlink_to("/bin/true")
+        own = AWKWARD | {"MINE": "1"}
+        self.assert_forwards("--map-by node --mca mca_base_env_list MINE", own, **own)
+
+    def test_a_threaded_program_that_mentions_dynamic_windows_keeps_its_others(self):
+        source = self.folder / "mentions.c"
+        source.write_text(f'#include "{HERE}/checks.c"\nvoid* mentioned = (void*)MPI_Win_create_dynamic;\n')
+        self.compile(source, "mentions")
+        command = "braid run -- mpirun -n 4 ./mentions all-to-all one-sided"
+        self.assert_on_braid(self.shell(command, BRAID_LOG="info"), 4)
+
     def test_a_dynamic_window_reaches_another_host(self):
         self.compile("dynamic_window.c", "dynamic")
         finished = self.shell("braid run --require-use -- mpirun -n 4 ./dynamic")
@@ -171,6 +194,12 @@ class OpenMpi4(OpenMpi, unittest.TestCase):
         command = "braid run -- mpirun -x OPAL_SYSCONFDIR -n 4 ./program all-to-all"
         self.assert_on_braid(self.shell(command, OPAL_SYSCONFDIR=str(self.folder), BRAID_LOG="info"), 4)
 
+    def test_a_program_like_those_of_opencoarrays_gets_dynamic_windows(self):
+        marks = 'void* mentioned = (void*)MPI_Init_thread;\nconst char* text = "runtime error on image %d";\n'
+        (self.folder / "coarrays.c").write_text(f'#include "{HERE}/dynamic_window.c"\n{marks}')
+        self.compile(self.folder / "coarrays.c", "coarrays")
+        self.assertEqual(self.shell("braid run -- mpirun -n 4 ./coarrays").stdout.count("dynamic window passed"), 4)
+
     def test_a_list_of_variables_in_a_parameter_file_still_works(self):
         self.user_file("# A comment\nmca_base_env_list_delimiter = +\nmca_base_env_list = A=1;2+B=3\n")
         self.assert_forwards("", AWKWARD | {"A": "1;2", "B": "3"}, **AWKWARD)
@@ -189,10 +218,20 @@ class Mpich(Launcher, unittest.TestCase):
 
     def test_variables_pass_where_hydra_is_told_to_pass_few(self):
         self.assert_forwards("-genvnone", AWKWARD, **AWKWARD)
+        self.assert_forwards("-genv A 1 -genv B=2 -genvnone", AWKWARD, **AWKWARD)
         self.assert_forwards("-launcher ssh -envlist MINE", AWKWARD | {"MINE": "1"}, MINE="1", **AWKWARD)
 
     def test_the_programs_arguments_are_left_alone(self):
         self.assertEqual(self.shell("braid run -- mpirun -n 1 echo -genvnone").stdout, "-genvnone\n")
+        (self.folder / "elsewhere").mkdir()
+        (self.folder / "elsewhere/tool").symlink_to("/bin/echo")
+        command = f"braid run -- mpirun -genv A=1 -wdir {self.folder}/elsewhere -n 1 ./tool -envlist x"
+        self.assertEqual(self.shell(command).stdout, "-envlist x\n")
+
+    def test_a_name_that_a_shell_would_expand_is_not_forwarded(self):
+        finished = self.shell("env 'BRAID_$(x)=1' BRAID_Y=1 braid run -- mpirun -genvnone -n 1 env", ["host1"])
+        self.assertIn("BRAID_Y=1", finished.stdout)
+        self.assertNotIn("$(x)", finished.stdout)
 
     def test_ranks_of_one_host_share_a_window(self):
         finished = self.shell("braid run --require-use -- mpirun -n 4 ./program shared-window")
@@ -215,13 +254,18 @@ class MpichOnUcx(Job, unittest.TestCase):
         return Mpich.settings(self, hosts) | {"UCX_TLS": "tcp,self"}
 
     def test_it_is_reported_once_wherever_it_runs(self):
-        (self.folder / "wrapper").write_text('"$@"\nexit $?\n')
+        (self.folder / "wrapper").write_text('exec "$@"\n')
         for hosts, wrapper in ((["host0", "host1"], ""), (["host1"], ""), (["host1"], "sh wrapper")):
             for flag in ("", "--require-use"):
                 script = f"mpirun -n 2 {wrapper} ./program all-to-all; exit $?"
                 finished = self.shell(f"braid run {flag} -- sh -c '{script}'", hosts)
                 self.assertIn("all-to-all passed", finished.stdout)
                 self.assertEqual((finished.returncode != 0, finished.stderr.count(NEVER_USED)), (flag != "", 1))
+
+    def test_a_remote_wrapper_that_cannot_report_is_mentioned(self):
+        (self.folder / "wrapper").write_text('"$@"\nexit $?\n')
+        finished = self.shell("braid run --require-use -- mpirun -n 2 dash wrapper ./program all-to-all", ["host1"])
+        self.assertEqual((finished.returncode, finished.stderr.count("cannot tell")), (0, 1))
 
 
 class IntelMpi(Launcher, unittest.TestCase):
@@ -298,6 +342,10 @@ class Slurm(Job, unittest.TestCase):
         self.assertLessEqual({"MINE=1", "BRAID_LOG=info"}, set(finished.stdout.splitlines()))
         self.assertNotIn("OTHER=2", finished.stdout)
 
+    def test_the_programs_arguments_are_left_alone(self):
+        finished = self.shell("braid run -- srun --chdir=/usr/bin ./echo --export out.csv")
+        self.assertEqual(finished.stdout, "--export out.csv\n")
+
     def test_a_job_that_never_uses_braid_is_reported(self):
         finished = self.shell("braid run --require-use -- srun -N 2 true")
         self.assertEqual((finished.returncode, finished.stderr.count(NEVER_USED)), (1, 1))
@@ -311,6 +359,7 @@ def main():
                 job.conda_prefix(environment)
         rigs = HERE.parent / "rigs"
         os.execv(rigs / "netns", [rigs / "netns", "--hosts", "3", "--", rigs / "cluster", sys.executable, *sys.argv])
+    job.require_cluster()
     unittest.main(argv=[sys.argv[0], *sys.argv[2:]], verbosity=2, buffer=True)
 
 
