@@ -62,18 +62,15 @@ Status ConnectionManager::on_frame(Peer& peer, wire::Reader reader) {
     if (frame.step == Step::request) return on_request(peer, data);
     if (operations_.is_closing()) return Status::ok;
 
-    const State expected = frame.step == Step::ready ? State::accepting : State::requesting;
-    if (state_ != expected || &peer != peer_) return Status::protocol_error;
+    if (&peer != peer_) return Status::protocol_error;
+    if (frame.step == Step::ready) return on_ready(peer);
+    if (state_ != State::requesting) return Status::protocol_error;
     switch (frame.step) {
     case Step::accept: return on_accept(peer, frame.acceptor, data);
     case Step::reject:
         state_ = State::over;
         leave(peer);
         report(Event::rejected, peer, data);
-        return Status::ok;
-    case Step::ready:
-        state_ = State::connected;
-        report(Event::connected, peer, {});
         return Status::ok;
     default: return Status::protocol_error;
     }
@@ -101,13 +98,22 @@ Status ConnectionManager::on_accept(Peer& listener, const driver::Address& accep
     if (peer == &listener) return Status::protocol_error;
     // tie() cannot be undone, so the room for the frame comes first.
     Buffer spare = buffers_.take(sizeof(wire::Management));
-    if (peer == nullptr || !spare || !operations_.make_room(Kind::reply) || !tie(*peer))
+    accept_data_ = buffers_.copy_of(data);
+    if (peer == nullptr || !spare || !accept_data_ || !operations_.make_room(Kind::reply) || !tie(*peer))
         return Status::out_of_memory;
     spare = {};
     send(*peer, Step::ready);
-    state_ = State::connected;
+    state_ = State::joining;
     leave(listener);
-    report(Event::connected, *peer, data);
+    return Status::ok;
+}
+
+Status ConnectionManager::on_ready(Peer& peer) {
+    if (state_ != State::accepting && state_ != State::joining) return Status::protocol_error;
+    if (state_ == State::accepting && !send(peer, Step::ready)) return Status::out_of_memory;
+    state_ = State::connected;
+    report(Event::connected, peer, accept_data_.bytes());
+    accept_data_ = {};
     return Status::ok;
 }
 

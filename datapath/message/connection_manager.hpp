@@ -1,11 +1,14 @@
-// Connected endpoints. The exchange is that of InfiniBand's connection manager:
+// Connected endpoints. The exchange is that of InfiniBand's connection manager, and one step more:
 //
 //   client                  listener            acceptor
 //     | ------ request ------> |                    |
 //     | <-- accept or reject - |                    |   An accept has the acceptor's address.
 //     | ------------------ ready -----------------> |
+//     | <----------------- ready ------------------ |
 //
-// The answer comes from the listener, so that it cannot be overtaken by the listener's close.
+// The answer comes from the listener, so that it cannot be overtaken by the listener's close. The client is
+// connected last, so that a server hears of one connection before the same client's next request, as over
+// TCP.
 #pragma once
 
 #include <braid/connection.hpp>
@@ -45,11 +48,12 @@ public:
     bool on_closed(Peer& peer, Status cause);
 
 private:
-    enum class State : std::uint8_t { idle, listening, requesting, accepting, connected, over };
+    enum class State : std::uint8_t { idle, listening, requesting, joining, accepting, connected, over };
     using Step = wire::Management::Step;
 
     Status on_request(Peer& client, ConstBytes data);
     Status on_accept(Peer& listener, const driver::Address& acceptor, ConstBytes data);
+    Status on_ready(Peer& peer);
     void leave(Peer& listener);
     bool send(Peer& peer, Step step, ConstBytes data = {}, const driver::Address& acceptor = {});
     Peer* dial(const driver::Address& address);
@@ -59,6 +63,7 @@ private:
     State state_ = State::idle;
     Peer* peer_ = nullptr;  ///< The listener while requesting, and afterwards the other end.
     ConnectionCallback callback_;
+    Buffer accept_data_;  ///< While joining.
     std::size_t backlog_ = 0;
     std::vector<driver::Address> unanswered_;  ///< Clients stay here even if they have gone.
 

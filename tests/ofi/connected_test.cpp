@@ -168,6 +168,22 @@ TEST(Connected, PrivateDataGoesWithRequestAcceptAndReject) {
                }});
 }
 
+TEST(Connected, AServerIsConnectedBeforeItsClientAsksAgain) {
+    constexpr int more = 20;
+    run_connected(
+        [](Host& host, Party& party) {
+            for (int index = 0; index < more; ++index) party.accept();
+            host.barrier();
+        },
+        [](Host& host, Party& party) {
+            std::string listener = name_of(party.ep);
+            std::size_t length = listener.size();
+            must(fi_getpeer(party.ep, listener.data(), &length));
+            for (int index = 0; index < more; ++index) party.connect(listener);
+            host.barrier();
+        });
+}
+
 TEST(Connected, CarriesMessagesAndRmaBothWays) {
     constexpr std::size_t large = 1 << 20;
     run_connected(
@@ -228,6 +244,7 @@ TEST(Connected, AnIdlePeersDeathFailsReceivesThatWerePostedBeforeConnecting) {
                    Party party;
                    host.tell(1, party.listen());
                    party.accept();
+                   host.await(1);
                    host.kill(0);
                },
                [](Host& host) {
@@ -236,7 +253,11 @@ TEST(Connected, AnIdlePeersDeathFailsReceivesThatWerePostedBeforeConnecting) {
                    must(fi_recv(party.ep, nullptr, 0, nullptr, 0, context(5)));
                    must(fi_connect(party.ep, host.hear<std::string>(0).data(), nullptr, 0));
                    party.expect(FI_CONNECTED);
-                   EXPECT_NE(log_of([&] { EXPECT_NE(party.next().err, 0); }).find("warn"), std::string::npos);
+                   const std::string log = log_of([&] {
+                       host.notify(0);
+                       EXPECT_NE(party.next().err, 0);
+                   });
+                   EXPECT_NE(log.find("warn"), std::string::npos);
                    party.expect(FI_SHUTDOWN);
                    must(fi_recv(party.ep, nullptr, 0, nullptr, 0, nullptr));
                    EXPECT_NE(party.next().err, 0);
@@ -311,10 +332,7 @@ void run_shared(const Body& server,
         if (host.index() == 0) {
             party.share_receives();
             host.tell(1, party.listen());
-            for (int index = 0; index < 3; ++index) {
-                party.accept();
-                host.notify(1);
-            }
+            for (int index = 0; index < 3; ++index) party.accept();
             server(host, party);
         } else {
             const auto address = host.hear<std::string>(0);
@@ -322,7 +340,6 @@ void run_shared(const Body& server,
             for (int index = 0; index < 3; ++index) {
                 party.connect(address);
                 connections.push_back(party.ep);
-                host.await(0);
             }
             client(host, party, connections);
         }
