@@ -96,7 +96,7 @@ TEST_P(Aliases, ASecondAddressSharesTheConnectionAndTheFirstId) {
 TEST_P(Aliases, DatagramsGoOnFlowingOnceASecondAddressHasJoined) {
     const auto serving = [](Node& node) {
         for (std::uint64_t tag = 0; tag < 3; ++tag) {
-            node.receive_pattern(8, tag);
+            node.receive_pattern(8, tag, {.tag = tag});
             node.host.notify(client);
         }
     };
