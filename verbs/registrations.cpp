@@ -31,7 +31,11 @@ public:
     }
     RegisteredRange(const RegisteredRange&) = delete;
     RegisteredRange& operator=(const RegisteredRange&) = delete;
-    ~RegisteredRange() { total_ -= registration_->length; }
+    ~RegisteredRange() {
+        const std::size_t length = registration_->length;
+        registration_.reset();  // First, so that bytes are counted for as long as their key works.
+        total_ -= length;
+    }
 
 private:
     std::atomic<std::uint64_t>& total_ = driver::registered_bytes();
