@@ -26,10 +26,17 @@ FAULTS = [
         "return unflushed_.empty() || (PLANTED && unflushed_.first()->next == Next::request) ||",
     ),
     Fault(
+        "a narrow path is searched anew after each trial of the full size",
+        "srd/path_mtu.hpp",
+        "was_narrow = shrinks_ > 0 || strikes_ > 0;",
+        "was_narrow = !PLANTED && (shrinks_ > 0 || strikes_ > 0);",
+        "PathMtu.AStreamOnALongPath*",
+    ),
+    Fault(
         "no linger",
         "progress/endpoint.cpp",
-        "domain_.wait(linger,",
-        "domain_.wait(PLANTED ? Timeout::zero() : linger,",
+        "domain_.wait(linger, [&] { return engine_",
+        "domain_.wait(PLANTED ? Timeout::zero() : linger, [&] { return engine_",
     ),
     Fault(
         "the local transport is not armed",
