@@ -57,8 +57,11 @@ braid_preload = shared_library(
   include_directories: internal_includes,
   cpp_args: ['-fno-exceptions'],
   gnu_symbol_visibility: 'inlineshidden',
-  link_args: ['-Wl,-z,nodelete'], # It may have an exit handler.
-  link_depends: provider_alias,
+  link_args: [
+    '-Wl,-z,nodelete', # It may have an exit handler.
+    '-Wl,--version-script=' + meson.current_source_dir() / 'preload/exports.map',
+  ],
+  link_depends: [provider_alias, 'preload/exports.map'],
   install: true,
 )
 
