@@ -40,6 +40,8 @@ const char* describe(Status status) noexcept {
     case Status::address_in_use: return "another socket has that port";
     case Status::closed: return "the endpoint is closed, or belongs to the parent process";
     case Status::operation_failed: return "a counted operation failed";
+    case Status::expired: return "the operation reached its deadline";
+    case Status::peer_cancelled: return "the peer gave up its end of the transfer";
     }
     return "unknown status";
 }

@@ -56,7 +56,10 @@ public:
     /// Frees the index. Operations already posted continue.
     Status remove(PeerId peer) noexcept;
 
+    // These two also know the peers that the table's endpoints have accepted.
     std::optional<Address> lookup(PeerId peer) const noexcept;
+    /// The peer at that address. A bare address finds a full one with its `ip:port`, and the reverse.
+    std::optional<PeerId> find(const Address& address) const noexcept;
 
 private:
     friend class Endpoint;

@@ -22,7 +22,14 @@ enum class Operation : std::uint8_t {
     remote_write,   ///< A peer's write with remote data is in this process's memory. It has no context.
     remote_atomic,  ///< Likewise for a peer's atomic operation.
     release,        ///< A multi-receive buffer is returned to the caller, with no message.
+    // These have no context. See EndpointOptions::accept_peers and report_arrivals.
+    peer_joined,
+    peer_left,  ///< Its status is the cause.
+    arrival,    ///< A message waits for a receive. It has the message's length, tag, data and claim().
 };
+
+/// A message that is taken out of matching. Pass it once to Endpoint::receive() or discard().
+enum class Claim : std::uintptr_t {};
 
 /// The end of one operation.
 struct Completion {
@@ -38,6 +45,11 @@ struct Completion {
     bool tagged = false;
     bool has_data = false;
     bool released = false;  ///< The last use of a multi-receive buffer: the caller may reuse it.
+    /// With a failed send, RMA or atomic: the peer may have got it, or may yet. If false, it never does.
+    bool may_have_arrived = false;
+
+    /// With Operation::arrival.
+    Claim claim() const noexcept { return Claim{cut_off}; }
 };
 
 /// A completion whose status is not ok, with the address of the peer involved, if there is one.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <concepts>
 #include <memory>
 #include <optional>
 #include <string>
@@ -37,6 +38,8 @@ struct PostOptions {
     bool quiet = false;  ///< Write no completion on success. Counters still count.
     bool more = false;   ///< Another post follows at once, so this one may wait to share its packet.
     bool fence = false;  ///< This and later operations wait until earlier ones to the peer have ended.
+    /// It then ends as by Endpoint::abort(), with Status::expired. If it had not left, it never does.
+    Deadline deadline{};
 };
 
 struct ReceiveOptions {
@@ -44,7 +47,8 @@ struct ReceiveOptions {
     std::uint64_t ignore = 0;  ///< Tag bits that need not match.
     PeerId from = any_peer;
     void* context = nullptr;
-    bool quiet = false;  ///< Write no completion on success. Counters still count.
+    bool quiet = false;   ///< Write no completion on success. Counters still count.
+    Deadline deadline{};  ///< It then ends as by Endpoint::abort(), with Status::expired.
 };
 
 struct EndpointOptions {
@@ -90,10 +94,14 @@ struct EndpointOptions {
     std::size_t contexts = 1;
     /// False: peers on this host are reached over the network too.
     bool shared_memory = true;
+    /// A peer that is not in the table gets an id when it connects. Each connection is watched even while
+    /// idle, and is reported by Operation::peer_joined and peer_left. After that, sends to such an id fail.
+    bool accept_peers = false;
+    /// A message that no receive matches is claimed at once, and reported by Operation::arrival.
+    bool report_arrivals = false;
+    /// Endpoints of this process that set it may listen on one port. Each client goes to one of them.
+    bool share_port = false;
 };
-
-/// A message taken out of matching by Endpoint::claim(). Pass it once to receive() or discard().
-enum class Claim : std::uintptr_t {};
 
 /// A message that has arrived and waits for a receive.
 struct Arrival {
@@ -150,11 +158,29 @@ public:
     /// Ends one receive with this context that has not matched yet. Status::no_message if there is none.
     Status cancel(void* context) noexcept;
 
+    enum class Direction : std::uint8_t { transmit, receive };
+
+    /// Ends the oldest operation with this context, however far it has come, and without waiting for the
+    /// peer. Its completion has Status::cancelled, unless it ends by itself while a NIC still has its buffer.
+    /// Status::no_message if there is none.
+    Status abort(void* context, std::optional<Direction> only = {}) noexcept;
+    /// Likewise for every operation to or from the peer, and drops its messages that wait unclaimed. With
+    /// accept_peers, it also ends the connection.
+    Status abort(PeerId peer) noexcept;
+
     /// Makes progress, then describes the message that this receive would match.
     std::optional<Arrival> peek(const ReceiveOptions& options) noexcept;
     /// Like peek(), and no other receive can match the message afterwards.
     std::optional<Arrival> claim(const ReceiveOptions& options) noexcept;
-    /// Receives a claimed message. Of the options, context and quiet apply.
+    /// Like peek(): ok, no_message, or the failure that a receive from `options.from` would end with. That
+    /// peer is watched from then on, even while idle.
+    Status probe(const ReceiveOptions& options, Arrival& arrival) noexcept;
+    /// Receives a claimed message. Of the options, context, quiet and deadline apply.
+    template <std::convertible_to<Bytes> Buffer>  // A template, so that `{}` stays an empty list of parts.
+    [[nodiscard]] Status receive(Claim claim, Buffer&& buffer, const ReceiveOptions& options = {}) noexcept {
+        const Bytes only = buffer;
+        return receive(claim, std::span(&only, 1), options);
+    }
     [[nodiscard]] Status receive(Claim claim, std::span<const Bytes> parts,
                                  const ReceiveOptions& options = {}) noexcept;
     /// Drops a claimed message, with no completion here. Its send succeeds. out_of_memory keeps the claim.
@@ -168,6 +194,12 @@ public:
                               const PostOptions& options = {}) noexcept;
     [[nodiscard]] Status read(PeerId from, std::span<const Bytes> parts, RemoteMemory source,
                               const PostOptions& options = {}) noexcept;
+    /// One operation that moves many ranges, in any order. Its remote data reaches the target only once every
+    /// byte has landed. The list is Braid's until it ends, like the buffer.
+    [[nodiscard]] Status write_batch(PeerId to, ConstBytes source, RemoteMemory target,
+                                     std::span<const Range> ranges, const PostOptions& options = {}) noexcept;
+    [[nodiscard]] Status read_batch(PeerId from, Bytes sink, RemoteMemory source,
+                                    std::span<const Range> ranges, const PostOptions& options = {}) noexcept;
     [[nodiscard]] Status atomic(PeerId to, const Atomic& atomic, RemoteMemory target,
                                 const PostOptions& options = {}) noexcept;
     /// Scatters the old values over `results`, in place of Atomic::result.
@@ -189,7 +221,6 @@ public:
     /// Like close(), but each operation ends with its completion, and a connection reports its end.
     void shutdown(Timeout linger = std::chrono::seconds(2)) noexcept;
 
-    enum class Direction : std::uint8_t { transmit, receive };
     /// Ends the operations of one direction, each with its completion, and keeps the endpoint open. Receives
     /// that have not matched are cancelled. After `linger`, the connections of those that remain are reset.
     void drain(Direction direction, Timeout linger = std::chrono::seconds(2)) noexcept;

@@ -14,7 +14,7 @@ enum class Status : std::uint8_t {
     again = 1,             ///< No room now, and nothing was done: poll, then try again.
     timed_out = 2,         ///< A blocking call reached its timeout.
     interrupted = 3,       ///< CompletionQueue::interrupt() ended the wait.
-    cancelled = 4,         ///< Endpoint::cancel() or close() ended the operation.
+    cancelled = 4,         ///< Endpoint::cancel(), abort() or close() ended the operation.
     truncated = 5,         ///< The message was longer than the receive buffer.
     no_message = 6,        ///< Nothing matched.
     unknown_sender = 7,    ///< The message is whole, but its sender is not in the address table.
@@ -39,6 +39,8 @@ enum class Status : std::uint8_t {
     address_in_use = 26,    ///< Another socket has that port.
     closed = 27,            ///< The endpoint is closed, or belongs to the parent of a fork.
     operation_failed = 28,  ///< A counter's failure count rose during the wait.
+    expired = 29,           ///< The operation reached its deadline.
+    peer_cancelled = 30,    ///< The peer gave up its end of this transfer.
 };
 
 /// The cause in a few words and, where there is one, the remedy. The text is static.

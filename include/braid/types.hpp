@@ -17,7 +17,36 @@ using ConstBytes = std::span<const std::byte>;
 using Timeout = std::chrono::nanoseconds;
 inline constexpr Timeout forever = Timeout::max();
 
-/// A peer's index in an AddressTable.
+/// The nearest Timeout, so that seconds::max() is `forever`.
+template <class Rep, class Period>
+constexpr Timeout to_timeout(std::chrono::duration<Rep, Period> duration) noexcept {
+    const std::chrono::duration<double> seconds = duration;
+    if (seconds >= forever) return forever;
+    return seconds.count() > 0 ? std::chrono::duration_cast<Timeout>(duration) : Timeout::zero();
+}
+
+/// When an operation gives up: at a time, or after a duration from now. By default, never.
+class Deadline {
+public:
+    using Time = std::chrono::steady_clock::time_point;
+
+    constexpr Deadline() noexcept = default;
+    constexpr Deadline(Time time) noexcept : time_(time) {}
+    template <class Rep, class Period>
+    Deadline(std::chrono::duration<Rep, Period> duration) noexcept {
+        const Time now = Time::clock::now();
+        const Timeout left = to_timeout(duration);
+        if (left < Time::max() - now) time_ = now + left;
+    }
+
+    constexpr Time time() const noexcept { return time_; }
+    constexpr bool is_set() const noexcept { return time_ != Time::max(); }
+
+private:
+    Time time_ = Time::max();
+};
+
+/// A peer's index in an AddressTable, or the id under which an endpoint has accepted it.
 enum class PeerId : std::uint32_t {};
 /// As a receive's source: anyone. In a completion: a peer that is not in the table.
 inline constexpr PeerId any_peer{UINT32_MAX};
@@ -32,6 +61,13 @@ constexpr PeerId context_of(PeerId peer, std::size_t index) noexcept {
     if (index >= max_contexts || entry >= (1U << 23) - 1) return any_peer;
     return PeerId{1U << 31 | static_cast<std::uint32_t>(index) << 23 | entry};
 }
+
+/// One page or range of a batch. See Endpoint::write_batch().
+struct Range {
+    std::uint64_t local = 0;   ///< From the start of the batch's buffer.
+    std::uint64_t remote = 0;  ///< From its RemoteMemory::offset.
+    std::uint64_t length = 0;
+};
 
 /// Buffers in one scatter/gather list.
 inline constexpr std::size_t max_parts = 8;
