@@ -19,6 +19,7 @@ struct RdmaTraits {
     bool can_write = false;
     std::uint64_t threshold = 64 << 10;  ///< Up to this size, copying is cheaper.
     std::uint64_t max_size = 1 << 30;    ///< Of one read or write.
+    std::uint32_t max_ranges = 1;        ///< Of one copy_ranges().
 };
 
 enum class Access : std::uint8_t { read, write };
@@ -62,6 +63,14 @@ public:
     /// Anything else: not by RDMA.
     virtual Status read(Route route, LocalBuffer sink, RemoteSpot source, std::uint64_t cookie) noexcept = 0;
     virtual Status write(Route route, LocalBuffer source, RemoteSpot sink, std::uint64_t cookie) noexcept = 0;
+
+    /// As read() or write(), for several ranges with one result. None is empty. Their offsets count from
+    /// `local` and `remote`.
+    virtual Status copy_ranges(Route /*route*/, Access /*direction*/, LocalBuffer /*local*/,
+                               RemoteSpot /*remote*/, std::span<const Range> /*ranges*/,
+                               std::uint64_t /*cookie*/) noexcept {
+        return Status::unsupported;
+    }
 
     /// Lets the peer on this route use write_with_immediate(), until the route is disconnected. False if
     /// this link could not tell that peer's immediates from another's.

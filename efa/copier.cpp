@@ -1,5 +1,6 @@
 #include "efa/copier.hpp"
 
+#include <algorithm>
 #include <numeric>
 
 namespace braid::driver::efa {
@@ -12,7 +13,11 @@ Copier::Copier(const Plan& plan, Routes& routes, verbs::Registrations& registrat
       registrations_(registrations),
       queue_(queue),
       copies_(plan.copies),
+      copy_of_(plan.copies),
       free_(plan.copies) {
+    // A route may use half of the requests, and needs room for a second list while its first one ends.
+    traits_.max_ranges = std::clamp<std::uint32_t>(plan.copies / 4, 1, 32);
+    for (Copy& copy : copies_) free_copies_.push_back(&copy);
     std::iota(free_.begin(), free_.end(), first_request_);
 }
 
@@ -42,6 +47,12 @@ Status Copier::write(Route route, LocalBuffer source, RemoteSpot sink, std::uint
     return start(Operation::write, route, source, sink, cookie);
 }
 
+Status Copier::copy_ranges(Route route, Access direction, LocalBuffer local, RemoteSpot remote,
+                           std::span<const Range> ranges, std::uint64_t cookie) noexcept {
+    const Operation operation = direction == Access::read ? Operation::read : Operation::write;
+    return start(operation, route, local, remote, ranges, cookie, std::nullopt);
+}
+
 bool Copier::accept_immediates(Route route) noexcept {
     Routes::Entry& peer = routes_[route];
     return offers(route, Access::write) && routes_.attach(peer) == Status::ok &&
@@ -57,38 +68,48 @@ Status Copier::write_with_immediate(Route route, LocalBuffer source, RemoteSpot 
 
 Status Copier::start(Operation operation, Route route, LocalBuffer local, RemoteSpot remote,
                      std::uint64_t cookie, std::optional<std::uint32_t> immediate) {
+    if (local.bytes.size() > traits_.max_size) return Status::too_large;
+    const Range whole{.length = local.bytes.size()};
+    return start(operation, route, local, remote, {&whole, 1}, cookie, immediate);
+}
+
+Status Copier::start(Operation operation, Route route, LocalBuffer local, RemoteSpot remote,
+                     std::span<const Range> ranges, std::uint64_t cookie,
+                     std::optional<std::uint32_t> immediate) {
     const bool is_read = operation == Operation::read;
     if (!offers(route, is_read ? Access::read : Access::write)) return Status::unsupported;
-    if (local.bytes.size() > traits_.max_size) return Status::too_large;
     if (local.bytes.empty() || remote.key > UINT32_MAX) return Status::invalid_argument;
     Routes::Entry& peer = routes_[route];
+    const auto count = static_cast<std::uint16_t>(ranges.size());
     // As with sends, a silent peer must leave room for the others.
-    if (peer.copies >= free_.size()) return Status::again;
+    if (peer.copies + ranges.size() > free_.size()) return Status::again;
     if (routes_.attach(peer) != Status::ok) return Status::unreachable;
 
     Lease lease = registrations_.lease(local, is_read ? Access::write : Access::read);
     if (!lease) return Status::out_of_memory;
 
-    const Segment here{static_cast<std::uint32_t>(local.bytes.size()), lease->local,
-                       lease->address_of(local.bytes.data())};
-    const Segment there{here.length, static_cast<std::uint32_t>(remote.key), remote.address};
-    const RequestId request = free_.back();
-    free_.pop_back();
-    copies_[request - first_request_] = {cookie, route, std::move(lease)};
-    ++peer.copies;
-    ++(is_read ? reads_ : writes_);
+    const Segment here{0, lease->local, lease->address_of(local.bytes.data())};
+    const Segment there{0, static_cast<std::uint32_t>(remote.key), remote.address};
+    Copy* copy = free_copies_.back();
+    free_copies_.pop_back();
+    *copy = {
+        .cookie = cookie, .route = route, .lease = std::move(lease), .requests = count, .outstanding = count};
+    const std::span<const RequestId> requests = std::span(free_).last(count);
+    for (const RequestId request : requests) copy_of_[request - first_request_] = copy;
+    peer.copies += count;
+    (is_read ? reads_ : writes_) += count;
     if (immediate) ++immediates_;
-    queue_.post(request, peer.destination, {operation, here, there, immediate});
+    queue_.post(requests.data(), peer.destination, {operation, here, there, immediate}, ranges);
+    free_.resize(free_.size() - count);
     return Status::ok;
 }
 
-RdmaResult Copier::finish(RequestId request, bool succeeded) noexcept {
-    Copy& copy = copies_[request - first_request_];
+RdmaResult Copier::conclude(Copy& copy) noexcept {
     copy.lease.reset();
-    --routes_[copy.route].copies;
+    routes_[copy.route].copies -= copy.requests;
     routes_.finish(copy.route);
-    free_.push_back(request);
-    return {copy.cookie, succeeded};
+    free_copies_.push_back(&copy);
+    return {copy.cookie, !copy.has_failed};
 }
 
 void Copier::add_counters(std::map<std::string, std::uint64_t>& counters) const {

@@ -15,7 +15,9 @@ public:
     /// What it needs of its link.
     class Queue {
     public:
-        virtual void post(RequestId request, const Destination& to, const CopyRequest& copy) = 0;
+        /// One request for each range, whose offsets count from the segments of `copy`.
+        virtual void post(const RequestId* requests, const Destination& to, const CopyRequest& copy,
+                          std::span<const Range> ranges) = 0;
         virtual bool accept_immediates(Routes::Entry& route) = 0;
         /// No completion will tell of its end.
         virtual void await_revoke() = 0;
@@ -32,30 +34,44 @@ public:
     bool revoke(const Window& window, Revocation why, std::uint64_t cookie) noexcept override;
     Status read(Route route, LocalBuffer sink, RemoteSpot source, std::uint64_t cookie) noexcept override;
     Status write(Route route, LocalBuffer source, RemoteSpot sink, std::uint64_t cookie) noexcept override;
+    Status copy_ranges(Route route, Access direction, LocalBuffer local, RemoteSpot remote,
+                       std::span<const Range> ranges, std::uint64_t cookie) noexcept override;
     bool accept_immediates(Route route) noexcept override;
     Status write_with_immediate(Route route, LocalBuffer source, RemoteSpot sink, std::uint32_t data,
                                 std::uint64_t cookie) noexcept override;
 
-    std::size_t outstanding() const { return copies_.size() - free_.size(); }
-    bool is_outstanding(RequestId request) const {
-        return copies_[request - first_request_].lease != nullptr;
-    }
+    std::size_t outstanding() const { return copy_of_.size() - free_.size(); }
+    bool is_outstanding(RequestId request) const { return copy_of_[request - first_request_] != nullptr; }
     bool owns(RequestId request) const { return request >= first_request_; }
-    Route route_of(RequestId request) const { return copies_[request - first_request_].route; }
-    RdmaResult finish(RequestId request, bool succeeded) noexcept;
+    Route route_of(RequestId request) const { return copy_of_[request - first_request_]->route; }
+
+    /// Gives a result once all requests of its copy have ended.
+    std::optional<RdmaResult> finish(RequestId request, bool succeeded) noexcept {
+        Copy& copy = *std::exchange(copy_of_[request - first_request_], nullptr);
+        free_.push_back(request);
+        copy.has_failed |= !succeeded;
+        return --copy.outstanding == 0 ? std::optional(conclude(copy)) : std::nullopt;
+    }
 
     void add_counters(std::map<std::string, std::uint64_t>& counters) const;
 
 private:
+    /// It has a request for each of its ranges.
     struct Copy {
         std::uint64_t cookie = 0;
         Route route = 0;
         Lease lease{};
+        std::uint16_t requests = 0;
+        std::uint16_t outstanding = 0;
+        bool has_failed = false;
     };
 
     bool offers(Route route, Access access) const;
     Status start(Operation operation, Route route, LocalBuffer local, RemoteSpot remote, std::uint64_t cookie,
                  std::optional<std::uint32_t> immediate = {});
+    Status start(Operation operation, Route route, LocalBuffer local, RemoteSpot remote,
+                 std::span<const Range> ranges, std::uint64_t cookie, std::optional<std::uint32_t> immediate);
+    RdmaResult conclude(Copy& copy) noexcept;
 
     RdmaTraits traits_;
     bool can_limit_rnr_;
@@ -64,6 +80,8 @@ private:
     verbs::Registrations& registrations_;
     Queue& queue_;
     std::vector<Copy> copies_;
+    std::vector<Copy*> free_copies_;
+    std::vector<Copy*> copy_of_;  ///< By request.
     std::vector<RequestId> free_;
     std::uint64_t reads_ = 0;
     std::uint64_t writes_ = 0;

@@ -246,10 +246,11 @@ private:
         return std::ranges::find_if(batch, needs_result) - batch.begin();
     }
 
-    void post(RequestId request, const Destination& to, const CopyRequest& copy) override {
-        path_.copy(request, to, copy);
+    void post(const RequestId* requests, const Destination& to, const CopyRequest& copy,
+              std::span<const Range> ranges) override {
+        for (const Range& range : ranges) path_.copy(*requests++, to, copy.of(range));
         path_.flush();
-        ++requests_;
+        requests_ += ranges.size();
     }
 
     bool accept_immediates(Routes::Entry& route) override {
@@ -375,7 +376,7 @@ private:
     [[gnu::always_inline]] void end_request(RequestId request, VendorStatus status) {
         const bool succeeded = status == VendorStatus::ok;
         if (copier_.owns(request)) [[unlikely]] {
-            copied_.add(copier_.finish(request, succeeded));
+            if (const auto result = copier_.finish(request, succeeded)) copied_.add(*result);
             return;
         }
         Send& send = sends_[request];

@@ -5,6 +5,8 @@
 #include <cstdint>
 #include <optional>
 
+#include <braid/types.hpp>
+
 #include "efa/descriptors.hpp"
 #include "efa/vendor_status.hpp"
 
@@ -37,6 +39,15 @@ struct CopyRequest {
     Segment here{};
     Segment there{};
     std::optional<std::uint32_t> immediate{};  ///< Of a write.
+
+    /// The request for a range that counts from this one's segments.
+    CopyRequest of(const Range& range) const {
+        const auto length = static_cast<std::uint32_t>(range.length);
+        return {operation,
+                {length, here.key, here.address + range.local},
+                {length, there.key, there.address + range.remote},
+                immediate};
+    }
 };
 
 struct Completion {

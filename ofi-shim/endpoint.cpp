@@ -18,11 +18,13 @@ constexpr std::array<std::size_t, 8> size_limits{max_transfer_size, max_transfer
                                                  max_atomic_size,   max_inject_size,   max_inject_size,
                                                  max_inject_size,   max_inject_size};
 
-/// Finding nothing to cancel is no error: the operation has ended, or is about to.
+/// Finding nothing to cancel is no error: the operation has ended, or is about to. A receive that has
+/// matched goes on, since MPI_Cancel must not lose its message.
 ssize_t cancel(Endpoint& endpoint, void* context) noexcept {
     if (endpoint.core == nullptr) return -FI_EOPBADSTATE;
-    endpoint.core->cancel(context);
-    return 0;
+    if (endpoint.core->cancel(context) == Status::ok || context == nullptr) return 0;
+    const Status status = endpoint.core->abort(context, braid::Endpoint::Direction::transmit);
+    return status == Status::out_of_memory ? -FI_ENOMEM : 0;
 }
 
 template <auto Method, class... Arguments>

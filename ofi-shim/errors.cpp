@@ -11,9 +11,11 @@ int error_number(Status status) noexcept {
     case Status::ok: return FI_SUCCESS;
     case Status::again: return FI_EAGAIN;
     case Status::timed_out:
+    case Status::expired:
     case Status::peer_timed_out: return FI_ETIMEDOUT;
     case Status::interrupted: return FI_EINTR;
-    case Status::cancelled: return FI_ECANCELED;
+    case Status::cancelled:
+    case Status::peer_cancelled: return FI_ECANCELED;
     case Status::truncated: return FI_ETRUNC;
     case Status::no_message: return FI_ENOMSG;
     case Status::unknown_sender: return FI_EADDRNOTAVAIL;

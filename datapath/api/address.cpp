@@ -39,9 +39,7 @@ std::size_t Address::to_socket(sockaddr_storage& socket) const noexcept {
     return driver::to_socket(driver::unpack(*this).home, socket);
 }
 
-AddressTable::AddressTable(Domain& domain) : state_(std::make_shared<progress::Table>()) {
-    state_->domain = domain.state_;
-}
+AddressTable::AddressTable(Domain& domain) : state_(std::make_shared<progress::Table>(domain.state_)) {}
 
 PeerId AddressTable::insert(const Address& address) {
     if (!driver::unpack(address).is_valid())
@@ -72,9 +70,25 @@ Status AddressTable::remove(PeerId peer) noexcept {
 
 std::optional<Address> AddressTable::lookup(PeerId peer) const noexcept {
     const Entry entry(*state_->domain, Entry::Manner::quiet);
-    const driver::Address* address = entry ? state_->book.at(peer) : nullptr;
-    if (address == nullptr) return std::nullopt;
-    return driver::pack(*address);
+    if (!entry) return std::nullopt;
+    if (const driver::Address* address = state_->book.at(peer)) return driver::pack(*address);
+    for (progress::Endpoint* endpoint : state_->domain->endpoints()) {
+        if (&endpoint->table() != state_.get()) continue;
+        if (const auto* address = endpoint->engine().peers().address_of(peer)) return driver::pack(*address);
+    }
+    return std::nullopt;
+}
+
+std::optional<PeerId> AddressTable::find(const Address& address) const noexcept {
+    const Entry entry(*state_->domain, Entry::Manner::quiet);
+    if (!entry) return std::nullopt;
+    if (const PeerId id = state_->book.find(driver::unpack(address)); id != any_peer) return id;
+    for (progress::Endpoint* endpoint : state_->domain->endpoints()) {
+        if (&endpoint->table() != state_.get()) continue;
+        const message::Peer* peer = endpoint->engine().peers().find(driver::unpack(address));
+        if (peer != nullptr && peer->id != any_peer) return peer->id;
+    }
+    return std::nullopt;
 }
 
 }  // namespace braid

@@ -59,7 +59,7 @@ Status CompletionQueue::push(const Completion& completion) noexcept {
     message::CompletionRing& ring = queue_of(state_).ring;
     if (!ring.make_room()) return Status::out_of_memory;
     ring.reserve();
-    ring.push(completion, nullptr);
+    ring.push(completion, nullptr, message::TableId::none);
     return Status::ok;
 }
 

@@ -87,19 +87,29 @@ Status with_source(progress::Endpoint& endpoint, PeerId id, Call call) {
     });
 }
 
-std::optional<Arrival> look(progress::Endpoint& endpoint, const ReceiveOptions& options, bool claim) {
+enum class Look : std::uint8_t { peek, claim, probe };
+
+Status look(progress::Endpoint& endpoint, const ReceiveOptions& options, Look how, Arrival& arrival) {
     progress::Domain& domain = endpoint.domain();
-    std::optional<Arrival> arrival;
-    with_engine(endpoint, [&](Engine& engine) {
+    return with_engine(endpoint, [&](Engine& engine) {
         const bool busy = domain.poll();
-        Status failure{};
-        Peer* from = options.from == any_peer ? nullptr : engine.peers().resolve(options.from, failure);
-        if (from != nullptr || options.from == any_peer)
-            arrival = engine.receiver().peek(from, options, claim);
-        if (!arrival) domain.yield_if_due(busy);
-        return Status::ok;
+        Status status = Status::no_message;
+        Peer* from = options.from == any_peer ? nullptr : engine.peers().resolve(options.from, status);
+        if (from != nullptr || options.from == any_peer) {
+            if (const auto found = engine.receiver().peek(from, options, how == Look::claim)) {
+                arrival = *found;
+                return Status::ok;
+            }
+            status = how == Look::probe ? engine.receiver().check_source(from) : Status::no_message;
+        }
+        domain.yield_if_due(busy);
+        return status;
     });
-    return arrival;
+}
+
+std::optional<Arrival> look(progress::Endpoint& endpoint, const ReceiveOptions& options, Look how) {
+    Arrival arrival;
+    return look(endpoint, options, how, arrival) == Status::ok ? std::optional(arrival) : std::nullopt;
 }
 
 }  // namespace
@@ -188,6 +198,7 @@ Status Endpoint::send(PeerId to, ConstBytes message, const PostOptions& options)
     const auto attempt = [&]() __attribute__((always_inline)) {
         Engine* engine = endpoint.engine_if_open();
         if (engine == nullptr || message.size() > message::max_inline_payload) return false;
+        if (options.deadline.is_set()) return false;
         Peer* peer = engine->peers().connected(to);
         return peer != nullptr && engine->sender().try_send(*peer, message, options);
     };
@@ -205,7 +216,7 @@ Status Endpoint::receive(Bytes buffer, const ReceiveOptions& options) noexcept {
     progress::Endpoint& endpoint = *state_;
     const auto attempt = [&]() __attribute__((always_inline)) {
         Engine* engine = endpoint.engine_if_open();
-        if (engine == nullptr) return false;
+        if (engine == nullptr || options.deadline.is_set()) return false;
         if (options.from == any_peer) return engine->receiver().try_post(nullptr, buffer, options);
         Peer* from = engine->peers().connected(options.from);
         return from != nullptr && engine->receiver().try_post(from, buffer, options);
@@ -230,12 +241,27 @@ Status Endpoint::cancel(void* context) noexcept {
     return with_receiver(*state_, [&](message::Receiver& receiver) { return receiver.cancel(context); });
 }
 
+Status Endpoint::abort(void* context, std::optional<Direction> only) noexcept {
+    return with_part<&Engine::canceller>(*state_,
+                                         [&](auto& canceller) { return canceller.abort(context, only); });
+}
+
+Status Endpoint::abort(PeerId peer) noexcept {
+    return with_engine(*state_, [&](Engine& engine) {
+        return for_peer<false>(engine, peer, [&](Peer& found) { return engine.canceller().abort(found); });
+    });
+}
+
 std::optional<Arrival> Endpoint::peek(const ReceiveOptions& options) noexcept {
-    return look(*state_, options, false);
+    return look(*state_, options, Look::peek);
 }
 
 std::optional<Arrival> Endpoint::claim(const ReceiveOptions& options) noexcept {
-    return look(*state_, options, true);
+    return look(*state_, options, Look::claim);
+}
+
+Status Endpoint::probe(const ReceiveOptions& options, Arrival& arrival) noexcept {
+    return look(*state_, options, Look::probe, arrival);
 }
 
 Status Endpoint::receive(Claim claim, std::span<const Bytes> parts, const ReceiveOptions& options) noexcept {
@@ -267,6 +293,21 @@ Status Endpoint::read(PeerId from, std::span<const Bytes> parts, RemoteMemory so
                       const PostOptions& options) noexcept {
     return with_peer(*state_, from, [&](message::Sender& sender, Peer& peer) {
         return sender.read(peer, parts, source, options);
+    });
+}
+
+Status Endpoint::write_batch(PeerId to, ConstBytes source, RemoteMemory target, std::span<const Range> ranges,
+                             const PostOptions& options) noexcept {
+    const Bytes buffer{const_cast<std::byte*>(source.data()), source.size()};
+    return with_peer(*state_, to, [&](message::Sender& sender, Peer& peer) {
+        return sender.push_batch(Kind::write, peer, buffer, target, ranges, options);
+    });
+}
+
+Status Endpoint::read_batch(PeerId from, Bytes sink, RemoteMemory source, std::span<const Range> ranges,
+                            const PostOptions& options) noexcept {
+    return with_peer(*state_, from, [&](message::Sender& sender, Peer& peer) {
+        return sender.push_batch(Kind::read, peer, sink, source, ranges, options);
     });
 }
 

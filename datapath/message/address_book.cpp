@@ -21,6 +21,7 @@ PeerId AddressBook::insert(const driver::Address& address) {
         std::ranges::pop_heap(free_, std::greater{});
         index = free_.back();
         free_.pop_back();
+        if (entries_[index].address != address) on_reuse_(PeerId{index});
     }
     entries_[index] = {.address = address, .used = true};
     link(index);

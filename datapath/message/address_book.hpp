@@ -1,6 +1,7 @@
 #pragma once
 
 #include <deque>
+#include <functional>
 #include <vector>
 
 #include "driver/address.hpp"
@@ -12,9 +13,19 @@ inline std::uint64_t lookup_hash(const driver::Address& address) {
     return driver::hash(address.home) ^ (address.home.family == driver::Family::ip ? 0 : address.incarnation);
 }
 
+/// Accepted peers have the ids from here to twice this, and table entries those below.
+inline constexpr std::uint32_t first_accepted_id = 1 << 30;
+
+inline bool is_accepted(PeerId id) {
+    return static_cast<std::uint32_t>(id) / first_accepted_id == 1;
+}
+
 /// Addresses by index, and indices by address, in about 64 bytes an entry.
 class AddressBook {
 public:
+    /// `on_reuse` hears of each index that passes to another address.
+    explicit AddressBook(std::function<void(PeerId)> on_reuse) : on_reuse_(std::move(on_reuse)) {}
+
     /// Throws std::bad_alloc, and then nothing has changed.
     PeerId insert(const driver::Address& address);
     /// Needs an entry that exists.
@@ -25,6 +36,9 @@ public:
 
     /// An entry that equals the address, else one that overlaps it, else any_peer.
     PeerId find(const driver::Address& address) const;
+
+    /// Counted here, so that endpoints which share the table give out different ones.
+    PeerId next_accepted_id() { return PeerId{first_accepted_id + accepted_++ % first_accepted_id}; }
 
 private:
     static constexpr std::uint32_t none = UINT32_MAX;
@@ -41,6 +55,8 @@ private:
     std::deque<Entry> entries_;
     std::vector<std::uint32_t> buckets_;
     std::vector<std::uint32_t> free_;  ///< A heap, lowest first.
+    std::uint32_t accepted_ = 0;
+    std::function<void(PeerId)> on_reuse_;
 };
 
 }  // namespace braid::message

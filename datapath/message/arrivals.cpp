@@ -100,7 +100,9 @@ bool Receiver::keep(Peer& peer, const Request& request, Buffer* payload) {
     if (takes_datagrams_ && has_enough && !request.has(Request::rendezvous)) return true;
 
     UnexpectedMessages& waiting = queues_of(request.has(Request::tagged)).unexpected;
-    Unexpected* message = waiting.reserve() ? unexpected_.create() : nullptr;
+    const bool is_announced = reports_arrivals_ && !operations_.is_closing();
+    const bool has_room = is_announced ? operations_.bindings().receive->make_room() : waiting.reserve();
+    Unexpected* message = has_room ? unexpected_.create() : nullptr;
     if (message == nullptr) return false;
 
     const ConstBytes bytes = request.has(Request::rendezvous) ? request.window : request.payload;
@@ -120,10 +122,29 @@ bool Receiver::keep(Peer& peer, const Request& request, Buffer* payload) {
     message->data = request.data;
     message->length = request.length;
     message->source_id = request.id;
-    waiting.add(*message);
     flow_control_.hold(peer, message->charge());
-    if (shared_.queue != nullptr) shared_.queue->on_unexpected(shared_);
+    if (is_announced) {
+        announce(*message);
+    } else {
+        waiting.add(*message);
+        if (shared_.queue != nullptr) shared_.queue->on_unexpected(shared_);
+    }
     return true;
+}
+
+/// Claims the message for the program. The completion queue must have room.
+void Receiver::announce(Unexpected& message) {
+    claimed_.push_back(message);
+    operations_.reserve_events(1);
+    operations_.report_event({.length = message.length,
+                              .cut_off = Pool<Unexpected>::id_of(message),  // See Completion::claim().
+                              .tag = message.tag,
+                              .data = message.data,
+                              .peer = message.source()->id,
+                              .operation = Operation::arrival,
+                              .tagged = message.has(Request::tagged),
+                              .has_data = message.has(Request::has_data)},
+                             *message.source());
 }
 
 }  // namespace braid::message

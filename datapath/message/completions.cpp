@@ -5,7 +5,7 @@
 namespace braid::message {
 
 bool CompletionRing::grow() {
-    std::vector<Completion> larger;
+    std::vector<Entry> larger;
     if (!try_to_grow([&] { larger.resize(std::max<std::size_t>(64, 2 * entries_.size())); })) return false;
     for (std::size_t position = head_; position != tail_; ++position) {
         larger[position & (larger.size() - 1)] = entries_[position & mask_];
@@ -14,6 +14,13 @@ bool CompletionRing::grow() {
     entries_.swap(larger);
     mask_ = entries_.size() - 1;
     return true;
+}
+
+void CompletionRing::forget_peer(TableId table, PeerId peer) {
+    for (std::size_t position = head_; position != tail_; ++position) {
+        Entry& entry = entries_[position & mask_];
+        if (entry.table == table && entry.peer == peer) entry.peer = any_peer;
+    }
 }
 
 void CompletionRing::note_failure(const driver::Address* peer) {

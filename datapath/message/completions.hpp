@@ -9,11 +9,15 @@
 #include <braid/completion.hpp>
 
 #include "driver/address.hpp"
+#include "driver/list.hpp"
 
 namespace braid::message {
 
+/// Names the address table that a completion's peer is from.
+enum class TableId : std::uint32_t { none };
+
 /// A queue that cannot overrun: each operation reserves its entry when it is accepted.
-class CompletionRing {
+class CompletionRing : public Hook<CompletionRing> {
 public:
     bool has_room() const { return free_ > 0; }
     /// Makes sure that has_room(). False if memory ran out.
@@ -23,11 +27,12 @@ public:
     void unreserve(std::size_t count = 1) { free_ += count; }
 
     /// Needs a reservation. `peer` is reported with a failure.
-    [[gnu::always_inline]] void push(const Completion& completion, const driver::Address* peer) {
+    [[gnu::always_inline]] void push(const Completion& completion, const driver::Address* peer,
+                                     TableId table) {
         if (completion.status != Status::ok) [[unlikely]]
             note_failure(peer);
         // Field by field, or the compiler would build the argument on the stack first.
-        Completion& entry = entries_[tail_++ & mask_];
+        Entry& entry = entries_[tail_++ & mask_];
         entry.context = completion.context;
         entry.buffer = completion.buffer;
         entry.length = completion.length;
@@ -40,7 +45,12 @@ public:
         entry.tagged = completion.tagged;
         entry.has_data = completion.has_data;
         entry.released = completion.released;
+        entry.may_have_arrived = completion.may_have_arrived;
+        entry.table = table;
     }
+
+    /// The id has passed to another peer, so completions that still wait here now have any_peer.
+    void forget_peer(TableId table, PeerId peer);
 
     /// Entries that wait to be taken.
     std::size_t size() const { return tail_ - head_; }
@@ -57,7 +67,7 @@ public:
     /// Needs a queue that has no failures.
     [[gnu::always_inline]] std::size_t take_successes(std::span<Completion> out) {
         // In locals, because a store to `out` might change members, for all that the compiler knows.
-        const Completion* entries = entries_.data();
+        const Entry* entries = entries_.data();
         const std::size_t mask = mask_;
         const std::size_t count = std::min(out.size(), size());
         std::size_t position = head_;
@@ -65,7 +75,8 @@ public:
         free_ += count;
         for (Completion& completion : out.first(count)) {
             // With its padding, or the last two moves would overlap and stall whoever reads the copy.
-            std::memcpy(&completion, &entries[position++ & mask], sizeof completion);
+            const Completion& entry = entries[position++ & mask];
+            std::memcpy(&completion, &entry, sizeof completion);
         }
         return count;
     }
@@ -74,6 +85,9 @@ public:
     std::optional<Failure> take_failure();
 
 private:
+    struct Entry : Completion {
+        TableId table{};  ///< It lies in the padding.
+    };
     struct FailedPeer {
         std::size_t position;
         driver::Address address;
@@ -84,7 +98,7 @@ private:
     std::size_t take_carefully(std::span<Completion> out, bool stop_at_failure);
     Address forget_failure(std::size_t position);
 
-    std::vector<Completion> entries_;
+    std::vector<Entry> entries_;
     std::size_t mask_ = 0;
     std::size_t head_ = 0;
     std::size_t tail_ = 0;

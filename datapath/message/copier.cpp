@@ -13,6 +13,10 @@ using driver::RdmaRail;
 constexpr std::uint64_t least_stripe = 128 << 10;
 constexpr std::uint64_t largest_stripe = 512 << 10;
 constexpr int pieces_per_lane = 4;
+/// A list of ranges costs a call and a doorbell, so it may be larger than a stripe.
+constexpr std::uint64_t largest_list = 2 << 20;
+/// Where each range of a batch is a piece, it takes more of them to keep a link busy.
+constexpr int ranges_per_lane = 32;
 /// A link that other endpoints have filled gives no signal when it has room again.
 constexpr Duration retry_interval = 100us;
 
@@ -26,6 +30,37 @@ std::uint64_t piece_size(RdmaState& state) {
     for (const RdmaState::Lane& lane : state.lanes())
         size = std::min(size, lane.rail.rdma->rdma_traits().max_size);
     return size;
+}
+
+std::span<const Range> without_leading_empty(std::span<const Range> ranges) {
+    return {std::ranges::find_if(ranges, &Range::length), ranges.end()};
+}
+
+bool is_all_cut(const RdmaState& state) {
+    return state.op.is_batch() ? state.ranges.empty() : state.next_offset == state.op.length;
+}
+
+/// Gives the piece the next ranges of a batch, or a part of one that is large. Empty ones are passed over.
+void cut_ranges(RdmaState& state, RdmaState::Piece& piece) {
+    std::size_t most_ranges = state.ranges.size();
+    for (const RdmaState::Lane& lane : state.lanes())
+        most_ranges = std::min<std::size_t>(most_ranges, lane.rail.rdma->rdma_traits().max_ranges);
+    const std::uint64_t largest_range = piece_size(state);
+    const std::uint64_t enough = std::clamp(state.op.length / state.lane_count, least_stripe, largest_list);
+
+    const std::uint64_t left = state.ranges.front().length - state.next_offset;
+    piece.offset = state.next_offset;
+    piece.size = std::min(left, largest_range);
+    state.next_offset = piece.size < left ? piece.offset + piece.size : 0;
+    std::size_t count = 1;
+    for (const Range& range :
+         state.ranges.subspan(1, piece.size == state.ranges[0].length ? most_ranges - 1 : 0)) {
+        if (piece.size >= enough || range.length == 0 || range.length > largest_range) break;
+        piece.size += range.length;
+        ++count;
+    }
+    piece.ranges = state.ranges.first(count);
+    if (state.next_offset == 0) state.ranges = without_leading_empty(state.ranges.subspan(count));
 }
 
 void give_up_on(RdmaState& state, RdmaState::Lane& lane) {
@@ -106,6 +141,7 @@ bool Copier::start(Op& op, Access direction, ConstBytes window, std::uint64_t of
     state->direction = direction;
     state->remote_address = head.address + offset;
     state->next_offset = 0;
+    state->ranges = without_leading_empty(op.batch.ranges);
     state->immediate = immediate ? std::optional(immediate->data) : std::nullopt;
     choose_lanes(*state, reader, immediate);
     state->failed = state->lane_count == 0 || !prepare_buffer(*state);
@@ -140,6 +176,10 @@ bool Copier::prepare_buffer(RdmaState& state) {
     if (state.immediate && (!is_contiguous || op.length > piece_size(state))) return false;
     if (!op.peer->connection->registers_memory || op.parts.memory() != nullptr) return true;
 
+    if (op.is_batch()) {
+        op.parts.use(handles_.for_rdma(op.parts.run_at(0)));
+        return true;
+    }
     const Bytes first_run = op.parts.run_at(0).first(is_contiguous ? op.length : 0);
     if (op.length > memory::BounceBuffers::size) {
         if (is_contiguous) op.parts.use(handles_.for_rdma(first_run));
@@ -158,7 +198,7 @@ void Copier::post_pieces(RdmaState& state) {
     while (std::exchange(has_changed, false)) {
         for (Lane& lane : state.lanes()) has_changed |= post_piece(state, lane);
     }
-    const bool is_all_posted = state.next_offset == state.op.length && state.unposted.empty();
+    const bool is_all_posted = is_all_cut(state) && state.unposted.empty();
     if (state.failed || is_all_posted || is_under_way(state)) return;
     waiting_.push_back(state);
     timers_.fire_by(*this, clock_.now() + retry_interval);
@@ -166,7 +206,9 @@ void Copier::post_pieces(RdmaState& state) {
 
 /// False if there is nothing to post, or no room.
 bool Copier::post_piece(RdmaState& state, Lane& lane) {
-    if (state.failed || lane.has_failed || lane.pieces == pieces_per_lane) return false;
+    const bool has_small_pieces = state.op.is_batch() && lane.rail.rdma->rdma_traits().max_ranges == 1;
+    const int most_pieces = has_small_pieces ? ranges_per_lane : pieces_per_lane;
+    if (state.failed || lane.has_failed || lane.pieces == most_pieces) return false;
     Piece* piece = next_piece(state);
     if (piece == nullptr) return false;
     piece->lane = &lane;
@@ -183,11 +225,15 @@ bool Copier::post_piece(RdmaState& state, Lane& lane) {
 Copier::Piece* Copier::next_piece(RdmaState& state) {
     if (Piece* piece = state.unposted.pop_front()) return piece;
     const Op& op = state.op;
-    const std::uint64_t left = op.length - state.next_offset;
-    if (left == 0) return nullptr;
+    if (is_all_cut(state)) return nullptr;
     Piece* piece = pieces_.create(state);
     state.failed = piece == nullptr;
     if (piece == nullptr) return nullptr;
+    if (op.is_batch()) {
+        cut_ranges(state, *piece);
+        return piece;
+    }
+    const std::uint64_t left = op.length - state.next_offset;
     const std::uint64_t run = state.bounce.bytes.empty() ? op.parts.run_at(state.next_offset).size() : left;
     piece->offset = state.next_offset;
     piece->size = std::min({left, run, piece_size(state)});
@@ -198,11 +244,18 @@ Copier::Piece* Copier::next_piece(RdmaState& state) {
 Status Copier::post(Piece& piece) {
     const RdmaState& state = piece.state;
     const Op& op = state.op;
+    const RdmaRail& rail = piece.lane->rail;
+    if (piece.ranges.size() > 1) {
+        return rail.rdma->copy_ranges(rail.route, state.direction, {op.parts.run_at(0), op.parts.memory()},
+                                      {piece.lane->key, state.remote_address}, piece.ranges, piece.cookie());
+    }
+
+    const Range start = op.is_batch() ? piece.ranges.front() : Range{};
     driver::LocalBuffer local = state.bounce;
     memory::Handles::Found of_part;  // The link's lease outlasts it.
     if (local.bytes.empty()) {
-        local = {op.parts.run_at(piece.offset), op.parts.memory()};
-        if (!op.parts.is_contiguous(op.length) && op.peer->connection->registers_memory) {
+        local = {op.parts.run_at(start.local + piece.offset), op.parts.memory()};
+        if (!op.is_batch() && !op.parts.is_contiguous(op.length) && op.peer->connection->registers_memory) {
             of_part = handles_.lasting(local.bytes);
             local.memory = of_part.handle;
         }
@@ -211,8 +264,7 @@ Status Copier::post(Piece& piece) {
     }
     local.bytes = local.bytes.first(piece.size);
 
-    const RdmaRail& rail = piece.lane->rail;
-    const driver::RemoteSpot remote{piece.lane->key, state.remote_address + piece.offset};
+    const driver::RemoteSpot remote{piece.lane->key, state.remote_address + start.remote + piece.offset};
     if (state.direction == Access::read) return rail.rdma->read(rail.route, local, remote, piece.cookie());
     if (!state.immediate) return rail.rdma->write(rail.route, local, remote, piece.cookie());
     return rail.rdma->write_with_immediate(rail.route, local, remote, *state.immediate, piece.cookie());

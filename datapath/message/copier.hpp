@@ -37,6 +37,8 @@ struct RdmaState final : Windows, Hook<Queued> {
         Lane* lane = nullptr;
         std::uint64_t offset = 0;
         std::uint64_t size = 0;
+        /// Of a batch: several whole ranges, or else one, of which `offset` and `size` give a part.
+        std::span<const Range> ranges{};
     };
 
     RdmaState(Copier& owner, Op& operation) : copier(owner), op(operation) {}
@@ -51,9 +53,10 @@ struct RdmaState final : Windows, Hook<Queued> {
     std::uint8_t lane_count = 0;
     std::optional<std::uint32_t> immediate{};
     std::uint64_t remote_address = 0;
-    std::uint64_t next_offset = 0;
-    driver::LocalBuffer bounce{};  ///< If not empty, it stands in for the operation's bytes.
-    List<Piece, Queued> unposted;  ///< Their lanes had no room, or failed.
+    std::uint64_t next_offset = 0;    ///< In a batch: within the first of `ranges`.
+    std::span<const Range> ranges{};  ///< Those of a batch that are in no piece yet.
+    driver::LocalBuffer bounce{};     ///< If not empty, it stands in for the operation's bytes.
+    List<Piece, Queued> unposted;     ///< Their lanes had no room, or failed.
     std::array<Lane, driver::max_links> all_lanes;
 };
 

@@ -19,6 +19,21 @@ constexpr Status not_yet = Status::again;
     peer.connection->abort(Status::protocol_error);
 }
 
+/// Reads a control frame's fields, and passes them to their handler.
+template <class Part, class Fields>
+Status handle(Part& part, Status (Part::*handler)(Peer&, const Fields&), Peer& peer, wire::Reader reader) {
+    const auto fields = reader.get<Fields>();
+    return reader.ok() ? (part.*handler)(peer, fields) : Status::protocol_error;
+}
+
+/// Likewise, with its payload.
+template <class Part, class Fields>
+Status handle(Part& part, Status (Part::*handler)(Peer&, const Fields&, ConstBytes), Peer& peer,
+              wire::Reader reader) {
+    const auto fields = reader.get<Fields>();
+    return reader.ok() ? (part.*handler)(peer, fields, reader.rest()) : Status::protocol_error;
+}
+
 }  // namespace
 
 /// Takes the first frame if it is a whole message that Receiver::try_place() takes. Returns its size, or
@@ -114,78 +129,54 @@ Status Engine::on_control(Peer& peer, Control kind, wire::Reader reader, bool is
         if (!is_expected) return is_early ? not_yet : Status::protocol_error;
         return on_continuation(peer, continuation, reader.rest());
     }
-    case Control::segment: {
-        const auto segment = reader.get<wire::Segment>();
-        return reader.ok() ? rendezvous_.on_segment(peer, segment, reader.rest()) : Status::protocol_error;
+    case Control::segment: return handle(rendezvous_, &Rendezvous::on_segment, peer, reader);
+    case Control::clear_to_send: return handle(rendezvous_, &Rendezvous::on_clear_to_send, peer, reader);
+    case Control::credit: return handle(*this, &Engine::on_credit, peer, reader);
+    case Control::ping: return Status::ok;
+    default: return is_early ? not_yet : on_ordered_control(peer, kind, reader);
     }
-    case Control::clear_to_send: {
-        const auto clear = reader.get<wire::ClearToSend>();
-        return reader.ok() ? rendezvous_.on_clear_to_send(peer, clear, reader.rest())
-                           : Status::protocol_error;
-    }
-    case Control::finish: {
-        const auto finish = reader.get<wire::Finish>();
-        if (is_early) return not_yet;
-        if (!reader.ok()) return Status::protocol_error;
-        return one_sided_.take_answer(peer, finish) ? Status::ok : rendezvous_.on_finish(peer, finish);
-    }
-    case Control::key_request:
-    case Control::key_reply:
-    case Control::notice:
-    case Control::immediate_query: return is_early ? not_yet : on_one_sided_control(peer, kind, reader);
-    case Control::management: return is_early ? not_yet : manager_.on_frame(peer, reader);
-    case Control::identity:
-    case Control::context_query:
-    case Control::context_answer: return is_early ? not_yet : on_context_control(peer, kind, reader);
-    case Control::credit: {
-        const auto credit = reader.get<wire::Credit>();
-        if (!reader.ok()) return Status::protocol_error;
-        peer.byte_allowance.update(credit.byte_limit, credit.bytes_denied != 0);
-        peer.message_allowance.update(credit.message_limit, false);
-        if (!peer.requests.empty()) peers_.schedule(peer);
-        return Status::ok;
-    }
+}
+
+Status Engine::on_ordered_control(Peer& peer, Control kind, wire::Reader reader) {
+    switch (kind) {
+    case Control::finish: return handle(*this, &Engine::on_finish, peer, reader);
+    case Control::withdraw: return handle(*this, &Engine::on_withdraw, peer, reader);
+    case Control::key_query: return handle(target_, &Target::on_key_query, peer, reader);
+    case Control::key_request: return handle(exports_, &Exports::on_key_request, peer, reader);
+    case Control::key_reply: return handle(one_sided_, &OneSided::on_keys, peer, reader);
+    case Control::notice: return handle(notices_, &Notices::on_notice, peer, reader);
+    case Control::immediate_query: return handle(notices_, &Notices::on_query, peer, reader);
+    case Control::management: return manager_.on_frame(peer, reader);
+    case Control::identity: return handle(*this, &Engine::on_identity, peer, reader);
+    case Control::context_query: return handle(contexts_, &Contexts::on_query, peer, reader);
+    case Control::context_answer: return handle(contexts_, &Contexts::on_answer, peer, reader);
     default: return Status::ok;
     }
 }
 
-Status Engine::on_one_sided_control(Peer& peer, Control kind, wire::Reader reader) {
-    switch (kind) {
-    case Control::key_request: {
-        const auto request = reader.get<wire::KeyRequest>();
-        if (reader.ok()) exports_.on_key_request(peer, request.key);
-        return reader.ok() ? Status::ok : Status::protocol_error;
-    }
-    case Control::key_reply: {
-        const auto keys = reader.get<wire::KeyReply>();
-        return reader.ok() ? one_sided_.on_keys(peer, keys, reader.rest()) : Status::protocol_error;
-    }
-    case Control::notice: {
-        const auto notice = reader.get<wire::Notice>();
-        return reader.ok() ? notices_.on_notice(peer, notice) : Status::protocol_error;
-    }
-    default: {
-        const auto query = reader.get<wire::ImmediateQuery>();
-        return reader.ok() ? notices_.on_query(peer, query) : Status::protocol_error;
-    }
-    }
+Status Engine::on_credit(Peer& peer, const wire::Credit& credit) {
+    peer.byte_allowance.update(credit.byte_limit, credit.bytes_denied != 0);
+    peer.message_allowance.update(credit.message_limit, false);
+    if (!peer.requests.empty()) peers_.schedule(peer);
+    return Status::ok;
 }
 
-Status Engine::on_context_control(Peer& peer, Control kind, wire::Reader reader) {
-    switch (kind) {
-    case Control::identity: {
-        const auto identity = reader.get<wire::Identity>();
-        return reader.ok() ? contexts_.on_identity(peer, identity) : Status::protocol_error;
-    }
-    case Control::context_query: {
-        const auto query = reader.get<wire::ContextQuery>();
-        return reader.ok() ? contexts_.on_query(peer, query) : Status::protocol_error;
-    }
-    default: {
-        const auto answer = reader.get<wire::ContextAnswer>();
-        return reader.ok() ? contexts_.on_answer(peer, answer) : Status::protocol_error;
-    }
-    }
+Status Engine::on_finish(Peer& peer, const wire::Finish& finish) {
+    if (one_sided_.take_answer(peer, finish)) return Status::ok;
+    if (!sender_.take_answer(peer, finish)) return rendezvous_.on_finish(peer, finish);
+    peers_.schedule(peer);
+    return Status::ok;
+}
+
+Status Engine::on_withdraw(Peer& peer, const wire::Withdraw& withdraw) {
+    return receiver_.on_withdraw(peer, withdraw) ? Status::ok : rendezvous_.on_withdraw(peer, withdraw);
+}
+
+// A context's messages bear the id of its first, which may not have connected.
+Status Engine::on_identity(Peer& peer, const wire::Identity& identity) {
+    const Status status = contexts_.on_identity(peer, identity);
+    if (status != Status::ok || peer.principal->id != any_peer) return status;
+    return roster_.admit(*peer.principal) ? Status::ok : Status::out_of_memory;
 }
 
 // Bytes past the operation's length are dropped: it was truncated, or refused.

@@ -5,10 +5,6 @@
 namespace braid::message {
 namespace {
 
-bool is_final(Status cause) {
-    return cause == Status::peer_closed || cause == Status::peer_died || cause == Status::peer_restarted;
-}
-
 /// A connection opened to a bare address may reach another incarnation than the table now names.
 bool is_another_incarnation(const Peer& peer, const driver::Address& remote) {
     return !peer.address.is_bare() && peer.address.incarnation != remote.incarnation;
@@ -19,7 +15,8 @@ bool is_another_incarnation(const Peer& peer, const driver::Address& remote) {
 Engine::Engine(const EndpointOptions& options, const QueueBindings& bindings, const Shared& shared)
     : peers_(*this, shared.book, shared.timers),
       connections_(peers_, shared.clock, shared.timers, shared.peer_timeout),
-      operations_(bindings, peers_, connections_),
+      deadlines_(shared.clock, shared.timers, *this),
+      operations_(bindings, peers_, connections_, deadlines_),
       flow_control_(options, operations_.bindings().receive, peers_, shared.clock, shared.timers, *this),
       copier_(shared.handles, shared.clock, shared.timers, *this),
       rendezvous_(operations_, peers_, copier_),
@@ -32,6 +29,8 @@ Engine::Engine(const EndpointOptions& options, const QueueBindings& bindings, co
       shared_(*this, shared.receives),
       manager_(shared.book, peers_, connections_, operations_, receiver_, buffers_),
       contexts_(options.contexts, peers_, connections_, operations_, buffers_),
+      canceller_(operations_, deadlines_, receiver_, rendezvous_, one_sided_, buffers_),
+      roster_(options.accept_peers, peers_, connections_, operations_),
       receives_outlast_peers_(options.receives_outlast_peers),
       close_awaits_matches_(options.close_awaits_matches) {}
 
@@ -66,9 +65,10 @@ void Peer::on_established(const driver::Address& remote) noexcept {
     if (is_another_incarnation(*this, remote)) return connection->abort(Status::peer_restarted);
     incarnation = remote.incarnation;
     is_established = heard = was_heard = true;
-    final_error = Status::ok;
+    final_error = unprobed_error = Status::ok;
     has_left = false;
     engine.adopt_full_address(*this, remote);
+    if (!engine.roster_.admit(*this)) connection->abort(Status::out_of_memory);
     engine.connections_.on_established(remote);
     // What an earlier connection refused has not been offered to this one.
     if (is_refused) engine.sender_.resume(*this);
@@ -108,7 +108,8 @@ void Peer::on_timer(Time now) noexcept {
 void Engine::on_closed(Peer& peer, Status cause) {
     logf(LogLevel::debug, "the connection with {} ended: {}", peer.address, describe(cause));
     peer.connection = nullptr;
-    // A peer that has never been heard from may just not have started yet.
+    // A peer that has never been heard from may just not have started yet, unless it has failed a send.
+    peer.was_heard |= !peer.initiated.empty();
     const bool keeps_receives = !peer.was_heard && (cause == Status::peer_timed_out || peer.only_identifies);
     static_cast<ConnectionState&>(peer) = {};
     peer.has_logged_loss = false;  // For data that completed at the inject level, the log is the only report.
@@ -116,13 +117,14 @@ void Engine::on_closed(Peer& peer, Status cause) {
     if (manager_.on_closed(peer, cause)) peer.final_error = cause;
     const auto note_end = [&](Peer& ended) {
         ended.has_left |= receives_outlast_peers_ && cause == Status::peer_closed;
+        if (!keeps_receives) ended.unprobed_error = cause;
         if (is_final(cause) && !ended.address.is_bare()) ended.final_error = cause;
     };
     note_end(peer);
     if (peer.has_aliases()) peer.for_each_twin(note_end);
     for (auto* ops : {&peer.initiated, &peer.assisting}) {
         for (Op& op : *ops) {
-            op.owes_finish = false;
+            op.owes_finish = op.owes_notice = false;
             rendezvous_.abort(op, cause);
         }
     }
@@ -131,6 +133,10 @@ void Engine::on_closed(Peer& peer, Status cause) {
     exports_.on_closed(peer);
     receiver_.on_closed(peer, cause);
     if (!keeps_receives && !peer.has_left) receiver_.fail_directed(peer, cause);
+    roster_.on_closed(peer, cause);
+    peer.for_each_twin([&](Peer& twin) {
+        if (twin.is_alias) roster_.on_closed(twin, cause);
+    });
     flow_control_.restart(peer);
     peers_.split(peer, cause);
     peers_.schedule(peer);
@@ -147,6 +153,11 @@ void Engine::on_copied(Op& op, driver::Access direction, bool succeeded) {
 
 void Engine::on_revoked(Op& op) {
     operations_.settle(op);
+    serve_scheduled();
+}
+
+void Engine::on_deadline(wire::OpId id, Status cause) {
+    canceller_.end(*operations_.all().find(id), cause);
     serve_scheduled();
 }
 
@@ -186,6 +197,7 @@ void Engine::begin_close(std::vector<Failure>* failures) {
     operations_.begin_close(failures);
     shared_.leave();
     manager_.begin_close();
+    peers_.all().for_each([](Peer& peer) { peer.is_kept_alive = false; });
     receiver_.cancel_all();
 }
 

@@ -1,15 +1,17 @@
 #pragma once
 
+#include "datapath/message/canceller.hpp"
 #include "datapath/message/connection_manager.hpp"
 #include "datapath/message/contexts.hpp"
 #include "datapath/message/receiver.hpp"
+#include "datapath/message/roster.hpp"
 #include "datapath/message/sender.hpp"
 #include "datapath/message/target.hpp"
 
 namespace braid::message {
 
 /// The message layer of one endpoint. It owns the parts, and passes each event of a transport to its part.
-class Engine final : Copier::Listener, FlowControl::Listener {
+class Engine final : Copier::Listener, Deadlines::Listener, FlowControl::Listener {
 public:
     /// What the endpoint shares with others of its domain.
     struct Shared {
@@ -30,6 +32,7 @@ public:
     Operations& operations() { return operations_; }
     Sender& sender() { return sender_; }
     Receiver& receiver() { return receiver_; }
+    Canceller& canceller() { return canceller_; }
     ConnectionManager& manager() { return manager_; }
     Contexts& contexts() { return contexts_; }
     const Exports& exports() const { return exports_; }
@@ -76,6 +79,8 @@ private:
     void serve_all_scheduled();
     void on_copied(Op& op, driver::Access direction, bool succeeded) override;
     void on_revoked(Op& op) override;
+    bool is_under_way(wire::OpId id) const override { return operations_.all().find(id) != nullptr; }
+    void on_deadline(wire::OpId id, Status cause) override;
     void on_credit_due() override { serve_scheduled(); }
 
     // aliases.cpp
@@ -93,13 +98,17 @@ private:
     std::size_t take_frames(Peer& peer, ConstBytes frames, std::size_t taken, bool is_early) noexcept;
     Taken on_frame(Peer& peer, ConstBytes frames, bool is_early);
     Status on_control(Peer& peer, wire::Control kind, wire::Reader reader, bool is_early);
-    Status on_one_sided_control(Peer& peer, wire::Control kind, wire::Reader reader);
-    Status on_context_control(Peer& peer, wire::Control kind, wire::Reader reader);
+    Status on_ordered_control(Peer& peer, wire::Control kind, wire::Reader reader);
+    Status on_credit(Peer& peer, const wire::Credit& credit);
+    Status on_finish(Peer& peer, const wire::Finish& finish);
+    Status on_withdraw(Peer& peer, const wire::Withdraw& withdraw);
+    Status on_identity(Peer& peer, const wire::Identity& identity);
     Status on_continuation(Peer& peer, const wire::Continuation& continuation, ConstBytes bytes);
 
     BufferPool buffers_;
     Peers peers_;
     Connections connections_;
+    Deadlines deadlines_;
     Operations operations_;
     FlowControl flow_control_;
     Copier copier_;
@@ -113,6 +122,8 @@ private:
     SharedMember shared_;
     ConnectionManager manager_;
     Contexts contexts_;
+    Canceller canceller_;
+    Roster roster_;
     bool receives_outlast_peers_;
     bool close_awaits_matches_;
 };

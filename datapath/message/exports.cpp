@@ -26,9 +26,10 @@ void Exports::on_access(Peer& peer, memory::Region& region) {
     offer(peer, exported);
 }
 
-void Exports::on_key_request(Peer& peer, std::uint64_t key) {
-    const auto found = exports_.find({&peer, key});
+Status Exports::on_key_request(Peer& peer, const wire::KeyRequest& request) {
+    const auto found = exports_.find({&peer, request.key});
     if (found != exports_.end() && !found->second.owes_keys) offer(peer, found->second);
+    return Status::ok;
 }
 
 // New windows replace the old ones, whose registration an aborted transfer may have ended.

@@ -17,7 +17,7 @@ public:
 
     /// The peer has asked this end to read or write the region.
     void on_access(Peer& peer, memory::Region& region);
-    void on_key_request(Peer& peer, std::uint64_t key);
+    Status on_key_request(Peer& peer, const wire::KeyRequest& request);
     /// Describes the keys as they are now. The frame's body lies in `payload`.
     void write_keys(Peer& peer, std::uint64_t key, driver::Frame& frame, Payload& payload);
 

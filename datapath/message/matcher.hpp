@@ -137,6 +137,12 @@ public:
         return nullptr;
     }
 
+    /// Among those of one tag and source.
+    template <class Predicate>
+    Unexpected* find_if(const MatchKey& key, Predicate wanted) const {
+        return by_source_.find(key, wanted);
+    }
+
 private:
     KeyedQueues<MatchKey, Unexpected, ByTag> by_tag_;
     KeyedQueues<MatchKey, Unexpected, BySource> by_source_;

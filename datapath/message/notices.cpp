@@ -15,7 +15,8 @@ std::optional<std::uint8_t> Notices::accept_immediates(Peer& peer) {
 Status Notices::on_notice(Peer& peer, const wire::Notice& notice) {
     // If the region has closed since the write, there is no buffer to name.
     const memory::Access access = regions_.check({notice.key, notice.offset}, notice.length, false, true);
-    return report(peer, notice.data, access.bytes.data(), notice.length);
+    const bool is_scattered = notice.offset == wire::Notice::scattered;
+    return report(peer, notice.data, is_scattered ? nullptr : access.bytes.data(), notice.length);
 }
 
 Status Notices::on_immediate(Peer& peer, std::uint32_t data, std::uint32_t length) {

@@ -50,8 +50,9 @@ bool OneSided::start(Op& op) {
 
     const ConstBytes window = (op.kind == Kind::read ? region->for_reads : region->for_writes).bytes();
     const std::uint64_t offset = op.remote.offset - region->base;
-    const bool is_allowed =
-        !window.empty() && op.remote.offset >= region->base && memory::fits(offset, op.length, region->size);
+    const Range extent = op.is_batch() ? op.batch.extent : Range{.length = op.length};
+    const bool is_allowed = !window.empty() && op.remote.offset + extent.remote >= region->base &&
+                            memory::fits(offset + extent.remote, extent.length, region->size);
     op.is_one_sided = true;
     if (!is_allowed || !copy(op, targets_.at(&peer), window, offset)) {
         op.is_one_sided = false;
@@ -60,12 +61,14 @@ bool OneSided::start(Op& op) {
     }
     unlink<Queued>(op);
     op.next = Next::nothing;
+    op.has_started = true;
+    op.owes_notice = op.has_data;
     if (op.has_data) peer.spend_on_notice(1);
     return true;
 }
 
 bool OneSided::copy(Op& op, TargetState& target, ConstBytes window, std::uint64_t offset) {
-    if (!op.has_data)
+    if (!op.has_data || op.is_batch())
         return copier_.start(op, op.kind == Kind::read ? Access::read : Access::write, window, offset);
 
     const bool has_immediate =
@@ -123,19 +126,13 @@ void OneSided::succeed(Op& op) {
     operations_.settle(op);
 }
 
-// It goes ahead of the queued requests, since one of them may be fenced behind it.
 void OneSided::fall_back(Op& op) {
     Peer& peer = *op.peer;
-    if (op.has_data) peer.spend_on_notice(-1);
+    if (std::exchange(op.owes_notice, false)) peer.spend_on_notice(-1);
+    if (op.is_abandoned) return operations_.settle(op);
     op.is_one_sided = false;
     op.needs_target = true;
-    op.next = Next::request;
-    Op* first = peer.requests.first();
-    if (first != nullptr && first->next == Next::continuation) {
-        peer.requests.insert_after(*first, op);
-    } else {
-        peer.requests.push_front(op);
-    }
+    requeue(op);
     peers_.schedule(peer);
 }
 

@@ -23,6 +23,9 @@ public:
 
     /// Takes a read or write out of its peer's requests, unless the target has to serve it.
     bool start(Op& op);
+    bool knows_region(const Op& op) { return region_of(op) != nullptr; }
+    /// Whether its remote data travels with its bytes, or has done so and is not confirmed yet.
+    bool has_immediate(const Op& op) const { return targets_.at(op.peer).with_immediate == &op; }
     /// As Copier::Listener.
     void on_copied(Op& op, bool succeeded);
 

@@ -45,7 +45,9 @@ enum class Next : std::uint8_t {
     key_reply,
     notice,
     immediate_query,
-    staged,  ///< A control frame whose kind is in `data`, and the rest in `staging`.
+    withdraw,  ///< Of the operation whose id is in `data`.
+    ranges,    ///< No frame: a batch starts more of its ranges.
+    staged,    ///< A control frame whose kind is in `data`, and the rest in `staging`.
     nothing,
 };
 
@@ -55,7 +57,7 @@ inline constexpr std::uint8_t finish = 1;
 inline constexpr std::uint8_t clear_to_send = 2;  ///< Or a FIN.
 inline constexpr std::uint8_t segments = 4;       ///< Or a FIN.
 inline constexpr std::uint8_t continuations = 8;
-inline constexpr std::uint8_t children = 16;        ///< Receives carved from it.
+inline constexpr std::uint8_t children = 16;        ///< Receives carved from it, or ranges of a batch.
 inline constexpr std::uint8_t earlier_copies = 32;  ///< See Peer::oldest_copy.
 }  // namespace wait
 
@@ -84,6 +86,15 @@ struct OpBase {
     std::uint64_t ticket = 0;  ///< Orders operations by when they were posted.
 };
 
+/// What a read or write has if it is a batch. Its `parts` are the whole buffer, and `length` the ranges' sum.
+struct Batch {
+    /// So many ranges are under way at most, when each has to be a request.
+    static constexpr std::uint32_t window = 64;
+
+    std::span<const Range> ranges{};
+    Range extent{};  ///< The remote bytes from the lowest to the highest.
+};
+
 /// What an operation needs if it takes several frames, waits for an answer, or fails.
 struct Transfer {
     Status status = Status::ok;
@@ -98,6 +109,11 @@ struct Transfer {
     bool is_one_sided = false;  ///< See one_sided.hpp.
     bool needs_target = false;  ///< It is known not to be.
     bool has_sought_handle = false;
+    bool has_started = false;   ///< The peer may have some of it. Not set in a plain send, which always has.
+    bool is_ending = false;     ///< It has been aborted or has expired, and ends as soon as it can.
+    bool is_abandoned = false;  ///< Reported as failed. It goes on without the program's buffer.
+    bool owes_notice = false;   ///< It has spent credit on remote data that it has not sent yet.
+    bool has_asked_for_keys = false;
     AtomicOp atomic_op{};
     Datatype datatype{};
     std::uint32_t children = 0;
@@ -112,6 +128,8 @@ struct Transfer {
     std::uint64_t moved = 0;
     RemoteMemory remote{};
     wire::OpId remote_id = 0;
+    Time deadline = never;  ///< Of one that is queued.
+    Batch batch{};
 };
 
 /// One operation, at either end. It ends when it is in no queue and waits for nothing.
@@ -123,6 +141,8 @@ struct Op : Hook<Queued>, Hook<OfPeer>, Hook<AsPosted>, OpBase, Transfer {
 
     bool is_initiated() const { return kind <= Kind::fetch_atomic; }
     bool is_for_peer() const { return kind >= Kind::unmatched; }
+    bool is_batch() const { return !batch.ranges.empty(); }
+    bool is_range_of_batch() const { return parent != nullptr && is_initiated(); }
     bool fetches() const { return kind == Kind::read || kind == Kind::fetch_atomic; }
 };
 

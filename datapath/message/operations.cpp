@@ -49,7 +49,7 @@ bool reserve(CompletionRing& ring, std::size_t count) {
 
 bool Operations::rebind(const QueueBindings& bindings) {
     std::size_t initiated = 0;
-    std::size_t others = 0;
+    std::size_t others = reserved_events_;
     ops_.for_each([&](const Op& op) { (op.is_initiated() ? initiated : others) += op.reserved ? 1 : 0; });
     if (!reserve(*bindings.transmit, initiated)) return false;
     if (!reserve(*bindings.receive, others)) {
@@ -81,6 +81,16 @@ bool Operations::reply_about(Peer& peer, std::uint64_t key, Next frame) {
     return true;
 }
 
+bool Operations::reply_withdrawing(Op& op) {
+    Op* frame = open(Kind::reply, false);
+    if (frame == nullptr) return false;
+    frame->data = Pool<Op>::id_of(op);
+    frame->tag = op.tag;
+    assist(*frame, *op.peer);
+    reply(*frame, Next::withdraw);
+    return true;
+}
+
 bool Operations::reply_with(Peer& peer, wire::Control kind, Buffer body) {
     Op* op = open(Kind::reply, false);
     if (op == nullptr) return false;
@@ -97,9 +107,27 @@ void Operations::report_unmatched(const Completion& completion) {
            nullptr);
 }
 
+bool Operations::reserve_events(std::size_t count) {
+    if (!reserve(*bindings_.receive, count)) return false;
+    reserved_events_ += count;
+    return true;
+}
+
+void Operations::unreserve_events(std::size_t count) {
+    reserved_events_ -= count;
+    bindings_.receive->unreserve(count);
+}
+
+void Operations::report_event(const Completion& event, const Peer& peer) {
+    if (is_diverted()) return unreserve_events(1);
+    --reserved_events_;
+    report(event, *bindings_.receive, nullptr, false, &peer);
+}
+
 void Operations::release(Op& op) {
     Peer* peer = op.peer;
     if (op.is_initiated()) {
+        if (op.owes_notice && op.status != Status::ok) peer->spend_on_notice(-1);
         release_slot(op);
         staged_bytes_ -= op.staging.size();
         unlink<AsPosted>(op);
@@ -119,7 +147,42 @@ void Operations::report_early(Op& op) {
     if (op.kind == Kind::send) unlink<AsPosted>(op);
 }
 
+void Operations::abandon(Op& op, Status cause) {
+    if (op.is_range_of_batch()) {
+        end_range(*std::exchange(op.parent, nullptr), cause);
+    } else {
+        const Status status = std::exchange(op.status, cause);
+        note_failure(op);
+        report_end(op, completion_of(op), op.peer);
+        op.status = status;
+    }
+    op.reported = op.is_abandoned = true;
+    unlink<AsPosted>(op);
+    release_slot(op);
+}
+
+// A batch that has failed starts no more ranges, and ends with the last of those under way.
+void Operations::end_range(Op& batch, Status status) {
+    if (batch.status == Status::ok) batch.status = status;
+    --batch.children;
+    if (batch.status == Status::ok) {
+        if (batch.children <= Batch::window / 2 && !linked<Queued>(batch)) reply(batch, Next::ranges);
+    } else if (batch.children == 0) {
+        unlink<Queued>(batch);
+        batch.waits = 0;
+        settle(batch);
+    }
+}
+
 void Operations::finish(Op& op) {
+    if (op.is_abandoned) return release(op);
+    if (op.is_range_of_batch()) {
+        Op& batch = *op.parent;
+        const Status status = op.status;
+        release(op);
+        return end_range(batch, status);
+    }
+
     Peer* peer = op.peer;
     const bool is_successful_send = op.kind == Kind::send && op.status == Status::ok && !op.reported;
     if (is_successful_send && peer->oldest_copy != nullptr && peer->oldest_copy->ticket < op.ticket) {
@@ -212,6 +275,8 @@ Completion Operations::completion_of(const Op& op) const {
                           .tagged = op.tagged,
                           .has_data = op.has_data && !op.is_initiated(),
                           .released = op.kind == Kind::receive_many};
+    completion.may_have_arrived =
+        op.status != Status::ok && op.is_initiated() && (op.has_started || op.is_plain);
     if (op.kind == Kind::send) completion.length = op.total;  // However little the receiver took.
     if (op.kind != Kind::receive || op.status != Status::ok) return completion;
     if (op.total > op.length) {

@@ -5,6 +5,7 @@
 
 #include "datapath/message/completions.hpp"
 #include "datapath/message/connections.hpp"
+#include "datapath/message/deadlines.hpp"
 
 namespace braid::message {
 
@@ -19,13 +20,14 @@ struct QueueBindings {
     Counter::Value* remote_writes = nullptr;
     Counter::Value* remote_reads = nullptr;
     bool report_unknown_senders = false;
+    TableId table{};
 };
 
 /// The operation pool.
 class Operations {
 public:
-    Operations(const QueueBindings& bindings, Peers& peers, Connections& connections)
-        : bindings_(bindings), peers_(peers), connections_(connections) {}
+    Operations(const QueueBindings& bindings, Peers& peers, Connections& connections, Deadlines& deadlines)
+        : bindings_(bindings), peers_(peers), connections_(connections), deadlines_(deadlines) {}
 
     const QueueBindings& bindings() const { return bindings_; }
     /// Operations take their reserved entries along. False if memory ran out, and then nothing has changed.
@@ -54,6 +56,13 @@ public:
         if (!(reports ? make_room(kind) : ops_.reserve())) return nullptr;
         return &open({.kind = kind, .reserved = reports});
     }
+
+    /// Makes sure that set_deadline() works. False if memory ran out.
+    bool make_room(Deadline deadline) { return !deadline.is_set() || deadlines_.reserve(); }
+    void set_deadline(Op& op, Deadline deadline) {
+        if (deadline.is_set()) deadlines_.add(Pool<Op>::id_of(op), deadline.time());
+    }
+    bool has_passed(Time deadline) const { return deadlines_.has_passed(deadline); }
 
     /// Takes back an operation that is in no list, as if it had never been opened.
     void withdraw(Op& op) {
@@ -105,6 +114,8 @@ public:
     bool reply(Peer& peer, wire::OpId id, Status status);
     /// Likewise for a frame about the keys of a region.
     bool reply_about(Peer& peer, std::uint64_t key, Next frame);
+    /// Likewise for the frame that tells the peer of an operation which this end gives up.
+    bool reply_withdrawing(Op& op);
     /// Likewise for a control frame whose fields and payload are `body`.
     bool reply_with(Peer& peer, wire::Control kind, Buffer body);
 
@@ -131,6 +142,9 @@ public:
     /// Reports success ahead of the end, for an operation that no longer needs the program's buffer.
     void report_early(Op& op);
 
+    /// Reports a failure ahead of the end, for one that has started and no longer uses the program's buffer.
+    void abandon(Op& op, Status cause);
+
     /// Reports a send that has succeeded within its call. Needs has_room().
     [[gnu::always_inline]] void report_send(const Peer& peer, const OpBase& send) {
         bindings_.transmit->reserve();
@@ -154,6 +168,12 @@ public:
 
     /// Reports the end of a shared receive that no message here has taken. It is lost if memory ran out.
     void report_unmatched(const Completion& completion);
+
+    /// Reserves entries for completions that belong to no operation. False if memory ran out.
+    bool reserve_events(std::size_t count);
+    void unreserve_events(std::size_t count);
+    /// Uses one of them.
+    void report_event(const Completion& event, const Peer& peer);
 
     /// What the operation would report if it ended now.
     Completion completion_of(const Op& op) const;
@@ -188,11 +208,11 @@ private:
     }
 
     /// The one place that writes a completion. Its entry must be reserved.
-    [[gnu::always_inline]] static void report(const Completion& completion, CompletionRing& ring,
-                                              Counter::Value* counter, bool quiet, const Peer* peer) {
+    [[gnu::always_inline]] void report(const Completion& completion, CompletionRing& ring,
+                                       Counter::Value* counter, bool quiet, const Peer* peer) const {
         count(completion.status, counter);
         if (quiet && completion.status == Status::ok && !completion.released) return ring.unreserve();
-        ring.push(completion, peer != nullptr ? &peer->address : nullptr);
+        ring.push(completion, peer != nullptr ? &peer->address : nullptr, bindings_.table);
     }
 
     [[gnu::always_inline]] void report_reserved_send(const Peer& peer, const OpBase& send) {
@@ -231,6 +251,7 @@ private:
     void finish(Op& op);
     void report_end(Op& op, const Completion& completion, const Peer* peer);
     void report_child(Op& child, Completion completion, const Peer* peer);
+    void end_range(Op& batch, Status status);
     void note_failure(const Op& op);
     void release(Op& op);
     void release_later_sends(Peer& peer, const Op& copy);
@@ -247,6 +268,8 @@ private:
     bool is_closing_ = false;
     Peers& peers_;
     Connections& connections_;
+    Deadlines& deadlines_;
+    std::size_t reserved_events_ = 0;
     FailureLog failures_;
     const char* diagnosis_ = nullptr;
 };

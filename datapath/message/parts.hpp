@@ -1,5 +1,7 @@
 #pragma once
 
+#include <algorithm>
+
 #include "datapath/base/buffer.hpp"
 #include "datapath/memory/handles.hpp"
 
@@ -46,8 +48,7 @@ public:
     Bytes run_at(std::uint64_t offset) const {
         if (!list_) [[likely]]
             return only_.subspan(offset);
-        for (const Bytes part :
-             std::span(reinterpret_cast<Bytes*>(list_.data()), list_.size() / sizeof(Bytes))) {
+        for (const Bytes part : list()) {
             if (offset < part.size()) return part.subspan(offset);
             offset -= part.size();
         }
@@ -58,6 +59,11 @@ public:
         if (list_) [[unlikely]]
             return scatter_over_list(offset, bytes);
         copy_bytes(only_.data() + offset, bytes);
+    }
+
+    template <class Predicate>
+    bool all_of(Predicate holds) const {
+        return list_ ? std::ranges::all_of(list(), holds) : holds(only_);
     }
 
     /// Fills `bytes` from the start.
@@ -71,6 +77,10 @@ public:
     }
 
 private:
+    std::span<Bytes> list() const {
+        return {reinterpret_cast<Bytes*>(list_.data()), list_.size() / sizeof(Bytes)};
+    }
+
     [[gnu::noinline]] void scatter_over_list(std::uint64_t offset, ConstBytes bytes) const {
         while (!bytes.empty()) {
             const Bytes run = run_at(offset);

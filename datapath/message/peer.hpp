@@ -26,6 +26,11 @@ inline std::uint32_t byte_charge(std::size_t size) {
     return size <= max_inline_payload ? 0 : BufferPool::footprint(size);
 }
 
+/// Whether this incarnation of a peer is gone for good.
+inline bool is_final(Status cause) {
+    return cause == Status::peer_closed || cause == Status::peer_died || cause == Status::peer_restarted;
+}
+
 /// Remembers failures until a flush has returned them.
 struct FailureLog {
     std::uint32_t count = 0;
@@ -61,6 +66,7 @@ struct ConnectionState {
     driver::Position last_ping = 0;
     std::uint32_t silent_ticks = 0;
     bool heard = false;
+    bool is_kept_alive = false;  ///< It is awaited even while idle, for the roster or for a probe.
 
     /// What keeps the peer awaited besides operations: an answer that is due, or being the endpoint's one
     /// peer.
@@ -71,6 +77,7 @@ struct ConnectionState {
     bool only_identifies = false;  ///< See Connections::seek(). Its failure fails no receive.
     bool is_refused = false;       ///< The transport did not take the latest frame.
     bool is_broken = false;        ///< The peer has broken the protocol, and its frames are dropped.
+    bool lacks_rdma = false;       ///< Known once a batch has asked for keys.
     bool owes_credit = false;
     bool owes_identity = false;  ///< See Connections::attach().
     bool has_asked_to_connect = false;
@@ -98,7 +105,8 @@ struct Peer final : driver::ConnectionHandler,
     void on_timer(Time now) noexcept override;
 
     bool is_awaited() const noexcept override {
-        return !initiated.empty() || !assisting.empty() || directed_receives > 0 || watchers > 0;
+        return !initiated.empty() || !assisting.empty() || directed_receives > 0 || watchers > 0 ||
+               is_kept_alive;
     }
 
     /// The peer whose connection carries this one's traffic.
@@ -154,8 +162,10 @@ struct Peer final : driver::ConnectionHandler,
     FailureLog failures;
     bool has_logged_loss = false;
     bool has_logged_push_back = false;
-    bool is_alias = false;  ///< One of its twins has the connection, and all operations.
-    bool has_left = false;  ///< It has closed, and receives that are directed at it stay posted.
+    bool is_alias = false;               ///< One of its twins has the connection, and all operations.
+    bool has_left = false;               ///< It has closed, and receives that are directed at it stay posted.
+    bool has_joined = false;             ///< See Roster.
+    Status unprobed_error = Status::ok;  ///< Its latest connection failed receives, and no probe has said so.
     driver::Address address;
     Peer* principal = this;  ///< Whose messages this peer's are taken for. See contexts.hpp.
     Peer* twin = this;       ///< A ring of the peers that have led to one endpoint. See aliases.cpp.
@@ -163,6 +173,22 @@ struct Peer final : driver::ConnectionHandler,
 
 /// Gives one peer the operations that are queued on another, none of which has sent a frame.
 void move_requests(Peer& from, Peer& to);
+
+/// Queues an operation that has started before. It goes first, since another may be fenced behind it.
+inline void requeue(Op& op) {
+    List<Op, Queued>& requests = op.peer->requests;
+    op.next = Next::request;
+    Op* first = requests.first();
+    if (first != nullptr && first->next == Next::continuation) return requests.insert_after(*first, op);
+    requests.push_front(op);
+}
+
+/// The target has done its part of an RMA or atomic, so the initiator may start another.
+inline void stop_serving(Op& op) {
+    if (op.is_initiated() || !op.is_counted) return;
+    op.is_counted = false;
+    --op.peer->serving;
+}
 
 /// The first frame of the peer's request has brought so many bytes, and continuations bring the rest.
 inline void await_continuations(Op& op, std::size_t arrived) {

@@ -12,6 +12,7 @@ Peers::~Peers() {
 
 Peer* Peers::resolve(PeerId id, Status& failure) {
     if (Peer* peer = connected(id)) return peer;
+    if (Peer* peer = accepted_.find(id)) return &peer->carrier();
     const Address* address = book_.at(id);
     failure = address == nullptr ? Status::unknown_peer : Status::out_of_memory;
     const auto index = static_cast<std::uint32_t>(id);
@@ -32,6 +33,7 @@ Peer* Peers::create_after(Peer* former, const Address& address) {
     if (peer == nullptr || former == nullptr || former->final_error == Status::ok) return peer;
     peer->failures = former->failures;
     peer->was_heard = former->was_heard;
+    peer->unprobed_error = former->final_error;
     peer->has_left = former->has_left;
     peer->twin = std::exchange(former->twin, peer);
     return peer;
@@ -146,8 +148,13 @@ void Peers::return_entries(Peer& carrier) {
     }
 }
 
+const Address* Peers::address_of(PeerId id) const {
+    const Peer* accepted = accepted_.find(id);
+    return accepted != nullptr ? &accepted->address : book_.at(id);
+}
+
 bool Peers::names(PeerId id, const Peer& peer) const {
-    const Address* entry = book_.at(id);
+    const Address* entry = address_of(id);
     return entry != nullptr && entry->overlaps(peer.address);
 }
 
@@ -180,8 +187,14 @@ bool Peers::add_sought(Peer& peer) {
 }
 
 void Peers::dispose_if_unused(Peer& peer) {
-    if (peer.id != any_peer || peer.is_awaited() || peer.message_grant.held() != 0 || peer.holds != 0) return;
-    if (peer.is_alias) return;
+    if (peer.is_alias || peer.is_awaited() || peer.message_grant.held() != 0 || peer.holds != 0) return;
+    if (is_accepted(peer.id)) {
+        if (accepted_.find(peer.id) == &peer) accepted_.remove(peer);
+        // The program may have inserted its address since, and a table entry outlasts a timeout.
+        peer.id = book_.find(peer.address);
+        if (!is_final(peer.final_error)) peer.final_error = Status::ok;
+    }
+    if (peer.id != any_peer) return;
     if (peer.principal != &peer && --peer.principal->holds == 0) schedule(*peer.principal);
     leave_twins(peer);
     sought_.erase({port_of(peer.address.home), &peer});

@@ -6,8 +6,7 @@
 #include "datapath/base/keyed_queues.hpp"
 #include "datapath/base/pool.hpp"
 #include "datapath/base/port.hpp"
-#include "datapath/message/address_book.hpp"
-#include "datapath/message/peer.hpp"
+#include "datapath/message/accepted_ids.hpp"
 
 namespace braid::message {
 
@@ -15,7 +14,7 @@ namespace braid::message {
 /// a peer that is never contacted costs its table entry and nothing more.
 class Peers {
 public:
-    Peers(Engine& engine, const AddressBook& book, Timers& timers)
+    Peers(Engine& engine, AddressBook& book, Timers& timers)
         : engine_(engine), book_(book), timers_(timers) {}
     Peers(const Peers&) = delete;
     Peers& operator=(const Peers&) = delete;
@@ -24,7 +23,7 @@ public:
     /// The peer of a table entry, if that is known to have a connection.
     [[gnu::always_inline]] Peer* connected(PeerId id) const {
         const auto index = static_cast<std::uint32_t>(id);
-        Peer* peer = index < by_id_.size() ? by_id_[index] : nullptr;
+        Peer* peer = index < by_id_.size() ? by_id_[index] : accepted_.find(id);
         return peer != nullptr && peer->connection != nullptr ? peer : nullptr;
     }
 
@@ -42,6 +41,11 @@ public:
     Peer* create(const driver::Address& address);
     /// Likewise, one that neither its address nor a table entry finds.
     Peer* create_unlisted(const driver::Address& address);
+
+    /// Gives a peer that has no id one that lasts for as long as the peer does. False if memory ran out.
+    bool accept(Peer& peer) { return accepted_.add(peer, book_); }
+    /// Of a table entry or an accepted peer. Null if there is none.
+    const driver::Address* address_of(PeerId id) const;
 
     /// Makes an alias of `peer`, which has no connection. Its own aliases go with it.
     void join(Peer& peer, Peer& carrier);
@@ -114,9 +118,10 @@ private:
     void return_entries(Peer& carrier);
 
     std::vector<Peer*> by_id_;
+    AcceptedIds accepted_;
     List<Peer, Ready> ready_;
     Engine& engine_;
-    const AddressBook& book_;
+    AddressBook& book_;
     Timers& timers_;
     Pool<Peer> pool_;
     KeyedQueues<Key, Peer, ByAddress> by_address_;

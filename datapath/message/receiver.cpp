@@ -10,8 +10,9 @@ Pattern pattern_of(const Peer* from, const ReceiveOptions& options) {
 }  // namespace
 
 Op* Receiver::open_receive(Kind kind, std::span<const Bytes> parts, const ReceiveOptions& options) {
-    if (!operations_.make_room(kind)) return nullptr;
+    if (!operations_.make_room(kind) || !operations_.make_room(options.deadline)) return nullptr;
     Op& op = operations_.open(describe(kind, total_size(parts), options));
+    operations_.set_deadline(op, options.deadline);
     op.is_plain = kind == Kind::receive && parts.size() <= 1;
     if (op.parts.assign(parts, buffers_)) return &op;
     operations_.withdraw(op);
@@ -186,6 +187,8 @@ void Receiver::deliver(Op& op, Unexpected& message) {
     if (message.loss != Status::ok) {
         op.peer = &peer;
         op.tag = message.tag;
+        op.data = message.data;
+        op.has_data = message.has(wire::Request::has_data);
         op.status = message.loss;
         operations_.settle(op);
     } else {
@@ -228,6 +231,18 @@ std::optional<Arrival> Receiver::peek(Peer* from, const ReceiveOptions& options,
     return arrival;
 }
 
+Status Receiver::check_source(Peer* from) {
+    if (from == nullptr) from = only_source_;
+    if (from == nullptr || from->has_left) return Status::no_message;
+    if (from->final_error != Status::ok) return from->final_error;
+    if (from->unprobed_error != Status::ok) return std::exchange(from->unprobed_error, Status::ok);
+    if (from->was_heard) {
+        from->is_kept_alive = true;
+        connections_.watch(*from);
+    }
+    return Status::no_message;
+}
+
 Unexpected* Receiver::claimed(Claim claim) const {
     Unexpected* message = unexpected_.find(static_cast<std::uint64_t>(claim));
     return message != nullptr && !linked<ByTag>(*message) ? message : nullptr;
@@ -247,12 +262,28 @@ Status Receiver::receive(Claim claim, std::span<const Bytes> parts, const Receiv
 Status Receiver::discard(Claim claim) {
     Unexpected* message = claimed(claim);
     if (message == nullptr) return Status::invalid_argument;
-    Peer& peer = *message->peer;
-    const bool owes_finish = message->has(wire::Request::rendezvous) && message->loss == Status::ok;
-    if (owes_finish && !operations_.reply(peer, message->source_id, Status::ok)) return Status::out_of_memory;
+    if (!decline(*message, Status::ok)) return Status::out_of_memory;
     unlink<ByArrival>(*message);
     drop(*message);
     return Status::ok;
+}
+
+/// Tells the sender of an RTS that no receive will come. False if memory ran out.
+bool Receiver::decline(const Unexpected& message, Status status) {
+    const bool is_waiting = message.has(wire::Request::rendezvous) && message.loss == Status::ok;
+    return !is_waiting || operations_.reply(*message.peer, message.source_id, status);
+}
+
+bool Receiver::drop_waiting(const Peer& peer) {
+    for (Queues& queues : queues_) {
+        for (Unexpected& message : queues.unexpected.all()) {
+            if (message.source() != &peer) continue;
+            if (!decline(message, Status::peer_cancelled)) return false;
+            queues.unexpected.remove(message);
+            drop(message);
+        }
+    }
+    return true;
 }
 
 void Receiver::end_posted(Op& op, Status status) {
@@ -283,6 +314,26 @@ Status Receiver::cancel(void* context) {
 
 void Receiver::cancel_all() {
     end_posted_if(Status::cancelled, [](const Op&) { return true; });
+}
+
+bool Receiver::on_withdraw(const Peer& peer, const wire::Withdraw& withdraw) {
+    const auto is_meant = [&](const Unexpected& message) {
+        return message.peer == &peer && message.has(wire::Request::rendezvous) &&
+               message.source_id == withdraw.id && message.loss == Status::ok;
+    };
+    for (Queues& queues : queues_) {
+        Unexpected* message = queues.unexpected.find_if({withdraw.tag, peer.principal}, is_meant);
+        if (message == nullptr) continue;
+        queues.unexpected.remove(*message);
+        drop(*message);
+        return true;
+    }
+    for (Unexpected& message : claimed_) {
+        if (!is_meant(message)) continue;
+        message.loss = Status::peer_cancelled;
+        return true;
+    }
+    return false;
 }
 
 void Receiver::on_closed(Peer& peer, Status cause) {

@@ -18,6 +18,7 @@ public:
     Receiver(const EndpointOptions& options, Operations& operations, Connections& connections,
              Rendezvous& rendezvous, FlowControl& flow_control, SharedMember& shared, BufferPool& buffers)
         : takes_datagrams_(options.datagrams),
+          reports_arrivals_(options.report_arrivals),
           shared_(shared),
           operations_(operations),
           connections_(connections),
@@ -32,9 +33,16 @@ public:
     Status receive(Peer* from, std::span<const Bytes> parts, const ReceiveOptions& options);
     Status receive_many(Peer* from, Bytes buffer, std::size_t min_free, const ReceiveOptions& options);
     std::optional<Arrival> peek(Peer* from, const ReceiveOptions& options, bool claim);
+    /// For a peek that has found nothing: no_message, or the failure of the source, which it goes on
+    /// watching.
+    Status check_source(Peer* from);
     Status receive(Claim claim, std::span<const Bytes> parts, const ReceiveOptions& options);
     Status discard(Claim claim);
     Status cancel(void* context);
+    /// For a receive that has not matched.
+    void end_posted(Op& op, Status status);
+    /// Drops the peer's messages that wait unclaimed. False if memory ran out, and some are left.
+    bool drop_waiting(const Peer& peer);
 
     /// As on_message(), if the oldest posted receive wants the message and takes it whole. Otherwise false,
     /// and nothing has changed.
@@ -45,6 +53,8 @@ public:
     /// The last continuation of an unmatched message has been placed.
     Status on_collected(Op& op);
 
+    /// Forgets an RTS. False if none with that id waits for a receive.
+    bool on_withdraw(const Peer& peer, const wire::Withdraw& withdraw);
     /// Forgets the peer's RTSs. Messages that arrived whole stay.
     void on_closed(Peer& peer, Status cause);
     void fail_directed(const Peer& peer, Status cause);
@@ -86,12 +96,12 @@ private:
     Unexpected* find_waiting(bool tagged, const Pattern& pattern);
     bool take_unexpected(Op& op, const Peer* from);
     bool fill(Op& buffer);
-    void end_posted(Op& op, Status status);
     template <class Predicate>
     void end_posted_if(Status status, Predicate is_meant);
     Op* carve(Op& parent, std::uint64_t length);
     Unexpected* claimed(Claim claim) const;
     void deliver(Op& op, Unexpected& message);
+    bool decline(const Unexpected& message, Status status);
     void drop(Unexpected& message);
 
     // arrivals.cpp
@@ -100,10 +110,12 @@ private:
     void place(Op& op, Peer& peer, const wire::Request& request);
     bool hold(Peer& peer, const wire::Request& request);
     bool keep(Peer& peer, const wire::Request& request, Buffer* payload);
+    void announce(Unexpected& message);
 
     std::array<Queues, 2> queues_;
     Peer* only_source_ = nullptr;
     bool takes_datagrams_;
+    bool reports_arrivals_;
     SharedMember& shared_;
     Operations& operations_;
     Connections& connections_;
@@ -137,11 +149,14 @@ private:
                                                       const ReceiveOptions& options) {
     if (from == nullptr) from = only_source_;
     if (from != nullptr && !(from->is_established && from->is_watched)) return false;
-    if (!operations_.has_room(Kind::receive)) return false;
+    if (!operations_.has_room(Kind::receive) || !operations_.make_room(options.deadline)) return false;
     if (!queues_of(options.tag.has_value()).unexpected.empty()) return false;
     OpBase receive = describe(Kind::receive, buffer.size(), options);
     receive.is_plain = true;
-    post(operations_.open(receive, buffer), from);
+    const Deadline deadline = options.deadline;
+    Op& op = operations_.open(receive, buffer);
+    post(op, from);
+    operations_.set_deadline(op, deadline);
     return true;
 }
 

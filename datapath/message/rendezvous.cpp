@@ -8,8 +8,11 @@ using driver::Revocation;
 
 bool may_be_in_finish(Status status) {
     return status == Status::ok || status == Status::bad_key || status == Status::out_of_bounds ||
-           status == Status::access_denied || status == Status::unsupported || status == Status::peer_closed;
+           status == Status::access_denied || status == Status::unsupported ||
+           status == Status::peer_closed || status == Status::peer_cancelled;
 }
+
+constexpr std::uint8_t ended_by_finish = wait::finish | wait::clear_to_send | wait::segments;
 
 }  // namespace
 
@@ -58,7 +61,7 @@ void Rendezvous::on_copied(Op& op, Access direction, bool succeeded) {
 Status Rendezvous::on_clear_to_send(Peer& peer, const wire::ClearToSend& clear, ConstBytes window) {
     Op* op = find(peer, clear.source);
     if (op == nullptr) {
-        // Only a close withdraws an RTS.
+        // A close gives up an RTS without a withdraw frame.
         const bool is_done =
             !operations_.is_closing() || operations_.reply(peer, clear.sink, Status::peer_closed);
         return is_done ? Status::ok : Status::out_of_memory;
@@ -92,32 +95,50 @@ Status Rendezvous::on_segment(Peer& peer, const wire::Segment& segment, ConstByt
 }
 
 Status Rendezvous::on_finish(Peer& peer, const wire::Finish& finish) {
-    constexpr std::uint8_t ended_by_finish = wait::finish | wait::clear_to_send | wait::segments;
     if (!may_be_in_finish(finish.status)) return Status::protocol_error;
     Op* op = find(peer, finish.id);
     if (op == nullptr) return Status::ok;
-    if ((op->waits & ended_by_finish) == 0) return Status::protocol_error;
-
-    const bool failed = finish.status != Status::ok;
-    op->status = finish.status;
-    op->waits &= ~ended_by_finish;
-    if (failed) copier_.stop(*op);
-    copier_.revoke(*op, failed ? Revocation::aborted : Revocation::finished);
-    if (op->next == Next::segment) {
-        // The target gave up half-way. The transport may still borrow the segments already sent.
-        unlink<Queued>(*op);
-        Operations::await_ack(*op);
-        peers_.schedule(peer);
-    }
-    operations_.settle(*op);
+    // A receiver may give up after its CTS too.
+    const bool is_cut_short =
+        op->kind == Kind::send && op->remote_id != 0 && finish.status == Status::peer_cancelled;
+    if ((op->waits & ended_by_finish) == 0 && !is_cut_short) return Status::protocol_error;
+    stop(*op, finish.status);
     return Status::ok;
+}
+
+// The initiator no longer counts the operation as unanswered, so this end must not count it either.
+Status Rendezvous::on_withdraw(Peer& peer, const wire::Withdraw& withdraw) {
+    Op* op = peer.assisting.first();
+    while (op != nullptr && op->remote_id != withdraw.id) op = peer.assisting.after(*op);
+    if (op == nullptr) return Status::ok;
+    if (withdraw.id == 0 || (op->waits & wait::continuations) != 0) return Status::protocol_error;
+    stop_serving(*op);
+    op->owes_finish = false;
+    if (op->next == Next::clear_to_send || op->next == Next::finish) unlink<Queued>(*op);
+    stop(*op, op->status != Status::ok ? op->status : Status::peer_cancelled);
+    return Status::ok;
+}
+
+void Rendezvous::stop(Op& op, Status status) {
+    const bool failed = status != Status::ok;
+    op.status = status;
+    op.waits &= ~ended_by_finish;
+    if (failed) copier_.stop(op);
+    copier_.revoke(op, failed ? Revocation::aborted : Revocation::finished);
+    if (op.next == Next::segment) {
+        // The transport may still borrow the segments already sent.
+        unlink<Queued>(op);
+        Operations::await_ack(op);
+        peers_.schedule(*op.peer);
+    }
+    operations_.settle(op);
 }
 
 void Rendezvous::abort(Op& op, Status cause) {
     if (op.aborted) return;
     op.aborted = true;
     op.status = cause;
-    op.waits = 0;
+    op.waits &= wait::children;
     op.next = Next::nothing;
     unlink<Queued>(op);
     copier_.stop(op);

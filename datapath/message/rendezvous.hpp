@@ -27,10 +27,13 @@ public:
     Status on_clear_to_send(Peer& peer, const wire::ClearToSend& clear, ConstBytes window);
     Status on_segment(Peer& peer, const wire::Segment& segment, ConstBytes bytes);
     Status on_finish(Peer& peer, const wire::Finish& finish);
+    Status on_withdraw(Peer& peer, const wire::Withdraw& withdraw);
 
     /// As Copier::Listener.
     void on_copied(Op& op, driver::Access direction, bool succeeded);
 
+    /// Moves no more of its bytes. It ends once those that the transport has taken are acknowledged.
+    void stop(Op& op, Status status);
     /// Ends the operation as soon as no RDMA touches it. The transport must borrow nothing of it.
     void abort(Op& op, Status cause);
 

@@ -37,12 +37,14 @@ Op* Sender::open(Kind kind, std::uint64_t size, Peer& peer, RemoteMemory remote,
     if (peer.connection == nullptr && peer.final_error == Status::ok && !connections_.connect(peer))
         return nullptr;
     if (std::exchange(peer.only_identifies, false)) peer.silent_ticks = 0;  // Its timeout starts now.
-    if (!operations_.make_room(kind)) return nullptr;
+    if (!operations_.make_room(kind) || !operations_.make_room(options.deadline)) return nullptr;
     Op* op = &operations_.open(describe(kind, size, options));
     op->fence = options.fence;
     op->has_data = kind != Kind::read && options.data;
     op->data = options.data.value_or(0);
     op->remote = remote;
+    op->deadline = options.deadline.time();
+    operations_.set_deadline(*op, options.deadline);
     return op;
 }
 
@@ -114,7 +116,8 @@ Status Sender::push_datagram(Peer& peer, std::span<const ConstBytes> parts, cons
                             .context = options.context,
                             .level = Level::inject,
                             .quiet = options.quiet,
-                            .more = options.more};
+                            .more = options.more,
+                            .deadline = options.deadline};
     Status refusal{};
     Op* op = open(Kind::send, total_size(parts), peer, {}, local, refusal);
     if (op == nullptr) return refusal;

@@ -3,6 +3,7 @@
 //
 //   sender.cpp     accepting sends, RMA and atomics
 //   transmit.cpp   turning queued operations into frames
+//   batches.cpp    reads and writes of many ranges
 #pragma once
 
 #include "datapath/message/exports.hpp"
@@ -27,13 +28,19 @@ public:
     Status atomic(Peer& peer, const Atomic& atomic, std::span<const Bytes> results, RemoteMemory target,
                   const PostOptions& options);
 
+    /// A read or a write.
+    Status push_batch(Kind kind, Peer& peer, Bytes buffer, RemoteMemory remote, std::span<const Range> ranges,
+                      const PostOptions& options);
+    /// Takes the FIN if it answers a wire::KeyQuery.
+    bool take_answer(Peer& peer, const wire::Finish& finish);
+
     /// Sends what the peer has queued, until the transport refuses. With `more`, the last frame may wait.
     void resume(Peer& peer, bool more = false);
 
     /// For a context, whose messages must not overtake its identity frame.
     void keep_order() { whole_message_kind_ = wire::Request::whole_message(0); }
 
-    /// False while the request waits for credit or answers, or behind a fence.
+    /// False while the request waits for credit or answers, behind a fence, or for its deadline to end it.
     bool may_start(const Peer& peer, const Op& op) const;
 
 private:
@@ -57,6 +64,11 @@ private:
     Status accept(Op& op, Peer& peer, const PostOptions& options);
     bool stage(Op& op, std::span<const ConstBytes> parts);
     Status push_datagram(Peer& peer, std::span<const ConstBytes> parts, const PostOptions& options);
+
+    // batches.cpp
+    bool start_batch(Op& op);
+    bool ask_for_keys(Op& op);
+    void start_ranges(Op& batch);
 
     // transmit.cpp. Each returns false if the transport refused.
     bool send_next(Peer& peer);
@@ -136,7 +148,9 @@ private:
         send.is_copy = send.reported = true;
         send.reserved = false;
     }
-    Op& op = operations_.open(send, {}, memory);  // The transport has the handle too.
+    // The transport has the buffer and the handle too. They are kept to take them back.
+    Op& op = operations_.open(send, {const_cast<std::byte*>(message.data()), message.size()}, memory);
+    operations_.set_deadline(op, options.deadline);
     operations_.initiate(op, peer);
     Operations::await_ack(op);
 }
@@ -157,6 +171,8 @@ private:
         if (longest_head + size > peer.connection->room) return false;
     }
     if (!operations_.has_room(Kind::send)) return false;
+    if (operations_.has_passed(options.deadline.time()) || !operations_.make_room(options.deadline))
+        return false;
 
     Request request{.kind = Request::whole_message(whole_message_kind_ & Request::unordered),
                     .length = size,

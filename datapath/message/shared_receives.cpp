@@ -3,6 +3,13 @@
 #include "datapath/message/engine.hpp"
 
 namespace braid::message {
+namespace {
+
+bool make_room(Engine& engine, const ReceiveOptions& options) {
+    return engine.operations().make_room(Kind::receive) && engine.operations().make_room(options.deadline);
+}
+
+}  // namespace
 
 SharedMember::SharedMember(Engine& owner, SharedReceives* shared) : engine(owner), queue(shared) {
     if (queue != nullptr) queue->members_.push_back(*this);
@@ -22,12 +29,14 @@ Status SharedReceives::post(std::span<const Bytes> parts, std::optional<std::siz
     for (SharedMember& member : holding_) {
         if (!member.engine.receiver().has_unexpected()) {
             unlink<HoldsMessages>(member);
-        } else if (!member.engine.operations().make_room(Kind::receive)) {
+        } else if (!make_room(member.engine, options)) {
             return Status::out_of_memory;
         }
     }
-    SharedReceive* receive = pool_.create(*this);
+    SharedReceive* receive = deadlines_.reserve() ? pool_.create(*this) : nullptr;
     if (receive == nullptr) return Status::out_of_memory;
+    if (options.deadline.is_set())
+        deadlines_.add(Pool<SharedReceive>::id_of(*receive), options.deadline.time());
     receive->options = options;
     receive->part_count = parts.size();
     std::ranges::copy(parts, receive->parts.begin());
@@ -47,11 +56,10 @@ Status SharedReceives::post(std::span<const Bytes> parts, std::optional<std::siz
 /// Gives it the member's waiting messages that it matches. True if it is still posted.
 bool SharedReceives::offer(SharedReceive& receive, SharedMember& member) {
     const auto id = Pool<SharedReceive>::id_of(receive);
-    const auto is_posted = [&] { return pool_.find(id) != nullptr && receive.linked(); };
-    while (is_posted() && member.engine.receiver().give_waiting(receive)) {
+    while (is_under_way(id) && member.engine.receiver().give_waiting(receive)) {
     }
     member.engine.serve_scheduled();
-    return is_posted();
+    return is_under_way(id);
 }
 
 SharedReceive* SharedReceives::find(bool tagged, std::uint64_t tag) const {
@@ -74,7 +82,7 @@ Op* SharedReceives::open(SharedReceive& receive, Engine& engine, std::uint64_t l
 
 // As Receiver::carve(), whose buffer is an operation of one endpoint.
 Op* SharedReceives::carve(SharedReceive& buffer, Engine& engine, std::uint64_t length) {
-    if (!engine.operations().make_room(Kind::receive)) return nullptr;
+    if (!make_room(engine, buffer.options)) return nullptr;
     const Bytes room = buffer.parts[0].subspan(buffer.used);
     if (length > room.size() && buffer.used != 0) {
         end(buffer, Status::ok, &engine.operations());
@@ -101,13 +109,28 @@ Status SharedReceives::cancel(void* context) {
     for (const auto& posted : posted_) {
         for (SharedReceive& receive : posted) {
             if (receive.options.context != context) continue;
-            Operations* operations = members_.empty() ? nullptr : &members_.first()->engine.operations();
-            if (operations != nullptr && !operations->make_room(Kind::receive)) return Status::out_of_memory;
-            end(receive, Status::cancelled, operations);
-            return Status::ok;
+            return give_up(receive, Status::cancelled) ? Status::ok : Status::out_of_memory;
         }
     }
     return Status::no_message;
+}
+
+/// False if memory ran out.
+bool SharedReceives::give_up(SharedReceive& receive, Status cause) {
+    Operations* operations = members_.empty() ? nullptr : &members_.first()->engine.operations();
+    if (operations != nullptr && !operations->make_room(Kind::receive)) return false;
+    end(receive, cause, operations);
+    return true;
+}
+
+// What a message has taken is an operation of an endpoint, with the same deadline.
+bool SharedReceives::is_under_way(std::uint64_t id) const {
+    const SharedReceive* receive = pool_.find(id);
+    return receive != nullptr && receive->linked();
+}
+
+void SharedReceives::on_deadline(std::uint64_t id, Status cause) {
+    if (!give_up(*pool_.find(id), cause)) deadlines_.retry_soon(id, cause);
 }
 
 /// Takes it out of matching, and reports its end unless its last slice will.

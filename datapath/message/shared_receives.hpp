@@ -3,6 +3,7 @@
 #pragma once
 
 #include "datapath/base/pool.hpp"
+#include "datapath/message/deadlines.hpp"
 #include "datapath/message/op.hpp"
 
 namespace braid::message {
@@ -38,8 +39,11 @@ struct SharedMember : Hook<Joined>, Hook<HoldsMessages> {
     SharedReceives* queue;  ///< Null if the endpoint has none, or is closing.
 };
 
-class SharedReceives {
+class SharedReceives final : Deadlines::Listener {
 public:
+    /// Throws std::bad_alloc.
+    SharedReceives(BatchClock& clock, Timers& timers) : deadlines_(clock, timers, *this) {}
+
     /// With `min_free`, a multi-receive buffer.
     Status post(std::span<const Bytes> parts, std::optional<std::size_t> min_free,
                 const ReceiveOptions& options);
@@ -62,9 +66,13 @@ private:
 
     bool offer(SharedReceive& receive, SharedMember& member);
     Op* carve(SharedReceive& buffer, Engine& engine, std::uint64_t length);
+    bool give_up(SharedReceive& receive, Status cause);
+    bool is_under_way(std::uint64_t id) const override;
+    void on_deadline(std::uint64_t id, Status cause) override;
     void end(SharedReceive& receive, Status status, Operations* operations);
 
     Pool<SharedReceive> pool_;
+    Deadlines deadlines_;
     std::array<List<SharedReceive, SharedReceive>, 2> posted_;  ///< Untagged, then tagged.
     List<SharedMember, Joined> members_;
     List<SharedMember, HoldsMessages> holding_;  ///< Those that may have unexpected messages.

@@ -15,7 +15,7 @@ struct PostedOps {
     static auto age_rank(const Op& op) { return std::pair(op.kind == Kind::receive_many, op.ticket); }
 
     void add(const Op& op) {
-        if (op.is_for_peer()) return;
+        if (op.is_for_peer() || op.is_abandoned || op.is_range_of_batch()) return;
         ++count;
         if (oldest == nullptr || age_rank(op) < age_rank(*oldest)) oldest = &op;
     }

@@ -49,6 +49,16 @@ Status Target::on_request(Peer& peer, const Request& request) {
                                                                                 : Status::protocol_error;
 }
 
+// The keys are queued ahead of the FIN.
+Status Target::on_key_query(Peer& peer, const wire::KeyQuery& query) {
+    if (peer.serving >= 2 * max_unanswered) return Status::protocol_error;
+    if (memory::Region* region = regions_.find(query.key)) exports_.on_access(peer, *region);
+    if (!operations_.reply(peer, query.id, Status::ok)) return Status::out_of_memory;
+    peer.replies.last()->is_counted = true;
+    ++peer.serving;
+    return Status::ok;
+}
+
 /// Null if memory ran out.
 Op* Target::open(Peer& peer, const Request& request) {
     Buffer operands = request.is_atomic() ? buffers_.take(request.length) : Buffer{};

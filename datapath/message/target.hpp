@@ -18,8 +18,9 @@ public:
           exports_(exports),
           buffers_(buffers) {}
 
-    /// Returns as Receiver::on_message() does.
+    // These return as Receiver::on_message() does.
     Status on_request(Peer& peer, const wire::Request& request);
+    Status on_key_query(Peer& peer, const wire::KeyQuery& query);
 
     /// All the payload of a write or an atomic has arrived.
     void on_whole(Op& op);

@@ -32,11 +32,13 @@ bool has_other(const List<Op, Queued>& queue, const Op& op) {
     return !queue.empty() && (queue.first() != &op || queue.last() != &op);
 }
 
-/// The target has done its part of an RMA or atomic, so the initiator may start another.
-void stop_serving(Op& op) {
-    if (op.is_initiated() || !op.is_counted) return;
-    op.is_counted = false;
-    --op.peer->serving;
+wire::Notice notice_of(const Op& op) {
+    return {op.data, op.remote.key, op.is_batch() ? wire::Notice::scattered : op.remote.offset, op.length};
+}
+
+wire::Finish finish_of(const Op& op) {
+    const bool is_given_up = op.status == Status::cancelled || op.status == Status::expired;
+    return {op.remote_id, is_given_up ? Status::peer_cancelled : op.status};
 }
 
 }  // namespace
@@ -45,6 +47,7 @@ void stop_serving(Op& op) {
 bool Sender::may_start(const Peer& peer, const Op& op) const {
     if (op.next != Next::request) return true;
     if (op.fence && peer.initiated.first() != &op) return false;
+    if (operations_.has_passed(op.deadline)) return false;
     if (op.kind != Kind::send) {
         return peer.unanswered < max_unanswered && (!op.has_data || peer.message_allowance.is_left());
     }
@@ -133,6 +136,8 @@ bool Sender::send_reply(Op& op) {
     EncodedWindow window;
     Exports::Payload keys;
     switch (op.next) {
+    case Next::ranges: start_ranges(op); return true;
+    case Next::withdraw: wire::write_control(frame, wire::Withdraw{op.data, op.tag}); break;
     case Next::clear_to_send:
         // A region is exposed only if it is one-sided.
         if (op.kind == Kind::receive) window = copier_.expose(op, driver::Access::write);
@@ -141,9 +146,7 @@ bool Sender::send_reply(Op& op) {
         break;
     case Next::key_request: wire::write_control(frame, wire::KeyRequest{op.remote.key}); break;
     case Next::key_reply: exports_.write_keys(peer, op.remote.key, frame, keys); break;
-    case Next::notice:
-        wire::write_control(frame, wire::Notice{op.data, op.remote.key, op.remote.offset, op.length});
-        break;
+    case Next::notice: wire::write_control(frame, notice_of(op)); break;
     case Next::immediate_query:
         wire::write_control(frame,
                             wire::ImmediateQuery{Pool<Op>::id_of(op), one_sided_.immediates_sent(peer)});
@@ -151,12 +154,13 @@ bool Sender::send_reply(Op& op) {
     case Next::staged:
         wire::write_control(frame, static_cast<wire::Control>(op.data), op.staging.bytes());
         break;
-    default: wire::write_control(frame, wire::Finish{op.remote_id, op.status});
+    default: wire::write_control(frame, finish_of(op));
     }
     frame.flags = flags_for(op, true) | Frame::copy;
     if (!peer.connection->send(frame)) return false;
 
     unlink<Queued>(op);
+    if (op.next == Next::notice) op.owes_notice = false;
     if (op.next == Next::immediate_query) op.waits = wait::finish;
     if (op.next == Next::finish || op.next == Next::staged) peer.last_finish = peer.connection->sent;
     if (op.is_initiated()) {
@@ -213,6 +217,7 @@ Request Sender::request_for(Op& op, bool is_rendezvous) const {
 }
 
 bool Sender::send_request(Op& op) {
+    if (op.is_batch()) return start_batch(op);
     if ((op.kind == Kind::write || op.kind == Kind::read) && one_sided_.start(op)) {
         needs_flush_ = true;  // An earlier frame may have waited for this operation.
         return true;
@@ -238,6 +243,7 @@ bool Sender::send_request(Op& op) {
         return false;
     }
 
+    op.has_started = true;
     peer.request_bytes += request.head_size() + request.payload.size();
     op.is_counted |= !is_send;
     peer.unanswered += is_send ? 0 : 1;

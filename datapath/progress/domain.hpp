@@ -5,6 +5,7 @@
 
 #include "datapath/inspect/statistics_segment.hpp"
 #include "datapath/memory/handles.hpp"
+#include "datapath/message/completions.hpp"
 #include "datapath/progress/domain_lock.hpp"
 #include "datapath/progress/flush_timer.hpp"
 #include "datapath/progress/platform.hpp"
@@ -100,6 +101,8 @@ public:
     void forget_closed_descriptors();
     /// Null if there is none. It is set before the progress thread adopts the domain.
     const inspect::StatisticsSegment* statistics_segment() const { return statistics_segment_.get(); }
+    /// Any thread may call it.
+    message::TableId next_table_id() { return message::TableId{++tables_}; }
     const FlushTimer& flush_timer() const { return flush_timer_; }
 
     // All the rest is for callers inside the domain lock.
@@ -115,6 +118,7 @@ public:
     /// meanwhile.
     void end_one_sided_access(std::uint64_t key);
     List<WaitDescriptor, WaitDescriptor>& wait_descriptors() { return wait_descriptors_; }
+    List<message::CompletionRing, message::CompletionRing>& rings() { return rings_; }
     const std::vector<int>& descriptors() const { return descriptors_; }
 
     /// As Transports::poll().
@@ -179,6 +183,8 @@ private:
     memory::Regions regions_;
     memory::Handles handles_;
 
+    std::atomic<std::uint32_t> tables_{0};
+    List<message::CompletionRing, message::CompletionRing> rings_;  ///< Of its completion queues.
     List<Sleeper, Sleeper> sleepers_;
     List<WaitDescriptor, WaitDescriptor> wait_descriptors_;
     std::vector<std::unique_ptr<SleepingThread>> spare_sleepers_;

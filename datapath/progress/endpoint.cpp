@@ -34,6 +34,7 @@ Endpoint::Endpoint(std::shared_ptr<Table> table, std::shared_ptr<SharedQueue> sh
       identity_(options.job_key.value_or(domain_.settings().job_key),
                 {domain_.platform().random(), domain_.platform().random()}) {
     check(options);
+    bindings_.queues.table = table_->id;
     const Domain::Entry entry(domain_);
     entry.require();
     try {
@@ -72,7 +73,7 @@ void Endpoint::open(const EndpointOptions& options) {
     if (has_local) local_ = transports.attach_local(self, local_acceptor_);
 
     const message::Engine::Shared shared{.book = table_->book,
-                                         .receives = shared_ != nullptr ? &shared_->receives : nullptr,
+                                         .receives = shared_ != nullptr ? &*shared_->receives : nullptr,
                                          .regions = domain_.regions(),
                                          .handles = domain_.handles(),
                                          .clock = transports.clock(),
@@ -138,6 +139,7 @@ void Endpoint::bind(Bindings bindings) {
     entry.require();
     if (open_engine_ == nullptr) throw Error(Status::closed, "the endpoint is closed");
     bindings.queues.report_unknown_senders = bindings_.queues.report_unknown_senders;
+    bindings.queues.table = table_->id;
     if (!engine_->operations().rebind(bindings.queues))
         throw Error(Status::out_of_memory, "no memory for the completions of operations under way");
     std::swap(bindings, bindings_);

@@ -35,6 +35,16 @@ Status Waitable::prepare_wait() {
     return Status::ok;
 }
 
+Queue::Queue(std::shared_ptr<Domain> its_domain) : Waitable(std::move(its_domain)) {
+    const Domain::Entry entry(domain(), Domain::Entry::Manner::quiet);
+    if (entry) domain().rings().push_back(ring);
+}
+
+Queue::~Queue() {
+    const Domain::Entry entry(domain(), Domain::Entry::Manner::quiet);
+    if (entry) ring.unlink();
+}
+
 Status Queue::wait(Timeout timeout, Completion* next) {
     const Domain::Entry entry(domain());
     if (!entry) return Status::closed;

@@ -29,7 +29,8 @@ private:
 
 class Queue final : public Waitable {
 public:
-    using Waitable::Waitable;
+    explicit Queue(std::shared_ptr<Domain> its_domain);
+    ~Queue() override;
 
     message::CompletionRing ring;
 

@@ -143,8 +143,6 @@ enum class Control : std::uint8_t {
     finish = 4 << 3,
     credit = 5 << 3,
     ping = 6 << 3,  ///< Empty. That the peer has handled it shows that it lives.
-
-    /// Takes back an RTS. Reserved: a release may send it only to a peer whose hello announces the feature.
     withdraw = 7 << 3,
     key_request = 8 << 3,
     key_reply = 9 << 3,
@@ -154,6 +152,7 @@ enum class Control : std::uint8_t {
     identity = 13 << 3,
     context_query = 14 << 3,
     context_answer = 15 << 3,
+    key_query = 16 << 3,
 };
 
 /// More of the payload of the latest partial request. It is placed as it arrives.
@@ -198,6 +197,22 @@ struct [[gnu::packed]] Credit {
     std::uint8_t bytes_denied = 0;  ///< No more will come soon: send by rendezvous.
 };
 
+/// Takes back an RTS, a read or a key query, whatever has become of it. Nothing answers.
+struct Withdraw {
+    static constexpr Control kind = Control::withdraw;
+
+    OpId id = 0;
+    std::uint64_t tag = 0;  ///< Of a message, to find it by.
+};
+
+/// Asks for the keys of a region ahead of a batch. A FIN answers, after a KeyReply if there are any.
+struct KeyQuery {
+    static constexpr Control kind = Control::key_query;
+
+    OpId id = 0;
+    std::uint64_t key = 0;
+};
+
 /// Asks for new keys of a one-sided region, because the last ones failed or lack a rail.
 struct KeyRequest {
     static constexpr Control kind = Control::key_request;
@@ -216,9 +231,11 @@ struct [[gnu::packed]] KeyReply {
     std::uint8_t immediate_link = 0;  ///< The name of the sender's link that does.
 };
 
-/// The remote data of a one-sided write that has landed.
+/// The remote data of a one-sided write or a batch that has landed.
 struct Notice {
     static constexpr Control kind = Control::notice;
+    static constexpr std::uint64_t scattered = UINT64_MAX;  ///< The offset of a batch.
+
     std::uint64_t data = 0;
     std::uint64_t key = 0;
     std::uint64_t offset = 0;

@@ -1,0 +1,127 @@
+// A batch is one operation. With the keys of a one-sided region, the copier hands its ranges to the NICs. If
+// there are none, or that fails, each range becomes a request of its own, and so the target decides every
+// error. Either way its remote data follows in a notice, once all has landed.
+
+#include "datapath/message/sender.hpp"
+
+namespace braid::message {
+namespace {
+
+struct Survey {
+    Status status = Status::ok;
+    std::uint64_t bytes = 0;
+    Range extent{};
+};
+
+Survey survey(std::span<const Range> ranges, std::uint64_t buffer_size, std::uint64_t remote_offset) {
+    const std::uint64_t remote_room = UINT64_MAX - remote_offset;
+    std::uint64_t bytes = 0;
+    std::uint64_t lowest = UINT64_MAX;
+    std::uint64_t highest = 0;
+    for (const auto& [local, remote, length] : ranges) {
+        if (!memory::fits(local, length, buffer_size) || !memory::fits(remote, length, remote_room))
+            return {Status::invalid_argument};
+        if (length > max_transfer_size - bytes) return {Status::too_large};
+        bytes += length;
+        lowest = std::min(lowest, remote);
+        highest = std::max(highest, remote + length);
+    }
+    return {Status::ok, bytes, {.remote = lowest, .length = highest - lowest}};
+}
+
+}  // namespace
+
+Status Sender::push_batch(Kind kind, Peer& peer, Bytes buffer, RemoteMemory remote,
+                          std::span<const Range> ranges, const PostOptions& options) {
+    if (options.copy) return Status::invalid_argument;
+    const Survey whole = survey(ranges, buffer.size(), remote.offset);
+    if (whole.status != Status::ok) return whole.status;
+
+    Status refusal{};
+    Op* op = open(kind, whole.bytes, peer, remote, options, refusal);
+    if (op == nullptr) return refusal;
+    op->parts.assign(buffer);
+    if (whole.bytes != 0) op->batch = {ranges, whole.extent};
+    return accept(*op, peer, options);
+}
+
+/// False if the transport refused.
+bool Sender::start_batch(Op& op) {
+    Peer& peer = *op.peer;
+    if (!op.has_asked_for_keys && !op.needs_target && !peer.lacks_rdma && !one_sided_.knows_region(op))
+        return ask_for_keys(op);
+
+    needs_flush_ = true;  // An earlier frame may have waited for this operation.
+    if (one_sided_.start(op)) return true;
+    op.has_started = true;
+    op.owes_notice = op.has_data;
+    if (op.has_data) peer.spend_on_notice(1);
+    start_ranges(op);
+    return true;
+}
+
+bool Sender::ask_for_keys(Op& op) {
+    Peer& peer = *op.peer;
+    driver::Frame frame;
+    wire::write_control(frame, wire::KeyQuery{Pool<Op>::id_of(op), op.remote.key});
+    frame.flags = flags_for(op, true);
+    if (!peer.connection->send(frame)) return false;
+    unlink<Queued>(op);
+    op.next = Next::nothing;
+    op.waits = wait::finish;
+    op.has_asked_for_keys = op.is_counted = true;
+    ++peer.unanswered;
+    return true;
+}
+
+bool Sender::take_answer(Peer& peer, const wire::Finish& finish) {
+    Op* op = operations_.all().find(finish.id);
+    if (op == nullptr || op->peer != &peer || !op->is_batch() || op->waits != wait::finish) return false;
+    peer.lacks_rdma = peer.connection->rdma_threshold == UINT64_MAX;
+    op->waits = 0;
+    op->is_counted = false;
+    --peer.unanswered;
+    requeue(*op);
+    return true;
+}
+
+/// Queues more ranges as requests, or else ends the batch. Op::moved counts those that have been queued.
+void Sender::start_ranges(Op& batch) {
+    Peer& peer = *batch.peer;
+    unlink<Queued>(batch);
+    batch.next = Next::nothing;
+
+    // They take turns with later requests, but pass those that wait, perhaps for this batch.
+    Op* waiting = peer.requests.first();
+    while (waiting != nullptr && may_start(peer, *waiting)) waiting = peer.requests.after(*waiting);
+
+    const std::span<const Range> ranges = batch.batch.ranges;
+    while (batch.status == Status::ok && batch.moved < ranges.size() && batch.children < Batch::window) {
+        Op* op = operations_.open(batch.kind, false);
+        if (op == nullptr) {
+            if (batch.children == 0) batch.status = Status::out_of_memory;
+            break;
+        }
+        const Range& range = ranges[batch.moved++];
+        op->peer = &peer;
+        op->parent = &batch;
+        op->needs_target = true;
+        op->length = op->total = range.length;
+        op->parts.assign(batch.parts.run_at(range.local).first(range.length));
+        op->remote = {batch.remote.key, batch.remote.offset + range.remote};
+        ++batch.children;
+        peer.initiated.push_back(*op);
+        if (waiting != nullptr) {
+            op->Hook<Queued>::link_before(*waiting);
+        } else {
+            peer.requests.push_back(*op);
+        }
+    }
+
+    batch.waits = batch.children > 0 ? wait::children : 0;
+    if (batch.waits == 0 && batch.status == Status::ok && batch.has_data)
+        operations_.reply(batch, Next::notice);
+    operations_.settle(batch);
+}
+
+}  // namespace braid::message
