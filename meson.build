@@ -31,6 +31,7 @@ subdir('driver')
 subdir('verbs')
 subdir('efa')
 subdir('datapath')
+subdir('rpc')
 
 wiring = static_library(
   'braid-wiring',

@@ -19,6 +19,7 @@ constexpr std::uint64_t operation_flags[][2] = {
     {FI_ATOMIC | FI_REMOTE_WRITE, FI_ATOMIC | FI_REMOTE_WRITE},
     {FI_MULTI_RECV, FI_MULTI_RECV},
 };
+// The shim asks for none of the later kinds.
 static_assert(std::size(operation_flags) == static_cast<std::size_t>(Operation::release) + 1);
 
 std::uint64_t flags_of(const Completion& done) noexcept {

@@ -10,6 +10,7 @@ perf_lib = static_library(
   'braid-perf',
   'host.cpp',
   'perf/braid_channel.cpp',
+  'perf/braid_tests.cpp',
   'perf/client.cpp',
   'perf/flows.cpp',
   'perf/html.cpp',

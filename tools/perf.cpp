@@ -79,7 +79,9 @@ void run_client(const Address& server, const Settings& settings, const std::vect
     if (!options.ofi.empty()) ofi = perf::OfiChannel::open(choice, options.ofi_domain, settings.peer_timeout);
     {
         perf::SharedEndpoint shared(settings, {}, options.sleep || ofi);
-        perf::BraidChannel channel(shared, shared.connect(server));
+        const PeerId peer = shared.connect(server);
+        shared.await_greeting(peer);
+        perf::BraidChannel channel(shared, peer);
         channel.greet();
         channel.tell(choice);
         if (!ofi) return report_on(channel, braid_transport(), settings, sweeps, options);

@@ -115,7 +115,7 @@ TEST(Settings, AnEndpointRefusesPartsOfAnotherDomainAndNoDepth) {
 
 TEST(Settings, EveryStatusHasItsOwnDescription) {
     std::set<std::string> texts;
-    constexpr int count = static_cast<int>(Status::operation_failed) + 1;
+    constexpr int count = static_cast<int>(Status::peer_cancelled) + 1;
     for (int status = 0; status < count; ++status) texts.insert(describe(static_cast<Status>(status)));
     texts.insert(describe(static_cast<Status>(255)));
     EXPECT_EQ(texts.size(), count + 1U);

@@ -140,6 +140,10 @@ void write_frame(wire::Writer& writer, Input& input, const Ids& ids) {
     case FrameChoice::identity: return write_control(writer, wire::Identity{address_from(input)}, {});
     case FrameChoice::context_query: return write_control(writer, input.get<wire::ContextQuery>(), {});
     case FrameChoice::context_answer: return write_control(writer, input.get<wire::ContextAnswer>(), {});
+    case FrameChoice::withdraw:
+        return write_control(writer, wire::Withdraw{id_from(input, ids), input.near(0)}, {});
+    case FrameChoice::key_query:
+        return write_control(writer, wire::KeyQuery{id_from(input, ids), input.near(0)}, {});
     case FrameChoice::any_kind:
         writer.put<std::uint8_t>(input.byte());
         writer.put<std::uint16_t>(payload.size());

@@ -32,6 +32,8 @@ enum class FrameChoice : std::uint8_t {
     identity,
     context_query,
     context_answer,
+    withdraw,
+    key_query,
     any_kind,
     count,
 };

@@ -59,6 +59,29 @@ TEST(Counts, APinnedRegionIsHeldOnceWhateverItsUses) {
     });
 }
 
+TEST(Counts, ABatchGoesByRdmaAloneAndItsTargetHandlesTheNotice) {
+    constexpr std::size_t page = 32 * kib;
+    constexpr std::size_t pages = 80;
+    run_nodes(2, [](Node& node) {
+        const Mapping memory(pages * page);
+        const MemoryRegion region = expose(node.domain, memory, region_key, Service::one_sided);
+        std::vector<Range> ranges;
+        for (std::size_t i = 0; i < pages; ++i) ranges.push_back({i * page, (pages - 1 - i) * page, page});
+        greet(node, 1 - node.host.index());
+        const std::uint64_t received = link_of(node).bytes_received;
+        node.host.barrier();
+        if (node.host.index() == 0) {
+            node.post([&] { return node.endpoint.write_batch(peer(1), memory, at(0), ranges, {.data = 1}); });
+        }
+        node.complete();
+        node.host.barrier();
+        EXPECT_EQ(link_of(node).rdma_bytes_written, node.host.index() == 0 ? memory.size() : 0);
+        EXPECT_EQ(link_of(node).rdma_bytes_read, 0U);
+        EXPECT_LT(link_of(node).bytes_received - received, page);
+        EXPECT_EQ(registrations_of(node).registered_bytes, memory.size());
+    });
+}
+
 TEST(Counts, AnEightByteTaggedMessageGoesInline) {
     run_nodes(2, [](Node& node) {
         const bool is_efa = link_of(node).device.starts_with("efa");

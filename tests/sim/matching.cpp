@@ -50,6 +50,8 @@ void check_matches(const std::vector<Message>& sent, std::vector<Match> matches,
     for (const Match& match : matches) assign(match, sent, states, ordered);
     for (std::size_t i = 0; i < sent.size(); ++i) {
         check(!sent[i].must_arrive || states[i] == State::received, "message {} never arrived", sent[i].id);
+        check(!sent[i].must_not_arrive || states[i] != State::received,
+              "message {} arrived, although its sender was told that it could not", sent[i].id);
     }
 }
 

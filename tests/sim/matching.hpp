@@ -20,6 +20,7 @@ struct Message {
     std::optional<std::uint64_t> data{};
     std::uint64_t length = 0;
     bool must_arrive = false;
+    bool must_not_arrive = false;
 };
 
 /// What one receive got.

@@ -18,7 +18,7 @@ bool fetches(const Record& record) {
 
 }  // namespace
 
-Model::Model(Cluster& cluster, bool ordered) : cluster_(cluster), ordered_(ordered) {
+Model::Model(Cluster& cluster, bool ordered, bool aborts) : cluster_(cluster), ordered_(ordered), aborts_(aborts) {
     for (std::size_t node = 0; node < cluster.size(); ++node) watch(node);
 }
 
@@ -62,6 +62,8 @@ void Model::posted(Record& record, Status status) {
             record.post.copy && record.length > max_inject_size ? Status::too_large : Status::ok;
         check(status == expected, "the post of operation {} returned \"{}\"", record.id, describe(status));
     }
+    // Once it has completed at the inject level, it can expire with no second completion.
+    record.is_unwanted = record.post.level == Level::inject && record.post.deadline.is_set();
     if (!record.accepted || record.post.copy) release(record.memory, record);
 }
 
@@ -110,12 +112,20 @@ void Model::on_completion(std::size_t node, const Completion& completion) {
         check(!succeeded || !record.post.quiet, "quiet operation {} wrote a completion", record.id);
     }
     check_status(record, completion.status);
-    record.failure_known = !succeeded;
+    if (!succeeded) on_failure(record, completion);
     if (completion.operation == Operation::receive && (succeeded || completion.status == Status::truncated)) {
         on_message(record, completion);
     }
     if (succeeded && record.post.fence) check_fence(record);
     if (!record.many || completion.released) end(record, completion.status);
+}
+
+void Model::on_failure(Record& record, const Completion& completion) {
+    record.failure_known = true;
+    record.has_no_effect = is_outgoing(record) && !completion.may_have_arrived;
+    const bool is_given_up = completion.status == Status::cancelled || completion.status == Status::expired;
+    if (is_given_up && record.kind == Operation::receive && completion.has_data)
+        records_.at(completion.data).is_unwanted = true;
 }
 
 void Model::on_message(Record& record, const Completion& completion) {
@@ -157,6 +167,7 @@ void Model::on_notice(std::size_t node, const Completion& completion) {
         completion.operation == Operation::remote_write ? record.kind == Operation::write : is_atomic(record);
     check(is_its_kind && record.peer == peer(node) && completion.length == record.length,
           "operation {} was announced wrongly", record.id);
+    check(!record.has_no_effect, "operation {} was announced, although it could not arrive", record.id);
     check(++record.notices == 1, "operation {} was announced twice", record.id);
     check_written(record);
 }
@@ -204,6 +215,11 @@ void Model::check_status(const Record& record, Status status) const {
     bool allowed = status == record.refusal;
     if (record.kind == Operation::receive)
         allowed |= status == Status::truncated || status == Status::cancelled;
+    const Deadline deadline = record.kind == Operation::receive ? record.wanted.deadline : record.post.deadline;
+    if (cluster_.world.now() >= deadline.time()) allowed |= status == Status::expired;
+    if (record.is_aborted) allowed |= status == Status::cancelled;
+    if (aborts_ && (record.kind == Operation::send || record.kind == Operation::receive))
+        allowed |= status == Status::peer_cancelled;
     if (record.region_closed_early) allowed |= status == Status::bad_key;
     if (is_disrupted(record.node, record.peer)) allowed |= is_peer_failure(status);
     // It may be over before the target has had its say.
@@ -216,7 +232,7 @@ void Model::check_result(const Record& record) const {
     if (record.kind == Operation::read && record.source != 0) {
         check(has_pattern(record.memory.gather(), record.source), "read {} fetched wrong bytes", record.id);
     }
-    if (record.kind == Operation::fetch_atomic && !is_disrupted(record.node, record.peer)) {
+    if (record.kind == Operation::fetch_atomic && !aborts_ && !is_disrupted(record.node, record.peer)) {
         const Buffer fetched = record.memory.gather();
         check(std::memcmp(fetched.data(), record.expected.data(), fetched.size()) == 0,
               "atomic {} saw earlier ones applied twice, never or out of order", record.id);

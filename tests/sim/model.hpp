@@ -33,6 +33,7 @@ struct Record {
     std::optional<MemoryRegion> region{};
     Status refusal = Status::ok;  ///< The target must answer so.
     bool region_closed_early = false;
+    std::vector<Range> ranges{};  ///< Of a batch.
     std::uint64_t source = 0;   ///< The id of the pattern that a read must find.
     std::uint32_t notices = 0;  ///< Completions at the target, for its remote data.
 
@@ -41,11 +42,14 @@ struct Record {
 
     bool accepted = false;
     std::optional<Status> outcome{};
+    bool is_aborted = false;
+    bool has_no_effect = false;  ///< Its completion said that the peer cannot have got it.
 
     // Sends.
     std::size_t log_lines_before = 0;  ///< How many lines its node had logged when it was posted.
     bool failure_known = false;  ///< A completion or the result of close() told its sender of a failure.
     bool promised = false;       ///< Its sender was told of a success that implies its arrival.
+    bool is_unwanted = false;  ///< Its receiver gave it up, or its sender may have without a completion.
 };
 
 inline bool is_outgoing(const Record& record) {
@@ -67,7 +71,7 @@ inline bool is_atomic(const Record& record) {
 class Model {
 public:
     /// Takes over the completions of the cluster's nodes.
-    Model(Cluster& cluster, bool ordered);
+    Model(Cluster& cluster, bool ordered, bool aborts = false);
     ~Model();
     void watch(std::size_t node);
 
@@ -81,6 +85,8 @@ public:
     void sever(std::size_t a, std::size_t b) { severed_.insert(std::minmax(a, b)); }
     bool is_disrupted(std::size_t node, PeerId other) const;
 
+    void abort(Record& record);
+    void abort_peer(std::size_t node, PeerId other);
     void flush(std::size_t node, std::optional<PeerId> only, Timeout timeout);
     /// Sleeps on the node's queue, or on its counter.
     void wait(std::size_t node, bool on_counter, Timeout timeout);
@@ -108,12 +114,14 @@ private:
 
     std::vector<std::size_t> nodes_beside(std::size_t node) const;
     bool ran_out_of_memory(std::size_t node) const;
+    bool is_abort_immediate(std::size_t node) const;
     bool is_troubled(std::size_t node) const;
     bool may_be_reported_lost(const Record& send) const;
     void promise(Record& send);
     void promise_all_unless_reported(std::size_t node);
     void on_completion(std::size_t node, const Completion& completion);
     void on_message(Record& record, const Completion& completion);
+    void on_failure(Record& record, const Completion& completion);
     void on_notice(std::size_t node, const Completion& completion);
     void give_up(const Completion& failure, bool has_lingered);
     void end(Record& record, Status status);
@@ -128,6 +136,7 @@ private:
 
     Cluster& cluster_;
     bool ordered_;
+    bool aborts_;
     std::deque<Record> records_;
     std::vector<History> histories_;  ///< By node.
     /// Processes that could not serve their peers for about the peer timeout.

@@ -13,6 +13,7 @@ const Record* Model::unfinished() const {
 
 /// Whether the operation's end promises that its target has it, or will.
 bool Model::took_effect(const Record& record) const {
+    if (record.is_unwanted) return false;
     if (record.promised && !histories_[index_of(record.peer)].leaving) return true;
     if (!record.accepted || record.outcome.value_or(Status::ok) != Status::ok) return false;
     if (!is_disrupted(record.node, record.peer)) return true;
@@ -47,7 +48,7 @@ void Model::check_node(std::size_t node) {
         if (record.node == node && is_outgoing(record)) ++accepted;
         if (record.kind != Operation::send || !record.accepted || record.peer != peer(node)) continue;
         sent.push_back({record.id, peer(record.node), record.post.tag, record.post.data, record.length,
-                        took_effect(record)});
+                        took_effect(record), record.has_no_effect});
     }
     check_matches(sent, std::move(histories_[node].matches), ordered_);
 

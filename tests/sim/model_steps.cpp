@@ -44,6 +44,42 @@ void Model::exhaust_memory(std::size_t node, Duration duration) {
     cluster_.world.in(duration, [&heap] { heap.failure_chance = 0; });
 }
 
+/// Only a NIC that has the buffer, or a lack of memory, may delay the completion.
+bool Model::is_abort_immediate(std::size_t node) const {
+    const auto has_rdma = [](const Fabric& fabric) { return fabric.options().rdma.has_value(); };
+    return !ran_out_of_memory(node) && std::ranges::none_of(cluster_.fabrics(), has_rdma);
+}
+
+void Model::abort(Record& record) {
+    Node& node = cluster_[record.node];
+    node.collect();
+    const bool is_under_way = record.accepted && !record.outcome;
+    const bool may_be_ending = std::exchange(record.is_aborted, true) || !is_abort_immediate(record.node);
+    const Status status = node.call([&](Endpoint& endpoint) { return endpoint.abort(&record); });
+    cluster_.world.trace("node {} aborts {}: {}", record.node, record.id, describe(status));
+    node.collect();
+    check(status != Status::ok || is_under_way, "operation {} was aborted after its end", record.id);
+    if (!is_under_way || may_be_ending || record.post.quiet || !is_abort_immediate(record.node)) return;
+    check(record.outcome.has_value(), "operation {} goes on after its abort", record.id);
+}
+
+void Model::abort_peer(std::size_t node, PeerId other) {
+    cluster_.world.trace("node {} aborts peer {}", node, index_of(other));
+    for (Record& record : records_) {
+        const bool is_own = record.node == node && (record.peer == other || record.kind == Operation::receive);
+        const bool is_theirs = is_send(record) && record.node == index_of(other) && record.peer == peer(node);
+        record.is_aborted |= is_own;
+        record.is_unwanted |= is_theirs || (is_own && record.post.level == Level::inject);
+    }
+    cluster_[node].call([&](Endpoint& endpoint) { return endpoint.abort(other); });
+    cluster_[node].collect();
+    if (!is_abort_immediate(node)) return;
+    for (const Record& record : records_) {
+        check(record.node != node || record.peer != other || !owes_completion(record),
+              "operation {} goes on after its peer's abort", record.id);
+    }
+}
+
 void Model::flush(std::size_t node, std::optional<PeerId> only, Timeout timeout) {
     const Time start = cluster_.world.now();
     const Status status = cluster_[node].call(
@@ -128,7 +164,10 @@ std::vector<std::size_t> Model::nodes_beside(std::size_t node) const {
 void Model::close_region(Record& record) {
     if (!record.region) return;
     cluster_.world.trace("the region of {} closes", record.id);
-    if (record.kind == Operation::write && (record.refusal != Status::ok || !record.accepted)) {
+    // The ranges of a batch that are in bounds may land.
+    const bool is_refused =
+        record.refusal != Status::ok && (record.ranges.empty() || record.refusal != Status::out_of_bounds);
+    if (record.kind == Operation::write && (is_refused || !record.accepted || record.has_no_effect)) {
         check(is_blank(record.remote.gather()), "refused write {} changed its target", record.id);
     }
     record.region_closed_early = true;

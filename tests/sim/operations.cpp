@@ -39,7 +39,7 @@ void Program::send(std::size_t node, PeerId to, std::optional<std::uint64_t> tag
 
 void Program::post_send(Record& record) {
     // Where messages may go missing or change places, the model needs to tell even empty ones apart.
-    if (scenario_.may_disrupt() || scenario_.removes_addresses || !scenario_.ordered)
+    if (scenario_.may_lose() || scenario_.removes_addresses || !scenario_.ordered)
         record.post.data = record.id;
     give_memory(record, pattern(record.id, record.length));
     post(record, [&](Endpoint& endpoint) {
@@ -129,11 +129,20 @@ void Program::cancel() {
           record.id);
 }
 
+void Program::abort(std::size_t node) {
+    if (random_.chance(0.1)) return model_.abort_peer(node, random_peer(node));
+    if (model_.records().empty()) return;
+    Record& record = random_record();
+    if (cluster_[record.node].is_open() && !cluster_[record.node].is_stalled()) model_.abort(record);
+}
+
 Record& Program::write(std::size_t node) {
     Record& record = prepare_post(Operation::write, node, random_peer(node), random_size());
-    give_memory(record, pattern(record.id, record.length));
+    give_rma_memory(record, pattern(record.id, record.length));
     const RemoteMemory target = open_region(record, Buffer(record.length, blank));
     post(record, [&](Endpoint& endpoint) {
+        if (!record.ranges.empty())
+            return endpoint.write_batch(record.peer, record.memory.parts()[0], target, record.ranges, record.post);
         return endpoint.write(record.peer, record.memory.const_parts(), target, record.post);
     });
     return record;
@@ -142,13 +151,15 @@ Record& Program::write(std::size_t node) {
 Record& Program::read(std::size_t node) {
     Record& record = prepare_post(Operation::read, node, random_peer(node), random_size());
     record.source = record.id;
-    give_memory(record, Buffer(record.length, blank));
+    give_rma_memory(record, Buffer(record.length, blank));
     post_read(record, open_region(record, pattern(record.id, record.length)));
     return record;
 }
 
 void Program::post_read(Record& record, RemoteMemory source) {
     post(record, [&](Endpoint& endpoint) {
+        if (!record.ranges.empty())
+            return endpoint.read_batch(record.peer, record.memory.parts()[0], source, record.ranges, record.post);
         return endpoint.read(record.peer, record.memory.parts(), source, record.post);
     });
 }
@@ -159,7 +170,7 @@ void Program::write_then_read(std::size_t node) {
     if (!written.accepted || written.refusal != Status::ok) return;
     Record& record = prepare_post(Operation::read, node, written.peer, written.length);
     record.post.fence = true;
-    record.source = scenario_.may_disrupt() ? 0 : written.id;
+    record.source = scenario_.may_lose() ? 0 : written.id;
     record.region_closed_early = true;  // It borrows the write's region, which may close at any time.
     give_memory(record, Buffer(record.length, blank));
     post_read(record, {written.region->key(), 0});
@@ -180,7 +191,7 @@ void Program::atomic(std::size_t node) {
     const PeerId to = random_peer(node);
     AtomicArray& array = array_of(node, to);
     // Where some may go missing, only a sum still shows that none was applied twice.
-    const AtomicOp op = scenario_.may_disrupt() || random_.chance(0.5)
+    const AtomicOp op = scenario_.may_lose() || random_.chance(0.5)
                             ? AtomicOp::sum
                             : random_.pick({AtomicOp::product, AtomicOp::bitwise_xor, AtomicOp::read,
                                             AtomicOp::write, AtomicOp::swap_if_equal});
@@ -234,6 +245,12 @@ Timeout Program::random_timeout() {
     return random_.pick({0us, 100us, 3000us});
 }
 
+/// Some have passed already, and some outlast their operation.
+Deadline Program::random_deadline() {
+    if (!scenario_.aborts || random_.chance(0.7)) return {};
+    return cluster_.world.now() + random_.up_to(random_.pick({0us, 20us, 200us, 5000us}));
+}
+
 std::optional<std::uint64_t> Program::random_tag() {
     return random_.chance(0.7) ? std::optional(random_.below(unused_tag)) : std::nullopt;
 }
@@ -261,6 +278,7 @@ Record& Program::prepare_post(Operation kind, std::size_t node, PeerId to, std::
     PostOptions& post = record.post;
     post.level = random_.pick({Level::inject, Level::transmit, Level::transmit, Level::delivery});
     post.fence = random_.chance(0.03);
+    post.deadline = random_deadline();
     post.more = random_.chance(0.1);
     if (scenario_.brisk && random_.chance(0.7)) post.level = Level::transmit;
     if (kind != Operation::read && random_.chance(0.3)) post.data = record.id;
@@ -275,12 +293,26 @@ Record& Program::prepare_receive(std::size_t node, const ReceiveOptions& filter)
     Record& record = model_.prepare(Operation::receive, node, filter.from, 0);
     record.wanted = filter;
     record.wanted.context = &record;
+    record.wanted.deadline = random_deadline();
     return record;
 }
 
 void Program::give_memory(Record& record, Buffer content) {
     const bool is_whole = random_.chance(scenario_.brisk ? 0.9 : 0.7);
     record.memory = Scattered(std::move(content), is_whole ? 1 : random_.between(2, max_parts), random_);
+}
+
+/// Now and then it makes a batch, whose ranges cover the buffer in a random order. Some are empty.
+void Program::give_rma_memory(Record& record, Buffer content) {
+    if (record.post.copy || random_.chance(0.7)) return give_memory(record, std::move(content));
+    record.memory = Scattered(std::move(content), 1, random_);
+    const std::uint64_t largest = 1 + record.length / random_.pick({1, 4, 60});
+    for (std::uint64_t at = 0; at < record.length || record.ranges.empty();) {
+        const std::uint64_t length = std::min<std::uint64_t>(random_.below(largest + 1), record.length - at);
+        record.ranges.push_back({at, at, length});
+        std::swap(record.ranges.back(), record.ranges[random_.below(record.ranges.size())]);
+        at += length;
+    }
 }
 
 /// An empty read draws the keys of a one-sided region. They may or may not come before the operation starts.
@@ -306,9 +338,10 @@ RemoteMemory Program::open_region(Record& record, Buffer content) {
                                         .pinned = random_.chance(0.3),
                                         .one_sided = one_sided});
     RemoteMemory place{record.region->key(), 0};
-    if (one_sided && !(denied && record.kind == Operation::read)) fetch_keys(record, place);
+    const bool asks_by_itself = !record.ranges.empty() && random_.chance(0.5);
+    if (one_sided && !asks_by_itself && !(denied && record.kind == Operation::read)) fetch_keys(record, place);
     if (record.refusal == Status::bad_key) place.key = ~place.key;
-    if (record.refusal == Status::out_of_bounds) place.offset = random_.pick<std::uint64_t>({1, UINT64_MAX});
+    if (record.refusal == Status::out_of_bounds) place.offset = record.ranges.empty() ? random_.pick<std::uint64_t>({1, UINT64_MAX}) : 1;
     return place;
 }
 

@@ -8,7 +8,7 @@ Program::Program(std::uint64_t seed, const Scenario& scenario)
     : scenario_(scenario),
       cluster_(seed, scenario.rails, 0),
       random_(cluster_.world.random()),
-      model_(cluster_, scenario.ordered),
+      model_(cluster_, scenario.ordered, scenario.aborts),
       weather_(cluster_, model_, scenario) {
     for (const NodeOptions& options : scenario.nodes) {
         if (scenario.shares_processes && cluster_.size() > 0 && random_.chance(0.5)) {
@@ -35,13 +35,15 @@ void Program::run() {
 
     model_.check_all();
     for (const auto& [pair, array] : arrays_) {
-        const bool holds = model_.is_disrupted(pair.first, pair.second) ? array.values[0] <= array.expected[0]
+        const bool may_lack_some = scenario_.aborts || model_.is_disrupted(pair.first, pair.second);
+        const bool holds = may_lack_some ? array.values[0] <= array.expected[0]
                                                                         : array.values == array.expected;
         check(holds, "the atomics of node {} were not applied once each", pair.first);
     }
 }
 
 void Program::step(std::size_t node) {
+    if (scenario_.aborts && random_.chance(0.1)) return abort(node);
     if (scenario_.brisk && random_.chance(0.6)) return exchange(node);
     const std::uint64_t roll = random_.below(100);
     if (roll < 32) return send(node, random_peer(node), random_tag());

@@ -57,6 +57,7 @@ private:
     bool probe(std::size_t node, const ReceiveOptions& filter);
     void receive_claimed();
     void cancel();
+    void abort(std::size_t node);
     Record& write(std::size_t node);
     Record& read(std::size_t node);
     void write_then_read(std::size_t node);
@@ -66,12 +67,14 @@ private:
     std::size_t random_size();
     Record& random_record();
     Timeout random_timeout();
+    Deadline random_deadline();
     std::optional<std::uint64_t> random_tag();
     PeerId random_peer(std::size_t node);
     ReceiveOptions random_filter(std::size_t node);
     Record& prepare_post(Operation kind, std::size_t node, PeerId to, std::size_t size);
     Record& prepare_receive(std::size_t node, const ReceiveOptions& filter);
     void give_memory(Record& record, Buffer content);
+    void give_rma_memory(Record& record, Buffer content);
     void fetch_keys(const Record& user, RemoteMemory region);
     RemoteMemory open_region(Record& record, Buffer content);
     AtomicArray& array_of(std::size_t node, PeerId target);

@@ -99,6 +99,7 @@ Scenario::Scenario(Random& random, Network network, bool peers_end)
         if (may_disrupt()) node.settings.peer_timeout = 2s;
     }
     steps = random.between(10, 150) + 5 * count;
+    aborts = random.chance(0.35);
 }
 
 }  // namespace braid::sim

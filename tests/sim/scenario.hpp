@@ -20,6 +20,9 @@ struct Scenario {
     /// Whether connections may end, and operations with them.
     bool may_disrupt() const { return lethal || fails_allocations; }
 
+    /// Whether an operation may have no effect, although its target lives.
+    bool may_lose() const { return may_disrupt() || aborts; }
+
     std::vector<FabricOptions> rails;
     std::vector<Faults> faults;  ///< For each rail.
     std::vector<NodeOptions> nodes;
@@ -29,6 +32,8 @@ struct Scenario {
     bool ordered = true;
     bool fails_allocations = false;
     bool removes_addresses = false;
+    /// Whether operations have deadlines, and are aborted.
+    bool aborts = false;
     /// Whether some nodes are endpoints of one domain.
     bool shares_processes = false;
     /// Whether nodes close, crash and restart, and partitions and stalls outlast the peer timeout.

@@ -209,7 +209,7 @@ class Dissector(Capturing):
         fragment = bytes.fromhex("b2 b98b5a94 1b 3600 0500001122334455 f0ffffff 03 02 0002 0202"
                                  "07000000 09000000 04 06 03 01 e8030000 00000100 0600000000000000 6869")
         v1_fragment = b"\xb1\x03" + V1_HI[2:24] + struct.pack("<2H", 256, 1000) + b"\xff" * 10
-        later_frames = SHORT_HEADER + bytes.fromhex("38 0100 ff  f8 0200 ffff") + HI_FRAME
+        later_frames = SHORT_HEADER + bytes.fromhex("38 1100" + 16 * "00" + "ff  f8 0200 ffff") + HI_FRAME
         self.assertEqual(self.notes([fragment, v1_fragment, later_frames]), [
             "sequence=0, fragment at 512 of 514, ack=23",
             "sequence=0, fragment at 256 of 1000",

@@ -43,6 +43,16 @@ public:
         damage_once(std::as_bytes(std::span(&words.fetched, 1)));
     }
 
+    void write_batch(ConstBytes source, Place target, std::span<const Range> ranges, Request& request) override {
+        for (const Range& range : ranges) damage_once(source.subspan(range.local, range.length));
+        BraidChannel::write_batch(source, target, ranges, request);
+    }
+
+    void advance_rpc() override {
+        BraidChannel::advance_rpc();
+        if (rpc_side().request) damage_once(rpc_side().request->bytes());
+    }
+
 private:
     void damage_once(ConstBytes bytes) {
         if (++operations_ == 2) const_cast<std::byte&>(bytes[bytes.size() / 2]) ^= std::byte{1};
@@ -73,11 +83,13 @@ TEST(DataCheck, OneFlippedBitFailsEveryTest) {
             EXPECT_EQ(failure, "the data check failed: 1 damaged in the " + std::string(test.name) +
                                    " test at 1000 B");
         };
-        const auto server = [](test::Host& host) {
+        const auto server = [&](test::Host& host) {
             SharedEndpoint shared(Settings::from_environment(), {}, true);
             host.tell(0, shared.address());
-            BraidChannel channel(shared, shared.accept());
-            serve(channel);
+            const PeerId peer = shared.accept();
+            BraidChannel plain(shared, peer);
+            DamagingChannel damaging(shared, peer);  // A call's bytes pass no channel at its client.
+            serve(test.name == "rpc" ? damaging : plain);
         };
         test::run_hosts({client, server});
     }

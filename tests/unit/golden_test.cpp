@@ -207,8 +207,8 @@ TEST(Golden, TheNumbersOfNames) {
     EXPECT_EQ(ack_flags, (std::vector{1, 2, 4, 8, 16, 32, 64}));
     {
         using enum Control;
-        const std::vector later = {ping, withdraw, key_request, key_reply};
-        EXPECT_EQ(hex(std::as_bytes(std::span(later))), "30384048");
+        const std::vector later = {ping, withdraw, key_request, key_reply, key_query};
+        EXPECT_EQ(hex(std::as_bytes(std::span(later))), "3038404880");
     }
     {
         using enum Signal;
@@ -257,7 +257,9 @@ TEST(Golden, TheNumbersOfNames) {
                                      device_error,
                                      address_in_use,
                                      closed,
-                                     operation_failed}));
+                                     operation_failed,
+                                     expired,
+                                     peer_cancelled}));
     }
 }
 

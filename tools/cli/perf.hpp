@@ -45,7 +45,7 @@ inline Command add_perf(CLI::App& app) {
             .add_option("--tests", options.tests,
                         "Of latency, rate, bandwidth (these by default), bidirectional,\n"
                         "write, read, write-latency, read-latency, atomic-latency,\n"
-                        "swap-latency, atomic-rate, incast, all-to-all; or all")
+                        "swap-latency, atomic-rate, rpc, pages, incast, all-to-all; or all")
             ->type_name("LIST")
             ->delimiter(',')
             ->allow_extra_args(false)

@@ -3,10 +3,16 @@
 #include <fmt/core.h>
 #include <sched.h>
 
+#include <algorithm>
+
 namespace braid::tools::perf {
 
+constexpr std::chrono::seconds longest_greeting{5};
+
 SharedEndpoint::SharedEndpoint(const Settings& settings, const EndpointOptions& options, bool sleep)
-    : domain_(settings),
+    : settings_(settings),
+      listens_(options.listen.has_value()),
+      domain_(settings),
       peers_(domain_),
       queue_(domain_),
       endpoint_(peers_, queue_, options),
@@ -16,6 +22,24 @@ PeerId SharedEndpoint::connect(const Address& server) {
     const PeerId peer = peers_.insert(server);
     BraidChannel(*this, peer).tell(address());
     return peer;
+}
+
+// Any endpoint takes a client's first message, but only a server that is free greets.
+void SharedEndpoint::await_greeting(PeerId peer) {
+    const auto deadline = std::chrono::steady_clock::now() + longest_greeting;
+    Arrival greeting;
+    for (;;) {
+        const Status status = endpoint_.probe({.tag = tag_of(Lane::control), .from = peer}, greeting);
+        if (status == Status::ok) return;
+        if (status != Status::no_message) fail(peer, status);
+        if (std::chrono::steady_clock::now() > deadline) break;
+        queue_.wait(std::chrono::milliseconds(1));
+    }
+    throw std::runtime_error(
+        fmt::format("{} is a Braid endpoint, but has not answered as braid perf within {} s; it is another "
+                    "program, or is "
+                    "stopped or busy with another client; start `braid perf --listen` there",
+                    peers_.lookup(peer)->to_string(), longest_greeting.count()));
 }
 
 PeerId SharedEndpoint::accept() {
@@ -49,6 +73,7 @@ void SharedEndpoint::collect() {
 
 void SharedEndpoint::fail(PeerId peer, Status status) {
     endpoint_.close(Timeout::zero());
+    rpc_.reset();
     region_.reset();
     const auto address = peers_.lookup(peer);
     throw Error(status, fmt::format("{}: {}", address ? address->to_string() : "a client", describe(status)));
@@ -82,12 +107,50 @@ void BraidChannel::wait(Request& request) {
     while (request.pending) shared_.await();
 }
 
-Place BraidChannel::expose(Bytes memory) {
-    shared_.region_.reset();
+Place SharedEndpoint::expose(Bytes memory, bool one_sided) {
+    region_.reset();
     if (memory.empty()) return {};
-    shared_.region_.emplace(shared_.domain_, memory,
-                            RegionOptions{.remote_read = true, .remote_write = true, .pinned = true});
-    return {shared_.region_->key(), 0};
+    region_.emplace(
+        domain_, memory,
+        RegionOptions{.remote_read = true, .remote_write = true, .pinned = true, .one_sided = one_sided});
+    return {region_->key(), 0};
+}
+
+Place BraidChannel::expose(Bytes memory) {
+    return shared_.expose(memory, false);
+}
+
+Place BraidChannel::expose_to_nic(Bytes memory) {
+    return shared_.expose(memory, true);
+}
+
+void BraidChannel::write_batch(ConstBytes source, Place target, std::span<const Range> ranges,
+                               Request& request) {
+    request.pending = true;
+    post([&](Endpoint& endpoint) {
+        return endpoint.write_batch(peer_, source, {target.key, target.offset}, ranges,
+                                    {.data = 0, .context = &request});
+    });
+}
+
+// A server that listens on one address opens its node there too, on any port.
+RpcSide& BraidChannel::rpc_side() {
+    if (!shared_.rpc_) {
+        const std::string own = shared_.address().to_string();
+        rpc::Options options{.max_size = SIZE_MAX};
+        if (shared_.listens_) options.listen = Address::parse(own.substr(0, own.rfind(':')) + ":0");
+        shared_.rpc_.emplace(shared_.settings_, options);
+    }
+    return *shared_.rpc_;
+}
+
+void BraidChannel::advance_rpc() {
+    rpc::Node& node = shared_.rpc_->node;
+    if (shared_.sleep_ ? node.wait(std::chrono::milliseconds(100)) == Status::ok : node.poll()) {
+        shared_.idle_polls_ = 0;
+    } else if (shared_.sleep_ || ++shared_.idle_polls_ >= polls_before_yielding) {
+        shared_.collect();
+    }
 }
 
 void BraidChannel::write(ConstBytes source, Place target, Request& request) {
@@ -119,7 +182,19 @@ void BraidChannel::atomic(AtomicKind kind, AtomicWords& words, Place target, Req
 }
 
 std::vector<LinkStatistics> BraidChannel::links() const {
-    return shared_.endpoint_.statistics().links;
+    std::vector<LinkStatistics> links = shared_.endpoint_.statistics().links;
+    if (!shared_.rpc_) return links;
+    for (const LinkStatistics& more : shared_.rpc_->node.statistics().links) {
+        const auto same = std::ranges::find(links, more.device, &LinkStatistics::device);
+        if (same == links.end()) continue;
+        for (const auto total :
+             {&LinkStatistics::packets_sent, &LinkStatistics::bytes_sent, &LinkStatistics::packets_received,
+              &LinkStatistics::bytes_received, &LinkStatistics::packets_resent,
+              &LinkStatistics::rdma_bytes_read, &LinkStatistics::rdma_bytes_written}) {
+            (*same).*total += more.*total;
+        }
+    }
+    return links;
 }
 
 }  // namespace braid::tools::perf

@@ -2,11 +2,24 @@
 
 #include <optional>
 
-#include <braid/braid.hpp>
+#include <braid/rpc.hpp>
 
 #include "tools/perf/channel.hpp"
 
 namespace braid::tools::perf {
+
+/// An RPC node. It has a domain of its own, so that it polls no more queues than the other tests do.
+struct RpcSide {
+    static constexpr rpc::Method method = 0;
+
+    RpcSide(const Settings& settings, const rpc::Options& options) : domain(settings), node(domain, options) {
+        node.handle(method, [this](rpc::Request latest) { request = std::move(latest); });
+    }
+
+    Domain domain;
+    rpc::Node node;
+    std::optional<rpc::Request> request;  ///< The one that waits for its reply.
+};
 
 /// A Braid endpoint, with all that it needs. The channels to its peers share it.
 class SharedEndpoint {
@@ -17,6 +30,8 @@ public:
     Address address() const { return endpoint_.address(); }
     PeerId insert(const Address& peer) { return peers_.insert(peer); }
     PeerId connect(const Address& server);
+    /// Throws if the peer does not answer as a server of braid perf does.
+    void await_greeting(PeerId peer);
     /// Waits for a client, however long that takes.
     PeerId accept();
 
@@ -28,14 +43,18 @@ private:
     friend class BraidChannel;
 
     void collect();
+    Place expose(Bytes memory, bool one_sided);
     /// Closes the endpoint before it throws, since unwinding frees buffers that operations still use.
     [[noreturn]] void fail(PeerId peer, Status status);
 
+    Settings settings_;
+    bool listens_;
     Domain domain_;
     AddressTable peers_;
     CompletionQueue queue_;
     Endpoint endpoint_;
     std::optional<MemoryRegion> region_;
+    std::optional<RpcSide> rpc_;
     bool sleep_;
     unsigned idle_polls_ = 0;
     std::array<Completion, 64> batch_;
@@ -54,6 +73,11 @@ public:
     void write(ConstBytes source, Place target, Request& request) override;
     void read(Bytes sink, Place source, Request& request) override;
     void atomic(AtomicKind kind, AtomicWords& words, Place target, Request& request) override;
+    Place expose_to_nic(Bytes memory) override;
+    void write_batch(ConstBytes source, Place target, std::span<const Range> ranges,
+                     Request& request) override;
+    RpcSide& rpc_side() override;
+    void advance_rpc() override;
     std::vector<LinkStatistics> links() const override;
 
 private:

@@ -10,6 +10,8 @@
 
 namespace braid::tools::perf {
 
+struct RpcSide;
+
 inline constexpr std::uint64_t max_window = 4096;
 
 // Every channel keeps to these, so that comparisons are fair.
@@ -66,6 +68,20 @@ public:
     virtual void read(Bytes sink, Place source, Request& request) = 0;
     virtual void atomic(AtomicKind kind, AtomicWords& words, Place target, Request& request) = 0;
 
+    // Only Braid has these.
+
+    /// As expose(), for the peer's NIC alone.
+    virtual Place expose_to_nic(Bytes /*memory*/) { lack("batches"); }
+    /// The ranges count from `source` and `target`. The peer gets a notice, and ignores it.
+    virtual void write_batch(ConstBytes /*source*/, Place /*target*/, std::span<const Range> /*ranges*/,
+                             Request& /*request*/) {
+        lack("batches");
+    }
+    /// It is opened at first use.
+    virtual RpcSide& rpc_side() { lack("RPC"); }
+    /// Polls its node once, or sleeps for it. Throws if the peer has failed an operation of this channel.
+    virtual void advance_rpc() { lack("RPC"); }
+
     /// Empty if the transport does not tell.
     virtual std::vector<LinkStatistics> links() const = 0;
 
@@ -103,6 +119,10 @@ public:
 
 private:
     static constexpr std::uint64_t longest_text = 1 << 20;
+
+    [[noreturn]] static void lack(const std::string& what) {
+        throw std::runtime_error("this transport has no " + what);
+    }
 
     static void expect(bool understood) {
         if (!understood) throw std::runtime_error("the peer is not this version of braid perf");

@@ -14,7 +14,7 @@
 namespace braid::tools::perf {
 namespace {
 
-std::vector<const Test*> choose_tests(std::vector<std::string> names, std::size_t ranks) {
+std::vector<const Test*> choose_tests(std::vector<std::string> names, std::size_t ranks, bool is_ofi) {
     if (names.empty()) {
         names = {"latency", "rate", "bandwidth"};
         if (ranks > 2) names.insert(names.end(), {"incast", "all-to-all"});
@@ -23,9 +23,13 @@ std::vector<const Test*> choose_tests(std::vector<std::string> names, std::size_
     for (const std::string& name : names) {
         if (name != "all") {
             tests.push_back(&find_test(name));
+            if (is_ofi && tests.back()->uses == Uses::braid_alone)
+                throw std::runtime_error(
+                    fmt::format("the {} test is of Braid's own API, so it takes no --ofi", name));
             continue;
         }
         for (const Test& test : all_tests()) {
+            if (is_ofi && test.uses == Uses::braid_alone) continue;
             if (ranks > 1 || !test.needs_launcher()) tests.push_back(&test);
         }
     }
@@ -54,7 +58,7 @@ std::string time_of_day() {
 
 std::vector<Sweep> plan_sweeps(const PerfOptions& options, std::size_t ranks) {
     std::vector<Sweep> sweeps;
-    for (const Test* test : choose_tests(options.tests, ranks)) {
+    for (const Test* test : choose_tests(options.tests, ranks, !options.ofi.empty())) {
         const bool has_own_sizes = options.sizes.empty() || test->uses == Uses::atomics;
         sweeps.push_back({test, parse_sizes(has_own_sizes ? test->default_sizes : options.sizes)});
         for (const std::uint64_t size : sweeps.back().sizes) check_size(*test, size);

@@ -12,17 +12,6 @@ namespace {
 constexpr std::size_t cache_line = 64;
 constexpr std::size_t page = 4096;
 
-// A server first says that it is ready, with the start of its memory where the test needs one.
-Place await_server(Round& round) {
-    const auto memory = round.channel.hear<Place>();
-    round.start = Clock::now();
-    return memory;
-}
-
-void announce_ready(Round& round, Place memory = {}) {
-    round.channel.tell(memory);
-}
-
 /// Waits for the receive in slot `slot`, and checks that it holds message `i`.
 void check_received(Round& round, std::uint64_t slot, std::uint64_t i) {
     round.channel.wait(round.request(slot));
@@ -43,22 +32,10 @@ void expect_one(Round& round) {
     round.channel.receive(Lane::data, round.buffer(incoming), round.request(incoming));
 }
 
-/// Calls `step` for each iteration, and keeps the time that it took.
-template <class Step>
-void time_each(Round& round, Step step) {
-    Clock::time_point before = round.start;
-    for (std::uint64_t i = 0; i < round.plan.count; ++i) {
-        step(i);
-        const Clock::time_point now = Clock::now();
-        round.round_trips[i] = now - before;
-        before = now;
-    }
-}
-
 void ping(Round& round) {
     round.round_trips.resize(round.plan.count);
-    await_server(round);
-    time_each(round, [&](std::uint64_t i) {
+    round.await_server();
+    round.time_each([&](std::uint64_t i) {
         send_one(round, 2 * i);
         expect_one(round);
         check_received(round, incoming, 2 * i + 1);
@@ -67,7 +44,7 @@ void ping(Round& round) {
 
 void pong(Round& round) {
     expect_one(round);
-    announce_ready(round);
+    round.announce_ready();
     for (std::uint64_t i = 0; i < round.plan.count; ++i) {
         check_received(round, incoming, 2 * i);
         send_one(round, 2 * i + 1);
@@ -87,14 +64,14 @@ void pong(Round& round) {
 }
 
 void stream_out(Round& round) {
-    await_server(round);
+    round.await_server();
     for (std::uint64_t i = 0; i < round.plan.count; ++i) send_in_turn(round, i);
 }
 
 void stream_in(Round& round) {
     const Plan& plan = round.plan;
     for (std::uint64_t i = 0; i < plan.window; ++i) expect_in_turn(round, i, plan.count);
-    announce_ready(round);
+    round.announce_ready();
     for (std::uint64_t i = 0; i < plan.count; ++i) {
         check_received(round, i, i);
         expect_in_turn(round, i + plan.window, plan.count);
@@ -108,8 +85,8 @@ void stream_both_ways(Round& round) {
     const std::uint64_t slots = round.plan.window;
     const std::uint64_t total = 2 * round.plan.count;
     for (std::uint64_t i = other; i < slots; i += 2) expect_in_turn(round, i, total);
-    if (own == outgoing) await_server(round);
-    if (own == incoming) announce_ready(round);
+    if (own == outgoing) round.await_server();
+    if (own == incoming) round.announce_ready();
 
     // Sends run a window ahead of receives, and no further, so the two sides cannot deadlock.
     std::uint64_t next_out = own;
@@ -211,7 +188,7 @@ template <class Operations>
 void lend(Round& round) {
     Operations operations(round);
     operations.prepare();
-    announce_ready(round, round.channel.expose(round.memory()));
+    round.announce_ready(round.channel.expose(round.memory()));
     round.channel.hear<bool>();
     round.channel.expose({});
     operations.inspect();
@@ -221,7 +198,7 @@ template <class Operations>
 void in_a_stream(Round& round) {
     const Plan& plan = round.plan;
     Operations operations(round);
-    const Place memory = await_server(round);
+    const Place memory = round.await_server();
     for (std::uint64_t i = 0; i < plan.count + plan.window; ++i) {
         round.channel.wait(round.request(i));
         if (i >= plan.window) operations.check(i - plan.window);
@@ -234,8 +211,8 @@ template <class Operations>
 void singly(Round& round) {
     Operations operations(round);
     round.round_trips.resize(round.plan.count);
-    const Place memory = await_server(round);
-    time_each(round, [&](std::uint64_t i) {
+    const Place memory = round.await_server();
+    round.time_each([&](std::uint64_t i) {
         operations.post(i, memory + round.offset(i));
         round.channel.wait(round.request(i));
         operations.check(i);
@@ -278,6 +255,10 @@ constexpr Test tests[] = {
      incast, messages, job_sizes, 16},
     {"all-to-all", "All-to-all, from every rank to every other",
      all_to_all, messages, job_sizes, 16},
+    {"rpc", "RPC latency, as a whole round trip",
+     one_at_a_time, braid_alone, "32,512,4k,32k,256k", 1, make_calls, serve_calls},
+    {"pages", "Pages, written in batches of one window",
+     stream, braid_alone, "4k,32k,256k", 1024, write_pages, take_pages},
 };
 // clang-format on
 

@@ -42,6 +42,26 @@ public:
     void check(ConstBytes message, std::uint64_t i) {
         damaged += message.size() != plan.size || !pattern(i).is_in(message);
     }
+    /// A server first says that it is ready, with the start of its memory where the test needs one.
+    void announce_ready(Place memory = {}) { channel.tell(memory); }
+    Place await_server() {
+        const auto memory = channel.hear<Place>();
+        start = Clock::now();
+        return memory;
+    }
+
+    /// Calls `step` for each iteration, and keeps the time that it took.
+    template <class Step>
+    void time_each(Step step) {
+        Clock::time_point before = start;
+        for (std::uint64_t i = 0; i < plan.count; ++i) {
+            step(i);
+            const Clock::time_point now = Clock::now();
+            round_trips[i] = now - before;
+            before = now;
+        }
+    }
+
     /// Waits for everything under way.
     void drain();
 
@@ -69,7 +89,7 @@ enum class Kind : std::uint8_t {
     all_to_all,
 };
 
-enum class Uses : std::uint8_t { messages, rma, atomics };
+enum class Uses : std::uint8_t { messages, rma, atomics, braid_alone };
 
 struct Test {
     std::string_view name;
@@ -89,6 +109,12 @@ struct Test {
 };
 
 std::span<const Test> all_tests();
+
+// Those that only Braid can run, in braid_tests.cpp.
+void make_calls(Round& round);
+void serve_calls(Round& round);
+void write_pages(Round& round);
+void take_pages(Round& round);
 
 /// Throws, listing the names.
 const Test& find_test(std::string_view name);

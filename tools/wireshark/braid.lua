@@ -51,18 +51,18 @@ local atomic_ops = from_zero([[min max sum product logical_or logical_and bitwis
 local statuses = from_zero([[ok again timed_out interrupted cancelled truncated no_message unknown_sender too_large
     invalid_argument unknown_peer unsupported out_of_memory bad_key out_of_bounds access_denied key_in_use
     peer_closed peer_died peer_timed_out peer_restarted peer_reset unreachable job_key_mismatch protocol_error
-    device_error address_in_use closed operation_failed]])
+    device_error address_in_use closed operation_failed expired peer_cancelled]])
 
 -- The filters' values are version 1's, then those that version 2 adds. CTS is "pull" there, and FIN is "done".
 local signals = from_zero("none probe goodbye reset challenge response ping redirect")
 local frame_types = from_zero([[none message write read atomic continuation pull segment done credit ping withdraw
-    key_request key_reply notice immediate_query management identity context_query context_answer]])
+    key_request key_reply notice immediate_query management identity context_query context_answer key_query]])
 
 -- Version 2's numbers on the wire.
 local v2_signals = from_zero("none ping goodbye reset redirect")
 local v2_requests = from_zero("none message write read atomic atomic")
 local v2_controls = from_zero([[none continuation pull segment done credit ping withdraw key_request key_reply notice
-    immediate_query management identity context_query context_answer]])
+    immediate_query management identity context_query context_answer key_query]])
 local V2_FETCH_ATOMIC = 5
 
 local function value_of(names, name)
@@ -430,6 +430,14 @@ end
 
 function controls.immediate_query(reader)
     reader:number(".id")
+end
+
+function controls.withdraw(reader)
+    reader:numbers(".", "id tag")
+end
+
+function controls.key_query(reader)
+    reader:numbers(".", "id key")
 end
 
 function controls.credit(reader)

@@ -1,0 +1,99 @@
+#include <utility>
+
+#include "rpc/core.hpp"
+
+namespace braid::rpc {
+
+void Recycle::operator()(Buffer* buffer) const noexcept {
+    std::unique_ptr<Buffer> owned(buffer);
+    Core* core = *buffer->core;
+    if (core == nullptr) return;
+    if (std::exchange(buffer->owes_reply, false))
+        core->server.refuse(buffer->peer, buffer->call, Status::peer_cancelled);
+    core->buffers.give_back(std::move(owned));
+}
+
+ConstBytes Request::bytes() const noexcept {
+    return buffer_ != nullptr ? buffer_->bytes : Bytes{};
+}
+
+PeerId Request::peer() const noexcept {
+    return buffer_ != nullptr ? buffer_->peer : any_peer;
+}
+
+Status Request::reply(ConstBytes answer, std::shared_ptr<const void> owner) noexcept {
+    if (buffer_ == nullptr || !buffer_->owes_reply) return Status::invalid_argument;
+    Core* core = *buffer_->core;
+    return core != nullptr ? core->server.reply(*buffer_, answer, std::move(owner)) : Status::closed;
+}
+
+ConstBytes Reply::bytes() const noexcept {
+    return buffer != nullptr ? buffer->bytes : Bytes{};
+}
+
+Node::Node(Domain& domain, const Options& options) : core_(std::make_unique<Core>(domain, options)) {}
+
+Node::~Node() {
+    core_->close(false);
+}
+
+Address Node::address() const noexcept {
+    return core_->endpoint.address();
+}
+
+AddressTable& Node::peers() noexcept {
+    return core_->peers;
+}
+
+CompletionQueue& Node::queue() noexcept {
+    return core_->queue;
+}
+
+Statistics Node::statistics() const {
+    return core_->endpoint.statistics();
+}
+
+void Node::handle(Method method, Handler handler) {
+    core_->server.handle(method, std::move(handler));
+}
+
+Status Node::call(PeerId server, Method method, ConstBytes request, Deadline deadline,
+                  Callback callback) noexcept {
+    return core_->client.call(server, method, request, deadline, callback);
+}
+
+// If a handler throws meanwhile, the call still has the request. So the exception waits for the call's end.
+Reply Node::Awaitable::get() const {
+    std::optional<Reply> result;
+    const Status status =
+        node.call(server, method, request, deadline, [&result](Reply ended) { result = std::move(ended); });
+    if (status != Status::ok) return {status};
+    std::exception_ptr thrown;
+    while (!result) {
+        try {
+            if (node.wait() == Status::closed) return {Status::closed, true};
+        } catch (...) {
+            if (thrown == nullptr) thrown = std::current_exception();
+        }
+    }
+    if (thrown != nullptr) std::rethrow_exception(thrown);
+    return std::move(*result);
+}
+
+bool Node::poll() {
+    return core_->poll();
+}
+
+Status Node::wait(Deadline deadline) {
+    core_->server.post_receives();
+    const Timeout left = deadline.is_set() ? deadline.time() - Deadline::Time::clock::now() : forever;
+    const Status status = core_->has_unhandled() ? Status::ok : core_->queue.wait(left);
+    if (status == Status::ok) core_->poll();
+    return status;
+}
+
+void Node::close() {
+    core_->close(true);
+}
+
+}  // namespace braid::rpc

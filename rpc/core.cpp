@@ -1,0 +1,57 @@
+#include "rpc/core.hpp"
+
+namespace braid::rpc {
+
+// The depth is the greatest, so that what waits for a dead peer leaves room for the others.
+Core::Core(Domain& domain, const Options& options)
+    : peers(domain),
+      queue(domain),
+      endpoint(peers, queue,
+               {.listen = options.listen,
+                .transmit_depth = max_transmit_depth,
+                .accept_peers = true,
+                .report_arrivals = true,
+                .share_port = options.share_port}),
+      buffers(*this),
+      client(endpoint, queue, buffers, options.max_size),
+      server(endpoint, buffers, options.max_size) {}
+
+bool Core::poll() {
+    server.post_receives();
+    if (!has_unhandled()) {
+        count_ = queue.poll(batch_);
+        next_ = 0;
+    }
+    if (!has_unhandled()) return false;
+    while (has_unhandled()) dispatch(Completion(batch_[next_++]));
+    return true;
+}
+
+void Core::dispatch(const Completion& completion) {
+    if (completion.operation == Operation::arrival) {
+        const bool is_request = !completion.tagged || completion.tag == large_request_tag;
+        return is_request ? server.on_arrival(completion) : client.on_arrival(completion);
+    }
+    if (completion.context == nullptr) return;  // A peer has come or gone, or has missed a small reply.
+    if (Client::is_request(completion)) {
+        if (calls_back_) client.on_request_sent(completion);
+        return;
+    }
+    switch (static_cast<const Context*>(completion.context)->kind) {
+    case Context::Kind::small_request:
+    case Context::Kind::announced_request: return server.on_request(completion);
+    case Context::Kind::large_reply: return server.on_reply_sent(completion);
+    case Context::Kind::call:
+        if (calls_back_) client.on_received(completion);
+    }
+}
+
+void Core::close(bool calls_back) {
+    calls_back_ = calls_back;
+    buffers.disconnect();
+    endpoint.shutdown();
+    while (poll()) {
+    }
+}
+
+}  // namespace braid::rpc

@@ -1,0 +1,1 @@
+core_sources += files('api.cpp', 'client.cpp', 'core.cpp', 'server.cpp')

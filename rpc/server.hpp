@@ -1,0 +1,52 @@
+#pragma once
+
+#include <unordered_map>
+
+#include "rpc/buffers.hpp"
+
+namespace braid::rpc {
+
+/// The calls that a node serves.
+class Server {
+public:
+    Server(Endpoint& endpoint, Buffers& buffers, std::size_t max_size)
+        : endpoint_(endpoint), buffers_(buffers), max_size_(max_size) {}
+
+    /// Throws Error.
+    void handle(Method method, Node::Handler handler);
+
+    /// Replaces the receives that small requests have used.
+    void post_receives() {
+        if (posted_ < wanted_) post_more();
+    }
+
+    void on_request(const Completion& completion);
+    void on_arrival(const Completion& arrival);
+    void on_reply_sent(const Completion& completion);
+
+    Status reply(Buffer& request, ConstBytes answer, std::shared_ptr<const void> owner) noexcept;
+    void refuse(PeerId peer, CallId call, Status status) noexcept;
+
+private:
+    struct LargeReply : Context {
+        std::shared_ptr<const void> owner;
+        PeerId peer = any_peer;
+        std::size_t size = 0;
+    };
+
+    void post_more();
+    Status admit(const Completion& request) const;
+    Status receive_announced(const Completion& arrival);
+    Status send_large(const Buffer& request, ConstBytes answer, std::shared_ptr<const void> owner);
+    void release(PeerId peer, std::size_t size);
+
+    Endpoint& endpoint_;
+    Buffers& buffers_;
+    std::size_t max_size_;
+    std::vector<std::unique_ptr<Node::Handler>> handlers_;  ///< By method. One may add another as it runs.
+    std::size_t posted_ = 0;
+    std::size_t wanted_ = 0;
+    std::unordered_map<PeerId, std::size_t> under_way_;  ///< Bytes of announced requests and large replies.
+};
+
+}  // namespace braid::rpc
