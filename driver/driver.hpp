@@ -11,6 +11,7 @@
 #include <braid/device.hpp>
 
 #include "driver/link.hpp"
+#include "driver/port_sharing.hpp"
 #include "driver/transport.hpp"
 
 namespace braid::driver {
@@ -24,7 +25,8 @@ struct DeviceSpec {
 
 /// What the first endpoint to use a link asks of it.
 struct LinkRequest {
-    std::optional<Locator> listen{};  ///< For a link of Family::ip. Zeros mean any.
+    std::optional<Locator> listen{};       ///< For a link of Family::ip. Zeros mean any.
+    std::optional<PortSharing> sharing{};  ///< Of that port. Only with LinkChoice::can_share_port.
 };
 
 class Driver {

@@ -28,6 +28,7 @@
 
 namespace braid::driver {
 
+class PortMembership;
 class Rdma;
 
 /// Every link carries datagrams of this size, so first packets need no negotiation. With its IPv4 and UDP
@@ -140,6 +141,9 @@ public:
 
     /// Frees a port at once: one from open_port(), or the first one, which is in Traits::locator.
     virtual void close_port(const Locator& /*own*/) noexcept {}
+
+    /// Null unless the first port is shared with other links, as LinkRequest::sharing asks.
+    virtual PortMembership* membership() noexcept { return nullptr; }
 
     /// How well this link suits a locator of its family, for pairing rails. Zero: it cannot reach it.
     /// Higher is closer, such as on the same subnet.

@@ -391,6 +391,7 @@ Selection select_devices(Drivers drivers, std::string_view devices, const std::o
             .open = open,
             .is_optional = !choice.named && !listens,
             .group = plan.is_automatic ? "" : choice.spec.kind,
+            .can_share_port = choice.spec.kind == "udp",
         });
     }
     return selection;

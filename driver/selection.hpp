@@ -28,6 +28,7 @@ struct LinkChoice {
     std::function<std::unique_ptr<Link>(const LinkRequest&)> open{};
     bool is_optional = false;  ///< Braid chose it, and the endpoint can do without it.
     std::string group{};       ///< Its kind, if BRAID_DEVICES asks for that; otherwise empty.
+    bool can_share_port = false;
 };
 
 struct Selection {

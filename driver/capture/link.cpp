@@ -71,6 +71,7 @@ public:
     const Traits& traits() const noexcept override { return link_->traits(); }
     Locator open_port(const std::optional<Locator>& listen) override { return link_->open_port(listen); }
     void close_port(const Locator& own) noexcept override { link_->close_port(own); }
+    PortMembership* membership() noexcept override { return link_->membership(); }
     int affinity(const Locator& remote) const noexcept override { return link_->affinity(remote); }
     bool borrows(Route route) const noexcept override { return link_->borrows(route); }
     void keep(const Incoming& datagram) noexcept override { link_->keep(datagram); }

@@ -132,6 +132,7 @@ public:
         }
         Config config = configure(*interface, spec, request.listen.value_or(Locator{}));
         ip::require_usable(config.device);
+        config.sharing = request.sharing;
         return open_link(config);
     }
 };

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "driver/log.hpp"
+#include "driver/udp/port_group.hpp"
 #include "driver/udp/receiver.hpp"
 #include "driver/udp/sender.hpp"
 
@@ -26,7 +27,7 @@ public:
           interface_index_(config.interface_index),
           ports_(config.ports),
           receiver_(config.device, offloads.coalescing),
-          first_port_(open_port(config.listen)),
+          first_port_(config.sharing ? join_group(config.listen, *config.sharing) : open_port(config.listen)),
           sender_(
               source_sockets({ip::make_locator(address_.host, 0), interface_index_}, ports_, config.paths),
               receiver_.ports(), offloads.segmentation),
@@ -49,10 +50,12 @@ public:
 
     Locator open_port(const std::optional<Locator>& listen) override {
         const SocketAddress wanted = receiving_address(listen.value_or(Locator{}));
-        return ip::make_locator(address_.host, receiver_.open_port(wanted, ports_));
+        return receive_on(bind_to_receive(new_socket(wanted), wanted, ports_), wanted);
     }
 
     void close_port(const Locator& own) noexcept override { receiver_.close_port(ip::port_of(own)); }
+
+    PortMembership* membership() noexcept override { return membership_.get(); }
 
     int affinity(const Locator& remote) const noexcept override {
         const ip::Host host = ip::host_of(remote);
@@ -91,6 +94,16 @@ public:
     }
 
 private:
+    Locator join_group(const Locator& listen, const PortSharing& sharing) {
+        const SocketAddress wanted = receiving_address(listen);
+        membership_ = std::make_unique<GroupMembership>(wanted, ports_, sharing);
+        return receive_on(membership_->take_socket(), wanted);
+    }
+
+    Locator receive_on(Socket socket, const SocketAddress& address) {
+        return ip::make_locator(address_.host, receiver_.add_port(std::move(socket), address.is_v6()));
+    }
+
     /// A given port on the wildcard address receives on every interface. Any other port is bound to the
     /// link's address, since peers learn it only from a locator, which names that address.
     SocketAddress receiving_address(const Locator& listen) const {
@@ -102,6 +115,7 @@ private:
     ip::Subnet address_;
     unsigned interface_index_;
     std::optional<PortRange> ports_;
+    std::unique_ptr<GroupMembership> membership_;  ///< It outlasts the receiver, which reads its socket.
     Receiver receiver_;
     Locator first_port_;  ///< Bound before the sending sockets, which might take its number.
     Sender sender_;
@@ -113,7 +127,10 @@ private:
 }  // namespace
 
 std::unique_ptr<Link> open_link(const Config& config) {
-    return std::make_unique<UdpLink>(config, config.offload ? probe_offloads() : Offloads{});
+    Offloads offloads = config.offload ? probe_offloads() : Offloads{};
+    // GRO merges the datagrams of one source port, whoever they are for, and all go where the first does.
+    if (config.sharing) offloads.coalescing = false;
+    return std::make_unique<UdpLink>(config, offloads);
 }
 
 }  // namespace braid::driver::udp

@@ -4,6 +4,7 @@
 
 #include "driver/ip/interfaces.hpp"
 #include "driver/link.hpp"
+#include "driver/port_sharing.hpp"
 #include "driver/udp/port_range.hpp"
 
 namespace braid::driver::udp {
@@ -13,7 +14,8 @@ struct Config {
     Device device{};
     unsigned interface_index = 0;
     ip::Subnet address{};
-    Locator listen{};  ///< For the first port. All zeros mean any.
+    Locator listen{};                      ///< For the first port. All zeros mean any.
+    std::optional<PortSharing> sharing{};  ///< Of the first port.
     std::uint32_t paths = 1;
     std::optional<PortRange> ports{};
     bool offload = true;

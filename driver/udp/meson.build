@@ -1,6 +1,7 @@
 core_sources += files(
   'driver.cpp',
   'link.cpp',
+  'port_group.cpp',
   'port_range.cpp',
   'port_set.cpp',
   'receiver.cpp',

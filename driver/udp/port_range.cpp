@@ -28,10 +28,9 @@ std::optional<PortRange> parse_range(std::string_view text) {
 }
 
 /// The ports that may be source ports come last. The random start keeps the search short on a busy host.
-Socket bind_in_range(const SocketAddress& address, const PortRange& range) {
+Socket bind_in_range(Socket socket, const SocketAddress& address, const PortRange& range) {
     const std::uint32_t preferred = range.size() - spare_ports(range, max_paths);
     const std::uint32_t start = this_process().random % preferred;
-    Socket socket = new_socket(address);
     for (std::uint32_t tried = 0; tried < range.size(); ++tried) {
         const std::uint32_t offset = tried < preferred ? (start + tried) % preferred : tried;
         if (try_bind(socket, address.with_port(range.low + offset))) return socket;
@@ -64,12 +63,11 @@ std::uint32_t spare_ports(const std::optional<PortRange>& range, std::uint32_t w
     return std::min<std::uint32_t>(wanted, (range->size() - kept) / ports_per_source_port);
 }
 
-Socket receiving_socket(const SocketAddress& address, const std::optional<PortRange>& range) {
-    if (!range) return bound_socket(address);
-    const bool has_port = ip::port_of(address.locator()) != 0;
-    Socket socket = has_port ? bound_socket(address) : bind_in_range(address, *range);
-    prepare_to_send(socket);  // The link may get no source port.
-    return socket;
+Socket bind_to_receive(Socket socket, const SocketAddress& address, const std::optional<PortRange>& range) {
+    if (range) prepare_to_send(socket);  // The link may get no source port.
+    if (range && ip::port_of(address.locator()) == 0)
+        return bind_in_range(std::move(socket), address, *range);
+    return bind_to(std::move(socket), address);
 }
 
 std::vector<Socket> source_sockets(const SocketAddress& address, const std::optional<PortRange>& range,

@@ -25,8 +25,8 @@ std::optional<PortRange> port_range(const DeviceSpec& spec);
 /// How many of the `wanted` source ports the range can spare. With none, a link sends from a receiving port.
 std::uint32_t spare_ports(const std::optional<PortRange>& range, std::uint32_t wanted);
 
-/// Bound to the address; to a free port of the range if the address has no port. Throws Error.
-Socket receiving_socket(const SocketAddress& address, const std::optional<PortRange>& range);
+/// Binds it to the address; to a free port of the range if the address has no port. Throws Error.
+Socket bind_to_receive(Socket socket, const SocketAddress& address, const std::optional<PortRange>& range);
 
 /// At most `wanted` sockets that only send, each from another port. Throws Error.
 std::vector<Socket> source_sockets(const SocketAddress& address, const std::optional<PortRange>& range,

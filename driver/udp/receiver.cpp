@@ -53,13 +53,12 @@ Receiver::Receiver(const Device& device, bool coalescing)
     datagrams_.reserve(coalescing ? slots * max_segments : slots);
 }
 
-std::uint16_t Receiver::open_port(const SocketAddress& address, const std::optional<PortRange>& range) {
-    Socket socket = receiving_socket(address, range);
+std::uint16_t Receiver::add_port(Socket socket, bool is_v6) {
     // The kernel charges up to twice a packet's size, and frees a quarter of the queue only lazily.
     capacity_ = std::max(enlarge_queue(socket, Direction::receive) / 8 * 3, mtu_);
     if (coalescing_) set_option(socket, SOL_UDP, UDP_GRO, 1);
-    if (address.is_v6()) set_option(socket, SOL_IPV6, IPV6_RECVTCLASS, 1);
-    if (!address.is_v6()) set_option(socket, SOL_IP, IP_RECVTOS, 1);
+    if (is_v6) set_option(socket, SOL_IPV6, IPV6_RECVTCLASS, 1);
+    if (!is_v6) set_option(socket, SOL_IP, IP_RECVTOS, 1);
     return ports_.add(std::move(socket));
 }
 

@@ -9,7 +9,6 @@
 
 #include "driver/link.hpp"
 #include "driver/packet_pool.hpp"
-#include "driver/udp/port_range.hpp"
 #include "driver/udp/port_set.hpp"
 
 namespace braid::driver::udp {
@@ -20,8 +19,8 @@ public:
     /// Throws Error.
     Receiver(const Device& device, bool coalescing);
 
-    /// Returns the port that it has bound. Throws Error.
-    std::uint16_t open_port(const SocketAddress& address, const std::optional<PortRange>& range);
+    /// Takes a bound socket, and returns its port. Throws Error.
+    std::uint16_t add_port(Socket socket, bool is_v6);
     void close_port(std::uint16_t port) noexcept { ports_.remove(port); }
     const PortSet& ports() const { return ports_; }
 

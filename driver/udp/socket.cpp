@@ -31,11 +31,6 @@ Socket datagram_socket(int family) {
     return Socket([family] { return ::socket(family, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0); });
 }
 
-Socket bind_to(Socket socket, const SocketAddress& address) {
-    if (!try_bind(socket, address)) refuse(address, EADDRINUSE);
-    return socket;
-}
-
 }  // namespace
 
 Socket new_socket(const SocketAddress& address) {
@@ -49,6 +44,11 @@ bool try_bind(const Socket& socket, const SocketAddress& address) {
     if (bind(socket.get(), address.get(), address.size()) == 0) return true;
     if (errno != EADDRINUSE) refuse(address, errno);
     return false;
+}
+
+Socket bind_to(Socket socket, const SocketAddress& address) {
+    if (!try_bind(socket, address)) refuse(address, EADDRINUSE);
+    return socket;
 }
 
 SocketAddress::SocketAddress(const Locator& locator, unsigned interface_index) {

@@ -41,7 +41,10 @@ Socket new_socket(const SocketAddress& address);
 /// False if the port is taken. Throws Error for any other failure.
 bool try_bind(const Socket& socket, const SocketAddress& address);
 
-/// Both of the above. Throws Error.
+/// Throws Error if the port is taken, too.
+Socket bind_to(Socket socket, const SocketAddress& address);
+
+/// A new socket that is bound. Throws Error.
 Socket bound_socket(const SocketAddress& address);
 
 /// Binds a port only so that others cannot. The address need not be one of the kernel's. Throws Error.
