@@ -16,6 +16,7 @@ core_sources += files(
   'net/rails.cpp',
   'net/receive.cpp',
   'net/scheduler.cpp',
+  'net/steering.cpp',
 )
 core_sources += files('memory/handles.cpp', 'memory/regions.cpp')
 core_sources += files(

@@ -1,6 +1,7 @@
 #include "datapath/net/connector.hpp"
 
 #include "datapath/net/network.hpp"
+#include "datapath/net/steering.hpp"
 #include "driver/log.hpp"
 
 namespace braid::net {
@@ -41,6 +42,7 @@ Connector::Connector(Network& network, const driver::Selection& selection,
             return network_.join(choice, own, *this);
         });
         has_reliable_link_ = std::ranges::any_of(links_.all(), &EndpointLink::is_reliable);
+        if (!links_.all().empty()) membership_ = links_.all().front().link->membership();
     } catch (...) {
         leave_links();
         throw;
@@ -53,6 +55,16 @@ Connector::~Connector() {
 
 void Connector::leave_links() {
     for (const EndpointLink& link : links_.all()) network_.leave(link, *this);
+}
+
+void Connector::stop_accepting() noexcept {
+    is_accepting_ = false;
+    if (membership_ != nullptr) membership_->stop_accepting();
+}
+
+wire::Token Connector::make_token(std::uint32_t index) {
+    const wire::Token token = (identity_.next_random() | 1) << wire::token_index_bits | index;
+    return with_member(token, membership_);
 }
 
 Duration Connector::lease() const {
@@ -73,6 +85,12 @@ void Connector::on_hello(EndpointLink& link, Connection* addressed, const wire::
     const bool holds_key = hello.proof == identity_.proof(receiver, hello);
     if (hello.signal == Signal::reset || hello.signal == Signal::redirect) {
         return on_reset_or_redirect(link, addressed, hello, holds_key);
+    }
+    // A refusal would end a sound connection, and its sender repeats a hello that gets no answer.
+    const bool came_to_shared_port = membership_ != nullptr && &link == links_.all().data();
+    if (came_to_shared_port && is_for_another_member(*membership_, receiver, hello)) {
+        ++link.statistics.dropped_stray;
+        return;
     }
     if (!holds_key) {
         home_with_other_key_ = hello.address.home;
@@ -197,8 +215,8 @@ void Connector::answer_probe(EndpointLink& arrival, const ProbeQuestion& questio
 }
 
 void Connector::probe(const packet::Rail& rail, wire::Token connection) {
-    const wire::ProbeHead head{.id = static_cast<std::uint32_t>(identity_.next_random()),
-                               .reply_to = rail.local->locator};
+    const auto id = static_cast<std::uint32_t>(identity_.next_random());
+    const wire::ProbeHead head{.id = with_member(id, membership_), .reply_to = rail.local->locator};
     network_.expect_answer(head.id, connection);
     const ProbePacket question = make_question(identity_, head, 0, min_probe_size);
     const driver::Outgoing datagram{.head = question.head(), .body = question.padding};

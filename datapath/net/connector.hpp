@@ -26,7 +26,7 @@ public:
 
     driver::Connection* connect(const driver::Address& peer,
                                 driver::ConnectionHandler& handler) noexcept override;
-    void stop_accepting() noexcept override { is_accepting_ = false; }
+    void stop_accepting() noexcept override;
     void add_to(Statistics& statistics) const override;
 
     Network& network() const { return network_; }
@@ -37,6 +37,9 @@ public:
     packet::Resources& resources() { return resources_; }
     EndpointLinks& links() { return links_; }
     bool has_reliable_link() const { return has_reliable_link_; }
+
+    /// For the connection with this index in the pool.
+    wire::Token make_token(std::uint32_t index);
 
     /// What this endpoint promises with wire::Ack::lease.
     Duration lease() const;
@@ -84,6 +87,7 @@ private:
     driver::Acceptor& acceptor_;
     EndpointLinks links_;
     packet::Resources resources_;
+    driver::PortMembership* membership_ = nullptr;  ///< Of the first link, if it shares its port.
     driver::Locator home_with_other_key_{};
     bool has_reliable_link_ = false;
     bool is_accepting_ = true;

@@ -51,17 +51,12 @@ std::string explain_silence(const driver::Locator& home, bool is_heard) {
         obstacle);
 }
 
-wire::Token make_token(std::uint32_t index, std::uint64_t random) {
-    return (random | 1) << wire::token_index_bits | index;
-}
-
 }  // namespace
 
 Connection::Connection(Connector& connector, const driver::Address& peer)
     : connector_(connector),
       scheduler_(connector.network().scheduler()),
-      handshake_(make_token(Pool<Connection>::index_of(*this), connector.identity().next_random()),
-                 peer.incarnation),
+      handshake_(connector.make_token(Pool<Connection>::index_of(*this)), peer.incarnation),
       rails_(Pool<Connection>::index_of(*this)),
       receiver_(connector.resources()),
       home_(peer.home) {

@@ -2,6 +2,7 @@
 
 #include "datapath/progress/endpoint.hpp"
 
+#include "datapath/net/steering.hpp"
 #include "driver/log.hpp"
 
 namespace braid::progress {
@@ -16,6 +17,8 @@ void check(const EndpointOptions& options) {
         throw Error(Status::invalid_argument,
                     fmt::format("contexts is {}; it must be from 1 to {}", options.contexts, max_contexts));
     }
+    if (options.share_port && !options.listen)
+        throw Error(Status::invalid_argument, "share_port needs listen, which names the ip:port to share");
     if (options.listen && driver::unpack(*options.listen).home.family != driver::Family::ip) {
         throw Error(Status::invalid_argument, fmt::format("cannot listen on '{}'; give an ip:port, such as "
                                                           "10.0.0.1:7471",
@@ -58,6 +61,7 @@ void Endpoint::open(const EndpointOptions& options) {
                         "shared memory is ruled out, and no other device is chosen");
         devices.open_local = nullptr;
     }
+    if (options.share_port) net::share_port(devices, self.incarnation);
     network_ =
         std::make_unique<net::Connector>(transports.network(), devices, listen, identity_, network_acceptor_);
     const bool has_local = transports.open_local(devices, self.incarnation);

@@ -99,7 +99,8 @@ struct EndpointOptions {
     bool accept_peers = false;
     /// A message that no receive matches is claimed at once, and reported by Operation::arrival.
     bool report_arrivals = false;
-    /// Endpoints of this process that set it may listen on one port. Each client goes to one of them.
+    /// Endpoints of this process that set it may `listen` on one ip:port, 256 at most. Each client goes to
+    /// one of them, and a full address leads to its own endpoint. It needs the udp link, not dpdk.
     bool share_port = false;
 };
 
