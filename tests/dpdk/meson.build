@@ -138,6 +138,15 @@ test(
   timeout: 300,
 )
 
+test(
+  'dpdk-shared-port',
+  netns,
+  args: ['--', shared_port_test, '--gtest_filter=SharedPortOnDpdk.*'],
+  depends: dpdk_module,
+  suite: 'dpdk',
+  timeout: 120,
+)
+
 # Each process spends a third of a second starting DPDK, so only the lossy switch gets the whole suite.
 dpdk_basics = '--gtest_filter=Addresses.A*Bare*:Messages.*:Rma.A*Range*:Close.A*Injects*:ProgressThread.Moves*:Waits.Idle*:PeerDeath.AKillAmid*'
 # A memif joins two hosts only, and having no interrupts it idles at more than 1% of a core.

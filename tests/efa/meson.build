@@ -100,6 +100,7 @@ efa_runs = {
   'full-silent-device': [on_srd, ['65', '--', efa_endpoint_test, '--gtest_filter=*.Full*']],
   'counts-verbs': [on_srd, ['system', by_libefa, '--', efa_endpoint_test, '--gtest_filter=-*.Full*']],
   'counts-direct': [on_srd, ['65', by_braid, '--', efa_endpoint_test, '--gtest_filter=-*.Full*']],
+  'shared-port': [{}, ['system', '--', shared_port_test, '--gtest_filter=SharedPortOnEfa.*']],
   'cost-verbs': [on_srd, ['system', by_libefa, '--', nic_cost_test]],
   'cost-direct': [on_srd, ['65', by_braid, '--', nic_cost_test]],
 }

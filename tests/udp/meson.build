@@ -66,6 +66,27 @@ aliases_test = executable(
 )
 test('udp-aliases', netns, args: ['--rails', '2', '--', aliases_test], suite: 'udp', timeout: 300)
 
+test(
+  'udp-steering',
+  executable(
+    'steering-test',
+    'steering_test.cpp',
+    dependencies: [core_dep, gtest_dep],
+    override_options: ['optimization=0'],
+  ),
+  suite: 'udp',
+  timeout: 120,
+)
+
+# It has suites for dpdk and EFA too.
+shared_port_test = executable(
+  'shared-port-test',
+  'shared_port_test.cpp',
+  dependencies: [test_support_dep, braid_dep, fmt_dep],
+  override_options: ['optimization=0'],
+)
+test('udp-shared-port', netns, args: ['--', shared_port_test, '--gtest_filter=SharedPort.*'], suite: 'udp', timeout: 300)
+
 # The dpdk link runs it too.
 ip_faults_test = executable(
   'ip-faults-test',
