@@ -35,7 +35,8 @@ struct Side {
     }
 };
 
-[[gnu::noinline]] Status counted_initiator_post(Side& from, PeerId to, std::uint64_t key, std::span<const Range> pages) {
+[[gnu::noinline]] Status counted_initiator_post(Side& from, PeerId to, std::uint64_t key,
+                                                std::span<const Range> pages) {
     return from.endpoint.write_batch(to, from.pool, {key, 0}, pages, {.data = 1});
 }
 
@@ -61,10 +62,12 @@ int main() try {
     const PeerId target = from.table.insert(to.endpoint.address());
     std::vector<Range> pages;
     for (std::size_t i = 0; i < page_count; ++i)
-        pages.push_back({i % pool_pages * page_size, (pool_pages - 1 - i % pool_pages) * page_size, page_size});
+        pages.push_back(
+            {i % pool_pages * page_size, (pool_pages - 1 - i % pool_pages) * page_size, page_size});
 
     // The first batch connects, registers and fetches the keys.
-    if (from.endpoint.write_batch(target, from.pool, {to.region.key(), 0}, std::span(pages).first(256), {.data = 0}) != Status::ok)
+    if (from.endpoint.write_batch(target, from.pool, {to.region.key(), 0}, std::span(pages).first(256),
+                                  {.data = 0}) != Status::ok)
         throw std::runtime_error("the batch was refused");
     await(from, to, [](Side& side) { side.poll(); });
 

@@ -36,7 +36,8 @@ struct Worker {
             ++answered;
         };
         for (int i = 0; i < window; ++i) {
-            if (client.call(peer, 0, request, 10s, count) != Status::ok) throw std::runtime_error("a call was refused");
+            if (client.call(peer, 0, request, 10s, count) != Status::ok)
+                throw std::runtime_error("a call was refused");
         }
         while (answered < window) {
             server.poll();
@@ -84,8 +85,9 @@ void compare(const char* name, Step step) {
         results.emplace_back(rate(2, step) / alone, alone);
     }
     std::ranges::sort(results);
-    fmt::print("{}: two threads reach {:.2f} times one ({:.2f} to {:.2f}), which does {:.0f} a second\n", name,
-               results[pairs / 2].first, results.front().first, results.back().first, results[pairs / 2].second);
+    fmt::print("{}: two threads reach {:.2f} times one ({:.2f} to {:.2f}), which does {:.0f} a second\n",
+               name, results[pairs / 2].first, results.front().first, results.back().first,
+               results[pairs / 2].second);
 }
 
 }  // namespace

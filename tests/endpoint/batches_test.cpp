@@ -20,7 +20,8 @@ std::vector<Range> scattered_ranges() {
 
 bool has_landed(std::span<const Range> ranges, ConstBytes local, ConstBytes remote) {
     return std::ranges::all_of(ranges, [&](const Range& range) {
-        return std::ranges::equal(local.subspan(range.local, range.length), remote.subspan(range.remote, range.length));
+        return std::ranges::equal(local.subspan(range.local, range.length),
+                                  remote.subspan(range.remote, range.length));
     });
 }
 
@@ -31,11 +32,13 @@ TEST_P(Batches, MoveEveryRangeWithOneCompletionAndOneNotice) {
     const auto initiator = [&](Node& node) {
         const Buffer source = pattern(size, 1);
         node.host.await(1);
-        ASSERT_EQ(node.endpoint.write_batch(peer(1), source, at(0), ranges, {.data = 7, .context = context(0)}),
-                  Status::ok);
+        ASSERT_EQ(
+            node.endpoint.write_batch(peer(1), source, at(0), ranges, {.data = 7, .context = context(0)}),
+            Status::ok);
         Buffer sink(size);
-        ASSERT_EQ(node.endpoint.read_batch(peer(1), sink, at(0), ranges, {.context = context(1), .fence = true}),
-                  Status::ok);
+        ASSERT_EQ(
+            node.endpoint.read_batch(peer(1), sink, at(0), ranges, {.context = context(1), .fence = true}),
+            Status::ok);
         const std::vector<Completion> ended = collect(node, 2);
         EXPECT_EQ(std::tuple(ended[0].status, ended[0].operation, ended[0].length),
                   std::tuple(Status::ok, Operation::write, size));
@@ -64,7 +67,8 @@ TEST_P(Batches, OneBadRangeFailsTheBatchAndNoNoticeComes) {
         std::vector<Range> ranges(pages, {.length = page});
         ranges[pages / 2].remote = page;
         const auto write = [&](RemoteMemory target) {
-            return outcome(node.queue, node.endpoint.write_batch(peer(1), source, target, ranges, {.data = 7}));
+            return outcome(node.queue,
+                           node.endpoint.write_batch(peer(1), source, target, ranges, {.data = 7}));
         };
         EXPECT_EQ(write(at(0)), Status::out_of_bounds);
         EXPECT_EQ(write({.key = region_key + 1}), Status::bad_key);
@@ -72,14 +76,16 @@ TEST_P(Batches, OneBadRangeFailsTheBatchAndNoNoticeComes) {
     run_against_region(page, initiator, {.service = GetParam()});
 }
 
-INSTANTIATE_TEST_SUITE_P(, Batches, testing::Values(Service::by_target, Service::one_sided), [](const auto& each) {
-    return each.param == Service::one_sided ? "OneSided" : "ByTarget";
-});
+INSTANTIATE_TEST_SUITE_P(, Batches, testing::Values(Service::by_target, Service::one_sided),
+                         [](const auto& each) {
+                             return each.param == Service::one_sided ? "OneSided" : "ByTarget";
+                         });
 
 TEST(Batch, AWrongListIsRefusedAndAnEmptyOneSucceeds) {
     run_against_region(page, [](Node& node, Bytes /*target*/) {
         const Buffer source(page);
-        const auto write = [&](std::vector<Range> ranges, RemoteMemory target = at(0), PostOptions options = {}) {
+        const auto write = [&](std::vector<Range> ranges, RemoteMemory target = at(0),
+                               PostOptions options = {}) {
             return outcome(node.queue, node.endpoint.write_batch(peer(1), source, target, ranges, options));
         };
         EXPECT_EQ(write({{1, 0, page}}), Status::invalid_argument);

@@ -36,7 +36,8 @@ TEST(Deadlines, SharedAndMultiReceiveBuffersExpire) {
         SharedReceiveQueue shared(node.domain);
         const Endpoint member(node.table, node.queue, {.shared_receives = &shared});
         ASSERT_EQ(shared.receive({}, {.context = context(0), .deadline = 1ms}), Status::ok);
-        ASSERT_EQ(node.endpoint.receive_many(buffer, 1, {.context = context(1), .deadline = 1ms}), Status::ok);
+        ASSERT_EQ(node.endpoint.receive_many(buffer, 1, {.context = context(1), .deadline = 1ms}),
+                  Status::ok);
         const std::vector<Completion> ended = collect(node, 2);
         EXPECT_EQ(ended[0].status, Status::expired);
         EXPECT_EQ(std::pair(ended[1].status, ended[1].released), std::pair(Status::expired, true));
@@ -108,13 +109,16 @@ TEST(Deadlines, EveryKindEndsWhileItsPeerIsStoppedAndItsBufferIsFree) {
         Endpoint& endpoint = node.endpoint;
         for (const std::size_t size : sizes) {
             start(size, [&](Bytes bytes, auto options) { return endpoint.send(peer(1), bytes, options); });
-            start(size, [&](Bytes bytes, auto options) { return endpoint.write(peer(1), bytes, at(8), options); });
-            start(size, [&](Bytes bytes, auto options) { return endpoint.read(peer(1), bytes, at(8), options); });
+            start(size,
+                  [&](Bytes bytes, auto options) { return endpoint.write(peer(1), bytes, at(8), options); });
+            start(size,
+                  [&](Bytes bytes, auto options) { return endpoint.read(peer(1), bytes, at(8), options); });
         }
         start(8, [&](Bytes bytes, auto options) {
             return endpoint.atomic(peer(1), {.operand = bytes, .result = bytes}, at(0), options);
         });
-        for (const Completion& ended : collect(node, buffers.size())) EXPECT_EQ(ended.status, Status::expired);
+        for (const Completion& ended : collect(node, buffers.size()))
+            EXPECT_EQ(ended.status, Status::expired);
 
         for (Buffer& buffer : buffers) std::ranges::fill(buffer, std::byte{0xee});
         node.host.resume(1);

@@ -26,7 +26,8 @@ void run_against_server(const Client& client, const rpc::Options& options = {}) 
         });
         node.handle(hold, [&](rpc::Request request) { held.push_back(std::move(request)); });
         node.handle(release, [&](rpc::Request request) {
-            for (; !held.empty(); held.pop_back()) EXPECT_EQ(held.back().reply(held.back().bytes()), Status::ok);
+            for (; !held.empty(); held.pop_back())
+                EXPECT_EQ(held.back().reply(held.back().bytes()), Status::ok);
             request.reply(Buffer(request.bytes().empty() ? 0 : large));
         });
         node.handle(drop, [](rpc::Request /*request*/) {});
@@ -85,7 +86,8 @@ TEST(Rpc, ManyCallsAreAnsweredLaterAndInAnotherOrder) {
         }
         await_server(node, server);
         EXPECT_EQ(answered, 0U);
-        while (answered < calls) ASSERT_EQ(node.call(server, release, {}, patience()).get().status, Status::ok);
+        while (answered < calls)
+            ASSERT_EQ(node.call(server, release, {}, patience()).get().status, Status::ok);
         host.notify(1);
     });
 }
@@ -95,7 +97,8 @@ TEST(Rpc, ALateReplyIsDroppedAndLeavesNothing) {
         await_server(node, server);
         expect_failure(node.call(server, hold, {}, 0s).get(), Status::expired, false);
         for (const std::size_t size : {small, 20 * kib})
-            expect_failure(node.call(server, hold, pattern(size, 1), scaled(50ms)).get(), Status::expired, true);
+            expect_failure(node.call(server, hold, pattern(size, 1), scaled(50ms)).get(), Status::expired,
+                           true);
         expect_echo(node.call(server, release, {}, patience()).get(), 0, 0);
         expect_echo(node.call(server, echo, pattern(small, 2), patience()).get(), small, 2);
         while (node.poll()) {

@@ -62,7 +62,8 @@ TEST(Serving, APeerJoinsIsAnsweredAndLeaves) {
         const PeerId to = lone.table.insert(host.hear<Address>(0));
         for (const std::size_t size : assorted_sizes) {
             const Buffer message = pattern(size, size);
-            ASSERT_EQ(outcome(lone.queue, lone.endpoint.send(to, message, {.tag = 7, .data = size})), Status::ok);
+            ASSERT_EQ(outcome(lone.queue, lone.endpoint.send(to, message, {.tag = 7, .data = size})),
+                      Status::ok);
             ASSERT_EQ(outcome(lone.queue, lone.endpoint.receive(Bytes{})), Status::ok);
         }
     };
@@ -91,7 +92,8 @@ TEST(Serving, AnIdlePeerStaysUntilItDiesAndItsMessageOutlastsIt) {
     };
     const auto client = [](Host& host) {
         Lone lone;
-        ASSERT_EQ(lone.endpoint.inject(lone.table.insert(host.hear<Address>(0)), pattern(small, 1)), Status::ok);
+        ASSERT_EQ(lone.endpoint.inject(lone.table.insert(host.hear<Address>(0)), pattern(small, 1)),
+                  Status::ok);
         host.await(0);
     };
     run_hosts({server, client});

@@ -18,7 +18,8 @@ bool fetches(const Record& record) {
 
 }  // namespace
 
-Model::Model(Cluster& cluster, bool ordered, bool aborts) : cluster_(cluster), ordered_(ordered), aborts_(aborts) {
+Model::Model(Cluster& cluster, bool ordered, bool aborts)
+    : cluster_(cluster), ordered_(ordered), aborts_(aborts) {
     for (std::size_t node = 0; node < cluster.size(); ++node) watch(node);
 }
 
@@ -215,7 +216,8 @@ void Model::check_status(const Record& record, Status status) const {
     bool allowed = status == record.refusal;
     if (record.kind == Operation::receive)
         allowed |= status == Status::truncated || status == Status::cancelled;
-    const Deadline deadline = record.kind == Operation::receive ? record.wanted.deadline : record.post.deadline;
+    const Deadline deadline =
+        record.kind == Operation::receive ? record.wanted.deadline : record.post.deadline;
     if (cluster_.world.now() >= deadline.time()) allowed |= status == Status::expired;
     if (record.is_aborted) allowed |= status == Status::cancelled;
     if (aborts_ && (record.kind == Operation::send || record.kind == Operation::receive))

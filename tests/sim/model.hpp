@@ -34,8 +34,8 @@ struct Record {
     Status refusal = Status::ok;  ///< The target must answer so.
     bool region_closed_early = false;
     std::vector<Range> ranges{};  ///< Of a batch.
-    std::uint64_t source = 0;   ///< The id of the pattern that a read must find.
-    std::uint32_t notices = 0;  ///< Completions at the target, for its remote data.
+    std::uint64_t source = 0;     ///< The id of the pattern that a read must find.
+    std::uint32_t notices = 0;    ///< Completions at the target, for its remote data.
 
     /// The old values that a fetching atomic must return.
     std::vector<std::uint64_t> expected{};
@@ -49,7 +49,7 @@ struct Record {
     std::size_t log_lines_before = 0;  ///< How many lines its node had logged when it was posted.
     bool failure_known = false;  ///< A completion or the result of close() told its sender of a failure.
     bool promised = false;       ///< Its sender was told of a success that implies its arrival.
-    bool is_unwanted = false;  ///< Its receiver gave it up, or its sender may have without a completion.
+    bool is_unwanted = false;    ///< Its receiver gave it up, or its sender may have without a completion.
 };
 
 inline bool is_outgoing(const Record& record) {

@@ -66,7 +66,8 @@ void Model::abort(Record& record) {
 void Model::abort_peer(std::size_t node, PeerId other) {
     cluster_.world.trace("node {} aborts peer {}", node, index_of(other));
     for (Record& record : records_) {
-        const bool is_own = record.node == node && (record.peer == other || record.kind == Operation::receive);
+        const bool is_own =
+            record.node == node && (record.peer == other || record.kind == Operation::receive);
         const bool is_theirs = is_send(record) && record.node == index_of(other) && record.peer == peer(node);
         record.is_aborted |= is_own;
         record.is_unwanted |= is_theirs || (is_own && record.post.level == Level::inject);

@@ -142,7 +142,8 @@ Record& Program::write(std::size_t node) {
     const RemoteMemory target = open_region(record, Buffer(record.length, blank));
     post(record, [&](Endpoint& endpoint) {
         if (!record.ranges.empty())
-            return endpoint.write_batch(record.peer, record.memory.parts()[0], target, record.ranges, record.post);
+            return endpoint.write_batch(record.peer, record.memory.parts()[0], target, record.ranges,
+                                        record.post);
         return endpoint.write(record.peer, record.memory.const_parts(), target, record.post);
     });
     return record;
@@ -159,7 +160,8 @@ Record& Program::read(std::size_t node) {
 void Program::post_read(Record& record, RemoteMemory source) {
     post(record, [&](Endpoint& endpoint) {
         if (!record.ranges.empty())
-            return endpoint.read_batch(record.peer, record.memory.parts()[0], source, record.ranges, record.post);
+            return endpoint.read_batch(record.peer, record.memory.parts()[0], source, record.ranges,
+                                       record.post);
         return endpoint.read(record.peer, record.memory.parts(), source, record.post);
     });
 }
@@ -339,9 +341,11 @@ RemoteMemory Program::open_region(Record& record, Buffer content) {
                                         .one_sided = one_sided});
     RemoteMemory place{record.region->key(), 0};
     const bool asks_by_itself = !record.ranges.empty() && random_.chance(0.5);
-    if (one_sided && !asks_by_itself && !(denied && record.kind == Operation::read)) fetch_keys(record, place);
+    if (one_sided && !asks_by_itself && !(denied && record.kind == Operation::read))
+        fetch_keys(record, place);
     if (record.refusal == Status::bad_key) place.key = ~place.key;
-    if (record.refusal == Status::out_of_bounds) place.offset = record.ranges.empty() ? random_.pick<std::uint64_t>({1, UINT64_MAX}) : 1;
+    if (record.refusal == Status::out_of_bounds)
+        place.offset = record.ranges.empty() ? random_.pick<std::uint64_t>({1, UINT64_MAX}) : 1;
     return place;
 }
 

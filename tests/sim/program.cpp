@@ -36,8 +36,8 @@ void Program::run() {
     model_.check_all();
     for (const auto& [pair, array] : arrays_) {
         const bool may_lack_some = scenario_.aborts || model_.is_disrupted(pair.first, pair.second);
-        const bool holds = may_lack_some ? array.values[0] <= array.expected[0]
-                                                                        : array.values == array.expected;
+        const bool holds =
+            may_lack_some ? array.values[0] <= array.expected[0] : array.values == array.expected;
         check(holds, "the atomics of node {} were not applied once each", pair.first);
     }
 }

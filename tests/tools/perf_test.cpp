@@ -43,7 +43,8 @@ public:
         damage_once(std::as_bytes(std::span(&words.fetched, 1)));
     }
 
-    void write_batch(ConstBytes source, Place target, std::span<const Range> ranges, Request& request) override {
+    void write_batch(ConstBytes source, Place target, std::span<const Range> ranges,
+                     Request& request) override {
         for (const Range& range : ranges) damage_once(source.subspan(range.local, range.length));
         BraidChannel::write_batch(source, target, ranges, request);
     }
