@@ -13,3 +13,11 @@ foreach name, class : {'archive': 'Archive', 'subproject': 'Subproject'}
     timeout: 3600,
   )
 endforeach
+
+test(
+  'install-services',
+  find_program(rigs / 'netns'),
+  args: ['--hosts', '3', '--loss', '20', '--no-offload', '--', files('services_test.py'), meson.project_build_root()],
+  suite: 'install',
+  timeout: 600,
+)

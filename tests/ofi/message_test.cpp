@@ -202,6 +202,22 @@ TEST(Messages, CancelTouchesOneReceiveAtMost) {
     });
 }
 
+TEST(Messages, CancelTakesBackASendThatWaitsForItsReceive) {
+    const auto send = [](Host&, Station& station) {
+        const Buffer message(1 << 20);
+        must(fi_send(station.ep, message.data(), message.size(), nullptr, 1, context(1)));
+        EXPECT_EQ(fi_cancel(&station.ep->fid, context(1)), 0);
+        const Entry entry = station.next();
+        EXPECT_EQ(entry.err, FI_ECANCELED);
+        EXPECT_EQ(entry.op_context, context(1));
+        station.send_pattern(1, 10, 1);
+    };
+    run_pair({}, send, [](Host&, Station& station) {
+        station.receive_pattern(10, 1);
+        EXPECT_TRUE(station.queue_is_empty());
+    });
+}
+
 void post_multi_receive(Station& station, Buffer& buffer, std::size_t min_free) {
     must(fi_setopt(&station.ep->fid, FI_OPT_ENDPOINT, FI_OPT_MIN_MULTI_RECV, &min_free, sizeof min_free));
     const iovec part{buffer.data(), buffer.size()};

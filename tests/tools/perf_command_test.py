@@ -80,6 +80,19 @@ class Perf(Case):
                 self.assertEqual(len(report["results"]), 3)
                 self.assertEqual(server.wait(PATIENCE), 0)
 
+    def test_calls_and_pages_reach_a_server_that_listens(self) -> None:
+        with started(BRAID, "perf", "--listen", "127.0.0.1:0") as (server, address):
+            options = "--tests rpc,pages --sizes 32,32k --iterations 100 --window 16 --check-all --sleep".split()
+            report = self.report(BRAID, "perf", address, *options)
+            self.assertEqual([row["test"] for row in report["results"]], ["rpc", "rpc", "pages", "pages"])
+            self.assertGreater(report["links"]["server"][0]["bytes_sent"], 100 * 32768)
+            self.assertEqual(server.wait(PATIENCE), 0)
+        self.assert_refused("perf --tests rpc --ofi tcp", "takes no --ofi")
+
+    def test_another_program_at_the_address_is_an_error(self) -> None:
+        with started(str(BUILD / "examples/kv_server"), "127.0.0.1:0") as (_, address):
+            self.assert_refused(f"perf {address}", "has not answered as braid perf")
+
     def test_a_side_can_be_pinned(self) -> None:
         cpu = max(os.sched_getaffinity(0))
         with started(BRAID, "perf", "--server", "--cpus", str(cpu)) as (server, _):
@@ -106,16 +119,16 @@ class Reports(WithFolder):
         for device in ("udp:lo", "shm"):
             options = f"--devices {device} --tests all --sizes 0,9,70000 --iterations 50 --check-all --sleep"
             report = self.report(BRAID, "perf", *options.split(), "--html", str(self.html))
-            self.assertEqual({row["test"] for row in report["results"]}, {*LATENCIES, *STREAMS})
+            self.assertEqual({row["test"] for row in report["results"]}, {*LATENCIES, *STREAMS, "rpc", "pages"})
             self.assertEqual([side["role"] for side in report["sides"]], ["client", "server"])
             page = Page(self.html)
             for row in report["results"]:
                 self.assertEqual(row["iterations"], 100 if row["test"] == "bidirectional" else 50)
-                if row["test"] in LATENCIES:
+                if row["test"] in [*LATENCIES, "rpc"]:
                     self.assertEqual(sum(count for _, _, count in row["histogram_us"]), 50)
                     self.assertIn(f"{row['latency_us']['median']:.2f}", page.texts)
             self.assertEqual([row["size"] for row in report["results"] if row["test"] == "atomic-rate"], [8])
-            self.assertEqual(page.plots.count("Latency distribution"), len(LATENCIES))
+            self.assertEqual(page.plots.count("Latency distribution"), len(LATENCIES) + 1)
             self.assertEqual(page.plots.count("Bandwidth by size"), 1)
 
     def test_hostile_names_stay_text(self):
