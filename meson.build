@@ -79,6 +79,7 @@ import('pkgconfig').generate(
 subdir('efa-model')
 subdir('ofi-shim')
 subdir('group')
+subdir('cmake')
 subdir('tools')
 subdir('examples')
 

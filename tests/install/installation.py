@@ -93,6 +93,28 @@ class Installation:
         for devices in ("udp:lo", "shm"):
             self.assertEqual(play_ping_pong(program, BRAID_DEVICES=devices), "1000 round trips\n")
 
+    def build_with_cmake(self, source, *definitions):
+        """Builds a CMake project against the installation, and returns the folder that holds its programs."""
+        build = Path(tempfile.mkdtemp(dir=self.scratch))
+        run("cmake", "-G", "Ninja", "-S", source, "-B", build, f"-DCMAKE_PREFIX_PATH={self.prefix}", *definitions)
+        run("cmake", "--build", build)
+        return build
+
+    def build_consumer(self, *definitions):
+        return self.build_with_cmake(ROOT / "tests/install/cmake-consumer", f"-DEXAMPLES={ROOT}/examples", *definitions)
+
+    def test_the_examples_build_by_cmake_and_run(self):
+        build = self.build_consumer("-DVERSION=0.1")
+        self.assertIn(f"{self.lib}/libbraid.so.", run("ldd", build / "ping_pong"))
+        self.assertEqual(play_ping_pong(build / "ping_pong"), "1000 round trips\n")
+        self.assertEqual((build / "ring").exists(), (self.lib / "libbraid-group.so").exists())
+
+    def test_cmake_refuses_a_later_version_and_an_unknown_component(self):
+        with self.assertRaisesRegex(AssertionError, r'requested\s+version\s+"99"'):
+            self.build_consumer("-DVERSION=99")
+        with self.assertRaisesRegex(AssertionError, "no component 'pigeon'"):
+            self.build_consumer("-DCOMPONENTS=pigeon")
+
     def test_the_headers_need_only_the_standard_library(self):
         headers = list(self.prefix.glob("include/braid/*"))
         self.assertIn("braid.hpp", [header.name for header in headers])
