@@ -123,15 +123,18 @@ std::string to_string(const Locator& locator) {
     return text;
 }
 
+std::optional<Family> link_family_named(std::string_view name) {
+    for (auto family = static_cast<std::size_t>(Family::verbs); family < family_names.size(); ++family) {
+        if (name == family_names[family]) return static_cast<Family>(family);
+    }
+    return std::nullopt;
+}
+
 std::optional<Locator> parse_locator(std::string_view text) {
     const std::size_t colon = text.find(':');
-    const std::string name = fold(text.substr(0, colon));
-    for (auto family = static_cast<std::size_t>(Family::verbs); family < family_names.size(); ++family) {
-        if (colon != std::string_view::npos && name == family_names[family]) {
-            return parse_hex(static_cast<Family>(family), trim(text.substr(colon + 1)));
-        }
-    }
-    return parse_ip(text);
+    if (colon == std::string_view::npos) return std::nullopt;
+    const std::optional<Family> family = link_family_named(fold(text.substr(0, colon)));
+    return family ? parse_hex(*family, trim(text.substr(colon + 1))) : parse_ip(text);
 }
 
 }  // namespace braid::driver

@@ -52,5 +52,7 @@ std::size_t to_socket(const Locator& locator, sockaddr_storage& socket);
 /// "10.0.0.1:7471" or "[fd00::1]:7471"; for other families their name, a colon and hex digits.
 std::string to_string(const Locator& locator);
 std::optional<Locator> parse_locator(std::string_view text);
+/// The family whose locators start with this word, such as "efa".
+std::optional<Family> link_family_named(std::string_view name);
 
 }  // namespace braid::driver

@@ -5,7 +5,7 @@ core_sources += files('options.cpp', 'packet_pool.cpp', 'selection.cpp', 'captur
 core_sources += files('opening.cpp', 'placement.cpp', 'sysfs.cpp', 'topology.cpp')
 core_sources += files('memory_monitor.cpp', 'registration.cpp', 'registration_cache.cpp')
 core_sources += files('ip/address.cpp', 'ip/discovery.cpp', 'ip/interfaces.cpp', 'ip/netlink.cpp', 'ip/ranking.cpp')
-core_sources += files('ip/route.cpp', 'routing.cpp')
+core_sources += files('host_name.cpp', 'ip/route.cpp', 'routing.cpp')
 
 subdir('udp')
 subdir('shm')

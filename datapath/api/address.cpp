@@ -1,6 +1,7 @@
 #include <fmt/core.h>
 
 #include "datapath/progress/endpoint.hpp"
+#include "driver/host_name.hpp"
 
 namespace braid {
 
@@ -8,10 +9,11 @@ using Entry = progress::Domain::Entry;
 
 Address Address::parse(std::string_view text) {
     if (const auto address = driver::parse_address(text)) return driver::pack(*address);
+    if (const auto address = driver::resolve_address(text)) return driver::pack(*address);
     throw Error(
         Status::invalid_argument,
-        fmt::format("'{}' is not an address; give one that an endpoint printed, or an ip:port such as "
-                    "10.0.0.1:7471 or [fd00::1]:7471",
+        fmt::format("'{}' is not an address; give one that an endpoint printed, or a host:port such as "
+                    "node7:7471, 10.0.0.1:7471 or [fd00::1]:7471",
                     text));
 }
 

@@ -24,7 +24,8 @@ public:
     /// An empty address, which names no endpoint.
     Address() = default;
 
-    /// Reads what to_string() wrote, or a bare "10.0.0.1:7471" or "[fd00::1]:7471". Throws Error.
+    /// Reads what to_string() wrote, or a bare "10.0.0.1:7471", "[fd00::1]:7471" or "node7:7471". It may
+    /// block to look a name up, and prefers IPv4. ":7471" is "0.0.0.0:7471". Throws Error.
     static Address parse(std::string_view text);
     /// Reads what bytes() gave, on any host. Throws Error.
     static Address from_bytes(ConstBytes bytes);

@@ -1,10 +1,17 @@
 // A mock machine. The linker takes these functions in place of the product's, which are all that
 // look at the real one. So no device string can lead to a real interface, PCI function or RDMA adapter.
 
+#include <netdb.h>
+
 #include "driver/dpdk/pci.hpp"
 #include "driver/ip/interfaces.hpp"
 #include "driver/sysfs.hpp"
 #include "verbs/adapter.hpp"
+
+// Nor can an address lead to a DNS query.
+extern "C" int getaddrinfo(const char*, const char*, const addrinfo*, addrinfo**) {
+    return EAI_NONAME;
+}
 
 namespace braid {
 

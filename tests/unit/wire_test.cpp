@@ -141,7 +141,7 @@ TEST(AddressText, ToleratesSpacesAndLetterCase) {
 }
 
 TEST(AddressText, RefusesWhatIsNone) {
-    for (const char* text : {"", "host:1", "10.0.0.1", "10.0.0.1:65536", "fd00::1:7471", "10.0.0.1:1/0/0",
+    for (const char* text : {"", "a host:1", "10.0.0.1", "10.0.0.1:65536", "fd00::1:7471", "10.0.0.1:1/0/0",
                              "10.0.0.1:1/1", "shm:01", "efa:0g/1/1", "efa:012/1/1"}) {
         EXPECT_THROW(braid::Address::parse(text), Error) << text;
     }
