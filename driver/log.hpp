@@ -17,7 +17,7 @@ void logf(LogLevel level, fmt::format_string<Args...> format, Args&&... args) no
     }
 }
 
-/// Throws Error if BRAID_LOG is set to something that is no level.
+/// Throws Error if BRAID_LOG is set to something that is no level, unless set_log_level() has overridden it.
 void check_log_setting();
 
 }  // namespace braid
