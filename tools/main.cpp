@@ -17,6 +17,7 @@ int dispatch(int count, char** arguments) {
     CLI::App app("Braid: reliable messages and RMA over EFA, verbs, DPDK, UDP and shared memory", "braid");
     app.set_version_flag("--version", fmt::format("braid {}", version()));
     app.footer("Each command has its own --help. Example:\n  braid perf --help");
+    app.ignore_case()->option_defaults()->ignore_case();
     app.require_subcommand(0, 1);
     app.get_formatter()->column_width(24);
 

@@ -54,7 +54,9 @@ std::vector<std::uint64_t> parse_sizes(std::string_view text) {
     std::vector<std::uint64_t> sizes;
     for (std::size_t start = 0; start <= text.size();) {
         const std::size_t end = std::min(text.find(',', start), text.size());
-        append_range(sizes, text.substr(start, end - start));
+        const std::string_view item = text.substr(start, end - start);
+        const bool follows_last_comma = start > 0 && end == text.size();
+        if (!follows_last_comma || !folded(item).empty()) append_range(sizes, item);
         start = end + 1;
     }
     return sizes;

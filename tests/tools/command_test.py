@@ -39,6 +39,25 @@ class Basics(Case):
         self.assert_refused("perf --server --cpus 0,0", "one CPU for each side")
         self.assert_refused("run", "COMMAND is required")
 
+    def test_flags_take_what_people_type(self) -> None:
+        with started(BRAID, "perf", "--listen", ":0") as (_, address):
+            port = address.split("/")[0].split(":")[1]
+            ping = self.report(BRAID, "ping", f"localhost:{port}", "--count", "1", "--timeout", "1min")
+            self.assertEqual(ping["address"], address)
+            typed = ["--Tests", "Latency, ", "--sizes", "8,1K,", "--time", "5MS", "--devices", "UDP:lo,"]
+            text = self.output(BRAID, "PERF", f"localhost:{port}", *typed)
+            self.assertIn("1 KiB", text)
+        with started(BRAID, "selftest", "--listen", "localhost:0") as (_, address):
+            peer = address.replace("127.0.0.1", "localhost")
+            self.assertIn("contact", self.output(BRAID, "selftest", peer, "--checks", "Contact,", "--timeout", "2m"))
+
+    def test_a_time_is_scaled_by_its_unit(self) -> None:
+        self.assert_refused("perf --time 2h", "'7200' is not a number from 0.001 to 3600")
+        self.assert_refused("ping 127.0.0.1:1 --timeout 5ms", "'0.005' is not a number from 0.01")
+        self.assert_refused("selftest --timeout 61min", "'3660' is not a number from 1 to 3600")
+        self.assert_refused("stat --interval 25h", "'90000' is not a number")
+        self.assert_refused("stat --timeout 5parsecs", "parsecs unit not recognized")
+
     def test_info_gives_a_reason_for_every_device_left_out(self) -> None:
         info = self.report(BRAID, "info", BRAID_JOB_KEY="hush", BRAID_PEER_TIMEOUT_MS="1234")
         self.assertEqual([device["name"] for device in info["devices"] if device["chosen"]], ["udp:lo"])

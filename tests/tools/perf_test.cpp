@@ -162,10 +162,10 @@ TEST(Percentiles, AreOfHalfRoundTripsByNearestRank) {
 }
 
 TEST(SizeLists, TakeUnitsAndRanges) {
-    EXPECT_EQ(parse_sizes(" 0, 7b ,4K,1 MiB,2gb"), (Sizes{0, 7, 4096, 1 << 20, 2ull << 30}));
+    EXPECT_EQ(parse_sizes(" 0, 7b ,4K,1 MiB,2gb, "), (Sizes{0, 7, 4096, 1 << 20, 2ull << 30}));
     EXPECT_EQ(parse_sizes("0:4,1k:3000"), (Sizes{0, 1, 2, 4, 1024, 2048, 3000}));
     EXPECT_EQ(parse_sizes("1:18446744073709551615").size(), 65u);
-    for (const char* bad : {"", "8,", "k", "-1", "1.5k", "4x", "8:4", "1:2:3", "17000000t"}) {
+    for (const char* bad : {"", ",", "8,,9", "k", "-1", "1.5k", "4x", "8:4", "1:2:3", "17000000t"}) {
         EXPECT_THROW(parse_sizes(bad), std::runtime_error) << bad;
     }
     EXPECT_EQ(format_size(1500), "1500 B");

@@ -31,11 +31,8 @@ inline Command add_efa_model(CLI::App& app) {
                 "Capabilities to add or take away, such as no-read,no-write");
     add_setting("--limits", "LIST", "EFA_MODEL_LIMITS", "Such as qp=4,ah=16,memlock=65536");
     add_setting("--dump", "FILE", "EFA_MODEL_DUMP", "Append each descriptor that the device consumes");
-    const auto add_demand = [&](const char* flag, std::vector<std::string>& names, const char* help) {
-        command.add_option(flag, names, help)->type_name("LIST")->delimiter(',')->allow_extra_args(false);
-    };
-    add_demand("--require", options.required, "Fail unless these counters rise");
-    add_demand("--forbid", options.forbidden, "Fail if these counters rise");
+    add_names(command, "--require", options.required, "Fail unless these counters rise");
+    add_names(command, "--forbid", options.forbidden, "Fail if these counters rise");
     command.add_flag("--counters", options.counters, "Print the counters to standard error at the end");
     command.add_flag("--json", options.json, "Print them as JSON");
     command.add_option("--output", options.output, "Print them to this file")->type_name("FILE");

@@ -21,7 +21,7 @@ inline Command add_perf(CLI::App& app) {
                     "  braid perf 10.0.0.1:7471");
     auto* server = command.add_flag("--server", options.server, "Print an address, and serve one client");
     auto* listen = command.add_option("--listen", options.listen, "Serve one client at this address");
-    listen->type_name("IP:PORT");
+    listen->type_name("HOST:PORT");
     command.add_option("--devices", options.devices, devices_help)->type_name("LIST");
     auto* sleep = command.add_flag("--sleep", options.sleep, "Sleep for completions, instead of polling");
     command
@@ -34,23 +34,17 @@ inline Command add_perf(CLI::App& app) {
         ->type_name("NAME");
 
     perf::Effort& effort = options.effort;
-    auto* time = command.add_option("--time", effort.seconds, "How long to measure each size (0.2)");
+    auto* time = command.add_option("--time", effort.seconds, "How long to measure each size (0.2s)");
     const std::array client_only = {
-        time->type_name("SECONDS")->check(between(0.001, 3600)),
+        time->type_name("TIME")->transform(in_seconds())->check(between(0.001, 3600)),
         command.add_option("--iterations", effort.iterations, "Measure this many of each size instead")
             ->type_name("N")
             ->check(between(1, UINT32_MAX))
             ->excludes(time),
-        command
-            .add_option("--tests", options.tests,
-                        "Of latency, rate, bandwidth (these by default), bidirectional,\n"
-                        "write, read, write-latency, read-latency, atomic-latency,\n"
-                        "swap-latency, atomic-rate, incast, all-to-all; or all")
-            ->type_name("LIST")
-            ->delimiter(',')
-            ->allow_extra_args(false)
-            ->transform(
-                [](const std::string& name) { return CLI::detail::to_lower(CLI::detail::trim_copy(name)); }),
+        add_names(command, "--tests", options.tests,
+                  "Of latency, rate, bandwidth (these by default), bidirectional,\n"
+                  "write, read, write-latency, read-latency, atomic-latency,\n"
+                  "swap-latency, atomic-rate, incast, all-to-all; or all"),
         command
             .add_option("--sizes", options.sizes, "Such as 8,4k,1m; FROM:TO doubles from one to the other")
             ->type_name("LIST"),

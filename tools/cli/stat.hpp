@@ -16,8 +16,9 @@ inline Command add_stat(CLI::App& app) {
     command.add_option("PID", options.pids, "Only these processes, and their descendants")
         ->type_name("")
         ->check(between(1, INT32_MAX));
-    command.add_option("--interval", options.interval, "The time over which rates are taken (1)")
-        ->type_name("SECONDS")
+    command.add_option("--interval", options.interval, "The time over which rates are taken (1s)")
+        ->type_name("TIME")
+        ->transform(in_seconds())
         ->check(between(0.01, 86400));
     auto* watch =
         command.add_flag("--watch", options.watch, "Report after each interval, until the PIDs end");
@@ -25,8 +26,9 @@ inline Command add_stat(CLI::App& app) {
         ->type_name("N")
         ->check(between(1, UINT32_MAX))
         ->excludes(watch);
-    command.add_option("--timeout", options.timeout, "How long a process may take to answer (2)")
-        ->type_name("SECONDS")
+    command.add_option("--timeout", options.timeout, "How long a process may take to answer (2s)")
+        ->type_name("TIME")
+        ->transform(in_seconds())
         ->check(between(0.01, 86400));
     command.add_flag("--all-peers", options.all_peers, "List every peer, not just the 16 that matter most");
     command.add_flag("--json", options.json, "Print JSON, which always has every peer");
