@@ -2,6 +2,7 @@
 
 #include <charconv>
 #include <cstdlib>
+#include <map>
 
 namespace braid {
 
@@ -51,6 +52,18 @@ std::optional<std::uint64_t> parse_size(std::string_view text) {
     if (!number || !is_known) return std::nullopt;
     const std::size_t shift = 10 * (index + 1);
     return *number <= UINT64_MAX >> shift ? std::optional(*number << shift) : std::nullopt;
+}
+
+std::optional<Milliseconds> parse_duration(std::string_view text) {
+    const std::map<std::string, double> units = {{"", 1},      {"us", 1e-3}, {"ms", 1},     {"s", 1e3},
+                                                 {"sec", 1e3}, {"m", 60e3},  {"min", 60e3}, {"h", 3600e3}};
+    text = trim(text);
+    const std::string_view digits = text.substr(0, text.find_first_not_of("0123456789."));
+    const auto unit = units.find(fold(text.substr(digits.size())));
+    double number = 0;
+    const auto result = std::from_chars(digits.begin(), digits.end(), number);
+    if (result.ec != std::errc{} || result.ptr != digits.end() || unit == units.end()) return std::nullopt;
+    return Milliseconds(number * unit->second);
 }
 
 std::string environment(const char* name) {

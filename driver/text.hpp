@@ -1,6 +1,7 @@
 // Reading settings as people type them.
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -22,6 +23,11 @@ std::optional<std::uint64_t> parse_number(std::string_view text, int base = 10);
 
 /// Likewise for a number of bytes: "4096", "4k" or "4 KiB".
 std::optional<std::uint64_t> parse_size(std::string_view text);
+
+using Milliseconds = std::chrono::duration<double, std::milli>;
+
+/// Likewise for a time: "500ms" or "1.5 s". A number alone is in milliseconds.
+std::optional<Milliseconds> parse_duration(std::string_view text);
 
 /// The variable's value, or an empty string.
 std::string environment(const char* name);

@@ -143,27 +143,27 @@ std::vector<PeerId> Group::insert_into(AddressTable& peers) const {
     return ids;
 }
 
-Result Group::barrier(Timeout timeout) const {
+Result Group::barrier(TimeLimit timeout) const {
     return await_step(state(), Step::barrier, timeout);
 }
 
-void Group::barrier(Timeout timeout, Callback done) const {
+void Group::barrier(TimeLimit timeout, Callback done) const {
     submit_step(state(), Step::barrier, timeout, std::move(done));
 }
 
-Result Group::leave(Timeout timeout) const {
+Result Group::leave(TimeLimit timeout) const {
     return await_step(state(), Step::leave, timeout);
 }
 
-void Group::leave(Timeout timeout, Callback done) const {
+void Group::leave(TimeLimit timeout, Callback done) const {
     submit_step(state(), Step::leave, timeout, std::move(done));
 }
 
-Result Group::destruct(Timeout timeout) const {
+Result Group::destruct(TimeLimit timeout) const {
     return await_step(state(), Step::destruct, timeout);
 }
 
-void Group::destruct(Timeout timeout, Callback done) const {
+void Group::destruct(TimeLimit timeout, Callback done) const {
     submit_step(state(), Step::destruct, timeout, std::move(done));
 }
 

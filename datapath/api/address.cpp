@@ -41,8 +41,9 @@ std::size_t Address::to_socket(sockaddr_storage& socket) const noexcept {
     return driver::to_socket(driver::unpack(*this).home, socket);
 }
 
-AddressTable::AddressTable(Domain& domain) : state_(std::make_shared<progress::Table>()) {
-    state_->domain = domain.state_;
+AddressTable::AddressTable(Domain& domain) {
+    state_ = std::make_shared<progress::Table>();
+    state_->domain = required(domain.state_);
 }
 
 PeerId AddressTable::insert(const Address& address) {

@@ -4,13 +4,14 @@ namespace braid {
 namespace {
 
 using Entry = progress::Domain::Entry;
+using State = progress::Handle<std::shared_ptr<progress::Waitable>>;
 
-progress::Queue& queue_of(const std::shared_ptr<progress::Waitable>& state) {
+progress::Queue& queue_of(const State& state) {
     return static_cast<progress::Queue&>(*state);
 }
 
-progress::Counter& counter_of(const std::shared_ptr<progress::Waitable>& state) {
-    return static_cast<progress::Counter&>(*state);
+progress::Counter& counter_of(const State& state) {
+    return state != nullptr ? static_cast<progress::Counter&>(*state) : progress::inert<progress::Counter>();
 }
 
 }  // namespace
@@ -24,7 +25,7 @@ Status Waitable::prepare_wait() noexcept {
 }
 
 CompletionQueue::CompletionQueue(Domain& domain)
-    : Waitable(std::make_shared<progress::Queue>(domain.state_)) {}
+    : Waitable(std::make_shared<progress::Queue>(required(domain.state_))) {}
 
 std::size_t CompletionQueue::poll(std::span<Completion> out) noexcept {
     return queue_of(state_).poll<false>(out).count;
@@ -34,13 +35,13 @@ CompletionQueue::Batch CompletionQueue::poll_until_failure(std::span<Completion>
     return queue_of(state_).poll<true>(out);
 }
 
-Completion CompletionQueue::next(Timeout timeout) noexcept {
+Completion CompletionQueue::next(TimeLimit timeout) noexcept {
     Completion completion;
     const Status status = queue_of(state_).wait(timeout, &completion);
     return status == Status::ok ? completion : Completion{.status = status};
 }
 
-Status CompletionQueue::wait(Timeout timeout) noexcept {
+Status CompletionQueue::wait(TimeLimit timeout) noexcept {
     return queue_of(state_).wait(timeout, nullptr);
 }
 
@@ -63,7 +64,7 @@ Status CompletionQueue::push(const Completion& completion) noexcept {
     return Status::ok;
 }
 
-Counter::Counter(Domain& domain) : Waitable(std::make_shared<progress::Counter>(domain.state_)) {}
+Counter::Counter(Domain& domain) : Waitable(std::make_shared<progress::Counter>(required(domain.state_))) {}
 
 Counter::Value Counter::read() noexcept {
     progress::Domain& domain = state_->domain();
@@ -77,22 +78,25 @@ Counter::Value Counter::read() noexcept {
 
 void Counter::add(Value amount) noexcept {
     const Entry entry(state_->domain());
+    if (!entry) return;
     counter_of(state_).value.successes += amount.successes;
     counter_of(state_).value.failures += amount.failures;
 }
 
 void Counter::set_successes(std::uint64_t count) noexcept {
     const Entry entry(state_->domain());
+    if (!entry) return;
     counter_of(state_).value.successes = count;
 }
 
 void Counter::set_failures(std::uint64_t count) noexcept {
     const Entry entry(state_->domain());
+    if (!entry) return;
     counter_of(state_).value.failures = count;
     counter_of(state_).failures_reported = count;
 }
 
-Status Counter::wait(std::uint64_t threshold, Timeout timeout) noexcept {
+Status Counter::wait(std::uint64_t threshold, TimeLimit timeout) noexcept {
     return counter_of(state_).wait(threshold, timeout);
 }
 

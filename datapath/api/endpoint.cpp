@@ -108,7 +108,8 @@ auto Endpoint::bindings_for(progress::Domain& domain, CompletionQueue& queue, Co
                             const EndpointOptions::Counters& counters) {
     progress::Endpoint::Bindings bindings;
     const auto hold = [&](Waitable& handle) -> progress::Waitable& {
-        if (&handle.state_->domain() != &domain) throw Error(Status::invalid_argument, not_of_one_domain);
+        if (&required(handle.state_)->domain() != &domain)
+            throw Error(Status::invalid_argument, not_of_one_domain);
         return *bindings.holds.emplace_back(handle.state_);
     };
     const auto ring = [&](CompletionQueue& handle) {
@@ -129,11 +130,12 @@ auto Endpoint::bindings_for(progress::Domain& domain, CompletionQueue& queue, Co
 }
 
 Endpoint::Endpoint(AddressTable& peers, CompletionQueue& queue, const EndpointOptions& options) {
-    const std::shared_ptr<progress::Domain>& domain = peers.state_->domain;
+    const std::shared_ptr<progress::Domain>& domain = required(peers.state_)->domain;
     auto bindings = bindings_for(
         *domain, queue, options.receive_queue != nullptr ? *options.receive_queue : queue, options.counters);
     bindings.queues.report_unknown_senders = options.report_unknown_senders;
-    const auto shared = options.shared_receives != nullptr ? options.shared_receives->state_ : nullptr;
+    const auto shared =
+        options.shared_receives != nullptr ? required(options.shared_receives->state_) : nullptr;
     if (shared != nullptr && shared->domain != domain)
         throw Error(Status::invalid_argument, not_of_one_domain);
     state_ = std::make_unique<progress::Endpoint>(peers.state_, shared, std::move(bindings), options);
@@ -141,7 +143,7 @@ Endpoint::Endpoint(AddressTable& peers, CompletionQueue& queue, const EndpointOp
 
 void Endpoint::bind(CompletionQueue& queue, CompletionQueue& receive_queue,
                     const EndpointOptions::Counters& counters) {
-    state_->bind(bindings_for(state_->domain(), queue, receive_queue, counters));
+    required(state_)->bind(bindings_for(state_->domain(), queue, receive_queue, counters));
 }
 
 void Endpoint::add_context(std::size_t index, Endpoint& context) {
@@ -282,25 +284,25 @@ Status Endpoint::atomic(PeerId to, const Atomic& atomic, std::span<const Bytes> 
     });
 }
 
-Status Endpoint::flush(Timeout timeout) noexcept {
+Status Endpoint::flush(TimeLimit timeout) noexcept {
     return state_->flush(any_peer, timeout);
 }
 
-Status Endpoint::flush(PeerId peer, Timeout timeout) noexcept {
+Status Endpoint::flush(PeerId peer, TimeLimit timeout) noexcept {
     return state_->flush(peer, timeout);
 }
 
-std::vector<Failure> Endpoint::close(Timeout linger) noexcept {
+std::vector<Failure> Endpoint::close(TimeLimit linger) noexcept {
     std::vector<Failure> failures;
     state_->close(linger, &failures);
     return failures;
 }
 
-void Endpoint::drain(Direction direction, Timeout linger) noexcept {
+void Endpoint::drain(Direction direction, TimeLimit linger) noexcept {
     state_->drain(direction, linger);
 }
 
-void Endpoint::shutdown(Timeout linger) noexcept {
+void Endpoint::shutdown(TimeLimit linger) noexcept {
     state_->close(linger, nullptr);
 }
 

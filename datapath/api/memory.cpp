@@ -70,14 +70,14 @@ private:
 };
 
 MemoryRegion::MemoryRegion(Domain& domain, Bytes memory, const RegionOptions& options)
-    : state_(std::make_shared<progress::Region>(domain.state_, memory, options)) {}
+    : state_(std::make_shared<progress::Region>(required(domain.state_), memory, options)) {}
 
 std::uint64_t MemoryRegion::key() const noexcept {
-    return state_->key();
+    return state_ != nullptr ? state_->key() : 0;
 }
 
 void MemoryRegion::count_writes(Counter& counter) {
-    state_->count_writes(counter.state_);
+    required(state_)->count_writes(required(counter.state_));
 }
 
 }  // namespace braid

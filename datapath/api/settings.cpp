@@ -1,9 +1,10 @@
+#include "datapath/api/settings.hpp"
+
 #include <fmt/format.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <mutex>
-#include <utility>
 
 #include <braid/domain.hpp>
 #include <braid/status.hpp>
@@ -20,8 +21,60 @@ namespace {
     throw Error(Status::invalid_argument, fmt::format("{} is '{}'; {}", name, environment(name), choices));
 }
 
-std::uint64_t read_cache_limit() {
-    // Every field of Settings reads the environment, and the default reads /sys.
+// A misspelt name would otherwise do nothing, in silence.
+void warn_of_unknown_settings() {
+    constexpr std::array<std::string_view, 10> known = {"BRAID_DEVICES",    "BRAID_PEER_TIMEOUT_MS",
+                                                        "BRAID_PROGRESS",   "BRAID_JOB_KEY",
+                                                        "BRAID_CAPTURE",    "BRAID_LOG",
+                                                        "BRAID_REPLACE",    "BRAID_REGISTRATION_CACHE",
+                                                        "BRAID_THRESHOLDS", "BRAID_PORTS"};
+    for (char** entry = environ; entry != nullptr && *entry != nullptr; ++entry) {
+        const std::string_view name = split(*entry, '=').front();
+        if (!fold(name).starts_with("braid_") || std::ranges::find(known, name) != known.end()) continue;
+        logf(LogLevel::warn, "{} is not a setting; the settings are {} and {}", name,
+             fmt::join(known.begin(), known.end() - 1, ", "), known.back());
+    }
+}
+
+}  // namespace
+
+void check_environment() {
+    check_log_setting();
+    static std::once_flag warned;
+    std::call_once(warned, warn_of_unknown_settings);
+}
+
+Settings Settings::from_environment() {
+    check_environment();
+    return {};
+}
+
+std::string Settings::read_text(const char* variable) {
+    return std::string(trim(environment(variable)));
+}
+
+std::chrono::milliseconds Settings::read_peer_timeout() {
+    using std::chrono::milliseconds;
+    const std::string value = fold(environment("BRAID_PEER_TIMEOUT_MS"));
+    if (value.empty()) return std::chrono::seconds(30);
+    const std::optional<Milliseconds> timeout = value == "never" ? Milliseconds(0) : parse_duration(value);
+    if (!timeout || *timeout > max_peer_timeout) {
+        reject("BRAID_PEER_TIMEOUT_MS", "give milliseconds, a time such as 5s or 500ms, or 0 for never");
+    }
+    if (timeout->count() == 0) return {};
+    // A short time must not be rounded to never.
+    return std::max(std::chrono::round<milliseconds>(*timeout), milliseconds(1));
+}
+
+Progress Settings::read_progress() {
+    const std::string value = fold(environment("BRAID_PROGRESS"));
+    if (value == "manual") return Progress::manual;
+    if (value.empty() || value == "auto" || value == "automatic") return Progress::automatic;
+    reject("BRAID_PROGRESS", "the choices are auto and manual");
+}
+
+std::uint64_t Settings::read_registration_cache() {
+    // The default reads /sys.
     static const std::uint64_t usual = driver::RegistrationCache::default_limit();
     const std::string value = fold(environment("BRAID_REGISTRATION_CACHE"));
     if (value.empty() || value == "on") return usual;
@@ -30,7 +83,7 @@ std::uint64_t read_cache_limit() {
     return *limit;
 }
 
-Thresholds read_thresholds() {
+Thresholds Settings::read_thresholds() {
     Thresholds thresholds;
     const std::string list = fold(environment("BRAID_THRESHOLDS"));
     for (const std::string_view entry : split(list, ',')) {
@@ -51,54 +104,6 @@ Thresholds read_thresholds() {
         }
     }
     return thresholds;
-}
-
-// A misspelt name would otherwise do nothing, in silence.
-void warn_of_unknown_settings() {
-    constexpr std::array<std::string_view, 10> known = {"BRAID_DEVICES",    "BRAID_PEER_TIMEOUT_MS",
-                                                        "BRAID_PROGRESS",   "BRAID_JOB_KEY",
-                                                        "BRAID_CAPTURE",    "BRAID_LOG",
-                                                        "BRAID_REPLACE",    "BRAID_REGISTRATION_CACHE",
-                                                        "BRAID_THRESHOLDS", "BRAID_PORTS"};
-    for (char** entry = environ; entry != nullptr && *entry != nullptr; ++entry) {
-        const std::string_view name = split(*entry, '=').front();
-        if (!fold(name).starts_with("braid_") || std::ranges::find(known, name) != known.end()) continue;
-        logf(LogLevel::warn, "{} is not a setting; the settings are {} and {}", name,
-             fmt::join(known.begin(), known.end() - 1, ", "), known.back());
-    }
-}
-
-}  // namespace
-
-Settings Settings::from_environment() {
-    check_log_setting();
-    static std::once_flag warned;
-    std::call_once(warned, warn_of_unknown_settings);
-
-    // Each field is named, because its default is this function's result.
-    Settings settings{.devices = std::string(trim(environment("BRAID_DEVICES"))),
-                      .peer_timeout = std::chrono::seconds(30),
-                      .progress = Progress::automatic,
-                      .job_key = std::string(trim(environment("BRAID_JOB_KEY"))),
-                      .capture = std::string(trim(environment("BRAID_CAPTURE"))),
-                      .registration_cache = read_cache_limit(),
-                      .thresholds = read_thresholds()};
-
-    if (const std::string timeout = fold(environment("BRAID_PEER_TIMEOUT_MS")); !timeout.empty()) {
-        const auto milliseconds = parse_number(timeout);
-        if (!milliseconds || std::cmp_greater(*milliseconds, max_peer_timeout.count())) {
-            reject("BRAID_PEER_TIMEOUT_MS", "give a whole number of milliseconds, or 0 for never");
-        }
-        settings.peer_timeout = std::chrono::milliseconds(*milliseconds);
-    }
-
-    const std::string progress = fold(environment("BRAID_PROGRESS"));
-    if (progress == "manual") {
-        settings.progress = Progress::manual;
-    } else if (!progress.empty() && progress != "auto" && progress != "automatic") {
-        reject("BRAID_PROGRESS", "the choices are auto and manual");
-    }
-    return settings;
 }
 
 }  // namespace braid

@@ -6,8 +6,9 @@ namespace braid {
 
 using Entry = progress::Domain::Entry;
 
-SharedReceiveQueue::SharedReceiveQueue(Domain& domain) : state_(std::make_shared<progress::SharedQueue>()) {
-    state_->domain = domain.state_;
+SharedReceiveQueue::SharedReceiveQueue(Domain& domain) {
+    state_ = std::make_shared<progress::SharedQueue>();
+    state_->domain = required(domain.state_);
 }
 
 Status SharedReceiveQueue::receive(std::span<const Bytes> parts, const ReceiveOptions& options) noexcept {

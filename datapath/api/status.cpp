@@ -38,7 +38,7 @@ const char* describe(Status status) noexcept {
     case Status::protocol_error: return "the peer broke the protocol";
     case Status::device_error: return "a device is missing, down or failing";
     case Status::address_in_use: return "another socket has that port";
-    case Status::closed: return "the endpoint is closed, or belongs to the parent process";
+    case Status::closed: return "the object is closed or moved from, or belongs to the parent process";
     case Status::operation_failed: return "a counted operation failed";
     case Status::expired: return "the operation reached its deadline";
     case Status::peer_cancelled: return "the peer gave up its end of the transfer";

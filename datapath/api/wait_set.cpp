@@ -25,6 +25,7 @@ WaitSet& WaitSet::operator=(WaitSet&&) noexcept = default;
 WaitSet::~WaitSet() = default;
 
 void WaitSet::add(Waitable& member) {
+    if (state_ == nullptr) progress::throw_moved_from();
     const int descriptor = member.descriptor();
     const std::lock_guard lock(state_->mutex);
     epoll_event event{.events = EPOLLIN};
@@ -36,7 +37,7 @@ void WaitSet::add(Waitable& member) {
 }
 
 void WaitSet::remove(Waitable& member) noexcept {
-    if (member.state_->domain().lock().is_forked()) return;
+    if (state_ == nullptr || member.state_->domain().lock().is_forked()) return;
     const std::lock_guard lock(state_->mutex);
     const auto found = std::ranges::find(state_->members, member.state_, &State::Member::waitable);
     if (found == state_->members.end()) return;
@@ -45,10 +46,11 @@ void WaitSet::remove(Waitable& member) noexcept {
 }
 
 int WaitSet::descriptor() const noexcept {
-    return state_->epoll.get();
+    return state_ != nullptr ? state_->epoll.get() : -1;
 }
 
 Status WaitSet::prepare_wait() noexcept {
+    if (state_ == nullptr) return Status::closed;
     const std::lock_guard lock(state_->mutex);
     Status result = Status::ok;
     for (const State::Member& member : state_->members) {
@@ -58,8 +60,9 @@ Status WaitSet::prepare_wait() noexcept {
     return result;
 }
 
-Status WaitSet::wait(Timeout timeout) noexcept {
-    const Time deadline = after(std::chrono::steady_clock::now(), std::max(timeout, Timeout::zero()));
+Status WaitSet::wait(TimeLimit timeout) noexcept {
+    const Time deadline =
+        after(std::chrono::steady_clock::now(), std::max<Timeout>(timeout, Timeout::zero()));
     for (;;) {
         const Status status = prepare_wait();
         if (status != Status::ok) return status == Status::again ? Status::ok : status;

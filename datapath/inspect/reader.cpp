@@ -214,7 +214,7 @@ std::vector<int> inspectable_processes() {
     return pids;
 }
 
-Inspection inspect_process(int pid, Timeout timeout) {
+Inspection inspect_process(int pid, TimeLimit timeout) {
     const Time deadline = after(std::chrono::steady_clock::now(), timeout);
     Inspection inspection;
     const uid_t owner = inspect::check_access(pid);

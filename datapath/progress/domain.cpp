@@ -48,7 +48,9 @@ Time next_deadline(Domain& domain) noexcept {
 }
 
 void Domain::Entry::require() const {
-    if (!entered_) throw Error(Status::closed, "this domain belongs to the parent process; open a new one");
+    if (entered_) return;
+    if (&domain_ == &inert<Domain>()) throw_moved_from();
+    throw Error(Status::closed, "this domain belongs to the parent process; open a new one");
 }
 
 bool Domain::finish_entering(Entry::Manner manner) {

@@ -7,6 +7,7 @@
 #include "datapath/memory/handles.hpp"
 #include "datapath/progress/domain_lock.hpp"
 #include "datapath/progress/flush_timer.hpp"
+#include "datapath/progress/inert.hpp"
 #include "datapath/progress/platform.hpp"
 #include "datapath/progress/transports.hpp"
 #include "datapath/progress/wakeup.hpp"

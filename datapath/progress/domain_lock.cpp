@@ -44,8 +44,7 @@ DomainLock::~DomainLock() {
 }
 
 void DomainLock::mark_all_forked() {
-    while (DomainLock* inherited = registry().locks.pop_front())
-        inherited->state_.store(forked, std::memory_order_relaxed);
+    while (DomainLock* inherited = registry().locks.pop_front()) inherited->disable();
     registry().mutex.unlock();
 }
 

@@ -59,6 +59,8 @@ public:
     void give_way() const;
 
     void set_watched() { state_.fetch_or(watched, std::memory_order_relaxed); }
+    /// Turns every call away from now on, as in a forked child.
+    void disable() { state_.store(forked, std::memory_order_relaxed); }
     bool is_forked() const { return (state_.load(std::memory_order_relaxed) & forked) != 0; }
 
     // The progress thread's side.

@@ -22,6 +22,10 @@ public:
     /// Throws Error.
     Endpoint(std::shared_ptr<Table> table, std::shared_ptr<SharedQueue> shared, Bindings bindings,
              const EndpointOptions& options);
+    /// One that was never open, and has no address.
+    explicit Endpoint(Domain& domain) : domain_(domain), identity_({}, {}) {
+        identity_.address = driver::unpack({});
+    }
     Endpoint(const Endpoint&) = delete;
     Endpoint& operator=(const Endpoint&) = delete;
     ~Endpoint() = default;

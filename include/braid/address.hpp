@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <concepts>
 #include <memory>
 #include <optional>
 #include <string>
@@ -65,7 +66,16 @@ public:
 private:
     friend class Endpoint;
 
-    std::shared_ptr<progress::Table> state_;
+    progress::Handle<std::shared_ptr<progress::Table>> state_;
 };
 
 }  // namespace braid
+
+// Partial, so that a program's own specialization still wins.
+template <std::same_as<braid::Address> Address>
+struct std::hash<Address> {
+    std::size_t operator()(const Address& address) const noexcept {
+        const auto* bytes = reinterpret_cast<const char*>(address.bytes().data());
+        return std::hash<std::string_view>{}({bytes, Address::size});
+    }
+};

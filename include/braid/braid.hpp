@@ -1,8 +1,9 @@
 // Braid: reliable messages, RMA and atomics over EFA, verbs, DPDK, UDP and shared memory.
 //
 // A Domain holds AddressTables, CompletionQueues, Counters, MemoryRegions and Endpoints. They are
-// move-only handles and may be destroyed in any order. Set-up calls throw braid::Error; data calls
-// return a Status and never throw. examples/ping_pong.cpp is a whole program.
+// move-only handles and may be destroyed in any order. One that has been moved from acts as if closed.
+// Set-up calls throw braid::Error; data calls return a Status and never throw. examples/ping_pong.cpp is a
+// whole program.
 #pragma once
 
 #include <braid/address.hpp>
@@ -12,6 +13,7 @@
 #include <braid/device.hpp>
 #include <braid/domain.hpp>
 #include <braid/endpoint.hpp>
+#include <braid/format.hpp>
 #include <braid/log.hpp>
 #include <braid/memory.hpp>
 #include <braid/probe.hpp>
@@ -19,3 +21,4 @@
 #include <braid/statistics.hpp>
 #include <braid/status.hpp>
 #include <braid/types.hpp>
+#include <braid/value.hpp>

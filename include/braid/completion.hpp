@@ -71,7 +71,7 @@ public:
     Status prepare_wait() noexcept;
 
 protected:
-    explicit Waitable(std::shared_ptr<progress::Waitable> state) noexcept : state_(std::move(state)) {}
+    explicit Waitable(std::shared_ptr<progress::Waitable> state) noexcept { state_ = std::move(state); }
     Waitable(Waitable&&) noexcept = default;
     Waitable& operator=(Waitable&&) noexcept = default;
     ~Waitable() = default;
@@ -83,7 +83,7 @@ private:
     friend class MemoryRegion;
     friend class WaitSet;
 
-    std::shared_ptr<progress::Waitable> state_;
+    progress::Handle<std::shared_ptr<progress::Waitable>> state_;
 };
 
 /// Completions in the order in which operations ended. It grows as needed and cannot overrun.
@@ -96,10 +96,10 @@ public:
     std::size_t poll(std::span<Completion> out) noexcept;
 
     /// Waits for one completion. If none comes, the result holds only the status of wait().
-    Completion next(Timeout timeout) noexcept;
+    Completion next(TimeLimit timeout) noexcept;
 
     /// Blocks until the queue holds something: ok, timed_out or interrupted. Takes nothing.
-    Status wait(Timeout timeout) noexcept;
+    Status wait(TimeLimit timeout) noexcept;
 
     /// Ends the current wait(), or else the next one. Any thread may call it, in any threading mode.
     void interrupt() noexcept;
@@ -138,7 +138,7 @@ public:
 
     /// Blocks until successes reach the threshold: ok, timed_out, or operation_failed as soon as the
     /// failure count differs from what read() or wait() last reported.
-    Status wait(std::uint64_t threshold, Timeout timeout) noexcept;
+    Status wait(std::uint64_t threshold, TimeLimit timeout) noexcept;
 };
 
 /// Sleeps on several queues and counters at once, of one domain or of many.
@@ -154,7 +154,7 @@ public:
     void remove(Waitable& member) noexcept;
 
     /// Blocks until a queue holds something or a counter has changed: ok or timed_out.
-    Status wait(Timeout timeout) noexcept;
+    Status wait(TimeLimit timeout) noexcept;
 
     /// As on Waitable, for all members together.
     int descriptor() const noexcept;

@@ -33,27 +33,34 @@ struct Thresholds {
     std::optional<std::uint64_t> attach{};
 };
 
-/// A field that the program does not set takes the value of its variable, so making one throws Error if a
-/// variable is not valid.
+/// A field that the initializer leaves out takes the value of its variable, and throws Error if that is not
+/// valid. The variables of the other fields are not read.
 struct Settings {
     /// BRAID_DEVICES, such as "shm,udp:eth0". Empty: shm and the best of efa, verbs and udp.
-    std::string devices = from_environment().devices;
-    /// BRAID_PEER_TIMEOUT_MS: how long a peer may leave an operation unanswered. Zero: no limit.
-    std::chrono::milliseconds peer_timeout = from_environment().peer_timeout;
+    std::string devices = read_text("BRAID_DEVICES");
+    /// BRAID_PEER_TIMEOUT_MS: how long a peer may leave an operation unanswered. Zero or max(): no limit.
+    std::chrono::milliseconds peer_timeout = read_peer_timeout();
     /// BRAID_PROGRESS: "auto" or "manual".
-    Progress progress = from_environment().progress;
+    Progress progress = read_progress();
     /// BRAID_JOB_KEY: only endpoints with the same key can connect. Traffic is not encrypted.
-    std::string job_key = from_environment().job_key;
+    std::string job_key = read_text("BRAID_JOB_KEY");
     Threading threading = Threading::single;
     /// BRAID_CAPTURE: a directory in which each endpoint writes its network packets to a pcap file.
-    std::string capture = from_environment().capture;
+    std::string capture = read_text("BRAID_CAPTURE");
     /// BRAID_REGISTRATION_CACHE: how many bytes of ordinary buffers the process keeps registered. Zero: none.
-    std::uint64_t registration_cache = from_environment().registration_cache;
+    std::uint64_t registration_cache = read_registration_cache();
     /// BRAID_THRESHOLDS, such as "zero-copy=4k,rdma=32k".
-    Thresholds thresholds = from_environment().thresholds;
+    Thresholds thresholds = read_thresholds();
 
     /// The same as Settings{}.
     BRAID_API static Settings from_environment();
+
+private:
+    BRAID_API static std::string read_text(const char* variable);
+    BRAID_API static std::chrono::milliseconds read_peer_timeout();
+    BRAID_API static Progress read_progress();
+    BRAID_API static std::uint64_t read_registration_cache();
+    BRAID_API static Thresholds read_thresholds();
 };
 
 /// The unit of progress and of locking: polling or waiting on any object in a domain progresses them all.
@@ -77,7 +84,7 @@ private:
     friend class MemoryRegion;
     friend class SharedReceiveQueue;
 
-    std::shared_ptr<progress::Domain> state_;
+    progress::Handle<std::shared_ptr<progress::Domain>> state_;
 };
 
 }  // namespace braid

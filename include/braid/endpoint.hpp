@@ -14,6 +14,7 @@
 #include <braid/statistics.hpp>
 #include <braid/status.hpp>
 #include <braid/types.hpp>
+#include <braid/value.hpp>
 
 namespace braid {
 
@@ -150,6 +151,24 @@ public:
     [[nodiscard]] Status receive(Bytes buffer, const ReceiveOptions& options = {}) noexcept;
     [[nodiscard]] Status receive(std::span<const Bytes> parts, const ReceiveOptions& options = {}) noexcept;
 
+    /// The same three for one value, such as an integer or a struct. A temporary is copied.
+    template <PlainValue Value>
+        requires(std::is_lvalue_reference_v<Value> || sizeof(Value) <= max_inject_size)
+    [[nodiscard]] Status send(PeerId to, Value&& value, PostOptions options = {}) noexcept {
+        if (!std::is_lvalue_reference_v<Value>) options.copy = true;
+        return send(to, std::as_bytes(std::span(std::addressof(value), 1)), options);
+    }
+    template <PlainValue Value>
+    [[nodiscard]] Status inject(PeerId to, const Value& value, const PostOptions& options = {}) noexcept {
+        return inject(to, std::as_bytes(std::span(std::addressof(value), 1)), options);
+    }
+    /// A shorter message fills only the start of the value: see Completion::length.
+    template <PlainValue Value>
+        requires(!std::is_const_v<Value>)
+    [[nodiscard]] Status receive(Value& value, const ReceiveOptions& options = {}) noexcept {
+        return receive(std::as_writable_bytes(std::span(std::addressof(value), 1)), options);
+    }
+
     /// Packs message after message into one buffer, with a completion for each, until fewer than
     /// `min_free` bytes are left or the next one does not fit. Exactly one completion has `released`.
     [[nodiscard]] Status receive_many(Bytes buffer, std::size_t min_free,
@@ -209,21 +228,21 @@ public:
     /// Blocks until the RMA and atomics accepted before the call are delivered and the sends have reached
     /// their own level, whatever other threads post meanwhile. It never waits for receives. Returns
     /// timed_out, or the status of the latest such operation to fail since the previous flush, or ok.
-    Status flush(Timeout timeout) noexcept;
+    Status flush(TimeLimit timeout) noexcept;
     /// The same for the operations to one peer. Once this endpoint has used context_of(), it waits for all.
-    Status flush(PeerId peer, Timeout timeout) noexcept;
+    Status flush(PeerId peer, TimeLimit timeout) noexcept;
 
     /// Cancels receives, withdraws sends that still wait for a match, delivers the rest for at most
     /// `linger`, and tells the peers. It writes no completions: it returns the operations that did not
     /// succeed, injected ones included, and all others did. No buffer is touched afterwards.
-    std::vector<Failure> close(Timeout linger = std::chrono::seconds(2)) noexcept;
+    std::vector<Failure> close(TimeLimit linger = std::chrono::seconds(2)) noexcept;
 
     /// Like close(), but each operation ends with its completion, and a connection reports its end.
-    void shutdown(Timeout linger = std::chrono::seconds(2)) noexcept;
+    void shutdown(TimeLimit linger = std::chrono::seconds(2)) noexcept;
 
     /// Ends the operations of one direction, each with its completion, and keeps the endpoint open. Receives
     /// that have not matched are cancelled. After `linger`, the connections of those that remain are reset.
-    void drain(Direction direction, Timeout linger = std::chrono::seconds(2)) noexcept;
+    void drain(Direction direction, TimeLimit linger = std::chrono::seconds(2)) noexcept;
 
     /// Reports requests to connect. While `backlog` are unanswered, further ones are rejected.
     Status listen(ConnectionCallback callback, std::size_t backlog = 4096) noexcept;
@@ -246,7 +265,7 @@ private:
     static auto bindings_for(progress::Domain& domain, CompletionQueue& queue, CompletionQueue& receive_queue,
                              const EndpointOptions::Counters& counters);
 
-    std::unique_ptr<progress::Endpoint> state_;
+    progress::Handle<std::unique_ptr<progress::Endpoint>> state_;
 };
 
 }  // namespace braid

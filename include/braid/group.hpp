@@ -19,6 +19,7 @@
 
 #include <braid/address.hpp>
 #include <braid/domain.hpp>
+#include <braid/format.hpp>
 #include <braid/types.hpp>
 
 namespace braid::group {
@@ -89,9 +90,9 @@ enum class Verdict : std::uint8_t {
 /// For construct, invite and join. The handler stays with the group for its whole life. A member of a formed
 /// group that does not handle a failure is out of that group, and its later calls return the failure.
 struct Options {
-    Timeout timeout = default_timeout;
+    TimeLimit timeout = default_timeout;
     /// How long the leader waits for each member before it counts that one as timed out.
-    Timeout answer_timeout = forever;
+    TimeLimit answer_timeout = forever;
     /// Gets each failure that blocks an operation. With no handler, the failure ends the operation.
     std::function<Verdict(const Event&)> handler{};
     /// Also tell the handler who joins and leaves, and of failures between operations.
@@ -118,16 +119,16 @@ public:
     std::vector<PeerId> insert_into(AddressTable& peers) const;
 
     /// Waits for all remaining members. After timed_out, the next call resumes the same barrier.
-    Result barrier(Timeout timeout = default_timeout) const;
-    void barrier(Timeout timeout, Callback done) const;
+    Result barrier(TimeLimit timeout = default_timeout) const;
+    void barrier(TimeLimit timeout, Callback done) const;
 
     /// Removes this process, even if the call times out before the leader is told. The others continue.
-    Result leave(Timeout timeout = default_timeout) const;
-    void leave(Timeout timeout, Callback done) const;
+    Result leave(TimeLimit timeout = default_timeout) const;
+    void leave(TimeLimit timeout, Callback done) const;
 
     /// A last barrier, which ends the group. After timed_out, call it again or leave.
-    Result destruct(Timeout timeout = default_timeout) const;
-    void destruct(Timeout timeout, Callback done) const;
+    Result destruct(TimeLimit timeout = default_timeout) const;
+    void destruct(TimeLimit timeout, Callback done) const;
 
 private:
     friend class Runtime;
@@ -221,4 +222,20 @@ private:
     std::shared_ptr<Runtime> runtime_;
 };
 
+using braid::operator<<;  // NOLINT(misc-unused-using-decls): for argument-dependent lookup.
+
 }  // namespace braid::group
+
+template <>
+struct braid::printing::TextOf<braid::group::Outcome> {
+    static const char* of(group::Outcome outcome) noexcept { return group::to_string(outcome); }
+};
+
+template <class Result>
+    requires std::same_as<Result, braid::group::Result> || std::same_as<Result, braid::group::Formed>
+struct braid::printing::TextOf<Result> {
+    static std::string of(const Result& result) {
+        const std::string name = group::to_string(result.outcome);
+        return result.message.empty() ? name : name + ": " + result.message;
+    }
+};

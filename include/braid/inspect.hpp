@@ -28,6 +28,6 @@ BRAID_API std::vector<int> inspectable_processes();
 
 /// Asks a process for its statistics. Throws Error if it is not one of inspectable_processes(), or if its
 /// release of Braid keeps them in another format.
-BRAID_API Inspection inspect_process(int pid, Timeout timeout);
+BRAID_API Inspection inspect_process(int pid, TimeLimit timeout);
 
 }  // namespace braid

@@ -72,7 +72,7 @@ public:
     Status send(const Probe& probe);
 
     /// Waits for an answer to one of the latest 4,096 probes. Each is answered once at most.
-    std::optional<ProbeAnswer> receive(Timeout timeout);
+    std::optional<ProbeAnswer> receive(TimeLimit timeout);
 
     /// The drivers' counters tell what the devices know of probes that went unanswered.
     std::vector<LinkStatistics> statistics() const;

@@ -27,7 +27,7 @@ public:
 private:
     friend class Endpoint;
 
-    std::shared_ptr<progress::SharedQueue> state_;
+    progress::Handle<std::shared_ptr<progress::SharedQueue>> state_;
 };
 
 }  // namespace braid

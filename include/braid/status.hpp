@@ -37,7 +37,7 @@ enum class Status : std::uint8_t {
     protocol_error = 24,    ///< The peer broke the protocol.
     device_error = 25,      ///< A device is missing, down or failing.
     address_in_use = 26,    ///< Another socket has that port.
-    closed = 27,            ///< The endpoint is closed, or belongs to the parent of a fork.
+    closed = 27,            ///< The object is closed or moved from, or belongs to the parent of a fork.
     operation_failed = 28,  ///< A counter's failure count rose during the wait.
     expired = 29,           ///< The operation reached its deadline.
     peer_cancelled = 30,    ///< The peer gave up its end of this transfer.

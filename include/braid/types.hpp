@@ -2,9 +2,11 @@
 #pragma once
 
 #include <chrono>
+#include <concepts>
 #include <cstddef>
 #include <cstdint>
 #include <span>
+#include <utility>
 
 #define BRAID_API __attribute__((visibility("default")))
 
@@ -24,6 +26,18 @@ constexpr Timeout to_timeout(std::chrono::duration<Rep, Period> duration) noexce
     if (seconds >= forever) return forever;
     return seconds.count() > 0 ? std::chrono::duration_cast<Timeout>(duration) : Timeout::zero();
 }
+
+/// A Timeout as calls and options take it: any duration converts to it, by to_timeout().
+struct TimeLimit : Timeout {
+    constexpr TimeLimit() noexcept : Timeout(0) {}
+    constexpr TimeLimit(Timeout timeout) noexcept : Timeout(timeout) {}
+    template <class Rep, class Period>
+    constexpr TimeLimit(std::chrono::duration<Rep, Period> limit) noexcept : Timeout(to_timeout(limit)) {}
+    /// For what is no duration but converts to one, such as a std::atomic<Timeout>.
+    template <std::convertible_to<Timeout> Other>
+        requires(!requires(Other other) { to_timeout(other); })
+    constexpr TimeLimit(Other&& other) : Timeout(std::forward<Other>(other)) {}
+};
 
 /// When an operation gives up: at a time, or after a duration from now. By default, never.
 class Deadline {
@@ -93,6 +107,21 @@ class Region;
 class SharedQueue;
 class Table;
 class Waitable;
+
+/// A state on which every call fails, as on one that is closed.
+template <class State>
+State& inert() noexcept;
+
+/// A smart pointer that leads to the inert state once it has been moved from.
+template <class Pointer>
+struct Handle : Pointer {
+    using Pointer::Pointer;
+    using Pointer::operator=;
+    using State = typename Pointer::element_type;
+
+    State& operator*() const noexcept { return this->get() != nullptr ? *this->get() : inert<State>(); }
+    State* operator->() const noexcept { return &**this; }
+};
 }  // namespace progress
 
 }  // namespace braid

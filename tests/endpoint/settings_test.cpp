@@ -57,7 +57,7 @@ TEST(Settings, AWrongValueIsNamedWithTheValidChoices) {
     static constexpr Mistake mistakes[] = {{"BRAID_PROGRESS", "sometimes", "manual"},
                                            {"BRAID_PEER_TIMEOUT_MS", "soon", "millisecond"},
                                            {"BRAID_PEER_TIMEOUT_MS", "-5", "millisecond"},
-                                           {"BRAID_PEER_TIMEOUT_MS", "30s", "millisecond"},
+                                           {"BRAID_PEER_TIMEOUT_MS", "30 parsecs", "millisecond"},
                                            {"BRAID_PEER_TIMEOUT_MS", "99999999999999999999", "millisecond"},
                                            {"BRAID_REGISTRATION_CACHE", "lots", "512m"},
                                            {"BRAID_REGISTRATION_CACHE", "99999999999t", "512m"},
@@ -79,10 +79,11 @@ TEST(Settings, AWrongValueIsNamedWithTheValidChoices) {
 TEST(Settings, ALongTimeoutDoesNotOverflow) {
     const auto role = [](Node& node) {
         greet(node, 1 - node.host.index());
-        const Scene endless{.peer_timeout = std::chrono::milliseconds::max()};
-        EXPECT_TRUE(mentions(error_of([&] { endless.domain(); }), "peer_timeout"));
+        const Scene negative{.peer_timeout = -1ms};
+        EXPECT_TRUE(mentions(error_of([&] { negative.domain(); }), "peer_timeout"));
     };
     run_nodes(2, role, {.peer_timeout = std::chrono::years(30)});
+    run_nodes(2, role, {.peer_timeout = std::chrono::milliseconds::max()});
 }
 
 TEST(Settings, TheDevicesListedAsChosenAreTheOnesOpened) {

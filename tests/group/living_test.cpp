@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <csignal>
+#include <sstream>
 #include <thread>
 
 #include "group/message.hpp"
@@ -337,6 +338,23 @@ TEST(Calls, AMessageThatIsNoneOfTheGroupsIsDropped) {
         Process inviter(address_of(1));
         inviter.invite("party", scene.contacts, {}, nullptr);
         EXPECT_TRUE(succeeded(scene.process.join(scene.next_invitation())));
+    });
+}
+
+TEST(Habits, ResultsPrint) {
+    std::ostringstream out;
+    out << Outcome::busy << ", " << Result{Outcome::left, "it has gone"} << ", " << Formed{};
+    EXPECT_EQ(out.str(), "busy, left: it has gone, ok");
+}
+
+TEST(Habits, AProcessThatWasMovedFromIsClosed) {
+    run_hosts(1, [](Host&) {
+        Process process(address_of(0));
+        const Process successor = std::move(process);
+        // NOLINTBEGIN(bugprone-use-after-move)
+        EXPECT_EQ(process.contact(), Address{});
+        EXPECT_TRUE(ended(process.world(), Outcome::closed));
+        // NOLINTEND(bugprone-use-after-move)
     });
 }
 
