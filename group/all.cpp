@@ -15,5 +15,6 @@
 #include "group/membership.cpp"
 #include "group/message.cpp"
 #include "group/pmix.cpp"
+#include "group/root_directory.cpp"
 #include "group/runtime.cpp"
 // NOLINTEND(bugprone-suspicious-include)

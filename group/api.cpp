@@ -12,36 +12,39 @@ using Step = Membership::Step;
 
 Call construct_call(std::string name, std::vector<std::size_t> ranks, Options options) {
     return [name = std::move(name), ranks = std::move(ranks), options = std::move(options)](
-               Engine& engine, const Launcher& launcher, Done done) {
-        const std::optional<Placement> placement = launcher.placement();
-        if (!placement) return engine.refuse(std::move(done), {Outcome::no_launcher, launcher.absence()});
-        engine.construct(name, ranks, launcher.job(), *placement, options, std::move(done));
+               Engine& engine, const Job& job, Done done) {
+        const std::optional<Placement> placement = job.placement();
+        if (!placement) return engine.refuse(std::move(done), {Outcome::no_launcher, job.absence()});
+        const auto explain = [&job, done = std::move(done)](Ending ending) {
+            if (ending.result.outcome == Outcome::timed_out) ending.result.message += job.describe_delay();
+            done(ending);
+        };
+        engine.construct(name, ranks, job.name(), *placement, options, explain);
     };
 }
 
 Call construct_call(std::string name, std::vector<Address> contacts, Options options) {
     return [name = std::move(name), contacts = std::move(contacts), options = std::move(options)](
-               Engine& engine, const Launcher&, Done done) {
+               Engine& engine, const Job&, Done done) {
         engine.construct(name, contacts, options, std::move(done));
     };
 }
 
 Call invite_call(std::string name, std::vector<Address> guests, Options options) {
-    return [name = std::move(name), guests = std::move(guests), options = std::move(options)](
-               Engine& engine, const Launcher&, Done done) {
-        engine.invite(name, guests, options, std::move(done));
-    };
+    return
+        [name = std::move(name), guests = std::move(guests), options = std::move(options)](
+            Engine& engine, const Job&, Done done) { engine.invite(name, guests, options, std::move(done)); };
 }
 
 Call join_call(const Invitation& invitation, Options options) {
-    return [serial = invitation.serial, options = std::move(options)](
-               Engine& engine, const Launcher&, Done done) { engine.join(serial, options, std::move(done)); };
+    return [serial = invitation.serial, options = std::move(options)](Engine& engine, const Job&, Done done) {
+        engine.join(serial, options, std::move(done));
+    };
 }
 
 Call step_call(GroupId group, Step step, Timeout timeout) {
-    return [=](Engine& engine, const Launcher&, Done done) {
-        engine.begin(group, step, timeout, std::move(done));
-    };
+    return
+        [=](Engine& engine, const Job&, Done done) { engine.begin(group, step, timeout, std::move(done)); };
 }
 
 Formed await_group(const std::weak_ptr<Runtime>& runtime, Call call) {
@@ -57,9 +60,7 @@ void submit_group(const std::weak_ptr<Runtime>& runtime, Call call, Process::Cal
 
 /// For calls that have no result.
 void tell(const std::shared_ptr<Runtime>& runtime, std::function<void(Engine&)> order) {
-    const auto call = [order = std::move(order)](Engine& engine, const Launcher&, const Done&) {
-        order(engine);
-    };
+    const auto call = [order = std::move(order)](Engine& engine, const Job&, const Done&) { order(engine); };
     Runtime::submit(runtime.get(), call, [](const Ending&) {});
 }
 
@@ -168,7 +169,16 @@ void Group::destruct(TimeLimit timeout, Callback done) const {
 }
 
 Process::Process(const Address& address, const ProcessOptions& options)
-    : runtime_(Runtime::start(address, options)) {}
+    : runtime_(Runtime::start(address, options, std::nullopt)) {}
+
+Process::Process(const Address& address, Placement placement, const Address& root,
+                 const ProcessOptions& options) {
+    const Rooted rooted{placement, root};
+    rooted.check();
+    ProcessOptions own = options;
+    if (placement.rank == 0 && !own.listen) own.listen = root;
+    runtime_ = Runtime::start(address, own, rooted);
+}
 
 Process& Process::operator=(Process&& other) noexcept {
     if (this == &other) return *this;

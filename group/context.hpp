@@ -30,7 +30,7 @@ public:
     virtual bool is_sending_to(const Contacts& contacts) = 0;
 };
 
-/// Finds the contacts of a launcher's ranks.
+/// Finds the contacts of a job's ranks.
 class Directory {
 public:
     virtual ~Directory() = default;
@@ -41,6 +41,10 @@ public:
     /// The answer, if there ever is one, reaches Engine::on_found().
     virtual void look_up(GroupId group, Ticket ticket) = 0;
     virtual void end_exchange(GroupId group) = 0;
+
+    // For a directory that uses the Network.
+    virtual void on_message(const Message&) {}
+    virtual void on_lost(const Address&, Status) {}
 };
 
 /// The end of an operation, and the group if it formed one.

@@ -151,6 +151,10 @@ void Engine::close() {
 }
 
 void Engine::on_message(const Message& message) {
+    if (message.kind == Kind::ask || message.kind == Kind::answer) {
+        watches_too_many_ = true;  // Every send starts a watch, and the directory needs none.
+        return context_.directory.on_message(message);
+    }
     if (Formation* formation = find_formation(message.group)) {
         formation->on_message(message);
         reap();
@@ -212,6 +216,7 @@ void Engine::reply(const Message& to, Ticket as, Message message) {
 }
 
 void Engine::on_lost(const Address& contact, Status cause) {
+    context_.directory.on_lost(contact, cause);
     for_each_activity([&](Activity& activity) {
         if (cause == Status::peer_reset) return activity.on_reset(contact);
         activity.on_lost(contact, describe(cause));
@@ -220,6 +225,11 @@ void Engine::on_lost(const Address& contact, Status cause) {
 
 void Engine::on_found(GroupId group, Ticket ticket, const Address& contact) {
     if (Formation* formation = find_formation(group)) formation->on_found(ticket, contact);
+}
+
+void Engine::on_refused(GroupId group, const Result& result) {
+    if (Formation* formation = find_formation(group)) formation->withdraw(result);
+    reap();
 }
 
 bool Engine::run() {

@@ -33,6 +33,8 @@ public:
     void on_message(const Message& message);
     void on_lost(const Address& contact, Status cause);
     void on_found(GroupId group, Ticket ticket, const Address& contact);
+    /// The directory will never find a contact for this construct.
+    void on_refused(GroupId group, const Result& result);
 
     /// The time of the calls that follow.
     void set_time(Time now) { context_.now = now; }

@@ -45,6 +45,7 @@ public:
     Time deadline() const override;
     void on_deadline() override;
     void close() override;
+    void withdraw(const Result& result) override;
 
     // What a Membership starts from.
     const Options& options() const { return options_; }
@@ -61,7 +62,6 @@ private:
     void lose(Ticket ticket, Outcome outcome, const std::string& cause) override;
     void advance() override;
     void give_up(const Result& result) override;
-    void withdraw(const Result& result) override;
 
     // As the leader: leading.cpp.
     void take_over();

@@ -42,7 +42,7 @@ std::optional<Placement> Launcher::placement() const {
 void Launcher::start_exchange(GroupId group, const Ranks& ranks, Time limit) {
     Ranks sorted = ranks;
     std::ranges::sort(sorted);
-    const std::uint64_t collective = Fingerprint().add(job()).add(key_).add_all(sorted).value();
+    const std::uint64_t collective = Fingerprint().add(name()).add(key_).add_all(sorted).value();
     exchanges_[group] = {ranks, collective, limit};
     if (!has_ended_.emplace(collective, false).second) return;
     // This Launcher lives as long as the mailbox runs tasks.

@@ -9,30 +9,25 @@
 // completes the fence twice and mpirun crashes. On several, a daemon gets the fence too late and aborts.
 #pragma once
 
-#include "group/engine.hpp"
+#include "group/job.hpp"
 #include "group/mailbox.hpp"
 #include "group/pmix.hpp"
 
 namespace braid::group {
 
-class Launcher final : public Directory {
+class Launcher final : public Job {
 public:
     /// Publishes the contact, if there is a launcher. PMIx's answers come back through the mailbox.
     Launcher(const Address& contact, bool is_wanted, std::shared_ptr<Mailbox> mailbox);
 
-    /// For any thread.
-    std::optional<Placement> placement() const;
-    /// With a placement.
-    const std::string& job() const { return pmix_->job(); }
-    /// Without one: why.
-    const std::string& absence() const { return absence_; }
+    std::optional<Placement> placement() const override;
+    std::string name() const override { return pmix_->job(); }
+    std::string absence() const override { return absence_; }
+    Time deliver(Engine& engine, Time now) override;
 
     void start_exchange(GroupId group, const std::vector<std::size_t>& ranks, Time limit) override;
     void look_up(GroupId group, Ticket ticket) override;
     void end_exchange(GroupId group) override { exchanges_.erase(group); }
-
-    /// Gives the engine the contacts found, and fetches those that are due. Returns when to call again.
-    Time deliver(Engine& engine, Time now);
 
 private:
     using Ranks = std::vector<std::size_t>;

@@ -67,7 +67,7 @@ Roster get_roster(ConstBytes& in, std::size_t size) {
 
 void check_meaning(const Message& message) {
     const Kind kind = message.kind;
-    require(kind <= Kind::gone && message.outcome <= Outcome::closed, "it is of an unknown kind");
+    require(kind <= Kind::answer && message.outcome <= Outcome::closed, "it is of an unknown kind");
     const bool is_ending =
         kind == Kind::abort || kind == Kind::dismiss || kind == Kind::quit || kind == Kind::gone;
     require(is_ending == (message.outcome != Outcome::ok), "its outcome does not fit its kind");

@@ -51,6 +51,9 @@ enum class Kind : std::uint8_t {
     arrive,   ///< The sender has entered `number` barriers.
     release,  ///< All members have entered `number` barriers.
     gone,     ///< The holder of the ticket `subject` has left or failed, as `outcome` and `text` say.
+    // For a job's root, and of no group. Their tickets are ranks, and `number` is the job's size.
+    ask,     ///< For the contact of the rank `subject`.
+    answer,  ///< `roster` holds that rank. If it is empty, `text` says why the asker is refused.
 };
 
 struct Message {

@@ -6,6 +6,7 @@
 
 #include <braid/log.hpp>
 
+#include "group/launcher.hpp"
 #include "group/signals.hpp"
 
 namespace braid::group {
@@ -36,18 +37,25 @@ void run_or_log(const std::function<void()>& code) {
 
 }  // namespace
 
-Runtime::Runtime(const Address& address, const ProcessOptions& options)
+Runtime::Runtime(const Address& address, const ProcessOptions& options, const std::optional<Rooted>& rooted)
     : owner_(getpid()),
       network_(options),
       contact_(network_.contact()),
       mailbox_(std::make_shared<Mailbox>([this] { network_.wake(); })),
-      launcher_(contact_, options.use_launcher, mailbox_),
-      engine_({address, contact_}, network_, launcher_) {}
+      job_(open_job(address, options.use_launcher, rooted)),
+      engine_({address, contact_}, network_, *job_) {}
 
-std::shared_ptr<Runtime> Runtime::start(const Address& address, const ProcessOptions& options) {
+std::unique_ptr<Job> Runtime::open_job(const Address& address, bool use_launcher,
+                                       const std::optional<Rooted>& rooted) {
+    if (rooted) return std::make_unique<RootDirectory>(*rooted, Member{address, contact_}, network_);
+    return std::make_unique<Launcher>(contact_, use_launcher, mailbox_);
+}
+
+std::shared_ptr<Runtime> Runtime::start(const Address& address, const ProcessOptions& options,
+                                        const std::optional<Rooted>& rooted) {
     if (address == Address{})
         throw Error(Status::invalid_argument, "a Process needs the address of an endpoint");
-    std::shared_ptr<Runtime> runtime(new Runtime(address, options));
+    std::shared_ptr<Runtime> runtime(new Runtime(address, options, rooted));
     try {
         const SignalsBlocked for_the_thread;
         // The thread's reference also keeps a forked child from ever destroying its copy.
@@ -96,7 +104,7 @@ Formed Runtime::to_formed(const std::weak_ptr<Runtime>& runtime, const Ending& e
 void Runtime::execute(const Call& call, Done done) {
     if (is_closing_) return engine_.refuse(std::move(done), closed_result());
     engine_.set_time(read_clock());
-    call(engine_, launcher_, std::move(done));
+    call(engine_, *job_, std::move(done));
 }
 
 void Runtime::run() {
@@ -117,7 +125,7 @@ void Runtime::run() {
 void Runtime::run_once() {
     const Time now = read_clock();
     engine_.set_time(now);
-    const Time next_look_up = launcher_.deliver(engine_, now);
+    const Time next_look_up = job_->deliver(engine_, now);
     // What has arrived comes before the deadlines, or a slow handler would make the others late.
     bool has_news = false;
     for (int batch = 0; batch < max_batches && network_.deliver(engine_); ++batch) has_news = true;

@@ -3,7 +3,8 @@
 #include <thread>
 
 #include "group/endpoint_network.hpp"
-#include "group/launcher.hpp"
+#include "group/mailbox.hpp"
+#include "group/root_directory.hpp"
 
 namespace braid::group {
 
@@ -11,10 +12,11 @@ namespace braid::group {
 class Runtime {
 public:
     /// Starts an operation that ends in `done`.
-    using Call = std::function<void(Engine& engine, const Launcher& launcher, Done done)>;
+    using Call = std::function<void(Engine& engine, const Job& job, Done done)>;
 
     /// Throws Error.
-    static std::shared_ptr<Runtime> start(const Address& address, const ProcessOptions& options);
+    static std::shared_ptr<Runtime> start(const Address& address, const ProcessOptions& options,
+                                          const std::optional<Rooted>& rooted);
     /// Returns when all callbacks have run, unless one of them calls it.
     void stop();
 
@@ -25,11 +27,13 @@ public:
     static Formed to_formed(const std::weak_ptr<Runtime>& runtime, const Ending& ending);
 
     Address contact() const { return contact_; }
-    std::optional<Placement> placement() const { return launcher_.placement(); }
+    std::optional<Placement> placement() const { return job_->placement(); }
 
 private:
-    Runtime(const Address& address, const ProcessOptions& options);
+    Runtime(const Address& address, const ProcessOptions& options, const std::optional<Rooted>& rooted);
 
+    std::unique_ptr<Job> open_job(const Address& address, bool use_launcher,
+                                  const std::optional<Rooted>& rooted);
     void run();
     void run_once();
     void execute(const Call& call, Done done);
@@ -38,7 +42,7 @@ private:
     EndpointNetwork network_;
     Address contact_;
     std::shared_ptr<Mailbox> mailbox_;
-    Launcher launcher_;
+    std::unique_ptr<Job> job_;
     Engine engine_;
     bool is_closing_ = false;
     std::thread thread_;

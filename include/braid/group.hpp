@@ -157,7 +157,7 @@ struct Invitation {
     std::uint64_t serial = 0;  ///< Unique among the invitations that this Process has received.
 };
 
-/// Where the launcher put this process.
+/// This process's place in its job.
 struct Placement {
     std::size_t rank = 0;
     std::size_t size = 0;
@@ -179,6 +179,10 @@ public:
 
     /// `address` is what the other members get as Member::address. Throws Error.
     explicit Process(const Address& address, const ProcessOptions& options = {});
+    /// One rank of a job that has no launcher. Rank 0 listens on `root`, a bare `ip:port`, unless
+    /// ProcessOptions::listen is set, and the others find each other through it. They may start in any order.
+    Process(const Address& address, Placement placement, const Address& root,
+            const ProcessOptions& options = {});
     Process(Process&&) noexcept = default;
     Process& operator=(Process&& other) noexcept;
     /// Ends pending operations with `closed`. In groups that it has not left, it counts as failed.
@@ -186,10 +190,10 @@ public:
 
     /// What others invite. Pass it on as text or bytes, like any address.
     Address contact() const noexcept;
-    /// Nothing without a launcher.
+    /// Nothing without a launcher or a root.
     std::optional<Placement> placement() const noexcept;
 
-    /// Constructs the group "world" of all the launcher's ranks, in their order.
+    /// Constructs the group "world" of all the job's ranks, in their order.
     Formed world(Options options = {});
     void world(Options options, Callback done);
 

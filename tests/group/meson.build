@@ -19,6 +19,7 @@ group_process_test = executable(
   'process-test',
   'forming_test.cpp',
   'living_test.cpp',
+  'rooted_test.cpp',
   dependencies: [test_support_dep, braid_group_dep],
   override_options: ['optimization=0'],
 )
