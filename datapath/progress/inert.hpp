@@ -25,7 +25,7 @@ template <>
 
 /// For set-up calls. Throws Error if the handle has been moved from.
 template <class Pointer>
-const Pointer& required(const Pointer& state) {
+Pointer& required(Pointer& state) {
     if (state == nullptr) throw_moved_from();
     return state;
 }
