@@ -1,6 +1,7 @@
 #include <fmt/core.h>
 
 #include "datapath/progress/endpoint.hpp"
+#include "driver/host_name.hpp"
 
 namespace braid {
 
@@ -8,10 +9,11 @@ using Entry = progress::Domain::Entry;
 
 Address Address::parse(std::string_view text) {
     if (const auto address = driver::parse_address(text)) return driver::pack(*address);
+    if (const auto address = driver::resolve_address(text)) return driver::pack(*address);
     throw Error(
         Status::invalid_argument,
-        fmt::format("'{}' is not an address; give one that an endpoint printed, or an ip:port such as "
-                    "10.0.0.1:7471 or [fd00::1]:7471",
+        fmt::format("'{}' is not an address; give one that an endpoint printed, or a host:port such as "
+                    "node7:7471, 10.0.0.1:7471 or [fd00::1]:7471",
                     text));
 }
 
@@ -39,7 +41,9 @@ std::size_t Address::to_socket(sockaddr_storage& socket) const noexcept {
     return driver::to_socket(driver::unpack(*this).home, socket);
 }
 
-AddressTable::AddressTable(Domain& domain) : state_(std::make_shared<progress::Table>(domain.state_)) {}
+AddressTable::AddressTable(Domain& domain) {
+    state_ = std::make_shared<progress::Table>(required(domain.state_));
+}
 
 PeerId AddressTable::insert(const Address& address) {
     if (!driver::unpack(address).is_valid())

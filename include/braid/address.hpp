@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <concepts>
 #include <memory>
 #include <optional>
 #include <string>
@@ -24,7 +25,8 @@ public:
     /// An empty address, which names no endpoint.
     Address() = default;
 
-    /// Reads what to_string() wrote, or a bare "10.0.0.1:7471" or "[fd00::1]:7471". Throws Error.
+    /// Reads what to_string() wrote, or a bare "10.0.0.1:7471", "[fd00::1]:7471" or "node7:7471". It may
+    /// block to look a name up, and prefers IPv4. ":7471" is "0.0.0.0:7471". Throws Error.
     static Address parse(std::string_view text);
     /// Reads what bytes() gave, on any host. Throws Error.
     static Address from_bytes(ConstBytes bytes);
@@ -64,7 +66,16 @@ public:
 private:
     friend class Endpoint;
 
-    std::shared_ptr<progress::Table> state_;
+    progress::Handle<std::shared_ptr<progress::Table>> state_;
 };
 
 }  // namespace braid
+
+// Partial, so that a program's own specialization still wins.
+template <std::same_as<braid::Address> Address>
+struct std::hash<Address> {
+    std::size_t operator()(const Address& address) const noexcept {
+        const auto* bytes = reinterpret_cast<const char*>(address.bytes().data());
+        return std::hash<std::string_view>{}({bytes, Address::size});
+    }
+};

@@ -93,6 +93,28 @@ class Installation:
         for devices in ("udp:lo", "shm"):
             self.assertEqual(play_ping_pong(program, BRAID_DEVICES=devices), "1000 round trips\n")
 
+    def build_with_cmake(self, source, *definitions):
+        """Builds a CMake project against the installation, and returns the folder that holds its programs."""
+        build = Path(tempfile.mkdtemp(dir=self.scratch))
+        run("cmake", "-G", "Ninja", "-S", source, "-B", build, f"-DCMAKE_PREFIX_PATH={self.prefix}", *definitions)
+        run("cmake", "--build", build)
+        return build
+
+    def build_consumer(self, *definitions):
+        return self.build_with_cmake(ROOT / "tests/install/cmake-consumer", f"-DEXAMPLES={ROOT}/examples", *definitions)
+
+    def test_the_examples_build_by_cmake_and_run(self):
+        build = self.build_consumer("-DVERSION=0.1")
+        self.assertIn(f"{self.lib}/libbraid.so.", run("ldd", build / "ping_pong"))
+        self.assertEqual(play_ping_pong(build / "ping_pong"), "1000 round trips\n")
+        self.assertEqual((build / "ring").exists(), (self.lib / "libbraid-group.so").exists())
+
+    def test_cmake_refuses_a_later_version_and_an_unknown_component(self):
+        with self.assertRaisesRegex(AssertionError, r'requested\s+version\s+"99"'):
+            self.build_consumer("-DVERSION=99")
+        with self.assertRaisesRegex(AssertionError, "no component 'pigeon'"):
+            self.build_consumer("-DCOMPONENTS=pigeon")
+
     def test_the_headers_need_only_the_standard_library(self):
         headers = list(self.prefix.glob("include/braid/*"))
         self.assertIn("braid.hpp", [header.name for header in headers])
@@ -115,7 +137,7 @@ class Installation:
         functions = re.findall(r"(?<!class )(?<!struct )BRAID_API [^;({\n]*?(\w+)\(", headers)
         members = rf"({'|'.join(classes)})(::(~?\w+|operator\S+?)(\[abi:\w+\])?(\(.*)?)?"
         free = rf"([A-Z]\w+::)?({'|'.join(functions)})(\[abi:\w+\])?\(.*"
-        api = rf"((typeinfo|typeinfo name|vtable) for )?braid::(group::)?({members}|{free})@@BRAID_\d+"
+        api = rf"((typeinfo|typeinfo name|vtable) for )?braid::(group::|printing::)?({members}|{free})@@BRAID_\d+"
 
         self.assertTrue(any(name.startswith("braid::Endpoint::send(") for name in exports(self.lib / "libbraid.so")))
         for library in self.libraries:
