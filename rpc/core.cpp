@@ -9,6 +9,7 @@ Core::Core(Domain& domain, const Options& options)
       endpoint(peers, queue,
                {.listen = options.listen,
                 .transmit_depth = max_transmit_depth,
+                .close_awaits_matches = true,
                 .accept_peers = true,
                 .report_arrivals = true,
                 .share_port = options.share_port}),

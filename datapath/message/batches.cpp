@@ -56,8 +56,7 @@ bool Sender::start_batch(Op& op) {
     op.has_started = true;
     op.owes_notice = op.has_data;
     if (op.has_data) peer.spend_on_notice(1);
-    start_ranges(op);
-    return true;
+    return start_ranges(op);
 }
 
 bool Sender::ask_for_keys(Op& op) {
@@ -86,7 +85,9 @@ bool Sender::take_answer(Peer& peer, const wire::Finish& finish) {
 }
 
 /// Queues more ranges as requests, or else ends the batch. Op::moved counts those that have been queued.
-void Sender::start_ranges(Op& batch) {
+/// Without memory for any, it returns false: the peer is then tried again, as after a refusal of the
+/// transport.
+bool Sender::start_ranges(Op& batch) {
     Peer& peer = *batch.peer;
     unlink<Queued>(batch);
     batch.next = Next::nothing;
@@ -98,9 +99,11 @@ void Sender::start_ranges(Op& batch) {
     const std::span<const Range> ranges = batch.batch.ranges;
     while (batch.status == Status::ok && batch.moved < ranges.size() && batch.children < Batch::window) {
         Op* op = operations_.open(batch.kind, false);
+        if (op == nullptr && batch.children > 0) break;
         if (op == nullptr) {
-            if (batch.children == 0) batch.status = Status::out_of_memory;
-            break;
+            batch.next = Next::ranges;
+            peer.replies.push_back(batch);
+            return false;
         }
         const Range& range = ranges[batch.moved++];
         op->peer = &peer;
@@ -122,6 +125,7 @@ void Sender::start_ranges(Op& batch) {
     if (batch.waits == 0 && batch.status == Status::ok && batch.has_data)
         operations_.reply(batch, Next::notice);
     operations_.settle(batch);
+    return true;
 }
 
 }  // namespace braid::message

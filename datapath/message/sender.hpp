@@ -68,7 +68,7 @@ private:
     // batches.cpp
     bool start_batch(Op& op);
     bool ask_for_keys(Op& op);
-    void start_ranges(Op& batch);
+    bool start_ranges(Op& batch);
 
     // transmit.cpp. Each returns false if the transport refused.
     bool send_next(Peer& peer);

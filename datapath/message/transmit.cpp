@@ -136,7 +136,7 @@ bool Sender::send_reply(Op& op) {
     EncodedWindow window;
     Exports::Payload keys;
     switch (op.next) {
-    case Next::ranges: start_ranges(op); return true;
+    case Next::ranges: return start_ranges(op);
     case Next::withdraw: wire::write_control(frame, wire::Withdraw{op.data, op.tag}); break;
     case Next::clear_to_send:
         // A region is exposed only if it is one-sided.

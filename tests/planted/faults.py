@@ -166,4 +166,22 @@ FAULTS = [
         "return evict_export(region) && is_unused;",
         "return (PLANTED || evict_export(region)) && is_unused;",
     ),
+    Fault(
+        "a request leaves after its deadline",
+        "message/canceller.cpp",
+        "if (is_copying || is_queued) {",
+        "if (PLANTED && op.next == Next::request) return abandon(op, cause); if (is_copying || is_queued) {",
+    ),
+    Fault(
+        "the transport keeps the buffer of an aborted send",
+        "message/canceller.cpp",
+        "return connection.detach(part);",
+        "return PLANTED || connection.detach(part);",
+    ),
+    Fault(
+        "a batch is announced although a range has failed",
+        "message/operations.cpp",
+        "if (batch.status == Status::ok) batch.status = status;",
+        "if (batch.status == Status::ok && !PLANTED) batch.status = status;",
+    ),
 ]

@@ -136,6 +136,7 @@ void Model::give_up(const Completion& failure, bool has_lingered) {
           record.id);
     check(!record.outcome || record.post.level == Level::inject, "operation {} ended twice", record.id);
     record.failure_known = true;
+    record.is_unwanted |= failure.status == Status::expired || record.is_aborted;
     if (record.outcome || !record.many) end(record, failure.status);
 }
 
