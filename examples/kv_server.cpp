@@ -49,7 +49,7 @@ struct Worker {
         });
     }
 
-    void run() {
+    void run() noexcept {  // An exception ends the whole process, and not just one thread.
         for (;;) node.wait();
     }
 };

@@ -8,7 +8,7 @@ void Recycle::operator()(Buffer* buffer) const noexcept {
     std::unique_ptr<Buffer> owned(buffer);
     Core* core = *buffer->core;
     if (core == nullptr) return;
-    if (std::exchange(buffer->owes_reply, false))
+    if (std::exchange(buffer->owes_reply, false) && core->server.knows_client(*buffer))
         core->server.refuse(buffer->peer, buffer->call, Status::peer_cancelled);
     core->buffers.give_back(std::move(owned));
 }
@@ -55,6 +55,14 @@ Statistics Node::statistics() const {
 
 void Node::handle(Method method, Handler handler) {
     core_->server.handle(method, std::move(handler));
+}
+
+void Node::on_peer_left(std::function<void(PeerId, Status)> observer) noexcept {
+    core_->observer = std::move(observer);
+}
+
+Status Node::abort(PeerId peer) noexcept {
+    return core_->endpoint.abort(peer);
 }
 
 Status Node::call(PeerId server, Method method, ConstBytes request, Deadline deadline,

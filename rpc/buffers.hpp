@@ -21,6 +21,7 @@ struct Buffer : Context {
 
     // For a request.
     PeerId peer = any_peer;
+    std::optional<Address> address;  ///< Of a peer that is in the table.
     CallId call = 0;
     bool owes_reply = false;
 };

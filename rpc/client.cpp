@@ -69,10 +69,11 @@ Status Client::call(PeerId server, Method method, ConstBytes request, Deadline d
     call.reply.status = Status::ok;
     call.reply.may_have_run = true;
     call.is_sending = !is_small;
-    call.is_receiving = true;
+    call.is_receiving = call.awaits_small = true;
     const ReceiveOptions wanted{.tag = id, .from = server, .context = &call, .deadline = deadline};
     if (const Status status = endpoint_.receive(call.reply.buffer->bytes, wanted); status != Status::ok) {
         endpoint_.abort(options.context);
+        call.awaits_small = false;
         fail_later(call, status);
     }
     return Status::ok;
@@ -94,6 +95,7 @@ void Client::on_request_sent(const Completion& completion) {
 void Client::on_received(const Completion& completion) {
     Call& call = static_cast<Call&>(*static_cast<Context*>(completion.context));
     if (completion.operation == Operation::receive) {
+        call.awaits_small = false;
         if (call.arrival) return receive_announced(call);
         if (completion.status != Status::ok) return fail_later(call, completion.status);
         call.reply.buffer->bytes = call.reply.buffer->bytes.first(completion.length);
@@ -108,7 +110,7 @@ void Client::on_received(const Completion& completion) {
 }
 
 /// The failure of a small request, if any, is in the queue by now, and tells whether it had left. So the call
-/// ends with a completion of its own behind that.
+/// ends with a marker behind that: a completion that is not a receive's.
 void Client::fail_later(Call& call, Status status) {
     if (call.reply.status == Status::ok) call.reply.status = status;
     const Completion last{.context = &call, .operation = Operation::release};
@@ -117,9 +119,9 @@ void Client::fail_later(Call& call, Status status) {
 
 void Client::on_arrival(const Completion& arrival) {
     Call* call = find(call_in(arrival.tag));
-    const bool is_wanted = call != nullptr && !call->arrival && endpoint_.cancel(call) == Status::ok;
-    if (is_wanted) {
+    if (call != nullptr && call->awaits_small && !call->arrival) {
         call->arrival = arrival;
+        endpoint_.cancel(call);  // It may have failed already, and then the reply still came first.
     } else {
         endpoint_.discard(arrival.claim());
     }

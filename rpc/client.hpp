@@ -32,7 +32,8 @@ private:
         Reply reply;
         bool is_sending = false;  ///< A large request, which has a completion even if it succeeds.
         bool is_receiving = false;
-        std::optional<Completion> arrival;  ///< Its reply, while the small receive is being cancelled.
+        bool awaits_small = false;          ///< The completion of its first receive has not been handled.
+        std::optional<Completion> arrival;  ///< A large reply, until then.
     };
 
     Call* find(CallId id);

@@ -15,7 +15,7 @@ Core::Core(Domain& domain, const Options& options)
                 .share_port = options.share_port}),
       buffers(*this),
       client(endpoint, queue, buffers, options.max_size),
-      server(endpoint, buffers, options.max_size) {}
+      server(peers, endpoint, buffers, options.max_size) {}
 
 bool Core::poll() {
     server.post_receives();
@@ -33,6 +33,8 @@ void Core::dispatch(const Completion& completion) {
         const bool is_request = !completion.tagged || completion.tag == large_request_tag;
         return is_request ? server.on_arrival(completion) : client.on_arrival(completion);
     }
+    if (completion.operation == Operation::peer_left && observer && calls_back_)
+        return observer(completion.peer, completion.status);
     if (completion.context == nullptr) return;  // A peer has come or gone, or has missed a small reply.
     if (Client::is_request(completion)) {
         if (calls_back_) client.on_request_sent(completion);

@@ -23,6 +23,7 @@ public:
     Buffers buffers;
     Client client;
     Server server;
+    std::function<void(PeerId, Status)> observer;
 
 private:
     void dispatch(const Completion& completion);

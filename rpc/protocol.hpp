@@ -11,6 +11,11 @@ namespace braid::rpc {
 
 inline constexpr std::size_t max_small_size = max_inject_size;
 
+/// Other ids are indices of the table, which the program may give to another peer.
+constexpr bool is_accepted(PeerId peer) {
+    return static_cast<std::uint32_t>(peer) >= 1U << 30;
+}
+
 /// A call's slot at its client, and above that how often the slot has been used.
 using CallId = std::uint64_t;
 inline constexpr int call_id_bits = 48;

@@ -87,14 +87,16 @@ void Server::on_request(const Completion& completion) {
 
     buffer->bytes = buffer->bytes.first(completion.length);
     buffer->peer = completion.peer;
+    if (!is_accepted(completion.peer)) buffer->address = peers_.lookup(completion.peer);
     buffer->call = call_in(completion.data);
     buffer->owes_reply = true;
     (*handlers_[method_in(completion.data)])(Core::make_request(std::move(buffer)));
 }
 
 Status Server::reply(Buffer& request, ConstBytes answer, std::shared_ptr<const void> owner) noexcept {
+    if (!knows_client(request)) return Status::unknown_peer;
     const Status status = answer.size() <= max_small_size
-                              ? endpoint_.inject(request.peer, answer, {.tag = request.call})
+                              ? send(request.peer, answer, {.tag = request.call, .copy = true, .quiet = true})
                               : send_large(request, answer, std::move(owner));
     request.owes_reply = status != Status::ok;
     return status;
@@ -110,7 +112,7 @@ Status Server::send_large(const Buffer& request, ConstBytes answer, std::shared_
         LargeReply{{Context::Kind::large_reply}, std::move(owner), request.peer, answer.size()});
     under_way_[request.peer] += answer.size();
     const Status status =
-        endpoint_.send(request.peer, answer, {.tag = large_reply_bit | request.call, .context = reply.get()});
+        send(request.peer, answer, {.tag = large_reply_bit | request.call, .context = reply.get()});
     if (status == Status::ok) {
         std::ignore = reply.release();
     } else {
@@ -129,8 +131,20 @@ void Server::on_reply_sent(const Completion& completion) {
 
 // If this cannot be sent either, the call ends at its deadline.
 void Server::refuse(PeerId peer, CallId call, Status status) noexcept {
-    std::ignore =
-        endpoint_.inject(peer, ConstBytes{}, {.tag = call, .data = static_cast<std::uint64_t>(status)});
+    send(peer, {}, {.tag = call, .data = static_cast<std::uint64_t>(status), .copy = true, .quiet = true});
+}
+
+// A client that takes no replies could use up all the room. So when there is none, the peer that has the most
+// under way is sent away.
+Status Server::send(PeerId to, ConstBytes bytes, const PostOptions& options) noexcept try {
+    const Status status = endpoint_.send(to, bytes, options);
+    if (status != Status::again) return status;
+    const std::vector<PeerStatistics> all = endpoint_.peer_statistics();
+    const PeerId hog = std::ranges::max_element(all, {}, &PeerStatistics::pending_operations)->id;
+    endpoint_.abort(hog);
+    return endpoint_.send(to, bytes, options);
+} catch (const std::bad_alloc&) {
+    return Status::out_of_memory;
 }
 
 }  // namespace braid::rpc

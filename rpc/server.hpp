@@ -9,8 +9,8 @@ namespace braid::rpc {
 /// The calls that a node serves.
 class Server {
 public:
-    Server(Endpoint& endpoint, Buffers& buffers, std::size_t max_size)
-        : endpoint_(endpoint), buffers_(buffers), max_size_(max_size) {}
+    Server(const AddressTable& peers, Endpoint& endpoint, Buffers& buffers, std::size_t max_size)
+        : peers_(peers), endpoint_(endpoint), buffers_(buffers), max_size_(max_size) {}
 
     /// Throws Error.
     void handle(Method method, Node::Handler handler);
@@ -24,6 +24,10 @@ public:
     void on_arrival(const Completion& arrival);
     void on_reply_sent(const Completion& completion);
 
+    /// Whether the request's peer id still names its client.
+    bool knows_client(const Buffer& request) const {
+        return is_accepted(request.peer) || peers_.lookup(request.peer) == request.address;
+    }
     Status reply(Buffer& request, ConstBytes answer, std::shared_ptr<const void> owner) noexcept;
     void refuse(PeerId peer, CallId call, Status status) noexcept;
 
@@ -38,8 +42,10 @@ private:
     Status admit(const Completion& request) const;
     Status receive_announced(const Completion& arrival);
     Status send_large(const Buffer& request, ConstBytes answer, std::shared_ptr<const void> owner);
+    Status send(PeerId to, ConstBytes bytes, const PostOptions& options) noexcept;
     void release(PeerId peer, std::size_t size);
 
+    const AddressTable& peers_;
     Endpoint& endpoint_;
     Buffers& buffers_;
     std::size_t max_size_;

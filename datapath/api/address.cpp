@@ -86,13 +86,14 @@ std::optional<Address> AddressTable::lookup(PeerId peer) const noexcept {
 std::optional<PeerId> AddressTable::find(const Address& address) const noexcept {
     const Entry entry(*state_->domain, Entry::Manner::quiet);
     if (!entry) return std::nullopt;
-    if (const PeerId id = state_->book.find(driver::unpack(address)); id != any_peer) return id;
+    // Completions bear the id under which a peer was accepted, even if it has been inserted since.
     for (progress::Endpoint* endpoint : state_->domain->endpoints()) {
         if (&endpoint->table() != state_.get()) continue;
         const message::Peer* peer = endpoint->engine().peers().find(driver::unpack(address));
-        if (peer != nullptr && peer->id != any_peer) return peer->id;
+        if (peer != nullptr && message::is_accepted(peer->id)) return peer->id;
     }
-    return std::nullopt;
+    const PeerId id = state_->book.find(driver::unpack(address));
+    return id != any_peer ? std::optional(id) : std::nullopt;
 }
 
 }  // namespace braid

@@ -28,7 +28,8 @@ Status Canceller::abort(void* context, std::optional<braid::Endpoint::Direction>
 Status Canceller::abort(Peer& peer) {
     bool is_done = receiver_.drop_waiting(peer);
     operations_.all().for_each([&](Op& op) {
-        if (op.peer == nullptr || op.peer->principal != &peer || op.is_for_peer()) return;
+        const bool is_meant = op.peer != nullptr && (op.peer == &peer || op.peer->principal == &peer);
+        if (!is_meant || op.is_for_peer()) return;
         if (!op.is_range_of_batch() && !op.is_ending) is_done &= end(op, Status::cancelled);
     });
     if (peer.has_joined && peer.connection != nullptr) peer.connection->abort(Status::cancelled);

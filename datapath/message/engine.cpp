@@ -164,6 +164,7 @@ void Engine::on_deadline(wire::OpId id, Status cause) {
 void Engine::on_address_removed(PeerId id, const driver::Address& address) {
     while (Peer* peer = peers_.on_removed(id, address)) {
         if (peer->connection != nullptr) connections_.watch(*peer);
+        roster_.on_removed(*peer, id);
         peers_.schedule(*peer);
     }
     contexts_.forget_unnamed();

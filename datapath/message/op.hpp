@@ -31,7 +31,7 @@ enum class Kind : std::uint8_t {
     serve_write,
     serve_read,
     serve_atomic,
-    reply,  ///< Any operation that is over, but for its FIN. Also a frame about keys.
+    reply,  ///< Sends one control frame, such as the FIN of one that is over, or reads past continuations.
 };
 
 /// The frame that an operation in one of its peer's queues sends next.
@@ -105,12 +105,12 @@ struct Transfer {
     bool owes_finish = false;       ///< The peer gets a FIN for `remote_id` when this ends.
     bool is_counted = false;        ///< In Peer::unanswered or Peer::serving.
     bool is_deferred_copy = false;  ///< See Peer::oldest_copy.
-    bool aborted = false;
+    bool aborted = false;       ///< It sends and takes no more frames. Only RDMA or its children can hold it.
     bool is_one_sided = false;  ///< See one_sided.hpp.
     bool needs_target = false;  ///< It is known not to be.
     bool has_sought_handle = false;
     bool has_started = false;   ///< The peer may have some of it. Not set in a plain send, which always has.
-    bool is_ending = false;     ///< It has been aborted or has expired, and ends as soon as it can.
+    bool is_ending = false;     ///< The Canceller has it, and ends it as soon as it can.
     bool is_abandoned = false;  ///< Reported as failed. It goes on without the program's buffer.
     bool owes_notice = false;   ///< It has spent credit on remote data that it has not sent yet.
     bool has_asked_for_keys = false;

@@ -257,7 +257,7 @@ void Operations::report_child(Op& child, Completion completion, const Peer* peer
     completion.released =
         is_last && !linked<Queued>(parent) && parent.status == Status::ok && writes_completion;
     report_end(child, completion, peer);
-    if (completion.released) return withdraw(parent);
+    if (completion.released) return take_back(parent);
     if (!is_last) return;
     parent.waits &= ~wait::children;
     settle(parent);

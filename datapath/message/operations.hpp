@@ -65,7 +65,7 @@ public:
     bool has_passed(Time deadline) const { return deadlines_.has_passed(deadline); }
 
     /// Takes back an operation that is in no list, as if it had never been opened.
-    void withdraw(Op& op) {
+    void take_back(Op& op) {
         if (op.reserved) ring_of(op.kind).unreserve();
         ops_.destroy(op);
     }
@@ -158,7 +158,7 @@ public:
                                     .length = message.length,
                                     .tag = message.tag,
                                     .data = message.data,
-                                    .peer = peer.id,
+                                    .peer = peer.principal->id,
                                     .operation = Operation::receive,
                                     .tagged = message.has(wire::Request::tagged),
                                     .has_data = message.has(wire::Request::has_data)};

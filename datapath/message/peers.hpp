@@ -44,6 +44,7 @@ public:
 
     /// Gives a peer that has no id one that lasts for as long as the peer does. False if memory ran out.
     bool accept(Peer& peer) { return accepted_.add(peer, book_); }
+    bool is_in_table(const Peer& peer) const { return book_.find(peer.address) != any_peer; }
     /// Of a table entry or an accepted peer. Null if there is none.
     const driver::Address* address_of(PeerId id) const;
 

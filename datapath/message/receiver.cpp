@@ -15,7 +15,7 @@ Op* Receiver::open_receive(Kind kind, std::span<const Bytes> parts, const Receiv
     operations_.set_deadline(op, options.deadline);
     op.is_plain = kind == Kind::receive && parts.size() <= 1;
     if (op.parts.assign(parts, buffers_)) return &op;
-    operations_.withdraw(op);
+    operations_.take_back(op);
     return nullptr;
 }
 
@@ -78,7 +78,7 @@ Status Receiver::receive_many(Peer* from, Bytes buffer, std::size_t min_free, co
     if (op == nullptr) return Status::out_of_memory;
     // With room for its first message, a buffer never has to be given back unused.
     if (!operations_.make_room(Kind::receive)) {
-        operations_.withdraw(*op);
+        operations_.take_back(*op);
         return Status::out_of_memory;
     }
     op->total = min_free;
@@ -218,7 +218,7 @@ std::optional<Arrival> Receiver::peek(Peer* from, const ReceiveOptions& options,
         // Grows the pool now, so that a discard which follows at once has a record for its FIN.
         Op* spare = operations_.open(Kind::reply, false);
         if (spare == nullptr) return std::nullopt;
-        operations_.withdraw(*spare);
+        operations_.take_back(*spare);
     }
 
     Arrival arrival{.length = message->length, .tag = message->tag, .peer = message->source()->id};

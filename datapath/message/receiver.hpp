@@ -164,7 +164,7 @@ private:
 [[gnu::always_inline]] inline bool Receiver::is_plain(const Op& op, const Peer& peer,
                                                       const wire::Request& request) {
     return op.is_plain && !request.has(wire::Request::partial | wire::Request::rendezvous) &&
-           request.length <= op.length && peer.id != any_peer;
+           request.length <= op.length && peer.principal->id != any_peer;
 }
 
 [[gnu::always_inline]] inline void Receiver::place_plainly(Op& op, Peer& peer, const wire::Request& request) {

@@ -126,9 +126,9 @@ void Rendezvous::stop(Op& op, Status status) {
     if (failed) copier_.stop(op);
     copier_.revoke(op, failed ? Revocation::aborted : Revocation::finished);
     if (op.next == Next::segment) {
-        // The transport may still borrow the segments already sent.
         unlink<Queued>(op);
-        Operations::await_ack(op);
+        op.next = Next::nothing;
+        if (op.moved != 0) Operations::await_ack(op);  // The transport may borrow the segments already sent.
         peers_.schedule(*op.peer);
     }
     operations_.settle(op);
@@ -138,7 +138,7 @@ void Rendezvous::abort(Op& op, Status cause) {
     if (op.aborted) return;
     op.aborted = true;
     op.status = cause;
-    op.waits &= wait::children;
+    op.waits = op.children > 0 ? wait::children : 0;
     op.next = Next::nothing;
     unlink<Queued>(op);
     copier_.stop(op);

@@ -29,8 +29,16 @@ public:
     void on_closed(Peer& peer, Status cause) {
         if (!std::exchange(peer.has_joined, false)) return;
         // A late reply must not dial a client that has gone.
-        if (is_accepted(peer.id)) peer.final_error = cause;
+        if (is_accepted(peer.id) && !peers_.is_in_table(peer)) peer.final_error = cause;
         operations_.report_event({.peer = peer.id, .status = cause, .operation = Operation::peer_left}, peer);
+    }
+
+    /// A peer that has lost its entry of the table, but is still connected, joins again under a new id.
+    void on_removed(Peer& peer, PeerId former) {
+        if (peer.id != any_peer || !std::exchange(peer.has_joined, false)) return;
+        operations_.report_event(
+            {.peer = former, .status = Status::unknown_peer, .operation = Operation::peer_left}, peer);
+        if (!admit(peer) && peer.connection != nullptr) peer.connection->abort(Status::out_of_memory);
     }
 
 private:

@@ -49,7 +49,7 @@ Op* Sender::open(Kind kind, std::uint64_t size, Peer& peer, RemoteMemory remote,
 }
 
 Status Sender::refuse(Op& op) {
-    operations_.withdraw(op);
+    operations_.take_back(op);
     return Status::out_of_memory;
 }
 

@@ -68,7 +68,7 @@ public:
     explicit Node(Domain& domain, const Options& options = {});
     Node(const Node&) = delete;
     Node& operator=(const Node&) = delete;
-    /// Drops the calls under way, without their callbacks.
+    /// Drops the calls under way, without their callbacks. If coroutines await some, call close() first.
     ~Node();
 
     Address address() const noexcept;
@@ -80,6 +80,11 @@ public:
 
     /// Once for each method. A call of any other fails with Status::unsupported. Throws Error.
     void handle(Method method, Handler handler);
+
+    /// It is told of each connection that ends, and why, so that state for a client can be freed.
+    void on_peer_left(std::function<void(PeerId, Status)> observer) noexcept;
+    /// Ends the calls to and from that peer with Status::cancelled, and the connection.
+    Status abort(PeerId peer) noexcept;
 
     /// With Status::ok, the callback runs once, by the deadline. A request above max_inject_size is Braid's
     /// until then; a smaller one is copied.

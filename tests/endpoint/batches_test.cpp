@@ -96,6 +96,20 @@ TEST(Batch, AWrongListIsRefusedAndAnEmptyOneSucceeds) {
     });
 }
 
+TEST(Batch, EndsAtItsDeadlineWithNoNotice) {
+    const auto initiator = [](Node& node, Bytes /*target*/) {
+        const Buffer source(page);
+        const std::vector<Range> ranges(pages, {.length = page});
+        learn_keys(node, region_key);
+        node.host.stop(1);
+        EXPECT_EQ(outcome(node.queue, node.endpoint.write_batch(peer(1), source, at(0), ranges,
+                                                                {.data = 7, .deadline = 20ms})),
+                  Status::expired);
+        node.host.resume(1);
+    };
+    run_against_region(page, initiator);
+}
+
 TEST(Batch, ReachesARegionByItsVirtualAddresses) {
     const Mapping memory(2 * page, Mapping::Sharing::across_fork);
     const auto base = reinterpret_cast<std::uintptr_t>(memory.bytes().data());

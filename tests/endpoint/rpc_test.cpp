@@ -108,6 +108,89 @@ TEST(Rpc, ALateReplyIsDroppedAndLeavesNothing) {
     });
 }
 
+TEST(Rpc, AReplyCountsThatCameJustBeforeItsServerClosed) {
+    constexpr std::size_t size = max_inject_size + 1;
+    const auto client = [](Host& host) {
+        Domain domain = Scene{}.domain();
+        rpc::Node node(domain);
+        std::optional<rpc::Reply> reply;
+        const auto keep = [&](rpc::Reply got) { reply = std::move(got); };
+        ASSERT_EQ(node.call(node.peers().insert(host.hear<Address>(1)), echo, {}, {}, keep), Status::ok);
+        host.while_waiting([&] { domain.poll(); });
+        host.await_exit(1);
+        while (!reply) ASSERT_EQ(node.wait(patience()), Status::ok);
+        expect_echo(*reply, size, 1);
+    };
+    const auto server = [](Host& host) {
+        Domain domain = Scene{}.domain();
+        rpc::Node node(domain);
+        bool has_replied = false;
+        node.handle(
+            echo, [&](rpc::Request request) { has_replied = request.reply(pattern(size, 1)) == Status::ok; });
+        host.tell(0, node.address());
+        while (!has_replied) ASSERT_EQ(node.wait(patience()), Status::ok);
+    };
+    run_hosts({client, server});
+}
+
+TEST(Rpc, AReplyDoesNotFollowAnIndexToAnotherPeer) {
+    run_hosts(1, [](Host& /*host*/) {
+        Domain domain = Scene{}.domain();
+        rpc::Node server(domain);
+        rpc::Node client(domain);
+        std::optional<rpc::Request> held;
+        std::vector<PeerId> left;
+        server.handle(hold, [&](rpc::Request request) { held = std::move(request); });
+        server.on_peer_left([&](PeerId peer, Status /*cause*/) { left.push_back(peer); });
+        const PeerId index = server.peers().insert(client.address());
+        const PeerId to = client.peers().insert(server.address());
+        Status ended = Status::ok;
+        ASSERT_EQ(client.call(to, hold, {}, {}, [&](const rpc::Reply& reply) { ended = reply.status; }),
+                  Status::ok);
+        while (!held) ASSERT_EQ(server.wait(patience()), Status::ok);
+
+        ASSERT_EQ(server.peers().remove(index), Status::ok);
+        server.poll();
+        EXPECT_EQ(left, std::vector{index});
+        ASSERT_EQ(server.peers().insert(server.address()), index);
+        EXPECT_EQ(held->reply(), Status::unknown_peer);
+        EXPECT_TRUE(server.peers().find(client.address()).has_value()) << "it has joined again";
+
+        EXPECT_EQ(client.abort(to), Status::ok);
+        while (ended == Status::ok) ASSERT_EQ(client.wait(patience()), Status::ok);
+        EXPECT_EQ(ended, Status::cancelled);
+    });
+}
+
+TEST(Rpc, FullClientsThatTakeNoRepliesLeaveRoomForOthers) {
+    constexpr std::size_t calls = 40'000;  // Those of two clients are more than can wait to be sent.
+    const auto server = [](Host& host) {
+        Domain domain = Scene{.peer_timeout = 0ms}.domain();
+        rpc::Node node(domain);
+        std::vector<rpc::Request> held;
+        node.handle(hold, [&](rpc::Request request) { held.push_back(std::move(request)); });
+        node.handle(echo, [](rpc::Request request) { EXPECT_EQ(request.reply(), Status::ok); });
+        for (const int client : {1, 2, 3}) host.tell(client, node.address());
+        while (held.size() < 2 * calls) ASSERT_EQ(node.wait(patience()), Status::ok);
+        for (const int client : {1, 2}) host.stop(client);
+        for (rpc::Request& request : held) EXPECT_NE(request.reply(), Status::again);
+        host.notify(3);
+        while (!host.has_news(3)) node.wait(2ms);
+        for (const int client : {1, 2}) host.kill(client);
+    };
+    const auto client = [](Host& host) {
+        Domain domain = Scene{}.domain();
+        rpc::Node node(domain);
+        const PeerId to = node.peers().insert(host.hear<Address>(0));
+        for (std::size_t i = 0; i < calls && host.index() != 3; ++i)
+            ASSERT_EQ(node.call(to, hold, {}, {}, [](const rpc::Reply& /*reply*/) {}), Status::ok);
+        host.await(0);
+        await_server(node, to);
+        host.notify(0);
+    };
+    run_hosts({server, client, client, client});
+}
+
 TEST(Rpc, ARefusalNamesItsCause) {
     const auto client = [](Host& host, rpc::Node& node, PeerId server) {
         const auto call = [&](rpc::Method method, std::size_t size) {

@@ -184,6 +184,26 @@ TEST(Serving, EachClientGetsAnIdOfItsOwnAndAnAbortSendsItAway) {
     run_hosts({server, client});
 }
 
+TEST(Serving, AContextsMessagesBearTheIdOfItsFirst) {
+    run_hosts(1, [](Host& /*host*/) {
+        Lone server(serving);
+        CompletionQueue queue(server.domain);
+        AddressTable table(server.domain);
+        Endpoint first(table, queue, {.contexts = 2});
+        Endpoint second(table, queue);
+        first.add_context(1, second);
+        ASSERT_EQ(server.endpoint.receive(Bytes{}), Status::ok);
+        const PeerId to = table.insert(server.endpoint.address());
+        for (int i = 0; i < 2; ++i) ASSERT_EQ(second.inject(to, ConstBytes{}), Status::ok);
+
+        server.expect(Operation::peer_joined);
+        const PeerId id = server.expect(Operation::peer_joined).peer;
+        EXPECT_EQ(server.table.lookup(id), first.address());
+        EXPECT_EQ(server.expect(Operation::receive).peer, id);
+        EXPECT_EQ(server.expect(Operation::arrival).peer, id);
+    });
+}
+
 TEST(Serving, AQueuedCompletionIsNotTakenForTheNextPeerAtItsIndex) {
     const auto receiver = [](Node& node) {
         // Its queue also has a completion for the same index of another table.
