@@ -14,7 +14,8 @@ Copier::Copier(const Plan& plan, Routes& routes, verbs::Registrations& registrat
       queue_(queue),
       copies_(plan.copies),
       copy_of_(plan.copies),
-      free_(plan.copies) {
+      free_(plan.copies),
+      free_count_(plan.copies) {
     // A route may use half of the requests, and needs room for a second list while its first one ends.
     traits_.max_ranges = std::clamp<std::uint32_t>(plan.copies / 4, 1, 32);
     for (Copy& copy : copies_) free_copies_.push_back(&copy);
@@ -82,7 +83,7 @@ Status Copier::start(Operation operation, Route route, LocalBuffer local, Remote
     Routes::Entry& peer = routes_[route];
     const auto count = static_cast<std::uint16_t>(ranges.size());
     // As with sends, a silent peer must leave room for the others.
-    if (peer.copies + ranges.size() > free_.size()) return Status::again;
+    if (peer.copies + ranges.size() > free_count_) return Status::again;
     if (routes_.attach(peer) != Status::ok) return Status::unreachable;
 
     Lease lease = registrations_.lease(local, is_read ? Access::write : Access::read);
@@ -94,13 +95,13 @@ Status Copier::start(Operation operation, Route route, LocalBuffer local, Remote
     free_copies_.pop_back();
     *copy = {
         .cookie = cookie, .route = route, .lease = std::move(lease), .requests = count, .outstanding = count};
-    const std::span<const RequestId> requests = std::span(free_).last(count);
+    free_count_ -= count;
+    const std::span<const RequestId> requests = std::span(free_).subspan(free_count_, count);
     for (const RequestId request : requests) copy_of_[request - first_request_] = copy;
     peer.copies += count;
     (is_read ? reads_ : writes_) += count;
     if (immediate) ++immediates_;
     queue_.post(requests.data(), peer.destination, {operation, here, there, immediate}, ranges);
-    free_.resize(free_.size() - count);
     return Status::ok;
 }
 

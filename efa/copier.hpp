@@ -40,15 +40,15 @@ public:
     Status write_with_immediate(Route route, LocalBuffer source, RemoteSpot sink, std::uint32_t data,
                                 std::uint64_t cookie) noexcept override;
 
-    std::size_t outstanding() const { return copy_of_.size() - free_.size(); }
+    std::size_t outstanding() const { return copy_of_.size() - free_count_; }
     bool is_outstanding(RequestId request) const { return copy_of_[request - first_request_] != nullptr; }
     bool owns(RequestId request) const { return request >= first_request_; }
     Route route_of(RequestId request) const { return copy_of_[request - first_request_]->route; }
 
     /// Gives a result once all requests of its copy have ended.
-    std::optional<RdmaResult> finish(RequestId request, bool succeeded) noexcept {
+    [[gnu::always_inline]] std::optional<RdmaResult> finish(RequestId request, bool succeeded) noexcept {
         Copy& copy = *std::exchange(copy_of_[request - first_request_], nullptr);
-        free_.push_back(request);
+        free_[free_count_++] = request;
         copy.has_failed |= !succeeded;
         return --copy.outstanding == 0 ? std::optional(conclude(copy)) : std::nullopt;
     }
@@ -81,8 +81,9 @@ private:
     Queue& queue_;
     std::vector<Copy> copies_;
     std::vector<Copy*> free_copies_;
-    std::vector<Copy*> copy_of_;  ///< By request.
-    std::vector<RequestId> free_;
+    std::vector<Copy*> copy_of_;   ///< By request.
+    std::vector<RequestId> free_;  ///< The first so many.
+    std::size_t free_count_;
     std::uint64_t reads_ = 0;
     std::uint64_t writes_ = 0;
     std::uint64_t immediates_ = 0;

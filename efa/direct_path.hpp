@@ -32,6 +32,11 @@ public:
         sends_.copy(request, to, copy);
     }
 
+    void copy_ranges(const RequestId* requests, const Destination& to, const CopyRequest& copy,
+                     std::span<const Range> ranges) {
+        sends_.copy_ranges(requests, to, copy, ranges);
+    }
+
     void flush() { sends_.flush(); }
 
     void post_receives(std::span<const RequestId> requests, const verbs::RegisteredPool& packets) {

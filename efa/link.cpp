@@ -248,8 +248,7 @@ private:
 
     void post(const RequestId* requests, const Destination& to, const CopyRequest& copy,
               std::span<const Range> ranges) override {
-        for (const Range& range : ranges) path_.copy(*requests++, to, copy.of(range));
-        path_.flush();
+        path_.copy_ranges(requests, to, copy, ranges);
         requests_ += ranges.size();
     }
 

@@ -58,31 +58,70 @@ public:
         descriptor.segments = {copy.there, local(copy.here)};
     }
 
+    /// Copies that differ only in their ranges. They share one descriptor, and need no flush().
+    /// Nothing may be staged.
+    void copy_ranges(const RequestId* requests, const Destination& to, const CopyRequest& first,
+                     std::span<const Range> ranges) {
+        const std::uint64_t here = first.here.address;
+        const std::uint64_t there = first.there.address;
+        const RingMemory ring = memory_;
+        while (!ranges.empty()) {
+            const std::span<const Range> batch =
+                ranges.first(std::min<std::size_t>(ranges.size(), max_batch_));
+            ranges = ranges.subspan(batch.size());
+            std::uint32_t position = produced_;
+            copy(0, to, first);
+            SendDescriptor descriptor = staged_[--staged_count_];
+            flush_stores();
+            for (const Range& range : batch) {
+                descriptor.request = *requests++;
+                descriptor.control = control_at(ring, position);
+                descriptor.segments[0].length = descriptor.segments[1].length = range.length;
+                descriptor.segments[0].address = there + range.remote;
+                descriptor.segments[1].address = here + range.local;
+                store(ring, position++, descriptor);
+            }
+            produced_ = position;
+            ring_doorbell(ring, position);
+        }
+    }
+
     /// Hands what is staged to the device. There must be something.
     void flush() {
         const RingMemory ring = memory_;
         std::uint32_t position = produced_ - staged_count_;
         const SendDescriptor* descriptor = staged_.data();
         flush_stores();  // The packets, and the last doorbell, go before these descriptors.
-        for (const std::uint32_t end = produced_; position != end; ++position) {
-            const auto* blocks = reinterpret_cast<const std::byte*>(descriptor++);
-            std::byte* entry = ring.at(position);
-            store_block(entry, blocks);
-            if (ring.entry_size > block_size) store_block(entry + block_size, blocks + block_size);
-        }
-        flush_stores();
-        *ring.doorbell = position & 0xffff;
+        for (const std::uint32_t end = produced_; position != end; ++position)
+            store(ring, position, *descriptor++);
+        ring_doorbell(ring, position);
         staged_count_ = 0;
     }
 
 private:
+    static void store(const RingMemory& ring, std::uint32_t position, const SendDescriptor& descriptor) {
+        const auto* blocks = reinterpret_cast<const std::byte*>(&descriptor);
+        std::byte* entry = ring.at(position);
+        store_block(entry, blocks);
+        if (ring.entry_size > block_size) store_block(entry + block_size, blocks + block_size);
+    }
+
+    static void ring_doorbell(const RingMemory& ring, std::uint32_t position) {
+        flush_stores();
+        *ring.doorbell = position & 0xffff;
+    }
+
+    static std::uint8_t control_at(const RingMemory& ring, std::uint32_t position) {
+        constexpr std::uint8_t always =
+            SendDescriptor::first | SendDescriptor::last | SendDescriptor::signalled;
+        return always | (ring.on_odd_lap(position) ? SendDescriptor::phase : 0);
+    }
+
     static Segment local(const Segment& segment) {
         return {segment.length, segment.key & local_key_mask, segment.address};
     }
 
     SendDescriptor& stage(RequestId request, const Destination& to, std::uint8_t kind, std::size_t count) {
-        constexpr std::uint8_t always =
-            SendDescriptor::first | SendDescriptor::last | SendDescriptor::signalled;
         if (staged_count_ == max_batch_) [[unlikely]]
             flush();
 
@@ -92,7 +131,7 @@ private:
         if (memory_.entry_size > block_size) std::memset(&descriptor.bytes[32], 0, block_size);
         descriptor.request = request;
         descriptor.kind = kind | SendDescriptor::is_header;
-        descriptor.control = always | (memory_.on_odd_lap(produced_++) ? SendDescriptor::phase : 0);
+        descriptor.control = control_at(memory_, produced_++);
         descriptor.queue_pair = to.queue_pair;
         descriptor.count = static_cast<std::uint16_t>(count);
         descriptor.address_handle = to.handle_number;

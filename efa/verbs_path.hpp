@@ -26,6 +26,13 @@ public:
     void copy(RequestId request, const Destination& to, const CopyRequest& copy);
     void flush();
 
+    /// A request for each range, whose offsets count from the segments of `first`. It needs no flush().
+    void copy_ranges(const RequestId* requests, const Destination& to, const CopyRequest& first,
+                     std::span<const Range> ranges) {
+        for (const Range& range : ranges) copy(*requests++, to, first.of(range));
+        flush();
+    }
+
     /// Each request receives into the packet of its number.
     void post_receives(std::span<const RequestId> requests, const verbs::RegisteredPool& packets);
 

@@ -24,7 +24,7 @@ PeerId Request::peer() const noexcept {
 Status Request::reply(ConstBytes answer, std::shared_ptr<const void> owner) noexcept {
     if (buffer_ == nullptr || !buffer_->owes_reply) return Status::invalid_argument;
     Core* core = *buffer_->core;
-    return core != nullptr ? core->server.reply(*buffer_, answer, std::move(owner)) : Status::closed;
+    return core != nullptr ? core->server.reply(*buffer_, answer, owner) : Status::closed;
 }
 
 ConstBytes Reply::bytes() const noexcept {

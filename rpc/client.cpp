@@ -24,12 +24,14 @@ Status refusal_in(const Completion& reply) {
 
 Client::Call* Client::find(CallId id) {
     const std::size_t slot = id % max_calls;
-    return slot < calls_.size() && calls_[slot].id == id && calls_[slot].callback ? &calls_[slot] : nullptr;
+    Call* call = slot < calls_.size() ? &calls_[slot] : nullptr;
+    return call != nullptr && call->id == id && (call->is_sending || call->is_receiving) ? call : nullptr;
 }
 
-/// Makes sure that there is a free slot, with a buffer. False if memory ran out.
+/// Sets `next_`. False if there are too many calls, or memory ran out.
 bool Client::reserve() try {
     if (free_.empty()) {
+        if (calls_.size() == max_calls) return false;
         if (free_.capacity() <= calls_.size()) free_.reserve(2 * calls_.size() + 1);
         // A large reply is known by its id alone, so ids start at random and no stray message has one.
         const CallId id = call_in(std::random_device()() * max_calls + calls_.size());
@@ -38,8 +40,9 @@ bool Client::reserve() try {
         call.id = id;
         free_.push_back(&call);
     }
-    Reply& reply = free_.back()->reply;
-    if (reply.buffer == nullptr) reply.buffer = buffers_.take(max_small_size);
+    free_.back()->reply.buffer = buffers_.take(max_small_size);
+    next_ = free_.back();
+    free_.pop_back();
     return true;
 } catch (const std::exception&) {
     return false;
@@ -49,9 +52,9 @@ bool Client::reserve() try {
 Status Client::call(PeerId server, Method method, ConstBytes request, Deadline deadline,
                     Node::Callback& callback) {
     if (!callback) return Status::invalid_argument;
-    if (free_.empty() && calls_.size() == max_calls) return Status::again;
-    if (!reserve()) return Status::out_of_memory;
-    Call& call = *free_.back();
+    if (next_ == nullptr && !reserve())
+        return calls_.size() == max_calls ? Status::again : Status::out_of_memory;
+    Call& call = *next_;
     const CallId id = call_in(call.id + max_calls);
     const bool is_small = request.size() <= max_small_size;
     const PostOptions options{.tag = is_small ? std::nullopt : std::optional(large_request_tag),
@@ -62,7 +65,8 @@ Status Client::call(PeerId server, Method method, ConstBytes request, Deadline d
                               .deadline = deadline};
     if (const Status status = endpoint_.send(server, request, options); status != Status::ok) return status;
 
-    free_.pop_back();
+    next_ = nullptr;
+    reserve();
     call.id = id;
     call.deadline = deadline;
     call.callback = std::move(callback);
@@ -146,11 +150,19 @@ void Client::receive_announced(Call& call) {
 
 void Client::finish_if_over(Call& call) {
     if (call.is_sending || call.is_receiving) return;
-    const Node::Callback callback = std::exchange(call.callback, nullptr);
-    Reply reply = std::move(call.reply);
-    if (reply.status != Status::ok) reply.buffer.reset();
+    if (call.reply.status != Status::ok) call.reply.buffer.reset();
+    try {
+        call.callback(std::move(call.reply));
+    } catch (...) {
+        release(call);
+        throw;
+    }
+    release(call);
+}
+
+void Client::release(Call& call) {
+    call.callback = nullptr;
     free_.push_back(&call);
-    callback(std::move(reply));
 }
 
 }  // namespace braid::rpc

@@ -28,7 +28,7 @@ private:
     struct Call : Context {
         CallId id = 0;
         Deadline deadline;
-        Node::Callback callback;  ///< Empty while the slot is free.
+        Node::Callback callback;
         Reply reply;
         bool is_sending = false;  ///< A large request, which has a completion even if it succeeds.
         bool is_receiving = false;
@@ -38,6 +38,7 @@ private:
 
     Call* find(CallId id);
     bool reserve();
+    void release(Call& call);
     void receive_announced(Call& call);
     void fail_later(Call& call, Status status);
     void finish_if_over(Call& call);
@@ -48,6 +49,7 @@ private:
     std::size_t max_size_;
     std::deque<Call> calls_;
     std::vector<Call*> free_;
+    Call* next_ = nullptr;  ///< A free one that has its buffer, so that a request leaves at once.
 };
 
 }  // namespace braid::rpc

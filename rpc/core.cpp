@@ -17,18 +17,7 @@ Core::Core(Domain& domain, const Options& options)
       client(endpoint, queue, buffers, options.max_size),
       server(peers, endpoint, buffers, options.max_size) {}
 
-bool Core::poll() {
-    server.post_receives();
-    if (!has_unhandled()) {
-        count_ = queue.poll(batch_);
-        next_ = 0;
-    }
-    if (!has_unhandled()) return false;
-    while (has_unhandled()) dispatch(Completion(batch_[next_++]));
-    return true;
-}
-
-void Core::dispatch(const Completion& completion) {
+[[gnu::always_inline]] inline void Core::dispatch(const Completion& completion) {
     if (completion.operation == Operation::arrival) {
         const bool is_request = !completion.tagged || completion.tag == large_request_tag;
         return is_request ? server.on_arrival(completion) : client.on_arrival(completion);
@@ -47,6 +36,18 @@ void Core::dispatch(const Completion& completion) {
     case Context::Kind::call:
         if (calls_back_) client.on_received(completion);
     }
+}
+
+bool Core::poll() {
+    server.post_receives();
+    if (!has_unhandled()) {
+        count_ = queue.poll(batch_);
+        next_ = 0;
+    }
+    if (!has_unhandled()) return false;
+    // No part reads a completion after it has called the program, whose own poll may overwrite it.
+    while (has_unhandled()) dispatch(batch_[next_++]);
+    return true;
 }
 
 void Core::close(bool calls_back) {

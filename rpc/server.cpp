@@ -34,7 +34,7 @@ void Server::post_more() try {
     return;
 }
 
-Status Server::admit(const Completion& request) const {
+inline Status Server::admit(const Completion& request) const {
     const Method method = method_in(request.data);
     if (method >= handlers_.size() || handlers_[method] == nullptr) return Status::unsupported;
     if (request.length > max_size_ || request.status == Status::truncated) return Status::too_large;
@@ -93,7 +93,7 @@ void Server::on_request(const Completion& completion) {
     (*handlers_[method_in(completion.data)])(Core::make_request(std::move(buffer)));
 }
 
-Status Server::reply(Buffer& request, ConstBytes answer, std::shared_ptr<const void> owner) noexcept {
+Status Server::reply(Buffer& request, ConstBytes answer, std::shared_ptr<const void>& owner) noexcept {
     if (!knows_client(request)) return Status::unknown_peer;
     const Status status = answer.size() <= max_small_size
                               ? send(request.peer, answer, {.tag = request.call, .copy = true, .quiet = true})
@@ -136,9 +136,7 @@ void Server::refuse(PeerId peer, CallId call, Status status) noexcept {
 
 // A client that takes no replies could use up all the room. So when there is none, the peer that has the most
 // under way is sent away.
-Status Server::send(PeerId to, ConstBytes bytes, const PostOptions& options) noexcept try {
-    const Status status = endpoint_.send(to, bytes, options);
-    if (status != Status::again) return status;
+Status Server::send_in_place_of_others(PeerId to, ConstBytes bytes, const PostOptions& options) noexcept try {
     const std::vector<PeerStatistics> all = endpoint_.peer_statistics();
     const PeerId hog = std::ranges::max_element(all, {}, &PeerStatistics::pending_operations)->id;
     endpoint_.abort(hog);

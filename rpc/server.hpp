@@ -28,7 +28,7 @@ public:
     bool knows_client(const Buffer& request) const {
         return is_accepted(request.peer) || peers_.lookup(request.peer) == request.address;
     }
-    Status reply(Buffer& request, ConstBytes answer, std::shared_ptr<const void> owner) noexcept;
+    Status reply(Buffer& request, ConstBytes answer, std::shared_ptr<const void>& owner) noexcept;
     void refuse(PeerId peer, CallId call, Status status) noexcept;
 
 private:
@@ -42,7 +42,11 @@ private:
     Status admit(const Completion& request) const;
     Status receive_announced(const Completion& arrival);
     Status send_large(const Buffer& request, ConstBytes answer, std::shared_ptr<const void> owner);
-    Status send(PeerId to, ConstBytes bytes, const PostOptions& options) noexcept;
+    Status send(PeerId to, ConstBytes bytes, const PostOptions& options) noexcept {
+        const Status status = endpoint_.send(to, bytes, options);
+        return status != Status::again ? status : send_in_place_of_others(to, bytes, options);
+    }
+    Status send_in_place_of_others(PeerId to, ConstBytes bytes, const PostOptions& options) noexcept;
     void release(PeerId peer, std::size_t size);
 
     const AddressTable& peers_;

@@ -79,6 +79,24 @@ Status with_source(progress::Endpoint& endpoint, PeerId id, Call call) {
     });
 }
 
+[[gnu::always_inline]] inline Status send_one(progress::Endpoint& endpoint, PeerId to, ConstBytes message,
+                                              const PostOptions& options) noexcept {
+    // For a small message, the compiler drops most of the checks in try_send().
+    const auto attempt = [&]() __attribute__((always_inline)) {
+        Engine* engine = endpoint.engine_if_open();
+        if (engine == nullptr || message.size() > message::max_inline_payload) return false;
+        Peer* peer = engine->peers().connected(to);
+        return peer != nullptr && engine->sender().try_send(*peer, message, options);
+    };
+    return endpoint.domain().try_call(attempt) ? Status::ok : send_with_entry(endpoint, to, message, options);
+}
+
+/// Compiled apart, so that a send without one saves no registers for reading the clock.
+[[gnu::noinline]] Status send_with_deadline(progress::Endpoint& endpoint, PeerId to, ConstBytes message,
+                                            const PostOptions& options) noexcept {
+    return send_one(endpoint, to, message, options);
+}
+
 [[gnu::noinline]] Status receive_with_entry(progress::Endpoint& endpoint, Bytes buffer,
                                             const ReceiveOptions& options) noexcept {
     return with_source(endpoint, options.from, [&](message::Receiver& receiver, Peer* from) {
@@ -195,16 +213,8 @@ Address Endpoint::address() const noexcept {
 }
 
 Status Endpoint::send(PeerId to, ConstBytes message, const PostOptions& options) noexcept {
-    progress::Endpoint& endpoint = *state_;
-    // For a small message, the compiler drops most of the checks in try_send().
-    const auto attempt = [&]() __attribute__((always_inline)) {
-        Engine* engine = endpoint.engine_if_open();
-        if (engine == nullptr || message.size() > message::max_inline_payload) return false;
-        if (options.deadline.is_set()) return false;
-        Peer* peer = engine->peers().connected(to);
-        return peer != nullptr && engine->sender().try_send(*peer, message, options);
-    };
-    return endpoint.domain().try_call(attempt) ? Status::ok : send_with_entry(endpoint, to, message, options);
+    if (options.deadline.is_set()) return send_with_deadline(*state_, to, message, options);
+    return send_one(*state_, to, message, options);
 }
 
 Status Endpoint::send(PeerId to, std::span<const ConstBytes> parts, const PostOptions& options) noexcept {

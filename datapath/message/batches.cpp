@@ -13,19 +13,24 @@ struct Survey {
     Range extent{};
 };
 
-Survey survey(std::span<const Range> ranges, std::uint64_t buffer_size, std::uint64_t remote_offset) {
-    const std::uint64_t remote_room = UINT64_MAX - remote_offset;
+[[gnu::noinline]] Survey survey(std::span<const Range> ranges, std::uint64_t buffer_size,
+                                std::uint64_t remote_offset) {
     std::uint64_t bytes = 0;
     std::uint64_t lowest = UINT64_MAX;
     std::uint64_t highest = 0;
-    for (const auto& [local, remote, length] : ranges) {
-        if (!memory::fits(local, length, buffer_size) || !memory::fits(remote, length, remote_room))
+    for (const Range& range : ranges) {
+        std::uint64_t local_end = 0;
+        std::uint64_t remote_end = 0;
+        if (__builtin_add_overflow(range.local, range.length, &local_end) || local_end > buffer_size ||
+            __builtin_add_overflow(range.remote, range.length, &remote_end) ||
+            __builtin_add_overflow(bytes, range.length, &bytes)) [[unlikely]] {
             return {Status::invalid_argument};
-        if (length > max_transfer_size - bytes) return {Status::too_large};
-        bytes += length;
-        lowest = std::min(lowest, remote);
-        highest = std::max(highest, remote + length);
+        }
+        lowest = std::min(lowest, range.remote);
+        highest = std::max(highest, remote_end);
     }
+    if (highest > UINT64_MAX - remote_offset) return {Status::invalid_argument};
+    if (bytes > max_transfer_size) return {Status::too_large};
     return {Status::ok, bytes, {.remote = lowest, .length = highest - lowest}};
 }
 

@@ -48,10 +48,12 @@ Status handle(Part& part, Status (Part::*handler)(Peer&, const Fields&, ConstByt
     constexpr std::uint8_t tagged = Request::whole_message(Request::tagged);
     constexpr std::uint8_t tagged_with_data = Request::whole_message(Request::tagged | Request::has_data);
     constexpr std::uint8_t untagged = Request::whole_message(0);
+    constexpr std::uint8_t untagged_with_data = Request::whole_message(Request::has_data);
     const auto kind = std::to_integer<std::uint8_t>(frames[0]);
     if (kind == tagged) [[likely]]
         return place(tagged);
     if (kind == tagged_with_data) return place(tagged_with_data);
+    if (kind == untagged_with_data) return place(untagged_with_data);
     return kind == untagged ? place(untagged) : 0;
 }
 

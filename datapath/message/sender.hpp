@@ -162,6 +162,9 @@ private:
     constexpr std::size_t longest_head = wire::frame_start_size + 16;
     static_assert(longest_head + max_inline_payload <= driver::min_frame_room);
 
+    const Deadline deadline = options.deadline;
+    if (deadline.is_set() && (operations_.has_passed(deadline.time()) || !operations_.make_room(deadline)))
+        return false;
     const std::size_t size = message.size();
     if (!peer.requests.empty() || peer.oldest_copy != nullptr || options.fence) return false;
     if (size > max_send_size_ || operations_.slots_in_use() >= direct_depth_ || !peer.has_credit_for(size))
@@ -171,8 +174,6 @@ private:
         if (longest_head + size > peer.connection->room) return false;
     }
     if (!operations_.has_room(Kind::send)) return false;
-    if (operations_.has_passed(options.deadline.time()) || !operations_.make_room(options.deadline))
-        return false;
 
     Request request{.kind = Request::whole_message(whole_message_kind_ & Request::unordered),
                     .length = size,

@@ -50,8 +50,14 @@ public:
     }
 
     void advance_rpc() override {
+        auto& serve = rpc_side().serve;
+        if (serve && !std::exchange(has_wrapped_, true)) {
+            serve = [this, inner = serve](rpc::Request& request) {
+                damage_once(request.bytes());
+                inner(request);
+            };
+        }
         BraidChannel::advance_rpc();
-        if (rpc_side().request) damage_once(rpc_side().request->bytes());
     }
 
 private:
@@ -60,6 +66,7 @@ private:
     }
 
     int operations_ = 0;
+    bool has_wrapped_ = false;
 };
 
 std::string failure_of(const Test& test, const Address& server) {

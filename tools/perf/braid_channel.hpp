@@ -13,12 +13,12 @@ struct RpcSide {
     static constexpr rpc::Method method = 0;
 
     RpcSide(const Settings& settings, const rpc::Options& options) : domain(settings), node(domain, options) {
-        node.handle(method, [this](rpc::Request latest) { request = std::move(latest); });
+        node.handle(method, [this](rpc::Request request) { serve(request); });
     }
 
     Domain domain;
     rpc::Node node;
-    std::optional<rpc::Request> request;  ///< The one that waits for its reply.
+    std::function<void(rpc::Request&)> serve;  ///< That of the round.
 };
 
 /// A Braid endpoint, with all that it needs. The channels to its peers share it.

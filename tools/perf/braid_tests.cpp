@@ -13,6 +13,21 @@ void require_success(Status status) {
     if (status != Status::ok) throw Error(status, std::string("a call failed: ") + describe(status));
 }
 
+// The clock is read once for each call, as in the other latency tests, and gives its deadline too.
+rpc::Task call_in_turn(Round& round, rpc::Node& node, PeerId server, std::optional<Status>& outcome) {
+    const Bytes request = round.buffer(0);
+    Clock::time_point before = round.start;
+    rpc::Reply reply;
+    for (std::uint64_t i = 0; i < round.plan.count && reply.status == Status::ok; ++i) {
+        round.fill(request, 2 * i);
+        reply = co_await node.call(server, RpcSide::method, request, before + call_timeout);
+        round.check(reply.bytes(), 2 * i + 1);
+        const Clock::time_point now = Clock::now();
+        round.round_trips[i] = now - std::exchange(before, now);
+    }
+    outcome = reply.status;
+}
+
 /// A batch puts its pages in reverse order, so that no two can be moved as one.
 std::uint64_t place_of(const Round& round, std::uint64_t i) {
     return round.plan.window - 1 - i % round.plan.window;
@@ -28,38 +43,32 @@ void make_calls(Round& round) {
     round.round_trips.resize(round.plan.count);
     round.await_server();
 
-    std::optional<rpc::Reply> reply;
-    round.time_each([&](std::uint64_t i) {
-        round.fill(round.buffer(i), 2 * i);
-        require_success(node.call(server, RpcSide::method, round.buffer(i), call_timeout,
-                                  [&](rpc::Reply got) { reply = std::move(got); }));
-        while (!reply) round.channel.advance_rpc();
-        require_success(reply->status);
-        round.check(reply->bytes(), 2 * i + 1);
-        reply.reset();
-    });
+    std::optional<Status> outcome;
+    call_in_turn(round, node, server, outcome);
+    while (!outcome) round.channel.advance_rpc();
+    require_success(*outcome);
     round.channel.tell(true);
 }
 
 void serve_calls(Round& round) {
     RpcSide& side = round.channel.rpc_side();
-    std::optional<rpc::Request>& request = side.request;
+    std::uint64_t served = 0;
+    // A large reply needs no copy, since the client has it whole before it calls again.
+    const auto owner = round.plan.size > max_inject_size ? std::make_shared<int>() : nullptr;
+    side.serve = [&](rpc::Request& request) {
+        const Bytes reply = round.buffer(0);
+        round.check(request.bytes(), 2 * served);
+        round.fill(reply, 2 * served++ + 1);
+        require_success(request.reply(reply, owner));
+    };
     round.channel.tell(side.node.address());
     round.announce_ready();
 
     // This receive fails if the client does.
     bool is_over = false;
     round.channel.receive(Lane::control, std::as_writable_bytes(std::span(&is_over, 1)), round.request(0));
-    const auto unowned = std::make_shared<int>();  // The client has the whole reply before it calls again.
-    for (std::uint64_t i = 0; i < round.plan.count; ++i) {
-        while (!request) round.channel.advance_rpc();
-        round.check(request->bytes(), 2 * i);
-        round.fill(round.buffer(i), 2 * i + 1);
-        require_success(
-            request->reply(round.buffer(i), round.plan.size > max_inject_size ? unowned : nullptr));
-        request.reset();
-    }
     while (round.request(0).pending) round.channel.advance_rpc();
+    side.serve = nullptr;
 }
 
 void write_pages(Round& round) {

@@ -32,10 +32,22 @@ void expect_one(Round& round) {
     round.channel.receive(Lane::data, round.buffer(incoming), round.request(incoming));
 }
 
+/// Calls `step` for each iteration, and keeps the time that it took.
+template <class Step>
+void time_each(Round& round, Step step) {
+    Clock::time_point before = round.start;
+    for (std::uint64_t i = 0; i < round.plan.count; ++i) {
+        step(i);
+        const Clock::time_point now = Clock::now();
+        round.round_trips[i] = now - before;
+        before = now;
+    }
+}
+
 void ping(Round& round) {
     round.round_trips.resize(round.plan.count);
     round.await_server();
-    round.time_each([&](std::uint64_t i) {
+    time_each(round, [&](std::uint64_t i) {
         send_one(round, 2 * i);
         expect_one(round);
         check_received(round, incoming, 2 * i + 1);
@@ -212,7 +224,7 @@ void singly(Round& round) {
     Operations operations(round);
     round.round_trips.resize(round.plan.count);
     const Place memory = round.await_server();
-    round.time_each([&](std::uint64_t i) {
+    time_each(round, [&](std::uint64_t i) {
         operations.post(i, memory + round.offset(i));
         round.channel.wait(round.request(i));
         operations.check(i);

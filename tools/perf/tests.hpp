@@ -50,18 +50,6 @@ public:
         return memory;
     }
 
-    /// Calls `step` for each iteration, and keeps the time that it took.
-    template <class Step>
-    void time_each(Step step) {
-        Clock::time_point before = start;
-        for (std::uint64_t i = 0; i < plan.count; ++i) {
-            step(i);
-            const Clock::time_point now = Clock::now();
-            round_trips[i] = now - before;
-            before = now;
-        }
-    }
-
     /// Waits for everything under way.
     void drain();
 
