@@ -28,10 +28,6 @@ public:
         sends_.send_inline(request, to, head, body);
     }
 
-    void copy(RequestId request, const Destination& to, const CopyRequest& copy) {
-        sends_.copy(request, to, copy);
-    }
-
     void copy_ranges(const RequestId* requests, const Destination& to, const CopyRequest& copy,
                      std::span<const Range> ranges) {
         sends_.copy_ranges(requests, to, copy, ranges);

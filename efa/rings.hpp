@@ -51,29 +51,24 @@ public:
         copy_bytes(descriptor.bytes.data(), head, body);
     }
 
-    void copy(RequestId request, const Destination& to, const CopyRequest& copy) {
-        const std::uint8_t flags = copy.immediate ? SendDescriptor::has_immediate : 0;
-        SendDescriptor& descriptor = stage(request, to, static_cast<std::uint8_t>(copy.operation) | flags, 1);
-        descriptor.immediate = copy.immediate.value_or(0);
-        descriptor.segments = {copy.there, local(copy.here)};
-    }
-
     /// Copies that differ only in their ranges. They share one descriptor, and need no flush().
     /// Nothing may be staged.
     void copy_ranges(const RequestId* requests, const Destination& to, const CopyRequest& first,
                      std::span<const Range> ranges) {
+        const RingMemory ring = memory_;
+        const std::uint8_t flags = first.immediate ? SendDescriptor::has_immediate : 0;
+        SendDescriptor descriptor{};
+        address(descriptor, to, static_cast<std::uint8_t>(first.operation) | flags, 1);
+        descriptor.immediate = first.immediate.value_or(0);
+        descriptor.segments = {first.there, local(first.here)};
         const std::uint64_t here = first.here.address;
         const std::uint64_t there = first.there.address;
-        const RingMemory ring = memory_;
+
+        std::uint32_t position = produced_;
         while (!ranges.empty()) {
-            const std::span<const Range> batch =
-                ranges.first(std::min<std::size_t>(ranges.size(), max_batch_));
-            ranges = ranges.subspan(batch.size());
-            std::uint32_t position = produced_;
-            copy(0, to, first);
-            SendDescriptor descriptor = staged_[--staged_count_];
+            const std::size_t count = std::min<std::size_t>(ranges.size(), max_batch_);
             flush_stores();
-            for (const Range& range : batch) {
+            for (const Range& range : ranges.first(count)) {
                 descriptor.request = *requests++;
                 descriptor.control = control_at(ring, position);
                 descriptor.segments[0].length = descriptor.segments[1].length = range.length;
@@ -81,9 +76,10 @@ public:
                 descriptor.segments[1].address = here + range.local;
                 store(ring, position++, descriptor);
             }
-            produced_ = position;
             ring_doorbell(ring, position);
+            ranges = ranges.subspan(count);
         }
+        produced_ = position;
     }
 
     /// Hands what is staged to the device. There must be something.
@@ -117,6 +113,14 @@ private:
         return always | (ring.on_odd_lap(position) ? SendDescriptor::phase : 0);
     }
 
+    static void address(SendDescriptor& descriptor, const Destination& to, std::uint8_t kind, std::size_t count) {
+        descriptor.kind = kind | SendDescriptor::is_header;
+        descriptor.queue_pair = to.queue_pair;
+        descriptor.count = static_cast<std::uint16_t>(count);
+        descriptor.address_handle = to.handle_number;
+        descriptor.queue_key = to.queue_key;
+    }
+
     static Segment local(const Segment& segment) {
         return {segment.length, segment.key & local_key_mask, segment.address};
     }
@@ -130,12 +134,8 @@ private:
         std::memset(&descriptor, 0, block_size);
         if (memory_.entry_size > block_size) std::memset(&descriptor.bytes[32], 0, block_size);
         descriptor.request = request;
-        descriptor.kind = kind | SendDescriptor::is_header;
         descriptor.control = control_at(memory_, produced_++);
-        descriptor.queue_pair = to.queue_pair;
-        descriptor.count = static_cast<std::uint16_t>(count);
-        descriptor.address_handle = to.handle_number;
-        descriptor.queue_key = to.queue_key;
+        address(descriptor, to, kind, count);
         return descriptor;
     }
 

@@ -19,11 +19,10 @@ public:
 
     VerbsPath(const verbs::Context& context, ibv_qp* queue_pair);
 
-    // These four gather requests; flush() must follow before any other call.
+    // These three gather requests; flush() must follow before any other call.
     void send(RequestId request, const Destination& to, const Segment& packet);
     void send_gathered(RequestId request, const Destination& to, const Segment& head, const Segment& body);
     void send_inline(RequestId request, const Destination& to, ConstBytes head, ConstBytes body);
-    void copy(RequestId request, const Destination& to, const CopyRequest& copy);
     void flush();
 
     /// A request for each range, whose offsets count from the segments of `first`. It needs no flush().
@@ -71,6 +70,7 @@ public:
 private:
     static constexpr std::uint64_t receive_mark = 1 << 16;
 
+    void copy(RequestId request, const Destination& to, const CopyRequest& copy);
     void begin(RequestId request);
     void address(const Destination& to);
     void expect_success(int error, std::string_view action) const;

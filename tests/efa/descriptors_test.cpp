@@ -67,12 +67,13 @@ std::uint32_t kind_of(const Bench& bench, std::uint32_t step) {
 }
 
 template <class Path>
-void post_one(Bench& bench, Path& path, const Destination& to, std::uint32_t step) {
+void post_one(Bench& bench, Path& path, const Destination& to, std::uint32_t step, bool& has_gathered) {
     const auto request = static_cast<RequestId>(step % batch_size);
     const ConstBytes bytes = ConstBytes(bench.remote_memory).first(1 + step * 37 % bench.plan.mtu);
     const Segment packet =
         segment_of(bench.packets.packet(step % 64).first(bytes.size()), bench.packets.local_key());
     const std::uint32_t kind = kind_of(bench, step);
+    has_gathered |= kind < 5;
     if (kind == 0) {
         path.send(request, to, packet);
     } else if (kind == 1) {
@@ -87,7 +88,9 @@ void post_one(Bench& bench, Path& path, const Destination& to, std::uint32_t ste
         const bool is_read = kind == 5;
         const Segment remote = segment_of(bytes, is_read ? bench.remote_source.key : bench.remote_sink.key);
         const auto immediate = kind == 7 ? std::optional(0xabcd'0000 + step) : std::nullopt;
-        path.copy(request, to, {is_read ? Operation::read : Operation::write, packet, remote, immediate});
+        const Range whole{.length = packet.length};
+        if (std::exchange(has_gathered, false)) path.flush();
+        path.copy_ranges(&request, to, {is_read ? Operation::read : Operation::write, packet, remote, immediate}, {&whole, 1});
     }
 }
 
@@ -99,8 +102,9 @@ void exercise(Bench& bench, Sender& sender, const Destination& to, Receiver& rec
             if (kind_of(bench, step) < 5 || kind_of(bench, step) == 7) receives.push_back(64 + step % 500);
         }
         receiver.post_receives(receives, bench.packets);
-        for (std::uint32_t step = first; step < first + batch_size; ++step) post_one(bench, sender, to, step);
-        sender.flush();
+        bool has_gathered = false;
+        for (std::uint32_t step = first; step < first + batch_size; ++step) post_one(bench, sender, to, step, has_gathered);
+        if (has_gathered) sender.flush();
         await(sender, batch_size);
         await(receiver, receives.size());
     }

@@ -10,6 +10,11 @@ extern "C" {
     ring.flush();
 }
 
+[[gnu::flatten]] void copy_ranges(SendRing& ring, const RequestId* requests, const Destination& to,
+                                  const CopyRequest& first, std::span<const braid::Range> ranges) {
+    ring.copy_ranges(requests, to, first, ranges);
+}
+
 [[gnu::flatten]] void post_receive(ReceiveRing& ring, const Segment& packet) {
     ring.post(0, packet);
     ring.flush();

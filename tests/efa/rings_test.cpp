@@ -82,12 +82,14 @@ TEST(SendRing, InlineBytesOfEverySizeAreJoinedAndLeaveNoTrace) {
 TEST(SendRing, CopiesNameTheRemoteSegmentFirstWithItsWholeKey) {
     FakeRing fake(64, 8);
     SendRing ring(fake.memory(), 7);
-    const Segment remote{.length = 0x0102, .key = 0xa1a2'a3a4, .address = 0x99};
-    ring.copy(0x0201, peer, {Operation::read, buffer, remote});
-    ring.copy(0x0201, peer, {Operation::write, buffer, remote});
-    ring.flush();
+    const Segment remote{.key = 0xa1a2'a3a4, .address = 0x90};
+    const RequestId request = 0x0201;
+    const Range range{.remote = 9, .length = buffer.length};
+    ring.copy_ranges(&request, peer, {Operation::read, buffer, remote}, {&range, 1});
+    ring.copy_ranges(&request, peer, {Operation::write, buffer, remote}, {&range, 1});
 
-    Octets segments = {0x02, 0x01, 0, 0, 0xa4, 0xa3, 0xa2, 0xa1, 0x99, 0, 0, 0, 0, 0, 0, 0};
+    Octets segments = {0, 0, 0, 0, 0xa4, 0xa3, 0xa2, 0xa1, 0x99, 0, 0, 0, 0, 0, 0, 0};
+    std::ranges::copy_n(buffer_bytes().begin(), 4, segments.begin());  // Both have the same length.
     std::ranges::copy(buffer_bytes(), std::back_inserter(segments));
     EXPECT_EQ(fake.entry(0), descriptor(0x81, 1, segments));
     EXPECT_EQ(fake.entry(1), descriptor(0x82, 1, segments));
