@@ -60,9 +60,9 @@ TEST(Counts, APinnedRegionIsHeldOnceWhateverItsUses) {
 }
 
 TEST(Counts, ABatchGoesByRdmaAloneAndItsTargetHandlesTheNotice) {
-    constexpr std::size_t page = 32 * kib;
-    constexpr std::size_t pages = 80;
     run_nodes(2, [](Node& node) {
+        constexpr std::size_t page = 32 * kib;
+        constexpr std::size_t pages = 80;
         const Mapping memory(pages * page);
         const MemoryRegion region = expose(node.domain, memory, region_key, Service::one_sided);
         std::vector<Range> ranges;

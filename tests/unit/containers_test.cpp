@@ -60,7 +60,7 @@ driver::Address address_of(std::uint32_t number) {
 
 TEST(AddressBook, FindsEachOfManyAndReusesTheLowestIndex) {
     constexpr std::uint32_t count = 100'000;
-    message::AddressBook book;
+    message::AddressBook book([](PeerId /*reused*/) {});
     for (std::uint32_t i = 0; i < count; ++i) ASSERT_EQ(book.insert(address_of(i)), PeerId{i});
     for (std::uint32_t i = 0; i < count; ++i) ASSERT_EQ(book.find(address_of(i)), PeerId{i});
     book.remove(PeerId{900});
@@ -77,7 +77,7 @@ TEST(CompletionRing, AFailureCanBeTakenFromTheMiddleAcrossGrowth) {
         const driver::Address peer = address_of(i);
         ASSERT_TRUE(ring.make_room());
         ring.reserve();
-        ring.push({.tag = i, .status = i % 100 == 50 ? Status::peer_died : Status::ok}, &peer);
+        ring.push({.tag = i, .status = i % 100 == 50 ? Status::peer_died : Status::ok}, &peer, {});
     }
     const auto failure = ring.take_failure();
     ASSERT_TRUE(failure);

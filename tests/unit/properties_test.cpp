@@ -28,7 +28,7 @@ struct TwoPeers {
     message::Peer& operator[](std::size_t index) { return peers[index]; }
 
     test::SenderRig rig;
-    message::AddressBook book;
+    message::AddressBook book{[](PeerId /*reused*/) {}};
     memory::Regions regions;
     memory::Handles handles{regions, nullptr, {}};
     Timers timers;
