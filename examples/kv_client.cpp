@@ -35,7 +35,7 @@ int main(int argc, char** argv) try {
 
     std::ios::sync_with_stdio(false);
     for (std::string line; std::getline(std::cin, line);) {
-        const bool is_put = line.starts_with("put ");
+        const bool is_put = line.starts_with("put ") && line.find(' ', 4) != std::string::npos;
         if (!is_put && !line.starts_with("get "))
             throw std::runtime_error("type 'put KEY VALUE' or 'get KEY'");
         const braid::rpc::Reply reply =

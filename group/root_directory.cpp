@@ -37,6 +37,7 @@ std::string RootDirectory::describe_delay() const {
 
 void RootDirectory::start_exchange(GroupId group, const std::vector<std::size_t>& ranks, Time) {
     exchanges_[group] = {ranks};
+    for (const std::size_t rank : ranks) asked_.erase(rank);  // An earlier answer may have been lost.
 }
 
 void RootDirectory::look_up(GroupId group, Ticket ticket) {
@@ -88,6 +89,8 @@ void RootDirectory::send(const Address& to, Message message) {
 }
 
 void RootDirectory::on_lost(const Address& contact, Status cause) {
+    // Its questions may be lost, so they are asked again if their ranks are still wanted.
+    if (is_registered() && contact == members_[0].contact) asked_.clear();
     if (contact != root_) return;
     last_failure_ = cause;
     if (cause == Status::job_key_mismatch) note_refusal(describe(cause));

@@ -1,7 +1,7 @@
 // The Directory of a job with no launcher. Rank 0, the root, keeps the contacts.
 //
 // Each other rank asks the root's `ip:port` for rank 0's contact, again and again until the root is up. That
-// question registers its sender. Later ones go to the full contact, once each, and the root answers when the
+// question registers its sender. Later ones go to the full contact, and the root answers when the
 // wanted rank has registered.
 #pragma once
 

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <utility>
 
 #include "rpc/core.hpp"
@@ -21,7 +22,7 @@ PeerId Request::peer() const noexcept {
     return buffer_ != nullptr ? buffer_->peer : any_peer;
 }
 
-Status Request::reply(ConstBytes answer, std::shared_ptr<const void> owner) noexcept {
+Status Request::reply(Payload answer, std::shared_ptr<const void> owner) noexcept {
     if (buffer_ == nullptr || !buffer_->owes_reply) return Status::invalid_argument;
     Core* core = *buffer_->core;
     return core != nullptr ? core->server.reply(*buffer_, answer, owner) : Status::closed;
@@ -65,7 +66,7 @@ Status Node::abort(PeerId peer) noexcept {
     return core_->endpoint.abort(peer);
 }
 
-Status Node::call(PeerId server, Method method, ConstBytes request, Deadline deadline,
+Status Node::call(PeerId server, Method method, Payload request, Deadline deadline,
                   Callback callback) noexcept {
     return core_->client.call(server, method, request, deadline, callback);
 }
@@ -77,13 +78,17 @@ Reply Node::Awaitable::get() const {
         node.call(server, method, request, deadline, [&result](Reply ended) { result = std::move(ended); });
     if (status != Status::ok) return {status};
     std::exception_ptr thrown;
+    bool is_interrupted = false;
     while (!result) {
         try {
-            if (node.wait() == Status::closed) return {Status::closed, true};
+            const Status waited = node.wait();
+            if (waited == Status::closed && !result) return {Status::closed, true};
+            is_interrupted |= waited == Status::interrupted;
         } catch (...) {
             if (thrown == nullptr) thrown = std::current_exception();
         }
     }
+    if (is_interrupted) node.queue().interrupt();  // It was meant for the program's own wait().
     if (thrown != nullptr) std::rethrow_exception(thrown);
     return std::move(*result);
 }
@@ -93,8 +98,10 @@ bool Node::poll() {
 }
 
 Status Node::wait(Deadline deadline) {
+    if (core_->is_closed()) return core_->poll() ? Status::ok : Status::closed;
     core_->server.post_receives();
-    const Timeout left = deadline.is_set() ? deadline.time() - Deadline::Time::clock::now() : forever;
+    const Deadline::Time now = deadline.is_set() ? Deadline::Time::clock::now() : Deadline::Time{};
+    const Timeout left = std::max(deadline.time(), now) - now;
     const Status status = core_->has_unhandled() ? Status::ok : core_->queue.wait(left);
     if (status == Status::ok) core_->poll();
     return status;

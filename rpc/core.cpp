@@ -51,6 +51,7 @@ bool Core::poll() {
 }
 
 void Core::close(bool calls_back) {
+    is_closed_ = true;
     calls_back_ = calls_back;
     buffers.disconnect();
     endpoint.shutdown();

@@ -13,6 +13,7 @@ public:
     static Request make_request(OwnedBuffer buffer) { return Request(std::move(buffer)); }
 
     bool has_unhandled() const { return next_ < count_; }
+    bool is_closed() const { return is_closed_; }
     bool poll();
     /// With `calls_back`, the calls that were under way run their callbacks.
     void close(bool calls_back);
@@ -32,6 +33,7 @@ private:
     std::array<Completion, 16> batch_;
     std::size_t next_ = 0;
     std::size_t count_ = 0;
+    bool is_closed_ = false;
     bool calls_back_ = true;
 };
 

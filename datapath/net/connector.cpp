@@ -1,5 +1,7 @@
 #include "datapath/net/connector.hpp"
 
+#include <netinet/in.h>
+
 #include "datapath/net/network.hpp"
 #include "datapath/net/steering.hpp"
 #include "driver/log.hpp"
@@ -18,6 +20,19 @@ constexpr Duration longest_lease = 400ms;
 
 /// As the owner of a route that serves one answer.
 constexpr std::uint32_t no_connection = UINT32_MAX;
+
+/// As with a socket, a wildcard address to dial means this host.
+driver::Address to_dial(driver::Address peer) {
+    sockaddr_storage socket{};
+    if (!peer.is_bare() || driver::to_socket(peer.home, socket) == 0) return peer;
+    auto& v4 = reinterpret_cast<sockaddr_in&>(socket);
+    auto& v6 = reinterpret_cast<sockaddr_in6&>(socket);
+    if (socket.ss_family == AF_INET && v4.sin_addr.s_addr == INADDR_ANY)
+        v4.sin_addr.s_addr = htonl(INADDR_LOOPBACK);
+    if (socket.ss_family == AF_INET6 && IN6_IS_ADDR_UNSPECIFIED(&v6.sin6_addr))
+        v6.sin6_addr = in6addr_loopback;
+    return {.home = *driver::ip_locator(reinterpret_cast<sockaddr&>(socket))};
+}
 
 Status reset_cause(const Hello& hello) {
     for (const Status cause : {Status::peer_closed, Status::peer_restarted, Status::job_key_mismatch}) {
@@ -74,7 +89,7 @@ Duration Connector::lease() const {
 
 driver::Connection* Connector::connect(const driver::Address& peer,
                                        driver::ConnectionHandler& handler) noexcept {
-    Connection* connection = network_.create(*this, peer);
+    Connection* connection = network_.create(*this, to_dial(peer));
     if (connection != nullptr) connection->open(handler);
     return connection;
 }

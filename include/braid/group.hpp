@@ -90,9 +90,9 @@ enum class Verdict : std::uint8_t {
 /// For construct, invite and join. The handler stays with the group for its whole life. A member of a formed
 /// group that does not handle a failure is out of that group, and its later calls return the failure.
 struct Options {
-    TimeLimit timeout = default_timeout;
+    Timeout timeout = default_timeout;
     /// How long the leader waits for each member before it counts that one as timed out.
-    TimeLimit answer_timeout = forever;
+    Timeout answer_timeout = forever;
     /// Gets each failure that blocks an operation. With no handler, the failure ends the operation.
     std::function<Verdict(const Event&)> handler{};
     /// Also tell the handler who joins and leaves, and of failures between operations.

@@ -21,6 +21,15 @@ struct BRAID_API Recycle {
 };
 using OwnedBuffer = std::unique_ptr<Buffer, Recycle>;
 
+/// The bytes of a request or a reply: a span, or one small value as for Endpoint::send().
+struct Payload : ConstBytes {
+    Payload() noexcept = default;
+    Payload(const std::convertible_to<ConstBytes> auto& bytes) noexcept : ConstBytes(bytes) {}
+    template <PlainValue Value>
+        requires(sizeof(Value) <= max_inject_size)
+    Payload(const Value& value) noexcept : ConstBytes(std::as_bytes(std::span(std::addressof(value), 1))) {}
+};
+
 /// A call, at its server. Move it away to reply later. If it is destroyed unanswered, the call fails with
 /// Status::peer_cancelled.
 class BRAID_API Request {
@@ -29,7 +38,7 @@ public:
     PeerId peer() const noexcept;
 
     /// Copies the answer, unless `owner` keeps it alive. With a status other than ok, nothing was done.
-    Status reply(ConstBytes answer = {}, std::shared_ptr<const void> owner = {}) noexcept;
+    Status reply(Payload answer = {}, std::shared_ptr<const void> owner = {}) noexcept;
 
 private:
     friend class Core;
@@ -88,7 +97,7 @@ public:
 
     /// With Status::ok, the callback runs once, by the deadline. A request above max_inject_size is Braid's
     /// until then; a smaller one is copied.
-    [[nodiscard]] Status call(PeerId server, Method method, ConstBytes request, Deadline deadline,
+    [[nodiscard]] Status call(PeerId server, Method method, Payload request, Deadline deadline,
                               Callback callback) noexcept;
 
     /// A call that starts when it is awaited: by co_await, or by get().
@@ -113,13 +122,13 @@ public:
         /// Blocks, and serves other calls meanwhile.
         BRAID_API Reply get() const;
     };
-    Awaitable call(PeerId server, Method method, ConstBytes request, Deadline deadline) noexcept {
+    Awaitable call(PeerId server, Method method, Payload request, Deadline deadline) noexcept {
         return {*this, server, method, request, deadline};
     }
 
     /// Runs the handlers and callbacks that are due. Returns whether anything happened. Never blocks.
     bool poll();
-    /// Sleeps until there is something to do, and does it: ok, timed_out or interrupted.
+    /// Sleeps until there is something to do, and does it: ok, timed_out, interrupted or closed.
     Status wait(Deadline deadline = {});
 
     /// Delivers the replies that were given, as Endpoint::close() does, and ends each call with its callback.

@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include <braid/rpc.hpp>
 
 #include "tests/endpoint/scene.hpp"
@@ -69,6 +71,20 @@ TEST(Rpc, ACoroutineCallsWithEverySize) {
         bool is_done = false;
         echo_all_sizes(node, server, is_done);
         while (!is_done) ASSERT_EQ(node.wait(patience()), Status::ok);
+        host.notify(1);
+    });
+}
+
+TEST(Rpc, ABlockingCallTakesAValueAndLeavesAnInterruptForTheNextWait) {
+    run_against_server([](Host& host, rpc::Node& node, PeerId server) {
+        node.queue().interrupt();
+        const std::uint64_t value = 42;
+        EXPECT_TRUE(
+            std::ranges::equal(node.call(server, echo, value, patience()).get().bytes(), bytes_of(value)));
+        while (node.poll()) {
+        }
+        EXPECT_EQ(node.wait(patience()), Status::interrupted);
+        EXPECT_EQ(node.wait(Deadline::Time::min()), Status::timed_out);
         host.notify(1);
     });
 }
@@ -222,6 +238,7 @@ TEST(Rpc, ACallFailsWithItsServerAndWithAClose) {
         EXPECT_TRUE(is_peer_failure(ended[0]));
         node.close();
         EXPECT_EQ(ended, (std::vector{ended[0], Status::cancelled}));
+        EXPECT_EQ(node.wait(), Status::closed);
         EXPECT_EQ(held->reply(), Status::closed);
         EXPECT_EQ(node.call(self, hold, {}, {}, note), Status::closed);
     });

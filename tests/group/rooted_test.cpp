@@ -39,7 +39,7 @@ void form_world(int late) {
         if (host.index() == late) std::this_thread::sleep_for(500ms);
         Process process(address_of(host.index()), place_of(host), root, with_udp());
         EXPECT_EQ(process.placement()->size, 4U);
-        const Group world = process.world({.timeout = std::chrono::seconds::max()}).value();
+        const Group world = process.world({.timeout = forever}).value();
         EXPECT_EQ(world.rank(), host.index());
         ASSERT_EQ(world.size(), 4U);
         for (int rank = 0; rank < 4; ++rank) EXPECT_EQ(world.members()[rank].address, address_of(rank));
@@ -92,6 +92,33 @@ TEST(Rooted, RanksFormAGroupWithoutTheRoot) {
             EXPECT_TRUE(succeeded(odd.destruct()));
         }
         host.barrier();
+    });
+}
+
+TEST(Rooted, AQuestionThatTheRootMissedIsAskedAgain) {
+    run_hosts(3, [](Host& host) {
+        const Address root = agree_on_root(host);
+        ProcessOptions options{.settings = {.devices = "udp:lo", .peer_timeout = braid::test::scaled(500ms)}};
+        Process process(address_of(host.index()), place_of(host), root, options);
+        // This registers the others, and tells neither of the other's contact.
+        for (std::size_t rank = 1; rank < 3; ++rank) {
+            if (host.index() != 0 && place_of(host).rank != rank) continue;
+            EXPECT_TRUE(
+                succeeded(process.construct("with" + std::to_string(rank), {0, rank}).value().destruct()));
+        }
+        host.barrier();
+        if (host.index() == 0) return host.await(1);
+
+        if (host.index() == 1) host.stop(0);
+        host.notify(3 - host.index());
+        host.await(3 - host.index());
+        EXPECT_TRUE(ended(process.construct("early", {1, 2}, {.timeout = 3 * options.settings.peer_timeout}),
+                          Outcome::timed_out));
+        host.notify(3 - host.index());
+        host.await(3 - host.index());
+        if (host.index() == 1) host.resume(0);
+        EXPECT_TRUE(succeeded(process.construct("late", {1, 2}).value().destruct()));
+        if (host.index() == 1) host.notify(0);
     });
 }
 

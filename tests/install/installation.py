@@ -136,7 +136,7 @@ class Installation:
         classes = re.findall(r"(?:class|struct) BRAID_API (\w+)", headers)
         functions = re.findall(r"(?<!class )(?<!struct )BRAID_API [^;({\n]*?(\w+)\(", headers)
         members = rf"({'|'.join(classes)})(::(~?\w+|operator\S+?)(\[abi:\w+\])?(\(.*)?)?"
-        free = rf"([A-Z]\w+::)?({'|'.join(functions)})(\[abi:\w+\])?\(.*"
+        free = rf"([A-Z]\w+::)*({'|'.join(functions)})(\[abi:\w+\])?\(.*"
         api = rf"((typeinfo|typeinfo name|vtable) for )?braid::(group::|printing::|rpc::)?({members}|{free})@@BRAID_\d+"
 
         self.assertTrue(any(name.startswith("braid::Endpoint::send(") for name in exports(self.lib / "libbraid.so")))

@@ -4,6 +4,7 @@
 import json
 import os
 import pty
+import re
 import subprocess
 import sys
 import tempfile
@@ -83,7 +84,8 @@ class Perf(Case):
     def test_calls_and_pages_reach_a_server_that_listens(self) -> None:
         with started(BRAID, "perf", "--listen", "127.0.0.1:0") as (server, address):
             options = "--tests rpc,pages --sizes 32,32k --iterations 100 --window 16 --check-all --sleep".split()
-            report = self.report(BRAID, "perf", address, *options)
+            port_alone = re.search(r":\d+", address)[0]  # It means this host.
+            report = self.report(BRAID, "perf", port_alone, *options)
             self.assertEqual([row["test"] for row in report["results"]], ["rpc", "rpc", "pages", "pages"])
             self.assertGreater(report["links"]["server"][0]["bytes_sent"], 100 * 32768)
             self.assertEqual(server.wait(PATIENCE), 0)

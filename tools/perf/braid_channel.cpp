@@ -4,6 +4,7 @@
 #include <sched.h>
 
 #include <algorithm>
+#include <utility>
 
 namespace braid::tools::perf {
 
@@ -20,7 +21,9 @@ SharedEndpoint::SharedEndpoint(const Settings& settings, const EndpointOptions& 
 
 PeerId SharedEndpoint::connect(const Address& server) {
     const PeerId peer = peers_.insert(server);
+    const bool sleeps = std::exchange(sleep_, true);  // The server may not have started yet.
     BraidChannel(*this, peer).tell(address());
+    sleep_ = sleeps;
     return peer;
 }
 
