@@ -61,6 +61,7 @@ int main() try {
     Side to;
     const PeerId target = from.table.insert(to.endpoint.address());
     std::vector<Range> pages;
+    pages.reserve(page_count);
     for (std::size_t i = 0; i < page_count; ++i)
         pages.push_back(
             {i % pool_pages * page_size, (pool_pages - 1 - i % pool_pages) * page_size, page_size});

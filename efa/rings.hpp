@@ -113,7 +113,8 @@ private:
         return always | (ring.on_odd_lap(position) ? SendDescriptor::phase : 0);
     }
 
-    static void address(SendDescriptor& descriptor, const Destination& to, std::uint8_t kind, std::size_t count) {
+    static void address(SendDescriptor& descriptor, const Destination& to, std::uint8_t kind,
+                        std::size_t count) {
         descriptor.kind = kind | SendDescriptor::is_header;
         descriptor.queue_pair = to.queue_pair;
         descriptor.count = static_cast<std::uint16_t>(count);

@@ -69,7 +69,9 @@ Status Server::receive_announced(const Completion& arrival) try {
 
 void Server::release(PeerId peer, std::size_t size) {
     const auto found = under_way_.find(peer);
-    if (found != under_way_.end() && (found->second -= size) == 0) under_way_.erase(found);
+    if (found == under_way_.end()) return;
+    found->second -= size;
+    if (found->second == 0) under_way_.erase(found);
 }
 
 void Server::on_request(const Completion& completion) {

@@ -90,7 +90,9 @@ void post_one(Bench& bench, Path& path, const Destination& to, std::uint32_t ste
         const auto immediate = kind == 7 ? std::optional(0xabcd'0000 + step) : std::nullopt;
         const Range whole{.length = packet.length};
         if (std::exchange(has_gathered, false)) path.flush();
-        path.copy_ranges(&request, to, {is_read ? Operation::read : Operation::write, packet, remote, immediate}, {&whole, 1});
+        path.copy_ranges(&request, to,
+                         {is_read ? Operation::read : Operation::write, packet, remote, immediate},
+                         {&whole, 1});
     }
 }
 
@@ -103,7 +105,8 @@ void exercise(Bench& bench, Sender& sender, const Destination& to, Receiver& rec
         }
         receiver.post_receives(receives, bench.packets);
         bool has_gathered = false;
-        for (std::uint32_t step = first; step < first + batch_size; ++step) post_one(bench, sender, to, step, has_gathered);
+        for (std::uint32_t step = first; step < first + batch_size; ++step)
+            post_one(bench, sender, to, step, has_gathered);
         if (has_gathered) sender.flush();
         await(sender, batch_size);
         await(receiver, receives.size());

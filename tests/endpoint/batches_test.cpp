@@ -13,6 +13,7 @@ constexpr std::size_t size = pages * page + large;
 /// Pages in reverse order, an empty range, and one that takes several stripes.
 std::vector<Range> scattered_ranges() {
     std::vector<Range> ranges;
+    ranges.reserve(pages + 2);
     for (std::size_t i = 0; i < pages; ++i) ranges.push_back({i * page, size - (i + 1) * page, page});
     ranges.insert(ranges.begin() + pages / 2, {{size, size, 0}, {pages * page, 0, large}});
     return ranges;

@@ -66,6 +66,7 @@ TEST(Counts, ABatchGoesByRdmaAloneAndItsTargetHandlesTheNotice) {
         const Mapping memory(pages * page);
         const MemoryRegion region = expose(node.domain, memory, region_key, Service::one_sided);
         std::vector<Range> ranges;
+        ranges.reserve(pages);
         for (std::size_t i = 0; i < pages; ++i) ranges.push_back({i * page, (pages - 1 - i) * page, page});
         greet(node, 1 - node.host.index());
         const std::uint64_t received = link_of(node).bytes_received;

@@ -84,6 +84,7 @@ protected:
     int receiver_of(const Datagram& datagram) const {
         send(datagram);
         std::vector<pollfd> sockets;
+        sockets.reserve(members.size());
         for (const auto& [number, member] : members) sockets.push_back({member.socket.get(), POLLIN, 0});
         poll(sockets.data(), sockets.size(), patience_ms);
         for (const auto& [number, member] : members) {

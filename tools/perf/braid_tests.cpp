@@ -74,6 +74,7 @@ void serve_calls(Round& round) {
 void write_pages(Round& round) {
     const Plan& plan = round.plan;
     std::vector<Range> ranges;
+    ranges.reserve(plan.window);
     for (std::uint64_t i = 0; i < plan.window; ++i)
         ranges.push_back({round.offset(i), round.offset(place_of(round, i)), plan.size});
     round.channel.expose(round.memory());  // This registers it once.
