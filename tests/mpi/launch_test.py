@@ -21,6 +21,8 @@ BUILD = Path(sys.argv[1]).resolve()
 HERE = Path(__file__).resolve().parent
 LIMIT = 120 * float(os.environ.get("RIG_SLOW", 1))
 NEVER_USED = "never used Braid"
+# Open MPI 5's mpirun sometimes hangs if a rank on another host exits at once, with or without Braid.
+PAUSE = f'{sys.executable} -S -c "import time; time.sleep(0.3)"'
 # Open MPI's lists give a meaning to = and ;, Hydra's and Slurm's to commas, and a shell to the rest.
 AWKWARD = {"BRAID_DEVICES": "shm,udp:wire0+mtu=1400", "BRAID_JOB_KEY": "a=b;c,d $(e) 'f\"", "BRAID_LOG": "info"}
 
@@ -68,7 +70,7 @@ class Job:
 
     def assert_forwards(self, options, expected, **variables):
         """To a rank on another host, which prints the variables."""
-        finished = self.shell(f"braid run -- mpirun {options} -n 1 env", ["host1"], **variables)
+        finished = self.shell(f"braid run -- mpirun {options} -n 1 bash -c 'env; {PAUSE}'", ["host1"], **variables)
         self.assertEqual(finished.returncode, 0)
         self.assertRegex(finished.stdout, r"(?m)^LD_PRELOAD=.*libbraid-preload.so$")
         for name, value in expected.items():
@@ -88,11 +90,11 @@ class Launcher(Job):
 
     def test_a_job_that_never_uses_braid_is_reported_once_wherever_it_runs(self):
         for hosts in (["host0", "host1"], ["host1", "host2"]):
-            finished = self.shell("braid run --require-use -- mpirun -n 4 true", hosts)
+            finished = self.shell(f"braid run --require-use -- mpirun -n 4 {PAUSE}", hosts)
             self.assertEqual((finished.returncode != 0, finished.stderr.count(NEVER_USED)), (True, 1))
 
     def test_a_scripts_other_steps_do_not_count(self):
-        script = "mpirun -n 1 true && mpirun -n 4 ./program all-to-all && mpirun -n 1 true"
+        script = f"mpirun -n 1 {PAUSE} && mpirun -n 4 ./program all-to-all && mpirun -n 1 {PAUSE}"
         finished = self.shell(f"braid run --require-use -- bash -c '{script}'", ["host1", "host2"], BRAID_LOG="info")
         self.assert_on_braid(finished, 4)
 
