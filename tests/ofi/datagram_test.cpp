@@ -51,10 +51,15 @@ TEST(Datagrams, ThoseThatNoReceiveTakesAreDroppedPastALimit) {
         [](Host& host, Station& station) {
             station.receive_pattern(8, 1);
             host.notify(0);
+            // A claimed datagram keeps its room, so those that are resent meanwhile cannot add to the count.
+            std::vector<fi_context2> claims(3001);
             int kept = 0;
-            const fi_msg_tagged look{.addr = FI_ADDR_UNSPEC};
-            while (must(fi_trecvmsg(station.ep, &look, FI_PEEK | FI_DISCARD)), station.next().err == 0)
+            for (fi_context2& claim : claims) {
+                const fi_msg_tagged look{.addr = FI_ADDR_UNSPEC, .context = &claim};
+                must(fi_trecvmsg(station.ep, &look, FI_PEEK | FI_CLAIM));
+                if (station.next().err != 0) break;
                 ++kept;
+            }
             EXPECT_GT(kept, 0);
             EXPECT_LE(kept, 1024);
         });
