@@ -2,14 +2,14 @@
 
 #include <memory>
 
+#include <braid/memory.hpp>
 #include <braid/types.hpp>
 
 namespace braid::driver {
 
 class RegistrationSet;
 
-/// The values travel in packets.
-enum class MemoryKind : std::uint8_t { host };
+using braid::MemoryKind;
 
 /// Why a handle's pages can be trusted to stay.
 enum class Tenure : std::uint8_t {

@@ -7,6 +7,7 @@ core_sources += files('memory_monitor.cpp', 'registration.cpp', 'registration_ca
 core_sources += files('ip/address.cpp', 'ip/discovery.cpp', 'ip/interfaces.cpp', 'ip/netlink.cpp', 'ip/ranking.cpp')
 core_sources += files('host_name.cpp', 'ip/route.cpp', 'routing.cpp')
 
+subdir('cuda')
 subdir('udp')
 subdir('shm')
 subdir('dpdk')

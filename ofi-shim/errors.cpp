@@ -38,6 +38,7 @@ int error_number(Status status) noexcept {
     case Status::device_error: return FI_EIO;
     case Status::address_in_use: return FI_EADDRINUSE;
     case Status::closed: return FI_EOPBADSTATE;
+    case Status::bad_memory: return FI_EFAULT;
     case Status::operation_failed: return FI_EAVAIL;
     }
     return FI_EOTHER;

@@ -42,6 +42,7 @@ const char* Text::of(Status status) noexcept {
         NAME(operation_failed);
         NAME(expired);
         NAME(peer_cancelled);
+        NAME(bad_memory);
     }
     return "unknown";
 }
@@ -61,6 +62,26 @@ const char* Text::of(Operation operation) noexcept {
         NAME(peer_joined);
         NAME(peer_left);
         NAME(arrival);
+    }
+    return "unknown";
+}
+
+const char* Text::of(MemoryKind kind) noexcept {
+    using enum MemoryKind;
+    switch (kind) {
+        NAME(host);
+        NAME(cuda);
+        NAME(device);
+    }
+    return "unknown";
+}
+
+const char* Text::of(GpuPath path) noexcept {
+    using enum GpuPath;
+    switch (path) {
+        NAME(automatic);
+        NAME(direct);
+        NAME(staged);
     }
     return "unknown";
 }

@@ -23,11 +23,12 @@ namespace {
 
 // A misspelt name would otherwise do nothing, in silence.
 void warn_of_unknown_settings() {
-    constexpr std::array<std::string_view, 10> known = {"BRAID_DEVICES",    "BRAID_PEER_TIMEOUT_MS",
+    constexpr std::array<std::string_view, 12> known = {"BRAID_DEVICES",    "BRAID_PEER_TIMEOUT_MS",
                                                         "BRAID_PROGRESS",   "BRAID_JOB_KEY",
                                                         "BRAID_CAPTURE",    "BRAID_LOG",
                                                         "BRAID_REPLACE",    "BRAID_REGISTRATION_CACHE",
-                                                        "BRAID_THRESHOLDS", "BRAID_PORTS"};
+                                                        "BRAID_THRESHOLDS", "BRAID_PORTS",
+                                                        "BRAID_GPU_PATH",   "BRAID_GPU"};
     for (char** entry = environ; entry != nullptr && *entry != nullptr; ++entry) {
         const std::string_view name = split(*entry, '=').front();
         if (!fold(name).starts_with("braid_") || std::ranges::find(known, name) != known.end()) continue;
@@ -71,6 +72,14 @@ Progress Settings::read_progress() {
     if (value == "manual") return Progress::manual;
     if (value.empty() || value == "auto" || value == "automatic") return Progress::automatic;
     reject("BRAID_PROGRESS", "the choices are auto and manual");
+}
+
+GpuPath Settings::read_gpu_path() {
+    const std::string value = fold(environment("BRAID_GPU_PATH"));
+    if (value == "direct") return GpuPath::direct;
+    if (value == "staged") return GpuPath::staged;
+    if (value.empty() || value == "auto" || value == "automatic") return GpuPath::automatic;
+    reject("BRAID_GPU_PATH", "the choices are auto, direct and staged");
 }
 
 std::uint64_t Settings::read_registration_cache() {

@@ -42,6 +42,8 @@ const char* describe(Status status) noexcept {
     case Status::operation_failed: return "a counted operation failed";
     case Status::expired: return "the operation reached its deadline";
     case Status::peer_cancelled: return "the peer gave up its end of the transfer";
+    case Status::bad_memory:
+        return "device memory at one end was freed, or cannot be reached; the log at that end says why";
     }
     return "unknown status";
 }

@@ -24,9 +24,20 @@ struct Device {
     /// The PCI addresses of the bridges above it, from its root port down. Devices that share more are
     /// closer.
     std::vector<std::string> pci_bridges{};
+    bool reaches_gpus = false;  ///< It can read and write GPU memory directly (GPUDirect RDMA).
+};
+
+/// An NVIDIA GPU of this host, as sysfs shows it.
+struct Gpu {
+    std::string pci_address{};
+    int numa_node = -1;                       ///< -1 if unknown.
+    std::vector<std::string> nearest_nics{};  ///< Usable RDMA NICs, as in Device::name.
 };
 
 /// Every device found, the chosen ones first. Throws Error if `settings.devices` is wrong.
 BRAID_API std::vector<Device> list_devices(const Settings& settings = Settings::from_environment());
+
+/// In the order of their PCI addresses. It does not load the CUDA driver. Throws as list_devices() does.
+BRAID_API std::vector<Gpu> list_gpus(const Settings& settings = Settings::from_environment());
 
 }  // namespace braid

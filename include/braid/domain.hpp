@@ -19,6 +19,13 @@ enum class Threading : std::uint8_t {
     safe,    ///< Any thread may make any call at any time.
 };
 
+/// How the bytes of device memory move.
+enum class GpuPath : std::uint8_t {
+    automatic,  ///< By a NIC or CUDA IPC where that works and pays, and otherwise staged through the host.
+    direct,     ///< By a NIC alone: no transfer and no poll calls CUDA. Regions are taken as pinned.
+    staged,     ///< By CUDA copies through the host alone.
+};
+
 /// The sizes, in bytes, at which a transfer changes its way.
 struct Thresholds {
     /// From this size, a registered buffer is sent with no copy.
@@ -51,6 +58,11 @@ struct Settings {
     std::uint64_t registration_cache = read_registration_cache();
     /// BRAID_THRESHOLDS, such as "zero-copy=4k,rdma=32k".
     Thresholds thresholds = read_thresholds();
+    /// BRAID_GPU_PATH: "auto", "direct" or "staged".
+    GpuPath gpu_path = read_gpu_path();
+    /// BRAID_GPU: the PCI address of the GPU whose nearest NICs are to be chosen, or its index in
+    /// list_gpus(). Empty: the GPU of the calling thread's CUDA context, if it has one.
+    std::string gpu = read_text("BRAID_GPU");
 
     /// The same as Settings{}.
     BRAID_API static Settings from_environment();
@@ -61,6 +73,7 @@ private:
     BRAID_API static Progress read_progress();
     BRAID_API static std::uint64_t read_registration_cache();
     BRAID_API static Thresholds read_thresholds();
+    BRAID_API static GpuPath read_gpu_path();
 };
 
 /// The unit of progress and of locking: polling or waiting on any object in a domain progresses them all.
@@ -76,6 +89,9 @@ public:
 
     /// One pass over every link and timer. Never blocks.
     void poll() noexcept;
+
+    /// Replaces Settings::gpu_path, for the transfers that start from now on. Throws Error.
+    void set_gpu_path(GpuPath path);
 
 private:
     friend class AddressTable;

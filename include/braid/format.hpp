@@ -23,6 +23,8 @@ struct BRAID_API Text {
     static const char* of(Level level) noexcept;
     static const char* of(Progress progress) noexcept;
     static const char* of(Threading threading) noexcept;
+    static const char* of(MemoryKind kind) noexcept;
+    static const char* of(GpuPath path) noexcept;
     static const char* of(LogLevel level) noexcept;
     static const char* of(Datatype type) noexcept;
     static const char* of(AtomicOp op) noexcept;

@@ -9,6 +9,19 @@
 
 namespace braid {
 
+/// The values travel in packets.
+enum class MemoryKind : std::uint8_t {
+    host,
+    cuda,    ///< Device or managed memory of the CUDA driver.
+    device,  ///< Memory of any other device. It needs a DmaBuf, and a NIC that can register that.
+};
+
+/// Where device memory lies in a dmabuf.
+struct DmaBuf {
+    int descriptor = -1;       ///< The region keeps a duplicate.
+    std::uint64_t offset = 0;  ///< Of the region's first byte.
+};
+
 struct RegionOptions {
     bool remote_read = false;   ///< Peers may read, and fetch with atomics.
     bool remote_write = false;  ///< Peers may write, and modify with atomics.
@@ -23,6 +36,11 @@ struct RegionOptions {
     /// `pinned`. A write's remote data may then complete here with a null Completion::buffer. Atomics, and
     /// accesses that a counter here counts, still need this process to make progress.
     bool one_sided = false;
+    /// A buffer is device memory if, and only if, it lies in a region of that kind. Atomics on it are
+    /// refused. Unless the region is pinned, CUDA memory may be freed and allocated again between operations.
+    MemoryKind kind = MemoryKind::host;
+    /// What NICs register. It implies `pinned`. Unset: Braid asks the CUDA driver for one.
+    std::optional<DmaBuf> dmabuf{};
 };
 
 /// A place in a peer's region.
@@ -31,17 +49,20 @@ struct RemoteMemory {
     std::uint64_t offset = 0;
 };
 
-/// Memory that peers may reach through any endpoint of the domain. Local buffers need no region.
+/// Memory that peers may reach through any endpoint of the domain. Local host buffers need no region.
 /// Destroying it fails accesses that are under way; afterwards no byte of it is touched.
 class BRAID_API MemoryRegion {
 public:
-    /// Throws Error, with key_in_use if the key is taken.
+    /// Throws Error: with key_in_use if the key is taken, invalid_argument if the memory is of another kind,
+    /// and device_error if the CUDA driver is missing or fails.
     MemoryRegion(Domain& domain, Bytes memory, const RegionOptions& options = {});
     MemoryRegion(MemoryRegion&&) noexcept = default;
     MemoryRegion& operator=(MemoryRegion&&) noexcept = default;
     ~MemoryRegion() = default;
 
     std::uint64_t key() const noexcept;
+    /// For CUDA memory: the ordinal of the GPU that has it.
+    std::optional<int> gpu() const noexcept;
 
     /// From now on, counts each remote write or modifying atomic on the region.
     /// Throws Error if the counter is of another domain.

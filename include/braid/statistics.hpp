@@ -110,6 +110,7 @@ struct Statistics {
     std::optional<PendingOperation> oldest_pending{};
     std::uint64_t one_sided_operations = 0;  ///< Reads and writes that moved with no help from their target.
     RegistrationStatistics registrations{};
+    std::uint64_t staged_bytes = 0;  ///< Of device memory, copied through the host in either direction.
 };
 
 }  // namespace braid

@@ -41,6 +41,7 @@ enum class Status : std::uint8_t {
     operation_failed = 28,  ///< A counter's failure count rose during the wait.
     expired = 29,           ///< The operation reached its deadline.
     peer_cancelled = 30,    ///< The peer gave up its end of this transfer.
+    bad_memory = 31,  ///< Device memory at one end was freed, or cannot be reached. The log there says why.
 };
 
 /// The cause in a few words and, where there is one, the remedy. The text is static.

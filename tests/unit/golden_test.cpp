@@ -259,7 +259,8 @@ TEST(Golden, TheNumbersOfNames) {
                                      closed,
                                      operation_failed,
                                      expired,
-                                     peer_cancelled}));
+                                     peer_cancelled,
+                                     bad_memory}));
     }
 }
 

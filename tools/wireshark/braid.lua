@@ -51,7 +51,7 @@ local atomic_ops = from_zero([[min max sum product logical_or logical_and bitwis
 local statuses = from_zero([[ok again timed_out interrupted cancelled truncated no_message unknown_sender too_large
     invalid_argument unknown_peer unsupported out_of_memory bad_key out_of_bounds access_denied key_in_use
     peer_closed peer_died peer_timed_out peer_restarted peer_reset unreachable job_key_mismatch protocol_error
-    device_error address_in_use closed operation_failed expired peer_cancelled]])
+    device_error address_in_use closed operation_failed expired peer_cancelled bad_memory]])
 
 -- The filters' values are version 1's, then those that version 2 adds. CTS is "pull" there, and FIN is "done".
 local signals = from_zero("none probe goodbye reset challenge response ping redirect")
