@@ -78,6 +78,7 @@ import('pkgconfig').generate(
 )
 
 subdir('efa-model')
+subdir('gpu-model')
 subdir('ofi-shim')
 subdir('group')
 subdir('cmake')

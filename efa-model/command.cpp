@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cstring>
 
+#include "efa-model/system.hpp"
+
 namespace efa_model {
 
 ib_uverbs_attr* Command::find(std::uint16_t id) const {
@@ -10,6 +12,15 @@ ib_uverbs_attr* Command::find(std::uint16_t id) const {
         if (header_.attrs[i].attr_id == id) return &header_.attrs[i];
     }
     return nullptr;
+}
+
+std::uint32_t Command::handle(std::uint16_t id) const {
+    require(has(id), EINVAL);
+    return find(id)->data;
+}
+
+void Command::set_handle(std::uint16_t id, std::uint32_t value) {
+    if (ib_uverbs_attr* attribute = find(id)) attribute->data = value;
 }
 
 void Command::read(std::uint16_t id, void* value, std::size_t size) const {

@@ -30,6 +30,10 @@ public:
         write(id, &value, sizeof value);
     }
 
+    // The number of an object, which is in the attribute itself.
+    std::uint32_t handle(std::uint16_t id) const;
+    void set_handle(std::uint16_t id, std::uint32_t value);
+
     // What libefa and the EFA driver add to the generic command.
     template <class T>
     T driver_input() const {

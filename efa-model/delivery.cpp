@@ -169,6 +169,7 @@ Status Delivery::copy(const Pieces& local, const Pieces& remote) {
         return Status::aborted;
     }
 
+    report_.count(Counter::device_bytes, result.device_bytes);
     const auto report_stale = [&](Place place) {
         report_.breach(Counter::breach_stale_registration, place,
                        "a buffer's pages were replaced after it was registered, and the old ones were used");

@@ -28,13 +28,28 @@ bool is_whole(ssize_t copied, std::size_t wanted) {
     return copied == static_cast<ssize_t>(wanted);
 }
 
+/// `transfer` is pread or pwrite.
+bool through_dmabuf(const Piece& piece, void* bytes, auto transfer) {
+    const bool is_own = piece.pid == getpid();
+    const File borrowed(is_own ? -1 : reopen(piece.pid, *piece.dmabuf, O_RDWR));
+    if (!is_own && !borrowed) {
+        // That is how /proc answers for a process that has ended.
+        if (errno == ENOENT || errno == EACCES) errno = ESRCH;
+        return false;
+    }
+    const int fd = is_own ? *piece.dmabuf : borrowed.fd();
+    return is_whole(transfer(fd, bytes, piece.length, piece.address), piece.length);
+}
+
 bool read_mapped(const Piece& piece, void* into) {
+    if (piece.dmabuf) return through_dmabuf(piece, into, pread);
     const iovec local{into, piece.length};
     const iovec remote = range_of(piece);
     return is_whole(process_vm_readv(piece.pid, &local, 1, &remote, 1, 0), piece.length);
 }
 
 bool write_mapped(const Piece& piece, void* from) {
+    if (piece.dmabuf) return through_dmabuf(piece, from, pwrite);
     const iovec local{from, piece.length};
     const iovec remote = range_of(piece);
     return is_whole(process_vm_writev(piece.pid, &local, 1, &remote, 1, 0), piece.length);
@@ -51,6 +66,12 @@ std::uint32_t samples_in(const Piece& piece) {
 
 /// Reads what the program sees at each sample's address.
 bool read_samples(const Piece& piece, Samples& samples) {
+    if (piece.dmabuf) {
+        for (std::uint32_t index = 0; index < samples_in(piece); ++index) {
+            if (!read_mapped(sample_of(piece, index), samples[index].data())) return false;
+        }
+        return true;
+    }
     iovec remote[std::tuple_size_v<Samples>];
     iovec local{samples.data(), 0};
     for (std::uint32_t index = 0; index < samples_in(piece); ++index) {
@@ -79,8 +100,10 @@ Dma::Result Dma::copy(std::span<const Piece> sources, std::span<const Piece> sin
         for (std::uint32_t read = 0; read < source.length;) {
             for (; written == sink->length; written = 0) ++sink;
             std::uint32_t size = std::min(source.length - read, sink->length - written);
-            if (source.pins || sink->pins) size = std::min<std::uint32_t>(size, bounce_.size());
+            const bool has_dmabuf = source.dmabuf || sink->dmabuf;
+            if (source.pins || sink->pins || has_dmabuf) size = std::min<std::uint32_t>(size, bounce_.size());
             if (!move(source.part(read, size), sink->part(written, size), result)) return {.error = errno};
+            if (has_dmabuf) result.device_bytes += size;
             read += size;
             written += size;
         }
@@ -90,6 +113,9 @@ Dma::Result Dma::copy(std::span<const Piece> sources, std::span<const Piece> sin
 
 bool Dma::move(const Piece& source, const Piece& sink, Result& result) {
     if (!source.pins && !sink.pins) {
+        if (source.dmabuf || sink.dmabuf) {
+            return read_mapped(source, bounce_.data()) && write_mapped(sink, bounce_.data());
+        }
         if (source.pid == getpid()) return write_mapped(sink, range_of(source).iov_base);
         return read_mapped(source, range_of(sink).iov_base);
     }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -15,9 +16,11 @@ struct Piece {
     /// Null if they are not pinned. They are then reached by their address.
     PinTable* pins = nullptr;
     std::uint32_t slot = 0;
+    /// If they are in a dmabuf, that process's descriptor. `address` is then an offset in its file.
+    std::optional<int> dmabuf;
 
     Piece part(std::uint32_t offset, std::uint32_t size) const {
-        return {pid, address + offset, size, pins, slot};
+        return {pid, address + offset, size, pins, slot, dmabuf};
     }
 };
 
@@ -30,9 +33,11 @@ public:
         // The program has other pages at that address now, with other bytes in them.
         bool stale_source = false;
         bool stale_sink = false;
+        /// Those that came from or went to a dmabuf.
+        std::uint64_t device_bytes = 0;
     };
 
-    /// Must come before the first copy of pinned memory.
+    /// Must come before the first copy of pinned memory or of a dmabuf.
     void start();
 
     /// Copies all of `sources`, for which `sinks` must have room. One of the two is in this process.

@@ -66,6 +66,7 @@ void Driver::execute(Command& command) {
     if (command.is(UVERBS_OBJECT_DEVICE, UVERBS_METHOD_QUERY_GID_ENTRY)) return query_gid(command);
     // No interconnect ids: every output stays invalid.
     if (command.is(UVERBS_OBJECT_MR, abi::query_region_method)) return;
+    if (command.is(UVERBS_OBJECT_MR, UVERBS_METHOD_REG_DMABUF_MR)) return create_dmabuf_region(command);
     // This makes libibverbs fall back to the older commands, which it wraps in INVOKE_WRITE.
     require(command.is(UVERBS_OBJECT_DEVICE, UVERBS_METHOD_INVOKE_WRITE), EPROTONOSUPPORT);
     // The answer to its probe for that method.

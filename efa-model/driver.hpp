@@ -50,6 +50,10 @@ private:
     void create_domain(Command& command);
     void destroy_domain(Command& command);
     void create_region(Command& command);
+    void create_dmabuf_region(Command& command);
+    std::uint32_t checked_access(std::uint32_t flags) const;
+    /// Gives the region a slot and a key.
+    const Region& add_region(Region region);
     void destroy_region(Command& command);
     void create_address_handle(Command& command);
     void destroy_address_handle(Command& command);
@@ -90,6 +94,8 @@ private:
     std::uint32_t next_region_ = 0;
     std::uint64_t registered_bytes_ = 0;
     std::uint64_t locked_bytes_ = 0;
+    /// By the slot of their region.
+    std::map<std::uint32_t, File> dmabufs_;
     std::map<std::uint32_t, Channel> channels_;
     std::map<std::uint32_t, SendQueue> send_queues_;
 };

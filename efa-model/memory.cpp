@@ -50,7 +50,11 @@ std::optional<Piece> DeviceMemory::translate(const Buffer& buffer, std::uint32_t
     if (region.domain != domain || (region.access & access) != access) return std::nullopt;
     const std::uint64_t offset = buffer.address - region.device_address;
     if (offset > region.length || buffer.length > region.length - offset) return std::nullopt;
-    return Piece{.pid = pid, .address = region.address + offset, .length = buffer.length, .slot = slot};
+    return Piece{.pid = pid,
+                 .address = region.address + offset,
+                 .length = buffer.length,
+                 .slot = slot,
+                 .dmabuf = region.dmabuf};
 }
 
 std::optional<std::uint16_t> DeviceMemory::find_address_handle(std::uint32_t domain, DeviceId peer) const {

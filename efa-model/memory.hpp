@@ -33,13 +33,17 @@ struct Region {
     std::uint32_t generation;
     std::uint32_t domain;
     std::uint32_t access;
+    /// For a dmabuf, the offset in its file.
     std::uint64_t address;
     std::uint64_t device_address;
     std::uint64_t length;
     /// If so, under the same slot in the device's pin tables.
     bool is_pinned;
+    /// A descriptor in the owner's process.
+    std::optional<int> dmabuf;
 
-    std::uint32_t remote_key() const { return key % max_regions | remote_key_bit; }
+    std::uint32_t slot() const { return key % max_regions; }
+    std::uint32_t remote_key() const { return slot() | remote_key_bit; }
 };
 
 struct AddressHandle {

@@ -13,6 +13,7 @@ efa_model_lib = shared_library(
   'completion_queues.cpp',
   'delivery.cpp',
   'dma.cpp',
+  'dmabuf.cpp',
   'driver.cpp',
   'fabric.cpp',
   'inquiry.cpp',

@@ -1,4 +1,5 @@
 // The driver's commands for protection domains, memory regions and address handles.
+#include <fcntl.h>
 #include <rdma/ib_user_verbs.h>
 #include <sys/mman.h>
 
@@ -6,6 +7,7 @@
 #include <mutex>
 
 #include "efa-model/abi.hpp"
+#include "efa-model/dmabuf.hpp"
 #include "efa-model/driver.hpp"
 
 namespace efa_model {
@@ -15,6 +17,11 @@ constexpr std::uint32_t key_generations = remote_key_bit / max_regions - 1;
 
 std::uint64_t pinned_bytes(std::uint64_t address, std::uint64_t length) {
     return whole_pages(address % page_size() + length);
+}
+
+/// What counts against `ulimit -l`. A dmabuf's exporter pins it, and does not.
+std::uint64_t locked_bytes(const Region& region) {
+    return region.dmabuf ? 0 : pinned_bytes(region.address, region.length);
 }
 
 std::uint64_t device_pages(std::uint64_t address, std::uint64_t length) {
@@ -75,44 +82,91 @@ void Driver::unpin(std::uint32_t slot) {
     device_.pins_for_peers->unpin(slot);
 }
 
-void Driver::create_region(Command& command) {
-    const auto request = command.input<ib_uverbs_reg_mr>();
-    const Settings& settings = device_.settings;
-    std::uint32_t& users = users_of_domain(request.pd_handle);
-
-    const std::uint32_t access = request.access_flags & ~IB_UVERBS_ACCESS_OPTIONAL_RANGE;
-    const std::uint32_t offered = IBV_ACCESS_LOCAL_WRITE |
-                                  (settings.capabilities.read ? IBV_ACCESS_REMOTE_READ : 0) |
-                                  (settings.capabilities.write ? IBV_ACCESS_REMOTE_WRITE : 0);
+std::uint32_t Driver::checked_access(std::uint32_t flags) const {
+    const Capabilities& capabilities = device_.settings.capabilities;
+    const std::uint32_t access = flags & ~IB_UVERBS_ACCESS_OPTIONAL_RANGE;
+    const std::uint32_t offered = IBV_ACCESS_LOCAL_WRITE | (capabilities.read ? IBV_ACCESS_REMOTE_READ : 0) |
+                                  (capabilities.write ? IBV_ACCESS_REMOTE_WRITE : 0);
     const bool writable = access & IBV_ACCESS_LOCAL_WRITE;
     require(writable || !(access & (IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC)), EINVAL);
     require((access & ~offered) == 0, EOPNOTSUPP);
-    require(request.length > 0 && request.start % page_size() == request.hca_va % page_size(), EINVAL);
-    require(request.length <= max_pinned_pages * device_page_size, EINVAL);
-    const std::uint64_t pinned = pinned_bytes(request.start, request.length);
-    require(regions_ < settings.limits.mr && locked_bytes_ + pinned <= settings.limits.memlock, ENOMEM);
-    require(fault_in(request.start, request.length, writable), EFAULT);
-    share_.take(pinned_pages, device_pages(request.start, request.length), settings.limits.pages);
+    return access;
+}
+
+const Region& Driver::add_region(Region region) {
+    require(regions_ < device_.settings.limits.mr, ENOMEM);
+    share_.take(pinned_pages, device_pages(region.address, region.length), device_.settings.limits.pages);
 
     DeviceMemory& memory = *device_.memory;
     while (memory.regions[next_region_].key != 0) ++next_region_;
     const std::uint32_t slot = next_region_;
-    const std::uint32_t generation = memory.regions[slot].generation % key_generations + 1;
-    const std::uint32_t key = generation * max_regions + slot;
-    Region region{key, generation, request.pd_handle, access, request.start, request.hca_va, request.length};
-    region.is_pinned = pin(slot, region);
+    region.generation = memory.regions[slot].generation % key_generations + 1;
+    region.key = region.generation * max_regions + slot;
+    region.is_pinned = !region.dmabuf && pin(slot, region);
 
     const std::lock_guard lock(memory);
     memory.regions[slot] = region;
-    ++users;
+    ++users_of_domain(region.domain);
     ++regions_;
-    locked_bytes_ += pinned;
-    registered_bytes_ += request.length;
+    locked_bytes_ += locked_bytes(region);
+    registered_bytes_ += region.length;
     device_.report.count(Counter::registrations);
-    device_.report.count(Counter::unpinned_registrations, !region.is_pinned);
+    device_.report.count(Counter::unpinned_registrations, !region.is_pinned && !region.dmabuf);
     device_.report.count(Counter::live_registrations);
-    device_.report.count(Counter::registered_bytes, request.length);
-    command.output(ib_uverbs_reg_mr_resp{.mr_handle = slot, .lkey = key, .rkey = region.remote_key()});
+    device_.report.count(Counter::registered_bytes, region.length);
+    return memory.regions[slot];
+}
+
+void Driver::create_region(Command& command) {
+    const auto request = command.input<ib_uverbs_reg_mr>();
+    users_of_domain(request.pd_handle);
+    const Region wanted{.domain = request.pd_handle,
+                        .access = checked_access(request.access_flags),
+                        .address = request.start,
+                        .device_address = request.hca_va,
+                        .length = request.length};
+    require(request.length > 0 && request.start % page_size() == request.hca_va % page_size(), EINVAL);
+    require(request.length <= max_pinned_pages * device_page_size, EINVAL);
+    require(locked_bytes_ + locked_bytes(wanted) <= device_.settings.limits.memlock, ENOMEM);
+    require(fault_in(request.start, request.length, wanted.access & IBV_ACCESS_LOCAL_WRITE), EFAULT);
+
+    const Region& region = add_region(wanted);
+    command.output(
+        ib_uverbs_reg_mr_resp{.mr_handle = region.slot(), .lkey = region.key, .rkey = region.remote_key()});
+}
+
+// The checks come in the kernel's order, which programs rely on when they probe with a descriptor of -1.
+void Driver::create_dmabuf_region(Command& command) {
+    const std::uint32_t domain = command.handle(UVERBS_ATTR_REG_DMABUF_MR_PD_HANDLE);
+    const auto offset = command.input<std::uint64_t>(UVERBS_ATTR_REG_DMABUF_MR_OFFSET);
+    const auto length = command.input<std::uint64_t>(UVERBS_ATTR_REG_DMABUF_MR_LENGTH);
+    const auto iova = command.input<std::uint64_t>(UVERBS_ATTR_REG_DMABUF_MR_IOVA);
+    const auto fd = command.input<std::int32_t>(UVERBS_ATTR_REG_DMABUF_MR_FD);
+    const auto flags = command.input<std::uint32_t>(UVERBS_ATTR_REG_DMABUF_MR_ACCESS_FLAGS);
+    require(!device_.is_dead(), EIO);
+    users_of_domain(domain);
+    require(device_.settings.capabilities.dmabuf, EOPNOTSUPP);
+    require(offset % page_size() == iova % page_size(), EINVAL);
+    const std::uint32_t access = checked_access(flags);
+
+    const Extent extent = extent_of_dmabuf(fd);
+    require(length > 0 && offset <= extent.size && length <= extent.size - offset, EINVAL);
+    require(length <= max_pinned_pages * device_page_size, EINVAL);
+    // The region keeps the memory, whatever becomes of the program's descriptor.
+    File file(fcntl(fd, F_DUPFD_CLOEXEC, 0));
+    require(static_cast<bool>(file), ENOMEM);
+
+    const Region& region = add_region({.domain = domain,
+                                       .access = access,
+                                       .address = extent.start + offset,
+                                       .device_address = iova,
+                                       .length = length,
+                                       .dmabuf = file.fd()});
+    dmabufs_[region.slot()].reset(file.release());
+    device_.report.count(Counter::dmabuf_registrations);
+    command.set_handle(UVERBS_ATTR_REG_DMABUF_MR_HANDLE, region.slot());
+    command.output(region.key, UVERBS_ATTR_REG_DMABUF_MR_RESP_LKEY);
+    command.output(region.remote_key(), UVERBS_ATTR_REG_DMABUF_MR_RESP_RKEY);
 }
 
 void Driver::destroy_region(Command& command) {
@@ -122,10 +176,11 @@ void Driver::destroy_region(Command& command) {
     Region& region = device_.memory->regions[slot];
     region.key = 0;
     if (region.is_pinned) unpin(slot);
+    dmabufs_.erase(slot);
     next_region_ = std::min(next_region_, slot);
     --users_of_domain(region.domain);
     --regions_;
-    locked_bytes_ -= pinned_bytes(region.address, region.length);
+    locked_bytes_ -= locked_bytes(region);
     registered_bytes_ -= region.length;
     share_.give_back(pinned_pages, device_pages(region.address, region.length));
     device_.report.lower(Counter::live_registrations, 1);

@@ -16,7 +16,7 @@ namespace {
 
 constexpr std::string_view hostile_faults = "reorder=200,late=100,rnr=20,loss=20";
 
-/// NAME or no-NAME in a list.
+/// NAME or NAME=on in a list; no-NAME or NAME=off.
 struct Switch {
     std::string_view name;
     bool* value;
@@ -97,10 +97,11 @@ struct List {
         for (const auto& [word, meaning] : presets) {
             if (item == word) return apply(meaning);
         }
-        const bool negated = item.starts_with("no-");
         for (const Switch& option : switches) {
-            if (item == option.name || (negated && item.substr(3) == option.name)) {
-                *option.value = item == option.name;
+            const std::string word(option.name);
+            const bool is_on = item == word || item == word + "=on";
+            if (is_on || item == "no-" + word || item == word + "=off") {
+                *option.value = is_on;
                 return;
             }
         }
@@ -150,6 +151,7 @@ Capabilities read_capabilities() {
                      {"unsolicited", &offered.unsolicited},
                      {"rnr-retry", &offered.rnr_retry},
                      {"interrupts", &offered.interrupts},
+                     {"dmabuf", &offered.dmabuf},
                      {"wide-wqe", &offered.wide_wqe},
                      {"wide-ids", &offered.wide_ids},
                      {"sub-cqs", &offered.sub_cqs}}};
@@ -198,6 +200,7 @@ Settings Settings::from_environment() {
     settings.host = number_or(settings.host, "EFA_MODEL_HOST", 0, max_hosts - 1);
     settings.devices = number_or(settings.devices, "EFA_MODEL_DEVICES", 1, max_devices);
     settings.nodes = number_or(settings.nodes, "EFA_MODEL_NODES", 1, max_nodes);
+    settings.gpus = number_or(settings.gpus, "EFA_MODEL_GPUS", 0, max_gpus);
     settings.zones = per_device(0, "EFA_MODEL_ZONE", UINT8_MAX, settings.devices);
     settings.fabric = read_fabric(settings.fabric);
     settings.seed = number_or(settings.seed, "EFA_MODEL_SEED", 0, UINT64_MAX);

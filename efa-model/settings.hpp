@@ -10,6 +10,7 @@ namespace efa_model {
 inline constexpr std::uint32_t max_hosts = 1024;
 inline constexpr std::uint32_t max_devices = 32;
 inline constexpr std::uint32_t max_nodes = 32;
+inline constexpr std::uint32_t max_gpus = 16;
 /// Open device nodes of one device.
 inline constexpr std::uint32_t max_users = 1024;
 
@@ -53,6 +54,7 @@ struct Capabilities {
     bool unsolicited = true;
     bool rnr_retry = true;
     bool interrupts = true;
+    bool dmabuf = true;
     bool wide_wqe = false;
     bool wide_ids = false;
     bool sub_cqs = false;
@@ -80,6 +82,7 @@ struct Settings {
     std::uint32_t host = 0;
     std::uint32_t devices = 1;
     std::uint32_t nodes = 1;
+    std::uint32_t gpus = 0;
     PerDevice zones{};
     PerDevice generations{};
     std::string fabric = "default";

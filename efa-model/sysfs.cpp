@@ -18,8 +18,8 @@ namespace efa_model {
 namespace {
 
 constexpr std::uint32_t devices_on_a_switch = 4;
-/// The root bus, the buses above and inside the switch, and one for each device.
-constexpr std::uint32_t buses_of_a_switch = 8;
+/// The root bus, and the buses above and inside the switch. Each port's bus follows.
+constexpr std::uint32_t buses_before_ports = 3;
 
 template <class... Values>
 std::string printed(const char* format, Values... values) {
@@ -117,9 +117,29 @@ std::vector<Slot> slots(const Settings& settings) {
     return slots;
 }
 
+/// Spreads the GPUs evenly and in order over the NICs' switches. They take the ports after those for NICs.
+std::vector<Slot> gpu_slots(std::uint32_t gpus, const std::vector<Slot>& nics) {
+    const std::uint32_t switches = nics.back().pcie_switch + 1;
+    std::vector<Slot> slots;
+    for (std::uint32_t gpu = 0; gpu < gpus; ++gpu) {
+        Slot slot = *std::ranges::find(nics, gpu * switches / gpus, &Slot::pcie_switch);
+        const bool shares = gpu > 0 && slots.back().pcie_switch == slot.pcie_switch;
+        slot.port = shares ? slots.back().port + 1 : devices_on_a_switch;
+        slots.push_back(slot);
+    }
+    return slots;
+}
+
+std::uint32_t buses_of_a_switch(const std::vector<Slot>& gpus) {
+    std::uint32_t last_port = devices_on_a_switch;
+    for (const Slot& gpu : gpus) last_port = std::max(last_port, gpu.port);
+    return buses_before_ports + last_port + 1;
+}
+
 /// Adds the root port, the switch's two ports and the device, each inside the last. Returns the device.
-std::string add_pci_path(const Tree& tree, Slot slot, const std::string& cpus) {
-    const std::uint32_t root_bus = slot.pcie_switch * buses_of_a_switch;
+std::string add_pci_path(const Tree& tree, Slot slot, std::uint32_t buses, const char* device_class,
+                         const std::string& cpus) {
+    const std::uint32_t root_bus = slot.pcie_switch * buses;
     std::string path = printed("devices/pci0000:%02x", root_bus);
     const auto add_function = [&](std::uint32_t bus, std::uint32_t number, const char* pci_class) {
         const std::string address = printed("/0000:%02x:%02x.0", root_bus + bus, number);
@@ -130,12 +150,19 @@ std::string add_pci_path(const Tree& tree, Slot slot, const std::string& cpus) {
         tree.link("bus/pci/devices" + address, path);
     };
     const char* bridge = "0x060400";
-    const char* ethernet = "0x020000";
     add_function(0, 0, bridge);
     add_function(1, 0, bridge);
     add_function(2, slot.port, bridge);
-    add_function(3 + slot.port, 0, ethernet);
+    add_function(buses_before_ports + slot.port, 0, device_class);
     return path;
+}
+
+/// With the ids of a p5's H100.
+void add_gpu(const Tree& tree, const std::string& pci) {
+    tree.file(pci + "/vendor", "0x10de");
+    tree.file(pci + "/device", "0x2330");
+    tree.link(pci + "/driver", "bus/pci/drivers/nvidia");
+    tree.link("bus/pci/drivers/nvidia" + pci.substr(pci.rfind('/')), pci);
 }
 
 void add_device(const Tree& tree, const std::string& pci, DeviceId port, std::uint32_t id) {
@@ -175,7 +202,7 @@ void mirror(const Tree& tree, const std::string& folder, std::string_view left_o
 std::string name_of_tree(const Settings& settings) {
     std::string traits(settings.zones.begin(), settings.zones.end());
     traits.append(settings.generations.begin(), settings.generations.end());
-    return printed("/sys-%u-%u-%u-%zx", settings.host, settings.devices, settings.nodes,
+    return printed("/sys-%u-%u-%u-%u-%zx", settings.host, settings.devices, settings.nodes, settings.gpus,
                    std::hash<std::string>()(traits));
 }
 
@@ -195,9 +222,15 @@ std::string build_sysfs(const std::string& directory, const Settings& settings) 
     tree.file("devices/system/node/online", settings.nodes == 1 ? "0" : printed("0-%u", settings.nodes - 1));
 
     const std::vector<Slot> places = slots(settings);
+    const std::vector<Slot> gpus = gpu_slots(settings.gpus, places);
+    const std::uint32_t buses = buses_of_a_switch(gpus);
+    const char* ethernet = "0x020000";
+    const char* controller_3d = "0x030200";
+    for (const Slot& gpu : gpus) add_gpu(tree, add_pci_path(tree, gpu, buses, controller_3d, cpus[gpu.node]));
     // Backwards, which is how libibverbs will list them.
     for (std::uint32_t device = settings.devices; device-- > 0;) {
-        const std::string pci = add_pci_path(tree, places[device], cpus[places[device].node]);
+        const std::string pci =
+            add_pci_path(tree, places[device], buses, ethernet, cpus[places[device].node]);
         add_device(tree, pci, DeviceId::of(settings, device),
                    settings.for_device(device).capabilities.device_id());
     }
@@ -213,6 +246,11 @@ std::string build_hwloc_root(const std::string& sysfs) {
     for (const auto& nic : std::filesystem::directory_iterator(sysfs + "/class/infiniband")) {
         const std::filesystem::path pci = std::filesystem::read_symlink(nic.path() / "device");
         tree.link_out("sys/bus/pci/devices" / pci.filename(), pci);
+    }
+    std::error_code has_no_gpus;
+    for (const auto& gpu :
+         std::filesystem::directory_iterator(sysfs + "/bus/pci/drivers/nvidia", has_no_gpus)) {
+        tree.link_out("sys/bus/pci/devices" / gpu.path().filename(), std::filesystem::read_symlink(gpu));
     }
     mirror(tree, "/sys/bus/pci/devices", "");
     mirror(tree, "/sys/bus/pci", "devices");

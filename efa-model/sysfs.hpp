@@ -11,8 +11,8 @@ namespace efa_model {
 std::string build_sysfs(const std::string& directory, const Settings& settings);
 
 /// Makes, unless it is there, a root directory with this machine's /proc and /sys, in which the PCI devices
-/// include the NICs of the tree at `sysfs`. MPI looks its NIC up in hwloc, and MPICH crashes if it is
-/// missing.
+/// include the NICs and GPUs of the tree at `sysfs`. MPI looks its NIC up in hwloc, and MPICH crashes if it
+/// is missing.
 std::string build_hwloc_root(const std::string& sysfs);
 
 }  // namespace efa_model

@@ -7,6 +7,7 @@
 #include <cstddef>
 #include <memory>
 #include <string>
+#include <utility>
 
 namespace efa_model {
 
@@ -38,6 +39,7 @@ public:
     ~File() { reset(); }
 
     void reset(int fd = -1);
+    int release() { return std::exchange(fd_, -1); }
     int fd() const { return fd_; }
     explicit operator bool() const { return fd_ >= 0; }
 

@@ -18,49 +18,82 @@ namespace {
 
 using Counters = std::vector<ModelCounter>;
 
-/// The model's library, loaded here only to be asked about its settings and counters.
+/// A model's library, loaded here only to be asked about its settings and counters.
 class Model {
 public:
-    explicit Model(const std::string& path) : library_(dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL)) {
+    struct Names {
+        /// Of the library's functions.
+        std::string prefix;
+        /// The function that gives a counter's value over all processes.
+        std::string total;
+        /// What this command puts before the names of its counters.
+        std::string label;
+    };
+
+    Model(const std::string& path, Names names)
+        : library_(dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL)), names_(std::move(names)) {
         if (!library_) throw std::runtime_error(dlerror());
-    }
-
-    void check_settings() const {
-        if (const char* problem = function<const char*()>("efa_model_check_settings")()) {
+        if (const char* problem = function<const char*()>("check_settings")())
             throw std::runtime_error(problem);
-        }
     }
 
-    Counters counters() const {
-        const auto name_of = function<const char*(unsigned)>("efa_model_counter_name");
-        const auto value_of = function<std::uint64_t(const char*)>("efa_model_counter");
-        Counters counters;
-        while (const char* name = name_of(counters.size())) {
-            counters.push_back({name, value_of(name)});
+    void add_counters_to(Counters& counters) const {
+        const auto name_of = function<const char*(unsigned)>("counter_name");
+        const auto value_of = function<std::uint64_t(const char*)>(names_.total);
+        for (unsigned index = 0; const char* name = name_of(index); ++index) {
+            counters.push_back({names_.label + name, value_of(name)});
             if (counters.back().value == UINT64_MAX)
                 throw std::runtime_error("cannot read the model's counters");
         }
-        return counters;
     }
 
 private:
     template <class Signature>
-    Signature* function(const char* name) const {
-        void* address = dlsym(library_, name);
+    Signature* function(const std::string& name) const {
+        void* address = dlsym(library_, (names_.prefix + name).c_str());
         if (!address) throw std::runtime_error(dlerror());
         return reinterpret_cast<Signature*>(address);
     }
 
     void* library_;
+    Names names_;
 };
 
+Counters counters_of(const std::vector<Model>& models) {
+    Counters counters;
+    for (const Model& model : models) model.add_counters_to(counters);
+    return counters;
+}
+
+std::string variable_or_empty(const char* variable) {
+    const char* value = std::getenv(variable);
+    return value ? value : "";
+}
+
 /// Gives the command's processes one set of counters, in a file that ends with this process.
-void share_counters() {
-    const char* chosen = std::getenv("EFA_MODEL_COUNTERS");
-    if (chosen && *chosen) return;
-    const int file = memfd_create("efa-model-counters", MFD_CLOEXEC);
+void share_counters(const char* variable) {
+    if (!variable_or_empty(variable).empty()) return;
+    const int file = memfd_create("model-counters", MFD_CLOEXEC);
     if (file < 0) throw std::system_error(errno, std::generic_category(), "cannot make the counters' file");
-    setenv("EFA_MODEL_COUNTERS", fmt::format("/proc/{}/fd/{}", getpid(), file).c_str(), 1);
+    setenv(variable, fmt::format("/proc/{}/fd/{}", getpid(), file).c_str(), 1);
+}
+
+/// Makes the command load the stand-in in place of the CUDA driver.
+Model use_gpu_model(const std::string& gpus) {
+    // Never beside libbraid itself, where the real driver may be.
+    const std::string library = find_library("gpu-model/libcuda.so.1", "braid", "efa");
+    const std::string folder = library.substr(0, library.rfind('/'));
+    if (folder.find_first_of(":;") != std::string::npos) {
+        throw std::runtime_error(
+            fmt::format("cannot load {}: move it to a path with no colon or semicolon", library));
+    }
+    const std::string path = variable_or_empty("LD_LIBRARY_PATH");
+    setenv("LD_LIBRARY_PATH", (path.empty() ? folder : folder + ":" + path).c_str(), 1);
+    // Of two values for one setting, the later counts.
+    const std::string settings = variable_or_empty("GPU_MODEL");
+    setenv("GPU_MODEL", fmt::format("{}{}gpus={}", settings, settings.empty() ? "" : ",", gpus).c_str(), 1);
+    share_counters("GPU_MODEL_COUNTERS");
+    return {library, {"gpu_model_", "total", "gpu_"}};
 }
 
 std::uint64_t value_of(const Counters& counters, const std::string& name) {
@@ -74,7 +107,7 @@ std::uint64_t value_of(const Counters& counters, const std::string& name) {
 std::string to_text(const Counters& counters) {
     std::string text;
     for (const auto& [name, value] : counters) {
-        if (value > 0 || name == "breaches") text += fmt::format("{:<26} {:>14}\n", name, value);
+        if (value > 0 || name.ends_with("breaches")) text += fmt::format("{:<26} {:>14}\n", name, value);
     }
     return text;
 }
@@ -102,12 +135,13 @@ int run_on_efa_model(const EfaModelOptions& options) {
     for (const auto& [variable, value] : options.settings) {
         if (!value.empty()) setenv(variable.c_str(), value.c_str(), 1);
     }
-    share_counters();
+    share_counters("EFA_MODEL_COUNTERS");
 
     // Everything that can be wrong with the options is found before the command runs.
-    const Model model(library);
-    model.check_settings();
-    const Counters before = model.counters();
+    std::vector<Model> models{{library, {"efa_model_", "counter", ""}}};
+    const std::string gpus = variable_or_empty("EFA_MODEL_GPUS");
+    if (!gpus.empty()) models.push_back(use_gpu_model(gpus));
+    const Counters before = counters_of(models);
     for (const std::string& name : options.required) value_of(before, name);
     for (const std::string& name : options.forbidden) value_of(before, name);
     const std::unique_ptr<std::FILE, int (*)(std::FILE*)> file(
@@ -119,7 +153,7 @@ int run_on_efa_model(const EfaModelOptions& options) {
     add_to_preload(library);
     const int status = run_and_wait(options.command);
 
-    Counters counters = model.counters();
+    Counters counters = counters_of(models);
     for (std::size_t i = 0; i < counters.size(); ++i) {
         // A gauge may have fallen.
         counters[i].value -= std::min(counters[i].value, before[i].value);
@@ -129,6 +163,10 @@ int run_on_efa_model(const EfaModelOptions& options) {
     }
     if (const std::uint64_t breaches = value_of(counters, "breaches")) {
         fmt::print(stderr, "braid: the EFA model saw its rules breached {} time(s)\n", breaches);
+        return 1;
+    }
+    if (const std::uint64_t breaches = gpus.empty() ? 0 : value_of(counters, "gpu_breaches")) {
+        fmt::print(stderr, "braid: the GPU model saw its rules breached {} time(s)\n", breaches);
         return 1;
     }
     if (status != 0) return status;

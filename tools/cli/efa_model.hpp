@@ -12,6 +12,7 @@ inline Command add_efa_model(CLI::App& app) {
         app, "efa-model", "Run a program on a model of AWS's EFA device; fail if it breaks a rule",
         "  braid efa-model -- ibv_devinfo\n"
         "  braid efa-model --seed 7 --counters -- braid perf --devices efa:efa_0\n"
+        "  braid efa-model --devices 32 --nodes 2 --gpus 8 -- braid info\n"
         "  braid efa-model --host 1 --caps no-write --require rdma_reads -- ./my_program");
     const auto add_setting = [&](const char* flag, const char* type, const char* variable, const char* help) {
         command.add_option(flag, options.settings[variable], help)->type_name(type);
@@ -19,6 +20,7 @@ inline Command add_efa_model(CLI::App& app) {
     add_setting("--host", "N", "EFA_MODEL_HOST", "Which host this is, from 0 to 1023 (0)");
     add_setting("--devices", "N", "EFA_MODEL_DEVICES", "How many EFA devices it has, up to 32 (1)");
     add_setting("--nodes", "N", "EFA_MODEL_NODES", "How many NUMA nodes they are spread over (1)");
+    add_setting("--gpus", "N", "EFA_MODEL_GPUS", "Add up to 16 GPUs, with a stand-in for the CUDA driver");
     add_setting("--zone", "LIST", "EFA_MODEL_ZONE",
                 "The zone of all devices, or of each; zones do not reach each other (0)");
     add_setting("--generation", "LIST", "EFA_MODEL_GENERATION",
