@@ -1,5 +1,6 @@
 // Entry points: allocating device, managed and pinned memory.
 #include "gpu-model/call.hpp"
+#include "gpu-model/driver.hpp"
 
 namespace gpu_model {
 namespace {
@@ -27,9 +28,6 @@ void allocate_pinned(const Call& call, Address* address, std::size_t size) {
 }
 
 }  // namespace
-
-#pragma GCC visibility push(default)
-extern "C" {
 
 Result cuMemAlloc_v2(Address* address, std::size_t size) {
     return enter(needs_context | blocks, [&](Call& call) {
@@ -117,7 +115,5 @@ Result cuMemHostGetDevicePointer_v2(Address* on_device, Address address, unsigne
         out(on_device) = address;
     });
 }
-}
-#pragma GCC visibility pop
 
 }  // namespace gpu_model

@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "gpu-model/call.hpp"
+#include "gpu-model/driver.hpp"
 
 namespace gpu_model {
 namespace {
@@ -63,9 +64,6 @@ void create_and_push(Call& call, Handle* context, unsigned flags, int device) {
 }
 
 }  // namespace
-
-#pragma GCC visibility push(default)
-extern "C" {
 
 Result cuDevicePrimaryCtxRetain(Handle* context, int device) {
     return enter(harmless, [&](Call& call) {
@@ -183,7 +181,5 @@ Result cuCtxSynchronize() {
         return result;
     });
 }
-}
-#pragma GCC visibility pop
 
 }  // namespace gpu_model

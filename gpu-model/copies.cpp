@@ -4,6 +4,7 @@
 #include <span>
 
 #include "gpu-model/call.hpp"
+#include "gpu-model/driver.hpp"
 
 namespace gpu_model {
 namespace {
@@ -128,9 +129,6 @@ Result fill(Call& call, Address address, Element value, std::size_t count, std::
 
 }  // namespace
 
-#pragma GCC visibility push(default)
-extern "C" {
-
 Result cuMemcpy(Address to, Address from, std::size_t size) {
     return enter(blocks, [&](Call& call) { return copy(call, {to}, {from}, size, synchronous); });
 }
@@ -190,7 +188,5 @@ Result cuMemsetD8Async(Address address, std::uint8_t value, std::size_t count, H
 Result cuMemsetD32Async(Address address, std::uint32_t value, std::size_t count, Handle stream) {
     return enter(needs_context, [&](Call& call) { return fill(call, address, value, count, stream); });
 }
-}
-#pragma GCC visibility pop
 
 }  // namespace gpu_model

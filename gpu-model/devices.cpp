@@ -8,6 +8,7 @@
 #include <sstream>
 
 #include "gpu-model/call.hpp"
+#include "gpu-model/driver.hpp"
 
 namespace gpu_model {
 namespace {
@@ -96,9 +97,6 @@ int attribute_of(const Gpu& gpu, DeviceAttribute attribute, const Settings& sett
 }
 
 }  // namespace
-
-#pragma GCC visibility push(default)
-extern "C" {
 
 Result cuInit(unsigned flags) {
     return enter(needs_no_init, [&](Call& call) {
@@ -190,7 +188,5 @@ Result cuFlushGPUDirectRDMAWrites(int target, int scope) {
     return enter(needs_context | blocks,
                  [&](Call&) { require(target == 0 && (scope == to_owner || scope == to_all_devices)); });
 }
-}
-#pragma GCC visibility pop
 
 }  // namespace gpu_model

@@ -6,6 +6,7 @@
 #include <bit>
 
 #include "gpu-model/call.hpp"
+#include "gpu-model/driver.hpp"
 #include "gpu-model/handover.hpp"
 
 namespace gpu_model {
@@ -56,9 +57,6 @@ Allocation& import_memory(Call& call, const Export& exported) {
 
 }  // namespace
 
-#pragma GCC visibility push(default)
-extern "C" {
-
 // The handle is for the whole allocation, wherever in it the address is.
 Result cuIpcGetMemHandle(IpcHandle* handle, Address address) {
     return enter(needs_context, [&](Call& call) {
@@ -105,7 +103,5 @@ Result cuIpcCloseMemHandle(Address address) {
         if (--allocation->ipc_opens == 0) call.free(*allocation);
     });
 }
-}
-#pragma GCC visibility pop
 
 }  // namespace gpu_model

@@ -2,6 +2,7 @@
 #include <dlfcn.h>
 
 #include "gpu-model/call.hpp"
+#include "gpu-model/driver.hpp"
 #include "gpu-model/errors.hpp"
 
 namespace gpu_model {
@@ -55,9 +56,6 @@ void describe(Result result, const char* ErrorText::* field, const char** text) 
 
 }  // namespace
 
-#pragma GCC visibility push(default)
-extern "C" {
-
 Result cuGetProcAddress(const char* name, void** function, int version, std::uint64_t /*flags*/) {
     return enter(harmless | needs_no_init, [&](Call& call) {
         look_up(call, name, function, version);
@@ -80,7 +78,5 @@ Result cuGetErrorName(Result result, const char** name) {
 Result cuGetErrorString(Result result, const char** text) {
     return enter(harmless | needs_no_init, [&](Call&) { describe(result, &ErrorText::description, text); });
 }
-}
-#pragma GCC visibility pop
 
 }  // namespace gpu_model

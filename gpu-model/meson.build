@@ -1,7 +1,6 @@
 # The stand-ins have the names of NVIDIA's libraries, so they stay off every default library path. They share no
 # code with the rest of the project.
 gpu_model_install_dir = get_option('libdir') / 'braid' / 'gpu-model'
-gpu_model_dir = meson.current_build_dir()
 
 gpu_model_lib = shared_library(
   'cuda',
@@ -33,4 +32,20 @@ gpu_model_lib = shared_library(
   soversion: 1,
   install: true,
   install_dir: gpu_model_install_dir,
+)
+
+gpu_model_runtime = shared_library(
+  'cudart',
+  'runtime.cpp',
+  include_directories: include_directories('..'),
+  link_with: gpu_model_lib,
+  gnu_symbol_visibility: 'inlineshidden',
+  link_args: ['-Wl,--version-script=' + meson.current_source_dir() / 'runtime.map', '-Wl,-z,nodelete'],
+  link_depends: 'runtime.map',
+  override_options: ['optimization=0'],
+  soversion: 13,
+  install: true,
+  install_dir: gpu_model_install_dir,
+  # Never the real driver.
+  install_rpath: '$ORIGIN',
 )

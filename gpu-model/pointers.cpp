@@ -6,6 +6,7 @@
 #include <cstring>
 
 #include "gpu-model/call.hpp"
+#include "gpu-model/driver.hpp"
 
 namespace gpu_model {
 namespace {
@@ -56,9 +57,6 @@ File export_window(const Backing& backing, off_t offset, off_t size) {
 }
 
 }  // namespace
-
-#pragma GCC visibility push(default)
-extern "C" {
 
 Result cuPointerGetAttribute(void* value, PointerAttribute attribute, Address address) {
     return enter(harmless, [&](Call& call) {
@@ -119,7 +117,5 @@ Result cuMemGetHandleForAddressRange(int* fd, Address start, std::size_t size, i
         call.machine.report.count(Counter::dmabuf_exports);
     });
 }
-}
-#pragma GCC visibility pop
 
 }  // namespace gpu_model

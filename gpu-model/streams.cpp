@@ -1,5 +1,6 @@
 // Entry points: streams and events. Each knows its context, so asking about one needs no current context.
 #include "gpu-model/call.hpp"
+#include "gpu-model/driver.hpp"
 
 namespace gpu_model {
 namespace {
@@ -11,9 +12,6 @@ void create_stream(Call& call, Handle* stream, unsigned flags) {
 }
 
 }  // namespace
-
-#pragma GCC visibility push(default)
-extern "C" {
 
 Result cuStreamCreate(Handle* stream, unsigned flags) {
     return enter(needs_context, [&](Call& call) { create_stream(call, stream, flags); });
@@ -102,7 +100,5 @@ Result cuEventSynchronize(Handle event) {
         return point ? call.machine.engine.wait(*point, call.lock) : Result::success;
     });
 }
-}
-#pragma GCC visibility pop
 
 }  // namespace gpu_model

@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "gpu-model/call.hpp"
+#include "gpu-model/driver.hpp"
 
 namespace gpu_model {
 namespace {
@@ -39,9 +40,6 @@ std::vector<std::shared_ptr<Allocation>> mappings_of(const Call& call, Range ran
 }
 
 }  // namespace
-
-#pragma GCC visibility push(default)
-extern "C" {
 
 Result cuMemGetAllocationGranularity(std::size_t* granularity, const AllocationProperties* properties,
                                      int /*minimum_or_recommended*/) {
@@ -147,7 +145,5 @@ Result cuMemSetAccess(Address address, std::size_t size, const AccessDescriptor*
         for (const auto& mapping : mappings_of(call, {address, size})) mapping->access = widest;
     });
 }
-}
-#pragma GCC visibility pop
 
 }  // namespace gpu_model
