@@ -1,6 +1,7 @@
 # The stand-ins have the names of NVIDIA's libraries, so they stay off every default library path. They share no
 # code with the rest of the project.
 gpu_model_install_dir = get_option('libdir') / 'braid' / 'gpu-model'
+gpu_model_dir = meson.current_build_dir()
 
 gpu_model_lib = shared_library(
   'cuda',
@@ -46,6 +47,4 @@ gpu_model_runtime = shared_library(
   soversion: 13,
   install: true,
   install_dir: gpu_model_install_dir,
-  # Never the real driver.
-  install_rpath: '$ORIGIN',
 )
