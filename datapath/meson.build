@@ -18,7 +18,7 @@ core_sources += files(
   'net/scheduler.cpp',
   'net/steering.cpp',
 )
-core_sources += files('memory/handles.cpp', 'memory/regions.cpp')
+core_sources += files('memory/device_buffers.cpp', 'memory/handles.cpp', 'memory/regions.cpp', 'memory/staging.cpp')
 core_sources += files(
   'message/address_book.cpp',
   'message/aliases.cpp',
@@ -45,6 +45,7 @@ core_sources += files(
   'message/rendezvous.cpp',
   'message/sender.cpp',
   'message/shared_receives.cpp',
+  'message/stager.cpp',
   'message/statistics.cpp',
   'message/target.cpp',
   'message/transmit.cpp',

@@ -7,6 +7,7 @@
 
 namespace braid::driver {
 
+class DeviceMemory;
 class RegistrationSet;
 
 using braid::MemoryKind;
@@ -33,19 +34,22 @@ inline constexpr Rights remote = remote_read | remote_write;
 /// A handle's range stays mapped while the handle is in use, so a NIC keeps its registration.
 class MemoryHandle {
 public:
-    /// `one_sided` is what every peer may do to the whole range. Throws std::bad_alloc.
-    MemoryHandle(MemoryKind kind, Bytes range, Tenure tenure = Tenure::pinned, Rights one_sided = 0);
+    /// `device` is null for host memory. `one_sided` is what every peer may do to the whole range.
+    /// Throws std::bad_alloc.
+    MemoryHandle(std::shared_ptr<DeviceMemory> device, Bytes range, Tenure tenure = Tenure::pinned,
+                 Rights one_sided = 0);
     MemoryHandle(const MemoryHandle&) = delete;
     MemoryHandle& operator=(const MemoryHandle&) = delete;
 
-    MemoryKind kind() const { return kind_; }
+    MemoryKind kind() const;
+    DeviceMemory* device() const { return device_.get(); }
     Tenure tenure() const { return tenure_; }
     Bytes range() const { return range_; }
     bool holds(ConstBytes bytes) const;
     RegistrationSet& registrations() const { return *registrations_; }
 
 private:
-    MemoryKind kind_;
+    std::shared_ptr<DeviceMemory> device_;
     Tenure tenure_;
     Bytes range_;
     std::shared_ptr<RegistrationSet> registrations_;
@@ -53,6 +57,9 @@ private:
 
 /// A buffer of the program's, with its handle. The kind of access says whether it may be written.
 struct LocalBuffer {
+    /// Null for host memory.
+    DeviceMemory* device() const { return memory != nullptr ? memory->device() : nullptr; }
+
     Bytes bytes{};
     MemoryHandle* memory = nullptr;
 };

@@ -20,6 +20,7 @@ struct RdmaTraits {
     std::uint64_t threshold = 64 << 10;  ///< Up to this size, copying is cheaper.
     std::uint64_t max_size = 1 << 30;    ///< Of one read or write.
     std::uint32_t max_ranges = 1;        ///< Of one copy_ranges().
+    bool reaches_gpus = false;           ///< It may be given device memory.
 };
 
 enum class Access : std::uint8_t { read, write };

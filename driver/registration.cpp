@@ -4,6 +4,7 @@
 #include <cerrno>
 #include <utility>
 
+#include "driver/device_memory.hpp"
 #include "driver/per_process.hpp"
 
 namespace braid::driver {
@@ -28,11 +29,15 @@ std::uint64_t unique_offset(Bytes range) {
 
 }  // namespace
 
-MemoryHandle::MemoryHandle(MemoryKind kind, Bytes range, Tenure tenure, Rights one_sided)
-    : kind_(kind),
+MemoryHandle::MemoryHandle(std::shared_ptr<DeviceMemory> device, Bytes range, Tenure tenure, Rights one_sided)
+    : device_(std::move(device)),
       tenure_(tenure),
       range_(range),
-      registrations_(std::make_shared<RegistrationSet>(range, tenure, one_sided)) {}
+      registrations_(std::make_shared<RegistrationSet>(range, device_.get(), tenure, one_sided)) {}
+
+MemoryKind MemoryHandle::kind() const {
+    return device_ != nullptr ? device_->kind() : MemoryKind::host;
+}
 
 bool MemoryHandle::holds(ConstBytes bytes) const {
     const std::uintptr_t offset =
@@ -40,8 +45,9 @@ bool MemoryHandle::holds(ConstBytes bytes) const {
     return offset <= range_.size() && bytes.size() <= range_.size() - offset;
 }
 
-RegistrationSet::RegistrationSet(Bytes range, Tenure tenure, Rights one_sided)
+RegistrationSet::RegistrationSet(Bytes range, const DeviceMemory* device, Tenure tenure, Rights one_sided)
     : range_(range),
+      device_(device),
       tenure_(tenure),
       one_sided_(one_sided != 0 ? one_sided | right::one_sided : 0),
       offset_(unique_offset(range)) {}
@@ -64,7 +70,7 @@ std::optional<RegistrationSet::Exposure> RegistrationSet::expose_part(Registrar&
     const std::lock_guard lock(mutex_);
     const bool is_refused_already = !is_closed_ && part.size() == range_.size();
     if (is_refused_already) return std::nullopt;
-    registration = nic.make(part, needed | (one_sided_ & right::one_sided), offset_);
+    registration = nic.make(part, device_, needed | (one_sided_ & right::one_sided), offset_);
     if (registration == nullptr) return std::nullopt;
     return Exposure{*registration, registration, weak_from_this()};
 }
@@ -134,11 +140,11 @@ const RegistrationSet::Entry* RegistrationSet::add(Registrar& nic, Rights needed
 
     const std::uint64_t offset = (least & right::remote) != 0 ? offset_ : 0;
     Rights rights = replaces_local ? least | right::local_write : least;
-    Lease made = nic.make(range_, rights, offset);
+    Lease made = nic.make(range_, device_, rights, offset);
     const bool may_be_read_only = made == nullptr && errno != ENOMEM && rights != least;
     if (may_be_read_only) {
         rights = least;
-        made = nic.make(range_, rights, offset);
+        made = nic.make(range_, device_, rights, offset);
     }
     return made != nullptr ? &entries_.emplace_back(Entry{nic.id(), rights, made, made}) : nullptr;
 }

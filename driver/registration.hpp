@@ -33,8 +33,8 @@ class Registrar {
 public:
     /// Registrars that have equal ids can use each other's registrations.
     virtual std::uintptr_t id() const = 0;
-    /// Null, with errno set, if the NIC refuses. Throws std::bad_alloc.
-    virtual Lease make(ConstBytes bytes, Rights rights, std::uint64_t offset) = 0;
+    /// Null, with errno set, if the NIC refuses. `device` is null for host memory. Throws std::bad_alloc.
+    virtual Lease make(ConstBytes bytes, const DeviceMemory* device, Rights rights, std::uint64_t offset) = 0;
 
 protected:
     ~Registrar() = default;
@@ -56,7 +56,7 @@ public:
         bool is_valid() const { return !registration.expired(); }
     };
 
-    RegistrationSet(Bytes range, Tenure tenure, Rights one_sided);
+    RegistrationSet(Bytes range, const DeviceMemory* device, Tenure tenure, Rights one_sided);
 
     // These fail if the NIC refuses the range, and throw std::bad_alloc.
     Lease lease(Registrar& nic, Rights needed);
@@ -92,6 +92,7 @@ private:
     bool is_refused(std::uintptr_t nic, Rights needed);
 
     const Bytes range_;
+    const DeviceMemory* const device_;  ///< The handle's. Nothing is registered once that is gone.
     const Tenure tenure_;
     std::mutex mutex_;
     bool is_closed_ = false;

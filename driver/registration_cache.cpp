@@ -154,7 +154,7 @@ std::shared_ptr<MemoryHandle> RegistrationCache::insert(AddressRange pages, std:
     }
 
     const Bytes range(reinterpret_cast<std::byte*>(pages.begin), pages.size());
-    Entries fresh{{pages, std::make_shared<MemoryHandle>(MemoryKind::host, range, Tenure::cached)}};
+    Entries fresh{{pages, std::make_shared<MemoryHandle>(nullptr, range, Tenure::cached)}};
     by_address_.emplace(pages.begin, fresh.begin());
     entries_.splice(entries_.end(), fresh);
     statistics_.cached_bytes += pages.size();

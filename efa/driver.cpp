@@ -16,6 +16,7 @@ Device inspect(const Adapter& adapter, const Options& options) {
         device.detail = summarize(plan);
         device.mtu = plan.mtu;
         device.bits_per_second = plan.bits_per_second;
+        device.reaches_gpus = plan.rdma.reaches_gpus;
         return device;
     } catch (const Error& error) {
         return verbs::to_unusable_device(adapter, error);

@@ -102,8 +102,10 @@ Plan make_plan(const verbs::Context& context, const Options& options) {
     const std::string_view against_rdma = obstacle_to_rdma(options.mode, device);
     if (options.rdma.value_or(false)) insist(context, "+rdma=on", against_rdma);
     if (options.rdma.value_or(against_rdma.empty())) {
-        plan.rdma = {
-            .can_read = device.rdma_read, .can_write = device.rdma_write, .max_size = device.max_rdma_size};
+        plan.rdma = {.can_read = device.rdma_read,
+                     .can_write = device.rdma_write,
+                     .max_size = device.max_rdma_size,
+                     .reaches_gpus = device.rdma_read && context.registers_gpus()};
     }
 
     if (options.low_latency && options.mode == Mode::ud)

@@ -10,6 +10,7 @@
 #include <span>
 
 #include "driver/per_process.hpp"
+#include "driver/sysfs.hpp"
 #include "verbs/errors.hpp"
 
 namespace braid::verbs {
@@ -27,6 +28,23 @@ ibv_context* open_adapter(const Adapter& adapter) {
     }
     const std::string node_problem = device_node_problem(adapter);
     throw Error(Status::device_error, node_problem.empty() ? problem : node_problem);
+}
+
+// With a descriptor that is not valid, the error tells whether the kernel and the driver know the call.
+bool takes_dmabuf(ibv_pd* domain) {
+    const Registration none(ibv_reg_dmabuf_mr(domain, 0, 0, 0, -1, 0));
+    return errno != EOPNOTSUPP && errno != EPROTONOSUPPORT;
+}
+
+// The EFA driver reports its own. Other NICs use nvidia_peermem, or the older nv_peer_mem.
+bool finds_peer_memory(const Adapter& adapter) {
+    namespace sysfs = driver::sysfs;
+    const auto has = [](const std::string& name) {
+        return !sysfs::read_attribute(sysfs::path(name)).empty();
+    };
+    if (adapter.kind == Kind::efa) return has(fmt::format("class/infiniband/{}/device/p2p", adapter.name));
+    return !adapter.pci_address.empty() &&
+           (has("module/nvidia_peermem/version") || has("kernel/mm/memory_peers/nv_mem/version"));
 }
 
 struct OpenContexts {
@@ -51,7 +69,9 @@ Context::Context(Adapter adapter)
       context_(open_adapter(adapter_)),
       domain_(require(ibv_alloc_pd(get()), label_, "make a protection domain")),
       address_handles_(domain(), adapter_),
-      async_events_(get(), label_) {
+      async_events_(get(), label_),
+      takes_dmabuf_(takes_dmabuf(domain())),
+      has_peer_memory_(finds_peer_memory(adapter_)) {
     check(ibv_query_device(get(), &limits_), label_, "query the device");
 }
 

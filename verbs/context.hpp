@@ -25,6 +25,10 @@ public:
     const Adapter& adapter() const { return adapter_; }
     const std::string& label() const { return label_; }
     const ibv_device_attr& limits() const { return limits_; }
+    /// Whether the kernel registers GPU memory by its address.
+    bool has_peer_memory() const { return has_peer_memory_; }
+    /// Whether it does so in any way.
+    bool registers_gpus() const { return takes_dmabuf_ || has_peer_memory_; }
 
     /// Ports count from 1. Throws Error if there is no such port, or it is not active.
     ibv_port_attr active_port(unsigned port) const;
@@ -44,6 +48,8 @@ private:
     mutable AddressHandles address_handles_;
     mutable AsyncEvents async_events_;
     ibv_device_attr limits_{};
+    bool takes_dmabuf_;
+    bool has_peer_memory_;
 };
 
 /// Zero if unknown.

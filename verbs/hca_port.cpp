@@ -171,6 +171,7 @@ Device HcaPort::describe() const {
     const char* obstacle = rdma_obstacle();
     device.detail += obstacle != nullptr ? fmt::format("no RDMA: {}", obstacle)
                                          : fmt::format("RDMA on up to {} RC queue pairs", options_.rc);
+    device.reaches_gpus = obstacle == nullptr && context_->registers_gpus();
     return device;
 }
 

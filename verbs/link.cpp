@@ -35,7 +35,8 @@ RdmaTraits rdma_traits_of(const HcaPort& port) {
     const std::uint64_t piece = port.is_software() ? 256 << 10 : 16 << 20;
     return {.can_read = true,
             .can_write = true,
-            .max_size = std::min<std::uint64_t>(piece, port.attributes().max_msg_sz)};
+            .max_size = std::min<std::uint64_t>(piece, port.attributes().max_msg_sz),
+            .reaches_gpus = port.context().registers_gpus()};
 }
 
 class VerbsLink final : public Link, Rdma {

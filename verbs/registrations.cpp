@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "driver/device_memory.hpp"
 #include "driver/kernel.hpp"
 #include "driver/log.hpp"
 #include "driver/registration_cache.hpp"
@@ -59,6 +60,24 @@ bool drop_a_remote_right(unsigned& flags) {
     return flags != before;
 }
 
+// With no dmabuf, a peer-memory module can pin CUDA memory by its address.
+Registration register_range(const Context& context, ConstBytes bytes, const driver::DeviceMemory* device,
+                            const driver::DeviceMemory::Exported& exported, std::uint64_t address,
+                            unsigned flags) {
+    if (exported.dmabuf) {
+        const std::uint64_t offset = reinterpret_cast<std::uintptr_t>(bytes.data()) - exported.start;
+        Registration made(ibv_reg_dmabuf_mr(context.domain(), offset, bytes.size(), address,
+                                            exported.dmabuf.get(), static_cast<int>(flags)));
+        if (made || !context.has_peer_memory()) return made;
+    }
+    if (device != nullptr && (device->kind() != MemoryKind::cuda || !context.has_peer_memory())) {
+        errno = EFAULT;
+        return {};
+    }
+    return Registration(ibv_reg_mr_iova2(context.domain(), const_cast<std::byte*>(bytes.data()), bytes.size(),
+                                         address, flags));
+}
+
 /// If not, evicting other registrations is in vain.
 bool may_ever_fit(ConstBytes bytes) {
     rlimit locked{};
@@ -95,7 +114,7 @@ Lease Registrations::lease(LocalBuffer buffer, Access access) noexcept try {
     const Rights rights = access == Access::read ? 0 : right::local_write;
     driver::RegistrationSet* set = set_of(buffer.bytes, buffer.memory);
     Lease kept = set != nullptr ? set->lease(*this, rights) : nullptr;
-    if (kept == nullptr) return make_single(buffer.bytes, rights);
+    if (kept == nullptr) return make_single(buffer, rights);
     ++handle_uses_;
     return kept;
 } catch (const std::bad_alloc&) {
@@ -167,19 +186,20 @@ std::uintptr_t Registrations::id() const {
     return reinterpret_cast<std::uintptr_t>(context_.get()) | (relaxed_ordering_ ? 1 : 0);
 }
 
-Lease Registrations::make(ConstBytes bytes, Rights rights, std::uint64_t offset) {
+Lease Registrations::make(ConstBytes bytes, const driver::DeviceMemory* device, Rights rights,
+                          std::uint64_t offset) {
     // A one-sided write must not pass one that it was fenced behind.
     const bool is_relaxed = relaxed_ordering_ && (rights & right::one_sided) == 0;
     unsigned flags = flags_of(rights) | (is_relaxed ? IBV_ACCESS_RELAXED_ORDERING : 0);
     const std::uint64_t address = Keys{.offset = offset}.address_of(bytes.data());
+    const auto exported = device != nullptr ? device->export_dmabuf() : driver::DeviceMemory::Exported{};
     int error = 0;
     const auto can_try_again = [&] {
         if (error == EOPNOTSUPP && (rights & right::one_sided) != 0) return drop_a_remote_right(flags);
         return error == ENOMEM && may_ever_fit(bytes) && driver::RegistrationCache::make_room(bytes.size());
     };
     do {
-        Registration made(ibv_reg_mr_iova2(context_->domain(), const_cast<std::byte*>(bytes.data()),
-                                           bytes.size(), address, flags));
+        Registration made = register_range(*context_, bytes, device, exported, address, flags);
         if (made) {
             Lease lease = std::make_shared<RegisteredRange>(context_, std::move(made), offset);
             ++made_;
@@ -190,16 +210,17 @@ Lease Registrations::make(ConstBytes bytes, Rights rights, std::uint64_t offset)
 
     // EFAULT is for memory that is read-only or not all mapped, which a smaller request may avoid.
     ++refused_;
-    const bool is_news = error != EFAULT && !std::exchange(has_warned_, true);
-    const std::string action = fmt::format("register {} KiB", bytes.size() / 1024);
+    const bool is_news = (error != EFAULT || device != nullptr) && !std::exchange(has_warned_, true);
+    const std::string action =
+        fmt::format("register {} KiB{}", bytes.size() / 1024, device != nullptr ? " of device memory" : "");
     logf(is_news ? LogLevel::warn : LogLevel::debug, "{}. Such data is moved in pieces, or copied instead",
          explain(context_->label(), action, error));
     errno = error;
     return nullptr;
 }
 
-Lease Registrations::make_single(ConstBytes bytes, Rights rights) {
-    Lease made = make(bytes, rights, 0);
+Lease Registrations::make_single(LocalBuffer buffer, Rights rights) {
+    Lease made = make(buffer.bytes, buffer.device(), rights, 0);
     if (made != nullptr) ++made_single_;
     return made;
 }
@@ -207,7 +228,7 @@ Lease Registrations::make_single(ConstBytes bytes, Rights rights) {
 bool Registrations::expose_singly(LocalBuffer buffer, Rights rights, OpenWindow& window) {
     driver::RegistrationSet* set = set_of(buffer.bytes, buffer.memory);
     if (set == nullptr) {
-        window.own = make_single(buffer.bytes, rights);
+        window.own = make_single(buffer, rights);
         if (window.own != nullptr) window.exposure = {*window.own, window.own};
     } else if (const auto part = set->expose_part(*this, buffer.bytes, rights, window.own)) {
         window.exposure = *part;

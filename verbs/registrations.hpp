@@ -67,8 +67,9 @@ private:
     };
 
     std::uintptr_t id() const override;
-    driver::Lease make(ConstBytes bytes, driver::Rights rights, std::uint64_t offset) override;
-    driver::Lease make_single(ConstBytes bytes, driver::Rights rights);
+    driver::Lease make(ConstBytes bytes, const driver::DeviceMemory* device, driver::Rights rights,
+                       std::uint64_t offset) override;
+    driver::Lease make_single(driver::LocalBuffer buffer, driver::Rights rights);
     bool expose_singly(driver::LocalBuffer buffer, driver::Rights rights, OpenWindow& window);
     static driver::RegistrationSet* set_of(ConstBytes bytes, const driver::MemoryHandle* memory);
     void note_exposed(const Exposure& exposure);

@@ -26,6 +26,12 @@ void Domain::poll() noexcept {
     if (const progress::Domain::Entry entry{*state_}) state_->yield_if_due(state_->poll());
 }
 
+void Domain::set_gpu_path(GpuPath path) {
+    const progress::Domain::Entry entry(*state_);
+    entry.require();
+    state_->set_gpu_path(path);
+}
+
 std::vector<Device> list_devices(const Settings& settings) {
     check_environment();
     return driver::survey(driver::all_drivers(), settings.devices);

@@ -1,6 +1,7 @@
 #include <fmt/core.h>
 
 #include "datapath/progress/endpoint.hpp"
+#include "driver/device_memory.hpp"
 #include "driver/registration.hpp"
 
 namespace braid {
@@ -13,6 +14,14 @@ driver::Rights one_sided_rights(const RegionOptions& options) {
            (options.remote_write ? driver::right::remote_write : 0);
 }
 
+/// Null for host memory.
+std::shared_ptr<driver::DeviceMemory> examine(Bytes memory, const RegionOptions& options, GpuPath path) {
+    if (options.kind != MemoryKind::host && !memory.empty())
+        return std::make_shared<driver::DeviceMemory>(options.kind, memory, options.dmabuf, path);
+    driver::require_host_memory(memory);
+    return nullptr;
+}
+
 }  // namespace
 
 /// The state behind a MemoryRegion.
@@ -20,15 +29,20 @@ class progress::Region {
 public:
     Region(std::shared_ptr<Domain> domain, Bytes memory, const RegionOptions& options)
         : domain_(std::move(domain)),
-          region_{
-              .handle = {driver::MemoryKind::host, memory, driver::Tenure::pinned, one_sided_rights(options)},
-              .base = options.base,
-              .readable = options.remote_read,
-              .writable = options.remote_write,
-              .pinned = options.pinned || options.one_sided,
-              .one_sided = options.one_sided} {
+          region_{.handle = nullptr,
+                  .base = options.base,
+                  .readable = options.remote_read,
+                  .writable = options.remote_write,
+                  .pinned = options.pinned || options.one_sided || options.dmabuf,
+                  .one_sided = options.one_sided} {
         const Domain::Entry entry(*domain_);
         entry.require();
+        memory::Staging& staging = domain_->devices().staging();
+        region_.handle =
+            std::make_shared<driver::MemoryHandle>(examine(memory, options, staging.path()), memory,
+                                                   driver::Tenure::pinned, one_sided_rights(options));
+        // Pinning host memory may block, so it is not left to a poll.
+        if (const driver::DeviceMemory* device = region_.handle->device()) staging.pool_for(*device);
         region_.key = options.key ? *options.key : domain_->platform().random();
         if (!domain_->regions().add(region_)) {
             throw Error(Status::key_in_use, fmt::format("another region has the key {:#x}", region_.key));
@@ -45,11 +59,19 @@ public:
         domain_->wait(forever, [&] {
             bool is_free = true;
             for (Endpoint* endpoint : domain_->endpoints()) is_free &= endpoint->engine().evict(region_);
-            return is_free && region_.handle.registrations().close();
+            for (const auto& handle : region_.allocations)
+                is_free = is_free && handle->registrations().close();
+            return is_free && region_.handle->registrations().close();
         });
     }
 
     std::uint64_t key() const { return region_.key; }
+
+    std::optional<int> gpu() const {
+        const driver::DeviceMemory* device = region_.handle->device();
+        if (device == nullptr || device->context() == nullptr) return std::nullopt;
+        return device->allocation().ordinal;
+    }
 
     void count_writes(const std::shared_ptr<Waitable>& counter) {
         if (&counter->domain() != domain_.get()) {
@@ -74,6 +96,10 @@ MemoryRegion::MemoryRegion(Domain& domain, Bytes memory, const RegionOptions& op
 
 std::uint64_t MemoryRegion::key() const noexcept {
     return state_ != nullptr ? state_->key() : 0;
+}
+
+std::optional<int> MemoryRegion::gpu() const noexcept {
+    return state_ != nullptr ? state_->gpu() : std::nullopt;
 }
 
 void MemoryRegion::count_writes(Counter& counter) {

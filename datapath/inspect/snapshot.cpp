@@ -29,7 +29,7 @@ auto fields_of(T& it) {
     } else if constexpr (std::is_same_v<Type, Statistics>) {
         return std::tie(it.links, it.peers, it.pending_operations, it.packets_in_flight,
                         it.unexpected_messages, it.unexpected_bytes, it.buffer_bytes, it.oldest_pending,
-                        it.one_sided_operations, it.registrations);
+                        it.one_sided_operations, it.registrations, it.staged_bytes);
     } else if constexpr (std::is_same_v<Type, RegistrationStatistics>) {
         return std::tie(it.caching, it.hits, it.misses, it.evictions, it.invalidations, it.cached_buffers,
                         it.cached_bytes, it.registered_bytes);

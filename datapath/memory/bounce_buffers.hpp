@@ -30,7 +30,7 @@ private:
 
     struct Chunk {
         alignas(size) std::array<std::byte, per_chunk * size> bytes;
-        driver::MemoryHandle handle{driver::MemoryKind::host, bytes};
+        driver::MemoryHandle handle{nullptr, bytes};
     };
 
     void grow() {

@@ -20,8 +20,7 @@ Handles::Found Handles::for_rdma(Bytes buffer) const {
     Found found = lasting(buffer);
     if (found.handle != nullptr) return found;
     try_to_grow([&] {
-        found.owner = std::make_shared<driver::MemoryHandle>(driver::MemoryKind::host, buffer,
-                                                             driver::Tenure::operation);
+        found.owner = std::make_shared<driver::MemoryHandle>(nullptr, buffer, driver::Tenure::operation);
     });
     found.handle = found.owner.get();
     return found;

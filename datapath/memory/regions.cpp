@@ -9,26 +9,61 @@ std::uintptr_t start_of(ConstBytes bytes) {
 
 }  // namespace
 
+void RegionIndex::add(Region& region) {
+    const Bytes bytes = region.bytes();
+    by_start_.emplace(start_of(bytes), &region);
+    start_ = std::min(start_, start_of(bytes));
+    end_ = std::max(end_, start_of(bytes) + bytes.size());
+    longest_ = std::max(longest_, bytes.size());
+}
+
+void RegionIndex::remove(Region& region) {
+    auto entry = by_start_.lower_bound(start_of(region.bytes()));
+    while (entry->second != &region) ++entry;
+    by_start_.erase(entry);
+    if (by_start_.empty()) *this = {};
+}
+
+Region* RegionIndex::find(ConstBytes buffer) const {
+    return find_reaching(start_of(buffer), start_of(buffer) + buffer.size());
+}
+
+bool RegionIndex::overlaps(ConstBytes buffer) const {
+    return !buffer.empty() &&
+           find_reaching(start_of(buffer) + buffer.size() - 1, start_of(buffer) + 1) != nullptr;
+}
+
+/// One that starts no later than the first address, and ends no sooner than the second.
+Region* RegionIndex::find_reaching(std::uintptr_t latest_start, std::uintptr_t end) const {
+    for (auto entry = std::make_reverse_iterator(by_start_.upper_bound(latest_start));
+         entry != by_start_.rend(); ++entry) {
+        const std::uint64_t needed = end - std::min(end, entry->first);
+        if (needed > longest_) break;
+        if (needed <= entry->second->bytes().size()) return entry->second;
+    }
+    return nullptr;
+}
+
+/// Null if no buffer is looked up in it.
+RegionIndex* Regions::index_of(const Region& region) {
+    if (region.handle->device() != nullptr) return &on_devices_;
+    return region.pinned ? &pinned_ : nullptr;
+}
+
 bool Regions::add(Region& region) {
     if (!by_key_.emplace(region.key, &region).second) return false;
-    if (!region.pinned) return true;
     try {
-        pinned_.emplace(start_of(region.bytes()), &region);
+        if (RegionIndex* index = index_of(region)) index->add(region);
     } catch (...) {
         by_key_.erase(region.key);
         throw;
     }
-    longest_pinned_ = std::max(longest_pinned_, region.bytes().size());
     return true;
 }
 
 void Regions::remove(Region& region) {
     by_key_.erase(region.key);
-    if (!region.pinned) return;
-    auto entry = pinned_.lower_bound(start_of(region.bytes()));
-    while (entry->second != &region) ++entry;
-    pinned_.erase(entry);
-    if (pinned_.empty()) longest_pinned_ = 0;
+    if (RegionIndex* index = index_of(region)) index->remove(region);
 }
 
 Access Regions::check(RemoteMemory at, std::uint64_t length, bool reads, bool writes) const {
@@ -45,14 +80,8 @@ Access Regions::check(RemoteMemory at, std::uint64_t length, bool reads, bool wr
 }
 
 driver::MemoryHandle* Regions::find_pinned(ConstBytes buffer) const {
-    const std::uintptr_t start = start_of(buffer);
-    for (auto entry = std::make_reverse_iterator(pinned_.upper_bound(start)); entry != pinned_.rend();
-         ++entry) {
-        const std::uint64_t offset = start - entry->first;
-        if (offset > longest_pinned_) break;
-        if (fits(offset, buffer.size(), entry->second->bytes().size())) return &entry->second->handle;
-    }
-    return nullptr;
+    const Region* region = pinned_.find(buffer);
+    return region != nullptr ? region->handle.get() : nullptr;
 }
 
 }  // namespace braid::memory

@@ -2,6 +2,7 @@
 
 #include <map>
 #include <unordered_map>
+#include <vector>
 
 #include <braid/completion.hpp>
 #include <braid/memory.hpp>
@@ -11,9 +12,12 @@
 namespace braid::memory {
 
 struct Region {
-    Bytes bytes() const { return handle.range(); }
+    Bytes bytes() const { return handle->range(); }
 
-    driver::MemoryHandle handle;  ///< Buffers get it only if the region is pinned.
+    /// Buffers get it only if the region is pinned. Those in device memory keep it when the region closes.
+    std::shared_ptr<driver::MemoryHandle> handle;
+    /// In CUDA memory that is not pinned: a handle for each allocation, which its buffer id names.
+    std::vector<std::shared_ptr<driver::MemoryHandle>> allocations{};
     std::uint64_t key = 0;
     std::uint64_t base = 0;
     bool readable = false;
@@ -35,6 +39,35 @@ struct Access {
     Bytes bytes{};
 };
 
+/// Regions by address. They may overlap.
+class RegionIndex {
+public:
+    /// Throws std::bad_alloc.
+    void add(Region& region);
+    void remove(Region& region);
+
+    /// One that holds the whole buffer, or null.
+    Region* find(ConstBytes buffer) const;
+    bool overlaps(ConstBytes buffer) const;
+
+    /// Whether the buffer reaches between the lowest byte and the highest that any region has had.
+    bool spans(ConstBytes buffer) const {
+        const auto start = reinterpret_cast<std::uintptr_t>(buffer.data());
+        return start < end_ && start + buffer.size() > start_;
+    }
+
+    const std::multimap<std::uintptr_t, Region*>& all() const { return by_start_; }
+
+private:
+    Region* find_reaching(std::uintptr_t latest_start, std::uintptr_t end) const;
+
+    std::multimap<std::uintptr_t, Region*> by_start_;
+    // These shrink only when it is empty.
+    std::uintptr_t start_ = UINTPTR_MAX;
+    std::uintptr_t end_ = 0;
+    std::size_t longest_ = 0;
+};
+
 /// A domain's regions: by key for peers, and by address for the buffers of local operations.
 class Regions {
 public:
@@ -49,13 +82,16 @@ public:
 
     Access check(RemoteMemory at, std::uint64_t length, bool reads, bool writes) const;
 
-    /// The handle of a pinned region that holds the buffer, or null.
+    /// The handle of a pinned host region that holds the buffer, or null.
     driver::MemoryHandle* find_pinned(ConstBytes buffer) const;
+    const RegionIndex& on_devices() const { return on_devices_; }
 
 private:
+    RegionIndex* index_of(const Region& region);
+
     std::unordered_map<std::uint64_t, Region*> by_key_;
-    std::multimap<std::uintptr_t, Region*> pinned_;  ///< By first address. They may overlap.
-    std::size_t longest_pinned_ = 0;
+    RegionIndex pinned_;  ///< In host memory.
+    RegionIndex on_devices_;
 };
 
 }  // namespace braid::memory

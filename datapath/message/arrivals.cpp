@@ -20,6 +20,7 @@ Status Receiver::on_message(Peer& peer, const Request& request) {
 Status Receiver::match(Peer& peer, const Request& request) {
     PostedReceives& posted = queues_of(request.has(Request::tagged)).posted;
     while (Op* op = posted.find(request.tag, *peer.principal)) {
+        if (!stager_.can_store(*op)) return Status::out_of_memory;
         if (op->kind == Kind::receive) {
             unpost(*op);
         } else {
@@ -38,6 +39,7 @@ Status Receiver::match_shared(Peer& peer, const Request& request) {
     if (only_source_ != nullptr && only_source_ != &peer) return Status::no_message;
     const auto find = [&] { return shared_.queue->find(request.has(Request::tagged), request.tag); };
     while (SharedReceive* receive = find()) {
+        if (receive->device && !stager_.admit()) return Status::out_of_memory;
         peer.adds_completions |= receive->min_free.has_value();
         if (Op* op = shared_.queue->open(*receive, shared_.engine, request.length)) {
             place(*op, peer, request);
@@ -59,7 +61,7 @@ void Receiver::place(Op& op, Peer& peer, const Request& request) {
     op.length = std::min(op.length, request.length);
     op.remote_id = request.id;
     op.peer = &peer;
-    op.parts.scatter(0, request.payload.first(std::min<std::uint64_t>(request.payload.size(), op.length)));
+    stager_.store(op, 0, request.payload.first(std::min<std::uint64_t>(request.payload.size(), op.length)));
     if (!request.has(Request::partial | Request::rendezvous)) return operations_.settle(op);
 
     operations_.assist(op, peer);

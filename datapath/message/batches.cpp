@@ -42,10 +42,13 @@ Status Sender::push_batch(Kind kind, Peer& peer, Bytes buffer, RemoteMemory remo
     const Survey whole = survey(ranges, buffer.size(), remote.offset);
     if (whole.status != Status::ok) return whole.status;
 
-    Status refusal{};
+    memory::DeviceParts device;
+    Status refusal = devices_.locate(buffer, device);
+    if (refusal != Status::ok) return refusal;
     Op* op = open(kind, whole.bytes, peer, remote, options, refusal);
     if (op == nullptr) return refusal;
     op->parts.assign(buffer);
+    op->parts.use_device(device);
     if (whole.bytes != 0) op->batch = {ranges, whole.extent};
     return accept(*op, peer, options);
 }
@@ -116,6 +119,7 @@ bool Sender::start_ranges(Op& batch) {
         op->needs_target = true;
         op->length = op->total = range.length;
         op->parts.assign(batch.parts.run_at(range.local).first(range.length));
+        op->parts.inherit_device(batch.parts);
         op->remote = {batch.remote.key, batch.remote.offset + range.remote};
         ++batch.children;
         peer.initiated.push_back(*op);

@@ -49,7 +49,7 @@ bool Canceller::end(Op& op, Status cause) {
 bool Canceller::try_end(Op& op, Status cause) {
     if (op.is_abandoned || op.is_for_peer()) return true;
     if (op.children > 0) return end_children(op, cause);
-    if (op.aborted) return true;
+    if (op.aborted || op.only_awaits_device()) return true;
     return op.is_initiated() ? end_initiated(op, cause) : end_receive(op, cause);
 }
 
@@ -105,7 +105,7 @@ bool Canceller::end_initiated(Op& op, Status cause) {
 
 bool Canceller::abandon(Op& op, Status cause) {
     if (op.reported) return true;
-    if (op.rdma != nullptr || !take_buffer_back(op)) return false;
+    if (op.rdma != nullptr || op.device_copies > 0 || !take_buffer_back(op)) return false;
     operations_.abandon(op, cause);
     return true;
 }
@@ -117,6 +117,7 @@ bool Canceller::take_buffer_back(Op& op) {
         op.parts.assign(op.staging.bytes());  // The old values come only once the target has the operands.
     }
     if (op.is_copy || op.staging || op.kind == Kind::read) return true;
+    if (op.parts.is_on_device()) return true;  // Its frames are copies, and its continuations are downloaded.
 
     driver::Connection& connection = *op.peer->connection;
     if (!op.parts.all_of([&](Bytes part) { return connection.detach(part); })) return false;

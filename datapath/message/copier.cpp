@@ -78,13 +78,22 @@ void RdmaState::on_revoked() {
     copier.on_revoked(*this);
 }
 
-Copier::Copier(const memory::Handles& handles, BatchClock& clock, Timers& timers, Listener& listener)
-    : handles_(handles), clock_(clock), timers_(timers), listener_(listener) {
+Copier::Copier(const memory::Handles& handles, const memory::DeviceBuffers& devices, BatchClock& clock,
+               Timers& timers, Listener& listener)
+    : handles_(handles), devices_(devices), clock_(clock), timers_(timers), listener_(listener) {
     if (!timers.enroll()) throw std::bad_alloc();
 }
 
+bool Copier::may_touch(const Op& op) const {
+    if (!op.parts.is_on_device()) return true;
+    return !op.parts.is_list() && devices_.allows_rdma(*op.parts.memory(), *op.peer->connection);
+}
+
 bool Copier::is_worth_rdma(const Op& op) const {
-    return op.length > threshold(*op.peer->connection) && op.parts.is_contiguous(op.length);
+    std::uint64_t limit = threshold(*op.peer->connection);
+    // Staging costs more than the copies of host memory that a link's threshold reckons with.
+    if (op.parts.is_on_device()) limit = std::min<std::uint64_t>(limit, max_eager_size);
+    return op.length > limit && op.parts.is_contiguous(op.length);
 }
 
 bool Copier::is_worth_copying(const Op& op) const {
@@ -104,7 +113,7 @@ void Copier::release_if_idle(RdmaState& state) {
 }
 
 EncodedWindow Copier::expose(Op& op, Access access) {
-    RdmaState* state = is_worth_rdma(op) ? state_of(op) : nullptr;
+    RdmaState* state = is_worth_rdma(op) && may_touch(op) ? state_of(op) : nullptr;
     if (state == nullptr) return {};
     driver::Connection& connection = *op.peer->connection;
     if (state->is_closed()) {
@@ -134,7 +143,8 @@ bool Copier::start(Op& op, Access direction, ConstBytes window, std::uint64_t of
                    std::optional<ImmediateData> immediate) {
     wire::Reader reader(window);
     const auto head = reader.get<wire::WindowHead>();
-    const bool is_usable = reader.ok() && head.kind == driver::MemoryKind::host && is_worth_copying(op);
+    const bool is_usable =
+        reader.ok() && head.kind <= MemoryKind::device && is_worth_copying(op) && may_touch(op);
     RdmaState* state = is_usable ? state_of(op) : nullptr;
     if (state == nullptr) return false;
 
@@ -160,7 +170,7 @@ void Copier::choose_lanes(RdmaState& state, wire::Reader keys,
     while (keys.remaining() >= sizeof(wire::WindowKey) && state.lane_count < state.all_lanes.size()) {
         const auto key = keys.get<wire::WindowKey>();
         const auto rail = std::ranges::find(rails, key.link_name, &RdmaRail::remote_name);
-        if (rail == rails.end() || !can(*rail, state.direction)) continue;
+        if (rail == rails.end() || !can(*rail, state.direction, state.op.parts.is_on_device())) continue;
         if (immediate && immediate->link_name != key.link_name) continue;
         state.all_lanes[state.lane_count++] = {*rail, key.key};
     }

@@ -75,7 +75,8 @@ public:
     };
 
     /// Throws std::bad_alloc.
-    Copier(const memory::Handles& handles, BatchClock& clock, Timers& timers, Listener& listener);
+    Copier(const memory::Handles& handles, const memory::DeviceBuffers& devices, BatchClock& clock,
+           Timers& timers, Listener& listener);
     Copier(const Copier&) = delete;
     Copier& operator=(const Copier&) = delete;
     ~Copier() { timers_.retire(*this); }
@@ -102,6 +103,7 @@ private:
     using Lane = RdmaState::Lane;
     using Piece = RdmaState::Piece;
 
+    bool may_touch(const Op& op) const;
     bool is_worth_rdma(const Op& op) const;
     bool is_worth_copying(const Op& op) const;
     RdmaState* state_of(Op& op);
@@ -119,6 +121,7 @@ private:
     void on_timer(Time now) noexcept override;
 
     const memory::Handles& handles_;
+    const memory::DeviceBuffers& devices_;
     BatchClock& clock_;
     Timers& timers_;
     Listener& listener_;

@@ -186,7 +186,9 @@ Status Engine::on_continuation(Peer& peer, const wire::Continuation& continuatio
     Op& op = *peer.continued;
     const std::uint64_t offset = continuation.offset;
     if (bytes.size() > op.total - op.moved || offset > op.total - bytes.size()) return Status::protocol_error;
-    if (offset < op.length) op.parts.scatter(offset, bytes.first(std::min(bytes.size(), op.length - offset)));
+    if (!stager_.can_store(op)) return Status::out_of_memory;
+    if (offset < op.length)
+        stager_.store(op, offset, bytes.first(std::min(bytes.size(), op.length - offset)));
     if (op.moved + bytes.size() < op.total) {
         op.moved += bytes.size();
         return Status::ok;

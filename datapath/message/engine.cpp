@@ -16,16 +16,18 @@ Engine::Engine(const EndpointOptions& options, const QueueBindings& bindings, co
     : peers_(*this, shared.book, shared.timers),
       connections_(peers_, shared.clock, shared.timers, shared.peer_timeout),
       deadlines_(shared.clock, shared.timers, *this),
+      stager_(shared.devices, shared.clock, shared.timers, shared.alarm, *this),
       operations_(bindings, peers_, connections_, deadlines_),
       flow_control_(options, operations_.bindings().receive, peers_, shared.clock, shared.timers, *this),
-      copier_(shared.handles, shared.clock, shared.timers, *this),
-      rendezvous_(operations_, peers_, copier_),
+      copier_(shared.handles, shared.devices, shared.clock, shared.timers, *this),
+      rendezvous_(operations_, peers_, copier_, stager_),
       one_sided_(operations_, peers_, copier_),
       notices_(shared.regions, operations_, flow_control_),
-      exports_(operations_, notices_),
-      sender_(options, shared.handles, operations_, connections_, copier_, one_sided_, exports_, buffers_),
-      receiver_(options, operations_, connections_, rendezvous_, flow_control_, shared_, buffers_),
-      target_(shared.regions, operations_, rendezvous_, flow_control_, exports_, buffers_),
+      exports_(shared.devices, operations_, notices_),
+      sender_(options, shared.handles, operations_, connections_, copier_, stager_, one_sided_, exports_,
+              buffers_),
+      receiver_(options, operations_, connections_, rendezvous_, stager_, flow_control_, shared_, buffers_),
+      target_(shared.regions, operations_, rendezvous_, stager_, flow_control_, exports_, buffers_),
       shared_(*this, shared.receives),
       manager_(shared.book, peers_, connections_, operations_, receiver_, buffers_),
       contexts_(options.contexts, peers_, connections_, operations_, buffers_),
@@ -125,7 +127,7 @@ void Engine::on_closed(Peer& peer, Status cause) {
     for (auto* ops : {&peer.initiated, &peer.assisting}) {
         for (Op& op : *ops) {
             op.owes_finish = op.owes_notice = false;
-            rendezvous_.abort(op, cause);
+            if (!op.only_awaits_device()) rendezvous_.abort(op, cause);
         }
     }
     one_sided_.on_closed(peer);
@@ -153,6 +155,22 @@ void Engine::on_copied(Op& op, driver::Access direction, bool succeeded) {
 
 void Engine::on_revoked(Op& op) {
     operations_.settle(op);
+    serve_scheduled();
+}
+
+// A sink that has failed takes the rest of its bytes all the same. A source has to stop, and tell the peer.
+void Engine::on_staged(Op& op, driver::Access access) {
+    Peer& peer = *op.peer;
+    const bool is_source = access == driver::Access::read;
+    if (!is_source || !op.has_bad_memory || op.status != Status::ok || op.is_transferred()) {
+        operations_.settle(op);
+    } else if (op.is_initiated()) {
+        canceller_.end(op, Status::bad_memory);
+    } else {
+        op.owes_finish = true;
+        rendezvous_.abort(op, Status::bad_memory);
+    }
+    if (is_source) peers_.schedule(peer);
     serve_scheduled();
 }
 

@@ -11,7 +11,7 @@
 namespace braid::message {
 
 /// The message layer of one endpoint. It owns the parts, and passes each event of a transport to its part.
-class Engine final : Copier::Listener, Deadlines::Listener, FlowControl::Listener {
+class Engine final : Copier::Listener, Deadlines::Listener, FlowControl::Listener, Stager::Listener {
 public:
     /// What the endpoint shares with others of its domain.
     struct Shared {
@@ -19,8 +19,10 @@ public:
         SharedReceives* receives;
         const memory::Regions& regions;
         const memory::Handles& handles;
+        memory::DeviceBuffers& devices;
         BatchClock& clock;
         Timers& timers;
+        FlushAlarm* alarm;
         Duration peer_timeout;
     };
 
@@ -79,6 +81,7 @@ private:
     void serve_all_scheduled();
     void on_copied(Op& op, driver::Access direction, bool succeeded) override;
     void on_revoked(Op& op) override;
+    void on_staged(Op& op, driver::Access access) override;
     bool is_under_way(wire::OpId id) const override { return operations_.all().find(id) != nullptr; }
     void on_deadline(wire::OpId id, Status cause) override;
     void on_credit_due() override { serve_scheduled(); }
@@ -109,6 +112,7 @@ private:
     Peers peers_;
     Connections connections_;
     Deadlines deadlines_;
+    Stager stager_;  ///< Operations own pieces of its pool.
     Operations operations_;
     FlowControl flow_control_;
     Copier copier_;

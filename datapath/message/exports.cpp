@@ -13,7 +13,8 @@ constexpr std::uint32_t accesses_between_offers = 256;
 void Exports::on_access(Peer& peer, memory::Region& region) {
     const QueueBindings& bindings = operations_.bindings();
     const bool is_counted = bindings.remote_writes != nullptr || bindings.remote_reads != nullptr;
-    const bool has_rdma = peer.connection->rdma_threshold != UINT64_MAX;
+    const bool has_rdma = peer.connection->rdma_threshold != UINT64_MAX &&
+                          devices_.allows_rdma(*region.handle, *peer.connection);
     if (!region.one_sided || region.bytes().empty() || is_counted || !has_rdma || operations_.is_closing())
         return;
 
@@ -35,7 +36,7 @@ Status Exports::on_key_request(Peer& peer, const wire::KeyRequest& request) {
 // New windows replace the old ones, whose registration an aborted transfer may have ended.
 void Exports::offer(Peer& peer, Export& exported) {
     memory::Region& region = exported.region;
-    const driver::LocalBuffer whole{region.bytes(), &region.handle};
+    const driver::LocalBuffer whole{region.bytes(), region.handle.get()};
     exported.for_reads.revoke(Revocation::finished);
     exported.for_writes.revoke(Revocation::finished);
     if (region.readable) exported.for_reads.open(*peer.connection, whole, Access::read);

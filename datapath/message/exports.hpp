@@ -13,7 +13,8 @@ public:
     /// The payload of a wire::KeyReply.
     using Payload = std::array<std::byte, 2 * wire::max_window_size>;
 
-    Exports(Operations& operations, Notices& notices) : operations_(operations), notices_(notices) {}
+    Exports(const memory::DeviceBuffers& devices, Operations& operations, Notices& notices)
+        : devices_(devices), operations_(operations), notices_(notices) {}
 
     /// The peer has asked this end to read or write the region.
     void on_access(Peer& peer, memory::Region& region);
@@ -51,6 +52,7 @@ private:
     Table::iterator withdraw(Table::iterator entry, driver::Revocation why);
     void forget_closed();
 
+    const memory::DeviceBuffers& devices_;
     Operations& operations_;
     Notices& notices_;
     Table exports_;  ///< By peer and region key.

@@ -12,6 +12,13 @@ struct Op;
 struct Peer;
 struct RdmaState;
 struct SharedReceive;
+struct StagedPiece;
+
+struct DestroyPiece {
+    void operator()(StagedPiece* piece) const;
+};
+/// Pieces of device memory that are on the host or on their way there, in order. See stager.hpp.
+using Downloads = std::unique_ptr<StagedPiece, DestroyPiece>;
 
 struct Queued;    ///< In the matcher, or in one of its peer's queues.
 struct OfPeer;    ///< Among the operations that fail with the connection.
@@ -114,12 +121,15 @@ struct Transfer {
     bool is_abandoned = false;  ///< Reported as failed. It goes on without the program's buffer.
     bool owes_notice = false;   ///< It has spent credit on remote data that it has not sent yet.
     bool has_asked_for_keys = false;
+    bool has_bad_memory = false;  ///< A copy of its device memory has failed.
     AtomicOp atomic_op{};
     Datatype datatype{};
     std::uint32_t children = 0;
+    std::uint32_t device_copies = 0;  ///< Pieces that the Stager has yet to copy.
 
     Parts parts;
     Buffer staging;  ///< A copy of the payload, where the caller's buffer will not do.
+    Downloads downloads;
     Op* parent = nullptr;
     SharedReceive* shared_buffer = nullptr;  ///< In place of a parent.
     RdmaState* rdma = nullptr;
@@ -144,6 +154,9 @@ struct Op : Hook<Queued>, Hook<OfPeer>, Hook<AsPosted>, OpBase, Transfer {
     bool is_batch() const { return !batch.ranges.empty(); }
     bool is_range_of_batch() const { return parent != nullptr && is_initiated(); }
     bool fetches() const { return kind == Kind::read || kind == Kind::fetch_atomic; }
+    /// Whether neither the peer nor a NIC has anything left to do for it.
+    bool is_transferred() const { return waits == 0 && rdma == nullptr && !braid::linked<Queued>(*this); }
+    bool only_awaits_device() const { return device_copies > 0 && is_transferred(); }
 };
 
 }  // namespace braid::message

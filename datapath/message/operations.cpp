@@ -176,6 +176,7 @@ void Operations::end_range(Op& batch, Status status) {
 
 void Operations::finish(Op& op) {
     if (op.is_abandoned) return release(op);
+    if (op.has_bad_memory && op.status == Status::ok) op.status = Status::bad_memory;
     if (op.is_range_of_batch()) {
         Op& batch = *op.parent;
         const Status status = op.status;
@@ -201,7 +202,7 @@ void Operations::finish(Op& op) {
         report_end(op, completion, peer);
     }
     if (!op.owes_finish) return release(op);
-    op.owes_finish = op.aborted = false;
+    op.owes_finish = op.aborted = op.has_bad_memory = false;
     op.kind = Kind::reply;
     op.parent = nullptr;
     op.region = nullptr;

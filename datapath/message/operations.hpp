@@ -136,7 +136,7 @@ public:
 
     /// Ends the operation if nothing holds it any more. It may be gone afterwards.
     void settle(Op& op) {
-        if (op.waits == 0 && op.rdma == nullptr && !linked<Queued>(op)) finish(op);
+        if (op.is_transferred() && op.device_copies == 0) finish(op);
     }
 
     /// Reports success ahead of the end, for an operation that no longer needs the program's buffer.

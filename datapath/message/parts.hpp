@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "datapath/base/buffer.hpp"
+#include "datapath/memory/device_buffers.hpp"
 #include "datapath/memory/handles.hpp"
 
 namespace braid::message {
@@ -34,12 +35,24 @@ public:
         return static_cast<bool>(list_);
     }
 
-    /// Null until a NIC has to touch the bytes, and for a list.
+    /// In host memory: null until a NIC has to touch the bytes, and for a list.
     driver::MemoryHandle* memory() const { return memory_; }
     void use(memory::Handles::Found found) {
         memory_ = found.handle;
         memory_owner_ = std::move(found.owner);
     }
+    void use_device(const memory::DeviceParts& device) {
+        if (!device) return;
+        use({device.first.get(), device.first});
+        memory_of_list_ = device.of_list;
+    }
+    /// For a slice of another operation's buffer.
+    void inherit_device(const Parts& whole) {
+        if (whole.is_on_device()) use({whole.memory_, whole.memory_owner_});
+    }
+    /// Whether any part is. Only the Stager and RDMA may then touch the bytes.
+    bool is_on_device() const { return memory_ != nullptr && memory_->device() != nullptr; }
+    bool is_list() const { return static_cast<bool>(list_); }
     bool is_contiguous(std::uint64_t length) const { return only_.size() >= length; }
 
     std::byte* start() const { return only_.data(); }
@@ -53,6 +66,14 @@ public:
             offset -= part.size();
         }
         return {};
+    }
+
+    /// As run_at(), if is_on_device(). A part in host memory has no handle.
+    driver::LocalBuffer device_run_at(std::uint64_t offset) const {
+        if (!list_) return {only_.subspan(offset), memory_};
+        std::size_t index = 0;
+        for (; offset >= list()[index].size(); ++index) offset -= list()[index].size();
+        return {list()[index].subspan(offset), (*memory_of_list_)[index].get()};
     }
 
     [[gnu::always_inline]] void scatter(std::uint64_t offset, ConstBytes bytes) const {
@@ -95,6 +116,7 @@ private:
     driver::MemoryHandle* memory_ = nullptr;
     std::shared_ptr<driver::MemoryHandle> memory_owner_;
     Buffer list_;
+    std::shared_ptr<memory::DeviceParts::List> memory_of_list_;
 };
 
 }  // namespace braid::message

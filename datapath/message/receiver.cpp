@@ -9,20 +9,37 @@ Pattern pattern_of(const Peer* from, const ReceiveOptions& options) {
 
 }  // namespace
 
-Op* Receiver::open_receive(Kind kind, std::span<const Bytes> parts, const ReceiveOptions& options) {
-    if (!operations_.make_room(kind) || !operations_.make_room(options.deadline)) return nullptr;
+bool Receiver::make_room(const ReceiveOptions& options, const memory::DeviceParts& device) {
+    return operations_.make_room(Kind::receive) && operations_.make_room(options.deadline) &&
+           (!device || stager_.reserve());
+}
+
+Op* Receiver::open_receive(Kind kind, std::span<const Bytes> parts, const memory::DeviceParts& device,
+                           const ReceiveOptions& options) {
+    if (!make_room(options, device)) return nullptr;
     Op& op = operations_.open(describe(kind, total_size(parts), options));
     operations_.set_deadline(op, options.deadline);
-    op.is_plain = kind == Kind::receive && parts.size() <= 1;
+    op.is_plain = kind == Kind::receive && parts.size() <= 1 && !device;
+    op.parts.use_device(device);
     if (op.parts.assign(parts, buffers_)) return &op;
     operations_.take_back(op);
     return nullptr;
 }
 
+/// As open_receive(), for the buffers of a call.
+Op* Receiver::open_posted(Kind kind, std::span<const Bytes> parts, const ReceiveOptions& options,
+                          Status& refusal) {
+    memory::DeviceParts device;
+    refusal = parts.size() <= max_parts ? devices_.locate(parts, device) : Status::invalid_argument;
+    if (refusal != Status::ok) return nullptr;
+    refusal = Status::out_of_memory;
+    return open_receive(kind, parts, device, options);
+}
+
 Status Receiver::receive(Peer* from, std::span<const Bytes> parts, const ReceiveOptions& options) {
-    if (parts.size() > max_parts) return Status::invalid_argument;
-    Op* op = open_receive(Kind::receive, parts, options);
-    if (op == nullptr) return Status::out_of_memory;
+    Status refusal{};
+    Op* op = open_posted(Kind::receive, parts, options, refusal);
+    if (op == nullptr) return refusal;
     if (from == nullptr) from = only_source_;
     if (take_unexpected(*op, from)) return Status::ok;
     post(*op, from);
@@ -74,8 +91,9 @@ bool Receiver::take_unexpected(Op& op, const Peer* from) {
 }
 
 Status Receiver::receive_many(Peer* from, Bytes buffer, std::size_t min_free, const ReceiveOptions& options) {
-    Op* op = open_receive(Kind::receive_many, {&buffer, 1}, options);
-    if (op == nullptr) return Status::out_of_memory;
+    Status refusal{};
+    Op* op = open_posted(Kind::receive_many, {&buffer, 1}, options, refusal);
+    if (op == nullptr) return refusal;
     // With room for its first message, a buffer never has to be given back unused.
     if (!operations_.make_room(Kind::receive)) {
         operations_.take_back(*op);
@@ -163,7 +181,8 @@ Op* Receiver::carve(Op& parent, std::uint64_t length) {
     const std::uint64_t used = parent.moved;
     const std::uint64_t room = parent.length - used;
     const bool fits = length <= room || used == 0;
-    Op* child = fits ? operations_.open(Kind::receive, true) : nullptr;
+    const bool has_room = !parent.parts.is_on_device() || stager_.reserve();
+    Op* child = fits && has_room ? operations_.open(Kind::receive, true) : nullptr;
     if (child == nullptr) {
         end_posted(parent, Status::ok);
         return nullptr;
@@ -174,6 +193,7 @@ Op* Receiver::carve(Op& parent, std::uint64_t length) {
     child->tagged = parent.tagged;
     child->length = std::min(length, room);
     child->parts.assign(parent.parts.run_at(used).first(child->length));
+    child->parts.inherit_device(parent.parts);
 
     ++parent.children;
     parent.waits |= wait::children;
@@ -250,9 +270,9 @@ Unexpected* Receiver::claimed(Claim claim) const {
 
 Status Receiver::receive(Claim claim, std::span<const Bytes> parts, const ReceiveOptions& options) {
     Unexpected* message = claimed(claim);
-    if (message == nullptr || parts.size() > max_parts) return Status::invalid_argument;
-    Op* op = open_receive(Kind::receive, parts, options);
-    if (op == nullptr) return Status::out_of_memory;
+    Status refusal = Status::invalid_argument;
+    Op* op = message != nullptr ? open_posted(Kind::receive, parts, options, refusal) : nullptr;
+    if (op == nullptr) return refusal;
     op->tagged = message->has(wire::Request::tagged);
     unlink<ByArrival>(*message);
     deliver(*op, *message);

@@ -16,13 +16,16 @@ namespace braid::message {
 class Receiver {
 public:
     Receiver(const EndpointOptions& options, Operations& operations, Connections& connections,
-             Rendezvous& rendezvous, FlowControl& flow_control, SharedMember& shared, BufferPool& buffers)
+             Rendezvous& rendezvous, Stager& stager, FlowControl& flow_control, SharedMember& shared,
+             BufferPool& buffers)
         : takes_datagrams_(options.datagrams),
           reports_arrivals_(options.report_arrivals),
           shared_(shared),
           operations_(operations),
           connections_(connections),
           rendezvous_(rendezvous),
+          stager_(stager),
+          devices_(stager.devices()),
           flow_control_(flow_control),
           buffers_(buffers) {}
 
@@ -72,8 +75,11 @@ public:
     bool has_unexpected() const { return !queues_[0].unexpected.empty() || !queues_[1].unexpected.empty(); }
     /// Gives it the first waiting message that it matches. False if it took none.
     bool give_waiting(SharedReceive& receive);
+    /// For one receive, and the message that it may take at once. False if memory ran out.
+    bool make_room(const ReceiveOptions& options, const memory::DeviceParts& device);
     /// Null if memory ran out.
-    Op* open_receive(Kind kind, std::span<const Bytes> parts, const ReceiveOptions& options);
+    Op* open_receive(Kind kind, std::span<const Bytes> parts, const memory::DeviceParts& device,
+                     const ReceiveOptions& options);
 
     const UnexpectedMessages& tagged_unexpected() const { return queues_[1].unexpected; }
 
@@ -91,6 +97,7 @@ private:
     void place_plainly(Op& op, Peer& peer, const wire::Request& request);
 
     // receiver.cpp
+    Op* open_posted(Kind kind, std::span<const Bytes> parts, const ReceiveOptions& options, Status& refusal);
     void watch_source(Op& op);
     void unpost(Op& op);
     Unexpected* find_waiting(bool tagged, const Pattern& pattern);
@@ -120,6 +127,8 @@ private:
     Operations& operations_;
     Connections& connections_;
     Rendezvous& rendezvous_;
+    Stager& stager_;
+    memory::DeviceBuffers& devices_;
     FlowControl& flow_control_;
     BufferPool& buffers_;
     Pool<Unexpected> unexpected_;
@@ -150,7 +159,7 @@ private:
     if (from == nullptr) from = only_source_;
     if (from != nullptr && !(from->is_established && from->is_watched)) return false;
     if (!operations_.has_room(Kind::receive) || !operations_.make_room(options.deadline)) return false;
-    if (!queues_of(options.tag.has_value()).unexpected.empty()) return false;
+    if (!queues_of(options.tag.has_value()).unexpected.empty() || devices_.may_hold(buffer)) return false;
     OpBase receive = describe(Kind::receive, buffer.size(), options);
     receive.is_plain = true;
     const Deadline deadline = options.deadline;

@@ -9,7 +9,7 @@ using driver::Revocation;
 bool may_be_in_finish(Status status) {
     return status == Status::ok || status == Status::bad_key || status == Status::out_of_bounds ||
            status == Status::access_denied || status == Status::unsupported ||
-           status == Status::peer_closed || status == Status::peer_cancelled;
+           status == Status::peer_closed || status == Status::peer_cancelled || status == Status::bad_memory;
 }
 
 constexpr std::uint8_t ended_by_finish = wait::finish | wait::clear_to_send | wait::segments;
@@ -84,9 +84,10 @@ Status Rendezvous::on_segment(Peer& peer, const wire::Segment& segment, ConstByt
     if (!is_wanted || bytes.size() > op->length - op->moved || segment.offset > op->length - bytes.size()) {
         return Status::protocol_error;
     }
+    if (!stager_.can_store(*op)) return Status::out_of_memory;
     // Segments mean that the source gave up on RDMA, and a write that it gave up on may still be on its way.
     copier_.revoke(*op, Revocation::aborted);
-    op->parts.scatter(segment.offset, bytes);
+    stager_.store(*op, segment.offset, bytes);
     op->moved += bytes.size();
     if (op->moved < op->length) return Status::ok;
     op->waits &= ~wait::segments;

@@ -9,13 +9,14 @@
 
 #include "datapath/message/copier.hpp"
 #include "datapath/message/operations.hpp"
+#include "datapath/message/stager.hpp"
 
 namespace braid::message {
 
 class Rendezvous {
 public:
-    Rendezvous(Operations& operations, Peers& peers, Copier& copier)
-        : operations_(operations), peers_(peers), copier_(copier) {}
+    Rendezvous(Operations& operations, Peers& peers, Copier& copier, Stager& stager)
+        : operations_(operations), peers_(peers), copier_(copier), stager_(stager) {}
 
     /// Fetches `op.length` bytes of the peer's RTS `op.remote_id`.
     void start_sink(Op& op, ConstBytes window);
@@ -45,6 +46,7 @@ private:
     Operations& operations_;
     Peers& peers_;
     Copier& copier_;
+    Stager& stager_;
 };
 
 }  // namespace braid::message

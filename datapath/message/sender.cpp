@@ -14,8 +14,8 @@ constexpr std::uint32_t max_datagrams = 256;
 }  // namespace
 
 Sender::Sender(const EndpointOptions& options, const memory::Handles& handles, Operations& operations,
-               Connections& connections, Copier& copier, OneSided& one_sided, Exports& exports,
-               BufferPool& buffers)
+               Connections& connections, Copier& copier, Stager& stager, OneSided& one_sided,
+               Exports& exports, BufferPool& buffers)
     : depth_(options.transmit_depth),
       direct_depth_(options.datagrams ? 0 : depth_),
       max_send_size_(std::min(options.max_send_size, options.datagrams ? max_eager_size : max_transfer_size)),
@@ -26,6 +26,8 @@ Sender::Sender(const EndpointOptions& options, const memory::Handles& handles, O
       operations_(operations),
       connections_(connections),
       copier_(copier),
+      stager_(stager),
+      devices_(stager.devices()),
       one_sided_(one_sided),
       exports_(exports),
       buffers_(buffers) {}
@@ -77,17 +79,37 @@ Status Sender::push(Kind kind, Peer& peer, std::span<const ConstBytes> parts, Re
     const std::uint64_t size = total_size(parts);
     if (size > (kind == Kind::send ? max_send_size_ : max_transfer_size)) return Status::too_large;
     if (options.copy && size > max_inject_size) return Status::too_large;
-    if (sends_datagrams_ && kind == Kind::send) return push_datagram(peer, parts, options);
-    const bool is_copy = options.copy || (options.level == Level::inject && size <= max_inject_size);
+    memory::DeviceParts device;
+    if (const Status status = devices_.locate(parts, device); status != Status::ok) return status;
+    const bool is_datagram = sends_datagrams_ && kind == Kind::send;
+    if (device && (options.copy || is_datagram))
+        return push_host_copy(kind, peer, parts, device, target, options);
+    if (is_datagram) return push_datagram(peer, parts, options);
+    const bool is_short = !device && size <= max_inject_size;
+    const bool is_copy = options.copy || (options.level == Level::inject && is_short);
     if (is_copy && operations_.staged_bytes() >= max_staged_bytes) return Status::again;
 
     Status refusal{};
     Op* op = open(kind, size, peer, target, options, refusal);
     if (op == nullptr) return refusal;
     // A frame has one body, so a short list is cheaper to gather than to send part by part.
-    const bool is_staged = is_copy || (parts.size() > 1 && size <= max_inject_size);
+    const bool is_staged = is_copy || (parts.size() > 1 && is_short);
     if (!(is_staged ? stage(*op, parts) : op->parts.assign(parts, buffers_))) return refuse(*op);
+    op->parts.use_device(device);
     return accept(*op, peer, options);
+}
+
+/// For device memory that the program may change as soon as the call returns.
+Status Sender::push_host_copy(Kind kind, Peer& peer, std::span<const ConstBytes> parts,
+                              const memory::DeviceParts& device, RemoteMemory target,
+                              const PostOptions& options) {
+    const Buffer copy = buffers_.take(total_size(parts));
+    Parts source;
+    if (!copy || !source.assign(parts, buffers_)) return Status::out_of_memory;
+    source.use_device(device);
+    if (const Status status = stager_.read_now(source, copy.bytes()); status != Status::ok) return status;
+    const ConstBytes bytes = copy.bytes();
+    return push(kind, peer, {&bytes, 1}, target, options);
 }
 
 /// Gives the operation a copy of its payload. False if memory ran out.
@@ -133,10 +155,13 @@ Status Sender::read(Peer& peer, std::span<const Bytes> parts, RemoteMemory sourc
     const std::uint64_t size = total_size(parts);
     if (size > max_transfer_size) return Status::too_large;
 
-    Status refusal{};
+    memory::DeviceParts device;
+    Status refusal = devices_.locate(parts, device);
+    if (refusal != Status::ok) return refusal;
     Op* op = open(Kind::read, size, peer, source, options, refusal);
     if (op == nullptr) return refusal;
     if (!op->parts.assign(parts, buffers_)) return refuse(*op);
+    op->parts.use_device(device);
     return accept(*op, peer, options);
 }
 
@@ -152,6 +177,12 @@ Status Sender::atomic(Peer& peer, const Atomic& atomic, std::span<const Bytes> r
     const bool sizes_agree = (result_size == 0 || result_size == size) && size % size_of(atomic.type) == 0 &&
                              (!compares(atomic.op) || atomic.compare.size() == size);
     if (!sizes_agree || results.size() > max_parts) return Status::invalid_argument;
+
+    memory::DeviceParts device;
+    const std::array operands{atomic.operand, atomic.compare};
+    const bool is_located = devices_.locate(results, device) == Status::ok &&
+                            devices_.locate(std::span<const ConstBytes>(operands), device) == Status::ok;
+    if (!is_located || device) return Status::unsupported;
 
     Status refusal{};
     const Kind kind = result_size > 0 || only_reads ? Kind::fetch_atomic : Kind::atomic;

@@ -8,13 +8,14 @@
 
 #include "datapath/message/exports.hpp"
 #include "datapath/message/one_sided.hpp"
+#include "datapath/message/stager.hpp"
 
 namespace braid::message {
 
 class Sender {
 public:
     Sender(const EndpointOptions& options, const memory::Handles& handles, Operations& operations,
-           Connections& connections, Copier& copier, OneSided& one_sided, Exports& exports,
+           Connections& connections, Copier& copier, Stager& stager, OneSided& one_sided, Exports& exports,
            BufferPool& buffers);
 
     /// A send of one buffer, to a peer that has a connection. It gets a record only if it outlives the call.
@@ -40,7 +41,8 @@ public:
     /// For a context, whose messages must not overtake its identity frame.
     void keep_order() { whole_message_kind_ = wire::Request::whole_message(0); }
 
-    /// False while the request waits for credit or answers, behind a fence, or for its deadline to end it.
+    /// False while the request waits for credit, answers or its device memory, behind a fence, or for its
+    /// deadline to end it.
     bool may_start(const Peer& peer, const Op& op) const;
 
 private:
@@ -63,6 +65,8 @@ private:
     Status refuse(Op& op);
     Status accept(Op& op, Peer& peer, const PostOptions& options);
     bool stage(Op& op, std::span<const ConstBytes> parts);
+    Status push_host_copy(Kind kind, Peer& peer, std::span<const ConstBytes> parts,
+                          const memory::DeviceParts& device, RemoteMemory target, const PostOptions& options);
     Status push_datagram(Peer& peer, std::span<const ConstBytes> parts, const PostOptions& options);
 
     // batches.cpp
@@ -76,6 +80,7 @@ private:
     bool send_credit(Peer& peer);
     bool send_reply(Op& op);
     bool send_request(Op& op);
+    bool fetch_requests(Op& first);
     bool send_piece(Op& op, List<Op, Queued>& queue);
     void find_handle(Op& op) const;
     driver::MemoryHandle* handle_for(const Op& op, ConstBytes body) const;
@@ -94,6 +99,8 @@ private:
     Operations& operations_;
     Connections& connections_;
     Copier& copier_;
+    Stager& stager_;
+    memory::DeviceBuffers& devices_;
     OneSided& one_sided_;
     Exports& exports_;
     BufferPool& buffers_;
@@ -167,6 +174,7 @@ private:
         return false;
     const std::size_t size = message.size();
     if (!peer.requests.empty() || peer.oldest_copy != nullptr || options.fence) return false;
+    if (devices_.may_hold(message)) return false;
     if (size > max_send_size_ || operations_.slots_in_use() >= direct_depth_ || !peer.has_credit_for(size))
         return false;
     if (size > max_inline_payload) {

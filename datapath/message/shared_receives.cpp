@@ -3,13 +3,6 @@
 #include "datapath/message/engine.hpp"
 
 namespace braid::message {
-namespace {
-
-bool make_room(Engine& engine, const ReceiveOptions& options) {
-    return engine.operations().make_room(Kind::receive) && engine.operations().make_room(options.deadline);
-}
-
-}  // namespace
 
 SharedMember::SharedMember(Engine& owner, SharedReceives* shared) : engine(owner), queue(shared) {
     if (queue != nullptr) queue->members_.push_back(*this);
@@ -25,11 +18,13 @@ Status SharedReceives::post(std::span<const Bytes> parts, std::optional<std::siz
                             const ReceiveOptions& options) {
     if (parts.size() > max_parts) return Status::invalid_argument;
     if (options.from != any_peer) return Status::unsupported;
+    memory::DeviceParts device;
+    if (const Status status = devices_.locate(parts, device); status != Status::ok) return status;
     // With room for a first message at each member that has one, no message is passed over.
     for (SharedMember& member : holding_) {
         if (!member.engine.receiver().has_unexpected()) {
             unlink<HoldsMessages>(member);
-        } else if (!make_room(member.engine, options)) {
+        } else if (!member.engine.receiver().make_room(options, device)) {
             return Status::out_of_memory;
         }
     }
@@ -40,6 +35,7 @@ Status SharedReceives::post(std::span<const Bytes> parts, std::optional<std::siz
     receive->options = options;
     receive->part_count = parts.size();
     std::ranges::copy(parts, receive->parts.begin());
+    receive->device = std::move(device);
     receive->min_free = min_free;
     posted_[options.tag ? 1 : 0].push_back(*receive);
 
@@ -72,7 +68,7 @@ SharedReceive* SharedReceives::find(bool tagged, std::uint64_t tag) const {
 Op* SharedReceives::open(SharedReceive& receive, Engine& engine, std::uint64_t length) {
     if (receive.min_free) return carve(receive, engine, length);
     Op* op = engine.receiver().open_receive(Kind::receive, {receive.parts.data(), receive.part_count},
-                                            receive.options);
+                                            receive.device, receive.options);
     if (op == nullptr) return nullptr;
     op->is_shared = true;
     receive.unlink();
@@ -82,14 +78,14 @@ Op* SharedReceives::open(SharedReceive& receive, Engine& engine, std::uint64_t l
 
 // As Receiver::carve(), whose buffer is an operation of one endpoint.
 Op* SharedReceives::carve(SharedReceive& buffer, Engine& engine, std::uint64_t length) {
-    if (!make_room(engine, buffer.options)) return nullptr;
+    if (!engine.receiver().make_room(buffer.options, buffer.device)) return nullptr;
     const Bytes room = buffer.parts[0].subspan(buffer.used);
     if (length > room.size() && buffer.used != 0) {
         end(buffer, Status::ok, &engine.operations());
         return nullptr;
     }
     const Bytes slice = room.first(std::min<std::uint64_t>(length, room.size()));
-    Op* op = engine.receiver().open_receive(Kind::receive, {&slice, 1}, buffer.options);
+    Op* op = engine.receiver().open_receive(Kind::receive, {&slice, 1}, buffer.device, buffer.options);
     op->is_plain = false;
     op->is_shared = true;
     op->shared_buffer = &buffer;

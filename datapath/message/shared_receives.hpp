@@ -19,6 +19,7 @@ struct SharedReceive : Hook<SharedReceive> {
     ReceiveOptions options;
     std::array<Bytes, max_parts> parts{};
     std::size_t part_count = 0;
+    memory::DeviceParts device;
 
     // For a multi-receive buffer.
     std::optional<std::size_t> min_free;
@@ -42,7 +43,8 @@ struct SharedMember : Hook<Joined>, Hook<HoldsMessages> {
 class SharedReceives final : Deadlines::Listener {
 public:
     /// Throws std::bad_alloc.
-    SharedReceives(BatchClock& clock, Timers& timers) : deadlines_(clock, timers, *this) {}
+    SharedReceives(memory::DeviceBuffers& devices, BatchClock& clock, Timers& timers)
+        : devices_(devices), deadlines_(clock, timers, *this) {}
 
     /// With `min_free`, a multi-receive buffer.
     Status post(std::span<const Bytes> parts, std::optional<std::size_t> min_free,
@@ -71,6 +73,7 @@ private:
     void on_deadline(std::uint64_t id, Status cause) override;
     void end(SharedReceive& receive, Status status, Operations* operations);
 
+    memory::DeviceBuffers& devices_;
     Pool<SharedReceive> pool_;
     Deadlines deadlines_;
     std::array<List<SharedReceive, SharedReceive>, 2> posted_;  ///< Untagged, then tagged.

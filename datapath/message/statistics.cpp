@@ -23,6 +23,7 @@ struct PostedOps {
 
 /// For the oldest operation of its peer, which has none ahead of it in any queue.
 Obstacle obstacle_of(const Op& op, const Sender& sender) {
+    if (op.device_copies > 0) return Obstacle::data;
     if (!op.is_initiated()) return op.waits == 0 && op.rdma == nullptr ? Obstacle::message : Obstacle::data;
 
     const Peer& peer = *op.peer;
@@ -85,6 +86,7 @@ void Engine::add_to(Statistics& statistics) const {
     statistics.buffer_bytes += buffers_.bytes_in_use();
 
     statistics.one_sided_operations = one_sided_.completed();
+    statistics.staged_bytes = stager_.staged_bytes();
     if (statistics.pending_operations == 0) return;
     PostedOps posted;
     operations_.all().for_each([&](const Op& op) { posted.add(op); });

@@ -24,7 +24,7 @@ bool is_sound(const Request& request) {
 
 Status Target::on_request(Peer& peer, const Request& request) {
     if (!is_sound(request) || peer.serving >= 2 * max_unanswered) return Status::protocol_error;
-    Op* op = open(peer, request);
+    Op* op = can_store(request) ? open(peer, request) : nullptr;
     if (op == nullptr) return Status::out_of_memory;
     const bool is_read = op->kind == Kind::serve_read;
     if (op->kind != Kind::serve_atomic && check(*op, is_read, !is_read))
@@ -36,8 +36,8 @@ Status Target::on_request(Peer& peer, const Request& request) {
     } else if (request.has(Request::rendezvous)) {
         rendezvous_.start_sink(*op, request.window);
     } else {
-        op->parts.scatter(0,
-                          request.payload.first(std::min<std::uint64_t>(request.payload.size(), op->length)));
+        stager_.store(*op, 0,
+                      request.payload.first(std::min<std::uint64_t>(request.payload.size(), op->length)));
         if (request.has(Request::partial)) {
             await_continuations(*op, request.payload.size());
         } else {
@@ -57,6 +57,13 @@ Status Target::on_key_query(Peer& peer, const wire::KeyQuery& query) {
     peer.replies.last()->is_counted = true;
     ++peer.serving;
     return Status::ok;
+}
+
+bool Target::can_store(const Request& request) {
+    const memory::RegionIndex& on_devices = regions_.on_devices();
+    if (on_devices.all().empty() || request.type() != RequestType::write) return true;
+    const memory::Access access = regions_.check({request.key, request.offset}, request.length, false, true);
+    return !on_devices.overlaps(access.bytes) || stager_.admit();
 }
 
 /// Null if memory ran out.
@@ -83,11 +90,16 @@ Op* Target::open(Peer& peer, const Request& request) {
 
 /// Points the operation at the region's bytes, or else leaves it with a failure and nothing to move.
 bool Target::check(Op& op, bool reads, bool writes) {
-    const memory::Access access = regions_.check(op.remote, op.length, reads, writes);
+    memory::Access access = regions_.check(op.remote, op.length, reads, writes);
+    // By address, since a host region may span the whole address space.
+    memory::DeviceParts device;
+    if (stager_.devices().locate(access.bytes, device) != Status::ok) access = {Status::bad_memory};
+    if (device && op.kind == Kind::serve_atomic) access = {Status::unsupported};
     op.status = access.status;
     op.region = access.region;
     const bool is_pinned = op.kind != Kind::serve_atomic && op.region != nullptr && op.region->pinned;
-    op.parts.assign(access.bytes, is_pinned ? &op.region->handle : nullptr);
+    op.parts.assign(access.bytes, is_pinned ? op.region->handle.get() : nullptr);
+    if (access.status == Status::ok) op.parts.use_device(device);
     op.length = access.bytes.size();
     return access.status == Status::ok;
 }
@@ -121,7 +133,7 @@ bool Target::evict(const memory::Region& region) {
     if (!operations_.is_serving() && !region.pinned) return true;
     bool is_free = true;
     operations_.all().for_each([&](Op& op) {
-        const bool has_handle = op.parts.memory() == &region.handle;
+        const bool has_handle = op.parts.memory() == region.handle.get();
         if (!has_handle && op.region != &region) return;
         driver::Connection* connection = op.peer != nullptr ? op.peer->connection : nullptr;
         if (connection != nullptr && !connection->detach(region.bytes())) {
@@ -129,14 +141,17 @@ bool Target::evict(const memory::Region& region) {
             is_free = false;
             return;
         }
-        if (has_handle) op.parts.use({});
+        if (has_handle && !op.parts.is_on_device()) op.parts.use({});
         if (op.region != &region) return;
 
-        if ((op.waits & wait::continuations) != 0) {
+        if (op.only_awaits_device()) {
+            is_free = false;
+        } else if ((op.waits & wait::continuations) != 0) {
             // The rest of its payload is on the way, and has to be read past.
             op.status = Status::bad_key;
             op.length = 0;
-            op.region = nullptr;
+            if (op.device_copies == 0) op.region = nullptr;
+            is_free = is_free && op.region == nullptr;
         } else if (op.next == Next::nothing && linked<Queued>(op)) {
             op.region = nullptr;  // All its segments are sent.
         } else {

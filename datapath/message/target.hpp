@@ -9,11 +9,12 @@ namespace braid::message {
 /// refusal fails that one operation at its initiator.
 class Target {
 public:
-    Target(const memory::Regions& regions, Operations& operations, Rendezvous& rendezvous,
+    Target(const memory::Regions& regions, Operations& operations, Rendezvous& rendezvous, Stager& stager,
            FlowControl& flow_control, Exports& exports, BufferPool& buffers)
         : regions_(regions),
           operations_(operations),
           rendezvous_(rendezvous),
+          stager_(stager),
           flow_control_(flow_control),
           exports_(exports),
           buffers_(buffers) {}
@@ -29,6 +30,7 @@ public:
     bool evict(const memory::Region& region);
 
 private:
+    bool can_store(const wire::Request& request);
     Op* open(Peer& peer, const wire::Request& request);
     bool check(Op& op, bool reads, bool writes);
     void apply(Op& op);
@@ -36,6 +38,7 @@ private:
     const memory::Regions& regions_;
     Operations& operations_;
     Rendezvous& rendezvous_;
+    Stager& stager_;
     FlowControl& flow_control_;
     Exports& exports_;
     BufferPool& buffers_;

@@ -9,6 +9,8 @@ using wire::RequestType;
 
 /// A stream gives way to the next at each multiple, so that a small read is not stuck behind a huge one.
 constexpr std::uint64_t stream_turn = 1 << 20;
+/// So many queued requests have their device memory downloaded at once.
+constexpr int requests_ahead = 32;
 
 RequestType type_of(Kind kind) {
     switch (kind) {
@@ -24,7 +26,8 @@ RequestType type_of(Kind kind) {
 ConstBytes next_bytes(const Op& op, std::uint64_t end, std::size_t room) {
     const bool is_atomic =
         op.kind == Kind::atomic || op.kind == Kind::fetch_atomic || op.kind == Kind::serve_atomic;
-    const Bytes run = is_atomic ? op.staging.bytes().subspan(op.moved) : op.parts.run_at(op.moved);
+    Bytes run = is_atomic ? op.staging.bytes().subspan(op.moved) : op.parts.run_at(op.moved);
+    if (op.downloads != nullptr) run = Stager::fetched(op);
     return run.first(std::min<std::uint64_t>({run.size(), end - op.moved, room}));
 }
 
@@ -47,7 +50,7 @@ wire::Finish finish_of(const Op& op) {
 bool Sender::may_start(const Peer& peer, const Op& op) const {
     if (op.next != Next::request) return true;
     if (op.fence && peer.initiated.first() != &op) return false;
-    if (operations_.has_passed(op.deadline)) return false;
+    if (operations_.has_passed(op.deadline) || Stager::is_fetching(op)) return false;
     if (op.kind != Kind::send) {
         return peer.unanswered < max_unanswered && (!op.has_data || peer.message_allowance.is_left());
     }
@@ -72,6 +75,7 @@ bool Sender::send_next(Peer& peer) {
     Op* request = peer.requests.first();
     if (request != nullptr && !may_start(peer, *request)) request = nullptr;
     Op* stream = peer.streams.first();
+    if (stream != nullptr && Stager::is_fetching(*stream)) stream = nullptr;
 
     bool is_sent = false;
     if (peer.owes_identity) {
@@ -99,7 +103,7 @@ std::uint8_t Sender::flags_for(const Op& op, bool is_last_frame) {
     const bool is_followed =
         has_other(peer.requests, op) || has_other(peer.replies, op) || has_other(peer.streams, op);
     needs_flush_ = expects_more_ || is_followed || !is_last_frame;
-    std::uint8_t flags = needs_flush_ ? Frame::more : 0;
+    std::uint8_t flags = (needs_flush_ ? Frame::more : 0) | (op.downloads != nullptr ? Frame::copy : 0);
     if (!is_last_frame || !op.is_initiated()) return flags;
     // An RMA's ack costs no packet where it can ride on the answer, but that may take another rail.
     if (op.kind != Kind::send) return flags | Frame::awaited;
@@ -183,9 +187,10 @@ void Sender::find_handle(Op& op) const {
 /// Null unless the link should send this part of the operation in place.
 driver::MemoryHandle* Sender::handle_for(const Op& op, ConstBytes body) const {
     driver::MemoryHandle* memory = op.parts.memory();
-    if (memory == nullptr || body.size() < handles_.thresholds().zero_copy) return nullptr;
+    if (memory == nullptr || op.parts.is_on_device() || body.size() < handles_.thresholds().zero_copy)
+        return nullptr;
     // A region that closes waits for the NIC only through its own handle.
-    if (op.is_for_peer()) return op.region != nullptr && memory == &op.region->handle ? memory : nullptr;
+    if (op.is_for_peer()) return op.region != nullptr && memory == op.region->handle.get() ? memory : nullptr;
     return memory->tenure() != driver::Tenure::operation ? memory : nullptr;
 }
 
@@ -226,7 +231,12 @@ bool Sender::send_request(Op& op) {
     const bool is_send = op.kind == Kind::send;
     const bool is_large = (is_send || op.kind == Kind::write) && op.total > eager_limit(peer);
     const bool is_rts = is_large || (is_send && !peer.has_credit_for(op.total));
-    Request request = request_for(op, is_rts || op.kind == Kind::read);
+    const bool is_rendezvous = is_rts || op.kind == Kind::read;
+    if (op.parts.is_on_device() && !is_rendezvous && op.total > 0) {
+        if (!fetch_requests(op)) return false;
+        if (Stager::is_fetching(op)) return true;
+    }
+    Request request = request_for(op, is_rendezvous);
     EncodedWindow window;
     if (request.has(Request::rendezvous)) {
         window = copier_.expose(op, is_rts ? driver::Access::read : driver::Access::write);
@@ -256,13 +266,30 @@ bool Sender::send_request(Op& op) {
 
     unlink<Queued>(op);
     op.next = Next::nothing;
-    if (!request.has(Request::rendezvous)) Operations::await_ack(op);
+    if (!is_rendezvous) {
+        op.downloads = nullptr;
+        Operations::await_ack(op);
+    }
     if (is_rts && is_send) {
         operations_.release_slot(op);
         op.is_deferred_copy = op.is_copy;
         // One that was posted to an alias may start after later ones.
         const bool is_oldest = peer.oldest_copy == nullptr || op.ticket < peer.oldest_copy->ticket;
         if (op.is_copy && is_oldest) peer.oldest_copy = &op;
+    }
+    return true;
+}
+
+/// Downloads the payload of a request, and those of the sends behind it. False if memory ran out.
+bool Sender::fetch_requests(Op& first) {
+    if (!stager_.fetch(first, first.total)) return false;
+    const Peer& peer = *first.peer;
+    Op* op = &first;
+    for (int count = 1; count < requests_ahead; ++count) {
+        op = peer.requests.after(*op);
+        // What is behind a fence may depend on an earlier read, and a write may not need staging.
+        if (op == nullptr || op->fence || op->kind != Kind::send) break;
+        if (op->parts.is_on_device() && op->total <= eager_limit(peer)) stager_.fetch(*op, op->total);
     }
     return true;
 }
@@ -274,6 +301,10 @@ bool Sender::send_piece(Op& op, List<Op, Queued>& queue) {
     const std::uint64_t end = is_segment ? op.length : op.total;
     const std::uint64_t offset = op.moved;
     const std::size_t room = peer.connection->room;
+    if (is_segment && op.parts.is_on_device()) {
+        if (!stager_.fetch(op, end)) return false;
+        if (Stager::is_fetching(op)) return true;
+    }
 
     Frame frame;
     if (is_segment) {
@@ -293,6 +324,7 @@ bool Sender::send_piece(Op& op, List<Op, Queued>& queue) {
     op.moved += frame.body.size();
     if (is_last) {
         unlink<Queued>(op);
+        op.downloads = nullptr;
         op.moved = 0;  // A fetching atomic now counts what comes back.
         stop_serving(op);
         Operations::await_ack(op);

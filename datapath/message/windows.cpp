@@ -6,7 +6,8 @@ void Windows::open(driver::Connection& connection, driver::LocalBuffer buffer, d
     kind_ = buffer.memory != nullptr ? buffer.memory->kind() : driver::MemoryKind::host;
     std::array<driver::RdmaRail, driver::max_links> space;
     for (const driver::RdmaRail& rail : connection.rdma_rails(space)) {
-        const auto window = can(rail, access) ? rail.rdma->expose(rail.route, buffer, access) : std::nullopt;
+        if (!can(rail, access, buffer.device() != nullptr)) continue;
+        const auto window = rail.rdma->expose(rail.route, buffer, access);
         if (window) open_[count_++] = {rail.rdma, rail.local_name, *window};
     }
 }

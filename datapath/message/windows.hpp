@@ -49,8 +49,9 @@ private:
     std::array<Open, driver::max_links> open_;
 };
 
-inline bool can(const driver::RdmaRail& rail, driver::Access access) {
+inline bool can(const driver::RdmaRail& rail, driver::Access access, bool on_device) {
     const driver::RdmaTraits& traits = rail.rdma->rdma_traits();
+    if (on_device && !traits.reaches_gpus) return false;
     return access == driver::Access::read ? traits.can_read : traits.can_write;
 }
 

@@ -76,6 +76,22 @@ void Network::close_unused_links() {
     std::erase_if(links_, [](const auto& shared) { return shared->users.empty(); });
 }
 
+std::optional<driver::RdmaRail> Network::loopback() noexcept {
+    constexpr std::uint32_t no_connection = UINT32_MAX;
+    for (const auto& shared : links_) {
+        driver::Rdma* rdma = shared->link->rdma();
+        if (rdma == nullptr || !rdma->rdma_traits().reaches_gpus || shared->users.empty()) continue;
+        if (!shared->loopback) {
+            driver::Route route = 0;
+            if (shared->link->connect(shared->traits.locator, no_connection, route) != Status::ok) continue;
+            shared->loopback = route;
+            ++shared->routes;
+        }
+        return driver::RdmaRail{.rdma = rdma, .route = *shared->loopback};
+    }
+    return std::nullopt;
+}
+
 Connection* Network::create(Connector& connector, const driver::Address& peer) {
     if (connections_.size() >> wire::token_index_bits != 0) return nullptr;
     return connections_.reserve() && timers_.enroll() ? connections_.create(connector, peer) : nullptr;

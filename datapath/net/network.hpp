@@ -35,6 +35,9 @@ public:
     /// link is given up and it is called again.
     void on_descriptors_changed(std::function<void()> watcher) { watcher_ = std::move(watcher); }
 
+    /// As memory::Staging::Loopback.
+    std::optional<driver::RdmaRail> loopback() noexcept;
+
     /// Call once nothing sleeps on their descriptors any more.
     void close_unused_links();
 

@@ -3,22 +3,13 @@
 #include <utility>
 
 #include "datapath/base/clock.hpp"
+#include "datapath/base/flush_alarm.hpp"
 #include "driver/list.hpp"
 
 namespace braid::net {
 
 class Connection;
 struct Scheduled;
-
-/// Has the domain polled within 100 µs, even if its program is computing by then.
-class FlushAlarm {
-public:
-    virtual void set() noexcept = 0;
-    virtual void cancel() noexcept = 0;
-
-protected:
-    ~FlushAlarm() = default;
-};
 
 /// Knows which connections have something to send, and when each gets its turn.
 class Scheduler {

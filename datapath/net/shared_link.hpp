@@ -35,6 +35,7 @@ struct SharedLink {
     std::uint32_t routes = 0;
     std::uint32_t inbound = 0;
     packet::FlowBudget flows{routes};
+    std::optional<driver::Route> loopback{};  ///< Counted in `routes`.
     bool has_logged_version = false;
 };
 

@@ -3,6 +3,7 @@
 #include "datapath/progress/endpoint.hpp"
 #include "datapath/progress/progress_thread.hpp"
 #include "datapath/progress/wait_descriptor.hpp"
+#include "driver/device_memory.hpp"
 #include "driver/registration.hpp"
 
 namespace braid::progress {
@@ -19,9 +20,9 @@ Domain::Domain(Settings settings, std::unique_ptr<Platform> platform)
     : lock_(settings.threading == Threading::safe, needs_thread(settings, *platform)),
       settings_(std::move(settings)),
       platform_(std::move(platform)),
-      transports_(*platform_, settings_.progress == Progress::automatic ? &flush_timer_ : nullptr,
-                  settings_.peer_timeout),
-      handles_(regions_, platform_->registration_cache(), settings_) {
+      transports_(*platform_, flush_alarm(), settings_.peer_timeout),
+      handles_(regions_, platform_->registration_cache(), settings_),
+      staging_(settings_.gpu_path, [this] { return transports_.network().loopback(); }) {
     transports_.network().on_descriptors_changed([this] {
         drop_old_descriptors();
         add_new_descriptors();
@@ -93,9 +94,19 @@ void Domain::end_one_sided_access(std::uint64_t key) {
         region->one_sided = false;
         bool is_free = true;
         for (Endpoint* endpoint : endpoints_) is_free &= endpoint->engine().evict_export(*region);
-        return is_free && region->handle.registrations().end_one_sided_access();
+        return is_free && region->handle->registrations().end_one_sided_access();
     };
     wait(forever, has_ended);
+}
+
+// What the new path needs of CUDA is done here, and not in a poll.
+void Domain::set_gpu_path(GpuPath path) {
+    staging_.set_path(path);
+    for (const auto& [start, region] : regions_.on_devices().all()) {
+        driver::DeviceMemory& memory = *region->handle->device();
+        if (path == GpuPath::direct) memory.keep_dmabuf();
+        staging_.pool_for(memory);
+    }
 }
 
 void Domain::add_new_descriptors() {

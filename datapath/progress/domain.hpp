@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "datapath/inspect/statistics_segment.hpp"
+#include "datapath/memory/device_buffers.hpp"
 #include "datapath/memory/handles.hpp"
 #include "datapath/message/completions.hpp"
 #include "datapath/progress/domain_lock.hpp"
@@ -111,6 +112,11 @@ public:
     Transports& transports() { return transports_; }
     memory::Regions& regions() { return regions_; }
     const memory::Handles& handles() const { return handles_; }
+    memory::DeviceBuffers& devices() { return devices_; }
+    /// Throws.
+    void set_gpu_path(GpuPath path);
+    /// Null if nothing polls while the program computes.
+    FlushAlarm* flush_alarm() { return settings_.progress == Progress::automatic ? &flush_timer_ : nullptr; }
     const std::vector<Endpoint*>& endpoints() const { return endpoints_; }
     /// Throws.
     void add(Endpoint& endpoint);
@@ -183,6 +189,8 @@ private:
     std::vector<Endpoint*> endpoints_;
     memory::Regions regions_;
     memory::Handles handles_;
+    memory::Staging staging_;
+    memory::DeviceBuffers devices_{regions_.on_devices(), staging_};
 
     std::atomic<std::uint32_t> tables_{0};
     List<message::CompletionRing, message::CompletionRing> rings_;  ///< Of its completion queues.

@@ -80,8 +80,10 @@ void Endpoint::open(const EndpointOptions& options) {
                                          .receives = shared_ != nullptr ? &*shared_->receives : nullptr,
                                          .regions = domain_.regions(),
                                          .handles = domain_.handles(),
+                                         .devices = domain_.devices(),
                                          .clock = transports.clock(),
                                          .timers = transports.timers(),
+                                         .alarm = domain_.flush_alarm(),
                                          .peer_timeout = domain_.settings().peer_timeout};
     engine_ = std::make_unique<message::Engine>(options, bindings_.queues, shared);
     engine_->connections().use({local_.get(), network_.get(), self.host});

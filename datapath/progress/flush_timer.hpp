@@ -4,13 +4,13 @@
 
 #include <atomic>
 
-#include "datapath/net/scheduler.hpp"
+#include "datapath/base/flush_alarm.hpp"
 #include "driver/descriptor.hpp"
 
 namespace braid::progress {
 
-/// Wakes the progress thread to send the end of a burst, unless the program polls first.
-class FlushTimer final : public net::FlushAlarm {
+/// Wakes the progress thread to send the end of a burst, or what was staged, unless the program polls first.
+class FlushTimer final : public FlushAlarm {
 public:
     /// False if the process is out of descriptors. Until it is open, the timer does nothing.
     bool open() {
@@ -18,8 +18,13 @@ public:
         return static_cast<bool>(timer_);
     }
 
-    void set() noexcept override { expire_in(delay_ns); }
-    void cancel() noexcept override { expire_in(0); }
+    void set() noexcept override {
+        ++setters_;
+        expire_in(delay_ns);
+    }
+    void cancel() noexcept override {
+        if (--setters_ == 0) expire_in(0);
+    }
 
     // For the progress thread.
     int descriptor() const { return timer_.get(); }
@@ -40,6 +45,7 @@ private:
     }
 
     Descriptor timer_;
+    int setters_ = 0;
     std::atomic<bool> is_set_{false};
 };
 

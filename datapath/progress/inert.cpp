@@ -26,7 +26,9 @@ std::shared_ptr<Domain> make_disabled_domain() {
                             .job_key = {},
                             .capture = {},
                             .registration_cache = 0,
-                            .thresholds = {}};
+                            .thresholds = {},
+                            .gpu_path = GpuPath::automatic,
+                            .gpu = {}};
     std::shared_ptr<Domain> domain = make_domain(settings, std::make_unique<NoPlatform>());
     domain->lock().disable();
     return domain;

@@ -10,7 +10,8 @@ class SharedQueue {
 public:
     explicit SharedQueue(std::shared_ptr<Domain> its_domain) : domain(std::move(its_domain)) {
         const Domain::Entry entry(*domain);
-        if (entry) receives.emplace(domain->transports().clock(), domain->transports().timers());
+        if (entry)
+            receives.emplace(domain->devices(), domain->transports().clock(), domain->transports().timers());
     }
     SharedQueue(const SharedQueue&) = delete;
     SharedQueue& operator=(const SharedQueue&) = delete;

@@ -13,7 +13,7 @@ namespace braid::progress {
 /// costs a poll nothing.
 class Transports {
 public:
-    Transports(Platform& platform, net::FlushAlarm* alarm, Duration peer_timeout)
+    Transports(Platform& platform, FlushAlarm* alarm, Duration peer_timeout)
         : clock_(platform), platform_(platform), network_(clock_, timers_, alarm, peer_timeout) {}
 
     BatchClock& clock() { return clock_; }

@@ -9,7 +9,7 @@
 
 namespace braid::driver::cuda {
 
-enum class Result : int { success = 0, invalid_value = 1, not_initialized = 3, not_ready = 600 };
+enum class Result : int { success = 0, not_ready = 600, context_is_destroyed = 709 };
 
 using DevicePointer = unsigned long long;
 using ContextHandle = struct OpaqueContext*;

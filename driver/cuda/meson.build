@@ -1,1 +1,1 @@
-core_sources += files('library.cpp')
+core_sources += files('allocation.cpp', 'context.cpp', 'library.cpp', 'stream.cpp')

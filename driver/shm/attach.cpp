@@ -43,7 +43,7 @@ bool may_attach(const Peer& peer) {
 }  // namespace
 
 Attach::Attach(Segment& segment, EventSet& events, PeerTable& peers, ConnectionTable& connections)
-    : events_(events), peers_(peers), connections_(connections), commands_(segment) {
+    : events_(events), peers_(peers), connections_(connections), commands_(segment), ipc_(peers) {
     copies_.reserve(max_copies);
     helpings_.reserve(max_helpings);
     endings_.reserve(2 * max_copies);
@@ -57,27 +57,33 @@ void Attach::withdraw_all() {
 }
 
 const RdmaTraits& Attach::rdma_traits() const noexcept {
-    static constexpr RdmaTraits traits{
-        .can_read = true, .can_write = true, .threshold = attach_threshold, .max_size = max_copy_size};
+    static constexpr RdmaTraits traits{.can_read = true,
+                                       .can_write = true,
+                                       .threshold = attach_threshold,
+                                       .max_size = max_copy_size,
+                                       .reaches_gpus = true};
     return traits;
 }
 
 std::optional<Window> Attach::expose(Route route, LocalBuffer buffer, Access access) noexcept {
     const ShmConnection* connection = connections_.find(route);
     if (connection == nullptr || !connection->is_open()) return std::nullopt;
-    // Only regions come with a handle. They keep their commands, and must leave some for messages.
+    // Only regions and device memory come with a handle. Regions keep their commands, and must leave some
+    // for messages.
     if (buffer.memory != nullptr && commands_.in_use() >= command_count / 2) return std::nullopt;
-    const std::optional<std::uint64_t> key = lend(connection->peer(), buffer.bytes, access, 0);
+    const std::optional<GpuLoan> gpu_loan = buffer.device() != nullptr ? ipc_.describe(buffer) : std::nullopt;
+    if (buffer.device() != nullptr && !gpu_loan) return std::nullopt;
+    const std::optional<std::uint64_t> key = lend(connection->peer(), buffer.bytes, access, 0, gpu_loan);
     if (!key) return std::nullopt;
     return Window{.key = *key | (buffer.memory != nullptr ? of_region : 0),
                   .address = reinterpret_cast<std::uintptr_t>(buffer.bytes.data())};
 }
 
 std::optional<std::uint64_t> Attach::lend(const std::shared_ptr<Peer>& peer, Bytes buffer, Access access,
-                                          std::uint32_t units) {
+                                          std::uint32_t units, const std::optional<GpuLoan>& gpu_loan) {
     // Room for an Ending of every command, so that ending one cannot fail.
     if (!try_to_grow([&] { endings_.reserve(std::bit_ceil(commands_.in_use() + 1)); })) return std::nullopt;
-    return commands_.open(peer, buffer, access, units);
+    return commands_.open(peer, buffer, access, units, gpu_loan);
 }
 
 bool Attach::revoke(const Window& window, Revocation /*why*/, std::uint64_t cookie) noexcept {
@@ -97,17 +103,30 @@ bool Attach::try_to_recycle(std::uint64_t key) {
 }
 
 Status Attach::read(Route route, LocalBuffer sink, RemoteSpot source, std::uint64_t cookie) noexcept {
-    return start(route, sink.bytes, source, Access::read, cookie);
+    return start(route, sink, source, Access::read, cookie);
 }
 
 Status Attach::write(Route route, LocalBuffer source, RemoteSpot sink, std::uint64_t cookie) noexcept {
-    return start(route, source.bytes, sink, Access::write, cookie);
+    return start(route, source, sink, Access::write, cookie);
 }
 
-Status Attach::start(Route route, Bytes local, RemoteSpot remote, Access access, std::uint64_t cookie) {
+Status Attach::start_on_gpu(const std::shared_ptr<Peer>& peer, LocalBuffer local, RemoteSpot remote,
+                            Access access, std::uint64_t cookie) {
+    remote.key &= ~of_region;
+    auto command = HeldCommand::find(peer->segment, peers_.own_id(), remote, local.bytes.size(), access);
+    if (!command || !command->is_on_gpu()) return Status::bad_key;
+    const Status status = ipc_.start(peer, std::move(*command), local, remote, access, cookie);
+    if (status == Status::ok && !std::exchange(can_advance_, true)) events_.request_poll();
+    return status;
+}
+
+Status Attach::start(Route route, LocalBuffer buffer, RemoteSpot remote, Access access,
+                     std::uint64_t cookie) {
     ShmConnection* connection = connections_.find(route);
     if (connection == nullptr || !connection->is_open()) return Status::peer_reset;
     const std::shared_ptr<Peer>& peer = connection->peer();
+    if (buffer.device() != nullptr) return start_on_gpu(peer, buffer, remote, access, cookie);
+    const Bytes local = buffer.bytes;
     if (!may_attach(*peer)) return Status::access_denied;
     // A region's window outlives a process that is killed or calls exec, and its pid then names another.
     if ((remote.key & of_region) != 0 && read_clock() > peer->pid_trusted_until) {
@@ -119,7 +138,7 @@ Status Attach::start(Route route, Bytes local, RemoteSpot remote, Access access,
     if (copies_.size() == max_copies) return Status::again;
 
     auto command = HeldCommand::find(peer->segment, peers_.own_id(), remote, local.size(), access);
-    if (!command) return Status::bad_key;
+    if (!command || command->is_on_gpu()) return Status::bad_key;
     const auto key = lend(peer, local, opposite(access), units_in(local.size()));
     if (!key) return Status::out_of_memory;
 
@@ -153,7 +172,8 @@ void Attach::help(const std::shared_ptr<Peer>& peer, const Return& returned) {
     events_.request_poll();
 }
 
-void Attach::cut_short(Route route) {
+void Attach::cut_short(Route route, const Peer& peer) {
+    ipc_.unmap(peer);
     const std::size_t cut = std::erase_if(copies_, [&](const Copy& copy) {
         if (copy.route == route) end(copy, false);
         return copy.route == route;
@@ -182,7 +202,9 @@ bool Attach::advance() {
     });
     if (count == results.size()) can_advance_ = true;
     for (const RdmaResult& result : std::span(results).first(count)) RdmaWaiter::notify(result);
-    return has_copied || count != 0;
+    const bool gpu_has_copied = ipc_.advance();
+    can_advance_ |= ipc_.expects_result();
+    return has_copied || count != 0 || gpu_has_copied;
 }
 
 // Returns whether it copied a chunk.
@@ -272,6 +294,7 @@ void Attach::count(std::map<std::string, std::uint64_t>& counters) const {
     counters["chunks_copied"] = chunks_copied_;
     counters["chunks_helped"] = chunks_helped_;
     counters["attach_denied"] = denials_;
+    counters["ipc_copies"] = ipc_.copies_started();
 }
 
 }  // namespace braid::driver::shm

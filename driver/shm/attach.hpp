@@ -3,12 +3,14 @@
 // read() and write() lend their own buffer too, in a command that counts the chunks, and return the peer's
 // command with the key of that one attached. The caller then claims chunks from the front and the peer, from
 // its poll(), claims them from the back. A peer that is busy elsewhere, or may not attach, just claims none.
+// Device memory is lent by the same commands, and copied by Ipc.
 #pragma once
 
 #include <vector>
 
 #include "driver/shm/command.hpp"
 #include "driver/shm/connection_table.hpp"
+#include "driver/shm/ipc.hpp"
 
 namespace braid::driver::shm {
 
@@ -33,11 +35,13 @@ public:
 
     /// Joins in the copy of a peer that has returned a command.
     void help(const std::shared_ptr<Peer>& peer, const Return& returned);
-    void cut_short(Route route);
+    void cut_short(Route route, const Peer& peer);
 
     /// Copies one chunk at most, and reports what has ended. True if it did either.
     bool advance();
-    bool is_idle() const { return copies_.empty() && helpings_.empty() && endings_.empty(); }
+    bool is_idle() const {
+        return copies_.empty() && helpings_.empty() && endings_.empty() && ipc_.is_idle();
+    }
     /// After advance(): whether another could do more without waiting for a peer.
     bool can_advance() const { return can_advance_; }
 
@@ -80,8 +84,10 @@ private:
     static constexpr std::size_t max_copies = 64;
 
     std::optional<std::uint64_t> lend(const std::shared_ptr<Peer>& peer, Bytes buffer, Access access,
-                                      std::uint32_t units);
-    Status start(Route route, Bytes local, RemoteSpot remote, Access access, std::uint64_t cookie);
+                                      std::uint32_t units, const std::optional<GpuLoan>& gpu_loan = {});
+    Status start_on_gpu(const std::shared_ptr<Peer>& peer, LocalBuffer local, RemoteSpot remote,
+                        Access access, std::uint64_t cookie);
+    Status start(Route route, LocalBuffer buffer, RemoteSpot remote, Access access, std::uint64_t cookie);
     Step step(Copy& copy, bool may_copy);
     bool advance_copies();
     bool advance_helpings();
@@ -94,6 +100,7 @@ private:
     PeerTable& peers_;
     ConnectionTable& connections_;
     CommandTable commands_;
+    Ipc ipc_;
     std::vector<Copy> copies_;
     std::vector<Helping> helpings_;
     std::vector<Ending> endings_;

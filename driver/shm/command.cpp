@@ -39,7 +39,8 @@ bool update(Command& command, std::uint64_t generation, Change change) {
 }  // namespace
 
 std::optional<std::uint64_t> CommandTable::open(std::shared_ptr<Peer> holder, Bytes buffer, Access access,
-                                                std::uint32_t units) noexcept {
+                                                std::uint32_t units,
+                                                const std::optional<GpuLoan>& gpu_loan) noexcept {
     if (free_.empty()) {
         if (loans_.size() == command_count) return std::nullopt;
         try {
@@ -53,13 +54,16 @@ std::optional<std::uint64_t> CommandTable::open(std::shared_ptr<Peer> holder, By
     const std::uint32_t index = free_.back();
     free_.pop_back();
     Loan& loan = loans_[index];
-    loan = {std::move(holder), buffer, loan.generation % last_generation + 1, access, true};
+    loan = {std::move(holder),   buffer, loan.generation % last_generation + 1, access, true,
+            gpu_loan.has_value()};
+    if (gpu_loan) gpu_loans_[index] = *gpu_loan;
 
     Command& command = commands_[index];
     command.address.store(reinterpret_cast<std::uintptr_t>(buffer.data()), std::memory_order_release);
     command.size.store(buffer.size(), std::memory_order_release);
     command.holder.store(loan.holder->id, std::memory_order_release);
     command.access.store(access, std::memory_order_release);
+    command.is_on_gpu.store(loan.is_on_gpu ? 1 : 0, std::memory_order_release);
     command.claims.store({.back = units, .open = 1, .generation = loan.generation},
                          std::memory_order_release);
     return key_of(index, loan.generation);
@@ -103,7 +107,8 @@ bool CommandTable::is_being_written(std::uint64_t key) const {
     const Loan& loan = loans_[index_of(key)];
     if (loan.holder->is_gone()) return false;
     const Claims claims = commands_[index_of(key)].claims.load();
-    return loan.access == Access::write && claims.busy && claims.generation == generation_of(key);
+    const bool must_wait = loan.access == Access::write || loan.is_on_gpu;
+    return must_wait && claims.busy && claims.generation == generation_of(key);
 }
 
 void CommandTable::recycle(std::uint64_t key) {

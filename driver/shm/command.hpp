@@ -24,11 +24,13 @@ struct Chunk {
 /// The owner's side. What it needs for its own safety it keeps out of the peer's reach.
 class CommandTable {
 public:
-    explicit CommandTable(Segment& segment) : commands_(segment.commands.data()) {}
+    explicit CommandTable(Segment& segment)
+        : commands_(segment.commands.data()), gpu_loans_(segment.gpu_loans.data()) {}
 
     /// Returns the key. `units` are those that the two ends are to share out.
     std::optional<std::uint64_t> open(std::shared_ptr<Peer> holder, Bytes buffer, Access access,
-                                      std::uint32_t units) noexcept;
+                                      std::uint32_t units,
+                                      const std::optional<GpuLoan>& gpu_loan = {}) noexcept;
 
     /// Whether the command is open and lets that peer access that range.
     bool allows(const Peer& holder, RemoteSpot spot, std::uint64_t size, Access access) const;
@@ -39,7 +41,8 @@ public:
 
     /// The peer can begin nothing more with it.
     void withdraw(std::uint64_t key);
-    /// Whether the peer may yet write to the buffer. One that only reads discards what it read too late.
+    /// Whether the peer may yet write to the buffer. One that only reads discards what it read too late, but
+    /// a GPU faults if the memory is freed, so its reads count too.
     bool is_being_written(std::uint64_t key) const;
     void recycle(std::uint64_t key);
     /// Returns a peer that still writes to one of the buffers, or null.
@@ -56,9 +59,11 @@ private:
         std::uint32_t generation = 0;
         Access access = Access::read;
         bool open = false;
+        bool is_on_gpu = false;
     };
 
     Command* commands_ = nullptr;
+    GpuLoan* gpu_loans_ = nullptr;
     std::vector<Loan> loans_;
     std::vector<std::uint32_t> free_;
 };
@@ -72,6 +77,9 @@ public:
 
     /// Asked after a copy, it tells whether the buffer was still on loan throughout.
     bool is_open() const;
+    bool is_on_gpu() const { return command_->is_on_gpu.load() != 0; }
+    /// It can be trusted if the command is still open afterwards.
+    GpuLoan gpu_loan() const { return segment_->gpu_loans[command_ - segment_->commands.data()]; }
 
     /// Marks the command busy, unless it has been withdrawn.
     bool enter();

@@ -8,6 +8,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "driver/cuda/library.hpp"
 #include "driver/transport.hpp"
 
 namespace braid::driver::shm {
@@ -93,7 +94,17 @@ struct alignas(cache_line) Command {
     std::atomic<std::uint64_t> size;
     std::atomic<std::uint64_t> holder;  ///< The id of that peer's transport.
     std::atomic<Access> access;
+    std::atomic<std::uint8_t> is_on_gpu;  ///< It has a GpuLoan.
 };
+
+/// The CUDA allocation that holds a command's buffer.
+struct GpuLoan {
+    std::uint64_t buffer_id;
+    std::uint64_t start;
+    std::uint64_t size;
+    cuda::IpcHandle handle;
+};
+
 /// What the reader of a channel does, and so what the writer must do after it fills a slot.
 enum class Attention : std::uint8_t {
     unmet,     ///< It has yet to find the channel, and will look at it then.
@@ -155,6 +166,7 @@ struct Segment {
     alignas(4096) std::array<Slot, ring_count * ring_slots + cell_count * cell_slots> slots;
     alignas(4096) std::array<std::byte, std::size_t{buffer_count} * buffer_size> buffers;
     std::array<Command, command_count> commands;
+    std::array<GpuLoan, command_count> gpu_loans;
 };
 
 }  // namespace braid::driver::shm

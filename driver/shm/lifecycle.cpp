@@ -220,7 +220,7 @@ void ShmConnection::close(Status cause, Status told) {
     told_ = told;
     may_send_ = false;
     writer_.close(told);
-    services_.attach.cut_short(index());
+    services_.attach.cut_short(index(), *peer_);
     poller_.schedule(*this);
 
     if (has_incoming_channel()) mark_reader(Attention::closed);

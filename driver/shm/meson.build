@@ -9,6 +9,7 @@ shm_sources = files(
   'errors.cpp',
   'event_set.cpp',
   'fallback.cpp',
+  'ipc.cpp',
   'lifecycle.cpp',
   'listener.cpp',
   'peer_table.cpp',

@@ -29,6 +29,7 @@ struct Peer : Hook<struct Unwatched>, Hook<struct Changed> {
     Status end = Status::ok;           ///< Why it will never touch shared memory again.
     bool is_introduced = false;        ///< It has our segment, or the kernel holds that for it.
     bool attach_denied = false;
+    bool ipc_denied = false;
     Time pid_trusted_until{};        ///< Later, its process must be seen to live before it is attached to.
     std::uint32_t buffers_held = 0;  ///< By all our channels to it.
     List<ShmConnection, Peer> connections;  ///< Oldest first.

@@ -31,7 +31,7 @@ struct Pair {
     }
 
     Buffer packet = pattern(3000, 1);
-    MemoryHandle memory{MemoryKind::host, packet};
+    MemoryHandle memory{nullptr, packet};
     End sender;
     End receiver;
     Route route = sender.connect(receiver);

@@ -101,7 +101,7 @@ protected:
 
     Buffer all = test::pattern(2 * size, 1);
     Bytes source = Bytes(all).first(size);
-    std::optional<MemoryHandle> memory{std::in_place, MemoryKind::host, source};
+    std::optional<MemoryHandle> memory{std::in_place, nullptr, source};
     End first{0};
     End second{0};
     End reader{1};

@@ -84,7 +84,7 @@ protected:
     }
 
     static std::unique_ptr<MemoryHandle> pin(Bytes range) {
-        return std::make_unique<MemoryHandle>(MemoryKind::host, range);
+        return std::make_unique<MemoryHandle>(nullptr, range);
     }
 
     std::uint64_t last_cookie = 0;
@@ -201,8 +201,7 @@ TEST_P(RdmaContract, AnOldKeyOfAOneSidedRegionDoesNotOpenALaterOne) {
     Payload local = pattern(usual_size, 1);
     Payload remote = pattern(usual_size, 2);
     const auto open = [&] {
-        remote_memory =
-            std::make_shared<MemoryHandle>(MemoryKind::host, remote, Tenure::pinned, right::remote);
+        remote_memory = std::make_shared<MemoryHandle>(nullptr, remote, Tenure::pinned, right::remote);
         return expose(remote);
     };
     const Window old = open();

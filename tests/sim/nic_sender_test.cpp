@@ -156,7 +156,7 @@ TEST_F(NicSender, AFullLinkHoldsUpNoOther) {
 
 TEST_F(NicSender, ABodyWithAHandleIsBorrowedWhateverItsSize) {
     std::array<std::byte, 40> body{};
-    driver::MemoryHandle memory(driver::MemoryKind::host, body);
+    driver::MemoryHandle memory(nullptr, body);
     send(body, &memory);
     EXPECT_EQ(links[0].sent.at(0).body.data(), body.data());
     EXPECT_EQ(links[0].sent.at(0).memory, &memory);

@@ -205,7 +205,7 @@ TEST_F(Provider, ADeadDeviceFailsItsCopiesAtOnceAndEveryLinkLearnsOfIt) {
 
 TEST_F(Provider, ABodyThatTheDeviceNeverSendsIsGivenBack) {
     open(devices_of(0), devices_of(1));
-    MemoryHandle memory(MemoryKind::host, source);
+    MemoryHandle memory(nullptr, source);
     const Outgoing datagram{.body = source, .memory = &memory};
     ibv_context_ops& operations = Context::share(adapter())->get()->ops;
     spy.post_send =

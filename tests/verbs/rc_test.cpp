@@ -334,7 +334,7 @@ TEST_F(Rc, AnImmediateWakesASleeperUnlessItsRouteIsGone) {
 
 TEST_F(Rc, ARevokeThatWaitsForALeaseIsReported) {
     open(1);
-    pinned = std::make_unique<MemoryHandle>(MemoryKind::host, source);
+    pinned = std::make_unique<MemoryHandle>(nullptr, source);
     const Exposed exposed = hub_to(0).expose(source);
     const Outgoing datagram{.body = ConstBytes(source).first(1000), .memory = pinned.get()};
     ASSERT_EQ(hub.link->send(routes[0], {&datagram, 1}), 1U);
@@ -414,7 +414,7 @@ TEST_F(Rc, AKeyOpensNothingToAnotherRoute) {
 
 TEST_F(Rc, AWindowForReadingCannotBeWritten) {
     open(1);
-    pinned = std::make_unique<MemoryHandle>(MemoryKind::host, source);
+    pinned = std::make_unique<MemoryHandle>(nullptr, source);
     ASSERT_TRUE(hub_to(0).rdma().expose(routes[0], {source, pinned.get()}, Access::write));
     const Exposed exposed = hub_to(0).expose(source);
     ASSERT_EQ(peer(0).rdma().write(peers[0].route, {sink}, exposed.spot(), 1), Status::ok);
@@ -424,7 +424,7 @@ TEST_F(Rc, AWindowForReadingCannotBeWritten) {
 
 TEST_F(Rc, PinnedMemoryIsRegisteredOnceAndAgainAfterAnAbort) {
     open(1);
-    pinned = std::make_unique<MemoryHandle>(MemoryKind::host, source);
+    pinned = std::make_unique<MemoryHandle>(nullptr, source);
     EXPECT_EQ(hub.counter("registrations_pinned"), 0U);
     for (int i = 0; i < 3; ++i) transfer(hub_to(0), peer(0));
     EXPECT_EQ(hub.counter("registrations_pinned"), 1U);
@@ -447,7 +447,7 @@ TEST_F(Rc, LinksOnOneNicShareAProtectionDomainAndARegistration) {
     EXPECT_EQ(kernel_objects("pd", "rxe1"), 1);
     const int before = kernel_objects("mr", "rxe1");
     {
-        MemoryHandle memory(MemoryKind::host, source);
+        MemoryHandle memory(nullptr, source);
         for (std::size_t i = 0; i < 3; ++i) transfer({peers[i], peers[i].route, &memory}, hub_to(i));
         EXPECT_EQ(kernel_objects("mr", "rxe1"), before + 1);
         EXPECT_EQ(peers[0].counter("registrations_pinned") + peers[2].counter("registrations_reused"), 2U);
@@ -460,7 +460,7 @@ TEST_F(Rc, LinksOnOneNicShareAProtectionDomainAndARegistration) {
 
 TEST_F(Rc, AnAbortOnOneLinkEndsAccessThroughAnother) {
     open(2);
-    MemoryHandle memory(MemoryKind::host, source);
+    MemoryHandle memory(nullptr, source);
     const End first{peers[0], peers[0].route, &memory};
     const End second{peers[1], peers[1].route, &memory};
     const Exposed kept = second.expose(source);

@@ -40,7 +40,7 @@ TEST_F(Ud, ABodyWithAHandleGoesInPlace) {
     Payload elsewhere = pattern(3000, 3);
     // The second has I/O virtual addresses of its own.
     for (const Rights one_sided : {Rights{0}, right::remote_read}) {
-        MemoryHandle memory(MemoryKind::host, body, Tenure::pinned, one_sided);
+        MemoryHandle memory(nullptr, body, Tenure::pinned, one_sided);
         const std::uint64_t before = a.counter("ud_sends_in_place");
         const std::vector<Outgoing> batch = {
             {.head = head, .body = body, .memory = &memory},
@@ -63,7 +63,7 @@ TEST_F(Ud, ABodyWithAHandleGoesInPlace) {
 
 TEST_F(Ud, ABodyComesBackWhileEveryPollReceives) {
     Payload body = pattern(3000, 1);
-    MemoryHandle memory(MemoryKind::host, body);
+    MemoryHandle memory(nullptr, body);
     const Payloads flood = patterns(20 * UdReceiver::batch, 10);
     for (const Outgoing& datagram : datagrams(flood)) {
         ASSERT_TRUE(eventually([&] { return b.link->send(b.route, {&datagram, 1}) == 1; }));

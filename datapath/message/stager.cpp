@@ -1,0 +1,240 @@
+#include "datapath/message/stager.hpp"
+
+#include "driver/log.hpp"
+
+namespace braid::message {
+namespace {
+
+using namespace std::chrono_literals;
+using driver::Access;
+
+constexpr std::size_t piece_size = memory::StagingPool::block_size;
+static_assert(piece_size >= max_eager_size && piece_size >= driver::max_mtu);
+
+constexpr int pieces_ahead = 8;
+constexpr std::size_t max_backlog_bytes = 32 << 20;
+/// An upload that is not full waits so long for more bytes.
+constexpr Duration longest_fill = 50us;
+// A GPU gives no signal when a copy ends. It is asked ever more rarely while none does.
+constexpr Duration least_check_interval = 1us;
+constexpr Duration longest_check_interval = 1ms;
+
+Bytes host_bytes_of(const StagedPiece& upload) {
+    return upload.buffer ? upload.buffer.bytes() : upload.block;
+}
+
+}  // namespace
+
+void StagedPiece::on_rdma_result(bool succeeded) noexcept {
+    stager.on_result(*this, succeeded);
+}
+
+void DestroyPiece::operator()(StagedPiece* piece) const {
+    piece->stager.pieces_.destroy(*piece);
+}
+
+Stager::Stager(memory::DeviceBuffers& devices, BatchClock& clock, Timers& timers, FlushAlarm* alarm,
+               Listener& listener)
+    : devices_(devices), clock_(clock), timers_(timers), alarm_(alarm), listener_(listener) {
+    if (!timers.enroll()) throw std::bad_alloc();
+}
+
+bool Stager::reserve() {
+    if (!spare_) spare_ = buffers_.take(piece_size);
+    return spare_ && pieces_.reserve();
+}
+
+bool Stager::admit() {
+    return backlog_bytes_ < max_backlog_bytes && reserve();
+}
+
+void Stager::upload(Op& op, std::uint64_t offset, ConstBytes bytes) {
+    if (bytes.empty() || op.has_bad_memory) return;
+    const bool joins = filling_ != nullptr && &filling_->op == &op && filling_->end() == offset &&
+                       filling_->size + bytes.size() <= host_bytes_of(*filling_).size();
+    if (!joins) {
+        seal();
+        op.has_bad_memory = !reserve();
+        if (op.has_bad_memory) return;
+        StagedPiece& piece = *(filling_ = open(op, Access::write, offset));
+        filling_since_ = clock_.now();
+        if (piece.pool != nullptr && waiting_.empty()) piece.block = piece.pool->take();
+        if (piece.block.empty()) {
+            piece.buffer = buffers_.take(std::min<std::uint64_t>(piece_size, op.length - offset));
+            if (!piece.buffer) std::swap(piece.buffer, spare_);
+            backlog_bytes_ += BufferPool::footprint(piece.buffer.size());
+        }
+    }
+    copy_bytes(host_bytes_of(*filling_).data() + filling_->size, bytes);
+    filling_->size += bytes.size();
+    if (filling_->end() == op.length) seal();
+}
+
+void Stager::seal() {
+    if (filling_ != nullptr) submit(*std::exchange(filling_, nullptr));
+}
+
+bool Stager::fetch(Op& op, std::uint64_t end) {
+    while (op.downloads != nullptr && op.downloads->end() <= op.moved)
+        op.downloads = std::move(op.downloads->later);
+
+    Downloads* next = &op.downloads;
+    std::uint64_t offset = op.moved;
+    for (int count = 0; count < pieces_ahead && offset < end; ++count) {
+        if (*next == nullptr) {
+            Buffer buffer = buffers_.take(std::min<std::uint64_t>(piece_size, end - offset));
+            if (!buffer || !pieces_.reserve()) break;
+            next->reset(open(op, Access::read, offset));
+            (*next)->size = buffer.size();
+            (*next)->buffer = std::move(buffer);
+            // Its frames must leave even if the program computes from now on.
+            if (downloading_++ == 0 && alarm_ != nullptr) alarm_->set();
+            submit(**next);
+        }
+        offset = (*next)->end();
+        next = &(*next)->later;
+    }
+    return op.downloads != nullptr;
+}
+
+Status Stager::read_now(const Parts& parts, Bytes bytes) {
+    memory::StagingPool* pool = pool_for(parts);
+    if (pool == nullptr) return Status::bad_memory;
+    for (std::size_t done = 0; done < bytes.size();) {
+        const driver::LocalBuffer run = parts.device_run_at(done);
+        if (run.memory == nullptr) {
+            copy_bytes(bytes.data() + done, run.bytes);
+        } else if (const Status status = pool->read_now(run.bytes, bytes.data() + done);
+                   status != Status::ok) {
+            return status;
+        }
+        done += run.bytes.size();
+    }
+    staged_bytes_ += bytes.size();
+    return Status::ok;
+}
+
+/// Needs room in `pieces_`.
+StagedPiece* Stager::open(Op& op, Access access, std::uint64_t offset) {
+    StagedPiece& piece = pieces_.create_reserved(*this, op, access, offset);
+    piece.pool = pool_for(op.parts);
+    piece.has_failed = piece.pool == nullptr;
+    if (op.device_copies++ == 0) ++op.peer->holds;  // The operation may outlast its connection.
+    if (unfinished_++ == 0) last_progress_ = clock_.now();
+    timers_.fire_by(*this, clock_.now() + least_check_interval);
+    if (op.length > max_eager_size && !has_logged_large_transfer_) log_large_transfer(op);
+    return &piece;
+}
+
+/// Null if there is none to be had.
+memory::StagingPool* Stager::pool_for(const Parts& parts) try {
+    return &devices_.staging().pool_for(*parts.memory()->device());
+} catch (const std::exception& error) {
+    if (!std::exchange(has_logged_failure_, true))
+        logf(LogLevel::warn, "cannot stage device memory: {}", error.what());
+    return nullptr;
+}
+
+void Stager::submit(StagedPiece& piece) {
+    const bool has_its_turn = waiting_.empty() || !piece.block.empty();
+    if (!has_its_turn || !advance(piece)) waiting_.push_back(piece);
+}
+
+/// Starts the piece's next copy, or else puts it among those that have ended. False if it has to wait.
+bool Stager::advance(StagedPiece& piece) {
+    const bool is_upload = piece.access == Access::write;
+    if (piece.block.empty() && !piece.has_failed) {
+        piece.block = piece.pool->take();
+        if (piece.block.empty()) return false;
+        if (is_upload) copy_bytes(piece.block.data(), piece.buffer.bytes().first(piece.size));
+    }
+    while (!piece.has_failed && piece.copied < piece.size) {
+        driver::LocalBuffer run = piece.op.parts.device_run_at(piece.offset + piece.copied);
+        run.bytes = run.bytes.first(std::min(run.bytes.size(), piece.size - piece.copied));
+        const Bytes host = piece.block.subspan(piece.copied, run.bytes.size());
+        if (run.memory == nullptr) {
+            copy_bytes((is_upload ? run.bytes : host).data(), is_upload ? host : run.bytes);
+            piece.copied += host.size();
+            continue;
+        }
+        const Status status = piece.pool->start(piece.access, run, host.data(), piece);
+        if (status == Status::again) return false;
+        piece.copied += host.size();
+        if (status == Status::ok) return true;
+        piece.has_failed = true;
+    }
+    ended_.push_back(piece);
+    return true;
+}
+
+void Stager::on_result(StagedPiece& piece, bool succeeded) {
+    piece.has_failed = !succeeded;
+    // It has a block, which those that wait may need.
+    if (!advance(piece)) waiting_.push_front(piece);
+    start_waiting();
+}
+
+/// Gives the blocks of pieces that have ended to those that wait.
+void Stager::start_waiting() {
+    do {
+        while (StagedPiece* piece = ended_.pop_front()) finish(*piece);
+        while (StagedPiece* piece = waiting_.pop_front()) {
+            if (advance(*piece)) continue;
+            waiting_.push_front(*piece);
+            break;
+        }
+    } while (!ended_.empty());
+}
+
+void Stager::finish(StagedPiece& piece) {
+    Op& op = piece.op;
+    const Access access = piece.access;
+    op.has_bad_memory |= piece.has_failed;
+    if (!piece.has_failed) staged_bytes_ += piece.size;
+    if (access == Access::read && !piece.has_failed) {
+        copy_bytes(piece.buffer.data(), piece.block.first(piece.size));
+        piece.is_ready = true;
+    }
+    if (!piece.block.empty()) piece.pool->give_back(piece.block);
+    if (access == Access::write) {
+        if (piece.buffer) backlog_bytes_ -= BufferPool::footprint(piece.buffer.size());
+        pieces_.destroy(piece);
+    } else if (--downloading_ == 0 && alarm_ != nullptr) {
+        alarm_->cancel();
+    }
+
+    --unfinished_;
+    last_progress_ = clock_.now();
+    if (--op.device_copies == 0) --op.peer->holds;
+    listener_.on_staged(op, access);
+}
+
+// Whoever refuses a registration or an IPC handle has logged that.
+void Stager::log_large_transfer(const Op& op) {
+    has_logged_large_transfer_ = true;
+    driver::Connection* connection = op.peer->connection;
+    std::array<driver::RdmaRail, driver::max_links> space;
+    const auto reaches_gpus = [](const driver::RdmaRail& rail) {
+        return rail.rdma->rdma_traits().reaches_gpus;
+    };
+    const bool nic_falls_short = devices_.staging().path() == GpuPath::automatic && connection != nullptr &&
+                                 connection->registers_memory &&
+                                 std::ranges::none_of(connection->rdma_rails(space), reaches_gpus);
+    logf(nic_falls_short ? LogLevel::warn : LogLevel::info,
+         "large transfers of device memory with {} are staged through the host{}", op.peer->address,
+         nic_falls_short
+             ? ", because no NIC that leads there reaches GPUs; that needs RDMA read, and a kernel "
+               "with dmabuf or a peer-memory module"
+             : "");
+}
+
+void Stager::on_timer(Time now) noexcept {
+    if (filling_ != nullptr && (filling_->op.waits == 0 || now - filling_since_ >= longest_fill)) seal();
+    devices_.staging().poll();
+    start_waiting();
+    if (unfinished_ == 0) return;
+    const Duration quiet = now - last_progress_;
+    timers_.fire_by(*this, now + std::clamp(quiet / 8, least_check_interval, longest_check_interval));
+}
+
+}  // namespace braid::message

@@ -1,0 +1,44 @@
+#include "driver/cuda/allocation.hpp"
+
+namespace braid::driver::cuda {
+namespace {
+
+constexpr unsigned device_memory = 2;           // CU_MEMORYTYPE_DEVICE
+constexpr unsigned context_sync_memops = 0x80;  // CU_CTX_SYNC_MEMOPS
+
+}  // namespace
+
+std::optional<Allocation> find_allocation(const Library& cu, const std::byte* byte) noexcept {
+    using enum Attribute;
+    static constexpr std::array names = {memory_type, range_start,    range_size, buffer_id,
+                                         context,     device_ordinal, is_managed, is_legacy_ipc_capable};
+    Allocation found;
+    std::byte* start = nullptr;
+    std::size_t size = 0;
+    unsigned type = 0;
+    unsigned managed = 0;
+    unsigned has_ipc = 0;
+    std::array<void*, names.size()> values = {&type,          &start,         &size,    &found.id,
+                                              &found.context, &found.ordinal, &managed, &has_ipc};
+    const Result result =
+        cu.PointerGetAttributes(names.size(), names.data(), values.data(), pointer_to(byte));
+    if (result != Result::success || size == 0 || (type != device_memory && managed == 0))
+        return std::nullopt;
+    found.range = {start, size};
+    found.is_managed = managed != 0;
+    found.has_ipc = has_ipc != 0;
+    return found;
+}
+
+// Memory from the VMM calls lacks the attribute, and its whole context has to take the flag.
+Result order_with_copies(const Allocation& allocation) noexcept {
+    const Library& cu = library();
+    const unsigned on = 1;
+    const DevicePointer start = pointer_to(allocation.range.data());
+    if (cu.PointerSetAttribute(&on, Attribute::sync_memops, start) == Result::success) return Result::success;
+    unsigned flags = 0;
+    const Result result = cu.CtxGetFlags(&flags);
+    return result == Result::success ? cu.CtxSetFlags(flags | context_sync_memops) : result;
+}
+
+}  // namespace braid::driver::cuda
