@@ -69,7 +69,7 @@ const std::string& Fabric::sysfs(const Settings& settings) {
 }
 
 const std::string& Fabric::hwloc_root(const Settings& settings) {
-    return *sysfs_roots_.insert(build_hwloc_root(sysfs(settings))).first;
+    return *sysfs_roots_.insert(build_hwloc_root(sysfs(settings), settings)).first;
 }
 
 void Fabric::wake_users(DeviceId port) const {

@@ -11,6 +11,7 @@
 #include <algorithm>
 #include <charconv>
 #include <cstdarg>
+#include <cstdio>
 #include <string_view>
 
 #include "efa-model/machine.hpp"
@@ -23,6 +24,7 @@ int model_access(const char* path, int mode) __asm__("access");
 int model_stat(const char* path, struct stat* status) __asm__("stat");
 int model_xstat(int version, const char* path, struct stat* status) __asm__("__xstat");
 int model_open(const char* path, int flags, ...) __asm__("open");
+FILE* model_fopen(const char* path, const char* mode) __asm__("fopen");
 int model_close(int fd) __asm__("close");
 int model_ioctl(int fd, unsigned long request, ...) __asm__("ioctl");
 [[gnu::noinline]] void* model_mmap(void* hint, size_t length, int protection, int flags, int fd, off_t key);
@@ -32,6 +34,7 @@ decltype(model_mmap) model_linked_mmap;
 [[gnu::alias("stat")]] decltype(model_stat) model_stat64 __asm__("stat64");
 [[gnu::alias("__xstat")]] decltype(model_xstat) model_xstat64 __asm__("__xstat64");
 [[gnu::alias("open")]] decltype(model_open) model_open64 __asm__("open64");
+[[gnu::alias("fopen")]] decltype(model_fopen) model_fopen64 __asm__("fopen64");
 [[gnu::alias("model_linked_mmap")]] decltype(model_mmap) model_mmap64 __asm__("mmap64");
 }
 #pragma GCC visibility pop
@@ -179,6 +182,17 @@ int model_open(const char* path, int flags, ...) {
     const int fd = next<model_open>("open")(stand_in(path), flags, mode);
     const auto device = fd >= 0 ? device_at(path) : std::nullopt;
     return device ? attach(fd, *device) : fd;
+}
+
+// aws-ofi-nccl reads the link speeds of the devices that hwloc shows it from /sys itself.
+FILE* model_fopen(const char* path, const char* mode) {
+    const auto real = next<model_fopen>("fopen");
+    if (!path || !std::string_view(path).starts_with("/sys/bus/pci/devices/")) return real(path, mode);
+    return as_system_call<FILE*>(nullptr, [&] {
+        const bool has_gpus = efa_model::Settings::from_environment().gpus > 0;
+        const std::string root = has_gpus && !has_own_hwloc_source() ? Machine::get().hwloc_root() : "";
+        return real((root + path).c_str(), mode);
+    });
 }
 
 int model_close(int fd) {

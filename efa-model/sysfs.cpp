@@ -40,10 +40,12 @@ class Tree {
 public:
     explicit Tree(std::string root) : root_(std::move(root)) {}
 
-    void file(const std::string& name, const std::string& value) const {
+    void file(const std::string& name, const std::string& line) const { bytes(name, line + "\n"); }
+
+    void bytes(const std::string& name, const std::string& content) const {
         const std::string path = prepare(name);
         const File file(open(path.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0600));
-        if (!file || dprintf(file.fd(), "%s\n", value.c_str()) < 0) fail("write " + path);
+        if (!file || write(file.fd(), content.data(), content.size()) < 0) fail("write " + path);
     }
 
     void link(const std::string& name, const std::string& target) const {
@@ -136,6 +138,18 @@ std::uint32_t buses_of_a_switch(const std::vector<Slot>& gpus) {
     return buses_before_ports + last_port + 1;
 }
 
+/// hwloc builds its tree from the bus numbers in the bridges' configuration headers.
+void add_bridge(const Tree& tree, const std::string& pci, std::uint32_t first_bus, std::uint32_t last_bus) {
+    constexpr std::size_t header_type = 0x0e, secondary_bus = 0x19, subordinate_bus = 0x1a;
+    std::string header(64, '\0');
+    header[header_type] = 1;
+    header[secondary_bus] = static_cast<char>(first_bus);
+    header[subordinate_bus] = static_cast<char>(last_bus);
+    tree.bytes(pci + "/config", header);
+    tree.file(pci + "/vendor", "0x1d0f");
+    tree.file(pci + "/device", "0x0200");
+}
+
 /// Adds the root port, the switch's two ports and the device, each inside the last. Returns the device.
 std::string add_pci_path(const Tree& tree, Slot slot, std::uint32_t buses, const char* device_class,
                          const std::string& cpus) {
@@ -147,13 +161,22 @@ std::string add_pci_path(const Tree& tree, Slot slot, std::uint32_t buses, const
         tree.file(path + "/class", pci_class);
         tree.file(path + "/numa_node", std::to_string(slot.node));
         tree.file(path + "/local_cpulist", cpus);
+        for (const char* which : {"/max", "/current"}) {
+            tree.file(path + which + "_link_speed", "32.0 GT/s PCIe");
+            tree.file(path + which + "_link_width", "16");
+        }
         tree.link("bus/pci/devices" + address, path);
     };
-    const char* bridge = "0x060400";
-    add_function(0, 0, bridge);
-    add_function(1, 0, bridge);
-    add_function(2, slot.port, bridge);
-    add_function(buses_before_ports + slot.port, 0, device_class);
+    const auto add_port = [&](std::uint32_t bus, std::uint32_t number, std::uint32_t first,
+                              std::uint32_t last) {
+        add_function(bus, number, "0x060400");
+        add_bridge(tree, path, root_bus + first, root_bus + last);
+    };
+    const std::uint32_t own_bus = buses_before_ports + slot.port;
+    add_port(0, 0, 1, buses - 1);
+    add_port(1, 0, 2, buses - 1);
+    add_port(2, slot.port, own_bus, own_bus);
+    add_function(own_bus, 0, device_class);
     return path;
 }
 
@@ -161,8 +184,6 @@ std::string add_pci_path(const Tree& tree, Slot slot, std::uint32_t buses, const
 void add_gpu(const Tree& tree, const std::string& pci) {
     tree.file(pci + "/vendor", "0x10de");
     tree.file(pci + "/device", "0x2330");
-    tree.link(pci + "/driver", "bus/pci/drivers/nvidia");
-    tree.link("bus/pci/drivers/nvidia" + pci.substr(pci.rfind('/')), pci);
 }
 
 void add_device(const Tree& tree, const std::string& pci, DeviceId port, std::uint32_t id) {
@@ -238,21 +259,21 @@ std::string build_sysfs(const std::string& directory, const Settings& settings) 
     return root;
 }
 
-std::string build_hwloc_root(const std::string& sysfs) {
+std::string build_hwloc_root(const std::string& sysfs, const Settings& settings) {
     std::string root = sysfs + "-hwloc";
     if (access((root + "/complete").c_str(), F_OK) == 0) return root;
     const Tree tree(root);
-    // First, so that a NIC takes the place of a real device that has its address.
-    for (const auto& nic : std::filesystem::directory_iterator(sysfs + "/class/infiniband")) {
-        const std::filesystem::path pci = std::filesystem::read_symlink(nic.path() / "device");
-        tree.link_out("sys/bus/pci/devices" / pci.filename(), pci);
+    if (settings.gpus > 0) {
+        // Programs pair GPUs with NICs by the bridges, whose buses would clash with this machine's.
+        tree.link_out("sys/bus/pci/devices", sysfs + "/bus/pci/devices");
+    } else {
+        // First, so that a NIC takes the place of a real device that has its address.
+        for (const auto& nic : std::filesystem::directory_iterator(sysfs + "/class/infiniband")) {
+            const std::filesystem::path pci = std::filesystem::read_symlink(nic.path() / "device");
+            tree.link_out("sys/bus/pci/devices" / pci.filename(), pci);
+        }
+        mirror(tree, "/sys/bus/pci/devices", "");
     }
-    std::error_code has_no_gpus;
-    for (const auto& gpu :
-         std::filesystem::directory_iterator(sysfs + "/bus/pci/drivers/nvidia", has_no_gpus)) {
-        tree.link_out("sys/bus/pci/devices" / gpu.path().filename(), std::filesystem::read_symlink(gpu));
-    }
-    mirror(tree, "/sys/bus/pci/devices", "");
     mirror(tree, "/sys/bus/pci", "devices");
     mirror(tree, "/sys/bus", "pci");
     mirror(tree, "/sys", "bus");

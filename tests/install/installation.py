@@ -4,6 +4,7 @@ import json
 import os
 import re
 import subprocess
+import sys
 import tempfile
 import unittest
 from pathlib import Path
@@ -16,7 +17,9 @@ ENTRY_POINTS = {
     "libbraid-fi.so": r"fi_prov_ini",
     "libbraid-dpdk.so": r"braid_dpdk_module",
     "libbraid-preload.so": r"",
-    "libbraid-efa-model.so": r"efa_model_\w+|access|close|getenv|ioctl|socket|(mmap|open|stat|__xstat)(64)?|mmap@.*",
+    "libbraid-efa-model.so": r"efa_model_\w+|access|close|getenv|ioctl|socket|(mmap|f?open|stat|__xstat)(64)?|mmap@.*",
+    "libcuda.so.1": r"cu[A-Z]\w+|gpu_model_\w+",
+    "libcudart.so.13": r"cuda[A-Z]\w+@@libcudart\.so\.13",
 }
 
 
@@ -187,6 +190,13 @@ class WithEveryFeature(Installation):
         perf = [self.prefix / "bin/braid", "perf", "--devices", "efa:efa_0", "--tests", "latency", "--sizes", "8"]
         fabric = f"install-{os.getpid()}"
         self.braid("efa-model", "--fabric", fabric, "--require", "srd_sends", "--", *perf, "--iterations", "10")
+
+    def test_the_command_finds_the_gpu_model_and_nothing_else_does(self):
+        self.require(self.lib / "libbraid-efa-model.so")
+        self.assertEqual(list(self.lib.glob("libcuda*")), [])
+        program = "import ctypes; print(ctypes.CDLL('libcudart.so.13').cudaSetDevice(1))"
+        model = ["efa-model", "--fabric", f"install-{os.getpid()}", "--gpus", "2", "--require", "gpu_calls"]
+        self.assertEqual(self.braid(*model, "--", sys.executable, "-c", program), "0\n")
 
     def test_the_preload_runs_an_mpi_job(self):
         self.check_mpi_job("--preload", self.require(self.lib / "libbraid-preload.so"))
