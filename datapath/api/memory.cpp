@@ -18,7 +18,7 @@ driver::Rights one_sided_rights(const RegionOptions& options) {
 std::shared_ptr<driver::DeviceMemory> examine(Bytes memory, const RegionOptions& options, GpuPath path) {
     if (options.kind != MemoryKind::host && !memory.empty())
         return std::make_shared<driver::DeviceMemory>(options.kind, memory, options.dmabuf, path);
-    driver::require_host_memory(memory);
+    if (path != GpuPath::direct) driver::require_host_memory(memory);
     return nullptr;
 }
 

@@ -119,7 +119,9 @@ StagedPiece* Stager::open(Op& op, Access access, std::uint64_t offset) {
     StagedPiece& piece = pieces_.create_reserved(*this, op, access, offset);
     piece.pool = pool_for(op.parts);
     piece.has_failed = piece.pool == nullptr;
-    if (op.device_copies++ == 0) ++op.peer->holds;  // The operation may outlast its connection.
+    ++op.device_copies;
+    if (access == Access::write)
+        ++op.peer->holds;  // A receive that has its bytes is in no list of the peer's.
     if (unfinished_++ == 0) last_progress_ = clock_.now();
     timers_.fire_by(*this, clock_.now() + least_check_interval);
     if (op.length > max_eager_size && !has_logged_large_transfer_) log_large_transfer(op);
@@ -199,13 +201,14 @@ void Stager::finish(StagedPiece& piece) {
     if (access == Access::write) {
         if (piece.buffer) backlog_bytes_ -= BufferPool::footprint(piece.buffer.size());
         pieces_.destroy(piece);
+        --op.peer->holds;
     } else if (--downloading_ == 0 && alarm_ != nullptr) {
         alarm_->cancel();
     }
 
     --unfinished_;
     last_progress_ = clock_.now();
-    if (--op.device_copies == 0) --op.peer->holds;
+    --op.device_copies;
     listener_.on_staged(op, access);
 }
 

@@ -45,6 +45,9 @@ public:
     /// After advance(): whether another could do more without waiting for a peer.
     bool can_advance() const { return can_advance_; }
 
+    /// A GPU gives no signal when a copy ends.
+    bool awaits_gpu() const { return !ipc_.is_idle(); }
+
     void count(std::map<std::string, std::uint64_t>& counters) const;
 
 private:

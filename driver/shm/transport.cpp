@@ -19,6 +19,7 @@ constexpr Duration sweep_interval = 100ms;
 constexpr unsigned sweeps_per_discard = 10;
 // How long to sleep on a copy: the peer may be stopped after it leaves a chunk and before it rings.
 constexpr Duration copy_check_interval = 10ms;
+constexpr Duration gpu_check_interval = 200us;
 
 class ShmTransport final : public LocalTransport {
 public:
@@ -155,7 +156,8 @@ std::unique_ptr<LocalConnector> ShmTransport::attach(const Address& self, Accept
     found |= has_more;
     events_.end_full_poll(has_more || !attach_.is_idle(), was_armed && !found);
     if (was_armed && found) doorbell_.sleep.store(0, std::memory_order_relaxed);
-    copy_deadline_ = events_.is_armed() && !attach_.is_idle() ? read_clock() + copy_check_interval : never;
+    const Duration interval = attach_.awaits_gpu() ? gpu_check_interval : copy_check_interval;
+    copy_deadline_ = events_.is_armed() && !attach_.is_idle() ? read_clock() + interval : never;
     return found;
 }
 
