@@ -74,7 +74,9 @@ Status with_source(progress::Endpoint& endpoint, PeerId id, Call call) {
 [[gnu::noinline]] Status send_with_entry(progress::Endpoint& endpoint, PeerId to, ConstBytes message,
                                          const PostOptions& options) noexcept {
     return with_peer(endpoint, to, [&](message::Sender& sender, Peer& peer) {
-        if (peer.connection != nullptr && sender.try_send(peer, message, options)) return Status::ok;
+        const bool is_host = !endpoint.domain().devices().may_hold(message);
+        if (is_host && peer.connection != nullptr && sender.try_send(peer, message, options))
+            return Status::ok;
         return sender.push(Kind::send, peer, {&message, 1}, {}, options);
     });
 }
@@ -83,7 +85,7 @@ Status with_source(progress::Endpoint& endpoint, PeerId id, Call call) {
                                               const PostOptions& options) noexcept {
     // For a small message, the compiler drops most of the checks in try_send().
     const auto attempt = [&]() __attribute__((always_inline)) {
-        Engine* engine = endpoint.engine_if_open();
+        Engine* engine = endpoint.engine_if_host_only();
         if (engine == nullptr || message.size() > message::max_inline_payload) return false;
         Peer* peer = engine->peers().connected(to);
         return peer != nullptr && engine->sender().try_send(*peer, message, options);
@@ -100,7 +102,8 @@ Status with_source(progress::Endpoint& endpoint, PeerId id, Call call) {
 [[gnu::noinline]] Status receive_with_entry(progress::Endpoint& endpoint, Bytes buffer,
                                             const ReceiveOptions& options) noexcept {
     return with_source(endpoint, options.from, [&](message::Receiver& receiver, Peer* from) {
-        if (receiver.try_post(from, buffer, options)) return Status::ok;
+        const bool is_host = !endpoint.domain().devices().may_hold(buffer);
+        if (is_host && receiver.try_post(from, buffer, options)) return Status::ok;
         return receiver.receive(from, {&buffer, 1}, options);
     });
 }
@@ -227,7 +230,7 @@ Status Endpoint::send(PeerId to, std::span<const ConstBytes> parts, const PostOp
 Status Endpoint::receive(Bytes buffer, const ReceiveOptions& options) noexcept {
     progress::Endpoint& endpoint = *state_;
     const auto attempt = [&]() __attribute__((always_inline)) {
-        Engine* engine = endpoint.engine_if_open();
+        Engine* engine = endpoint.engine_if_host_only();
         if (engine == nullptr || options.deadline.is_set()) return false;
         if (options.from == any_peer) return engine->receiver().try_post(nullptr, buffer, options);
         Peer* from = engine->peers().connected(options.from);

@@ -41,8 +41,10 @@ public:
         region_.handle =
             std::make_shared<driver::MemoryHandle>(examine(memory, options, staging.path()), memory,
                                                    driver::Tenure::pinned, one_sided_rights(options));
-        // Pinning host memory may block, so it is not left to a poll.
-        if (const driver::DeviceMemory* device = region_.handle->device()) staging.pool_for(*device);
+        if (const driver::DeviceMemory* device = region_.handle->device()) {
+            staging.pool_for(*device);  // Pinning host memory may block, so it is not left to a poll.
+            for (Endpoint* endpoint : domain_->endpoints()) endpoint->expect_device_memory();
+        }
         region_.key = options.key ? *options.key : domain_->platform().random();
         if (!domain_->regions().add(region_)) {
             throw Error(Status::key_in_use, fmt::format("another region has the key {:#x}", region_.key));

@@ -31,7 +31,8 @@ public:
 
     // `from` is null for anyone.
 
-    /// As receive(), if that needs no search and no memory. Otherwise false, and nothing has changed.
+    /// As receive() into host memory, if that needs no search and no allocation. Otherwise false, and nothing
+    /// has changed.
     bool try_post(Peer* from, Bytes buffer, const ReceiveOptions& options);
     Status receive(Peer* from, std::span<const Bytes> parts, const ReceiveOptions& options);
     Status receive_many(Peer* from, Bytes buffer, std::size_t min_free, const ReceiveOptions& options);
@@ -159,7 +160,7 @@ private:
     if (from == nullptr) from = only_source_;
     if (from != nullptr && !(from->is_established && from->is_watched)) return false;
     if (!operations_.has_room(Kind::receive) || !operations_.make_room(options.deadline)) return false;
-    if (!queues_of(options.tag.has_value()).unexpected.empty() || devices_.may_hold(buffer)) return false;
+    if (!queues_of(options.tag.has_value()).unexpected.empty()) return false;
     OpBase receive = describe(Kind::receive, buffer.size(), options);
     receive.is_plain = true;
     const Deadline deadline = options.deadline;

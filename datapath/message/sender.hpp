@@ -18,8 +18,8 @@ public:
            Connections& connections, Copier& copier, Stager& stager, OneSided& one_sided, Exports& exports,
            BufferPool& buffers);
 
-    /// A send of one buffer, to a peer that has a connection. It gets a record only if it outlives the call.
-    /// False if it has to be queued with push(), and then nothing has changed.
+    /// A send of one host buffer, to a peer that has a connection. It gets a record only if it outlives the
+    /// call. False if it has to be queued with push(), and then nothing has changed.
     bool try_send(Peer& peer, ConstBytes message, const PostOptions& options);
 
     /// A send or a write.
@@ -174,7 +174,6 @@ private:
         return false;
     const std::size_t size = message.size();
     if (!peer.requests.empty() || peer.oldest_copy != nullptr || options.fence) return false;
-    if (devices_.may_hold(message)) return false;
     if (size > max_send_size_ || operations_.slots_in_use() >= direct_depth_ || !peer.has_credit_for(size))
         return false;
     if (size > max_inline_payload) {

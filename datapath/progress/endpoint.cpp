@@ -89,6 +89,7 @@ void Endpoint::open(const EndpointOptions& options) {
     engine_->connections().use({local_.get(), network_.get(), self.host});
     domain_.add(*this);
     open_engine_ = engine_.get();
+    if (domain_.regions().on_devices().all().empty()) host_only_engine_ = open_engine_;
 }
 
 void Endpoint::leave_domain() {
@@ -172,7 +173,7 @@ void Endpoint::close(Timeout linger, std::vector<Failure>* failures) {
     {
         const Domain::Entry entry(domain_);
         if (!entry || open_engine_ == nullptr) return;
-        open_engine_ = nullptr;
+        open_engine_ = host_only_engine_ = nullptr;
         network_->stop_accepting();
         if (local_ != nullptr) local_->stop_accepting();
         engine_->begin_close(failures);

@@ -48,6 +48,9 @@ public:
 
     /// Null once close() has begun.
     message::Engine* engine_if_open() const { return open_engine_; }
+    /// Also null once the domain has had device memory. So until then, no post has to look at its buffer.
+    message::Engine* engine_if_host_only() const { return host_only_engine_; }
+    void expect_device_memory() { host_only_engine_ = nullptr; }
     /// For as long as the endpoint is in its domain's list.
     message::Engine& engine() const { return *engine_; }
     Statistics collect_statistics() const;
@@ -80,6 +83,7 @@ private:
 
     Domain& domain_;
     message::Engine* open_engine_ = nullptr;
+    message::Engine* host_only_engine_ = nullptr;
     std::shared_ptr<Table> table_;
     std::shared_ptr<SharedQueue> shared_;
     Bindings bindings_;
