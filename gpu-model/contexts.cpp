@@ -169,7 +169,7 @@ Result cuCtxSetFlags(unsigned flags) {
 
 Result cuCtxSynchronize() {
     return enter(needs_context | blocks, [&](Call& call) {
-        Work point;
+        Work point{.after = call.context().orphans};
         for (const auto& [handle, stream] : call.machine.streams) {
             if (stream.context == call.context_handle() && stream.last) point.after.push_back(stream.last);
         }

@@ -20,6 +20,8 @@ struct Context {
     unsigned flags;
     std::uint64_t id;
     Handle default_stream;
+    /// The last work of streams that were destroyed before it was done.
+    std::vector<std::shared_ptr<Work>> orphans;
 };
 
 struct Stream {

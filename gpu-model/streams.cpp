@@ -25,7 +25,10 @@ Result cuStreamCreateWithPriority(Handle* stream, unsigned flags, int /*priority
 Result cuStreamDestroy_v2(Handle stream) {
     return enter(plain, [&](Call& call) {
         require(stream > last_default_stream, Result::invalid_handle);
-        call.stream(stream);
+        const Stream& ending = call.stream(stream);
+        auto& orphans = call.machine.contexts.at(ending.context).orphans;
+        if (ending.last) orphans.push_back(ending.last);
+        std::erase_if(orphans, [](const auto& work) { return work->is_done; });
         call.machine.streams.erase(stream);
     });
 }

@@ -19,6 +19,7 @@ subdir('udp')
 subdir('shm')
 subdir('dpdk')
 subdir('verbs')
+subdir('gpu-model')
 subdir('efa-model')
 subdir('efa')
 

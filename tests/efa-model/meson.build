@@ -18,6 +18,7 @@ verbs_tests = executable(
   'efa-model-test',
   'breaches_test.cpp',
   'device_test.cpp',
+  'dmabuf_test.cpp',
   'health_test.cpp',
   'hosts_test.cpp',
   'messages_test.cpp',
@@ -25,7 +26,7 @@ verbs_tests = executable(
   'processes_test.cpp',
   'regions_test.cpp',
   'writes_test.cpp',
-  dependencies: nic_dep,
+  dependencies: [nic_dep, cuda_calls_dep],
   override_options: quick_to_build,
 )
 
@@ -53,8 +54,8 @@ foreach name, run : runs
     'efa-model-' + name,
     run[0],
     args: run.get(1, []),
-    env: {'LD_PRELOAD': efa_model_lib.full_path()},
-    depends: efa_model_lib,
+    env: {'LD_PRELOAD': efa_model_lib.full_path(), 'LD_LIBRARY_PATH': gpu_model_dir},
+    depends: [efa_model_lib, gpu_model_lib],
     suite: 'efa-model',
     timeout: 600,
   )
