@@ -77,6 +77,7 @@ core_sources += files(
   'api/domain.cpp',
   'api/endpoint.cpp',
   'api/format.cpp',
+  'api/gpus.cpp',
   'api/memory.cpp',
   'api/probe.cpp',
   'api/settings.cpp',

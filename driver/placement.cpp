@@ -7,6 +7,7 @@
 #include <array>
 #include <chrono>
 
+#include "driver/cuda/library.hpp"
 #include "driver/log.hpp"
 #include "driver/per_process.hpp"
 #include "driver/sysfs.hpp"
@@ -141,6 +142,16 @@ const Placement& this_process() {
         Placement placement{read_local_rank(), read_binding(allowed_cpus()), draw()};
     };
     return per_process<State>().placement;
+}
+
+Placement placement_for(std::string_view gpu_setting, const std::optional<std::string>& current_gpu) {
+    Placement placement = this_process();
+    placement.gpu = choose_gpu(gpu_setting, current_gpu);
+    return placement;
+}
+
+Placement placement_of_thread(std::string_view gpu_setting) {
+    return placement_for(gpu_setting, trim(gpu_setting).empty() ? cuda::current_gpu() : std::nullopt);
 }
 
 // The variables do not say how the launcher has placed the ranks. So those that block placement would put

@@ -1,4 +1,4 @@
-// Where a process stands on its host: among the job's ranks, and among the NUMA nodes.
+// Where a process stands on its host: among the job's ranks, the NUMA nodes and the GPUs.
 #pragma once
 
 #include <cstdint>
@@ -6,6 +6,8 @@
 #include <span>
 #include <string_view>
 #include <vector>
+
+#include "driver/gpus.hpp"
 
 namespace braid::driver {
 
@@ -32,7 +34,8 @@ struct Binding {
 struct Placement {
     LocalRank rank{};
     Binding binding{};
-    std::uint32_t random = 0;  ///< Sets processes without a launcher apart.
+    std::uint32_t random = 0;        ///< Sets processes without a launcher apart.
+    std::optional<GpuChoice> gpu{};  ///< If there is one, it decides in place of the rank and the binding.
 };
 
 /// From the launchers' environment variables.
@@ -43,6 +46,11 @@ Binding read_binding(std::span<const std::size_t> cpus);
 
 /// Fixed by the first thread to ask, so that all of a process's endpoints get the same NICs.
 const Placement& this_process();
+
+/// this_process(), with the GPU that choose_gpu() gives. Throws Error.
+Placement placement_for(std::string_view gpu_setting, const std::optional<std::string>& current_gpu);
+/// Likewise with the GPU of this thread's CUDA context. It calls CUDA only if the setting is empty.
+Placement placement_of_thread(std::string_view gpu_setting);
 
 /// The rank's position among those that are bound to its part of the host.
 Ordinal position_in_part(Ordinal rank, Ordinal part);

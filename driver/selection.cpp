@@ -181,7 +181,7 @@ bool add_best(Plan& plan, const Driver& driver, DeviceSpec spec) {
     std::erase_if(usable, [](const Device& device) { return !device.usable; });
     if (usable.empty()) return false;
 
-    if (spec.kind == "efa" || spec.kind == "verbs") {
+    if (is_rdma_kind(spec.kind)) {
         add_rails(plan, driver, spec, std::move(usable));
         return true;
     }
@@ -348,6 +348,10 @@ std::shared_ptr<const Routing> make_routing(const Plan& plan, Drivers drivers,
 }
 
 }  // namespace
+
+bool is_rdma_kind(std::string_view kind) {
+    return kind == "efa" || kind == "verbs";
+}
 
 std::vector<Device> survey(Drivers drivers, std::string_view devices, const Placement& placement) {
     Plan plan = make_plan(drivers, devices, placement);

@@ -16,6 +16,9 @@ class Routing;
 
 using Drivers = std::span<const Driver* const>;
 
+/// Whether the devices of this kind are RDMA NICs, of which Braid chooses several as rails.
+bool is_rdma_kind(std::string_view kind);
+
 /// Every device of these drivers, the chosen ones first. Throws Error, naming the valid choices, if
 /// `devices` is malformed or names a device that is missing or unusable.
 std::vector<Device> survey(Drivers drivers, std::string_view devices,

@@ -135,17 +135,17 @@ Nics take_run(Nics share, std::size_t room, std::size_t turn) {
     return share;
 }
 
-/// Subnets may be planes with no route between them, so each rank takes a share of every one.
-Nics choose(const Nics& nearest, const Placement& placement) {
+/// Subnets may be planes with no route between them, so each process takes a share of every one.
+template <class Share>
+Nics choose(const Nics& nearest, const Placement& placement, Share share_of) {
     std::vector<Nics> planes = group_by(nearest, subnet);
     if (planes.size() > max_links) planes = {nearest};
 
     const LocalRank& rank = placement.rank;
-    const Ordinal position = position_in_part(rank.position, placement.binding.part);
     const std::size_t turn = rank.variable.empty() ? placement.random : rank.position.index;
     Nics chosen;
     for (const Nics& plane : planes) {
-        const Nics run = take_run(deal(plane, position), max_links / planes.size(), turn);
+        const Nics run = take_run(share_of(plane), max_links / planes.size(), turn);
         chosen.insert(chosen.end(), run.begin(), run.end());
     }
     return chosen;
@@ -168,30 +168,87 @@ std::string explain(const Placement& placement, std::size_t chosen, std::size_t 
     return fmt::format("{} takes {} of the {} NICs {}{}", who, chosen, nearest, where, how);
 }
 
+struct Verdict {
+    Nics nearest{};
+    Nics chosen{};  ///< Of the nearest.
+    std::string why_chosen{};
+    std::string why_not_near_one{};
+    std::string why_not_far_one{};
+};
+
+Verdict choose_for_rank(const Nics& suitable, const Placement& placement) {
+    const auto distance_of = [&](const Device* nic) { return distance(placement.binding, *nic); };
+    const std::uint64_t least = distance_of(std::ranges::min(suitable, {}, distance_of));
+    Nics nearest = suitable;
+    std::erase_if(nearest, [&](const Device* nic) { return distance_of(nic) > least; });
+
+    const Ordinal position = position_in_part(placement.rank.position, placement.binding.part);
+    const Nics chosen = choose(nearest, placement, [&](const Nics& plane) { return deal(plane, position); });
+    const std::string why = explain(placement, chosen.size(), nearest.size());
+    return {nearest, chosen, why, "left to other processes: " + why,
+            "other NICs are nearer to " + name_nodes(placement.binding) + ", where this process runs"};
+}
+
+/// The GPU's position among those that are just as near to just the same NICs.
+Ordinal position_among_equals(const GpuChoice& gpus, const Nics& suitable, const Nics& nearest) {
+    const Nearness own = nearness(gpus.own(), *nearest.front());
+    Ordinal position{.count = 0};
+    for (const GpuSlot& gpu : gpus.all) {
+        if (&gpu == &gpus.own()) position.index = position.count;
+        const bool is_equal =
+            nearest_nics(gpu, suitable) == nearest && nearness(gpu, *nearest.front()) == own;
+        position.count += is_equal ? 1 : 0;
+    }
+    return position;
+}
+
+std::string explain(const GpuSlot& gpu, std::size_t equals, std::size_t chosen, const Nics& nearest) {
+    const Nearness near = nearness(gpu, *nearest.front());
+    std::string where = "of this host";
+    if (near.shares_node) where = fmt::format("on its NUMA node, {}", gpu.numa_node);
+    if (near.shared_bridges > 0) where = "below its PCIe bridge " + gpu.pci_bridges[near.shared_bridges - 1];
+    const std::string which =
+        nearest.size() == 1 ? "the one NIC" : fmt::format("{} of the {} NICs", chosen, nearest.size());
+    const std::string others = equals == 1 ? "" : fmt::format("; {} GPUs are equally near", equals);
+    return fmt::format("GPU {} takes {} {}{}", gpu.pci_address, which, where, others);
+}
+
+// GPUs take the NICs in blocks: where a hypervisor hides the switches, neighbours in PCI order share one.
+Verdict choose_for_gpu(const Nics& suitable, const Placement& placement) {
+    const GpuSlot& gpu = placement.gpu->own();
+    const Nics nearest = nearest_nics(gpu, suitable);
+    const Ordinal position = position_among_equals(*placement.gpu, suitable, nearest);
+    const Nics chosen = choose(nearest, placement, [&](const Nics& plane) {
+        const auto block = slice(plane, position);
+        return Nics(block.begin(), block.end());
+    });
+    const std::string why = explain(gpu, position.count, chosen.size(), nearest);
+    return {nearest, chosen, why, "left to others: " + why,
+            "other NICs are nearer to GPU " + gpu.pci_address};
+}
+
 }  // namespace
 
 NicShare share_nics(std::span<const Device> nics, const Placement& placement) {
     NicShare share;
-    Nics suitable = keep_suitable(nics, share.unsuitable);
-    const auto distance_of = [&](const Device* nic) { return distance(placement.binding, *nic); };
-    const std::uint64_t least = distance_of(std::ranges::min(suitable, {}, distance_of));
-    const auto is_far = [&](const Device* nic) { return distance_of(nic) > least; };
-    Nics nearest = suitable;
-    std::erase_if(nearest, is_far);
-
-    const Nics chosen = choose(nearest, placement);
-    const std::string why = explain(placement, chosen.size(), nearest.size());
-    for (const Device* nic : chosen) share.chosen.emplace_back(*nic).why_chosen = why;
+    Nics left = keep_suitable(nics, share.unsuitable);
+    const Verdict verdict =
+        placement.gpu ? choose_for_gpu(left, placement) : choose_for_rank(left, placement);
+    for (const Device* nic : verdict.chosen) share.chosen.emplace_back(*nic).why_chosen = verdict.why_chosen;
 
     // Spares start after the process's own, so that the ranks of failing NICs do not all move to one.
-    std::ranges::rotate(suitable, std::ranges::find(suitable, chosen.front()));
-    std::erase_if(suitable, [&](const Device* nic) { return std::ranges::count(chosen, nic) > 0; });
-    for (const Device* nic : suitable) {
-        if (!is_far(nic)) add_with_reason(share.spares, *nic, "left to other processes: " + why);
+    std::ranges::rotate(left, std::ranges::find(left, verdict.chosen.front()));
+    std::erase_if(left, [&](const Device* nic) { return std::ranges::count(verdict.chosen, nic) > 0; });
+    if (placement.gpu) {
+        std::ranges::stable_sort(left, std::ranges::greater(),
+                                 [&](const Device* nic) { return nearness(placement.gpu->own(), *nic); });
     }
-    const std::string too_far = "other NICs are nearer to " + name_nodes(placement.binding);
-    for (const Device* nic : suitable) {
-        if (is_far(nic)) add_with_reason(share.spares, *nic, too_far + ", where this process runs");
+    const auto is_near = [&](const Device* nic) { return std::ranges::count(verdict.nearest, nic) > 0; };
+    for (const Device* nic : left) {
+        if (is_near(nic)) add_with_reason(share.spares, *nic, verdict.why_not_near_one);
+    }
+    for (const Device* nic : left) {
+        if (!is_near(nic)) add_with_reason(share.spares, *nic, verdict.why_not_far_one);
     }
     return share;
 }

@@ -34,7 +34,7 @@ void Domain::set_gpu_path(GpuPath path) {
 
 std::vector<Device> list_devices(const Settings& settings) {
     check_environment();
-    return driver::survey(driver::all_drivers(), settings.devices);
+    return driver::survey(driver::all_drivers(), settings.devices, driver::placement_of_thread(settings.gpu));
 }
 
 }  // namespace braid

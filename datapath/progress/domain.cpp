@@ -101,6 +101,7 @@ void Domain::end_one_sided_access(std::uint64_t key) {
 
 // What the new path needs of CUDA is done here, and not in a poll.
 void Domain::set_gpu_path(GpuPath path) {
+    platform_->set_gpu_path(path);
     staging_.set_path(path);
     for (const auto& [start, region] : regions_.on_devices().all()) {
         driver::DeviceMemory& memory = *region->handle->device();

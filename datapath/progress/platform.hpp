@@ -30,6 +30,9 @@ public:
     virtual driver::Selection select_devices(const std::optional<driver::Locator>& listen,
                                              std::uint64_t incarnation) = 0;
 
+    /// Under GpuPath::direct, select_devices() makes no CUDA call.
+    virtual void set_gpu_path(GpuPath /*path*/) noexcept {}
+
     /// Null if registrations are not to be cached. Throws std::bad_alloc.
     virtual std::shared_ptr<driver::RegistrationCache> registration_cache() { return nullptr; }
 

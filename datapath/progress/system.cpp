@@ -36,8 +36,12 @@ std::string name_of_user() {
 
 class System final : public Platform {
 public:
-    System(std::string devices, std::string capture_directory)
-        : devices_(std::move(devices)), capture_directory_(std::move(capture_directory)) {}
+    explicit System(const Settings& settings)
+        : devices_(settings.devices),
+          gpu_(settings.gpu),
+          capture_directory_(driver::capture::resolve_directory(settings.capture)),
+          first_placement_(driver::placement_of_thread(gpu_)),
+          gpu_path_(settings.gpu_path) {}
 
     Time now() noexcept override { return read_clock(CLOCK_MONOTONIC); }
     Time coarse_now() noexcept override { return read_clock(CLOCK_MONOTONIC_COARSE); }
@@ -63,10 +67,15 @@ public:
 
     driver::Selection select_devices(const std::optional<driver::Locator>& listen,
                                      std::uint64_t incarnation) override {
-        driver::Selection selection = driver::select_devices(driver::all_drivers(), devices_, listen);
+        const driver::Placement placement =
+            gpu_path_ == GpuPath::direct ? first_placement_ : driver::placement_of_thread(gpu_);
+        driver::Selection selection =
+            driver::select_devices(driver::all_drivers(), devices_, listen, placement);
         if (!capture_directory_.empty()) driver::capture::wrap(selection, capture_directory_, incarnation);
         return selection;
     }
+
+    void set_gpu_path(GpuPath path) noexcept override { gpu_path_ = path; }
 
     std::shared_ptr<driver::RegistrationCache> registration_cache() override {
         return driver::RegistrationCache::share();
@@ -80,7 +89,11 @@ public:
 
 private:
     std::string devices_;
+    std::string gpu_;
     std::string capture_directory_;
+    /// That of the thread that made the domain, for when CUDA may no longer be asked.
+    driver::Placement first_placement_;
+    GpuPath gpu_path_;
 };
 
 }  // namespace
@@ -94,7 +107,7 @@ void sleep_on(std::span<pollfd> descriptors, Time deadline) noexcept {
 std::unique_ptr<Platform> system_platform(const Settings& settings) {
     if (!settings.devices.empty())
         driver::survey(driver::all_drivers(), settings.devices);  // For its errors.
-    return std::make_unique<System>(settings.devices, driver::capture::resolve_directory(settings.capture));
+    return std::make_unique<System>(settings);
 }
 
 }  // namespace braid::progress

@@ -50,6 +50,12 @@ efa_topology_test = executable(
   dependencies: efa_fixture_dep,
   override_options: ['optimization=0'],
 )
+efa_gpu_topology_test = executable(
+  'efa-gpu-topology-test',
+  'gpu_topology_test.cpp',
+  dependencies: efa_fixture_dep,
+  override_options: ['optimization=0'],
+)
 efa_descriptors_test = executable(
   'efa-descriptors-test',
   'descriptors_test.cpp',
@@ -96,6 +102,7 @@ efa_runs = {
   'link-direct': [{}, ['65', '--', efa_link_test]],
   'descriptors': [{}, ['65', both_paths, '--', efa_descriptors_test]],
   'topology': [{}, ['65', '--', efa_topology_test, '--gtest_filter=-*.Full*']],
+  'gpu-topology': [{}, ['system', '--devices', '32', '--nodes', '2', '--gpus', '8', '--', efa_gpu_topology_test]],
   'full-topology': [{}, ['65', '--', efa_topology_test, '--gtest_filter=*.Full*']],
   'full-silent-device': [on_srd, ['65', '--', efa_endpoint_test, '--gtest_filter=*.Full*']],
   'counts-verbs': [on_srd, ['system', by_libefa, '--', efa_endpoint_test, '--gtest_filter=-*.Full*']],
@@ -104,7 +111,7 @@ efa_runs = {
   'cost-verbs': [on_srd, ['system', by_libefa, '--', nic_cost_test]],
   'cost-direct': [on_srd, ['65', by_braid, '--', nic_cost_test]],
 }
-efa_needs = [efa_model_lib]
+efa_needs = [efa_model_lib, gpu_model_lib]
 
 # Runs whose names start with 'full' are in that suite.
 foreach name, form : efa_forms + efa_other_forms

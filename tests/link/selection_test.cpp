@@ -7,13 +7,12 @@
 #include <sys/wait.h>
 
 #include <algorithm>
-#include <filesystem>
-#include <fstream>
 #include <set>
 
 #include "driver/opening.hpp"
 #include "driver/registration_cache.hpp"
 #include "driver/sysfs.hpp"
+#include "tests/link/fake_sysfs.hpp"
 #include "tests/link/rig.hpp"
 
 namespace braid::driver {
@@ -489,22 +488,6 @@ TEST(Placement, ProcessesDrawDifferently) {
     EXPECT_EQ(draws.size(), 2U);
     EXPECT_EQ(this_process().random, own);
 }
-
-class Sysfs : public testing::Test {
-protected:
-    Sysfs() { setenv("SYSFS_PATH", root.c_str(), 1); }
-    ~Sysfs() override {
-        unsetenv("SYSFS_PATH");
-        std::filesystem::remove_all(root);
-    }
-
-    void write(const std::string& name, const std::string& text) const {
-        create_directories((root / name).parent_path());
-        std::ofstream(root / name) << text << '\n';
-    }
-
-    std::filesystem::path root = testing::TempDir() + "sysfs-" + std::to_string(getpid());
-};
 
 TEST_F(Sysfs, GivesTheBinding) {
     const auto binding = [](const std::vector<std::size_t>& cpus) { return read_binding(cpus); };
