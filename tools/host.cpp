@@ -36,10 +36,6 @@ std::string about_nodes(const std::string& name) {
     return first_line_of(fmt::format("{}/devices/system/node/{}", root && *root ? root : "/sys", name));
 }
 
-bool is_rdma(const Device& device) {
-    return device.name.starts_with("verbs:") || device.name.starts_with("efa:");
-}
-
 /// Behind a switch, a device has above it a root port, an upstream port and a downstream port.
 std::string pcie_switch_of(const Device& device) {
     return device.pci_bridges.size() >= 3 ? device.pci_bridges[1] : "";
@@ -75,6 +71,10 @@ std::string kernel_name() {
 
 std::string processor_name() {
     return text_after("model name", "/proc/cpuinfo");
+}
+
+bool is_rdma(const Device& device) {
+    return device.name.starts_with("verbs:") || device.name.starts_with("efa:");
 }
 
 std::vector<Fact> describe_host(const std::vector<Device>& devices) {

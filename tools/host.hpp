@@ -24,6 +24,8 @@ struct Fact {
 /// What is unknown is left out. Nothing in it names the host.
 std::vector<Fact> describe_host(const std::vector<Device>& devices);
 
+bool is_rdma(const Device& device);
+
 /// RDMA NICs that are equally near to everything else.
 struct NicGroup {
     int numa_node = -1;

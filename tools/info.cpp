@@ -1,6 +1,6 @@
 #include "tools/info.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <utility>
@@ -63,6 +63,8 @@ void print_device(const Device& device) {
     }
     if (device.mtu > 0) print_field("largest packet", fmt::format("{} B", device.mtu));
     print_field("driven with", device.detail);
+    if (is_rdma(device) && device.usable)
+        print_field("GPU memory", device.reaches_gpus ? "reached directly" : "not reached directly");
 }
 
 void print_topology(const std::vector<NicGroup>& groups) {
@@ -81,12 +83,25 @@ void print_topology(const std::vector<NicGroup>& groups) {
     }
 }
 
+void print_gpus(const std::vector<Gpu>& gpus) {
+    if (gpus.empty()) fmt::print("\n{:<17} none found: sysfs shows no NVIDIA GPU\n", "GPU");
+    for (std::size_t i = 0; i < gpus.size(); ++i) {
+        const Gpu& gpu = gpus[i];
+        const std::string nics = fmt::to_string(fmt::join(gpu.nearest_nics, " "));
+        fmt::print("\nGPU {}\n", i);
+        print_field("PCI address", gpu.pci_address);
+        print_field("NUMA node", gpu.numa_node >= 0 ? std::to_string(gpu.numa_node) : "unknown");
+        print_field("nearest NICs", nics.empty() ? "none: there is no usable RDMA NIC" : nics);
+    }
+}
+
 void print_text(const HostInfo& host) {
     const Settings& settings = host.settings;
     const auto timeout = settings.peer_timeout.count();
     fmt::print("Braid {}\n", version());
     for (const Device& device : host.devices) print_device(device);
     for (const auto& [kind, reason] : host.absent) fmt::print("\n{:<17} none found: {}\n", kind, reason);
+    print_gpus(host.gpus);
     print_topology(host.topology);
 
     fmt::print("\nHost\n");
@@ -102,6 +117,8 @@ void print_text(const HostInfo& host) {
                 settings.registration_cache == 0
                     ? "off"
                     : fmt::format("up to {} MiB stay registered", settings.registration_cache >> 20));
+    print_field("GPU", settings.gpu.empty() ? "that of the program's CUDA context" : settings.gpu);
+    print_field("GPU path", name_of(settings.gpu_path));
 
     fmt::print("\nLimits\n");
     print_field("message or RMA", format_size(max_transfer_size));
@@ -120,12 +137,18 @@ void print_text(const HostInfo& host) {
 
 }  // namespace
 
+const char* name_of(GpuPath path) {
+    if (path == GpuPath::automatic) return "auto";
+    return path == GpuPath::direct ? "direct" : "staged";
+}
+
 void show_info(const InfoOptions& options) {
     HostInfo host{.settings = Settings::from_environment(), .locked_memory = locked_memory_limit()};
     if (!options.devices.empty()) host.settings.devices = options.devices;
     host.devices = list_devices(host.settings);
     host.absent = absent_kinds(host);
     host.topology = describe_topology(host.devices);
+    host.gpus = list_gpus(host.settings);
     host.facts = describe_host(host.devices);
     if (options.json) return fmt::print("{}", to_json(host));
     print_text(host);

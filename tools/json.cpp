@@ -42,7 +42,14 @@ Json describe(const Device& device) {
             {"mtu", or_null(device.mtu, {})},
             {"detail", or_null(device.detail, {})},
             {"why_chosen", or_null(device.why_chosen, {})},
-            {"pci_bridges", device.pci_bridges}};
+            {"pci_bridges", device.pci_bridges},
+            {"reaches_gpus", device.reaches_gpus}};
+}
+
+Json describe(const Gpu& gpu) {
+    return {{"pci_address", gpu.pci_address},
+            {"numa_node", or_null(gpu.numa_node, -1)},
+            {"nearest_nics", gpu.nearest_nics}};
 }
 
 Json describe(const NicGroup& group) {
@@ -98,6 +105,11 @@ Json describe(const selftest::Outcome& outcome) {
     return {{"failure", or_null(outcome.failure, {})}, {"log", outcome.log}};
 }
 
+Json describe(const std::optional<selftest::GpuBytes>& bytes) {
+    if (!bytes) return {};
+    return {{"by_nic", bytes->by_nic}, {"by_ipc", bytes->by_ipc}, {"staged", bytes->staged}};
+}
+
 Json describe(const selftest::Round& round) {
     Json checks = Json::array();
     for (const selftest::Result& result : round.results) {
@@ -105,6 +117,7 @@ Json describe(const selftest::Round& round) {
                           {"verdict", result.verdict()},
                           {"skipped_because", or_null(result.skipped_because, {})},
                           {"seconds", result.seconds},
+                          {"gpu_bytes", describe(result.gpu_bytes())},
                           {"local", describe(result.local)},
                           {"peer", describe(result.peer)}});
     }
@@ -165,7 +178,9 @@ Json describe(const perf::Side& side) {
             {"system", side.system},
             {"processor", or_null(side.processor, {})},
             {"cpus", or_null(side.cpus, {})},
-            {"sleeps", side.sleeps}};
+            {"sleeps", side.sleeps},
+            {"memory", side.memory},
+            {"staged_bytes", side.staged_bytes}};
 }
 
 template <class T>
@@ -307,7 +322,9 @@ std::string to_json(const HostInfo& host) {
                            {"progress", host.settings.progress == Progress::manual ? "manual" : "auto"},
                            {"has_job_key", !host.settings.job_key.empty()},
                            {"capture", or_null(host.settings.capture, {})},
-                           {"registration_cache_bytes", host.settings.registration_cache}};
+                           {"registration_cache_bytes", host.settings.registration_cache},
+                           {"gpu", or_null(host.settings.gpu, {})},
+                           {"gpu_path", name_of(host.settings.gpu_path)}};
     const EndpointOptions defaults;
     const Json limits = {{"transfer_bytes", max_transfer_size},
                          {"inject_bytes", max_inject_size},
@@ -321,6 +338,7 @@ std::string to_json(const HostInfo& host) {
     return document("info", {{"devices", describe_each(host.devices)},
                              {"absent", describe_each(host.absent)},
                              {"topology", describe_each(host.topology)},
+                             {"gpus", describe_each(host.gpus)},
                              {"host", describe(host.facts)},
                              {"settings", settings},
                              {"limits", limits}});
@@ -349,7 +367,8 @@ std::string to_json(const perf::Report& report) {
                              {"started", report.started},
                              {"results", describe_each(report.results)},
                              {"links", links},
-                             {"sides", describe_each(report.sides)}});
+                             {"sides", describe_each(report.sides)},
+                             {"skipped_tests", report.skipped_tests}});
 }
 
 std::string to_json(const stat::Report& report) {

@@ -8,6 +8,7 @@ endif
 # Apart from the command, so that tests can run the measurements over a channel of their own.
 perf_lib = static_library(
   'braid-perf',
+  'cuda.cpp',
   'host.cpp',
   'perf/braid_channel.cpp',
   'perf/braid_tests.cpp',
@@ -20,11 +21,13 @@ perf_lib = static_library(
   'perf/plot.cpp',
   'perf/progress.cpp',
   'perf/report.cpp',
+  'perf/round.cpp',
   'perf/server.cpp',
   'perf/side.cpp',
   'perf/sweeps.cpp',
   'perf/table.cpp',
   'perf/tests.cpp',
+  'perf/workspace.cpp',
   'sizes.cpp',
   'text.cpp',
   include_directories: include_directories('..'),
@@ -33,7 +36,7 @@ perf_lib = static_library(
 perf_dep = declare_dependency(
   link_with: perf_lib,
   include_directories: include_directories('..'),
-  dependencies: [braid_dep, braid_group_dep, fmt_dep, threads_dep],
+  dependencies: [braid_dep, braid_group_dep, fmt_dep, threads_dep, dependency('dl')],
 )
 
 # braid ping and braid selftest. They spend their time in libbraid, so they are built to compile fast.
@@ -47,6 +50,7 @@ checking_lib = static_library(
   'selftest/buffer.cpp',
   'selftest/lifetime_checks.cpp',
   'selftest/control_channel.cpp',
+  'selftest/gpu_checks.cpp',
   'selftest/memory_checks.cpp',
   'selftest/message_checks.cpp',
   'selftest/network_checks.cpp',

@@ -12,6 +12,7 @@
 #include <stdexcept>
 #include <system_error>
 
+#include "tools/cuda.hpp"
 #include "tools/json.hpp"
 #include "tools/launch.hpp"
 #include "tools/perf/braid_channel.hpp"
@@ -26,7 +27,9 @@
 namespace braid::tools {
 namespace {
 
+using perf::Role;
 using perf::Sweep;
+using perf::Sweeps;
 
 void publish(const perf::Report& report, const PerfOptions& options) {
     if (options.json) {
@@ -46,11 +49,18 @@ void pin_to(const std::vector<int>& cpus, std::size_t side) {
     throw std::runtime_error(fmt::format("this process cannot run on CPU {}; see lscpu", cpus[side]));
 }
 
+/// Call it before the endpoint opens, which then takes the NICs that are nearest to the GPU.
+MemoryKind open_memory(const PerfOptions& options, Role role) {
+    const MemoryKind kind = options.memory_of(role);
+    if (kind == MemoryKind::cuda) cuda::open();
+    return kind;
+}
+
 /// The client's first message. With libfabric, Braid only exchanges the addresses, and is then closed.
-perf::OfiChoice choose_transport(const std::vector<Sweep>& sweeps, const PerfOptions& options) {
+perf::OfiChoice choose_transport(const PerfOptions& options) {
     perf::OfiChoice choice{.on_one_host = options.peer.empty()};
     options.ofi.copy(choice.provider, sizeof choice.provider - 1);
-    for (const Sweep& sweep : sweeps) {
+    for (const Sweeps sweeps = perf::plan_sweeps(options, 1); const Sweep& sweep : sweeps.planned) {
         choice.needs_rma |= sweep.test->uses == perf::Uses::rma;
         choice.needs_atomics |= sweep.test->uses == perf::Uses::atomics;
     }
@@ -62,37 +72,41 @@ std::string braid_transport() {
 }
 
 void report_on(perf::Channel& channel, const std::string& transport, const Settings& settings,
-               const std::vector<Sweep>& sweeps, const PerfOptions& options) {
+               const PerfOptions& options) {
+    const Sweeps sweeps = perf::plan_sweeps(options, 1);
     perf::Client client(channel, options.effort);
     perf::Report report = perf::run_sweeps(sweeps, options, std::bind_front(&perf::Client::measure, &client));
     client.finish();
     const perf::Side server = perf::Side::unpack(channel.hear_text());
     report.transport = transport;
-    report.sides = {perf::Side::here("client", settings, options.sleep, channel.links()), server};
+    report.sides = {perf::Side::here("client", settings, options.sleep, channel), server};
     publish(report, options);
 }
 
-void run_client(const Address& server, const Settings& settings, const std::vector<Sweep>& sweeps,
-                const PerfOptions& options) {
-    const perf::OfiChoice choice = choose_transport(sweeps, options);
+void run_client(const Address& server, const Settings& settings, PerfOptions options) {
+    const MemoryKind memory = open_memory(options, Role::client);
+    const perf::OfiChoice choice = choose_transport(options);
     std::unique_ptr<perf::OfiChannel> ofi;
     if (!options.ofi.empty()) ofi = perf::OfiChannel::open(choice, options.ofi_domain, settings.peer_timeout);
     {
         perf::SharedEndpoint shared(settings, {}, options.sleep || ofi);
+        shared.set_memory_kind(memory);
         const PeerId peer = shared.connect(server);
         shared.await_greeting(peer);
         perf::BraidChannel channel(shared, peer);
         channel.greet();
+        options.effort.uses_gpu |= channel.hear<MemoryKind>() != MemoryKind::host;
+        perf::plan_sweeps(options, 1);  // For its errors, now that the server's memory is known.
         channel.tell(choice);
-        if (!ofi) return report_on(channel, braid_transport(), settings, sweeps, options);
+        if (!ofi) return report_on(channel, braid_transport(), settings, options);
         ofi->meet(channel);
     }
-    report_on(*ofi, ofi->describe(), settings, sweeps, options);
+    report_on(*ofi, ofi->describe(), settings, options);
 }
 
 void serve_and_report(perf::Channel& channel, const Settings& settings, bool sleeps) {
     perf::serve(channel);
-    channel.tell_text(perf::Side::here("server", settings, sleeps, channel.links()).pack());
+    channel.tell_text(perf::Side::here("server", settings, sleeps, channel).pack());
 }
 
 /// Serves one client. `announce` is given the address at which it waits.
@@ -100,12 +114,15 @@ template <class Announce>
 void run_server(const Settings& settings, const PerfOptions& options, Announce announce) {
     EndpointOptions endpoint;
     if (!options.listen.empty()) endpoint.listen = Address::parse(options.listen);
+    const MemoryKind memory = open_memory(options, Role::server);
     std::unique_ptr<perf::OfiChannel> ofi;
     {
         perf::SharedEndpoint shared(settings, endpoint, options.sleep);
+        shared.set_memory_kind(memory);
         announce(shared.address().to_string());
         perf::BraidChannel channel(shared, shared.accept());
         channel.greet();
+        channel.tell(memory);
         auto choice = channel.hear<perf::OfiChoice>();
         choice.provider[sizeof choice.provider - 1] = '\0';
         if (choice.provider[0] == '\0') return serve_and_report(channel, settings, options.sleep);
@@ -159,7 +176,7 @@ private:
 };
 
 /// Returns the exit status.
-int run_rank(perf::Job& job, const PerfOptions& options) {
+int run_rank(perf::Job& job, PerfOptions options) {
     if (job.rank() != 0) {
         try {
             job.follow();
@@ -170,7 +187,8 @@ int run_rank(perf::Job& job, const PerfOptions& options) {
         }
     }
     if (!options.html.empty()) perf::check_html_path(options.html);
-    const std::vector<Sweep> sweeps = perf::plan_sweeps(options, job.size());
+    options.effort = job.effort();
+    const Sweeps sweeps = perf::plan_sweeps(options, job.size());
     perf::Report report = perf::run_sweeps(sweeps, options, std::bind_front(&perf::Job::measure, &job));
     report.transport = braid_transport();
     report.sides = job.finish();
@@ -182,7 +200,7 @@ int run_rank(perf::Job& job, const PerfOptions& options) {
 std::optional<int> run_job(const Settings& settings, const PerfOptions& options, bool needs_ranks) {
     if (!options.cpus.empty())
         throw std::runtime_error("under a launcher, let that pin the ranks, not --cpus");
-    perf::Job job(settings, options.sleep, options.effort);
+    perf::Job job(settings, options);
     if (job.size() == 1 && !needs_ranks) return std::nullopt;
     if (job.size() == 1) throw std::runtime_error("incast and all-to-all need 2 ranks or more");
     try {
@@ -201,6 +219,10 @@ void run_pair(Settings settings, const PerfOptions& options) {
     if (options.cpus.size() > (is_both ? 2 : 1)) {
         throw std::runtime_error("--cpus takes one CPU for each side that runs here");
     }
+    if (options.memory.size() > 1 && !is_both) {
+        throw std::runtime_error(
+            "--memory takes one kind for each side that runs here; the other has its own");
+    }
     // For Braid's own libfabric provider.
     setenv("BRAID_DEVICES", settings.devices.c_str(), 1);
 
@@ -212,22 +234,23 @@ void run_pair(Settings settings, const PerfOptions& options) {
         });
     }
     if (!options.html.empty()) perf::check_html_path(options.html);
-    const std::vector<Sweep> sweeps = perf::plan_sweeps(options, 1);
     std::optional<LocalServer> local;
     if (is_both) local.emplace(settings, options);
     pin_to(options.cpus, 0);
-    run_client(local ? local->address() : Address::parse(options.peer), settings, sweeps, options);
+    run_client(local ? local->address() : Address::parse(options.peer), settings, options);
     if (local) local->await_exit();
 }
 
 }  // namespace
 
-int measure_performance(const PerfOptions& options) {
+int measure_performance(PerfOptions options) {
+    if (options.memory.size() > 2) throw std::runtime_error("--memory takes one kind, or one for each side");
+    options.effort.uses_gpu = std::ranges::count(options.memory, MemoryKind::cuda) > 0;
     Settings settings = Settings::from_environment();
     if (!options.devices.empty()) settings.devices = options.devices;
 
     const auto is_for_ranks = [](const Sweep& sweep) { return sweep.test->needs_launcher(); };
-    const bool needs_ranks = std::ranges::any_of(perf::plan_sweeps(options, 1), is_for_ranks);
+    const bool needs_ranks = std::ranges::any_of(perf::plan_sweeps(options, 1).planned, is_for_ranks);
     const bool is_pair =
         options.server || !options.listen.empty() || !options.peer.empty() || !options.ofi.empty();
     if (needs_ranks && is_pair) {

@@ -19,6 +19,8 @@ struct PerfOptions {
     bool sleep = false;
     /// This side's CPU, and then that of a server that runs here.
     std::vector<int> cpus;
+    /// This side's memory, and then that of a server that runs here, if it differs. Empty: the host's.
+    std::vector<MemoryKind> memory;
     /// A libfabric provider to measure in place of Braid's own API, and this side's domain of it.
     std::string ofi;
     std::string ofi_domain;
@@ -31,9 +33,14 @@ struct PerfOptions {
     bool json = false;
     /// Where to write the HTML report, if anywhere.
     std::string html;
+
+    MemoryKind memory_of(perf::Role role) const {
+        if (memory.empty()) return MemoryKind::host;
+        return role == perf::Role::client ? memory.front() : memory.back();
+    }
 };
 
 /// braid perf: measures and prints, or serves one client. Returns the exit status.
-int measure_performance(const PerfOptions& options);
+int measure_performance(PerfOptions options);
 
 }  // namespace braid::tools

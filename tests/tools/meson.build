@@ -69,7 +69,7 @@ if braid_group_dep.found()
     'tools-perf-launched',
     find_program(rigs / 'netns'),
     args: ['--loss', '10', '--', perf_command_test.full_path(), build_root, 'Launched'],
-    depends: braid_tool,
+    depends: [braid_tool, gpu_model_lib],
     suite: 'tools',
     is_parallel: false,
     timeout: 600,
@@ -137,5 +137,25 @@ if is_variable('braid_preload')
     depends: [braid_tool, braid_preload],
     suite: 'tools',
     timeout: 600,
+  )
+endif
+
+if not is_disabler(efa_model_lib)
+  foreach class : ['Info', 'Perf', 'Selftest', 'Script']
+    test(
+      'tools-gpu-' + class.to_lower(),
+      find_program('gpu_test.py'),
+      args: [build_root, class],
+      depends: [braid_tool, efa_model_lib, gpu_model_lib],
+      suite: 'tools',
+      timeout: 600,
+    )
+  endforeach
+  test(
+    'tools-gpu-rehearsal',
+    find_program(meson.project_source_root() / 'scripts/test-gpu'),
+    args: ['--stand-in', '--build', build_root],
+    suite: ['tools', 'full'],
+    timeout: 1800,
   )
 endif

@@ -223,8 +223,8 @@ class Lossy(Case):
 class Launched(WithFolder):
     """Runs under tests/rigs/netns, with loss."""
 
-    def launch(self, ranks, options):
-        perf = f"exec {BRAID} perf --sleep {options} >>{self.folder}/output"
+    def launch(self, ranks, options, under=""):
+        perf = f"exec {under} {BRAID} perf --sleep {options} >>{self.folder}/output"
         job = [JOB, "--provider", str(self.folder), "--ranks", str(ranks), "--", "sh", "-c", perf]
         finished = run(*job, BRAID_DEVICES="udp:wire0")
         if finished.returncode == SKIPPED:
@@ -251,6 +251,14 @@ class Launched(WithFolder):
         finished, output = self.launch(3, "--sizes 4k --time 0.02")
         self.assertEqual(finished.returncode, 0, finished.stdout)
         self.assertRegex(output, r"(?s)^Latency.*\nIncast.*fairness\n.* rank 2 +\d+.*\nAll-to-all.*check passed")
+
+    @unittest.skipUnless((BUILD / "efa-model/libbraid-efa-model.so").exists(), "built without the EFA model")
+    def test_gpu_memory_in_all_ranks_but_the_first(self):
+        options = "--memory host,cuda --tests incast,all-to-all,read --sizes 5000 --iterations 6 --window 4 --json"
+        finished, output = self.launch(3, options, under=f"{BRAID} efa-model --gpus 1 --")
+        self.assertEqual(finished.returncode, 0, finished.stdout)
+        sides = [(side["memory"], side["staged_bytes"] > 0) for side in json.loads(output)["sides"]]
+        self.assertEqual(sides, [("host", False), ("cuda", True), ("cuda", True)])
 
     def test_one_rank_reports_a_failure(self):
         finished, output = self.launch(3, "--tests incast --html /nowhere/report.html")

@@ -103,13 +103,35 @@ TEST(DataCheck, OneFlippedBitFailsEveryTest) {
     }
 }
 
+// As with GPU memory, whose timed rounds are checked only when they are over.
+TEST(DataCheck, OneFlippedBitShowsAfterAnUntimedCheck) {
+    for (const perf::Test& test : all_tests()) {
+        if (test.needs_launcher() || !test.takes_gpu_memory()) continue;
+        const Plan plan{test.index(), Check::untimed, 1000, 2, 2, 0};
+        test::run_hosts(2, [&](test::Host& host) {
+            SharedEndpoint shared(Settings::from_environment(), {}, true);
+            const PeerId peer = shared.insert(host.exchange(shared.address())[1 - host.index()]);
+            DamagingChannel channel(shared, peer);
+            BraidChannel plain(shared, peer);
+            Workspace memory;
+            if (host.index() == 1) return serve_round(plain, plan, memory);
+
+            Round round(channel, plan, memory, Role::client);
+            test.client(round);
+            round.drain();
+            EXPECT_EQ(round.damaged + channel.hear<std::uint64_t>(), 0U) << test.name;
+            EXPECT_EQ(round.count_damaged_slots() + channel.hear<std::uint64_t>(), 1U) << test.name;
+        });
+    }
+}
+
 TEST(DataCheck, OneFlippedBitShowsInAStreamAmongRanks) {
     test::run_hosts(2, [](test::Host& host) {
         SharedEndpoint shared(Settings::from_environment(), {}, true);
         DamagingChannel channel(shared, shared.insert(host.exchange(shared.address())[1 - host.index()]));
         Flows flows(shared, {.check = Check::all, .size = 1000, .count = 10, .window = 4});
-        std::vector<std::byte> out;
-        std::vector<std::byte> in;
+        Workspace out;
+        Workspace in;
         flows.add_outflow(channel, host.index(), out);
         flows.add_inflow(channel, 1 - host.index(), in);
         flows.prepare();

@@ -13,7 +13,7 @@ from commands import BRAID, PATIENCE, Case, environment, main, run, started
 from network import fault, firewall, on
 
 SELFTEST = [BRAID, "selftest"]
-CHECKS = 29
+CHECKS = 34
 
 
 class SelftestCase(Case):
@@ -35,7 +35,8 @@ class SelftestCase(Case):
     def assert_passed(self, report, rounds, checks=CHECKS):
         self.assertEqual([done["devices"] for done in report["rounds"]], rounds)
         for done in report["rounds"]:
-            self.assertEqual([check for check in done["checks"] if check["verdict"] != "passed"], [])
+            ran = [check for check in done["checks"] if "CUDA" not in (check["skipped_because"] or "")]
+            self.assertEqual([check for check in ran if check["verdict"] != "passed"], [])
             self.assertEqual(len(done["checks"]), checks)
         self.assertTrue(report["passed"])
 

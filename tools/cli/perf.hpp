@@ -7,6 +7,23 @@
 
 namespace braid::tools {
 
+inline void add_memory_option(CLI::App& command, std::vector<MemoryKind>& kinds) {
+    const auto take = [&kinds](const std::vector<std::string>& items) {
+        for (const std::string& item : items) {
+            const std::string name = CLI::detail::to_lower(CLI::detail::trim_copy(item));
+            if (name.empty()) continue;
+            if (name != "host" && name != "cuda")
+                throw CLI::ValidationError("--memory", "'" + item + "' is neither host nor cuda");
+            kinds.push_back(name == "host" ? MemoryKind::host : MemoryKind::cuda);
+        }
+    };
+    constexpr const char* help =
+        "Where this side's data lies: host (the default) or cuda.\n"
+        "A second is for a server started here, if it differs";
+    CLI::Option* option = command.add_option_function<std::vector<std::string>>("--memory", take, help);
+    option->type_name("KIND[,KIND]")->delimiter(',')->allow_extra_args(false);
+}
+
 inline Command add_perf(CLI::App& app) {
     const auto given = std::make_shared<PerfOptions>();
     PerfOptions& options = *given;
@@ -15,6 +32,7 @@ inline Command add_perf(CLI::App& app) {
                     "  braid perf                            both sides here, over shm\n"
                     "  braid perf --devices udp:lo --tests latency --sizes 8:64k\n"
                     "  braid perf --tests all --html report.html\n"
+                    "  braid perf --memory cuda              between buffers on a GPU\n"
                     "  mpirun -n 8 braid perf --tests incast,all-to-all\n"
                     "  braid perf --ofi tcp --cpus 0,1       libfabric, for comparison\n"
                     "  braid perf --listen 0.0.0.0:7471      on one host, then on another:\n"
@@ -30,6 +48,7 @@ inline Command add_perf(CLI::App& app) {
         ->delimiter(',')
         ->allow_extra_args(false)
         ->check(between(0, CPU_SETSIZE - 1));
+    add_memory_option(command, options.memory);
     command.add_option("--ofi-domain", options.ofi_domain, "This side's libfabric domain, such as eth0")
         ->type_name("NAME");
 

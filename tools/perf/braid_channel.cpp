@@ -113,9 +113,12 @@ void BraidChannel::wait(Request& request) {
 Place SharedEndpoint::expose(Bytes memory, bool one_sided) {
     region_.reset();
     if (memory.empty()) return {};
-    region_.emplace(
-        domain_, memory,
-        RegionOptions{.remote_read = true, .remote_write = true, .pinned = true, .one_sided = one_sided});
+    region_.emplace(domain_, memory,
+                    RegionOptions{.remote_read = true,
+                                  .remote_write = true,
+                                  .pinned = true,
+                                  .one_sided = one_sided,
+                                  .kind = memory_kind_});
     return {region_->key(), 0};
 }
 
@@ -125,6 +128,10 @@ Place BraidChannel::expose(Bytes memory) {
 
 Place BraidChannel::expose_to_nic(Bytes memory) {
     return shared_.expose(memory, true);
+}
+
+MemoryRegion BraidChannel::register_cuda(Bytes memory) {
+    return {shared_.domain_, memory, {.pinned = true, .kind = MemoryKind::cuda}};
 }
 
 void BraidChannel::write_batch(ConstBytes source, Place target, std::span<const Range> ranges,

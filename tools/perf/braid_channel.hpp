@@ -38,6 +38,8 @@ public:
     /// Ends the requests that have completed. If it may sleep, it first waits for one.
     void await();
     void set_sleep(bool sleep) { sleep_ = sleep; }
+    /// Before the first round.
+    void set_memory_kind(MemoryKind kind) { memory_kind_ = kind; }
 
 private:
     friend class BraidChannel;
@@ -56,6 +58,7 @@ private:
     std::optional<MemoryRegion> region_;
     std::optional<RpcSide> rpc_;
     bool sleep_;
+    MemoryKind memory_kind_ = MemoryKind::host;
     unsigned idle_polls_ = 0;
     std::array<Completion, 64> batch_;
 };
@@ -76,6 +79,9 @@ public:
     Place expose_to_nic(Bytes memory) override;
     void write_batch(ConstBytes source, Place target, std::span<const Range> ranges,
                      Request& request) override;
+    MemoryKind memory_kind() const override { return shared_.memory_kind_; }
+    MemoryRegion register_cuda(Bytes memory) override;
+    std::uint64_t staged_bytes() const override { return shared_.endpoint_.statistics().staged_bytes; }
     RpcSide& rpc_side() override;
     void advance_rpc() override;
     std::vector<LinkStatistics> links() const override;

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include <braid/memory.hpp>
 #include <braid/statistics.hpp>
 
 namespace braid::tools::perf {
@@ -21,7 +22,7 @@ inline constexpr unsigned polls_before_yielding = 256;
 inline constexpr std::size_t largest_copied = 256;
 
 /// Changes with any control message, so that different versions never misread each other.
-inline constexpr std::uint64_t protocol_version = 2;
+inline constexpr std::uint64_t protocol_version = 3;
 
 /// Messages of one lane arrive in order, and never match another's receives.
 enum class Lane : std::uint8_t { control, data };
@@ -77,6 +78,11 @@ public:
                              Request& /*request*/) {
         lack("batches");
     }
+    /// That of this side's data. Control messages are always in host memory.
+    virtual MemoryKind memory_kind() const { return MemoryKind::host; }
+    virtual MemoryRegion register_cuda(Bytes /*memory*/) { lack("GPU memory"); }
+    /// As in Statistics.
+    virtual std::uint64_t staged_bytes() const { return 0; }
     /// It is opened at first use.
     virtual RpcSide& rpc_side() { lack("RPC"); }
     /// Polls its node once, or sleeps for it. Throws if the peer has failed an operation of this channel.

@@ -30,14 +30,15 @@ Result Client::measure(const Test& test, std::uint64_t size) {
 Result Client::run(const Test& test, std::uint64_t size, std::uint64_t count, Check check) {
     const std::uint64_t window = effort_.window_for(test, size, test.directions());
     const Plan plan{test.index(), check, size, count, window * test.directions(), next_number_};
-    next_number_ += 2 * count + plan.window;
+    next_number_ += 2 * (count + plan.window);
 
-    Round round(channel_, plan, memory_);
+    Round round(channel_, plan, memory_, Role::client);
     channel_.tell(plan);
     test.client(round);
     round.drain();
-    const std::uint64_t damaged = round.damaged + channel_.hear<std::uint64_t>();
+    std::uint64_t damaged = round.damaged + channel_.hear<std::uint64_t>();
     const std::chrono::duration<double> elapsed = Clock::now() - round.start;
+    damaged += round.count_damaged_slots() + channel_.hear<std::uint64_t>();
     require_intact(damaged, test, size);
 
     Result result{&test, size, test.kind == Kind::two_streams ? 2 * count : count, window, elapsed.count()};

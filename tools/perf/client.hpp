@@ -20,7 +20,7 @@ private:
     Channel& channel_;
     const Effort effort_;
     std::uint64_t next_number_ = 0;
-    std::vector<std::byte> memory_;
+    Workspace memory_;
 };
 
 }  // namespace braid::tools::perf

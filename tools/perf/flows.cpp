@@ -21,18 +21,18 @@ void Flows::Flow::take_next() {
     ++next;
 }
 
-Flows::Flow Flows::make_flow(Channel& channel, std::uint64_t id, std::vector<std::byte>& memory) const {
+Flows::Flow Flows::make_flow(Channel& channel, std::uint64_t id, Workspace& memory, Role role) const {
     Plan plan = plan_;
     plan.first_number = scatter(plan_.first_number + id);
-    return {Round(channel, plan, memory), plan.count};
+    return {Round(channel, plan, memory, role), plan.count};
 }
 
-void Flows::add_outflow(Channel& channel, std::uint64_t id, std::vector<std::byte>& memory) {
-    outflows_.push_back(make_flow(channel, id, memory));
+void Flows::add_outflow(Channel& channel, std::uint64_t id, Workspace& memory) {
+    outflows_.push_back(make_flow(channel, id, memory, Role::client));
 }
 
-void Flows::add_inflow(Channel& channel, std::uint64_t id, std::vector<std::byte>& memory) {
-    inflows_.push_back(make_flow(channel, id, memory));
+void Flows::add_inflow(Channel& channel, std::uint64_t id, Workspace& memory) {
+    inflows_.push_back(make_flow(channel, id, memory, Role::server));
 }
 
 void Flows::prepare() {
@@ -80,6 +80,12 @@ Share Flows::run(std::chrono::duration<double> limit) {
         share.damaged += flow.round.damaged;
     }
     return share;
+}
+
+std::uint64_t Flows::count_damaged_slots() {
+    std::uint64_t count = 0;
+    for (Flow& flow : inflows_) count += flow.round.count_damaged_slots();
+    return count;
 }
 
 }  // namespace braid::tools::perf

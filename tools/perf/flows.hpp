@@ -12,13 +12,15 @@ public:
     Flows(SharedEndpoint& shared, const Plan& plan) : shared_(shared), plan_(plan) {}
 
     /// Both ends of a stream give the same `id`, and no other stream has it.
-    void add_outflow(Channel& channel, std::uint64_t id, std::vector<std::byte>& memory);
-    void add_inflow(Channel& channel, std::uint64_t id, std::vector<std::byte>& memory);
+    void add_outflow(Channel& channel, std::uint64_t id, Workspace& memory);
+    void add_inflow(Channel& channel, std::uint64_t id, Workspace& memory);
 
     /// Posts the first receives. Call it once all streams are added.
     void prepare();
     /// Runs all streams to their end. Outgoing streams stop after `limit`.
     Share run(std::chrono::duration<double> limit);
+    /// As Round's, for all incoming streams.
+    std::uint64_t count_damaged_slots();
 
 private:
     /// A stream ends with a window of empty messages, which use up the receives that are still posted. So
@@ -34,7 +36,7 @@ private:
         void take_next();
     };
 
-    Flow make_flow(Channel& channel, std::uint64_t id, std::vector<std::byte>& memory) const;
+    Flow make_flow(Channel& channel, std::uint64_t id, Workspace& memory, Role role) const;
     /// Gives each stream a turn, and returns whether any could use it.
     bool advance(std::vector<Flow>& flows, void (Flow::*step)());
 

@@ -1,6 +1,6 @@
 #include "tools/perf/html.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -252,13 +252,14 @@ std::string devices_table(const Report& report) {
 }
 
 std::string settings_table(const Report& report) {
-    const Row headings = {"devices", "waits by", "progress", "peer timeout", "job key"};
+    const Row headings = {"devices", "waits by", "progress",    "peer timeout",
+                          "job key", "memory",   "bytes staged"};
     return table_of_sides(report, headings, [](const Side& side) {
         return std::vector<Row>{
             Row{side.device_setting.empty() ? "automatic" : side.device_setting,
                 side.sleeps ? "sleeping" : "polling", side.manual_progress ? "manual" : "auto",
                 side.peer_timeout_ms > 0 ? fmt::format("{} ms", side.peer_timeout_ms) : "never",
-                side.has_job_key ? "set" : "none"}};
+                side.has_job_key ? "set" : "none", side.memory, std::to_string(side.staged_bytes)}};
     });
 }
 
@@ -268,9 +269,14 @@ std::string method(const Report& report) {
                                                      : fmt::format("about {:g} s", effort.seconds);
     const std::string window =
         effort.window > 0 ? fmt::format("a window of {}", effort.window) : "the test's own window";
-    return fmt::format(
-        "<p>Each size ran for {}, with {}. Every byte was checked {}.</p>\n", length, window,
-        effort.check_all ? "throughout" : "in the warm-up, and both ends of the data while timing");
+    const char* when = "in the warm-up, and both ends of the data while timing";
+    if (effort.uses_gpu) when = "in the warm-up, and in each buffer after timing";
+    if (effort.check_all) when = "throughout";
+    std::string text = fmt::format("<p>Each size ran for {}, with {}. Every byte was checked {}.</p>\n",
+                                   length, window, when);
+    if (report.skipped_tests.empty()) return text;
+    return text + fmt::format("<p>Skipped, since they cannot use GPU memory: {}.</p>\n",
+                              fmt::join(report.skipped_tests, ", "));
 }
 
 std::string links_table(const Report& report) {

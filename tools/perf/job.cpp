@@ -7,18 +7,28 @@
 
 namespace braid::tools::perf {
 
-Job::Job(const Settings& settings, bool sleep, const Effort& effort)
-    : settings_(settings), sleep_(sleep), effort_(effort), shared_(settings, {}, sleep) {
+Job::Job(const Settings& settings, const PerfOptions& options)
+    : settings_(settings), sleep_(options.sleep), effort_(options.effort), shared_(settings, {}, sleep_) {
     const Ranks ranks = meet_ranks(shared_.address(), settings);
     rank_ = ranks.own;
     for (const Address& address : ranks.addresses) channels_.emplace_back(shared_, shared_.insert(address));
     memory_.resize(2 * size());
+    // A lone rank goes on to fork a server, which could not use CUDA if this process had.
+    if (size() == 1) return;
+    const MemoryKind memory = options.memory_of(rank_ == 0 ? Role::client : Role::server);
+    if (memory == MemoryKind::cuda) cuda::open();
+    shared_.set_memory_kind(memory);
     if (rank_ != 0) {
         channels_.front().greet();
+        channels_.front().tell(memory);
         return;
     }
-    for (std::size_t other = 1; other < size(); ++other) channels_[other].greet();
-    if (size() > 1) pair_.emplace(channels_[1], effort);
+    effort_.uses_gpu = memory != MemoryKind::host;
+    for (std::size_t other = 1; other < size(); ++other) {
+        channels_[other].greet();
+        effort_.uses_gpu |= channels_[other].hear<MemoryKind>() != MemoryKind::host;
+    }
+    pair_.emplace(channels_[1], effort_);
 }
 
 Result Job::measure(const Test& test, std::uint64_t size) {
@@ -52,7 +62,8 @@ Result Job::lead(const Test& test, std::uint64_t size, std::uint64_t count, Chec
         result.ranks.push_back(channels_[other].hear<Share>());
     result.seconds = Seconds(Clock::now() - start).count();
 
-    std::uint64_t damaged = 0;
+    std::uint64_t damaged = flows.count_damaged_slots();
+    for (std::size_t other = 1; other <= others; ++other) damaged += channels_[other].hear<std::uint64_t>();
     for (const Share& share : result.ranks) {
         result.iterations += share.received;
         damaged += share.damaged;
@@ -83,6 +94,7 @@ void Job::follow() {
         Flows flows = prepare(plan);
         leader.tell(true);
         leader.tell(run(flows, leader.hear<Seconds>()));
+        leader.tell(flows.count_damaged_slots());
     }
 }
 
@@ -116,7 +128,7 @@ std::uint64_t Job::packets_resent() const {
 }
 
 Side Job::own_side() const {
-    return Side::here(fmt::format("rank {}", rank_), settings_, sleep_, channels_.front().links());
+    return Side::here(fmt::format("rank {}", rank_), settings_, sleep_, channels_.front());
 }
 
 }  // namespace braid::tools::perf

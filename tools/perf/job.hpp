@@ -3,6 +3,7 @@
 
 #include <deque>
 
+#include "tools/perf.hpp"
 #include "tools/perf/client.hpp"
 #include "tools/perf/flows.hpp"
 
@@ -11,12 +12,13 @@ namespace braid::tools::perf {
 /// Every failure throws. The other ranks then find this one closed.
 class Job {
 public:
-    Job(const Settings& settings, bool sleep, const Effort& effort);
+    Job(const Settings& settings, const PerfOptions& options);
 
     std::size_t rank() const { return rank_; }
     std::size_t size() const { return channels_.size(); }
 
     // Rank 0 calls these.
+    const Effort& effort() const { return effort_; }
     /// A test for a pair runs between ranks 0 and 1, while the others sleep.
     Result measure(const Test& test, std::uint64_t size);
     /// Ends the others' follow(), and returns all sides by rank.
@@ -36,8 +38,8 @@ private:
 
     const Settings settings_;
     const bool sleep_;
-    const Effort effort_;
-    std::vector<std::vector<std::byte>> memory_;  ///< For each stream. It outlives the endpoint.
+    Effort effort_;
+    std::deque<Workspace> memory_;  ///< For each stream. It outlives the endpoint.
     SharedEndpoint shared_;
     std::size_t rank_ = 0;
     std::deque<BraidChannel> channels_;  ///< By rank. This rank's own is never used.

@@ -12,6 +12,9 @@ namespace braid::tools::perf {
 enum class Check : std::uint32_t {
     ends,  ///< The first and last word: cheap enough for a timed loop.
     all,
+    /// Each buffer is filled before the round and checked after it, since a copy to or from a GPU takes
+    /// longer than a message. Round does this; a Pattern is for one of the others.
+    untimed,
 };
 
 /// A different word for each number, with all of its bits in use.

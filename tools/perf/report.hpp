@@ -18,8 +18,13 @@ struct Effort {
     std::uint64_t window = 0;
     /// Whether the timed round checks every byte too. The warm-up always does.
     bool check_all = false;
+    /// Whether any side's data is in GPU memory.
+    bool uses_gpu = false;
 
-    Check timed_check() const { return check_all ? Check::all : Check::ends; }
+    Check timed_check() const {
+        if (check_all) return Check::all;
+        return uses_gpu ? Check::untimed : Check::ends;
+    }
     /// For each of the `streams` that one side has buffers for.
     std::uint64_t window_for(const Test& test, std::uint64_t size, std::uint64_t streams) const;
 };
@@ -81,6 +86,8 @@ struct Report {
     Effort effort;
     std::vector<Result> results;
     std::vector<Side> sides;
+    /// Those of `all` that cannot use GPU memory.
+    std::vector<std::string_view> skipped_tests;
 
     /// The results, cut wherever the test changes.
     std::vector<std::span<const Result>> by_test() const;

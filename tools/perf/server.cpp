@@ -18,17 +18,19 @@ const Test& test_of(const Plan& plan) {
     return test;
 }
 
-void serve_round(Channel& channel, const Plan& plan, std::vector<std::byte>& memory) {
+void serve_round(Channel& channel, const Plan& plan, Workspace& memory) {
     const Test& test = test_of(plan);
     if (test.needs_launcher()) refuse();
-    Round round(channel, plan, memory);
+    if (channel.memory_kind() != MemoryKind::host && !test.takes_gpu_memory()) refuse();
+    Round round(channel, plan, memory, Role::server);
     test.server(round);
     round.drain();
     channel.tell(round.damaged);
+    channel.tell(round.count_damaged_slots());
 }
 
 void serve(Channel& channel) {
-    std::vector<std::byte> memory;
+    Workspace memory;
     for (Plan plan = channel.hear<Plan>(); plan.test != end_of_tests; plan = channel.hear<Plan>()) {
         serve_round(channel, plan, memory);
     }

@@ -8,7 +8,7 @@ namespace braid::tools::perf {
 void serve(Channel& channel);
 
 /// One of them.
-void serve_round(Channel& channel, const Plan& plan, std::vector<std::byte>& memory);
+void serve_round(Channel& channel, const Plan& plan, Workspace& memory);
 
 /// Throws if the plan is not one that this version makes.
 const Test& test_of(const Plan& plan);

@@ -34,7 +34,8 @@ template <class Visit, class Resize>
 void visit_fields(Side& side, Visit visit, Resize resize) {
     const auto each = [&](auto&... field) { (visit(field), ...); };
     each(side.role, side.host, side.system, side.processor, side.cpus, side.device_setting,
-         side.peer_timeout_ms, side.manual_progress, side.has_job_key, side.sleeps);
+         side.peer_timeout_ms, side.manual_progress, side.has_job_key, side.sleeps, side.memory,
+         side.staged_bytes);
     resize(side.devices);
     for (Device& it : side.devices)
         each(it.name, it.address, it.bits_per_second, it.mtu, it.numa_node, it.detail);
@@ -56,7 +57,7 @@ decltype(auto) as_word(Field& field) {
 
 }  // namespace
 
-Side Side::here(std::string role, const Settings& settings, bool sleeps, std::vector<LinkStatistics> used) {
+Side Side::here(std::string role, const Settings& settings, bool sleeps, const Channel& channel) {
     Side side{.role = std::move(role),
               .host = host_name(),
               .system = kernel_name(),
@@ -67,7 +68,9 @@ Side Side::here(std::string role, const Settings& settings, bool sleeps, std::ve
               .manual_progress = settings.progress == Progress::manual,
               .has_job_key = !settings.job_key.empty(),
               .sleeps = sleeps,
-              .links = std::move(used)};
+              .memory = channel.memory_kind() == MemoryKind::host ? "host" : "cuda",
+              .staged_bytes = channel.staged_bytes(),
+              .links = channel.links()};
     if (side.links.empty()) return side;
     for (Device& device : list_devices(settings)) {
         if (std::ranges::count(side.links, device.name, &LinkStatistics::device) == 0) continue;

@@ -4,7 +4,8 @@
 #include <vector>
 
 #include <braid/device.hpp>
-#include <braid/statistics.hpp>
+
+#include "tools/perf/channel.hpp"
 
 namespace braid::tools::perf {
 
@@ -20,12 +21,13 @@ struct Side {
     bool manual_progress = false;
     bool has_job_key = false;
     bool sleeps = false;
+    std::string memory;  ///< "host" or "cuda".
+    std::uint64_t staged_bytes = 0;
     std::vector<Device> devices;
     std::vector<LinkStatistics> links;
 
-    /// This process, with the devices that `used` names.
-    static Side here(std::string role, const Settings& settings, bool sleeps,
-                     std::vector<LinkStatistics> used);
+    /// This process, with the devices that the channel has used.
+    static Side here(std::string role, const Settings& settings, bool sleeps, const Channel& channel);
 
     /// All that a report shows of it, for the side that writes the report.
     std::string pack() const;

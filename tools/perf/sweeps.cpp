@@ -56,23 +56,34 @@ std::string time_of_day() {
 
 }  // namespace
 
-std::vector<Sweep> plan_sweeps(const PerfOptions& options, std::size_t ranks) {
-    std::vector<Sweep> sweeps;
+Sweeps plan_sweeps(const PerfOptions& options, std::size_t ranks) {
+    const bool uses_gpu = options.effort.uses_gpu;
+    if (uses_gpu && !options.ofi.empty())
+        throw std::runtime_error("--ofi measures host memory only, and a side has --memory cuda");
+    Sweeps sweeps;
     for (const Test* test : choose_tests(options.tests, ranks, !options.ofi.empty())) {
+        if (uses_gpu && !test->takes_gpu_memory()) {
+            if (std::ranges::count(options.tests, test->name) > 0) {
+                throw std::runtime_error(fmt::format(
+                    "the {} test cannot use GPU memory, and a side has --memory cuda", test->name));
+            }
+            sweeps.skipped.push_back(test->name);
+            continue;
+        }
         const bool has_own_sizes = options.sizes.empty() || test->uses == Uses::atomics;
-        sweeps.push_back({test, parse_sizes(has_own_sizes ? test->default_sizes : options.sizes)});
-        for (const std::uint64_t size : sweeps.back().sizes) check_size(*test, size);
+        sweeps.planned.push_back({test, parse_sizes(has_own_sizes ? test->default_sizes : options.sizes)});
+        for (const std::uint64_t size : sweeps.planned.back().sizes) check_size(*test, size);
     }
     return sweeps;
 }
 
-Report run_sweeps(const std::vector<Sweep>& sweeps, const PerfOptions& options, const Measure& measure) {
+Report run_sweeps(const Sweeps& sweeps, const PerfOptions& options, const Measure& measure) {
     std::size_t steps = 0;
-    for (const Sweep& sweep : sweeps) steps += sweep.sizes.size();
+    for (const Sweep& sweep : sweeps.planned) steps += sweep.sizes.size();
     ProgressLine progress(steps);
 
-    Report report{.started = time_of_day(), .effort = options.effort};
-    for (const auto& [test, sizes] : sweeps) {
+    Report report{.started = time_of_day(), .effort = options.effort, .skipped_tests = sweeps.skipped};
+    for (const auto& [test, sizes] : sweeps.planned) {
         for (const std::uint64_t& size : sizes) {
             progress.show(report.results.size(), fmt::format("{} at {}", test->name, format_size(size)));
             report.results.push_back(measure(*test, size));

@@ -12,12 +12,17 @@ struct Sweep {
     std::vector<std::uint64_t> sizes;
 };
 
+struct Sweeps {
+    std::vector<Sweep> planned;
+    std::vector<std::string_view> skipped;  ///< As Report::skipped_tests.
+};
+
 /// `ranks` is 1 without a launcher. Throws.
-std::vector<Sweep> plan_sweeps(const PerfOptions& options, std::size_t ranks);
+Sweeps plan_sweeps(const PerfOptions& options, std::size_t ranks);
 
 using Measure = std::function<Result(const Test&, std::uint64_t size)>;
 
 /// Prints each result as it comes, unless the report is to be JSON. It leaves the transport and the sides.
-Report run_sweeps(const std::vector<Sweep>& sweeps, const PerfOptions& options, const Measure& measure);
+Report run_sweeps(const Sweeps& sweeps, const PerfOptions& options, const Measure& measure);
 
 }  // namespace braid::tools::perf

@@ -1,6 +1,6 @@
 #include "tools/perf/table.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 
@@ -45,6 +45,17 @@ void print_row(const Row& row) {
 void print_link(const Row& row) {
     fmt::print("{:>10}  {:<18}{:>14}{:>16}{:>10}{:>16}\n", printable(row[0]), printable(row[1]), row[2],
                row[3], row[4], row[5]);
+}
+
+void print_memory(const Report& report) {
+    constexpr std::string_view row = "{:>10}  {:<18}{:>14}\n";
+    fmt::print("Memory\n");
+    fmt::print(row, "side", "kind", "bytes staged");
+    for (const Side& side : report.sides)
+        fmt::print(row, printable(side.role), printable(side.memory), side.staged_bytes);
+    fmt::print("\n");
+    if (report.skipped_tests.empty()) return;
+    fmt::print("Skipped, since they cannot use GPU memory: {}.\n", fmt::join(report.skipped_tests, ", "));
 }
 
 }  // namespace
@@ -107,6 +118,7 @@ void print_ending(const Report& report) {
         for (const Row& row : links) print_link(row);
         fmt::print("\n");
     }
+    if (report.effort.uses_gpu) print_memory(report);
     fmt::print("Data check passed, over {}.\n", printable(report.transport));
 }
 

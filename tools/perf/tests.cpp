@@ -3,14 +3,10 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <memory>
 #include <stdexcept>
 
 namespace braid::tools::perf {
 namespace {
-
-constexpr std::size_t cache_line = 64;
-constexpr std::size_t page = 4096;
 
 /// Waits for the receive in slot `slot`, and checks that it holds message `i`.
 void check_received(Round& round, std::uint64_t slot, std::uint64_t i) {
@@ -18,18 +14,18 @@ void check_received(Round& round, std::uint64_t slot, std::uint64_t i) {
     round.check(round.buffer(slot).first(round.request(slot).length), i);
 }
 
-// Round trips use two slots. Even messages go out, and odd ones come back.
+// Round trips use two slots. Even messages go out from the client, and odd ones come back.
 constexpr std::uint64_t outgoing = 0;
 constexpr std::uint64_t incoming = 1;
 
-void send_one(Round& round, std::uint64_t i) {
-    round.channel.wait(round.request(outgoing));
-    round.fill(round.buffer(outgoing), i);
-    round.channel.send_alone(Lane::data, round.buffer(outgoing), round.request(outgoing));
+void send_one(Round& round, std::uint64_t slot, std::uint64_t i) {
+    round.channel.wait(round.request(slot));
+    round.fill(round.buffer(slot), i);
+    round.channel.send_alone(Lane::data, round.buffer(slot), round.request(slot));
 }
 
-void expect_one(Round& round) {
-    round.channel.receive(Lane::data, round.buffer(incoming), round.request(incoming));
+void expect_one(Round& round, std::uint64_t slot) {
+    round.channel.receive(Lane::data, round.buffer(slot), round.request(slot));
 }
 
 /// Calls `step` for each iteration, and keeps the time that it took.
@@ -48,19 +44,19 @@ void ping(Round& round) {
     round.round_trips.resize(round.plan.count);
     round.await_server();
     time_each(round, [&](std::uint64_t i) {
-        send_one(round, 2 * i);
-        expect_one(round);
+        send_one(round, outgoing, 2 * i);
+        expect_one(round, incoming);
         check_received(round, incoming, 2 * i + 1);
     });
 }
 
 void pong(Round& round) {
-    expect_one(round);
+    expect_one(round, outgoing);
     round.announce_ready();
     for (std::uint64_t i = 0; i < round.plan.count; ++i) {
-        check_received(round, incoming, 2 * i);
-        send_one(round, 2 * i + 1);
-        if (i + 1 < round.plan.count) expect_one(round);
+        check_received(round, outgoing, 2 * i);
+        send_one(round, incoming, 2 * i + 1);
+        if (i + 1 < round.plan.count) expect_one(round, outgoing);
     }
 }
 
@@ -275,22 +271,6 @@ constexpr Test tests[] = {
 // clang-format on
 
 }  // namespace
-
-Round::Round(Channel& its_channel, const Plan& its_plan, std::vector<std::byte>& memory)
-    : channel(its_channel),
-      plan(its_plan),
-      stride_(std::max<std::size_t>((plan.size + cache_line - 1) / cache_line, 1) * cache_line),
-      requests_(plan.window) {
-    const std::size_t bytes = stride_ * plan.window;
-    if (memory.size() < bytes + page) memory.resize(bytes + page);
-    void* first = memory.data();
-    std::size_t room = memory.size();
-    memory_ = {static_cast<std::byte*>(std::align(page, bytes, first, room)), bytes};
-}
-
-void Round::drain() {
-    for (Request& pending : requests_) channel.wait(pending);
-}
 
 std::uint32_t Test::index() const {
     return static_cast<std::uint32_t>(this - tests);

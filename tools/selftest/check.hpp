@@ -18,11 +18,13 @@ struct Check {
     bool has_threads = false;
     bool has_short_timeout = false;  ///< It waits for a peer timeout, so that is made short.
     bool loses_its_peer = false;     ///< The sides do not meet at the end.
+    bool needs_gpu = false;          ///< It is skipped unless both sides have one.
 };
 
 std::vector<Check> network_checks();
 std::vector<Check> message_checks();
 std::vector<Check> memory_checks();
+std::vector<Check> gpu_checks();
 std::vector<Check> progress_checks();
 std::vector<Check> lifetime_checks();
 

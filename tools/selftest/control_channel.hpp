@@ -24,6 +24,7 @@ struct Record {
         count = 'c',     ///< A device, the name of a counter, and its value.
         log = 'l',
         failure = 'f',
+        skip = 'k',  ///< Why the sender cannot run the check.
         success = 's',
         end = 'e',      ///< Of the facts, of one side of a check, or of all checks.
         closed = '\0',  ///< Never sent: the other end is gone, or sent a malformed record.

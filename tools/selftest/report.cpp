@@ -27,6 +27,10 @@ void print_result(const Result& result) {
         return fmt::print("    skipped {:<14}{:>8}  {}\n", check.name, "", result.skipped_because);
     fmt::print("    {:<8}{:<14}{:>6.2f} s  {}\n", result.failed() ? "FAILED" : "passed", check.name,
                result.seconds, check.promise);
+    if (const std::optional<GpuBytes> bytes = result.gpu_bytes()) {
+        fmt::print("{:36}{} B by RDMA, {} B by CUDA IPC, {} B staged through the host\n", "", bytes->by_nic,
+                   bytes->by_ipc, bytes->staged);
+    }
     if (!result.failed()) return;
     print_outcome("local", result.local);
     print_outcome("peer", result.peer);
@@ -47,6 +51,22 @@ void print_counters(const char* side, const Counters& counters) {
 }
 
 }  // namespace
+
+std::optional<GpuBytes> Result::gpu_bytes() const {
+    if (!check.needs_gpu || !skipped_because.empty()) return std::nullopt;
+    GpuBytes bytes;
+    for (const Outcome* side : {&local, &peer}) {
+        for (const auto& [device, values] : side->counters) {
+            for (const auto& [name, value] : values) {
+                if (name == "staged_bytes") bytes.staged += value;
+                // All of the check's buffers are on a GPU, where shm has no other way to copy directly.
+                if (name == "rdma_bytes_read" || name == "rdma_bytes_written")
+                    (device == "shm" ? bytes.by_ipc : bytes.by_nic) += value;
+            }
+        }
+    }
+    return bytes;
+}
 
 Counters Round::total(Outcome Result::* side) const {
     Counters sums;

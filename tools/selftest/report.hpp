@@ -2,6 +2,7 @@
 #pragma once
 
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -15,9 +16,17 @@ using Counters = std::map<std::string, std::map<std::string, std::uint64_t>>;
 
 /// Of one side of a check.
 struct Outcome {
-    std::string failure{};  ///< Empty if it passed.
+    std::string failure{};   ///< Empty if it passed.
+    std::string obstacle{};  ///< Why it could not run the check, if so.
     std::vector<std::string> log{};
     Counters counters{};
+};
+
+/// Which way the bytes of a check on GPU memory went, summed over both sides.
+struct GpuBytes {
+    std::uint64_t by_nic = 0;
+    std::uint64_t by_ipc = 0;
+    std::uint64_t staged = 0;  ///< A byte that is staged at both ends counts twice.
 };
 
 struct Result {
@@ -31,6 +40,8 @@ struct Result {
     const char* verdict() const {
         return failed() ? "failed" : skipped_because.empty() ? "passed" : "skipped";
     }
+    /// Empty unless it is a check on GPU memory, and ran.
+    std::optional<GpuBytes> gpu_bytes() const;
 };
 
 /// The checks on one list of devices.

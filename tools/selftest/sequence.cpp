@@ -18,7 +18,7 @@ constexpr std::chrono::seconds answer_limit{30};
 std::vector<Check> all_checks() {
     std::vector<Check> all;
     for (const auto topic :
-         {network_checks, message_checks, memory_checks, progress_checks, lifetime_checks}) {
+         {network_checks, message_checks, memory_checks, progress_checks, lifetime_checks, gpu_checks}) {
         for (const Check& check : topic()) all.push_back(check);
     }
     return all;

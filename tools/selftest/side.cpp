@@ -4,6 +4,8 @@
 
 #include <csignal>
 
+#include "tools/cuda.hpp"
+
 namespace braid::tools::selftest {
 namespace {
 
@@ -22,6 +24,16 @@ Settings settings_for(const Check& check, const Setup& setup) {
     return settings;
 }
 
+/// Returns why this process cannot use a GPU, or nothing.
+std::string open_gpu() {
+    try {
+        cuda::open();
+    } catch (const std::runtime_error& error) {
+        return error.what();
+    }
+    return {};
+}
+
 }  // namespace
 
 Side::Side(const Check& check, const Setup& setup, ControlChannel& line)
@@ -35,9 +47,13 @@ Side::Side(const Check& check, const Setup& setup, ControlChannel& line)
 
 void Side::run(const Check& check, const Setup& setup, ControlChannel& line) {
     try {
+        // Before the endpoint opens, which then takes the NICs that are nearest to the GPU.
+        const std::string obstacle = check.needs_gpu ? open_gpu() : "";
+        if (!obstacle.empty()) line.send({Kind::skip, obstacle});
         Side side(check, setup, line);
         side.introduce();
-        check.body(side);
+        const bool peer_skips = check.needs_gpu && side.meet(obstacle.empty() ? 0 : 1) != 0;
+        if (obstacle.empty() && !peer_skips) check.body(side);
         if (!check.loses_its_peer) side.expect_idle();
         side.report_counters();
     } catch (const std::exception& error) {
@@ -79,7 +95,8 @@ void Side::report_counters() {
         if (&link == statistics.links.data()) {
             counters.insert({{"cache_hits", statistics.registrations.hits},
                              {"cache_misses", statistics.registrations.misses},
-                             {"one_sided_operations", statistics.one_sided_operations}});
+                             {"one_sided_operations", statistics.one_sided_operations},
+                             {"staged_bytes", statistics.staged_bytes}});
         }
         for (const auto& [name, value] : counters) {
             if (value != 0) line_.send({Kind::count, fmt::format("{} {} {}", link.device, name, value)});

@@ -71,6 +71,7 @@ public:
     void send(ConstBytes message, PostOptions options = {}, Where where = Where::current());
     void receive(Buffer& buffer, const ReceiveOptions& options = {}, Where where = Where::current());
 
+    bool has_completion() const { return !completions_.empty(); }
     /// The next completion, whatever its status.
     Completion next(Where where = Where::current());
     /// The next completion, which must be a success.

@@ -72,6 +72,8 @@ private:
 void note(const Record& record, Outcome& outcome) {
     if (record.kind == Kind::failure && outcome.failure.empty()) {
         outcome.failure = record.text.empty() ? "it gave no cause" : record.text;
+    } else if (record.kind == Kind::skip) {
+        outcome.obstacle = record.text;
     } else if (record.kind == Kind::log) {
         outcome.log.push_back(record.text);
     } else if (record.kind == Kind::count) {
@@ -148,6 +150,10 @@ bool supervise(const Setup& setup, ControlChannel& partner, Result& result) {
     const auto start = Clock::now();
     const bool has_partner = Supervisor(setup, partner, result).run();
     result.seconds = std::chrono::duration<double>(Clock::now() - start).count();
+    if (!result.failed()) {
+        if (!result.peer.obstacle.empty()) result.skipped_because = "At the peer, " + result.peer.obstacle;
+        if (!result.local.obstacle.empty()) result.skipped_because = "Here, " + result.local.obstacle;
+    }
     return has_partner;
 }
 
