@@ -15,13 +15,14 @@ struct Allocation {
     int ordinal = 0;
     bool is_managed = false;
     bool has_ipc = false;
+    bool syncs_memops = false;
 };
 
 /// Empty for host memory, pinned or not, and for an address that is not allocated.
 std::optional<Allocation> find_allocation(const Library& cu, const std::byte* byte) noexcept;
 
-/// Has the program's own synchronous copies finish before they return, which a NIC depends on. It may block.
-/// The context must be current.
+/// Has the program's own synchronous copies finish before they return, which a NIC depends on. It may block
+/// the first time. The context must be current.
 Result order_with_copies(const Allocation& allocation) noexcept;
 
 }  // namespace braid::driver::cuda
