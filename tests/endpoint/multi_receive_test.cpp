@@ -18,14 +18,20 @@ Role sender_of(const std::vector<std::size_t>& sizes) {
     };
 }
 
-/// Takes completions up to the one that releases the buffer, and returns the numbers of the messages in it.
-std::vector<std::size_t> drain(Node& node, Bytes buffer) {
+/// Takes completions up to the one that releases the last of so many buffers.
+std::vector<Completion> await_release(Node& node, int buffers) {
+    std::vector<Completion> all;
+    while (buffers > 0) buffers -= all.emplace_back(node.complete()).released ? 1 : 0;
+    return all;
+}
+
+/// The numbers of the messages in the buffer, by those completions up to its release that are its own.
+std::vector<std::size_t> numbers_in(Bytes buffer, const std::vector<Completion>& completions) {
     std::vector<Completion> messages;
-    for (bool released = false; !released;) {
-        const Completion completion = node.complete();
-        EXPECT_EQ(completion.context, buffer.data());
+    for (const Completion& completion : completions) {
+        if (completion.context != buffer.data()) continue;
         if (completion.operation == Operation::receive) messages.push_back(completion);
-        released = completion.released;
+        if (completion.released) break;
     }
     std::ranges::sort(messages, {}, &Completion::data);
     std::vector<std::size_t> numbers;
@@ -38,6 +44,12 @@ std::vector<std::size_t> drain(Node& node, Bytes buffer) {
         numbers.push_back(message.data);
     }
     return numbers;
+}
+
+std::vector<std::size_t> drain(Node& node, Bytes buffer) {
+    const std::vector<Completion> completions = await_release(node, 1);
+    for (const Completion& completion : completions) EXPECT_EQ(completion.context, buffer.data());
+    return numbers_in(buffer, completions);
 }
 
 void offer(Node& node, Bytes buffer, std::size_t min_free) {
@@ -70,8 +82,9 @@ TEST(MultiReceive, AMessageThatDoesNotFitGoesToTheNextBuffer) {
         offer(node, first, 8);
         offer(node, second, 8);
         node.host.notify(0);
-        EXPECT_EQ(drain(node, first), (Numbers{0}));
-        EXPECT_EQ(drain(node, second), (Numbers{1, 2}));
+        const std::vector<Completion> completions = await_release(node, 2);
+        EXPECT_EQ(numbers_in(first, completions), (Numbers{0}));
+        EXPECT_EQ(numbers_in(second, completions), (Numbers{1, 2}));
     };
     run_nodes({sender_of({512, 768, 256}), receiver});
 }
