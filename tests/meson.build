@@ -25,6 +25,7 @@ subdir('efa')
 
 # These use all that is built above.
 subdir('memory')
+subdir('gpu')
 subdir('sanitizers')
 subdir('fuzz')
 subdir('soak')

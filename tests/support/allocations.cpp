@@ -4,7 +4,11 @@
 #include <new>
 #include <stdexcept>
 
+#include "tests/support/memory_hooks.hpp"
+
 namespace {
+
+using braid::test::memory_hooks;
 
 thread_local std::size_t allocations = 0;
 
@@ -13,16 +17,19 @@ thread_local std::size_t allocations = 0;
 // Not inlined, or the compiler would see malloc paired with delete.
 [[gnu::noinline]] void* operator new(std::size_t size) {
     ++allocations;
+    if (memory_hooks != nullptr) {
+        if (void* memory = memory_hooks->allocate(size, __builtin_return_address(0))) return memory;
+    }
     if (void* memory = std::malloc(size)) return memory;
     throw std::bad_alloc();
 }
 
 [[gnu::noinline]] void operator delete(void* memory) noexcept {
-    std::free(memory);
+    if (memory_hooks == nullptr || !memory_hooks->release(memory)) std::free(memory);
 }
 
 [[gnu::noinline]] void operator delete(void* memory, std::size_t /*size*/) noexcept {
-    std::free(memory);
+    operator delete(memory);
 }
 
 namespace braid::test {

@@ -7,6 +7,8 @@
 #include <cstring>
 #include <system_error>
 
+#include "tests/support/memory_hooks.hpp"
+
 namespace braid::test {
 namespace {
 
@@ -74,9 +76,11 @@ Mapping::Mapping(std::size_t size, Sharing sharing) : size_(size) {
     void* pages = ::mmap(nullptr, size, PROT_READ | PROT_WRITE, flags, -1, 0);
     if (pages == MAP_FAILED) throw std::system_error(errno, std::generic_category(), "mapping test memory");
     data_ = static_cast<std::byte*>(pages);
+    if (memory_hooks != nullptr) memory_hooks->mapped(bytes());
 }
 
 Mapping::~Mapping() {
+    if (memory_hooks != nullptr) memory_hooks->unmapped(bytes());
     ::munmap(data_, size_);
 }
 

@@ -12,6 +12,7 @@
 #include <system_error>
 
 #include "tests/support/hosts.hpp"
+#include "tests/support/memory_hooks.hpp"
 #include "tests/support/pattern.hpp"
 #include "tests/support/stage.hpp"
 
@@ -69,6 +70,7 @@ std::string position(const HostState& host) {
     try {
         enter_rig(place);
         Host host(stage, index);
+        if (memory_hooks != nullptr) memory_hooks->host_starts(host);
         body(host);
     } catch (const std::exception& error) {
         GTEST_MESSAGE_AT_(nullptr, 0, "", TestPartResult::kFatalFailure)
@@ -151,6 +153,8 @@ bool replay_reports(int file) {
 void run_hosts(const std::vector<Body>& bodies, const HostOptions& options) {
     const int count = static_cast<int>(bodies.size());
     const Mapping shared(count * sizeof(HostState), Mapping::Sharing::across_fork);
+    // This is no memory of the test's.
+    if (memory_hooks != nullptr) memory_hooks->unmapped(shared.bytes());
     const std::span hosts(reinterpret_cast<HostState*>(shared.data()), count);
     std::uninitialized_default_construct(hosts.begin(), hosts.end());
     Stage stage{.hosts = hosts, .records = Mesh(count), .barriers = Mesh(count)};
