@@ -2,8 +2,12 @@
 
 #include <fcntl.h>
 #include <fmt/core.h>
+#include <sys/stat.h>
 
+#include <algorithm>
 #include <cstring>
+#include <tuple>
+#include <vector>
 
 #include <braid/status.hpp>
 
@@ -36,6 +40,28 @@ std::uintptr_t page_above(std::uintptr_t address) {
                 fmt::format("the memory at {:#x}, of {} bytes, {}", start_of(range), range.size(), problem));
 }
 
+// The VMM calls join allocations. And programs round what they register to whole pages, so the first and the
+// last may have gaps.
+std::vector<cuda::Allocation> find_allocations(ConstBytes range) {
+    constexpr std::uintptr_t alignment = 256;  // Of cuMemAlloc.
+    const cuda::Library& cu = cuda::library();
+    std::vector<cuda::Allocation> found;
+    for (std::uintptr_t address = start_of(range); address < end_of(range);) {
+        const auto next = cuda::find_allocation(cu, reinterpret_cast<const std::byte*>(address));
+        if (next && (found.empty() || next->ordinal == found.front().ordinal)) {
+            address = end_of(found.emplace_back(*next).range);
+            continue;
+        }
+        const bool is_rounding =
+            page_below(address) == start_of(range) || page_above(address + 1) == end_of(range);
+        if (!is_rounding && !found.empty()) reject(range, "runs past the end of its CUDA allocation");
+        if (!is_rounding) break;
+        address += alignment - address % alignment;
+    }
+    if (found.empty()) reject(range, "is not CUDA device memory: it is the host's, or was freed");
+    return found;
+}
+
 }  // namespace
 
 DeviceMemory::DeviceMemory(MemoryKind kind, Bytes range, const std::optional<DmaBuf>& dmabuf, GpuPath path)
@@ -59,48 +85,65 @@ void DeviceMemory::take(const DmaBuf& dmabuf) {
 }
 
 void DeviceMemory::ask_cuda(GpuPath path) {
-    const cuda::Library& cu = cuda::library();
-    const std::optional<cuda::Allocation> first = cuda::find_allocation(cu, range_.data());
-    if (!first) reject(range_, "is not CUDA device memory: it is the host's, or was freed");
-    allocation_ = *first;
-
-    // The VMM calls join allocations, and programs round what they register to whole pages.
-    for (Bytes known = first->range; page_above(end_of(known)) < end_of(range_);) {
-        const auto next = cuda::find_allocation(cu, known.data() + known.size());
-        if (!next || next->ordinal != first->ordinal)
-            reject(range_, "runs past the end of its CUDA allocation");
-        known = next->range;
-    }
-
-    context_ = std::make_shared<const cuda::Context>(first->context, first->ordinal);
+    const std::vector<cuda::Allocation> allocations = find_allocations(range_);
+    const auto share = [&](const cuda::Allocation& one) {
+        return std::min(end_of(one.range), end_of(range_)) - std::max(start_of(one.range), start_of(range_));
+    };
+    allocation_ = std::ranges::max(allocations, {}, share);
+    context_ = std::make_shared<const cuda::Context>(allocation_.context, allocation_.ordinal);
     if (path == GpuPath::direct || !suits_nics()) return;
+
     const cuda::Context::Scope scope(*context_);
-    cuda::check(scope ? cuda::order_with_copies(*first) : scope.result(), "setting SYNC_MEMOPS");
+    cuda::check(scope.result(), "cuCtxPushCurrent");
+    for (const cuda::Allocation& allocation : allocations)
+        cuda::check(cuda::order_with_copies(allocation), "setting SYNC_MEMOPS");
 }
 
 // A dmabuf is exported for each registration, because a descriptor for each region would use them up.
-DeviceMemory::Exported DeviceMemory::export_dmabuf() const noexcept {
-    if (kept_) return {Descriptor(fcntl(kept_->dmabuf.get(), F_DUPFD_CLOEXEC, 0)), kept_->start};
-    const cuda::Context::Scope scope(*context_);
-    if (!scope) return {};
+DeviceMemory::Exported DeviceMemory::export_dmabuf(Mapping mapping) const noexcept {
+    if (kept_) {
+        const Descriptor& kept = mapping == Mapping::pcie && kept_for_pcie_ ? kept_for_pcie_ : kept_->dmabuf;
+        return {Descriptor(fcntl(kept.get(), F_DUPFD_CLOEXEC, 0)), kept_->start, kept_->problem};
+    }
+    // Older drivers refuse the PCIe mapping, and so do hosts on which it is the usual one.
+    Exported exported = ask_for_dmabuf(mapping);
+    if (!exported.dmabuf && mapping == Mapping::pcie) exported = ask_for_dmabuf(Mapping::usual);
+    return exported;
+}
+
+DeviceMemory::Exported DeviceMemory::ask_for_dmabuf(Mapping mapping) const noexcept {
     const std::uintptr_t start = page_below(start_of(range_));
     const std::size_t size = page_above(end_of(range_)) - start;
-    // Older drivers, and hosts whose GPUs and NICs share no PCIe switch, refuse the flag.
-    for (const unsigned long long flags : {via_pcie, 0ULL}) {
-        int dmabuf = -1;
-        const Result result =
-            cuda::library().MemGetHandleForAddressRange(&dmabuf, start, size, dmabuf_descriptor, flags);
-        if (result == Result::success) return {Descriptor(dmabuf), start};
-    }
-    return {};
+    const cuda::Context::Scope scope(*context_);
+    int dmabuf = -1;
+    const Result result =
+        scope ? cuda::library().MemGetHandleForAddressRange(&dmabuf, start, size, dmabuf_descriptor,
+                                                            mapping == Mapping::pcie ? via_pcie : 0)
+              : scope.result();
+    if (result != Result::success) return {.problem = cuda::name_of(result)};
+    return {Descriptor(dmabuf), start};
 }
 
 void DeviceMemory::keep_dmabuf() noexcept {
-    if (!kept_) kept_ = export_dmabuf();
+    if (kept_) return;
+    kept_ = ask_for_dmabuf(Mapping::usual);
+    kept_for_pcie_ = ask_for_dmabuf(Mapping::pcie).dmabuf;
+}
+
+bool DeviceMemory::agrees_with(const DeviceMemory& other) const {
+    if (kind_ != other.kind_ || kind_ == MemoryKind::cuda) return kind_ == other.kind_;
+    const auto identity = [](const Exported& exported) {
+        struct stat file{};
+        fstat(exported.dmabuf.get(), &file);
+        return std::tuple(file.st_dev, file.st_ino, exported.start);
+    };
+    return identity(*kept_) == identity(*other.kept_);
 }
 
 std::optional<cuda::IpcHandle> DeviceMemory::ipc_handle(ConstBytes bytes) noexcept {
-    if (!allocation_.has_ipc || end_of(bytes) > end_of(allocation_.range)) return std::nullopt;
+    const Bytes whole = allocation_.range;
+    if (!allocation_.has_ipc || start_of(bytes) < start_of(whole) || end_of(bytes) > end_of(whole))
+        return std::nullopt;
     if (ipc_handle_) return ipc_handle_;
     const cuda::Context::Scope scope(*context_);
     cuda::IpcHandle handle{};

@@ -12,10 +12,15 @@ namespace braid::driver {
 /// A range of memory that the CPU cannot touch, and the ways to reach it. It belongs to one domain.
 class DeviceMemory {
 public:
+    /// How a NIC is to reach the memory. The two differ where the GPU also has a link to the CPU, as on
+    /// Grace.
+    enum class Mapping : std::uint8_t { usual, pcie };
+
     /// What a NIC registers.
     struct Exported {
         Descriptor dmabuf;
-        std::uintptr_t start = 0;  ///< The address that offset zero stands for.
+        std::uintptr_t start = 0;       ///< The address that offset zero stands for.
+        const char* problem = nullptr;  ///< Why CUDA gave no dmabuf.
     };
 
     /// Throws Error if the range is not of that kind, or cannot be used.
@@ -24,15 +29,17 @@ public:
     MemoryKind kind() const { return kind_; }
     /// Null if CUDA knows nothing of it, or was not to be asked.
     const std::shared_ptr<const cuda::Context>& context() const { return context_; }
-    /// That of the first byte. Needs context().
+    /// The one that has most of the range. Needs context().
     const cuda::Allocation& allocation() const { return allocation_; }
 
     /// Managed memory moves between the host and the GPU, so a NIC cannot pin it.
     bool suits_nics() const { return !allocation_.is_managed; }
     /// Without a descriptor if there is no dmabuf to be had.
-    Exported export_dmabuf() const noexcept;
+    Exported export_dmabuf(Mapping mapping) const noexcept;
     /// From now on, export_dmabuf() does not call CUDA.
     void keep_dmabuf() noexcept;
+    /// For ranges that overlap: whether an address names the same byte in both.
+    bool agrees_with(const DeviceMemory& other) const;
 
     /// Empty if other processes cannot open these bytes.
     std::optional<cuda::IpcHandle> ipc_handle(ConstBytes bytes) noexcept;
@@ -40,12 +47,14 @@ public:
 private:
     void take(const DmaBuf& dmabuf);
     void ask_cuda(GpuPath path);
+    Exported ask_for_dmabuf(Mapping mapping) const noexcept;
 
     MemoryKind kind_;
     Bytes range_;
     cuda::Allocation allocation_;
     std::shared_ptr<const cuda::Context> context_;
     std::optional<Exported> kept_;
+    Descriptor kept_for_pcie_;  ///< If the driver has that mapping.
     std::optional<cuda::IpcHandle> ipc_handle_;
 };
 

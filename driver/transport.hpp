@@ -216,6 +216,9 @@ public:
     /// From now on, peers that open a connection get Status::peer_closed.
     virtual void stop_accepting() noexcept = 0;
 
+    /// A rail from one of its NICs that reach GPUs to that NIC itself. They take turns. Empty if it has none.
+    virtual std::optional<RdmaRail> loopback(std::uint32_t /*turn*/) noexcept { return std::nullopt; }
+
     /// Adds an entry to `links` for each device, and adds to the totals of packets and buffers.
     virtual void add_to(Statistics& statistics) const = 0;
 };

@@ -60,6 +60,12 @@ bool drop_a_remote_right(unsigned& flags) {
     return flags != before;
 }
 
+// aws-ofi-nccl asks for the PCIe mapping on EFA. mlx5 takes it only on its separate data-direct device.
+driver::DeviceMemory::Mapping mapping_for(const Context& context) {
+    using enum driver::DeviceMemory::Mapping;
+    return context.adapter().kind == Kind::efa ? pcie : usual;
+}
+
 // With no dmabuf, a peer-memory module can pin CUDA memory by its address.
 Registration register_range(const Context& context, ConstBytes bytes, const driver::DeviceMemory* device,
                             const driver::DeviceMemory::Exported& exported, std::uint64_t address,
@@ -192,7 +198,8 @@ Lease Registrations::make(ConstBytes bytes, const driver::DeviceMemory* device, 
     const bool is_relaxed = relaxed_ordering_ && (rights & right::one_sided) == 0;
     unsigned flags = flags_of(rights) | (is_relaxed ? IBV_ACCESS_RELAXED_ORDERING : 0);
     const std::uint64_t address = Keys{.offset = offset}.address_of(bytes.data());
-    const auto exported = device != nullptr ? device->export_dmabuf() : driver::DeviceMemory::Exported{};
+    const auto exported =
+        device != nullptr ? device->export_dmabuf(mapping_for(*context_)) : driver::DeviceMemory::Exported{};
     int error = 0;
     const auto can_try_again = [&] {
         if (error == EOPNOTSUPP && (rights & right::one_sided) != 0) return drop_a_remote_right(flags);
@@ -208,13 +215,22 @@ Lease Registrations::make(ConstBytes bytes, const driver::DeviceMemory* device, 
         error = errno;
     } while (can_try_again());
 
-    // EFAULT is for memory that is read-only or not all mapped, which a smaller request may avoid.
     ++refused_;
-    const bool is_news = (error != EFAULT || device != nullptr) && !std::exchange(has_warned_, true);
     const std::string action =
         fmt::format("register {} KiB{}", bytes.size() / 1024, device != nullptr ? " of device memory" : "");
+    std::string cause = explain(context_->label(), action, error);
+    if (exported.problem != nullptr) {
+        cause = fmt::format(
+            "{}: cannot {}, because CUDA gives no dmabuf for it ({}); use NVIDIA's open kernel modules, or "
+            "load a peer-memory module",
+            context_->label(), action, exported.problem);
+    }
+    // In host memory, EFAULT is for pages that are read-only or not mapped, which a smaller request may
+    // avoid.
+    const bool is_news = device != nullptr ? !std::exchange(has_warned_of_device_, true)
+                                           : error != EFAULT && !std::exchange(has_warned_, true);
     logf(is_news ? LogLevel::warn : LogLevel::debug, "{}. Such data is moved in pieces, or copied instead",
-         explain(context_->label(), action, error));
+         cause);
     errno = error;
     return nullptr;
 }

@@ -83,6 +83,7 @@ private:
     std::map<std::weak_ptr<const driver::Keys>, Exposure, std::owner_less<>> exposed_;
     std::size_t prune_at_ = 0;  ///< The size at which `exposed_` drops its expired entries.
     bool has_warned_ = false;
+    bool has_warned_of_device_ = false;
     std::uint64_t made_ = 0;
     std::uint64_t made_single_ = 0;
     std::uint64_t handle_uses_ = 0;

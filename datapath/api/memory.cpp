@@ -22,6 +22,19 @@ std::shared_ptr<driver::DeviceMemory> examine(Bytes memory, const RegionOptions&
     return nullptr;
 }
 
+/// A buffer is found by its address, so that must name one byte only.
+void require_same_memory(const memory::RegionIndex& regions, const driver::MemoryHandle& added) {
+    const Bytes range = added.range();
+    if (!regions.overlaps(range)) return;
+    for (const auto& [start, region] : regions.all()) {
+        if (memory::intersection(region->bytes(), range).empty()) continue;
+        if (region->handle->device()->agrees_with(*added.device())) continue;
+        throw Error(Status::invalid_argument,
+                    "another region has some of these addresses, for other device memory; give each dmabuf "
+                    "addresses of its own");
+    }
+}
+
 }  // namespace
 
 /// The state behind a MemoryRegion.
@@ -42,6 +55,8 @@ public:
             std::make_shared<driver::MemoryHandle>(examine(memory, options, staging.path()), memory,
                                                    driver::Tenure::pinned, one_sided_rights(options));
         if (const driver::DeviceMemory* device = region_.handle->device()) {
+            require_same_memory(domain_->regions().on_devices(), *region_.handle);
+            if (!region_.pinned) region_.allocations.push_back(region_.handle);
             staging.pool_for(*device);  // Pinning host memory may block, so it is not left to a poll.
             for (Endpoint* endpoint : domain_->endpoints()) endpoint->expect_device_memory();
         }

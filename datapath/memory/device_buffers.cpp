@@ -13,12 +13,6 @@ Bytes writable(ConstBytes bytes) {
     return {const_cast<std::byte*>(bytes.data()), bytes.size()};
 }
 
-Bytes intersection(Bytes one, Bytes other) {
-    std::byte* start = std::max(one.data(), other.data());
-    std::byte* end = std::min(one.data() + one.size(), other.data() + other.size());
-    return start < end ? Bytes(start, end) : Bytes();
-}
-
 std::shared_ptr<MemoryHandle> make_handle(Bytes range, driver::Tenure tenure, GpuPath path) {
     auto memory = std::make_shared<driver::DeviceMemory>(MemoryKind::cuda, range, std::nullopt, path);
     return std::make_shared<MemoryHandle>(std::move(memory), range, tenure);

@@ -32,6 +32,12 @@ inline bool fits(std::uint64_t offset, std::uint64_t length, std::uint64_t size)
     return offset <= size && length <= size - offset;
 }
 
+inline Bytes intersection(Bytes one, Bytes other) {
+    std::byte* start = std::max(one.data(), other.data());
+    std::byte* end = std::min(one.data() + one.size(), other.data() + other.size());
+    return start < end ? Bytes(start, end) : Bytes();
+}
+
 /// The outcome of checking a remote access. With Status::ok, the bytes that it may touch.
 struct Access {
     Status status = Status::ok;

@@ -25,7 +25,8 @@ public:
         if (const cuda::Context::Scope scope{stream_.context()}) cuda::library().MemFreeHost(memory_);
     }
 
-    Status start(Access access, LocalBuffer device, std::byte* host, RdmaWaiter& waiter) noexcept override {
+    Status start(Access access, LocalBuffer device, std::byte* host, Loopback /*nic*/,
+                 RdmaWaiter& waiter) noexcept override {
         if (access == Access::read) return stream_.copy(host, device.bytes, waiter.cookie());
         return stream_.copy(device.bytes.data(), {host, device.bytes.size()}, waiter.cookie());
     }
@@ -48,23 +49,26 @@ private:
 /// A NIC reads from itself, in either direction: some EFAs have no RDMA write.
 class NicPool final : public StagingPool {
 public:
-    explicit NicPool(Staging::Loopback loopback) : loopback_(std::move(loopback)) { divide(memory_.data()); }
+    NicPool() { divide(memory_.data()); }
 
-    Status start(Access access, LocalBuffer device, std::byte* host, RdmaWaiter& waiter) noexcept override {
-        const std::optional<driver::RdmaRail> rail = loopback_();
-        if (!rail) return fail("no NIC of this domain reaches GPU memory; see `braid info`");
+    Status start(Access access, LocalBuffer device, std::byte* host, Loopback nic,
+                 RdmaWaiter& waiter) noexcept override {
+        const std::optional<driver::RdmaRail> rail = nic.connector->loopback(nic.turn);
+        if (!rail) return fail("no NIC of this endpoint reaches GPU memory; see `braid info`");
         const LocalBuffer block{{host, device.bytes.size()}, &handle_};
         const bool reads_device = access == Access::read;
         const auto window = rail->rdma->expose(rail->route, reads_device ? device : block, Access::read);
         if (!window) return fail("the NIC does not register it");
 
         Copy& copy = copies_[(host - memory_.data()) / block_size];
-        copy.begin(*this, *rail->rdma, *window, waiter);
+        copy.begin(*rail->rdma, *window, waiter);
         const Status status = rail->rdma->read(rail->route, reads_device ? block : device,
                                                {window->key, window->address}, copy.cookie());
         if (status != Status::ok) copy.close_window();
         return status == Status::ok || status == Status::again ? status : fail("the NIC refuses to copy it");
     }
+
+    bool has_explained_failure() const noexcept override { return logged_cause_ != nullptr; }
 
     Status read_now(ConstBytes /*device*/, std::byte* /*host*/) noexcept override {
         fail("a NIC cannot copy it within the call, as an injected or datagram send needs");
@@ -74,8 +78,7 @@ public:
 private:
     class Copy final : public RdmaWaiter {
     public:
-        void begin(NicPool& pool, driver::Rdma& rdma, const driver::Window& window, RdmaWaiter& waiter) {
-            pool_ = &pool;
+        void begin(driver::Rdma& rdma, const driver::Window& window, RdmaWaiter& waiter) {
             rdma_ = &rdma;
             window_ = window;
             waiter_ = &waiter;
@@ -85,11 +88,9 @@ private:
     private:
         void on_rdma_result(bool succeeded) noexcept override {
             close_window();
-            if (!succeeded) pool_->fail("the NIC failed to copy it");
             notify({waiter_->cookie(), succeeded});
         }
 
-        NicPool* pool_ = nullptr;
         driver::Rdma* rdma_ = nullptr;
         driver::Window window_;
         RdmaWaiter* waiter_ = nullptr;
@@ -106,7 +107,6 @@ private:
     alignas(4096) std::array<std::byte, pool_size> memory_;
     driver::MemoryHandle handle_{nullptr, memory_};
     std::array<Copy, block_count> copies_;
-    Staging::Loopback loopback_;
     const char* logged_cause_ = nullptr;
 };
 
@@ -128,7 +128,7 @@ StagingPool& Staging::pool_for(const driver::DeviceMemory& memory) {
     const auto key = uses_cuda ? std::optional(memory.context()->id()) : std::nullopt;
     if (const auto known = pools_.find(key); known != pools_.end()) return *known->second;
     if (uses_cuda) return *pools_.emplace(key, std::make_unique<CudaPool>(memory.context())).first->second;
-    return *pools_.emplace(key, std::make_unique<NicPool>(loopback_)).first->second;
+    return *pools_.emplace(key, std::make_unique<NicPool>()).first->second;
 }
 
 void Staging::poll() noexcept {

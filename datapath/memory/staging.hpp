@@ -1,7 +1,6 @@
 // Host memory through which the bytes of device memory pass, and what copies them there and back.
 #pragma once
 
-#include <functional>
 #include <map>
 #include <vector>
 
@@ -10,6 +9,12 @@
 #include "driver/transport.hpp"
 
 namespace braid::memory {
+
+/// One of an endpoint's NICs, for a copy that CUDA may not make. See driver::Connector::loopback().
+struct Loopback {
+    driver::Connector* connector = nullptr;
+    std::uint32_t turn = 0;
+};
 
 /// A fixed number of pinned blocks, since pinning more could block a poll. A block has one copy at a time.
 class StagingPool {
@@ -24,11 +29,13 @@ public:
     void give_back(Bytes block) { free_.push_back(block); }
 
     /// Reads or writes the device's bytes, to or from as many at `host`, in a block. It returns as
-    /// driver::Rdma::read() does, and logs why it fails.
-    virtual Status start(driver::Access access, driver::LocalBuffer device, std::byte* host,
+    /// driver::Rdma::read() does.
+    virtual Status start(driver::Access access, driver::LocalBuffer device, std::byte* host, Loopback nic,
                          driver::RdmaWaiter& waiter) noexcept = 0;
     /// Calls the waiters of copies that have ended, unless a transport does.
     virtual void poll() noexcept {}
+    /// Whether it has logged the cause of some failure.
+    virtual bool has_explained_failure() const noexcept { return true; }
     /// Reads into any host memory, and blocks until that is done.
     virtual Status read_now(ConstBytes device, std::byte* host) noexcept = 0;
 
@@ -43,10 +50,7 @@ private:
 /// A domain's pools: one for each CUDA context, and one for memory that only a NIC may touch.
 class Staging {
 public:
-    /// A rail from a NIC that reaches GPUs to itself, if the domain has such a NIC.
-    using Loopback = std::function<std::optional<driver::RdmaRail>()>;
-
-    Staging(GpuPath path, Loopback loopback) : path_(path), loopback_(std::move(loopback)) {}
+    explicit Staging(GpuPath path) : path_(path) {}
 
     GpuPath path() const { return path_; }
     void set_path(GpuPath path) { path_ = path; }
@@ -57,7 +61,6 @@ public:
 
 private:
     GpuPath path_;
-    Loopback loopback_;
     /// By the id of the CUDA context. The NIC's has none.
     std::map<std::optional<std::uint64_t>, std::unique_ptr<StagingPool>> pools_;
 };

@@ -134,14 +134,20 @@ void Engine::on_closed(Peer& peer, Status cause) {
     notices_.on_closed(peer);
     exports_.on_closed(peer);
     receiver_.on_closed(peer, cause);
+    // Messages that have arrived are handed over first.
+    peer.owes_end_report = peer.uploads != 0 && peer.final_error != Status::ok && !peer.has_aliases();
+    if (!peer.owes_end_report) report_end(peer, cause, keeps_receives);
+    flow_control_.restart(peer);
+    peers_.split(peer, cause);
+    peers_.schedule(peer);
+}
+
+void Engine::report_end(Peer& peer, Status cause, bool keeps_receives) {
     if (!keeps_receives && !peer.has_left) receiver_.fail_directed(peer, cause);
     roster_.on_closed(peer, cause);
     peer.for_each_twin([&](Peer& twin) {
         if (twin.is_alias) roster_.on_closed(twin, cause);
     });
-    flow_control_.restart(peer);
-    peers_.split(peer, cause);
-    peers_.schedule(peer);
 }
 
 void Engine::on_copied(Op& op, driver::Access direction, bool succeeded) {
@@ -165,11 +171,13 @@ void Engine::on_staged(Op& op, driver::Access access) {
     if (!is_source || !op.has_bad_memory || op.status != Status::ok || op.is_transferred()) {
         operations_.settle(op);
     } else if (op.is_initiated()) {
-        canceller_.end(op, Status::bad_memory);
+        if (!canceller_.end(op, Status::bad_memory)) peer.connection->abort(Status::out_of_memory);
     } else {
         op.owes_finish = true;
         rendezvous_.abort(op, Status::bad_memory);
     }
+    if (peer.uploads == 0 && std::exchange(peer.owes_end_report, false) && peer.final_error != Status::ok)
+        report_end(peer, peer.final_error, false);
     if (is_source) peers_.schedule(peer);
     serve_scheduled();
 }

@@ -32,6 +32,7 @@ public:
     Peers& peers() { return peers_; }
     Connections& connections() { return connections_; }
     Operations& operations() { return operations_; }
+    Stager& stager() { return stager_; }
     Sender& sender() { return sender_; }
     Receiver& receiver() { return receiver_; }
     Canceller& canceller() { return canceller_; }
@@ -79,6 +80,7 @@ private:
     friend struct Peer;
 
     void serve_all_scheduled();
+    void report_end(Peer& peer, Status cause, bool keeps_receives);
     void on_copied(Op& op, driver::Access direction, bool succeeded) override;
     void on_revoked(Op& op) override;
     void on_staged(Op& op, driver::Access access) override;

@@ -156,14 +156,16 @@ struct Peer final : driver::ConnectionHandler,
     Grant byte_grant{initial_byte_credit};
     Grant message_grant{initial_message_credit};
     std::uint32_t directed_receives = 0;
-    std::uint32_t unanswered = 0;               ///< RMA and atomics started here,
-    std::uint32_t serving = 0;                  ///< and those of the peer.
-    std::uint32_t holds = 0;                    ///< Flushes, contexts and others that point at it.
+    std::uint32_t unanswered = 0;  ///< RMA and atomics started here,
+    std::uint32_t serving = 0;     ///< and those of the peer.
+    std::uint32_t uploads = 0;     ///< Pieces of its data that are on their way to device memory.
+    std::uint32_t holds = 0;       ///< Flushes, contexts and others that point at it.
     [[no_unique_address]] FailureLog failures;  ///< The flags below fill its padding.
     bool has_logged_loss = false;
     bool has_logged_push_back = false;
     bool is_alias = false;               ///< One of its twins has the connection, and all operations.
     bool has_left = false;               ///< It has closed, and receives that are directed at it stay posted.
+    bool owes_end_report = false;        ///< It is gone, and its last messages are still being uploaded.
     bool has_joined = false;             ///< See Roster.
     Status unprobed_error = Status::ok;  ///< Its latest connection failed receives, and no probe has said so.
     driver::Address address;

@@ -103,6 +103,7 @@ Status Sender::push(Kind kind, Peer& peer, std::span<const ConstBytes> parts, Re
 Status Sender::push_host_copy(Kind kind, Peer& peer, std::span<const ConstBytes> parts,
                               const memory::DeviceParts& device, RemoteMemory target,
                               const PostOptions& options) {
+    if (operations_.slots_in_use() >= depth_) return Status::again;
     const Buffer copy = buffers_.take(total_size(parts));
     Parts source;
     if (!copy || !source.assign(parts, buffers_)) return Status::out_of_memory;

@@ -80,7 +80,7 @@ private:
     bool send_credit(Peer& peer);
     bool send_reply(Op& op);
     bool send_request(Op& op);
-    bool fetch_requests(Op& first);
+    bool fetch(Op& first, const List<Op, Queued>& queue);
     bool send_piece(Op& op, List<Op, Queued>& queue);
     void find_handle(Op& op) const;
     driver::MemoryHandle* handle_for(const Op& op, ConstBytes body) const;

@@ -87,8 +87,9 @@ bool Stager::fetch(Op& op, std::uint64_t end) {
             next->reset(open(op, Access::read, offset));
             (*next)->size = buffer.size();
             (*next)->buffer = std::move(buffer);
-            // Its frames must leave even if the program computes from now on.
-            if (downloading_++ == 0 && alarm_ != nullptr) alarm_->set();
+            // A request must leave even if the program computes from now on.
+            (*next)->has_set_alarm = op.next == Next::request && alarm_ != nullptr;
+            if ((*next)->has_set_alarm) alarm_->set();
             submit(**next);
         }
         offset = (*next)->end();
@@ -120,8 +121,7 @@ StagedPiece* Stager::open(Op& op, Access access, std::uint64_t offset) {
     piece.pool = pool_for(op.parts);
     piece.has_failed = piece.pool == nullptr;
     ++op.device_copies;
-    if (access == Access::write)
-        ++op.peer->holds;  // A receive that has its bytes is in no list of the peer's.
+    if (access == Access::write) ++op.peer->uploads;
     if (unfinished_++ == 0) last_progress_ = clock_.now();
     timers_.fire_by(*this, clock_.now() + least_check_interval);
     if (op.length > max_eager_size && !has_logged_large_transfer_) log_large_transfer(op);
@@ -159,18 +159,29 @@ bool Stager::advance(StagedPiece& piece) {
             piece.copied += host.size();
             continue;
         }
-        const Status status = piece.pool->start(piece.access, run, host.data(), piece);
+        piece.turn = nic_.turn;
+        const Status status = piece.pool->start(piece.access, run, host.data(), nic_, piece);
         if (status == Status::again) return false;
         piece.copied += host.size();
         if (status == Status::ok) return true;
-        piece.has_failed = true;
+        note_failure(piece);
     }
     ended_.push_back(piece);
     return true;
 }
 
+// A NIC's copy also fails when its rail does, or when another operation's abort has changed the memory's key.
+// So the piece starts again, on the next NIC.
+void Stager::note_failure(StagedPiece& piece) {
+    piece.copied = 0;
+    if (piece.turn == nic_.turn) ++nic_.turn;
+    piece.has_failed = ++piece.failures > driver::max_links;
+    if (piece.has_failed && !piece.pool->has_explained_failure() && !std::exchange(has_logged_failure_, true))
+        log(LogLevel::warn, "no NIC could copy some device memory; see dmesg, and `braid selftest`");
+}
+
 void Stager::on_result(StagedPiece& piece, bool succeeded) {
-    piece.has_failed = !succeeded;
+    if (!succeeded) note_failure(piece);
     // It has a block, which those that wait may need.
     if (!advance(piece)) waiting_.push_front(piece);
     start_waiting();
@@ -201,8 +212,8 @@ void Stager::finish(StagedPiece& piece) {
     if (access == Access::write) {
         if (piece.buffer) backlog_bytes_ -= BufferPool::footprint(piece.buffer.size());
         pieces_.destroy(piece);
-        --op.peer->holds;
-    } else if (--downloading_ == 0 && alarm_ != nullptr) {
+        --op.peer->uploads;
+    } else if (piece.has_set_alarm) {
         alarm_->cancel();
     }
 

@@ -26,7 +26,10 @@ struct StagedPiece final : driver::RdmaWaiter, Hook<Queued> {
     std::uint64_t offset;   ///< In the operation's bytes.
     std::size_t size = 0;
     std::size_t copied = 0;  ///< With what is under way. Each part of a list takes a copy of its own.
+    std::uint32_t turn = 0;  ///< Of the NIC that has its latest copy.
+    std::uint8_t failures = 0;
     bool has_failed = false;
+    bool has_set_alarm = false;
     bool is_ready = false;  ///< A download whose bytes are in `buffer`.
     memory::StagingPool* pool = nullptr;
     Bytes block{};
@@ -52,6 +55,9 @@ public:
     Stager(const Stager&) = delete;
     Stager& operator=(const Stager&) = delete;
     ~Stager() { timers_.retire(*this); }
+
+    /// The endpoint's, for its NICs.
+    void use(driver::Connector& network) { nic_.connector = &network; }
 
     memory::DeviceBuffers& devices() const { return devices_; }
     std::uint64_t staged_bytes() const { return staged_bytes_; }
@@ -94,6 +100,7 @@ private:
     void submit(StagedPiece& piece);
     bool advance(StagedPiece& piece);
     void on_result(StagedPiece& piece, bool succeeded);
+    void note_failure(StagedPiece& piece);
     void finish(StagedPiece& piece);
     void start_waiting();
     void log_large_transfer(const Op& op);
@@ -104,7 +111,8 @@ private:
     Timers& timers_;
     FlushAlarm* alarm_;
     Listener& listener_;
-    BufferPool buffers_;
+    memory::Loopback nic_;
+    BufferPool buffers_;  ///< Its own, so that the spare is not taken for a buffer in use.
     Buffer spare_;
     Pool<StagedPiece> pieces_;
     StagedPiece* filling_ = nullptr;  ///< The upload that the next bytes may join.
@@ -112,7 +120,6 @@ private:
     List<StagedPiece, Queued> waiting_;  ///< For a block, or for room on the NIC.
     List<StagedPiece, Queued> ended_;    ///< Inside a call, so the listener has yet to hear.
     std::size_t unfinished_ = 0;
-    std::size_t downloading_ = 0;
     std::size_t backlog_bytes_ = 0;  ///< Of uploads that wait for a block.
     Time last_progress_{};
     std::uint64_t staged_bytes_ = 0;

@@ -9,8 +9,8 @@ using wire::RequestType;
 
 /// A stream gives way to the next at each multiple, so that a small read is not stuck behind a huge one.
 constexpr std::uint64_t stream_turn = 1 << 20;
-/// So many queued requests have their device memory downloaded at once.
-constexpr int requests_ahead = 32;
+/// So many queued operations have their device memory downloaded ahead of their turn.
+constexpr int operations_ahead = 32;
 
 RequestType type_of(Kind kind) {
     switch (kind) {
@@ -233,7 +233,7 @@ bool Sender::send_request(Op& op) {
     const bool is_rts = is_large || (is_send && !peer.has_credit_for(op.total));
     const bool is_rendezvous = is_rts || op.kind == Kind::read;
     if (op.parts.is_on_device() && !is_rendezvous && op.total > 0) {
-        if (!fetch_requests(op)) return false;
+        if (!fetch(op, peer.requests)) return false;
         if (Stager::is_fetching(op)) return true;
     }
     Request request = request_for(op, is_rendezvous);
@@ -280,16 +280,22 @@ bool Sender::send_request(Op& op) {
     return true;
 }
 
-/// Downloads the payload of a request, and those of the sends behind it. False if memory ran out.
-bool Sender::fetch_requests(Op& first) {
-    if (!stager_.fetch(first, first.total)) return false;
-    const Peer& peer = *first.peer;
-    Op* op = &first;
-    for (int count = 1; count < requests_ahead; ++count) {
-        op = peer.requests.after(*op);
-        // What is behind a fence may depend on an earlier read, and a write may not need staging.
-        if (op == nullptr || op->fence || op->kind != Kind::send) break;
-        if (op->parts.is_on_device() && op->total <= eager_limit(peer)) stager_.fetch(*op, op->total);
+/// Downloads the operation's next bytes, and those of the short ones behind it. False if memory ran out.
+bool Sender::fetch(Op& first, const List<Op, Queued>& queue) {
+    const bool is_stream = first.next == Next::segment;
+    // A stream that gives way must keep no pieces, or a peer's reads could hold a gigabyte.
+    const std::uint64_t turn_end = (first.moved / stream_turn + 1) * stream_turn;
+    if (!stager_.fetch(first, is_stream ? std::min(first.length, turn_end) : first.total)) return false;
+    if (first.moved != 0 || !Stager::is_fetching(first)) return true;
+
+    Op* op = queue.after(first);
+    for (int count = 0; op != nullptr && count < operations_ahead; ++count, op = queue.after(*op)) {
+        if (!is_stream && op->fence) break;  // What follows may depend on an earlier read.
+        const bool may_be_one_sided =
+            op->kind != Kind::send && !op->needs_target && one_sided_.knows_region(*op);
+        const bool is_eager = op->kind != Kind::read && !op->is_batch() && !may_be_one_sided;
+        if (op->parts.is_on_device() && op->length <= eager_limit(*op->peer) && (is_stream || is_eager))
+            stager_.fetch(*op, op->length);
     }
     return true;
 }
@@ -302,7 +308,7 @@ bool Sender::send_piece(Op& op, List<Op, Queued>& queue) {
     const std::uint64_t offset = op.moved;
     const std::size_t room = peer.connection->room;
     if (is_segment && op.parts.is_on_device()) {
-        if (!stager_.fetch(op, end)) return false;
+        if (!fetch(op, queue)) return false;
         if (Stager::is_fetching(op)) return true;
     }
 
@@ -331,6 +337,7 @@ bool Sender::send_piece(Op& op, List<Op, Queued>& queue) {
     } else if (is_segment && offset / stream_turn != op.moved / stream_turn) {
         unlink<Queued>(op);
         queue.push_back(op);
+        op.downloads = nullptr;
     }
     return true;
 }

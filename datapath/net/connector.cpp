@@ -245,6 +245,16 @@ void Connector::probe_from(EndpointLink& link, const driver::Locator& remote, wi
     link.link->disconnect(rail.route);
 }
 
+std::optional<driver::RdmaRail> Connector::loopback(std::uint32_t turn) noexcept {
+    std::array<driver::Link*, driver::max_links> fit{};
+    std::size_t count = 0;
+    for (const packet::EndpointLink& local : links_.all()) {
+        const driver::Rdma* rdma = local.link->rdma();
+        if (rdma != nullptr && rdma->rdma_traits().reaches_gpus) fit[count++] = local.link;
+    }
+    return count != 0 ? network_.loopback(*fit[turn % count]) : std::nullopt;
+}
+
 void Connector::add_to(Statistics& statistics) const {
     for (const EndpointLink& link : links_.all()) {
         statistics.links.push_back(link.statistics);

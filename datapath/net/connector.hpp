@@ -27,6 +27,7 @@ public:
     driver::Connection* connect(const driver::Address& peer,
                                 driver::ConnectionHandler& handler) noexcept override;
     void stop_accepting() noexcept override;
+    std::optional<driver::RdmaRail> loopback(std::uint32_t turn) noexcept override;
     void add_to(Statistics& statistics) const override;
 
     Network& network() const { return network_; }

@@ -74,22 +74,22 @@ void Network::leave(const packet::EndpointLink& link, const Connector& user) {
 
 void Network::close_unused_links() {
     std::erase_if(links_, [](const auto& shared) { return shared->users.empty(); });
+    loopbacks_ =
+        std::ranges::count_if(links_, [](const auto& shared) { return shared->loopback.has_value(); });
 }
 
-std::optional<driver::RdmaRail> Network::loopback() noexcept {
+std::optional<driver::RdmaRail> Network::loopback(const driver::Link& link) noexcept {
     constexpr std::uint32_t no_connection = UINT32_MAX;
-    for (const auto& shared : links_) {
-        driver::Rdma* rdma = shared->link->rdma();
-        if (rdma == nullptr || !rdma->rdma_traits().reaches_gpus || shared->users.empty()) continue;
-        if (!shared->loopback) {
-            driver::Route route = 0;
-            if (shared->link->connect(shared->traits.locator, no_connection, route) != Status::ok) continue;
-            shared->loopback = route;
-            ++shared->routes;
-        }
-        return driver::RdmaRail{.rdma = rdma, .route = *shared->loopback};
+    SharedLink& shared = **std::ranges::find(links_, &link, [](const auto& one) { return one->link.get(); });
+    if (!shared.loopback) {
+        driver::Route route = 0;
+        if (shared.link->connect(shared.traits.locator, no_connection, route) != Status::ok)
+            return std::nullopt;
+        shared.loopback = route;
+        ++shared.routes;
+        ++loopbacks_;
     }
-    return std::nullopt;
+    return driver::RdmaRail{.rdma = shared.link->rdma(), .route = *shared.loopback};
 }
 
 Connection* Network::create(Connector& connector, const driver::Address& peer) {

@@ -27,16 +27,14 @@ public:
     Time deadline() noexcept override;
     void list_descriptors(std::vector<int>& descriptors) const override;
 
-    bool has_connections() const { return connections_.size() != 0; }
+    /// A loopback counts as one, since its link has to be polled too.
+    bool has_connections() const { return connections_.size() + loopbacks_ != 0; }
     bool has_backlog() const { return !backlog_.empty(); }
     std::size_t link_count() const { return links_.size(); }
 
     /// It is called when a link opens for a peer, which may be inside any call or poll. If it throws, the
     /// link is given up and it is called again.
     void on_descriptors_changed(std::function<void()> watcher) { watcher_ = std::move(watcher); }
-
-    /// As memory::Staging::Loopback.
-    std::optional<driver::RdmaRail> loopback() noexcept;
 
     /// Call once nothing sleeps on their descriptors any more.
     void close_unused_links();
@@ -60,6 +58,9 @@ public:
     // These two return null if memory ran out, or the endpoint does not accept the peer yet.
     Connection* create(Connector& connector, const driver::Address& peer);
     Connection* accept(Connector& connector, packet::EndpointLink& link, const wire::Hello& hello);
+
+    /// The link's rail to itself, which lasts as long as the link.
+    std::optional<driver::RdmaRail> loopback(const driver::Link& link) noexcept;
 
     void retry_hello(Connection& connection) { owing_hellos_.push_back(connection); }
     void end_half_open(Connection& connection);
@@ -114,6 +115,7 @@ private:
     Pool<Connection> connections_;
     List<Connection, HalfOpen> half_open_;  ///< Opened by a peer that has not proved itself; oldest first.
     std::size_t half_open_count_ = 0;
+    std::size_t loopbacks_ = 0;
     List<Connection, OwesHello> owing_hellos_;  ///< Their link was full.
     std::vector<KeptPacket> backlog_;  ///< In order of arrival. It has room for all that the links can keep.
     Time next_push_back_{};

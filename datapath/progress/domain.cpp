@@ -22,7 +22,7 @@ Domain::Domain(Settings settings, std::unique_ptr<Platform> platform)
       platform_(std::move(platform)),
       transports_(*platform_, flush_alarm(), settings_.peer_timeout),
       handles_(regions_, platform_->registration_cache(), settings_),
-      staging_(settings_.gpu_path, [this] { return transports_.network().loopback(); }) {
+      staging_(settings_.gpu_path) {
     transports_.network().on_descriptors_changed([this] {
         drop_old_descriptors();
         add_new_descriptors();
@@ -104,9 +104,10 @@ void Domain::set_gpu_path(GpuPath path) {
     platform_->set_gpu_path(path);
     staging_.set_path(path);
     for (const auto& [start, region] : regions_.on_devices().all()) {
-        driver::DeviceMemory& memory = *region->handle->device();
-        if (path == GpuPath::direct) memory.keep_dmabuf();
-        staging_.pool_for(memory);
+        staging_.pool_for(*region->handle->device());
+        if (path != GpuPath::direct) continue;
+        region->handle->device()->keep_dmabuf();
+        for (const auto& handle : region->allocations) handle->device()->keep_dmabuf();
     }
 }
 

@@ -87,6 +87,7 @@ void Endpoint::open(const EndpointOptions& options) {
                                          .peer_timeout = domain_.settings().peer_timeout};
     engine_ = std::make_unique<message::Engine>(options, bindings_.queues, shared);
     engine_->connections().use({local_.get(), network_.get(), self.host});
+    engine_->stager().use(*network_);
     domain_.add(*this);
     open_engine_ = engine_.get();
     if (domain_.regions().on_devices().all().empty()) host_only_engine_ = open_engine_;

@@ -7,7 +7,7 @@
 
 namespace braid::driver::cuda {
 
-/// Device or managed memory.
+/// Device or managed memory. Of that from the VMM calls: one mapping.
 struct Allocation {
     Bytes range{};
     std::uint64_t id = 0;  ///< The buffer id. Addresses are reused, and ids are not.

@@ -24,11 +24,14 @@ Context::Scope::Scope(const Context& context) noexcept {
     result_ = library().CtxGetId(context.handle_, &id);
     if (result_ == Result::success && id != context.id_) result_ = Result::context_is_destroyed;
     if (result_ == Result::success) result_ = library().CtxPushCurrent_v2(context.handle_);
+    if (*this) library().ThreadExchangeStreamCaptureMode(&capture_mode_);
 }
 
 Context::Scope::~Scope() {
+    if (!*this) return;
+    library().ThreadExchangeStreamCaptureMode(&capture_mode_);
     ContextHandle popped = nullptr;
-    if (*this) library().CtxPopCurrent_v2(&popped);
+    library().CtxPopCurrent_v2(&popped);
 }
 
 }  // namespace braid::driver::cuda

@@ -17,7 +17,9 @@ public:
     /// Unique for the life of the process, which a handle is not.
     std::uint64_t id() const { return id_; }
 
-    /// Makes the context current on this thread, and then puts the program's own back.
+    /// Makes the context current on this thread, and then puts the program's own back. Meanwhile the thread's
+    /// calls are exempt from graph capture: asking for an event would otherwise fail, and break a capture on
+    /// any thread.
     class Scope {
     public:
         explicit Scope(const Context& context) noexcept;
@@ -30,6 +32,7 @@ public:
 
     private:
         Result result_;
+        int capture_mode_ = 2;  // CU_STREAM_CAPTURE_MODE_RELAXED
     };
 
 private:

@@ -51,6 +51,7 @@ Library load() {
     RESOLVE(MemHostAlloc);
     RESOLVE(MemFreeHost);
     RESOLVE(MemcpyAsync);
+    RESOLVE(ThreadExchangeStreamCaptureMode);
     RESOLVE(StreamCreate);
     RESOLVE(StreamSynchronize);
     RESOLVE(StreamDestroy_v2);

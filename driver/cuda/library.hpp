@@ -31,6 +31,8 @@ enum class Attribute : int {
     is_legacy_ipc_capable = 10,
     range_start = 11,
     range_size = 12,
+    mapping_size = 18,
+    mapping_start = 19,
 };
 
 /// Each is the driver's function of that name, with "cu" before it.
@@ -54,6 +56,7 @@ struct Library {
     Result (*MemHostAlloc)(void**, std::size_t, unsigned flags);
     Result (*MemFreeHost)(void*);
     Result (*MemcpyAsync)(DevicePointer to, DevicePointer from, std::size_t, StreamHandle);
+    Result (*ThreadExchangeStreamCaptureMode)(int*);
     Result (*StreamCreate)(StreamHandle*, unsigned flags);
     Result (*StreamSynchronize)(StreamHandle);
     Result (*StreamDestroy_v2)(StreamHandle);

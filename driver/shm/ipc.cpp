@@ -114,7 +114,16 @@ std::shared_ptr<Ipc::Mapping> Ipc::map(const Peer& peer, const GpuLoan& loan,
                old.start < loan.start + loan.size && loan.start < old.start + old.size;
     });
     if (mappings_.size() == max_mappings) mappings_.erase(mappings_.begin());
-    return mappings_.emplace_back(std::make_shared<Mapping>(peer.id, loan, context));
+    const auto open = [&] {
+        return mappings_.emplace_back(std::make_shared<Mapping>(peer.id, loan, context));
+    };
+    try {
+        return open();
+    } catch (const Error&) {
+        unmap(
+            peer);  // Small allocations share a block, so a stale one may be in the way without overlapping.
+        return open();
+    }
 }
 
 bool Ipc::advance() {
