@@ -76,6 +76,22 @@ bool has_vmm_rdma() {
 
 }  // namespace
 
+std::byte* cuda::reserve(std::size_t size) {
+    std::byte* start = nullptr;
+    call("cuMemAddressReserve", &start, size, std::size_t{0}, 0ULL, 0ULL);
+    return start;
+}
+
+void cuda::map_new(std::span<std::byte> addresses) {
+    const VmmProperties properties{.is_rdma_capable = has_vmm_rdma()};
+    const VmmAccess access;
+    unsigned long long handle = 0;
+    call("cuMemCreate", &handle, addresses.size(), &properties, 0ULL);
+    call("cuMemMap", addresses.data(), addresses.size(), std::size_t{0}, handle, 0ULL);
+    call("cuMemRelease", handle);
+    call("cuMemSetAccess", addresses.data(), addresses.size(), &access, std::size_t{1});
+}
+
 const char* name_of(Memory memory) {
     constexpr std::array names{"Host", "Device", "Managed", "Vmm"};
     return names.at(static_cast<std::size_t>(memory));
@@ -111,14 +127,9 @@ void Allocation::map_vmm() {
         std::size_t granule = 0;
         cuda::call("cuMemGetAllocationGranularity", &granule, &properties, 0);
         reserved_ = (size_ + granule - 1) / granule * granule;
-        cuda::call("cuMemAddressReserve", &data_, reserved_, std::size_t{0}, 0ULL, 0ULL);
+        data_ = cuda::reserve(reserved_);
     }
-    const VmmAccess access;
-    unsigned long long handle = 0;
-    cuda::call("cuMemCreate", &handle, reserved_, &properties, 0ULL);
-    cuda::call("cuMemMap", data_, reserved_, std::size_t{0}, handle, 0ULL);
-    cuda::call("cuMemRelease", handle);
-    cuda::call("cuMemSetAccess", data_, reserved_, &access, std::size_t{1});
+    cuda::map_new({data_, reserved_});
 }
 
 void Allocation::free() {

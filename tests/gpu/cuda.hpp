@@ -25,6 +25,10 @@ void start();
 /// A dmabuf descriptor for whole pages of device memory.
 int export_dmabuf(std::span<std::byte> memory);
 
+/// The VMM calls: addresses with nothing behind them, and new memory behind some of them.
+std::byte* reserve(std::size_t size);
+void map_new(std::span<std::byte> addresses);
+
 }  // namespace braid::test::cuda
 
 namespace braid::test {

@@ -206,6 +206,21 @@ TEST(OnEfa, AnotherVendorsMemoryMovesThroughItsDmabufAlone) {
     }
 }
 
+TEST(OnEfa, RegionsOfTwoDmabufsCannotShareAddresses) {
+    run_nodes(1, [](Node& node) {
+        const Bytes addresses(reinterpret_cast<std::byte*>(std::uintptr_t{1} << 40), mib);
+        const Descriptor one(memfd_create("one", 0));
+        const Descriptor other(memfd_create("other", 0));
+        const auto region = [&](const Descriptor& file) {
+            return MemoryRegion(node.domain, addresses,
+                                {.kind = MemoryKind::device, .dmabuf = DmaBuf{file.get()}});
+        };
+        const MemoryRegion first = region(one);
+        EXPECT_NO_THROW(region(one));
+        EXPECT_TRUE(mentions(error_of([&] { region(other); }), "addresses of its own"));
+    });
+}
+
 TEST(Loading, AProgramWithHostMemoryLoadsNoCuda) {
     run_nodes(2, [](Node& node) {
         const Registered memory(node, Memory::host, large, exposed);

@@ -77,5 +77,37 @@ TEST_P(Reuse, ReadsAndWritesUseTheNewMemoryAtBothEnds) {
     run_nodes({initiator, target});
 }
 
+// As in PyTorch's expandable segments.
+TEST(Reservation, MappingsComeAndGoUnderAnOpenRegion) {
+    const auto sender = [](Node& node) {
+        cuda::start();
+        const Bytes both(cuda::reserve(2 * size), 2 * size);
+        const Bytes second = both.last(size);
+        cuda::map_new(both.first(size));
+        EXPECT_TRUE(
+            mentions(error_of([&] { const MemoryRegion r(node.domain, both, {.kind = MemoryKind::cuda}); }),
+                     "past the end"));
+        cuda::map_new(second);
+        const MemoryRegion region(node.domain, both, {.kind = MemoryKind::cuda});
+        const auto send_new = [&](Bytes buffer, std::uint64_t seed) {
+            cuda::call("cuMemcpyHtoD_v2", buffer.data(), pattern(buffer.size(), seed).data(), buffer.size());
+            cuda::call("cuStreamSynchronize", static_cast<void*>(nullptr));
+            EXPECT_EQ(send(node, 1, buffer), Status::ok) << seed;
+        };
+        send_new(both, 0);
+        cuda::call("cuMemUnmap", second.data(), size);
+        cuda::map_new(second);
+        send_new(both, 1);
+        cuda::call("cuMemUnmap", both.data(), size);
+        send_new(second, 2);
+    };
+    const auto receiver = [](Node& node) {
+        node.receive_pattern(2 * size, 0);
+        node.receive_pattern(2 * size, 1);
+        node.receive_pattern(size, 2);
+    };
+    run_nodes({sender, receiver});
+}
+
 }  // namespace
 }  // namespace braid::test
