@@ -102,6 +102,8 @@ Result cuMemMap(Address address, std::size_t size, std::size_t offset, Handle ha
 Result cuMemUnmap(Address address, std::size_t size);
 Result cuMemSetAccess(Address address, std::size_t size, const AccessDescriptor* descriptors,
                       std::size_t count);
+Result cuMemGetAccess(std::uint64_t* access, const Location* location, Address address);
+Result cuMemPoolGetAccess(Access* access, Handle pool, const Location* location);
 
 // ipc.cpp
 Result cuIpcGetMemHandle(IpcHandle* handle, Address address);

@@ -146,4 +146,18 @@ Result cuMemSetAccess(Address address, std::size_t size, const AccessDescriptor*
     });
 }
 
+Result cuMemGetAccess(std::uint64_t* access, const Location* location, Address address) {
+    return enter(harmless, [&](Call& call) {
+        const auto mapping = call.machine.memory.find(address);
+        require(location && location->type == Location::device && mapping && mapping->kind == Kind::vmm);
+        call.gpu(location->id);
+        out(access) = static_cast<std::uint64_t>(mapping->access);
+    });
+}
+
+// No call makes a pool, so no handle is one. Open MPI's CUDA component does not load without this symbol.
+Result cuMemPoolGetAccess(Access* /*access*/, Handle /*pool*/, const Location* /*location*/) {
+    return enter(harmless, [](Call& /*call*/) { return Result::invalid_value; });
+}
+
 }  // namespace gpu_model
