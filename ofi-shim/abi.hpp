@@ -3,6 +3,7 @@
 #pragma once
 
 #include <rdma/fabric.h>
+#include <rdma/fi_domain.h>
 #include <rdma/fi_eq.h>
 
 #include <cstddef>
@@ -70,6 +71,19 @@ struct DomainTail {
 inline DomainTail& tail_of(fi_domain_attr& attr) {
     constexpr std::size_t offset = offsetof(fi_domain_attr, tclass) + sizeof(std::uint64_t);
     return *reinterpret_cast<DomainTail*>(reinterpret_cast<std::byte*>(&attr) + offset);
+}
+
+/// fi_mr_dmabuf, from 1.20.
+struct MrDmaBuf {
+    int fd;
+    std::uint64_t offset;
+    std::size_t len;
+    void* base_addr;
+};
+
+/// fi_mr_attr::dmabuf, which takes the place of mr_iov under FI_MR_DMABUF.
+inline const MrDmaBuf& dmabuf_of(const fi_mr_attr& attr) {
+    return *reinterpret_cast<const MrDmaBuf*>(attr.mr_iov);
 }
 
 /// fi_cq_err_entry::src_addr, which exists from API 1.20.

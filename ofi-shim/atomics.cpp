@@ -84,6 +84,7 @@ Status apply(braid::Endpoint& core, const Operands& operands, PeerId to, RemoteM
 
 ssize_t post_atomic(Endpoint& endpoint, const Operands& operands, fi_addr_t to, RemoteMemory target,
                     const PostOptions& options) noexcept {
+    if (endpoint.has_device_memory()) return endpoint.refuse(FI_EOPNOTSUPP);
     return post(endpoint,
                 [&](auto& core) { return apply(core, operands, endpoint.destination(to), target, options); });
 }
@@ -175,9 +176,9 @@ ssize_t compare_message(Endpoint& endpoint, const fi_msg_atomic* message, const 
 }
 
 template <Family Calls>
-int most_elements(Endpoint& /*endpoint*/, fi_datatype type, fi_op op, std::size_t* count) noexcept {
+int most_elements(Endpoint& endpoint, fi_datatype type, fi_op op, std::size_t* count) noexcept {
     const std::size_t size = element_size(Calls, type, op);
-    if (size == 0) return -FI_EOPNOTSUPP;
+    if (size == 0 || endpoint.has_device_memory()) return -FI_EOPNOTSUPP;
     if (count != nullptr) *count = max_atomic_size / size;
     return 0;
 }
@@ -186,7 +187,7 @@ int most_elements(Endpoint& /*endpoint*/, fi_datatype type, fi_op op, std::size_
 
 int query_atomic(Domain& /*domain*/, fi_datatype type, fi_op op, fi_atomic_attr* attributes,
                  std::uint64_t flags) noexcept {
-    if ((flags & FI_TAGGED) != 0) return -FI_EOPNOTSUPP;
+    if ((flags & (FI_TAGGED | FI_HMEM)) != 0) return -FI_EOPNOTSUPP;
     if (flags != 0 && flags != FI_FETCH_ATOMIC && flags != FI_COMPARE_ATOMIC) return -FI_EBADFLAGS;
     Family family = Family::plain;
     if (flags != 0) family = flags == FI_FETCH_ATOMIC ? Family::fetching : Family::comparing;

@@ -7,6 +7,7 @@
 
 #include "ofi-shim/abi.hpp"
 #include "ofi-shim/errors.hpp"
+#include "ofi-shim/gpu_options.hpp"
 #include "ofi-shim/provider_traits.hpp"
 
 namespace braid::ofi {
@@ -21,10 +22,10 @@ constexpr std::uint64_t reach = FI_LOCAL_COMM | FI_REMOTE_COMM;
 constexpr std::uint64_t domain_caps = reach | FI_SHARED_AV | FI_AV_USER_ID;
 constexpr std::uint64_t newer_caps = abi::tagged_directed_recv | abi::tagged_multi_recv;
 constexpr std::uint64_t transmit_caps =
-    message_kinds | memory_kinds | FI_SEND | FI_READ | FI_WRITE | FI_FENCE | FI_NAMED_RX_CTX;
+    message_kinds | memory_kinds | FI_SEND | FI_READ | FI_WRITE | FI_FENCE | FI_NAMED_RX_CTX | FI_HMEM;
 constexpr std::uint64_t receive_caps = message_kinds | memory_kinds | FI_RECV | memory_targets |
                                        FI_DIRECTED_RECV | FI_MULTI_RECV | FI_SOURCE | FI_SOURCE_ERR |
-                                       FI_RMA_EVENT;
+                                       FI_RMA_EVENT | FI_HMEM;
 
 constexpr std::uint64_t orders =
     FI_ORDER_SAS | FI_ORDER_ATOMIC_RAR | FI_ORDER_ATOMIC_RAW | FI_ORDER_ATOMIC_WAR | FI_ORDER_ATOMIC_WAW;
@@ -85,18 +86,32 @@ std::uint64_t offered_caps(fi_ep_type type, std::uint32_t version) {
     return offered;
 }
 
+/// Programs that ask for FI_HMEM first ask again without it, and then copy device memory by themselves.
+void expect_device_memory_fits(const fi_info& hints, std::uint64_t caps) {
+    expect((or_open(hints.domain_attr).mr_mode & FI_MR_HMEM) != 0,
+           "caps asks for FI_HMEM, and mr_mode lacks FI_MR_HMEM: Braid knows GPU memory only by its region");
+    expect((caps & FI_ATOMIC) == 0,
+           "caps asks for FI_HMEM with FI_ATOMIC, and Braid has no atomics on GPU memory");
+    // MPI would go on to register other vendors' memory with no dmabuf.
+    expect(!is_parallel_runtime(hints) || is_cuda_loaded(),
+           "caps asks for FI_HMEM, and this MPI has not loaded the CUDA driver");
+}
+
 std::uint64_t choose_caps(const fi_info& hints, fi_ep_type type, std::uint32_t version) {
-    const std::uint64_t offered = offered_caps(type, version);
+    std::uint64_t offered = offered_caps(type, version);
     std::uint64_t caps = hints.caps | or_open(hints.tx_attr).caps | or_open(hints.rx_attr).caps |
                          or_open(hints.domain_attr).caps;
-    expect((caps & FI_HMEM) == 0, "caps asks for FI_HMEM (GPU memory), which Braid lacks");
+    if ((caps & FI_HMEM) != 0) {
+        expect_device_memory_fits(hints, caps);
+        offered &= ~FI_ATOMIC;
+    }
     const bool shares_receives = or_open(hints.ep_attr).rx_ctx_cnt == FI_SHARED_CONTEXT;
     expect(!shares_receives || (caps & offered & (FI_DIRECTED_RECV | abi::tagged_directed_recv)) == 0,
            "caps asks for directed receives, and those of a shared context are from any peer");
     expect_within(caps, offered, FI_TYPE_CAPS, "caps", scope_of(type));
 
-    // FI_SOURCE_ERR, FI_SHARED_AV, FI_AV_USER_ID and FI_NAMED_RX_CTX change what a program does, so they
-    // come only when asked for.
+    // FI_SOURCE_ERR, FI_SHARED_AV, FI_AV_USER_ID, FI_NAMED_RX_CTX and FI_HMEM change what a program does, so
+    // they come only when asked for.
     if ((caps & (message_kinds | memory_kinds)) == 0) caps |= (message_kinds | memory_kinds) & offered;
     if (hints.caps == 0 && type != FI_EP_MSG) caps |= FI_SOURCE | (shares_receives ? 0 : FI_DIRECTED_RECV);
     if ((caps & message_kinds) != 0 && (caps & message_directions) == 0) caps |= message_directions;
@@ -178,6 +193,16 @@ int choose_mr_mode(int offered, const Request& request) {
     return offered & traits_of(request.provider).mr_mode;
 }
 
+fi_progress default_data_progress(const Request& request) {
+    // aws-ofi-nccl is written for efa-direct, whose progress is automatic. Under manual progress its
+    // release 1.21 can give a receive to a write although an eager message has it.
+    const bool is_for_gpus =
+        (or_open(request.hints).caps & FI_HMEM) != 0 && same_name(request.provider, "efa");
+    if (is_for_gpus && Settings::from_environment().progress == Progress::automatic) return FI_PROGRESS_AUTO;
+    // The progress thread takes milliseconds to take over, so programs that can poll are told to.
+    return FI_PROGRESS_MANUAL;
+}
+
 void describe_domain(const fi_domain_attr& hint, const Request& request, fi_ep_type type,
                      fi_domain_attr& out) {
     expect(hint.data_progress != FI_PROGRESS_AUTO ||
@@ -187,8 +212,8 @@ void describe_domain(const fi_domain_attr& hint, const Request& request, fi_ep_t
     out.threading = hint.threading != FI_THREAD_UNSPEC ? hint.threading : FI_THREAD_SAFE;
     out.control_progress =
         hint.control_progress != FI_PROGRESS_UNSPEC ? hint.control_progress : FI_PROGRESS_AUTO;
-    // The progress thread takes milliseconds to take over, so programs that can poll are told to.
-    out.data_progress = hint.data_progress != FI_PROGRESS_UNSPEC ? hint.data_progress : FI_PROGRESS_MANUAL;
+    out.data_progress =
+        hint.data_progress != FI_PROGRESS_UNSPEC ? hint.data_progress : default_data_progress(request);
     out.resource_mgmt = hint.resource_mgmt != FI_RM_UNSPEC ? hint.resource_mgmt : FI_RM_ENABLED;
     out.av_type = hint.av_type;  // Unspecified stays so, which means that either will do.
     out.mr_mode = choose_mr_mode(hint.mr_mode, request);
@@ -250,6 +275,7 @@ Info describe_attributes(const Request& request, fi_ep_type type) {
     describe_domain(or_open(hints.domain_attr), request, type, *info->domain_attr);
     describe_newer_fields(hints.domain_attr, request.version, *info->domain_attr);
     info->domain_attr->caps = info->caps & domain_caps;
+    if ((info->caps & FI_HMEM) != 0) info->domain_attr->mr_mode |= FI_MR_HMEM;
     describe_fabric(or_open(hints.fabric_attr), request, *info->fabric_attr);
     if (type == FI_EP_MSG) info->handle = hints.handle;
 

@@ -90,13 +90,15 @@ Domain::Domain(Fabric& parent, const fi_info& info, void* context)
       default_listen(default_listen_for(info)),
       settings(settings_for(parent, info)),
       core(settings),
-      shards(settings) {
+      shards(settings),
+      gpu(settings, core, shards) {
     ops = &domain_ops;
     mr = &registration_ops;
-    fix_mr_mode(info);
+    adopt_modes(info);
 }
 
-void Domain::fix_mr_mode(const fi_info& info) noexcept {
+void Domain::adopt_modes(const fi_info& info) {
+    if ((info.caps & FI_HMEM) != 0) gpu.enable();
     if ((info.caps & (FI_RMA | FI_ATOMIC)) == 0 || info.domain_attr == nullptr) return;
     if (!is_mr_mode_fixed_.exchange(true)) mr_mode = effective_mr_mode(info.domain_attr->mr_mode);
 }

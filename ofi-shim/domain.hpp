@@ -7,6 +7,7 @@
 #include "ofi-shim/address_format.hpp"
 #include "ofi-shim/event_queue.hpp"
 #include "ofi-shim/fabric.hpp"
+#include "ofi-shim/gpu_options.hpp"
 #include "ofi-shim/shards.hpp"
 
 namespace braid::ofi {
@@ -23,8 +24,9 @@ public:
     int control(int command, void* argument);
 
     /// Open MPI opens a domain for messages, asks again with more modes for RMA, and uses that answer on
-    /// the same domain. So the first fi_info with RMA or atomics decides how regions are addressed.
-    void fix_mr_mode(const fi_info& info) noexcept;
+    /// the same domain. So the first fi_info with RMA or atomics decides how regions are addressed, and any
+    /// with FI_HMEM lets the domain have device memory.
+    void adopt_modes(const fi_info& info);
 
     braid::Domain& core_of(Shard* shard) noexcept { return shard != nullptr ? shard->core : core; }
 
@@ -39,6 +41,7 @@ public:
     const Settings settings;
     braid::Domain core;
     Shards shards;
+    GpuPolicy gpu;
     /// For connected endpoints that have no event queue of their own.
     Use<EventQueue> events;
     /// Where registrations complete, if the program asked for them to be asynchronous.

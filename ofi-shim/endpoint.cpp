@@ -109,10 +109,10 @@ Endpoint::Endpoint(Domain& parent, const fi_info& info, std::size_t kind, const 
       bindings(parent, owner),
       caps_(info.caps),
       options_(options_for(info)),
-      provider_options_(parent.fabric->provider, parent.settings.devices, info),
+      provider_options_(parent, info),
       sizes_(size_limits) {
     install_tables(*this);
-    parent.fix_mr_mode(info);
+    parent.adopt_modes(info);
     if (!options_.listen) options_.listen = parent.default_listen;
     for (const int name :
          {abi::max_msg_size, abi::max_tagged_size, abi::inject_msg_size, abi::inject_tagged_size})

@@ -76,6 +76,8 @@ public:
     /// Throws Refusal unless the endpoint is FI_EP_MSG.
     Connection& connection();
 
+    bool has_device_memory() const noexcept { return provider_options_.has_device_memory(); }
+
     /// Starts to use a braid::Endpoint of that shard.
     void attach(braid::Endpoint& opened, Shard* shard);
 

@@ -10,6 +10,7 @@
 #include "ofi-shim/device_list.hpp"
 #include "ofi-shim/domain_list.hpp"
 #include "ofi-shim/errors.hpp"
+#include "ofi-shim/gpu_options.hpp"
 #include "ofi-shim/nic.hpp"
 
 namespace braid::ofi {
@@ -82,14 +83,11 @@ void describe_location(const Location& place, const ProviderTraits& traits, fi_i
     out.nic = make_nic(place.device, !traits.nic_kind.empty());
 }
 
-/// MPI and OpenSHMEM spread their ranks over the entries, one NIC each, whereas Braid has given each rank its
-/// share of NICs already. They are known by a launcher's variables, and by what they ask for.
-bool is_parallel_runtime(const fi_info& hints) {
-    const auto is_set = [](const char* name) { return !variable(name).empty(); };
-    if (!is_set("PMIX_RANK") && !is_set("PMI_RANK") && !is_set("PMI_ID")) return false;
-    constexpr std::uint64_t matching = FI_TAGGED | FI_DIRECTED_RECV;
-    const bool is_ordered = (or_open(hints.tx_attr).msg_order & FI_ORDER_SAS) != 0;
-    return (hints.caps & FI_ATOMIC) != 0 || ((hints.caps & matching) == matching && is_ordered);
+/// aws-ofi-nccl and NIXL take each entry for a NIC, and pair those with GPUs by their PCI addresses. NIXL
+/// lists them before it asks for FI_HMEM.
+bool pairs_nics_with_gpus(const fi_info& hints) {
+    if ((hints.caps & FI_HMEM) != 0) return true;
+    return (or_open(hints.domain_attr).mr_mode & FI_MR_HMEM) != 0 && is_cuda_loaded();
 }
 
 /// libfabric's efa provider lists that fabric for callers that can do with what the NIC does by itself.
@@ -114,7 +112,11 @@ std::vector<Info> entries_for_domains(const Request& request, fi_info& common, c
     Location wanted = wanted_location(request, hints, format);
     wanted.needs_source = type == FI_EP_MSG;
     std::vector<Location> domains = list_domains(wanted, format, type, survey);
+    // These spread their ranks over the entries, one NIC each, whereas Braid has given each rank its share of
+    // NICs already.
     if (is_parallel_runtime(hints)) domains.resize(1);
+    if (domains.size() > 1 && domains.front().domain == all_rails && pairs_nics_with_gpus(hints))
+        domains.erase(domains.begin());
 
     std::vector<Info> entries;
     for (const Location& domain : domains) {
@@ -145,10 +147,21 @@ std::vector<fi_ep_type> wanted_types(const Request& request) {
         return {FI_EP_RDM};
     }
     if (hint != FI_EP_UNSPEC) return {hint};
+    // NIXL names each NIC after its last entry, and counts on efa to list no datagrams without this mode.
+    const bool lacks_prefix = request.hints != nullptr && (request.hints->mode & FI_MSG_PREFIX) == 0;
+    if (same_name(request.provider, "efa") && lacks_prefix && is_cuda_loaded()) return {FI_EP_RDM, FI_EP_MSG};
     return {FI_EP_RDM, FI_EP_MSG, FI_EP_DGRAM};
 }
 
 }  // namespace
+
+bool is_parallel_runtime(const fi_info& hints) {
+    const auto is_set = [](const char* name) { return !variable(name).empty(); };
+    if (!is_set("PMIX_RANK") && !is_set("PMI_RANK") && !is_set("PMI_ID")) return false;
+    constexpr std::uint64_t matching = FI_TAGGED | FI_DIRECTED_RECV;
+    const bool is_ordered = (or_open(hints.tx_attr).msg_order & FI_ORDER_SAS) != 0;
+    return (hints.caps & FI_ATOMIC) != 0 || ((hints.caps & matching) == matching && is_ordered);
+}
 
 const std::vector<Device>& HostDevices::get() {
     if (!devices_) devices_ = list_devices();

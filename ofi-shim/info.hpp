@@ -39,6 +39,9 @@ private:
     std::optional<std::vector<Device>> devices_;
 };
 
+/// MPI and OpenSHMEM are known by a launcher's variables, and by what they ask for.
+bool is_parallel_runtime(const fi_info& hints);
+
 /// The entries that answer a request, best first. Throws Refusal, naming the hint that cannot be met.
 std::vector<Info> make_entries(const Request& request, HostDevices& devices);
 

@@ -8,6 +8,7 @@
 
 #include "ofi-shim/preload/forwarding.hpp"
 #include "ofi-shim/preload/mpi_settings.hpp"
+#include "ofi-shim/preload/nccl.hpp"
 #include "ofi-shim/preload/text.hpp"
 #include "ofi-shim/preload/usage.hpp"
 
@@ -95,6 +96,7 @@ std::string_view visible_name(std::string_view filter, std::string_view replaced
     const Process process({arguments, static_cast<std::size_t>(count)});
     watch_usage(process);
     steer_mpi(process, provider);
+    if (!provider.empty() && mentions(replaced, "efa")) steer_nccl();
     forward_variables(process);
 }
 

@@ -8,6 +8,7 @@
 #include <braid/log.hpp>
 
 #include "ofi-shim/device_list.hpp"
+#include "ofi-shim/domain.hpp"
 #include "ofi-shim/errors.hpp"
 #include "ofi-shim/provider_traits.hpp"
 
@@ -53,17 +54,28 @@ bool pins_regions(const fi_info& info) {
     return mode == abi::mr_basic || (mode & FI_MR_ALLOCATED) != 0;
 }
 
+/// A list may always have both host and device buffers. But aws-ofi-nccl then sends eager messages, which it
+/// gets wrong under manual progress.
+bool has_efa_feature(const char* name) noexcept try {
+    return name != nullptr && std::strcmp(name, "mixed_hmem_iov") == 0 &&
+           Settings::from_environment().progress == Progress::automatic;
+} catch (...) {
+    report_exception();
+    return false;
+}
+
 }  // namespace
 
-ProviderOptions::ProviderOptions(std::string_view provider, std::string devices, const fi_info& info)
-    : devices_(std::move(devices)),
-      is_efa_(same_name(provider, "efa")),
+ProviderOptions::ProviderOptions(Domain& domain, const fi_info& info)
+    : devices_(domain.settings.devices),
+      is_efa_(same_name(domain.fabric->provider, "efa")),
       is_efa_direct_(info.fabric_attr != nullptr && info.fabric_attr->name != nullptr &&
                      same_name(info.fabric_attr->name, efa_direct)),
-      has_one_sided_regions_(pins_regions(info)) {}
+      has_one_sided_regions_(pins_regions(info)),
+      gpu_(std::make_shared<GpuOptions>((info.caps & FI_HMEM) != 0 ? &domain.gpu : nullptr)) {}
 
 ProviderOptions::Rdma ProviderOptions::device_rdma() const {
-    Rdma all{.reads = true, .writes = true};
+    Rdma all{.reads = true, .writes = true, .reaches_gpus = true};
     bool has_nic = false;
     for (const Device& device : list_devices({.devices = devices_})) {
         if (!device.chosen || !mentions("efa,verbs", kind_of(device))) continue;
@@ -71,13 +83,14 @@ ProviderOptions::Rdma ProviderOptions::device_rdma() const {
         const bool has_both = says("RDMA read and write") || says("RDMA on up to");
         all.reads &= has_both || says(", RDMA read");
         all.writes &= has_both || says(", RDMA write");
+        all.reaches_gpus &= device.reaches_gpus;
         has_nic = true;
     }
     return has_nic ? all : Rdma();
 }
 
 int ProviderOptions::get(int name, void* value, std::size_t* length) const {
-    if (name == FI_OPT_FI_HMEM_P2P) return give(peer_to_peer_, value, length);
+    if (name == FI_OPT_FI_HMEM_P2P) return give(gpu_->values().peer_to_peer, value, length);
     // Whether fi_av_insert takes FI_FIREWALL_ADDR.
     if (name == abi::firewall_addr) return give(false, value, length);
     return is_efa_ ? get_efa(name, value, length) : -FI_ENOPROTOOPT;
@@ -101,20 +114,30 @@ int ProviderOptions::set(int name, const void* value, std::size_t length, bool i
         const int mode = take<int>(value, length);
         require(mode >= FI_HMEM_P2P_ENABLED && mode <= FI_HMEM_P2P_DISABLED, FI_EINVAL,
                 "FI_OPT_FI_HMEM_P2P takes one of the FI_HMEM_P2P_ values");
-        const int result =
-            accept_if(mode != FI_HMEM_P2P_REQUIRED, "Braid has no peer-to-peer access to GPUs");
-        if (result == 0) peer_to_peer_ = mode;
-        return result;
+        return set_gpu({gpu_->values().permits_cuda_calls, mode});
     }
-    case abi::cuda_api_permitted:
-        // Success with false would say that GPU memory works without calls to CUDA.
-        return accept_if(take_flag(value, length), "Braid has no GPU memory, with or without CUDA's API");
+    case abi::cuda_api_permitted: {
+        const bool is_permitted = take_flag(value, length);
+        require(!has_device_memory() || is_cuda_loaded() || !list_gpus().empty(), FI_EINVAL,
+                "FI_OPT_CUDA_API_PERMITTED needs an NVIDIA GPU, and this host has none");
+        return set_gpu({is_permitted, gpu_->values().peer_to_peer});
+    }
     case abi::shared_memory_permitted:
         require(!is_enabled, FI_EOPBADSTATE, "set FI_OPT_SHARED_MEMORY_PERMITTED before fi_enable");
         permits_shared_memory_ = take_flag(value, length);
         return 0;
     default: return is_efa_ ? set_efa(name, value, length) : -FI_ENOPROTOOPT;
     }
+}
+
+int ProviderOptions::set_gpu(const GpuOptions::Values& wanted) {
+    // Programs take success to mean that GPUDirect RDMA works.
+    if (wanted.needs_nic() && has_device_memory() && !device_rdma().reaches_gpus) {
+        return accept_if(
+            false, "the domain's devices cannot reach GPU memory, so Braid has to stage it by CUDA calls");
+    }
+    const char* obstacle = gpu_->set(wanted);
+    return accept_if(obstacle == nullptr, obstacle);
 }
 
 int ProviderOptions::set_efa(int name, const void* value, std::size_t length) const {
@@ -146,8 +169,7 @@ int ProviderOptions::set_efa(int name, const void* value, std::size_t length) co
 int open_fabric_ops(std::string_view provider, const char* name, void** ops) {
     require(name != nullptr && ops != nullptr, FI_EINVAL, "a null argument to fi_open_ops");
     if (!same_name(provider, "efa") || std::strcmp(name, abi::efa_feature_ops) != 0) return -FI_ENOSYS;
-    // The one feature that efa names, "mixed_hmem_iov", is about GPU memory.
-    static abi::EfaFeatureOps features{.query = [](const char* /*feature*/) { return false; }};
+    static abi::EfaFeatureOps features{.query = has_efa_feature};
     *ops = &features;
     return 0;
 }

@@ -3,35 +3,44 @@
 
 #include <rdma/fi_endpoint.h>
 
+#include <memory>
 #include <string>
 #include <string_view>
 
 #include "ofi-shim/abi.hpp"
+#include "ofi-shim/gpu_options.hpp"
 
 namespace braid::ofi {
+
+class Domain;
 
 /// An endpoint's options of level FI_OPT_ENDPOINT. A value is accepted only if Braid does what it says.
 class ProviderOptions {
 public:
-    /// `devices` is the domain's Settings::devices.
-    ProviderOptions(std::string_view provider, std::string devices, const fi_info& info);
+    ProviderOptions(Domain& domain, const fi_info& info);
 
     /// These return what fi_getopt and fi_setopt do, -FI_ENOPROTOOPT for an unknown name. They throw
     /// Refusal for a wrong argument.
     int get(int name, void* value, std::size_t* length) const;
     int set(int name, const void* value, std::size_t length, bool is_enabled);
 
-    /// FI_OPT_SHARED_MEMORY_PERMITTED.
-    bool permits_shared_memory() const noexcept { return permits_shared_memory_; }
+    /// FI_OPT_SHARED_MEMORY_PERMITTED. Where only a NIC may reach GPU memory, shm would add copies.
+    bool permits_shared_memory() const noexcept {
+        return permits_shared_memory_ && !gpu_->values().needs_nic();
+    }
+    /// FI_HMEM.
+    bool has_device_memory() const noexcept { return gpu_->has_device_memory(); }
 
 private:
     struct Rdma {
         bool reads = false;
         bool writes = false;
+        bool reaches_gpus = false;
     };
 
     /// What all of the domain's network devices can do.
     Rdma device_rdma() const;
+    int set_gpu(const GpuOptions::Values& wanted);
     int get_efa(int name, void* value, std::size_t* length) const;
     int set_efa(int name, const void* value, std::size_t length) const;
 
@@ -40,7 +49,8 @@ private:
     bool is_efa_direct_;
     bool has_one_sided_regions_;
     bool permits_shared_memory_ = true;
-    int peer_to_peer_ = FI_HMEM_P2P_ENABLED;
+    /// Shared with the endpoint's aliases.
+    std::shared_ptr<GpuOptions> gpu_;
 };
 
 /// fi_open_ops on a fabric.

@@ -42,7 +42,7 @@ ScalableEndpoint::ScalableEndpoint(Domain& parent, const fi_info& info, void* co
       domain(parent),
       info_(fi_dupinfo(&info)),
       options_(options_for(info)),
-      provider_options_(parent.fabric->provider, parent.settings.devices, info),
+      provider_options_(parent, info),
       counts_{std::max<std::size_t>(info.ep_attr->tx_ctx_cnt, 1),
               std::max<std::size_t>(info.ep_attr->rx_ctx_cnt, 1)},
       bindings_(parent, nullptr) {
@@ -52,7 +52,7 @@ ScalableEndpoint::ScalableEndpoint(Domain& parent, const fi_info& info, void* co
             "a scalable endpoint has 256 contexts of each kind at most, and none that is shared");
     pairs_ = std::vector<Pair>(std::ranges::max(counts_));
     if (!options_.listen) options_.listen = parent.default_listen;
-    parent.fix_mr_mode(info);
+    parent.adopt_modes(info);
     install_unsupported_tables(*this);
     ops = &endpoint_ops;
     cm = &naming_ops;

@@ -1,5 +1,8 @@
 #include "ofi-shim/shards.hpp"
 
+#include <fcntl.h>
+#include <unistd.h>
+
 namespace braid::ofi {
 
 Use<Shard> Shards::take() {
@@ -22,8 +25,25 @@ Use<Shard> Shards::take() {
     return Use(shard);
 }
 
+void Shards::set_gpu_path(GpuPath path) {
+    const std::lock_guard lock(mutex_);
+    settings_.gpu_path = path;
+    for (Shard& shard : shards_) shard.core.set_gpu_path(path);
+}
+
+Shards::Region::KeptDescriptor::KeptDescriptor(std::optional<DmaBuf>& dmabuf) {
+    if (!dmabuf) return;
+    number = fcntl(dmabuf->descriptor, F_DUPFD_CLOEXEC, 0);
+    require(number >= 0, FI_EMFILE, "there is no descriptor left to keep a region's dmabuf open");
+    dmabuf->descriptor = number;
+}
+
+Shards::Region::KeptDescriptor::~KeptDescriptor() {
+    if (number >= 0) close(number);
+}
+
 Shards::Region::Region(Shards& shards, Bytes memory, const RegionOptions& options, std::uint64_t key)
-    : shards_(shards), memory_(memory), options_(options) {
+    : shards_(shards), memory_(memory), options_(options), descriptor_(options_.dmabuf) {
     options_.key = key;
     const std::lock_guard lock(shards_.mutex_);
     for (Shard& shard : shards_.shards_) copies_.try_emplace(&shard, shard.core, memory_, options_);

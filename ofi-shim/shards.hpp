@@ -28,6 +28,9 @@ public:
     /// One that nothing uses. Empty if contexts are to stay in the main domain.
     Use<Shard> take();
 
+    /// For those that there are, and those to come.
+    void set_gpu_path(GpuPath path);
+
     /// Keeps a copy of a region in each shard.
     class Region {
     public:
@@ -42,9 +45,20 @@ public:
     private:
         friend Shards;
 
+        /// The program may close its descriptor of a dmabuf before a later shard needs it.
+        struct KeptDescriptor {
+            explicit KeptDescriptor(std::optional<DmaBuf>& dmabuf);
+            KeptDescriptor(const KeptDescriptor&) = delete;
+            KeptDescriptor& operator=(const KeptDescriptor&) = delete;
+            ~KeptDescriptor();
+
+            int number = -1;
+        };
+
         Shards& shards_;
         Bytes memory_;
         RegionOptions options_;
+        KeptDescriptor descriptor_;
         std::map<const Shard*, braid::MemoryRegion> copies_;
         std::list<Region*>::iterator place_;
     };

@@ -83,3 +83,35 @@ foreach name, wrapper : {'1': [], '2': libfabric_2}
     timeout: 300,
   )
 endforeach
+
+if not is_variable('gpu_model_lib')
+  subdir_done()
+endif
+ofi_gpu_test = executable(
+  'ofi-gpu-test',
+  files('../gpu/cuda.cpp', 'gpu_options_test.cpp', 'gpu_transfers_test.cpp'),
+  objects: [ofi_suite.extract_objects('station.cpp'), ofi_variables_test.extract_objects('replacing.cpp')],
+  dependencies: [test_support_dep, libfabric_dep],
+  override_options: ['optimization=0'],
+  link_depends: braid_preload,
+)
+test(
+  'ofi-gpu-udp',
+  ofi_rig,
+  args: ['--loss', '10', '--', libfabric_2, ofi_gpu_test, '--gtest_filter=-GpuOnEfa.*'],
+  env: {'BRAID_DEVICES': 'udp:wire0', 'GPU_MODEL': 'gpus=2', 'LD_LIBRARY_PATH': gpu_model_dir},
+  depends: gpu_model_lib,
+  suite: 'ofi',
+  timeout: 300,
+)
+if is_variable('efa_model_lib') and is_variable('braid_tool')
+  test(
+    'ofi-gpu-efa',
+    find_program('../efa/on-model'),
+    args: [braid_tool, '65', '--devices', '4', '--gpus', '2', '--', ofi_gpu_test, '--gtest_filter=-GpuOnUdp.*'],
+    env: {'BRAID_DEVICES': 'efa:efa_0'},
+    depends: [efa_model_lib, gpu_model_lib],
+    suite: 'ofi',
+    timeout: 300,
+  )
+endif

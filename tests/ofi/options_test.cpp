@@ -1,41 +1,13 @@
 // The options that programs probe on other providers.
 // OnEfa runs on a model of 12 NICs, and the rest under `netns --rails 2`.
+#include "tests/ofi/options.hpp"
+
 #include <cstring>
 
 #include "tests/ofi/replacing.hpp"
 
 namespace braid::test {
 namespace {
-
-// The numbers are those of libfabric 2.6's headers.
-constexpr int cuda_api_permitted = 10;
-constexpr int shared_memory_permitted = 11;
-constexpr int firewall_addr = 20;
-enum EfaOption : int {
-    rnr_retry = -(0xefa << 16),
-    emulated_read,
-    emulated_write,
-    emulated_atomics,
-    use_device_rdma,
-    sendrecv_in_order,
-    write_in_order,
-    homogeneous_peers,
-    use_unsolicited_write_recv,
-};
-
-template <class T>
-int set(fid_ep* endpoint, int name, T value) {
-    return fi_setopt(&endpoint->fid, FI_OPT_ENDPOINT, name, &value, sizeof value);
-}
-
-template <class T>
-T get(fid_ep* endpoint, int name) {
-    T value{};
-    std::size_t length = sizeof value;
-    must(fi_getopt(&endpoint->fid, FI_OPT_ENDPOINT, name, &value, &length));
-    EXPECT_EQ(length, sizeof value);
-    return value;
-}
 
 /// Hands `probe` an endpoint that is not enabled yet.
 void probe_under(const char* provider, const std::function<void(fid_ep*)>& probe,
@@ -49,7 +21,7 @@ void probe_under(const char* provider, const std::function<void(fid_ep*)>& probe
 }
 
 // aws-ofi-nccl takes success with FI_OPT_CUDA_API_PERMITTED to mean that GPUDirect works.
-TEST(Options, NoneSaysThatGpuMemoryWorks) {
+TEST(Options, WithoutHmemNoneSaysThatGpuMemoryWorks) {
     run_unset([] {
         probe_under("tcp", [](fid_ep* endpoint) {
             EXPECT_EQ(set(endpoint, cuda_api_permitted, false), -FI_EOPNOTSUPP);
@@ -114,12 +86,16 @@ TEST(Options, ThoseOfEfaAreAcceptedOnlyWhereBraidDoesWhatTheySay) {
     });
 }
 
-TEST(Options, EfaClaimsNoFeatureAndNoAccessToItsQueues) {
+TEST(Options, EfaClaimsOneFeatureAndNoAccessToItsQueues) {
     run_unset([] {
         const Station station(under("efa"));
         void* table = nullptr;
         must(fi_open_ops(&station.fabric->fid, "efa feature ops", 0, &table, nullptr));
-        EXPECT_FALSE((*static_cast<bool (**)(const char*)>(table))("mixed_hmem_iov"));
+        const auto query = *static_cast<bool (**)(const char*)>(table);
+        EXPECT_TRUE(query("mixed_hmem_iov"));
+        EXPECT_FALSE(query("another") || query(nullptr));
+        setenv("BRAID_PROGRESS", "manual", 1);
+        EXPECT_FALSE(query("mixed_hmem_iov"));
         EXPECT_EQ(fi_open_ops(&station.domain->fid, "efa gda ops", 0, &table, nullptr), -FI_ENOSYS);
         EXPECT_EQ(fi_open_ops(&Station(under("tcp")).fabric->fid, "efa feature ops", 0, &table, nullptr),
                   -FI_ENOSYS);

@@ -43,7 +43,7 @@ class Preload(unittest.TestCase):
         self.assertTrue(originals and not any(is_braid for _, is_braid in originals), originals)
 
     def test_says_once_why_a_request_fails(self) -> None:
-        for arguments, cause in [(["-t", "FI_EP_DGRAM", "-c", "FI_RMA"], "on FI_EP_DGRAM"), (["-c", "FI_HMEM"], "GPU memory")]:
+        for arguments, cause in [(["-t", "FI_EP_DGRAM", "-c", "FI_RMA"], "on FI_EP_DGRAM"), (["-c", "FI_HMEM|FI_ATOMIC"], "GPU memory")]:
             result = run("fi_info", "-p", "tcp", *arguments)
             self.assertNotEqual(result.returncode, 0)
             lines = [line for line in result.stderr.splitlines() if "braid" in line.lower()]
@@ -65,6 +65,15 @@ class Preload(unittest.TestCase):
         once = run(*show, **settings).stdout
         self.assertRegex(once, r":/elsewhere\nob1\nbraid,")
         self.assertEqual(run("bash", "-c", 'sh -c "$*"; true', "bash", *show, **settings).stdout, once)
+
+    def test_keeps_nccl_simple_where_its_plugin_would_not_ask(self) -> None:
+        def protocol(instance: str, **variables: str) -> str:
+            return run("printenv", "NCCL_PROTO", OFI_NCCL_FORCE_PRODUCT_NAME=instance, **variables).stdout.strip()
+
+        self.assertEqual(protocol("p5en.48xlarge"), "simple")
+        self.assertEqual(protocol("p5en.48xlarge", NCCL_PROTO="LL"), "LL")
+        self.assertEqual(protocol("p5en.48xlarge", BRAID_REPLACE="tcp"), "")
+        self.assertEqual(protocol("p5.48xlarge"), "")
 
     def test_loads_no_other_library(self) -> None:
         def libraries(**variables: str) -> set[str]:
