@@ -8,7 +8,7 @@ import tempfile
 from pathlib import Path
 
 sys.dont_write_bytecode = True
-from commands import BRAID, BUILD, PATIENCE, Case, main, run, started  # noqa: E402
+from commands import BRAID, BUILD, PATIENCE, Case, main, needs_namespaces, run, started  # noqa: E402
 
 ROOT = Path(__file__).resolve().parents[2]
 CHECKS = "gpu-small,gpu-unexpected,gpu-large,gpu-rma,gpu-realloc"
@@ -144,6 +144,38 @@ class Script(GpuCase):
             finished = run(str(ROOT / "scripts/test-gpu"), *arguments.split())
             self.assertEqual(finished.returncode, 2)
             self.assertRegex(finished.stderr, rf"\Atest-gpu: .*{cause}.*\n\Z")
+
+
+class NcclVerdict(GpuCase):
+    """How tests/gpu-nccl/run judges its ranks. They are not NCCL: they print its lines, and send through Braid."""
+
+    RANK = f"""#!/bin/sh
+[ "$(ip -o link | wc -l) $NCCL_HOSTID" = "$LINKS host$1" ] || exit 3
+echo "NCCL INFO Channel 00/0 : 0[0] -> 1[0] [send] via NET/$NCCL_NET/0"
+echo "NCCL INFO Channel 01/0 : 0[0] -> 1[0] via $SECOND_CHANNEL"
+{BRAID} perf --ofi tcp --tests bandwidth --sizes 100000 --iterations 8 --window 2 || exit
+echo "all-reduce: checked $CHECKED bytes"
+"""
+
+    def judge(self, **changes):
+        needs_namespaces("--net")
+        rank = self.folder / "rank"
+        rank.write_text(self.RANK)
+        rank.chmod(0o700)
+        # A new namespace has loopback, and on some kernels unconfigured tunnels.
+        links = str(len(self.output("unshare", "--net", "ip", "-o", "link").splitlines()))
+        variables = {"LINKS": links, "SECOND_CHANNEL": "NET/AWS Libfabric/0", "CHECKED": "1000000", **changes}
+        return run(str(ROOT / "tests/gpu-nccl/run"), BRAID, str(rank), "plugin.so", str(self.folder), **variables)
+
+    def test_it_passes_only_if_the_plugin_and_braid_carried_everything(self):
+        finished = self.judge()
+        self.assertEqual(finished.returncode, 0, finished.stderr)
+        self.assertRegex(finished.stdout, r"rank 1: 1000000 bytes reduced and checked, \d{7} sent by Braid")
+        for changes, cause in (({"CHECKED": "90000000"}, "but Braid sent only"), ({"CHECKED": ""}, "checked no result"),
+                               ({"SECOND_CHANNEL": "SHM/direct"}, "beside the plugin"), ({"LINKS": "0"}, "a rank failed")):
+            finished = self.judge(**changes)
+            self.assertEqual(finished.returncode, 1)
+            self.assertIn(cause, finished.stderr)
 
 
 if __name__ == "__main__":

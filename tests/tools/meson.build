@@ -138,6 +138,14 @@ if is_variable('braid_preload')
     suite: 'tools',
     timeout: 600,
   )
+  test(
+    'tools-gpu-nccl-verdict',
+    find_program('gpu_test.py'),
+    args: [build_root, 'NcclVerdict'],
+    depends: [braid_tool, braid_preload, braid_provider],
+    suite: 'tools',
+    timeout: 600,
+  )
 endif
 
 if not is_disabler(efa_model_lib)
