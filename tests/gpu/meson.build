@@ -2,11 +2,11 @@
 gpu_support = static_library(
   'gpu-support',
   'cuda.cpp',
+  objects: conformance.extract_objects('scene.cpp'),
   dependencies: test_support_dep,
 )
 gpu_test_settings = {
   'link_with': gpu_support,
-  'objects': conformance.extract_objects('scene.cpp'),
   'dependencies': [test_support_dep, braid_dep],
   'override_options': ['optimization=0'],
 }
@@ -105,3 +105,12 @@ foreach name, run : gpu_runs
     timeout: 1800,
   )
 endforeach
+
+test(
+  'planted-device-faults',
+  find_program('../planted/device_faults.py'),
+  args: meson.project_build_root(),
+  depends: [gpu_transfers, gpu_stand_in_test, gpu_conformance, braid_tool, efa_model_lib, gpu_model_lib],
+  suite: ['gpu', 'full'],
+  timeout: 900,
+)

@@ -16,7 +16,7 @@ import tempfile
 from pathlib import Path
 
 sys.dont_write_bytecode = True
-from faults import FAULTS  # noqa: E402
+from faults import FAULTS, Fault  # noqa: E402
 
 ROOT = Path(__file__).resolve().parents[2]
 SEEDS = 300  # For each test.
@@ -30,10 +30,10 @@ inline bool planted(int number) {
 """
 
 
-def plant(copy: Path) -> None:
+def plant(copy: Path, faults: list[Fault]) -> None:
     shutil.copytree(ROOT / "datapath", copy / "datapath")
     (copy / "switch.hpp").write_text(SWITCH)
-    for number, fault in enumerate(FAULTS, 1):
+    for number, fault in enumerate(faults, 1):
         file = copy / "datapath" / fault.file
         text = file.read_text() if file.exists() else ""
         if text.count(fault.sound) != 1:
@@ -46,12 +46,12 @@ def with_output(command: list[str], output: Path) -> list[str]:
     return [*command[:at], str(output), *command[at + 1 :]]
 
 
-def is_affected(build: Path, entry: dict[str, str]) -> bool:
+def is_affected(build: Path, entry: dict[str, str], faults: list[Fault]) -> bool:
     """Whether the object is the datapath's, and is made from a file that has a fault."""
     if not (build / entry["file"]).resolve().is_relative_to(ROOT / "datapath"):
         return False
     sources = subprocess.check_output(["ninja", "-t", "deps", entry["output"]], cwd=build, text=True)
-    return any(f"datapath/{fault.file}\n" in sources for fault in FAULTS)
+    return any(f"datapath/{fault.file}\n" in sources for fault in faults)
 
 
 def compile_copy(build: Path, entry: dict[str, str], copy: Path) -> Path:
@@ -64,7 +64,7 @@ def compile_copy(build: Path, entry: dict[str, str], copy: Path) -> Path:
     return output
 
 
-def link(build: Path, target: str, objects: list[Path], copy: Path) -> Path:
+def link(build: Path, target: str, objects: list[Path | str], copy: Path) -> Path:
     """Repeats the build's own command. The faulty objects come first, so the linker leaves out the sound ones."""
     program = copy / Path(target).name
     commands = subprocess.check_output(["ninja", "-t", "commands", "-s", target], cwd=build, text=True)
@@ -73,10 +73,13 @@ def link(build: Path, target: str, objects: list[Path], copy: Path) -> Path:
     return program
 
 
-def build_simulator(build: Path, copy: Path) -> Path:
+def compile_faulty(build: Path, copy: Path, faults: list[Fault]) -> list[Path]:
     entries = json.loads((build / "compile_commands.json").read_text())
-    objects = [compile_copy(build, entry, copy) for entry in entries if is_affected(build, entry)]
-    return link(build, "tests/sim/sim", objects, copy)
+    return [compile_copy(build, entry, copy) for entry in entries if is_affected(build, entry, faults)]
+
+
+def build_simulator(build: Path, copy: Path) -> Path:
+    return link(build, "tests/sim/sim", compile_faulty(build, copy, FAULTS), copy)
 
 
 def run_tests(sim: Path, tests: str, number: int) -> tuple[bool, str]:
@@ -98,7 +101,7 @@ def main() -> int:
     if len(sys.argv) != 2:
         sys.exit(__doc__)
     with tempfile.TemporaryDirectory(prefix="braid-planted-") as folder:
-        plant(Path(folder))
+        plant(Path(folder), FAULTS)
         sim = build_simulator(Path(sys.argv[1]).resolve(), Path(folder))
         passed, output = run_tests(sim, ":".join({fault.tests for fault in FAULTS}), 0)
         if not passed:

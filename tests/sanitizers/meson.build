@@ -79,6 +79,12 @@ programs = {
     [test_support, allocation_counter],
   ],
 }
+if is_variable('gpu_rigs')
+  programs += {
+    'gpu-transfers': [gpu_transfers, sanitized['core'], [gpu_support, test_support]],
+    'gpu-stand-in': [gpu_stand_in_test, sanitized['core'], [gpu_support, test_support]],
+  }
+endif
 if libfabric_dep.found()
   programs += {'ofi': [ofi_suite, [], test_support]}
 endif
@@ -162,6 +168,18 @@ if efa_dep.found() and cli11_dep.found() and json_dep.found()
       asan_runs += {'ofi-efa': [form[0] + with_provider, [on_model, asan['ofi'], ofi_transfers]]}
     endif
   endforeach
+endif
+
+# The stand-in is not sanitized.
+if is_variable('gpu_rigs')
+  asan_needs += gpu_model_lib
+  asan_runs += {
+    'gpu-transfers-shm': [on_shm, [on_stand_in, '--', asan['gpu-transfers']]],
+    'gpu-held-shm': [on_shm, [on_stand_in, '--', asan['gpu-stand-in'], '--gtest_filter=Ipc.*']],
+    'gpu-held-udp': [on_udp, [on_stand_in, '--', asan['gpu-stand-in'], '--gtest_filter=Copies.*']],
+    'gpu-nic': [on_srd, [on_efa, '--', asan['gpu-stand-in'], '--gtest_filter=OnEfa*']],
+    'full-gpu-transfers-efa': [on_srd, [on_efa, '--', asan['gpu-transfers']]],
+  }
 endif
 
 # DPDK and the module that calls it are not sanitized. The frames, the port and the link are.

@@ -1,0 +1,102 @@
+#!/usr/bin/env python3
+"""Shows that the tests of device memory can fail: tests/planted/device_faults.py BUILD
+
+It links a libbraid with these faults, each behind a switch, and runs programs of tests/gpu on it.
+"""
+
+import os
+import subprocess
+import sys
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+sys.dont_write_bytecode = True
+import plant  # noqa: E402
+from faults import Fault  # noqa: E402
+
+
+@dataclass(frozen=True)
+class DeviceFault(Fault):
+    program: str = ""
+    devices: str = "shm"
+    symptom: str = ""  # What the failure must say.
+
+
+FAULTS = [
+    DeviceFault(
+        "no check of the buffer id",
+        "memory/device_buffers.cpp",
+        "if (handle->device()->allocation().id == allocation->id)",
+        "if (PLANTED || handle->device()->allocation().id == allocation->id)",
+        "Reuse.Messages*/DeviceUnderAnOpenRegion",
+        program="gpu-transfers",
+        devices="efa:efa_0",
+        symptom="has_pattern(",
+    ),
+    DeviceFault(
+        "a receive completes before its upload has ended",
+        "message/stager.cpp",
+        "if (status == Status::ok) return true;",
+        "if (status == Status::ok && PLANTED) break;\n        if (status == Status::ok) return true;",
+        "Copies.AHeldUpload*/200",
+        program="gpu-stand-in-test",
+        symptom="completion.length",
+    ),
+    DeviceFault(
+        "the CPU copies device memory",
+        "message/stager.cpp",
+        "if (run.memory == nullptr) {\n            copy_bytes((is_upload",
+        "if (PLANTED || run.memory == nullptr) {\n            copy_bytes((is_upload",
+        "Messages.CompletionsDescribeTheMessage",
+        program="gpu-conformance",
+        symptom="Segmentation fault",
+    ),
+]
+
+
+def run(build: Path, library: Path, fault: DeviceFault, number: int) -> subprocess.CompletedProcess[str]:
+    rig = [plant.ROOT / "tests/efa/on-model", build / "tools/braid", "system", "--gpus", "1", "--"]
+    # Only for the program: the braid command looks for the models beside its own libbraid.
+    path = f"LD_LIBRARY_PATH={library.parent}:{build / 'gpu-model'}"
+    variables = {"BRAID_DEVICES": fault.devices, "PLANTED_FAULT": str(number)}
+    return subprocess.run(
+        [*rig, "env", path, build / "tests/gpu" / fault.program, f"--gtest_filter={fault.tests}"],
+        env={**os.environ, **variables},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        timeout=200,
+        check=False,
+    )
+
+
+def build_library(build: Path, copy: Path) -> Path:
+    plant.plant(copy, FAULTS)
+    objects = plant.compile_faulty(build, copy, FAULTS)
+    # The library takes in its whole archive, with the sound objects too.
+    return plant.link(build, "libbraid.so.1", ["-Wl,--allow-multiple-definition", *objects], copy)
+
+
+def main() -> int:
+    if len(sys.argv) != 2:
+        sys.exit(__doc__)
+    build = Path(sys.argv[1]).resolve()
+    missed = 0
+    with tempfile.TemporaryDirectory(prefix="braid-planted-") as folder:
+        library = build_library(build, Path(folder))
+        for number, fault in enumerate(FAULTS, 1):
+            sound = run(build, library, fault, 0)
+            if sound.returncode != 0:
+                sys.exit(f"the tests fail with no fault planted:\n{sound.stdout}")
+            faulty = run(build, library, fault, number)
+            if faulty.returncode != 0 and fault.symptom in faulty.stdout:
+                print(f"caught: {fault.name}")
+            else:
+                print(f"MISSED: {fault.name}\n{faulty.stdout}")
+                missed += 1
+    return 1 if missed else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
