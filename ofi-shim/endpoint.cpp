@@ -231,7 +231,9 @@ void Endpoint::open() {
     // Braid has one limit for both kinds of send.
     const std::size_t plain_limit = (caps_ & FI_MSG) != 0 ? *size_option(abi::max_msg_size) : 0;
     const std::size_t tagged_limit = (caps_ & FI_TAGGED) != 0 ? *size_option(abi::max_tagged_size) : 0;
-    if (plain_limit + tagged_limit > 0) options_.max_send_size = std::max(plain_limit, tagged_limit);
+    // With eager messages off, aws-ofi-nccl sets a limit that its own connection messages exceed.
+    if (plain_limit + tagged_limit > 0 && !has_device_memory())
+        options_.max_send_size = std::max(plain_limit, tagged_limit);
     options_.receive_queue = &bindings.receive_queue->core.fixed();
     options_.shared_memory = provider_options_.permits_shared_memory();
     bindings.add_counters(options_.counters);

@@ -72,6 +72,7 @@ ProviderOptions::ProviderOptions(Domain& domain, const fi_info& info)
       is_efa_direct_(info.fabric_attr != nullptr && info.fabric_attr->name != nullptr &&
                      same_name(info.fabric_attr->name, efa_direct)),
       has_one_sided_regions_(pins_regions(info)),
+      has_datagrams_(info.ep_attr->type == FI_EP_DGRAM),
       gpu_(std::make_shared<GpuOptions>((info.caps & FI_HMEM) != 0 ? &domain.gpu : nullptr)) {}
 
 ProviderOptions::Rdma ProviderOptions::device_rdma() const {
@@ -131,6 +132,8 @@ int ProviderOptions::set(int name, const void* value, std::size_t length, bool i
 }
 
 int ProviderOptions::set_gpu(const GpuOptions::Values& wanted) {
+    if (wanted.needs_nic() && has_datagrams_)
+        return accept_if(false, "only CUDA can copy a datagram from GPU memory");
     // Programs take success to mean that GPUDirect RDMA works.
     if (wanted.needs_nic() && has_device_memory() && !device_rdma().reaches_gpus) {
         return accept_if(

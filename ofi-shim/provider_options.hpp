@@ -48,6 +48,7 @@ private:
     bool is_efa_;
     bool is_efa_direct_;
     bool has_one_sided_regions_;
+    bool has_datagrams_;
     bool permits_shared_memory_ = true;
     /// Shared with the endpoint's aliases.
     std::shared_ptr<GpuOptions> gpu_;

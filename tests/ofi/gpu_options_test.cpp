@@ -173,6 +173,19 @@ TEST(GpuOnEfa, ANicThatCannotReachGpusRefusesToDoWithoutCuda) {
     });
 }
 
+TEST(GpuOnEfa, ADatagramEndpointRefusesToDoWithoutCuda) {
+    run_with_cuda([] {
+        Plan plan = with_hmem();
+        plan.caps = FI_MSG | FI_HMEM;
+        plan.adjust_hints = [](fi_info& hints) {
+            with_hmem().adjust_hints(hints);
+            hints.ep_attr->type = FI_EP_DGRAM;
+        };
+        Station station(plan);
+        expect_option_refused(station.open_endpoint(), cuda_api_permitted, false, "datagram");
+    });
+}
+
 TEST(GpuOnEfa, OptionsThatContradictEachOtherAreRefused) {
     run_with_cuda([] {
         Station station(with_hmem());

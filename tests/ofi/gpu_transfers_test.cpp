@@ -114,6 +114,16 @@ TEST(GpuOnEfa, AListMayMixItWithHostMemoryWhenCudaCallsAreForbidden) {
     run_with_cuda(with_hmem(forbid_cuda), check_mixed_list);
 }
 
+// aws-ofi-nccl does this.
+TEST(Gpu, ASendMayExceedTheLimitThatTheProgramSet) {
+    const auto lower = [](fid_ep* endpoint) {
+        for (const int name : {max_msg_size, max_tagged_size}) must(set<std::size_t>(endpoint, name, 100));
+    };
+    run_pair(
+        with_hmem(lower), [](Host&, Station& station) { station.send_pattern(1, 200, 1); },
+        [](Host&, Station& station) { station.receive_pattern(200, 1); });
+}
+
 // Open MPI's cache of registrations does this.
 TEST(Gpu, ALocalBufferMayBeAllocatedAgainUnderItsRegion) {
     run_with_cuda(with_hmem(), [](Host& host, Station& station, Allocation& memory) {

@@ -8,6 +8,8 @@ namespace braid::test {
 // The numbers are those of libfabric 2.6's headers.
 inline constexpr int cuda_api_permitted = 10;
 inline constexpr int shared_memory_permitted = 11;
+inline constexpr int max_msg_size = 12;
+inline constexpr int max_tagged_size = 13;
 inline constexpr int firewall_addr = 20;
 enum EfaOption : int {
     rnr_retry = -(0xefa << 16),
