@@ -35,13 +35,13 @@ FAULTS = [
         symptom="has_pattern(",
     ),
     DeviceFault(
-        "a receive completes before its upload has ended",
+        "a write completes before its upload has ended",
         "message/stager.cpp",
         "if (status == Status::ok) return true;",
         "if (status == Status::ok && PLANTED) break;\n        if (status == Status::ok) return true;",
-        "Copies.AHeldUpload*/200",
+        "Copies.AWriteAndItsRemoteDataWaitForTheUpload/200",
         program="gpu-stand-in-test",
-        symptom="completion.length",
+        symptom="a completion that nobody expected",
     ),
     DeviceFault(
         "the CPU copies device memory",
