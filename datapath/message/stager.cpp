@@ -23,6 +23,28 @@ Bytes host_bytes_of(const StagedPiece& upload) {
     return upload.buffer ? upload.buffer.bytes() : upload.block;
 }
 
+/// Why the NICs that lead to the operation's peer cannot move its bytes. Null if they can, or there are none.
+const char* obstacle_on_nics(const Op& op) {
+    driver::Connection* connection = op.peer->connection;
+    if (connection == nullptr || !connection->registers_memory) return nullptr;
+    std::array<driver::RdmaRail, driver::max_links> space;
+    bool reaches_gpus = false;
+    bool can_write = false;
+    for (const driver::RdmaRail& rail : connection->rdma_rails(space)) {
+        reaches_gpus |= rail.rdma->rdma_traits().reaches_gpus;
+        can_write |= rail.rdma->rdma_traits().can_write;
+    }
+    if (!reaches_gpus) {
+        return ", because no NIC that leads there reaches GPUs; that needs RDMA read, and a kernel with "
+               "dmabuf "
+               "or a peer-memory module";
+    }
+    const bool needs_write = op.kind == Kind::serve_read && op.region != nullptr && !op.region->one_sided;
+    return needs_write && !can_write
+               ? ", because it reads a region and the NIC has no RDMA write; make the region one-sided"
+               : nullptr;
+}
+
 }  // namespace
 
 void StagedPiece::on_rdma_result(bool succeeded) noexcept {
@@ -124,7 +146,7 @@ StagedPiece* Stager::open(Op& op, Access access, std::uint64_t offset) {
     if (access == Access::write) ++op.peer->uploads;
     if (unfinished_++ == 0) last_progress_ = clock_.now();
     timers_.fire_by(*this, clock_.now() + least_check_interval);
-    if (op.length > max_eager_size && !has_logged_large_transfer_) log_large_transfer(op);
+    if (op.length > max_eager_size && offset == 0) log_large_transfer(op);
     return &piece;
 }
 
@@ -225,21 +247,11 @@ void Stager::finish(StagedPiece& piece) {
 
 // Whoever refuses a registration or an IPC handle has logged that.
 void Stager::log_large_transfer(const Op& op) {
-    has_logged_large_transfer_ = true;
-    driver::Connection* connection = op.peer->connection;
-    std::array<driver::RdmaRail, driver::max_links> space;
-    const auto reaches_gpus = [](const driver::RdmaRail& rail) {
-        return rail.rdma->rdma_traits().reaches_gpus;
-    };
-    const bool nic_falls_short = devices_.staging().path() == GpuPath::automatic && connection != nullptr &&
-                                 connection->registers_memory &&
-                                 std::ranges::none_of(connection->rdma_rails(space), reaches_gpus);
-    logf(nic_falls_short ? LogLevel::warn : LogLevel::info,
+    const char* obstacle = devices_.staging().path() == GpuPath::automatic ? obstacle_on_nics(op) : nullptr;
+    if (std::exchange(obstacle != nullptr ? has_warned_of_nics_ : has_logged_large_transfer_, true)) return;
+    logf(obstacle != nullptr ? LogLevel::warn : LogLevel::info,
          "large transfers of device memory with {} are staged through the host{}", op.peer->address,
-         nic_falls_short
-             ? ", because no NIC that leads there reaches GPUs; that needs RDMA read, and a kernel "
-               "with dmabuf or a peer-memory module"
-             : "");
+         obstacle != nullptr ? obstacle : "");
 }
 
 void Stager::on_timer(Time now) noexcept {

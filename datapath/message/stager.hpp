@@ -124,6 +124,7 @@ private:
     Time last_progress_{};
     std::uint64_t staged_bytes_ = 0;
     bool has_logged_large_transfer_ = false;
+    bool has_warned_of_nics_ = false;
     bool has_logged_failure_ = false;
 };
 
