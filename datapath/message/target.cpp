@@ -1,5 +1,7 @@
 #include "datapath/message/target.hpp"
 
+#include <atomic>
+
 #include "datapath/message/atomics.hpp"
 
 namespace braid::message {
@@ -20,6 +22,26 @@ bool is_sound(const Request& request) {
     return request.has(Request::rendezvous) && !request.has(Request::has_data);
 }
 
+constexpr std::size_t cache_line = 64;
+constexpr std::size_t max_polled_size = 512;
+
+/// Whether a thread may be polling for the end of these bytes, as aws-ofi-nccl does for its control entries.
+bool may_be_polled(const Op& op, ConstBytes payload) {
+    const auto start = reinterpret_cast<std::uintptr_t>(op.parts.start());
+    return op.kind == Kind::serve_write && !op.parts.is_on_device() && payload.size() <= max_polled_size &&
+           (start | payload.size()) % cache_line == 0;
+}
+
+// A NIC writes a cache line whole, and memcpy promises no order. So each line's last word is stored last.
+void store_lines(std::byte* to, ConstBytes from) {
+    constexpr std::size_t last_word = cache_line - sizeof(std::uint64_t);
+    for (std::size_t line = 0; line < from.size(); line += cache_line) {
+        copy_bytes(to + line, from.subspan(line, last_word));
+        std::atomic_ref(*reinterpret_cast<std::uint64_t*>(to + line + last_word))
+            .store(wire::load<std::uint64_t>(&from[line + last_word]), std::memory_order_release);
+    }
+}
+
 }  // namespace
 
 Status Target::on_request(Peer& peer, const Request& request) {
@@ -36,8 +58,13 @@ Status Target::on_request(Peer& peer, const Request& request) {
     } else if (request.has(Request::rendezvous)) {
         rendezvous_.start_sink(*op, request.window);
     } else {
-        stager_.store(*op, 0,
-                      request.payload.first(std::min<std::uint64_t>(request.payload.size(), op->length)));
+        const ConstBytes payload =
+            request.payload.first(std::min<std::uint64_t>(request.payload.size(), op->length));
+        if (may_be_polled(*op, payload)) {
+            store_lines(op->parts.start(), payload);
+        } else {
+            stager_.store(*op, 0, payload);
+        }
         if (request.has(Request::partial)) {
             await_continuations(*op, request.payload.size());
         } else {
