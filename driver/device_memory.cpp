@@ -44,7 +44,7 @@ std::uintptr_t page_above(std::uintptr_t address) {
 // last may have gaps.
 std::vector<cuda::Allocation> find_allocations(ConstBytes range) {
     constexpr std::uintptr_t alignment = 256;  // Of cuMemAlloc.
-    const cuda::Library& cu = cuda::library();
+    const cuda::Library& cu = cuda::load_library();
     std::vector<cuda::Allocation> found;
     for (std::uintptr_t address = start_of(range); address < end_of(range);) {
         const auto next = cuda::find_allocation(cu, reinterpret_cast<const std::byte*>(address));

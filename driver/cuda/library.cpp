@@ -15,6 +15,8 @@ namespace {
 
 constexpr const char* soname = "libcuda.so.1";
 
+Library functions{};
+
 template <class Function>
 void resolve(void* module, const char* name, Function*& function) {
     function = reinterpret_cast<Function*>(dlsym(module, name));
@@ -68,9 +70,13 @@ Library load() {
 
 }  // namespace
 
-const Library& library() {
-    static const Library loaded = load();
+const Library& load_library() {
+    static const Library& loaded = functions = load();
     return loaded;
+}
+
+const Library& library() noexcept {
+    return functions;
 }
 
 const Library* library_if_loaded() noexcept try {
@@ -82,7 +88,7 @@ const Library* library_if_loaded() noexcept try {
             return (*static_cast<bool*>(found) = is_driver) ? 1 : 0;
         },
         &is_loaded);
-    return is_loaded ? &library() : nullptr;
+    return is_loaded ? &load_library() : nullptr;
 } catch (const std::exception&) {
     return nullptr;
 }

@@ -71,11 +71,13 @@ struct Library {
 
 /// Loads libcuda.so.1 at the first call. Braid never initialises it: whoever allocated the memory has.
 /// Throws Error.
-const Library& library();
+const Library& load_library();
+/// Needs load_library().
+const Library& library() noexcept;
 /// Null unless the program has loaded the driver.
 const Library* library_if_loaded() noexcept;
 
-/// "CUDA_ERROR_INVALID_VALUE". Needs library().
+/// "CUDA_ERROR_INVALID_VALUE". Needs load_library().
 const char* name_of(Result result) noexcept;
 /// Throws Error, naming the call, unless it succeeded.
 void check(Result result, const char* call);

@@ -31,10 +31,13 @@ struct TwoPeers {
     message::AddressBook book{[](PeerId /*reused*/) {}};
     memory::Regions regions;
     memory::Handles handles{regions, nullptr, {}};
+    memory::Staging staging{GpuPath::automatic};
+    memory::DeviceBuffers devices{regions.on_devices(), staging};
     Timers timers;
     message::CompletionRing completions;
     message::QueueBindings bindings{.transmit = &completions, .receive = &completions};
-    message::Engine engine{{}, bindings, {book, nullptr, regions, handles, rig.clock, timers, {}}};
+    message::Engine engine{
+        {}, bindings, {book, nullptr, regions, handles, devices, rig.clock, timers, nullptr, {}}};
     std::array<message::Peer, 2> peers{{{engine, {}}, {engine, {}}}};
 };
 
