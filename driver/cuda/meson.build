@@ -1,1 +1,2 @@
-core_sources += files('allocation.cpp', 'context.cpp', 'library.cpp', 'stream.cpp')
+device_memory_sources += files('allocation.cpp', 'context.cpp', 'library.cpp', 'stream.cpp')
+core_sources += device_memory_sources

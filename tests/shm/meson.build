@@ -13,7 +13,7 @@ shm_transport_test = executable(
   'peer_test.cpp',
   'stream_test.cpp',
   'transport_cost_test.cpp',
-  objects: core.extract_objects(driver_base_sources, shm_sources),
+  objects: core.extract_objects(driver_base_sources, device_memory_sources, shm_sources),
   link_with: allocation_counter,
   link_whole: shm_probes,
   dependencies: [fmt_dep, test_support_dep],
