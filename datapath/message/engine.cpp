@@ -135,7 +135,8 @@ void Engine::on_closed(Peer& peer, Status cause) {
     exports_.on_closed(peer);
     receiver_.on_closed(peer, cause);
     // Messages that have arrived are handed over first.
-    peer.owes_end_report = peer.uploads != 0 && peer.final_error != Status::ok && !peer.has_aliases();
+    peer.owes_end_report =
+        peer.final_error != Status::ok && !peer.has_aliases() && stager_.is_uploading_for(peer);
     if (!peer.owes_end_report) report_end(peer, cause, keeps_receives);
     flow_control_.restart(peer);
     peers_.split(peer, cause);
@@ -176,8 +177,10 @@ void Engine::on_staged(Op& op, driver::Access access) {
         op.owes_finish = true;
         rendezvous_.abort(op, Status::bad_memory);
     }
-    if (peer.uploads == 0 && std::exchange(peer.owes_end_report, false) && peer.final_error != Status::ok)
-        report_end(peer, peer.final_error, false);
+    if (peer.owes_end_report && !stager_.is_uploading_for(peer)) {
+        peer.owes_end_report = false;
+        if (peer.final_error != Status::ok) report_end(peer, peer.final_error, false);
+    }
     if (is_source) peers_.schedule(peer);
     serve_scheduled();
 }

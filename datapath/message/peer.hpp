@@ -156,10 +156,9 @@ struct Peer final : driver::ConnectionHandler,
     Grant byte_grant{initial_byte_credit};
     Grant message_grant{initial_message_credit};
     std::uint32_t directed_receives = 0;
-    std::uint32_t unanswered = 0;  ///< RMA and atomics started here,
-    std::uint32_t serving = 0;     ///< and those of the peer.
-    std::uint32_t uploads = 0;     ///< Pieces of its data that are on their way to device memory.
-    std::uint32_t holds = 0;       ///< Flushes, contexts and others that point at it.
+    std::uint32_t unanswered = 0;               ///< RMA and atomics started here,
+    std::uint32_t serving = 0;                  ///< and those of the peer.
+    std::uint32_t holds = 0;                    ///< Flushes, contexts and others that point at it.
     [[no_unique_address]] FailureLog failures;  ///< The flags below fill its padding.
     bool has_logged_loss = false;
     bool has_logged_push_back = false;

@@ -188,7 +188,6 @@ bool Peers::add_sought(Peer& peer) {
 
 void Peers::dispose_if_unused(Peer& peer) {
     if (peer.is_alias || peer.is_awaited() || peer.message_grant.held() != 0 || peer.holds != 0) return;
-    if (peer.uploads != 0) return;
     if (is_accepted(peer.id)) {
         if (accepted_.find(peer.id) == &peer) accepted_.remove(peer);
         // The program may have inserted its address since, and a table entry outlasts a timeout.

@@ -92,6 +92,15 @@ void Stager::upload(Op& op, std::uint64_t offset, ConstBytes bytes) {
     if (filling_->end() == op.length) seal();
 }
 
+bool Stager::is_uploading_for(const Peer& peer) const {
+    if (unfinished_ == 0) return false;
+    bool is_uploading = false;
+    pieces_.for_each([&](const StagedPiece& piece) {
+        is_uploading |= piece.access == Access::write && piece.op.peer == &peer;
+    });
+    return is_uploading;
+}
+
 void Stager::seal() {
     if (filling_ != nullptr) submit(*std::exchange(filling_, nullptr));
 }
@@ -143,7 +152,8 @@ StagedPiece* Stager::open(Op& op, Access access, std::uint64_t offset) {
     piece.pool = pool_for(op.parts);
     piece.has_failed = piece.pool == nullptr;
     ++op.device_copies;
-    if (access == Access::write) ++op.peer->uploads;
+    // A receive that has all its bytes is in no list of its peer's.
+    if (access == Access::write) ++op.peer->holds;
     if (unfinished_++ == 0) last_progress_ = clock_.now();
     timers_.fire_by(*this, clock_.now() + least_check_interval);
     if (op.length > max_eager_size && offset == 0) log_large_transfer(op);
@@ -234,7 +244,7 @@ void Stager::finish(StagedPiece& piece) {
     if (access == Access::write) {
         if (piece.buffer) backlog_bytes_ -= BufferPool::footprint(piece.buffer.size());
         pieces_.destroy(piece);
-        --op.peer->uploads;
+        --op.peer->holds;
     } else if (piece.has_set_alarm) {
         alarm_->cancel();
     }

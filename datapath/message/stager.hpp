@@ -76,6 +76,9 @@ public:
         op.parts.scatter(offset, bytes);
     }
 
+    /// It looks at every piece.
+    bool is_uploading_for(const Peer& peer) const;
+
     // For sources in device memory.
 
     /// Downloads the bytes from Op::moved on, a few pieces ahead. False if memory ran out.

@@ -23,8 +23,8 @@ void call_driver(const char* name, Argument argument) {
 void use_gpu(int index) {
     call_driver("cuInit", 0U);
     cuda::ContextHandle context = nullptr;
-    cuda::check(cuda::library().DevicePrimaryCtxRetain(&context, index), "cuDevicePrimaryCtxRetain");
-    cuda::check(cuda::library().CtxPushCurrent_v2(context), "cuCtxPushCurrent");
+    cuda::check(cuda::load_library().DevicePrimaryCtxRetain(&context, index), "cuDevicePrimaryCtxRetain");
+    cuda::check(cuda::load_library().CtxPushCurrent_v2(context), "cuCtxPushCurrent");
 }
 
 Names nics_of_gpu(int index) {

@@ -132,6 +132,7 @@ TEST_P(Copies, ASenderThatEndsWhileTheUploadIsHeldLosesNothing) {
             const Registered sink(node, Memory::device, size());
             const Hold hold;
             node.post_receive(sink.bytes(), {.from = peer(0)});
+            node.post_receive({}, {.tag = 9, .from = peer(0)});
             node.host.notify(0);
             hold.await_copy(node);
             node.host.notify(0);
@@ -140,7 +141,13 @@ TEST_P(Copies, ASenderThatEndsWhileTheUploadIsHeldLosesNothing) {
             Arrival arrival;
             node.until([&] { return node.endpoint.probe({.from = peer(0)}, arrival) != Status::no_message; });
             Hold::release();
-            const Status status = node.next().status;
+            const Completion first = node.next();
+            const Completion second = node.next();
+            // The message is handed over before its sender's end. After a timeout, the sender may still live.
+            if (has_succeeded && first.tagged) {
+                EXPECT_EQ(first.status, Status::peer_timed_out);
+            }
+            const Status status = (first.tagged ? second : first).status;
             if (has_succeeded || status == Status::ok) {
                 EXPECT_EQ(status, Status::ok);
                 EXPECT_TRUE(has_pattern(stand_in::host_view(sink.bytes()), 1));

@@ -33,7 +33,7 @@ def text(value):
 def snapshot(*devices):
     """One endpoint that has these links, and whose counters are all zero."""
     links = b"".join(text(device) + bytes(11 * 8 + 4) for device in devices)
-    totals = bytes(6 * 8 + 1 + 8 + 1 + 7 * 8)
+    totals = bytes(6 * 8 + 1 + 8 + 1 + 7 * 8 + 8)
     return struct.pack("<I48sqI", 1, b"\xff" * 48, -1 << 63, len(devices)) + links + totals + bytes(4)
 
 
