@@ -2,6 +2,8 @@
 # code with the rest of the project.
 gpu_model_install_dir = get_option('libdir') / 'braid' / 'gpu-model'
 gpu_model_dir = meson.current_build_dir()
+# Users reach them through `braid efa-model`. Without that, only tests build them.
+ships_gpu_model = efa_model_headers.found()
 
 gpu_model_lib = shared_library(
   'cuda',
@@ -31,7 +33,8 @@ gpu_model_lib = shared_library(
   # Its time goes to memmove, and every test of GPU memory waits for it to build.
   override_options: ['optimization=0'],
   soversion: 1,
-  install: true,
+  build_by_default: ships_gpu_model,
+  install: ships_gpu_model,
   install_dir: gpu_model_install_dir,
 )
 
@@ -45,6 +48,7 @@ gpu_model_runtime = shared_library(
   link_depends: 'runtime.map',
   override_options: ['optimization=0'],
   soversion: 13,
-  install: true,
+  build_by_default: ships_gpu_model,
+  install: ships_gpu_model,
   install_dir: gpu_model_install_dir,
 )
