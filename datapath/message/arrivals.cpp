@@ -18,8 +18,8 @@ Status Receiver::on_message(Peer& peer, const Request& request) {
 
 /// Gives a message to the first receive that wants it. Returns ok, out_of_memory, or no_message for none.
 Status Receiver::match(Peer& peer, const Request& request) {
-    PostedReceives& posted = queues_of(request.has(Request::tagged)).posted;
-    while (Op* op = posted.find(request.tag, *peer.principal)) {
+    PostedReceives<Op>& posted = queues_of(request.has(Request::tagged)).posted;
+    while (Op* op = posted.find(request.tag, peer.principal)) {
         if (!stager_.can_store(*op)) return Status::out_of_memory;
         if (op->kind == Kind::receive) {
             unpost(*op);
@@ -103,7 +103,7 @@ bool Receiver::keep(Peer& peer, const Request& request, Buffer* payload) {
 
     UnexpectedMessages& waiting = queues_of(request.has(Request::tagged)).unexpected;
     const bool is_announced = reports_arrivals_ && !operations_.is_closing();
-    const bool has_room = is_announced ? operations_.bindings().receive->make_room() : waiting.reserve();
+    const bool has_room = !is_announced || operations_.bindings().receive->make_room();
     Unexpected* message = has_room ? unexpected_.create() : nullptr;
     if (message == nullptr) return false;
 
@@ -136,6 +136,7 @@ bool Receiver::keep(Peer& peer, const Request& request, Buffer* payload) {
 
 /// Claims the message for the program. The completion queue must have room.
 void Receiver::announce(Unexpected& message) {
+    message.is_claimed = true;
     claimed_.push_back(message);
     operations_.reserve_events(1);
     operations_.report_event({.length = message.length,

@@ -20,9 +20,10 @@ struct DestroyPiece {
 /// Pieces of device memory that are on the host or on their way there, in order. See stager.hpp.
 using Downloads = std::unique_ptr<StagedPiece, DestroyPiece>;
 
-struct Queued;    ///< In the matcher, or in one of its peer's queues.
-struct OfPeer;    ///< Among the operations that fail with the connection.
-struct AsPosted;  ///< Among those that a flush waits for, or among the posted receives that are indexed.
+struct Queued;     ///< In the matcher, or in one of its peer's queues.
+struct OfPeer;     ///< Among the operations that fail with the connection.
+struct AsPosted;   ///< Among those that a flush waits for, or among the posted receives that are indexed.
+struct ByContext;  ///< Among the posted receives that are indexed.
 
 enum class Kind : std::uint8_t {
     // Posted here.
@@ -77,7 +78,7 @@ struct OpBase {
     bool has_slot = false;        ///< It counts against the transmit depth.
     bool reported = false;        ///< Ahead of its end.
     bool wants_delivery = false;  ///< A send at the delivery level.
-    bool passed_by = false;       ///< See PostedReceives.
+    std::uint8_t passed_by = 0;   ///< See PostedReceives.
     bool tagged = false;
     bool quiet = false;
     bool is_shared = false;         ///< A receive that a shared queue gave, which outlives this endpoint.
@@ -143,7 +144,7 @@ struct Transfer {
 };
 
 /// One operation, at either end. It ends when it is in no queue and waits for nothing.
-struct Op : Hook<Queued>, Hook<OfPeer>, Hook<AsPosted>, OpBase, Transfer {
+struct Op : Hook<Queued>, Hook<OfPeer>, Hook<AsPosted>, OpBase, Transfer, Hook<ByContext> {
     /// A free one keeps its Transfer in the initial state, so a plain operation writes only `parts` there.
     static constexpr bool stays_constructed = true;
 

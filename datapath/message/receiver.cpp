@@ -68,7 +68,7 @@ void Receiver::unpost(Op& op) {
 }
 
 Unexpected* Receiver::find_waiting(bool tagged, const Pattern& pattern) {
-    const UnexpectedMessages& waiting = queues_of(tagged).unexpected;
+    UnexpectedMessages& waiting = queues_of(tagged).unexpected;
     Unexpected* message = nullptr;
     // What came over a connection that was shared stays with the twin that had it.
     if (pattern.source != nullptr && !pattern.source->has_aliases()) {
@@ -133,9 +133,8 @@ bool Receiver::give_waiting(SharedReceive& receive) {
 void Receiver::direct_all_at(Peer& peer) {
     only_source_ = &peer;
     for (Queues& queues : queues_) {
-        queues.posted.any_of([&](const Op& op) {
+        queues.posted.for_each([&](const Op& op) {
             if (op.peer == nullptr) ++peer.directed_receives;
-            return false;
         });
         queues.posted.redirect(nullptr, peer);
     }
@@ -144,7 +143,7 @@ void Receiver::direct_all_at(Peer& peer) {
 void Receiver::merge(Peer& alias, Peer& carrier, const Pool<Peer>& peers) {
     if (alias.directed_receives == 0 && alias.message_grant.held() == 0 && alias.holds == 0) return;
     carrier.directed_receives += std::exchange(alias.directed_receives, 0);
-    for (Queues& queues : queues_) queues.unexpected.forget_sources();
+    for (Queues& queues : queues_) queues.unexpected.drop_index();
     const auto pass_on = [&](Peer& context) {
         if (context.principal != &alias || &context == &alias) return;
         context.principal = &carrier;
@@ -158,19 +157,17 @@ void Receiver::merge(Peer& alias, Peer& carrier, const Pool<Peer>& peers) {
             flow_control_.transfer(alias, carrier, message.charge());
             message.peer = &carrier;
         }
-        queues.unexpected.index_sources();
     }
     for (Queues& queues : queues_) {
         queues.posted.redirect(&alias, carrier);
-        queues.posted.any_of([&](Op& op) {
-            if (op.peer != &carrier) return false;
+        queues.posted.for_each([&](Op& op) {
+            if (op.peer != &carrier) return;
             if (op.kind == Kind::receive_many) {
                 fill(op);
             } else if (queues.unexpected.find({{op.tag, &carrier}, op.ignore}) != nullptr) {
                 unpost(op);
                 take_unexpected(op, &carrier);
             }
-            return false;
         });
     }
 }
@@ -245,6 +242,7 @@ std::optional<Arrival> Receiver::peek(Peer* from, const ReceiveOptions& options,
     if (message->has(wire::Request::has_data)) arrival.data = message->data;
     if (claim) {
         waiting.remove(*message);
+        message->is_claimed = true;
         claimed_.push_back(*message);
         arrival.claim = Claim{Pool<Unexpected>::id_of(*message)};
     }
@@ -265,7 +263,7 @@ Status Receiver::check_source(Peer* from) {
 
 Unexpected* Receiver::claimed(Claim claim) const {
     Unexpected* message = unexpected_.find(static_cast<std::uint64_t>(claim));
-    return message != nullptr && !linked<ByTag>(*message) ? message : nullptr;
+    return message != nullptr && message->is_claimed ? message : nullptr;
 }
 
 Status Receiver::receive(Claim claim, std::span<const Bytes> parts, const ReceiveOptions& options) {
@@ -315,21 +313,20 @@ void Receiver::end_posted(Op& op, Status status) {
 template <class Predicate>
 void Receiver::end_posted_if(Status status, Predicate is_meant) {
     for (const Queues& queues : queues_) {
-        queues.posted.any_of([&](Op& op) {
+        queues.posted.for_each([&](Op& op) {
             if (is_meant(op)) end_posted(op, status);
-            return false;
         });
     }
 }
 
 Status Receiver::cancel(void* context) {
-    const auto cancel_if_meant = [&](Op& op) {
-        if (op.context != context) return false;
-        end_posted(op, Status::cancelled);
-        return true;
-    };
-    const bool found = queues_[0].posted.any_of(cancel_if_meant) || queues_[1].posted.any_of(cancel_if_meant);
-    return found ? Status::ok : Status::no_message;
+    for (Queues& queues : queues_) {
+        Op* op = queues.posted.find(context);
+        if (op == nullptr) continue;
+        end_posted(*op, Status::cancelled);
+        return Status::ok;
+    }
+    return Status::no_message;
 }
 
 void Receiver::cancel_all() {
@@ -342,7 +339,7 @@ bool Receiver::on_withdraw(const Peer& peer, const wire::Withdraw& withdraw) {
                message.source_id == withdraw.id && message.loss == Status::ok;
     };
     for (Queues& queues : queues_) {
-        Unexpected* message = queues.unexpected.find_if({withdraw.tag, peer.principal}, is_meant);
+        Unexpected* message = queues.unexpected.find({{withdraw.tag, peer.principal}}, is_meant);
         if (message == nullptr) continue;
         queues.unexpected.remove(*message);
         drop(*message);

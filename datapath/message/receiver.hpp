@@ -7,9 +7,10 @@
 #include <optional>
 
 #include "datapath/message/flow_control.hpp"
-#include "datapath/message/matcher.hpp"
+#include "datapath/message/posted_receives.hpp"
 #include "datapath/message/rendezvous.hpp"
 #include "datapath/message/shared_receives.hpp"
+#include "datapath/message/unexpected.hpp"
 
 namespace braid::message {
 
@@ -73,6 +74,7 @@ public:
     void direct_all_at(Peer& peer);
 
     // For SharedReceives.
+    static OpBase describe(Kind kind, std::uint64_t length, const ReceiveOptions& options);
     bool has_unexpected() const { return !queues_[0].unexpected.empty() || !queues_[1].unexpected.empty(); }
     /// Gives it the first waiting message that it matches. False if it took none.
     bool give_waiting(SharedReceive& receive);
@@ -86,13 +88,12 @@ public:
 
 private:
     struct Queues {
-        PostedReceives posted;
+        PostedReceives<Op> posted;
         UnexpectedMessages unexpected;
     };
 
     Queues& queues_of(bool tagged) { return queues_[tagged ? 1 : 0]; }
 
-    static OpBase describe(Kind kind, std::uint64_t length, const ReceiveOptions& options);
     void post(Op& op, Peer* from);
     static bool is_plain(const Op& op, const Peer& peer, const wire::Request& request);
     void place_plainly(Op& op, Peer& peer, const wire::Request& request);

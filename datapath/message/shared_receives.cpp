@@ -32,12 +32,14 @@ Status SharedReceives::post(std::span<const Bytes> parts, std::optional<std::siz
     if (receive == nullptr) return Status::out_of_memory;
     if (options.deadline.is_set())
         deadlines_.add(Pool<SharedReceive>::id_of(*receive), options.deadline.time());
+    static_cast<OpBase&>(*receive) = Receiver::describe(Kind::receive, total_size(parts), options);
+    receive->ticket = next_ticket_++;
     receive->options = options;
     receive->part_count = parts.size();
     std::ranges::copy(parts, receive->parts.begin());
     receive->device = std::move(device);
     receive->min_free = min_free;
-    posted_[options.tag ? 1 : 0].push_back(*receive);
+    posted_of(receive->tagged).add(*receive);
 
     for (SharedMember& member : holding_) {
         if (offer(*receive, member)) continue;
@@ -58,20 +60,13 @@ bool SharedReceives::offer(SharedReceive& receive, SharedMember& member) {
     return is_under_way(id);
 }
 
-SharedReceive* SharedReceives::find(bool tagged, std::uint64_t tag) const {
-    for (SharedReceive& receive : posted_[tagged ? 1 : 0]) {
-        if (!tagged || ((*receive.options.tag ^ tag) & ~receive.options.ignore) == 0) return &receive;
-    }
-    return nullptr;
-}
-
 Op* SharedReceives::open(SharedReceive& receive, Engine& engine, std::uint64_t length) {
     if (receive.min_free) return carve(receive, engine, length);
     Op* op = engine.receiver().open_receive(Kind::receive, {receive.parts.data(), receive.part_count},
                                             receive.device, receive.options);
     if (op == nullptr) return nullptr;
     op->is_shared = true;
-    receive.unlink();
+    unpost(receive);
     pool_.destroy(receive);
     return op;
 }
@@ -91,22 +86,21 @@ Op* SharedReceives::carve(SharedReceive& buffer, Engine& engine, std::uint64_t l
     op->shared_buffer = &buffer;
     ++buffer.slices;
     buffer.used += slice.size();
-    if (room.size() - slice.size() < std::max<std::size_t>(*buffer.min_free, 1)) buffer.unlink();
+    if (room.size() - slice.size() < std::max<std::size_t>(*buffer.min_free, 1)) unpost(buffer);
     return op;
 }
 
 bool SharedReceives::end_slice(SharedReceive& buffer) {
-    if (--buffer.slices > 0 || buffer.linked()) return false;
+    if (--buffer.slices > 0 || buffer.is_posted()) return false;
     pool_.destroy(buffer);
     return true;
 }
 
 Status SharedReceives::cancel(void* context) {
-    for (const auto& posted : posted_) {
-        for (SharedReceive& receive : posted) {
-            if (receive.options.context != context) continue;
-            return give_up(receive, Status::cancelled) ? Status::ok : Status::out_of_memory;
-        }
+    for (auto& posted : posted_) {
+        SharedReceive* receive = posted.find(context);
+        if (receive == nullptr) continue;
+        return give_up(*receive, Status::cancelled) ? Status::ok : Status::out_of_memory;
     }
     return Status::no_message;
 }
@@ -122,7 +116,7 @@ bool SharedReceives::give_up(SharedReceive& receive, Status cause) {
 // What a message has taken is an operation of an endpoint, with the same deadline.
 bool SharedReceives::is_under_way(std::uint64_t id) const {
     const SharedReceive* receive = pool_.find(id);
-    return receive != nullptr && receive->linked();
+    return receive != nullptr && receive->is_posted();
 }
 
 void SharedReceives::on_deadline(std::uint64_t id, Status cause) {
@@ -131,7 +125,7 @@ void SharedReceives::on_deadline(std::uint64_t id, Status cause) {
 
 /// Takes it out of matching, and reports its end unless its last slice will.
 void SharedReceives::end(SharedReceive& receive, Status status, Operations* operations) {
-    receive.unlink();
+    unpost(receive);
     if (receive.slices > 0) return;
     const bool is_many = receive.min_free.has_value();
     if (operations != nullptr) {

@@ -4,7 +4,7 @@
 
 #include "datapath/base/pool.hpp"
 #include "datapath/message/deadlines.hpp"
-#include "datapath/message/op.hpp"
+#include "datapath/message/posted_receives.hpp"
 
 namespace braid::message {
 
@@ -12,8 +12,10 @@ class Engine;
 class Operations;
 class SharedReceives;
 
-struct SharedReceive : Hook<SharedReceive> {
+struct SharedReceive : Hook<Queued>, Hook<AsPosted>, Hook<ByContext>, OpBase {
     explicit SharedReceive(SharedReceives& queue) : owner(queue) {}
+
+    bool is_posted() const { return braid::linked<Queued>(*this); }
 
     SharedReceives& owner;
     ReceiveOptions options;
@@ -52,7 +54,7 @@ public:
     Status cancel(void* context);
 
     /// The oldest that wants such a message.
-    SharedReceive* find(bool tagged, std::uint64_t tag) const;
+    SharedReceive* find(bool tagged, std::uint64_t tag) { return posted_of(tagged).find(tag, nullptr); }
     /// An operation of that endpoint for the next message. Null if memory ran out, or if a multi-receive
     /// buffer was too full and has been given back. Afterwards `receive` may be gone.
     Op* open(SharedReceive& receive, Engine& engine, std::uint64_t length);
@@ -66,6 +68,8 @@ public:
 private:
     friend struct SharedMember;
 
+    PostedReceives<SharedReceive>& posted_of(bool tagged) { return posted_[tagged ? 1 : 0]; }
+    void unpost(SharedReceive& receive) { posted_of(receive.tagged).remove(receive); }
     bool offer(SharedReceive& receive, SharedMember& member);
     Op* carve(SharedReceive& buffer, Engine& engine, std::uint64_t length);
     bool give_up(SharedReceive& receive, Status cause);
@@ -76,7 +80,8 @@ private:
     memory::DeviceBuffers& devices_;
     Pool<SharedReceive> pool_;
     Deadlines deadlines_;
-    std::array<List<SharedReceive, SharedReceive>, 2> posted_;  ///< Untagged, then tagged.
+    std::array<PostedReceives<SharedReceive>, 2> posted_;
+    std::uint64_t next_ticket_ = 0;
     List<SharedMember, Joined> members_;
     List<SharedMember, HoldsMessages> holding_;  ///< Those that may have unexpected messages.
 };

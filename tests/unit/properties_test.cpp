@@ -5,6 +5,7 @@
 
 #include <list>
 #include <map>
+#include <random>
 #include <set>
 
 #include "datapath/message/engine.hpp"
@@ -193,28 +194,42 @@ TEST(Property, BytesSurviveAnyPartsAndAnySegmentSize) {
     }));
 }
 
-TEST(Property, AMessageMatchesTheFirstReceivePostedForIt) {
-    EXPECT_TRUE(rc::check([](const std::vector<std::uint16_t>& steps) {
+// Queues are indexed only after many searches, so these take long runs, in which the queue grows and shrinks.
+constexpr int matching_steps = 1500;
+constexpr std::array<std::uint64_t, 6> masks{0, 0, 0, 3, 3, 12};
+
+bool grows_at(int step, std::minstd_rand& random) {
+    return random() % 4 < (step / 250 % 2 == 0 ? 3U : 1U);
+}
+
+TEST(Property, AMessageOrACancelFindsTheFirstReceivePostedForIt) {
+    EXPECT_TRUE(rc::check([](std::uint32_t seed) {
+        std::minstd_rand random(seed);
         TwoPeers peers;
         std::list<message::Op> model;
-        message::PostedReceives posted;
-        std::uint64_t ticket = 0;
-        for (const std::uint16_t step : steps) {
-            const std::uint64_t tag = step & 7;
-            message::Peer& peer = peers[step >> 3 & 1];
-            if (step % 3 != 0) {
+        message::PostedReceives<message::Op> posted;
+        std::array<char, 64> contexts{};
+        for (int step = 0; step < matching_steps; ++step) {
+            const std::uint64_t tag = random() % 32;
+            message::Peer& peer = peers[random() % 2];
+            void* const context = &contexts[random() % contexts.size()];
+            if (grows_at(step, random)) {
                 message::Op& op = model.emplace_back();
                 op.tag = tag;
-                op.ignore = step % 5 == 0 ? 3 : 0;
-                op.peer = step % 7 < 3 ? &peer : nullptr;
-                op.ticket = ticket++;
+                op.ignore = masks[random() % masks.size()];
+                op.peer = random() % 2 == 0 ? &peer : nullptr;
+                op.context = context;
+                op.ticket = step;
                 posted.add(op);
                 continue;
             }
+            const bool cancels = random() % 4 == 0;
             const auto first = std::ranges::find_if(model, [&](const message::Op& op) {
+                if (cancels) return op.context == context;
                 return (op.tag | op.ignore) == (tag | op.ignore) && (op.peer == nullptr || op.peer == &peer);
             });
-            const bool agree = posted.find(tag, peer) == (first == model.end() ? nullptr : &*first);
+            const message::Op* found = cancels ? posted.find(context) : posted.find(tag, &peer);
+            const bool agree = found == (first == model.end() ? nullptr : &*first);
             RC_ASSERT(agree);
             if (first == model.end()) continue;
             posted.remove(*first);
@@ -224,23 +239,24 @@ TEST(Property, AMessageMatchesTheFirstReceivePostedForIt) {
 }
 
 TEST(Property, AReceiveMatchesTheFirstMessageThatArrivedForIt) {
-    EXPECT_TRUE(rc::check([](const std::vector<std::uint16_t>& steps) {
+    std::size_t found_in_tables = 0;
+    EXPECT_TRUE(rc::check([&](std::uint32_t seed) {
+        std::minstd_rand random(seed);
         TwoPeers peers;
         std::list<message::Unexpected> model;
         message::UnexpectedMessages waiting;
-        for (const std::uint16_t step : steps) {
-            const std::uint64_t tag = step & 7;
-            message::Peer& peer = peers[step >> 3 & 1];
-            if (step % 3 != 0) {
+        for (int step = 0; step < matching_steps; ++step) {
+            const std::uint64_t tag = random() % 32;
+            message::Peer& peer = peers[random() % 2];
+            if (grows_at(step, random)) {
                 message::Unexpected& arrived = model.emplace_back();
                 arrived.tag = tag;
                 arrived.peer = &peer;
-                RC_ASSERT(waiting.reserve());
                 waiting.add(arrived);
                 continue;
             }
-            const std::uint64_t ignore = step % 5 == 0 ? 3 : 0;
-            const message::Peer* source = step % 7 < 3 ? &peer : nullptr;
+            const std::uint64_t ignore = masks[random() % masks.size()];
+            const message::Peer* source = random() % 2 == 0 ? &peer : nullptr;
             const auto first = std::ranges::find_if(model, [&](const message::Unexpected& held) {
                 return (held.tag | ignore) == (tag | ignore) && (source == nullptr || source == held.peer);
             });
@@ -248,10 +264,12 @@ TEST(Property, AReceiveMatchesTheFirstMessageThatArrivedForIt) {
                 waiting.find({{tag, source}, ignore}) == (first == model.end() ? nullptr : &*first);
             RC_ASSERT(agree);
             if (first == model.end()) continue;
+            found_in_tables += linked<message::ByTag>(*first) ? 1 : 0;
             waiting.remove(*first);
             model.erase(first);
         }
     }));
+    EXPECT_GT(found_in_tables, 0U);
 }
 
 TEST(Property, CreditUpdatesMayArriveInAnyOrder) {
