@@ -30,6 +30,7 @@ namespace braid::driver {
 
 class PortMembership;
 class Rdma;
+class SocketWatcher;
 
 /// Every link carries datagrams of this size, so first packets need no negotiation. With its IPv4 and UDP
 /// headers it makes the 576 bytes that every host must accept (RFC 791).
@@ -166,6 +167,10 @@ public:
 
     /// Does a bounded amount of work, and reposts the buffers of the previous poll.
     virtual Events poll() noexcept = 0;
+
+    /// For a link whose poll() is a system call. Until the result has fired, poll() would find nothing and
+    /// need not be called. Watching makes the next datagram dearer. Null if the link cannot be watched.
+    virtual const SocketWatcher* watch() noexcept { return nullptr; }
 
     /// On a reliable link: a datagram of the latest poll() stays valid, and its buffer is not reposted, until
     /// release(). The link goes on receiving for as long as less than half its receive depth is kept.

@@ -1,5 +1,6 @@
 # What every driver needs. A test of one driver links these and no datapath.
 driver_base_sources = files('address.cpp', 'driver.cpp', 'fork.cpp', 'locator.cpp', 'log.cpp', 'text.cpp')
+driver_base_sources += files('socket_watcher.cpp')
 core_sources += driver_base_sources
 core_sources += files('options.cpp', 'packet_pool.cpp', 'selection.cpp', 'capture/file.cpp', 'capture/link.cpp')
 core_sources += files('gpus.cpp', 'opening.cpp', 'placement.cpp', 'sysfs.cpp', 'topology.cpp')

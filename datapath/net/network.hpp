@@ -23,6 +23,10 @@ public:
     /// Also the links that lead to none yet.
     bool poll_all() noexcept { return poll(true); }
 
+    /// Shared memory has had work. A link that stays silent meanwhile is watched, so that its system call
+    /// does not slow that work.
+    void on_local_work();
+
     void arm() noexcept override;
     Time deadline() noexcept override;
     void list_descriptors(std::vector<int>& descriptors) const override;

@@ -12,6 +12,9 @@ namespace {
 using driver::Incoming;
 using packet::EndpointLink;
 
+/// Starting to watch a link costs about as much as so many polls of it.
+constexpr std::uint32_t local_work_before_watching = 8;
+
 /// The endpoint's use of the link, with the datagram counted there.
 EndpointLink& count(Connector& user, const SharedLink& shared, const Incoming& datagram) {
     EndpointLink& link = *user.use_of(*shared.link);
@@ -37,17 +40,27 @@ bool Network::poll(bool idle_links_too) {
         busy |= retry_backlog();
     for (std::size_t i = 0; i < links_.size(); ++i) {  // NOLINT(modernize-loop-convert): it may grow
         SharedLink& shared = *links_[i];
-        if ((shared.routes + shared.inbound == 0 && !idle_links_too) || !poll_link(shared)) continue;
+        if (!idle_links_too && (shared.is_quiet() || shared.routes + shared.inbound == 0)) continue;
+        if (!poll_link(shared)) continue;
         scheduler_.end_batch(true);
         busy = true;
     }
     return busy;
 }
 
+void Network::on_local_work() {
+    for (const auto& shared : links_) {
+        if (shared->is_quiet() || shared->routes + shared->inbound == 0) continue;
+        if (++shared->local_work % local_work_before_watching == 0) shared->watcher = shared->link->watch();
+    }
+}
+
 /// True if anything happened. The caller must then end the scheduler's batch.
 bool Network::poll_link(SharedLink& shared) {
     const driver::Events events = shared.link->poll();
     if (events.empty()) return false;
+    shared.watcher = nullptr;
+    shared.local_work = 0;
     clock_.start_batch();
     scheduler_.start_batch();
     take_results(shared, events);

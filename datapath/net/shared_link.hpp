@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "datapath/net/connector.hpp"
+#include "driver/socket_watcher.hpp"
 
 namespace braid::net {
 
@@ -18,6 +19,9 @@ struct SharedLink {
 
     bool has_ports() const { return traits.locator.family == driver::Family::ip; }
     bool is_reliable() const { return traits.reliability == driver::Reliability::reliable; }
+
+    /// Whether a poll is known to find nothing.
+    bool is_quiet() const { return watcher != nullptr && !watcher->has_fired(); }
 
     /// The endpoint that a datagram without a live token is for. If there is none, another stands in to
     /// refuse and count it.
@@ -37,6 +41,8 @@ struct SharedLink {
     packet::FlowBudget flows{routes};
     std::optional<driver::Route> loopback{};  ///< Counted in `routes`.
     bool has_logged_version = false;
+    const driver::SocketWatcher* watcher = nullptr;  ///< From Link::watch(), until it has fired.
+    std::uint32_t local_work = 0;                    ///< Busy passes of shm since this link had events.
 };
 
 }  // namespace braid::net

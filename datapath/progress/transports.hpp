@@ -28,6 +28,7 @@ public:
         if (thorough || !skips_idle_links_) {
             if (network_.link_count() != 0) busy |= network_.poll_all();
         } else if (network_.has_connections()) {
+            if (busy) network_.on_local_work();
             busy |= network_.poll();
         }
         if (busy && passes() % busy_passes_per_timer_check != 0) return true;

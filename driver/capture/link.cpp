@@ -76,6 +76,7 @@ public:
     bool borrows(Route route) const noexcept override { return link_->borrows(route); }
     void keep(const Incoming& datagram) noexcept override { link_->keep(datagram); }
     void release(const Incoming& datagram) noexcept override { link_->release(datagram); }
+    const SocketWatcher* watch() noexcept override { return link_->watch(); }
     Duration arm() noexcept override { return link_->arm(); }
     int descriptor() const noexcept override { return link_->descriptor(); }
     Rdma* rdma() noexcept override { return link_->rdma(); }

@@ -22,10 +22,6 @@ EventSet::EventSet()
     watcher_.watch(epoll_.get());
 }
 
-EventSet::~EventSet() {
-    if (birthplace_.is_here()) eventfd_write(requests_.get(), 1);  // Completes the watcher's request.
-}
-
 bool EventSet::add(int fd, Event event) {
     epoll_event entry{.events = EPOLLIN | EPOLLET, .data = {.u32 = static_cast<unsigned>(event)}};
     return epoll_ctl(epoll_.get(), EPOLL_CTL_ADD, fd, &entry) == 0;

@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "driver/fork.hpp"
-#include "driver/shm/socket_watcher.hpp"
+#include "driver/socket_watcher.hpp"
 #include "driver/time.hpp"
 
 namespace braid::driver::shm {
@@ -19,7 +19,6 @@ public:
     EventSet();
     EventSet(const EventSet&) = delete;
     EventSet& operator=(const EventSet&) = delete;
-    ~EventSet();
 
     int descriptor() const { return epoll_.get(); }
     bool uses_aio() const { return watcher_.works(); }
@@ -74,7 +73,6 @@ private:
     PrivateDescriptor requests_;
     PrivateDescriptor timer_;
     SocketWatcher watcher_;
-    Birthplace birthplace_;
 };
 
 }  // namespace braid::driver::shm

@@ -17,7 +17,6 @@ shm_sources = files(
   'reader.cpp',
   'shared.cpp',
   'socket.cpp',
-  'socket_watcher.cpp',
   'transport.cpp',
   'writer.cpp',
 )

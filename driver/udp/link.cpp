@@ -79,6 +79,8 @@ public:
 
     Events poll() noexcept override { return {.received = receiver_.receive()}; }
 
+    const SocketWatcher* watch() noexcept override { return receiver_.watch(); }
+
     // The descriptor does not tell when a full send queue has drained.
     Duration arm() noexcept override {
         const bool was_refused = std::exchange(refused_, false);

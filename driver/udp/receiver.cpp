@@ -70,7 +70,7 @@ std::span<const Incoming> Receiver::receive() noexcept {
         depth_ = 1;
         return {};
     }
-    if (++reads_since_arm_ == reads_until_unwatched) ports_.unwatch_only();
+    if (++reads_since_arm_ >= reads_until_unwatched && watcher_.has_fired()) ports_.unwatch_only();
     depth_ = messages_[count - 1].msg_len > gro_slot_size / 2 ? depth_for_gro : slots;
     return datagrams_;
 }
@@ -78,6 +78,13 @@ std::span<const Incoming> Receiver::receive() noexcept {
 bool Receiver::arm() noexcept {
     reads_since_arm_ = 0;
     return ports_.watch_all();
+}
+
+const SocketWatcher* Receiver::watch() noexcept {
+    if (!can_watch_ || !arm()) return nullptr;
+    if (watcher_.has_fired()) watcher_.watch(descriptor());
+    can_watch_ = watcher_.works();
+    return can_watch_ ? &watcher_ : nullptr;
 }
 
 // Each readable port gets an equal share of the slots, so that a flooded one starves no other.

@@ -9,6 +9,7 @@
 
 #include "driver/link.hpp"
 #include "driver/packet_pool.hpp"
+#include "driver/socket_watcher.hpp"
 #include "driver/udp/port_set.hpp"
 
 namespace braid::driver::udp {
@@ -28,6 +29,8 @@ public:
     std::uint32_t capacity() const { return capacity_; }
     /// False if descriptor() may miss a datagram.
     bool arm() noexcept;
+    /// As Link::watch().
+    const SocketWatcher* watch() noexcept;
     int descriptor() const { return ports_.descriptor(); }
 
     /// With one port, one system call. With more, one for the epoll and one for each port that has datagrams.
@@ -51,6 +54,8 @@ private:
     void unpack(mmsghdr& message, std::uint16_t port) noexcept;
 
     PortSet ports_;
+    SocketWatcher watcher_;
+    bool can_watch_ = true;
     std::uint64_t reads_since_arm_ = 0;
     bool coalescing_;
     std::uint32_t mtu_;

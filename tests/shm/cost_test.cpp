@@ -57,6 +57,83 @@ INSTANTIATE_TEST_SUITE_P(Shm, SteadyState, testing::Values(Progress::automatic, 
                              return test.param == Progress::manual ? "Manual" : "Automatic";
                          });
 
+// The queue stays as deep as it is, and the work is at its far end.
+std::size_t cost_of_matching_behind(std::size_t depth) {
+    constexpr std::uint64_t mask = std::uint64_t{3} << 62;
+    const auto counts = count_instructions(5, [&](const auto& measure) {
+        End a(Progress::manual);
+        End b(Progress::manual);
+        const PeerId to = a.table.insert(b.endpoint.address());
+        const PeerId from = b.table.insert(a.endpoint.address());
+        Buffer buffer(8);
+        transfer(a, b, pattern(8, 0), buffer, true);
+        const auto send = [&](std::uint64_t tag) {
+            while (a.endpoint.inject(to, buffer, {.tag = tag}) != Status::ok) a.poll(), b.poll();
+        };
+        const auto post = [&](std::uint64_t tag, void* context = nullptr) {
+            std::ignore =
+                b.endpoint.receive(buffer, {.tag = tag, .ignore = mask, .from = from, .context = context});
+        };
+        for (std::uint64_t i = 1; i <= depth; ++i) {
+            post(2 * i);
+            send(2 * i + 1);
+        }
+        while (b.endpoint.statistics().unexpected_messages < depth) a.poll(), b.poll();
+
+        const Work work = [&] {
+            post(0);
+            send(0);
+            post(1, &buffer);
+            if (b.endpoint.cancel(&buffer) != Status::ok) std::abort();
+            for (std::size_t count = 0; count < 2;) count += b.queue.poll(b.completions);
+        };
+        for (int i = 0; i < 50; ++i) work();
+        measure(work);
+    });
+    return *std::ranges::min_element(counts);
+}
+
+TEST(Matching, WithAMaskAndCancellingCostTheSameAtAnyDepth) {
+    run_hosts(1, [](Host&) {
+        const std::size_t shallow = cost_of_matching_behind(20);
+        const std::size_t deep = cost_of_matching_behind(5000);
+        EXPECT_LE(deep, shallow + shallow / 4);
+    });
+}
+
+TEST(PeerOnTheNetwork, CostsLocalMessagesNoSystemCallAndIsHeardAtOnce) {
+    run_hosts(1, [](Host&) {
+        End a(Progress::manual, "shm,udp:lo");
+        End b(Progress::manual, "shm,udp:lo");
+        End far(Progress::manual, "udp:lo");
+        a.table.insert(b.endpoint.address());
+        b.table.insert(a.endpoint.address());
+        const PeerId to_a = far.table.insert(a.endpoint.address());
+        const Buffer message = pattern(8, 1);
+        Buffer buffer(8);
+        transfer(far, a, message, buffer, true);
+        SystemCalls calls;
+        const Work local_traffic = [&] {
+            for (int i = 0; i < 1000; ++i) transfer(b, a, message, buffer, true);
+        };
+
+        for (int round = 0; round < 3; ++round) {
+            for (const auto end = Clock::now() + 20ms; Clock::now() < end;) a.poll(), far.poll();
+            local_traffic();
+            if (a.counter("aio") == 0) GTEST_SKIP() << "this kernel gives no AIO context";
+            // Links without peers are still polled once for each tick of the clock.
+            EXPECT_LT(calls.during(local_traffic)[SYS_recvmsg], 100U);
+
+            // Loopback delivers within the send.
+            ASSERT_EQ(a.endpoint.receive(buffer), Status::ok);
+            ASSERT_EQ(far.endpoint.inject(to_a, message), Status::ok);
+            Completion done;
+            for (int poll = 0; poll < 100'000 && done.length == 0; ++poll) a.queue.poll({&done, 1});
+            EXPECT_EQ(done.length, message.size());
+        }
+    });
+}
+
 // Single-stepping is so slow that Braid soon takes the CPU for crowded, and yields at each poll; and that
 // reading the clock may take several tries. So this is the least of the last few polls.
 std::size_t cost_of_an_empty_poll(std::size_t count) {

@@ -10,6 +10,7 @@ namespace braid::test {
 /// On the devices of the rig.
 struct End {
     explicit End(Progress progress) : domain({.progress = progress}) {}
+    End(Progress progress, const char* devices) : domain({.devices = devices, .progress = progress}) {}
 
     std::size_t poll() {
         const std::size_t count = queue.poll(completions);

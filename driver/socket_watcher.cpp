@@ -1,6 +1,5 @@
-#include "driver/shm/socket_watcher.hpp"
+#include "driver/socket_watcher.hpp"
 
-#include <linux/aio_abi.h>
 #include <poll.h>
 #include <pthread.h>
 #include <sys/syscall.h>
@@ -9,7 +8,7 @@
 #include <algorithm>
 #include <array>
 
-namespace braid::driver::shm {
+namespace braid::driver {
 
 /// An AIO context is the address of its completion ring, which starts like `struct aio_ring` in fs/aio.c.
 struct SocketWatcher::Context {
@@ -61,6 +60,7 @@ SocketWatcher::~SocketWatcher() {
     if (context_ == nullptr || !birthplace_.is_here()) return;
     io_event event{};
     timespec timeout{.tv_sec = 1};
+    if (!has_fired()) syscall(SYS_io_cancel, context_, &request_, &event);  // It then completes.
     const bool is_idle = !works_ || syscall(SYS_io_getevents, context_, 1, 1, &event, &timeout) == 1;
     if (!is_idle || !keep_context(context_)) syscall(SYS_io_destroy, context_);
 }
@@ -70,15 +70,15 @@ void SocketWatcher::watch(int fd) {
     if (context_ != nullptr) {
         head_ = context_->tail.load();
         context_->head.store(head_);
-        iocb request{};
-        request.aio_lio_opcode = IOCB_CMD_POLL;
-        request.aio_fildes = fd;
-        request.aio_buf = POLLIN;
-        iocb* requests = &request;
+        request_ = {};
+        request_.aio_lio_opcode = IOCB_CMD_POLL;
+        request_.aio_fildes = fd;
+        request_.aio_buf = POLLIN;
+        iocb* requests = &request_;
         works_ = syscall(SYS_io_submit, context_, 1, &requests) == 1;
     }
     tail_ = works_ ? &context_->tail : &always_fired;
     if (!works_) head_ = 0;
 }
 
-}  // namespace braid::driver::shm
+}  // namespace braid::driver

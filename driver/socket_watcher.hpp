@@ -1,11 +1,13 @@
 #pragma once
 
+#include <linux/aio_abi.h>
+
 #include <atomic>
 #include <cstdint>
 
 #include "driver/fork.hpp"
 
-namespace braid::driver::shm {
+namespace braid::driver {
 
 /// Shows in memory that a descriptor has become readable, so that a polling loop needs no system call and
 /// no thread to notice. It is a poll request of Linux AIO, whose completion ring is mapped into the process.
@@ -14,7 +16,6 @@ public:
     SocketWatcher() = default;
     SocketWatcher(const SocketWatcher&) = delete;
     SocketWatcher& operator=(const SocketWatcher&) = delete;
-    /// If a request is pending, its descriptor must be readable by now.
     ~SocketWatcher();
 
     /// Submits the request, at first or after it has fired. If the kernel refuses, has_fired() stays true.
@@ -33,7 +34,8 @@ private:
     std::uint32_t head_ = 0;
     bool works_ = false;
     Context* context_ = nullptr;
+    iocb request_{};  ///< Its address names the request to the kernel.
     Birthplace birthplace_;
 };
 
-}  // namespace braid::driver::shm
+}  // namespace braid::driver
