@@ -1,6 +1,7 @@
 executable('floor', 'floor.cpp', dependencies: fmt_dep)
 executable('message-instructions', 'message_instructions.cpp', dependencies: [braid_dep, fmt_dep])
 executable('batch-instructions', 'batch_instructions.cpp', dependencies: [braid_dep, fmt_dep])
+executable('takeover', 'takeover.cpp', dependencies: [braid_dep, fmt_dep])
 executable('rpc-threads', 'rpc_threads.cpp', dependencies: [braid_dep, fmt_dep, threads_dep])
 
 if not efa_dep.found() or not is_variable('braid_provider')

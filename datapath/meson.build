@@ -36,7 +36,6 @@ core_sources += files(
   'message/engine.cpp',
   'message/exports.cpp',
   'message/flow_control.cpp',
-  'message/matcher.cpp',
   'message/notices.cpp',
   'message/one_sided.cpp',
   'message/operations.cpp',
@@ -49,12 +48,14 @@ core_sources += files(
   'message/statistics.cpp',
   'message/target.cpp',
   'message/transmit.cpp',
+  'message/unexpected.cpp',
   'message/windows.cpp',
 )
 core_sources += files(
   'progress/domain.cpp',
   'progress/domain_lock.cpp',
   'progress/endpoint.cpp',
+  'progress/free_cores.cpp',
   'progress/inert.cpp',
   'progress/local_probe_link.cpp',
   'progress/prober.cpp',

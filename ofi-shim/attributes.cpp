@@ -199,7 +199,7 @@ fi_progress default_data_progress(const Request& request) {
     const bool is_for_gpus =
         (or_open(request.hints).caps & FI_HMEM) != 0 && same_name(request.provider, "efa");
     if (is_for_gpus && Settings::from_environment().progress == Progress::automatic) return FI_PROGRESS_AUTO;
-    // The progress thread takes milliseconds to take over, so programs that can poll are told to.
+    // Prompt progress takes a part of a free core, so programs that can poll are told to.
     return FI_PROGRESS_MANUAL;
 }
 

@@ -70,6 +70,7 @@ Settings settings_for(const Fabric& fabric, const fi_info& info) {
     Settings settings{.threading = threading_for(info)};
     // A program that waits on an event queue polls no domain.
     if (info.ep_attr != nullptr && info.ep_attr->type == FI_EP_MSG) settings.progress = Progress::automatic;
+    settings.prompt_progress = attributes.data_progress == FI_PROGRESS_AUTO;
     // Regions are one-sided unasked here, which must not slow a program's small accesses.
     settings.thresholds.attach = settings.thresholds.attach.value_or(8 << 10);
     if (attributes.auth_key != nullptr && attributes.auth_key_size > 0) {

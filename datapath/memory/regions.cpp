@@ -58,11 +58,13 @@ bool Regions::add(Region& region) {
         by_key_.erase(region.key);
         throw;
     }
+    if (region.writable) ++writable_;
     return true;
 }
 
 void Regions::remove(Region& region) {
     by_key_.erase(region.key);
+    if (region.writable) --writable_;
     if (RegionIndex* index = index_of(region)) index->remove(region);
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <map>
 #include <unordered_map>
 #include <vector>
@@ -86,6 +87,9 @@ public:
         return found != by_key_.end() ? found->second : nullptr;
     }
 
+    /// Any thread may ask.
+    bool has_writable() const { return writable_.load(std::memory_order_relaxed) != 0; }
+
     Access check(RemoteMemory at, std::uint64_t length, bool reads, bool writes) const;
 
     /// The handle of a pinned host region that holds the buffer, or null.
@@ -96,6 +100,7 @@ private:
     RegionIndex* index_of(const Region& region);
 
     std::unordered_map<std::uint64_t, Region*> by_key_;
+    std::atomic<std::size_t> writable_{0};
     RegionIndex pinned_;  ///< In host memory.
     RegionIndex on_devices_;
 };

@@ -99,6 +99,10 @@ public:
     DomainLock& lock() { return lock_; }
     /// Any thread may read it.
     std::uint32_t passes() const { return transports_.passes(); }
+    /// Whether the program may be spinning on memory that peers write. Any thread may ask.
+    bool wants_prompt_progress() const { return settings_.prompt_progress && regions_.has_writable(); }
+    /// Whether a thread sleeps in a blocking call. Any thread may ask.
+    bool has_sleeping_thread() const { return sleeping_threads_.load(std::memory_order_relaxed) > 0; }
     /// Call outside the domain lock, after closing links.
     void forget_closed_descriptors();
     /// Null if there is none. It is set before the progress thread adopts the domain.
@@ -153,6 +157,9 @@ public:
     void add_sleeper(Sleeper& sleeper);
     void wake_sleepers();
 
+    /// For the progress thread, when the program may be back at any moment. It arms nothing. False if work is
+    /// left.
+    bool poll_in_pause();
     /// One visit of the progress thread. Adds what it should sleep on, and returns until when.
     Time poll_on_thread(std::vector<pollfd>& descriptors);
 
@@ -197,7 +204,7 @@ private:
     List<Sleeper, Sleeper> sleepers_;
     List<WaitDescriptor, WaitDescriptor> wait_descriptors_;
     std::vector<std::unique_ptr<SleepingThread>> spare_sleepers_;
-    int sleeping_threads_ = 0;
+    std::atomic<int> sleeping_threads_{0};
     std::shared_ptr<ProgressThread> progress_thread_;
     std::unique_ptr<inspect::StatisticsSegment> statistics_segment_;
     Time request_pipe_checked_at_{};

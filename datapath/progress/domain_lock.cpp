@@ -1,10 +1,9 @@
 #include "datapath/progress/domain_lock.hpp"
 
-#include <linux/membarrier.h>
 #include <pthread.h>
 #include <sched.h>
-#include <sys/syscall.h>
-#include <unistd.h>
+
+#include "driver/membarrier.hpp"
 
 namespace braid::progress {
 namespace {
@@ -21,15 +20,11 @@ Registry& registry() {
     return instance;
 }
 
-bool membarrier(int command) {
-    return syscall(SYS_membarrier, command, 0, 0) == 0;
-}
-
 }  // namespace
 
 // Where the kernel or a sandbox refuses membarrier, a single-threaded domain takes the lock too.
 DomainLock::DomainLock(bool thread_safe, bool has_thread)
-    : locking_(thread_safe || (has_thread && !membarrier(MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED))) {
+    : locking_(thread_safe || (has_thread && !enable_membarrier())) {
     if (locking_) state_ = unbiased;
     Registry& all = registry();
     [[maybe_unused]] static const int installed =
@@ -69,7 +64,7 @@ std::uint8_t DomainLock::finish_entering(std::uint8_t kept) {
         if ((state & thread_inside) != 0) {
             sched_yield();  // Its visits are short, and it may need this very CPU.
             state = state_.load(std::memory_order_acquire);
-        } else if (state_.compare_exchange_weak(state, state & (kept | unbiased),
+        } else if (state_.compare_exchange_weak(state, state & (kept | unbiased | fenced),
                                                 std::memory_order_acq_rel)) {
             break;
         }
@@ -80,9 +75,9 @@ std::uint8_t DomainLock::finish_entering(std::uint8_t kept) {
 bool DomainLock::try_take_over() {
     if (locking_) return !is_wanted() && mutex_.try_lock();
     const std::uint8_t state = state_.fetch_or(thread_inside, std::memory_order_acq_rel);
-    // While thread_asleep is set, the program can only come in by the exchange above, which needs no fence.
-    const bool fenced = (state & thread_asleep) != 0 || membarrier(MEMBARRIER_CMD_PRIVATE_EXPEDITED);
-    if (fenced && !inside_.load(std::memory_order_acquire)) return true;
+    // While either bit is set, the program can only come in by the exchange above, which needs no fence.
+    const bool is_ordered = (state & (thread_asleep | fenced)) != 0 || membarrier();
+    if (is_ordered && !inside_.load(std::memory_order_acquire)) return true;
     state_.fetch_and(~thread_inside, std::memory_order_release);
     return false;
 }
@@ -91,6 +86,12 @@ void DomainLock::hand_back() {
     state_.store((state_.load(std::memory_order_relaxed) & (watched | unbiased)) | thread_asleep,
                  std::memory_order_release);
     if (locking_) mutex_.unlock();
+}
+
+void DomainLock::hand_back_awake() {
+    if (locking_) return mutex_.unlock();
+    state_.store((state_.load(std::memory_order_relaxed) & ~thread_inside) | fenced,
+                 std::memory_order_release);
 }
 
 }  // namespace braid::progress

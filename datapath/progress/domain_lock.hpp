@@ -22,6 +22,8 @@ public:
     static constexpr std::uint8_t forked = 8;         ///< This is a child's copy, and must not be used.
     static constexpr std::uint8_t asked = 16;         ///< Whoever is in next answers `braid stat`.
     static constexpr std::uint8_t unbiased = 32;      ///< Every call takes the mutex. It never changes.
+    /// Every call fences for itself, so that the progress thread can come in often without a membarrier.
+    static constexpr std::uint8_t fenced = 64;
 
     DomainLock(bool thread_safe, bool has_thread);
     ~DomainLock();
@@ -70,7 +72,13 @@ public:
     bool is_asked() const { return (state_.load(std::memory_order_relaxed) & asked) != 0; }
     /// False if the program is inside, or wants to be. Never blocks.
     bool try_take_over();
+    /// The program's next call wakes the thread.
     void hand_back();
+    /// For a thread that will soon be back unasked. Calls are fenced until restore_bias().
+    void hand_back_awake();
+    void restore_bias() {
+        if ((state_.load(std::memory_order_relaxed) & fenced) != 0) state_.fetch_and(~fenced);
+    }
 
 private:
     static void mark_all_forked();

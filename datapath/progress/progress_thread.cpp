@@ -13,6 +13,8 @@ namespace {
 
 /// A program that has not polled between two looks is taken to have stopped: 8 ms at worst.
 constexpr Duration look_interval = std::chrono::milliseconds(4);
+/// For Settings::prompt_progress. Two looks must fit its 100 µs, and in a guest each comes 30 µs late.
+constexpr Duration prompt_look_interval = std::chrono::microseconds(10);
 
 /// How soon to try again for a burst that must leave, if the program is in the middle of a call.
 constexpr Duration flush_retry = std::chrono::microseconds(10);
@@ -121,20 +123,38 @@ void ProgressThread::listen_to_domains(bool has_news) {
 /// Returns when the domain should be visited again, if none of its descriptors says so sooner.
 Time ProgressThread::visit(Client& client, Time now) {
     DomainLock& domain_lock = client.domain->lock();
-    if (!domain_lock.is_taken_over() && !client.must_flush) {
-        const bool has_come_back = std::exchange(client.taken_over, false);
-        if (!has_come_back && now < client.next_look) return client.next_look;
-        const std::uint32_t passes = client.domain->passes();
-        const bool has_polled = std::exchange(client.passes, passes) != passes;
-        client.next_look = now + look_interval;
-        if (has_come_back || has_polled) return client.next_look;
-    }
+    if (!domain_lock.is_taken_over() && !client.must_flush && !has_stopped_polling(client, now))
+        return client.next_look;
     if (!domain_lock.try_take_over()) return now + (client.must_flush ? flush_retry : look_interval);
     const Time deadline = client.domain->poll_on_thread(descriptors_);
     domain_lock.hand_back();
     client.taken_over = true;
     client.must_flush = false;
     return deadline;
+}
+
+/// Looks at the domain if that is due. In a shorter pause of the program, it may poll in its place.
+bool ProgressThread::has_stopped_polling(Client& client, Time now) {
+    Domain& domain = *client.domain;
+    const bool has_come_back = std::exchange(client.taken_over, false);
+    if (!has_come_back && now < client.next_look) return false;
+    const bool is_prompt = domain.wants_prompt_progress() && free_cores_.has_one(now);
+    client.next_look = now + (is_prompt ? prompt_look_interval : look_interval);
+
+    const std::uint32_t passes = domain.passes();
+    if (std::exchange(client.passes, passes) != passes || has_come_back) {
+        client.active_at = now;
+        if (now - client.stood_in_at >= look_interval) domain.lock().restore_bias();
+        return false;
+    }
+    if (now - client.active_at >= look_interval) return true;
+    if (!domain.has_sleeping_thread() && domain.lock().try_take_over()) {
+        domain.poll_in_pause();
+        client.passes = domain.passes();
+        client.stood_in_at = now;
+        domain.lock().hand_back_awake();
+    }
+    return false;
 }
 
 }  // namespace braid::progress

@@ -9,6 +9,7 @@
 #include <thread>
 #include <vector>
 
+#include "datapath/progress/free_cores.hpp"
 #include "datapath/progress/wakeup.hpp"
 #include "driver/time.hpp"
 
@@ -17,7 +18,7 @@ namespace braid::progress {
 class Domain;
 
 /// The one thread of the process that moves a domain while its program does not. It checks a domain
-/// that is in use every few milliseconds; one that it has taken over, it sleeps on like any other waiter.
+/// that is in use at intervals; one that it has taken over, it sleeps on like any other waiter.
 class ProgressThread {
 public:
     /// The process's progress thread, which runs for as long as somebody holds it. Throws Error.
@@ -41,6 +42,8 @@ private:
         Domain* domain;
         std::uint32_t passes = 0;
         Time next_look{};
+        Time active_at{};    ///< The latest look that found the program polling.
+        Time stood_in_at{};  ///< The latest Domain::poll_in_pause().
         bool taken_over = false;
         bool must_flush = false;  ///< Its flush timer has expired.
     };
@@ -48,6 +51,7 @@ private:
     void run();
     void listen_to_domains(bool has_news);
     Time visit(Client& client, Time now);
+    bool has_stopped_polling(Client& client, Time now);
 
     Wakeup wakeup_;
     std::mutex mutex_;
@@ -56,6 +60,7 @@ private:
     bool stopping_ = false;
     std::vector<Client> clients_;
     std::vector<pollfd> descriptors_;
+    FreeCores free_cores_;
     std::thread thread_;
 };
 

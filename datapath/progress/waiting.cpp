@@ -106,14 +106,18 @@ void Domain::wake_sleepers() {
     for (Sleeper& sleeper : sleepers_) sleeper.wake();
 }
 
-Time Domain::poll_on_thread(std::vector<pollfd>& descriptors) {
-    if (lock_.is_asked()) answer_inspector();
-    if (sleeping_threads_ > 0) return never;
+bool Domain::poll_in_pause() {
     transports_.clock().start_batch();
     int passes = 0;
     for (; passes < passes_per_visit && poll(true); ++passes) transports_.clock().start_batch();
     if (passes > 0) wake_sleepers();
-    if (passes == passes_per_visit) return transports_.clock().now();
+    return passes < passes_per_visit;
+}
+
+Time Domain::poll_on_thread(std::vector<pollfd>& descriptors) {
+    if (lock_.is_asked()) answer_inspector();
+    if (has_sleeping_thread()) return never;
+    if (!poll_in_pause()) return transports_.clock().now();
 
     const Time wake_by = arm();
     return list_descriptors(descriptors) ? wake_by

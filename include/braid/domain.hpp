@@ -63,6 +63,9 @@ struct Settings {
     /// BRAID_GPU: the PCI address of the GPU whose nearest NICs are to be chosen, or its index in
     /// list_gpus(). Empty: the GPU of the calling thread's CUDA context, if it has one.
     std::string gpu = read_text("BRAID_GPU");
+    /// With Progress::automatic: while peers may write to a region and a core is free, the progress thread
+    /// polls within 100 µs of the program's last poll, for a program that spins on that memory.
+    bool prompt_progress = true;
 
     /// The same as Settings{}.
     BRAID_API static Settings from_environment();
