@@ -15,6 +15,7 @@ namespace {
 
 /// The most bursts that one poll reads while it finds only frames for other links or hosts.
 constexpr int max_bursts_per_poll = 8;
+constexpr unsigned polls_per_clock_reading = 16;
 
 /// Good enough for ARP, at a fraction of the precise clock's cost.
 Time coarse_now() {
@@ -50,6 +51,8 @@ void EthernetPort::bind(std::uint16_t udp_port, LinkQueue& queue) {
     const bool is_bound = try_to_grow([&] {
         const std::lock_guard guard(nic_->lock);
         queues_[udp_port] = &queue;
+        if (!queue.linked()) links_.push_back(queue);
+        bias_lock();
     });
     if (is_bound) return;
     nic_->unclaim(udp_port);
@@ -82,22 +85,28 @@ void EthernetPort::detach(LinkQueue& queue) noexcept {
         nic_->release(std::span(queue.frames_).first(std::exchange(queue.lent_, 0)));
         lend_queued(queue);
     } while (queue.lent_ > 0);
+    queue.unlink();
+    bias_lock();
 }
 
-Neighbour* EthernetPort::neighbour(const Ipv4& address) noexcept {
-    const std::lock_guard guard(nic_->lock);
+void EthernetPort::bias_lock() noexcept {
+    nic_->lock.bias_to(links_.first() == links_.last() ? links_.first() : nullptr);
+}
+
+Neighbour* EthernetPort::neighbour(const LinkQueue& of, const Ipv4& address) noexcept {
+    const PortLock::Guard guard(nic_->lock, &of);
     return neighbours_.find_or_add(address);
 }
 
-void EthernetPort::release(Neighbour& neighbour) noexcept {
-    const std::lock_guard guard(nic_->lock);
+void EthernetPort::release(const LinkQueue& of, Neighbour& neighbour) noexcept {
+    const PortLock::Guard guard(nic_->lock, &of);
     neighbours_.release(neighbour);
 }
 
 std::size_t EthernetPort::send(const LinkQueue& from, const Destination& to,
                                std::span<const Outgoing> batch) noexcept {
-    const std::lock_guard guard(nic_->lock);
-    neighbours_.use(*to.next_hop, coarse_now());
+    const PortLock::Guard guard(nic_->lock, &from);
+    neighbours_.use(*to.next_hop, to.next_hop->known ? lately_ : coarse_now());
     Envelope envelope{.source = self_,
                       .destination = {to.next_hop->station.mac, to.address},
                       .destination_port = to.udp_port};
@@ -143,7 +152,8 @@ std::size_t EthernetPort::send_burst(Envelope& envelope, std::uint16_t udp_port,
 }
 
 std::span<const Incoming> EthernetPort::poll(LinkQueue& queue) noexcept {
-    const std::lock_guard guard(nic_->lock);
+    const PortLock::Guard guard(nic_->lock, &queue);
+    if (++polls_ % polls_per_clock_reading == 0) lately_ = coarse_now();
     if (queue.lent_ > 0) nic_->release(std::span(queue.frames_).first(std::exchange(queue.lent_, 0)));
     if (std::memcmp(&self_.mac, &nic_traits_.mac, sizeof(Mac)) != 0) {
         self_.mac = nic_traits_.mac;
@@ -163,7 +173,8 @@ std::span<const Incoming> EthernetPort::poll(LinkQueue& queue) noexcept {
 }
 
 Duration EthernetPort::arm(LinkQueue& queue) noexcept {
-    const std::lock_guard guard(nic_->lock);
+    const PortLock::Guard guard(nic_->lock, &queue);
+    lately_ = coarse_now();
     eventfd_t signals = 0;
     if (!std::exchange(queue.armed_, true)) eventfd_read(queue.wakeup_, &signals);
     return neighbours_.waiting() ? Neighbours::ask_again_after : forever;

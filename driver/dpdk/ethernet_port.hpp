@@ -6,11 +6,12 @@
 
 #include "driver/dpdk/neighbours.hpp"
 #include "driver/link.hpp"
+#include "driver/list.hpp"
 
 namespace braid::driver::dpdk {
 
 /// The frames that have arrived for one link. Its EthernetPort manages it, under the Nic's lock.
-class LinkQueue {
+class LinkQueue : public Hook<LinkQueue> {
 public:
     static constexpr std::size_t capacity = 1024;
 
@@ -69,8 +70,8 @@ public:
     void detach(LinkQueue& queue) noexcept;
 
     /// It lasts until release(). Null if memory is short.
-    Neighbour* neighbour(const Ipv4& address) noexcept;
-    void release(Neighbour& neighbour) noexcept;
+    Neighbour* neighbour(const LinkQueue& of, const Ipv4& address) noexcept;
+    void release(const LinkQueue& of, Neighbour& neighbour) noexcept;
 
     /// As Link::send() and Link::poll().
     std::size_t send(const LinkQueue& from, const Destination& to, std::span<const Outgoing> batch) noexcept;
@@ -87,6 +88,7 @@ private:
     void sort(const Frame& frame, LinkQueue* polling) noexcept;
     bool deliver(const Frame& frame, const Datagram& datagram, LinkQueue* polling) noexcept;
     void count(Rejection rejection) noexcept;
+    void bias_lock() noexcept;
     void lend_queued(LinkQueue& queue) noexcept;
     LinkQueue* queue_of(std::uint16_t udp_port) const noexcept;
 
@@ -97,7 +99,10 @@ private:
     Checksum checksum_;
     Neighbours neighbours_;
     std::unordered_map<std::uint16_t, LinkQueue*> queues_;  ///< By UDP port.
+    List<LinkQueue, LinkQueue> links_;
     std::size_t backlog_ = 0;
+    Time lately_{};  ///< When some recent poll ran. A send needs no better to know that a MAC is old.
+    unsigned polls_ = 0;
 
     std::uint64_t foreign_ = 0;
     std::uint64_t malformed_ = 0;

@@ -153,15 +153,16 @@ public:
     Status connect(const Locator& remote, std::uint32_t /*owner*/, Route& route) noexcept override {
         if (affinity(remote) == 0) return Status::unreachable;
         const ip::Host host = ip::host_of(remote);
-        Neighbour* const next_hop = port_.neighbour(to_ipv4(address_.contains(host) ? host : *gateway_));
+        Neighbour* const next_hop =
+            port_.neighbour(queue_, to_ipv4(address_.contains(host) ? host : *gateway_));
         if (next_hop == nullptr) return Status::out_of_memory;
         const Status status = routes_.add({next_hop, to_ipv4(host), ip::port_of(remote)}, route);
-        if (status != Status::ok) port_.release(*next_hop);
+        if (status != Status::ok) port_.release(queue_, *next_hop);
         return status;
     }
 
     void disconnect(Route route) noexcept override {
-        port_.release(*routes_[route].next_hop);
+        port_.release(queue_, *routes_[route].next_hop);
         routes_.remove(route);
     }
 

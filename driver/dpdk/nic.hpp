@@ -1,9 +1,6 @@
 // What libbraid asks of the module libbraid-dpdk.so: bursts of Ethernet frames.
 #pragma once
 
-#include <sched.h>
-
-#include <atomic>
 #include <chrono>
 #include <map>
 #include <memory>
@@ -15,23 +12,12 @@
 #include <braid/types.hpp>
 
 #include "driver/dpdk/frames.hpp"
+#include "driver/dpdk/port_lock.hpp"
 
 namespace braid::driver::dpdk {
 
 /// No call on a Nic takes more frames.
 inline constexpr std::size_t max_burst = 32;
-
-/// Held for one burst at a time, and contended only when threads share a port.
-class SpinLock {
-public:
-    void lock() noexcept {
-        while (taken_.exchange(true, std::memory_order_acquire)) sched_yield();
-    }
-    void unlock() noexcept { taken_.store(false, std::memory_order_release); }
-
-private:
-    std::atomic<bool> taken_ = false;
-};
 
 enum class Kind : std::uint8_t { pci, af_packet, af_xdp, memif };
 enum class MemifRole : std::uint8_t { either, server, client };
@@ -100,7 +86,7 @@ public:
 
     virtual std::map<std::string, std::uint64_t> counters() const = 0;
 
-    SpinLock lock;
+    PortLock lock;
 };
 
 using LogSink = void (*)(LogLevel level, std::string_view line) noexcept;

@@ -1,5 +1,8 @@
 // ARP and the sharing of a port, over a Nic that is two lists.
 
+#include <mutex>
+#include <thread>
+
 #include "driver/dpdk/ethernet_port.hpp"
 #include "tests/dpdk/fake_nic.hpp"
 #include "tests/link/rig.hpp"
@@ -172,15 +175,49 @@ TEST_F(Sharing, UnbindingAPortDropsOnlyWhatWasQueuedForIt) {
     EXPECT_EQ(drain(queues[1]), kept);
 }
 
+TEST_F(Sharing, AnOldMacIsAskedForAgainByALinkThatOnlyPolls) {
+    Neighbour& next_hop = *port.neighbour(queues[0], peer.ip);
+    next_hop = {peer, true, std::chrono::steady_clock::now() - 1s, 1};
+    for (int i = 0; i < 16; ++i) port.poll(queues[0]);
+    const rig::Payloads payloads = rig::patterns(1, 300);
+    EXPECT_EQ(port.send(queues[0], {&next_hop, peer.ip, 7}, rig::datagrams(payloads)), 1U);
+    ASSERT_EQ(wire.sent.size(), 2U);
+    EXPECT_TRUE(arp_in(wire.sent[0]).is_request);
+}
+
+TEST(PortLock, KeepsItsOwnerAndOthersApartWhileTheBiasComesAndGoes) {
+    PortLock lock;
+    const int link = 0;
+    volatile std::uint64_t count = 0;
+    std::atomic<std::uint64_t> by_owner = 0;
+    constexpr std::uint64_t by_other = 5000;
+    {
+        const std::jthread owner([&](const std::stop_token& stop) {
+            for (; !stop.stop_requested(); by_owner.store(by_owner.load() + 1, std::memory_order_relaxed)) {
+                const PortLock::Guard guard(lock, &link);
+                count = count + 1;
+            }
+        });
+        for (std::uint64_t i = 0; i < by_other; ++i) {
+            const std::lock_guard guard(lock);
+            count = count + 1;
+            lock.bias_to(i % 4 != 0 ? &link : nullptr);
+        }
+    }
+    EXPECT_EQ(std::uint64_t{count}, by_owner + by_other);
+}
+
 TEST_F(Sharing, ASiblingIsReachedWithoutTheWire) {
     const rig::Payloads payloads = rig::patterns(70, 300);
-    EXPECT_EQ(port.send(queues[0], {port.neighbour(self.ip), self.ip, 101}, rig::datagrams(payloads)), 70U);
+    EXPECT_EQ(
+        port.send(queues[0], {port.neighbour(queues[0], self.ip), self.ip, 101}, rig::datagrams(payloads)),
+        70U);
     EXPECT_EQ(drain(queues[1]), payloads);
     EXPECT_TRUE(wire.sent.empty());
 }
 
 TEST_F(Sharing, AFullRingTakesOnlyTheFirstDatagramsAndPathsDifferInSourcePort) {
-    Neighbour& next_hop = *port.neighbour(peer.ip);
+    Neighbour& next_hop = *port.neighbour(queues[0], peer.ip);
     next_hop = {peer, true, never};
     const rig::Payloads payloads = rig::patterns(70, 300);
     std::vector<Outgoing> batch = rig::datagrams(payloads);

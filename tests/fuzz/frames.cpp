@@ -124,7 +124,7 @@ private:
     void send() {
         const dpdk::Ipv4 to = station().ip;
         const std::vector<driver::Outgoing> batch(input_.below(40), {.head = input_.take(input_.below(8))});
-        port_.send(queues_[0], {port_.neighbour(to), to, first_port + 1}, batch);
+        port_.send(queues_[0], {port_.neighbour(queues_[0], to), to, first_port + 1}, batch);
     }
 
     void hold() {

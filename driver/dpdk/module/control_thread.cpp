@@ -25,7 +25,7 @@ constexpr Duration reset_retry_interval = 1s;
 
 }  // namespace
 
-ControlThread::ControlThread(Ethdev& port, PortState& state, SpinLock& lock, LogSink log)
+ControlThread::ControlThread(Ethdev& port, PortState& state, PortLock& lock, LogSink log)
     : port_(port), state_(state), lock_(lock), log_(log), stop_(eventfd(0, EFD_CLOEXEC)) {
     if (!stop_)
         port_.refuse(Status::device_error, "there is no descriptor for its thread", "raise ulimit -n");

@@ -26,7 +26,7 @@ class ControlThread {
 public:
     /// Returns once the port is started and its link is up. Call this and the destructor without the lock.
     /// Throws Error.
-    ControlThread(Ethdev& port, PortState& state, SpinLock& lock, LogSink log);
+    ControlThread(Ethdev& port, PortState& state, PortLock& lock, LogSink log);
     ControlThread(const ControlThread&) = delete;
     ControlThread& operator=(const ControlThread&) = delete;
     ~ControlThread();
@@ -49,7 +49,7 @@ private:
 
     Ethdev& port_;
     PortState& state_;
-    SpinLock& lock_;
+    PortLock& lock_;
     LogSink log_;
     std::mutex mutex_;
     Descriptor stop_;  ///< An eventfd.

@@ -80,7 +80,7 @@ private:
     bool holds_locks_ = false;
 };
 
-InterruptLock::InterruptLock(SpinLock& lock, std::function<bool()> connected)
+InterruptLock::InterruptLock(PortLock& lock, std::function<bool()> connected)
     : lock_(lock), connected_(std::move(connected)) {
     Scheduler::instance().add(*this);
 }

@@ -13,7 +13,7 @@ namespace braid::driver::dpdk {
 class InterruptLock {
 public:
     /// Call this and the destructor without the lock. `connected` is called with it. Throws Error.
-    InterruptLock(SpinLock& lock, std::function<bool()> connected);
+    InterruptLock(PortLock& lock, std::function<bool()> connected);
     InterruptLock(const InterruptLock&) = delete;
     InterruptLock& operator=(const InterruptLock&) = delete;
     ~InterruptLock();
@@ -21,7 +21,7 @@ public:
 private:
     class Scheduler;
 
-    SpinLock& lock_;
+    PortLock& lock_;
     std::function<bool()> connected_;
 };
 
