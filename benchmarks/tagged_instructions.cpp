@@ -1,5 +1,6 @@
-// tagged-instructions PROVIDER send|inject WINDOW ROUNDS: the workload that count-instructions runs under
-// callgrind. Two endpoints on the EFA model take turns to send each other WINDOW tagged messages of 8 bytes.
+// tagged-instructions PROVIDER send|inject|write SIZE WINDOW ROUNDS: the workload that count-instructions
+// runs under callgrind. Two endpoints on the EFA model take turns with WINDOW tagged messages, or writes, of
+// SIZE bytes.
 //
 // Callgrind counts inside the counted_* functions only. The waits for the device lie outside them, so that
 // polls find their work done; any that still find nothing are counted too, and reported.
@@ -10,14 +11,17 @@
 #include <rdma/fi_domain.h>
 #include <rdma/fi_endpoint.h>
 #include <rdma/fi_errno.h>
+#include <rdma/fi_rma.h>
 #include <rdma/fi_tagged.h>
 
+#include <algorithm>
 #include <array>
 #include <chrono>
 #include <cstring>
 #include <stdexcept>
 #include <string>
 #include <thread>
+#include <vector>
 
 namespace {
 
@@ -27,14 +31,22 @@ using Clock = std::chrono::steady_clock;
 constexpr std::size_t max_window = 64;
 constexpr std::uint64_t tag = 0x1234;
 
+enum class Call : std::uint8_t { send, inject, write };
+
+struct Workload {
+    Call call = Call::send;
+    std::size_t size = 0;
+    std::size_t window = 0;
+};
+
 void check(long result, const char* call) {
     if (result < 0) throw std::runtime_error(fmt::format("{}: {}", call, fi_strerror(-result)));
 }
 
 /// What MPI asks for, with every mode that makes a provider's work lighter.
-fi_info* find_provider(const char* name) {
+fi_info* find_provider(const char* name, Call call) {
     fi_info* hints = fi_allocinfo();
-    hints->caps = FI_TAGGED;
+    hints->caps = call == Call::write ? FI_RMA : FI_TAGGED;
     hints->mode = FI_CONTEXT | FI_CONTEXT2;
     hints->ep_attr->type = FI_EP_RDM;
     hints->tx_attr->msg_order = hints->rx_attr->msg_order = FI_ORDER_SAS;
@@ -49,7 +61,8 @@ fi_info* find_provider(const char* name) {
 }
 
 struct Side {
-    explicit Side(fi_info* info) {
+    Side(fi_info* info, const Workload& its_workload)
+        : workload(its_workload), words(workload.size / 8 * workload.window) {
         fi_cq_attr queue_attributes{.format = FI_CQ_FORMAT_TAGGED};
         fi_av_attr table_attributes{.type = FI_AV_TABLE};
         check(fi_fabric(info->fabric_attr, &fabric, nullptr), "fi_fabric");
@@ -60,9 +73,13 @@ struct Side {
         check(fi_ep_bind(endpoint, &table->fid, 0), "fi_ep_bind");
         check(fi_ep_bind(endpoint, &queue->fid, FI_TRANSMIT | FI_RECV), "fi_ep_bind");
         check(fi_enable(endpoint), "fi_enable");
-        check(fi_mr_reg(domain, words.data(), sizeof words, FI_SEND | FI_RECV, 0, 0, 0, &region, nullptr),
+        const std::uint64_t access =
+            workload.call == Call::write ? FI_WRITE | FI_REMOTE_WRITE : FI_SEND | FI_RECV;
+        check(fi_mr_reg(domain, words.data(), 8 * words.size(), access, 0, 0, 0, &region, nullptr),
               "fi_mr_reg");
         descriptor = fi_mr_desc(region);
+        if ((info->domain_attr->mr_mode & FI_MR_VIRT_ADDR) != 0)
+            base = reinterpret_cast<std::uintptr_t>(words.data());
     }
     Side(const Side&) = delete;
     Side& operator=(const Side&) = delete;
@@ -78,17 +95,29 @@ struct Side {
         std::size_t length = name.size();
         check(fi_getname(&other.endpoint->fid, name.data(), &length), "fi_getname");
         check(fi_av_insert(table, name.data(), 1, &peer, 0, nullptr), "fi_av_insert");
+        peer_base = other.base;
+        peer_key = fi_mr_key(other.region);
     }
 
+    std::uint64_t* buffer(std::size_t slot) { return &words[slot * workload.size / 8]; }
+    std::uint64_t& last_word(std::size_t slot) { return buffer(slot)[workload.size / 8 - 1]; }
+
     ssize_t receive(std::size_t slot) {
-        return fi_trecv(endpoint, &words[slot], 8, descriptor, FI_ADDR_UNSPEC, tag, 0, &contexts[slot]);
+        return fi_trecv(endpoint, buffer(slot), workload.size, descriptor, FI_ADDR_UNSPEC, tag, 0,
+                        &contexts[slot]);
     }
-    ssize_t send(std::size_t slot, bool injects) {
-        if (injects) return fi_tinject(endpoint, &words[slot], 8, peer, tag);
-        return fi_tsend(endpoint, &words[slot], 8, descriptor, peer, tag, &contexts[slot]);
+    ssize_t send(std::size_t slot) {
+        const std::size_t size = workload.size;
+        if (workload.call == Call::send)
+            return fi_tsend(endpoint, buffer(slot), size, descriptor, peer, tag, &contexts[slot]);
+        if (workload.call == Call::inject) return fi_tinject(endpoint, buffer(slot), size, peer, tag);
+        return fi_write(endpoint, buffer(slot), size, descriptor, peer, peer_base + slot * size, peer_key,
+                        &contexts[slot]);
     }
     ssize_t poll() { return fi_cq_read(queue, entries.data(), entries.size()); }
 
+    Workload workload;
+    std::vector<std::uint64_t> words;
     fid_fabric* fabric = nullptr;
     fid_domain* domain = nullptr;
     fid_cq* queue = nullptr;
@@ -97,7 +126,9 @@ struct Side {
     fid_mr* region = nullptr;
     void* descriptor = nullptr;
     fi_addr_t peer = FI_ADDR_UNSPEC;
-    std::array<std::uint64_t, max_window> words{};
+    std::uint64_t base = 0;
+    std::uint64_t peer_base = 0;
+    std::uint64_t peer_key = 0;
     std::array<fi_context2, max_window> contexts{};
     std::array<fi_cq_tagged_entry, max_window> entries{};
 };
@@ -111,8 +142,8 @@ ssize_t counted_receive(Side& side, std::size_t slot) {
     return side.receive(slot);
 }
 
-ssize_t counted_send(Side& side, std::size_t slot, bool injects) {
-    return side.send(slot, injects);
+ssize_t counted_send(Side& side, std::size_t slot) {
+    return side.send(slot);
 }
 
 ssize_t counted_poll(Side& side) {
@@ -124,7 +155,7 @@ namespace {
 
 struct Calls {
     ssize_t (*volatile receive)(Side&, std::size_t);
-    ssize_t (*volatile send)(Side&, std::size_t, bool);
+    ssize_t (*volatile send)(Side&, std::size_t);
     ssize_t (*volatile poll)(Side&);
 };
 
@@ -146,8 +177,8 @@ void await_device(std::uint64_t count) {
 
 class Exchange {
 public:
-    Exchange(const Calls& calls, bool injects, std::size_t window)
-        : calls_(calls), injects_(injects), window_(window) {}
+    Exchange(const Calls& calls, const Workload& workload)
+        : calls_(calls), call_(workload.call), window_(workload.window), is_small_(workload.size == 8) {}
 
     void run(Side& first, Side& second, std::size_t rounds) {
         for (std::size_t round = 0; round < rounds; ++round) {
@@ -163,29 +194,31 @@ private:
     void turn(Side& from, Side& to) {
         const Clock::time_point deadline = Clock::now() + 60s;
         const std::uint64_t packets_before = model_counter("receives");
-        for (std::size_t slot = 0; slot < window_; ++slot) check(calls_.receive(to, slot), "fi_trecv");
-
         std::size_t unsent = window_;
-        std::size_t unreceived = window_;
-        std::size_t unconfirmed = injects_ ? 0 : window_;
+        std::size_t unreceived = call_ == Call::write ? 0 : window_;
+        std::size_t unconfirmed = call_ == Call::inject ? 0 : window_;
+        for (std::size_t slot = 0; slot < unreceived; ++slot) check(calls_.receive(to, slot), "fi_trecv");
+
         while (unreceived + unconfirmed > 0) {
             if (Clock::now() > deadline) throw std::runtime_error("a message did not arrive");
             while (unsent > 0 && try_send(from, window_ - unsent)) --unsent;
-            await_device(packets_before + window_);
-            unreceived -= poll(to);
+            await_device(is_small_ ? packets_before + window_ : UINT64_MAX);
+            if (call_ == Call::write) unconfirmed -= poll(from);
+            if (unreceived + unconfirmed > 0) unreceived -= poll(to);
             // A provider that is stuck needs both sides polled.
             if (unreceived + unconfirmed > 0) unconfirmed -= poll(from);
         }
         for (std::size_t slot = 0; slot < window_; ++slot) {
-            if (to.words[slot] != messages_ + slot + 1) throw std::runtime_error("a message came out wrong");
+            if (to.last_word(slot) != messages_ + slot + 1)
+                throw std::runtime_error("a message came out wrong");
         }
         messages_ += window_;
     }
 
     bool try_send(Side& from, std::size_t slot) const {
-        from.words[slot] = messages_ + slot + 1;
-        const ssize_t result = calls_.send(from, slot, injects_);
-        if (result != -FI_EAGAIN) check(result, "fi_tsend");
+        from.last_word(slot) = messages_ + slot + 1;
+        const ssize_t result = calls_.send(from, slot);
+        if (result != -FI_EAGAIN) check(result, "a post");
         return result == 0;
     }
 
@@ -200,16 +233,17 @@ private:
     }
 
     const Calls& calls_;
-    bool injects_;
+    Call call_;
     std::size_t window_;
+    bool is_small_;
     std::uint64_t messages_ = 0;
     std::uint64_t empty_polls_ = 0;
 };
 
-void measure(const char* provider, bool injects, std::size_t window, std::size_t rounds) {
-    fi_info* info = find_provider(provider);
-    Side first(info);
-    Side second(info);
+void measure(const char* provider, const Workload& workload, std::size_t rounds) {
+    fi_info* info = find_provider(provider, workload.call);
+    Side first(info, workload);
+    Side second(info, workload);
     fi_freeinfo(info);
     first.meet(second);
     second.meet(first);
@@ -217,14 +251,14 @@ void measure(const char* provider, bool injects, std::size_t window, std::size_t
     // Handshakes, lazy binding and the growth of pools are not counted.
     const Calls uncounted{
         [](Side& side, std::size_t slot) { return side.receive(slot); },
-        [](Side& side, std::size_t slot, bool inject) { return side.send(slot, inject); },
+        [](Side& side, std::size_t slot) { return side.send(slot); },
         [](Side& side) { return side.poll(); },
     };
-    Exchange(uncounted, injects, window).run(first, second, 50);
+    Exchange(uncounted, workload).run(first, second, std::min<std::size_t>(rounds, 50));
 
     const Calls counted{counted_receive, counted_send, counted_poll};
     const std::uint64_t packets_before = model_counter("receives");
-    Exchange exchange(counted, injects, window);
+    Exchange exchange(counted, workload);
     exchange.run(first, second, rounds);
     fmt::print("messages {} packets {} empty_polls {} libfabric {}.{}\n", exchange.messages(),
                model_counter("receives") - packets_before, exchange.empty_polls(), FI_MAJOR(fi_version()),
@@ -234,12 +268,18 @@ void measure(const char* provider, bool injects, std::size_t window, std::size_t
 }  // namespace
 
 int main(int argc, char** argv) try {
-    const std::string call = argc == 5 ? argv[2] : "";
-    const std::size_t window = argc == 5 ? std::strtoul(argv[3], nullptr, 10) : 0;
-    if ((call != "send" && call != "inject") || window < 1 || window > max_window) {
-        throw std::runtime_error("usage: tagged-instructions PROVIDER send|inject WINDOW(1 to 64) ROUNDS");
+    const std::array<std::string, 3> calls{"send", "inject", "write"};
+    const auto number = [&](int index) { return argc == 6 ? std::strtoul(argv[index], nullptr, 10) : 0; };
+    const auto* const call = std::ranges::find(calls, argc == 6 ? argv[2] : "");
+    const Workload workload{static_cast<Call>(call - calls.begin()), number(3), number(4)};
+    const bool fits =
+        workload.size >= 8 && workload.size % 8 == 0 && workload.window >= 1 && workload.window <= max_window;
+    if (call == calls.end() || !fits) {
+        throw std::runtime_error(
+            "usage: tagged-instructions PROVIDER send|inject|write SIZE(a multiple of 8) WINDOW(1 to 64) "
+            "ROUNDS");
     }
-    measure(argv[1], call == "inject", window, std::strtoul(argv[4], nullptr, 10));
+    measure(argv[1], workload, number(5));
     return 0;
 } catch (const std::exception& error) {
     std::fprintf(stderr, "tagged-instructions: %s\n", error.what());
