@@ -60,13 +60,13 @@ inline constexpr std::uint32_t min_frame_room = 256;
 /// Nor is Connection::max_frame_size below this, while send() takes frames.
 inline constexpr std::uint32_t min_established_frame = 512;
 
-/// One way to reach the peer's memory.
+/// One way to reach the peer's memory. It has no initialisers, because each copy makes room for max_links.
 struct RdmaRail {
-    Rdma* rdma = nullptr;  ///< Valid for as long as the Connector is.
-    Route route = 0;
-    std::uint8_t local_name = 0;  ///< A window has a key for each name. Both ends see the same pair.
-    std::uint8_t remote_name = 0;
-    LinkStatistics* statistics = nullptr;  ///< Valid for as long as the Connector is.
+    Rdma* rdma;  ///< Valid for as long as the Connector is.
+    Route route;
+    std::uint8_t local_name;  ///< A window has a key for each name. Both ends see the same pair.
+    std::uint8_t remote_name;
+    LinkStatistics* statistics;  ///< Valid for as long as the Connector is.
 };
 
 /// Each cookie that is given to an Rdma is the address of one of these, and the transport calls it.

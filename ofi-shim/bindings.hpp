@@ -20,6 +20,7 @@ public:
     void bind(CompletionQueue& queue, std::uint64_t flags);
     void bind(Counter& counter, std::uint64_t flags);
 
+    bool counts_sends() const { return static_cast<bool>(counters_[0]); }
     void list_placements(std::vector<Placement*>& placements) const;
     /// Leaves the kinds that have no counter here as they are.
     void add_counters(EndpointOptions::Counters& counters) const;

@@ -83,6 +83,9 @@ public:
 
     PostOptions post_options(std::uint64_t flags, void* context, std::uint64_t data) const noexcept;
 
+    /// An alias or a context may share a counter that it does not know of.
+    bool may_count_sends() const noexcept { return bindings.counts_sends() || original_ || parent_; }
+
     /// A connected endpoint ignores the address: its peer is the first of its table.
     PeerId destination(fi_addr_t address) const noexcept {
         address &= destination_mask_;

@@ -20,6 +20,14 @@ namespace {
     });
 }
 
+/// Only a counter shows when an injected message has ended, so without one its delivery is not tracked.
+PostOptions injected_send(const Endpoint& endpoint, std::optional<std::uint64_t> data = {},
+                          std::optional<std::uint64_t> tag = {}) noexcept {
+    PostOptions options = inject_options(endpoint, data, tag);
+    if (options.level == Level::delivery && !endpoint.may_count_sends()) options.level = Level::transmit;
+    return options;
+}
+
 /// FI_COMPLETION, FI_INJECT and the three levels are adjacent bits, so their translation is a look-up.
 constexpr int first_common_bit = std::countr_zero(FI_COMPLETION);
 constexpr auto common_options = [] {
@@ -92,12 +100,12 @@ ssize_t send_data(Endpoint& endpoint, const void* buffer, std::size_t length, vo
 }
 
 ssize_t inject(Endpoint& endpoint, const void* buffer, std::size_t length, fi_addr_t to) noexcept {
-    return post_send(endpoint, buffer, length, to, inject_options(endpoint));
+    return post_send(endpoint, buffer, length, to, injected_send(endpoint));
 }
 
 ssize_t inject_data(Endpoint& endpoint, const void* buffer, std::size_t length, std::uint64_t data,
                     fi_addr_t to) noexcept {
-    return post_send(endpoint, buffer, length, to, inject_options(endpoint, data));
+    return post_send(endpoint, buffer, length, to, injected_send(endpoint, data));
 }
 
 ssize_t send_parts(Endpoint& endpoint, const iovec* list, void** /*desc*/, std::size_t count, fi_addr_t to,
@@ -137,12 +145,12 @@ ssize_t tagged_send_data(Endpoint& endpoint, const void* buffer, std::size_t len
 
 ssize_t tagged_inject(Endpoint& endpoint, const void* buffer, std::size_t length, fi_addr_t to,
                       std::uint64_t tag) noexcept {
-    return post_send(endpoint, buffer, length, to, inject_options(endpoint, {}, tag));
+    return post_send(endpoint, buffer, length, to, injected_send(endpoint, {}, tag));
 }
 
 ssize_t tagged_inject_data(Endpoint& endpoint, const void* buffer, std::size_t length, std::uint64_t data,
                            fi_addr_t to, std::uint64_t tag) noexcept {
-    return post_send(endpoint, buffer, length, to, inject_options(endpoint, data, tag));
+    return post_send(endpoint, buffer, length, to, injected_send(endpoint, data, tag));
 }
 
 ssize_t tagged_send_parts(Endpoint& endpoint, const iovec* list, void** /*desc*/, std::size_t count,

@@ -204,12 +204,12 @@ bool Copier::prepare_buffer(RdmaState& state) {
 }
 
 void Copier::post_pieces(RdmaState& state) {
+    const auto is_all_posted = [&] { return is_all_cut(state) && state.unposted.empty(); };
     bool has_changed = true;
-    while (std::exchange(has_changed, false)) {
+    while (std::exchange(has_changed, false) && !is_all_posted()) {
         for (Lane& lane : state.lanes()) has_changed |= post_piece(state, lane);
     }
-    const bool is_all_posted = is_all_cut(state) && state.unposted.empty();
-    if (state.failed || is_all_posted || is_under_way(state)) return;
+    if (state.failed || is_all_posted() || is_under_way(state)) return;
     waiting_.push_back(state);
     timers_.fire_by(*this, clock_.now() + retry_interval);
 }

@@ -23,10 +23,10 @@ struct RdmaState final : Windows, Hook<Queued> {
     /// A rail, and the peer's key for it.
     struct Lane {
         driver::RdmaRail rail;
-        std::uint64_t key = 0;
-        std::uint64_t bytes = 0;  ///< Copied.
-        std::uint8_t pieces = 0;  ///< Under way.
-        bool has_failed = false;
+        std::uint64_t key;
+        std::uint64_t bytes;  ///< Copied.
+        std::uint8_t pieces;  ///< Under way.
+        bool has_failed;
     };
     /// One read or write of a link.
     struct Piece final : driver::RdmaWaiter, Hook<Queued> {
@@ -53,11 +53,11 @@ struct RdmaState final : Windows, Hook<Queued> {
     std::uint8_t lane_count = 0;
     std::optional<std::uint32_t> immediate{};
     std::uint64_t remote_address = 0;
-    std::uint64_t next_offset = 0;    ///< In a batch: within the first of `ranges`.
-    std::span<const Range> ranges{};  ///< Those of a batch that are in no piece yet.
-    driver::LocalBuffer bounce{};     ///< If not empty, it stands in for the operation's bytes.
-    List<Piece, Queued> unposted;     ///< Their lanes had no room, or failed.
-    std::array<Lane, driver::max_links> all_lanes;
+    std::uint64_t next_offset = 0;                  ///< In a batch: within the first of `ranges`.
+    std::span<const Range> ranges{};                ///< Those of a batch that are in no piece yet.
+    driver::LocalBuffer bounce{};                   ///< If not empty, it stands in for the operation's bytes.
+    List<Piece, Queued> unposted;                   ///< Their lanes had no room, or failed.
+    std::array<Lane, driver::max_links> all_lanes;  ///< Only lanes() are initialised.
 };
 
 class Copier final : Timer {

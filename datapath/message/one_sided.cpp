@@ -24,10 +24,13 @@ void assign(EncodedWindow& window, ConstBytes bytes) {
 }  // namespace
 
 OneSided::RemoteRegion* OneSided::region_of(const Op& op) {
+    if (latest_.peer == op.peer && latest_.key == op.remote.key) return latest_.region;
     const auto target = targets_.find(op.peer);
     if (target == targets_.end()) return nullptr;
     const auto region = target->second.regions.find(op.remote.key);
-    return region != target->second.regions.end() ? &region->second : nullptr;
+    if (region == target->second.regions.end()) return nullptr;
+    latest_ = {op.peer, op.remote.key, &region->second};
+    return latest_.region;
 }
 
 // A rail that was down when the keys were made has none.
@@ -54,7 +57,7 @@ bool OneSided::start(Op& op) {
     const bool is_allowed = !window.empty() && op.remote.offset + extent.remote >= region->base &&
                             memory::fits(offset + extent.remote, extent.length, region->size);
     op.is_one_sided = true;
-    if (!is_allowed || !copy(op, targets_.at(&peer), window, offset)) {
+    if (!is_allowed || !copy(op, window, offset)) {
         op.is_one_sided = false;
         op.needs_target = true;
         return false;
@@ -67,10 +70,11 @@ bool OneSided::start(Op& op) {
     return true;
 }
 
-bool OneSided::copy(Op& op, TargetState& target, ConstBytes window, std::uint64_t offset) {
+bool OneSided::copy(Op& op, ConstBytes window, std::uint64_t offset) {
     if (!op.has_data || op.is_batch())
         return copier_.start(op, op.kind == Kind::read ? Access::read : Access::write, window, offset);
 
+    TargetState& target = targets_.at(op.peer);
     const bool has_immediate =
         target.immediate_link && !target.has_lost_immediate && target.with_immediate == nullptr;
     if (has_immediate && op.data <= UINT32_MAX && op.length <= max_size_with_immediate) {
@@ -90,11 +94,10 @@ void OneSided::on_copied(Op& op, bool succeeded) {
     if (op.status != Status::ok) return operations_.settle(op);
     Peer& peer = *op.peer;
     note_outcome(op, succeeded);
-    TargetState& target = targets_.at(&peer);
-    if (target.with_immediate == &op) {
+    if (op.has_data && has_immediate(op)) {
         op.moved = succeeded ? op.length : 0;
         if (!succeeded || !peer.connection->is_leased()) return operations_.reply(op, Next::immediate_query);
-        target.with_immediate = nullptr;
+        targets_.at(&peer).with_immediate = nullptr;
     } else if (!succeeded) {
         return fall_back(op);
     } else if (op.has_data) {
@@ -165,6 +168,7 @@ Status OneSided::on_keys(Peer& peer, const wire::KeyReply& keys, ConstBytes wind
         TargetState& target = targets_[&peer];
         const bool is_full = target.regions.size() == max_regions;
         if (windows.empty() || is_full) {
+            latest_ = {};
             target.regions.erase(keys.key);
             return;
         }

@@ -34,7 +34,10 @@ public:
     /// Takes the FIN if it answers a wire::ImmediateQuery.
     bool take_answer(Peer& peer, const wire::Finish& finish);
     std::uint32_t immediates_sent(const Peer& peer) const { return targets_.at(&peer).immediates_sent; }
-    void on_closed(const Peer& peer) { targets_.erase(&peer); }
+    void on_closed(const Peer& peer) {
+        latest_ = {};
+        targets_.erase(&peer);
+    }
 
     std::uint64_t completed() const { return completed_; }
 
@@ -60,7 +63,7 @@ private:
 
     RemoteRegion* region_of(const Op& op);
     static bool needs_new_keys(RemoteRegion& region, driver::Connection& connection);
-    bool copy(Op& op, TargetState& target, ConstBytes window, std::uint64_t offset);
+    bool copy(Op& op, ConstBytes window, std::uint64_t offset);
     void note_outcome(const Op& op, bool succeeded);
     void succeed(Op& op);
     void fall_back(Op& op);
@@ -69,6 +72,12 @@ private:
     Peers& peers_;
     Copier& copier_;
     std::unordered_map<const Peer*, TargetState> targets_;
+    /// What region_of() last found.
+    struct {
+        const Peer* peer = nullptr;
+        std::uint64_t key = 0;
+        RemoteRegion* region = nullptr;
+    } latest_;
     std::uint64_t completed_ = 0;
 };
 

@@ -41,6 +41,12 @@ bool Connection::send(const Frame& frame) noexcept {
         return refuse();
     packet::SendQueue& queue = sender_->queue;
     const bool waits = (frame.flags & Frame::more) != 0 || scheduler_.is_in_batch() || joins_burst();
+    if (!waits && sender_->try_send_alone(frame)) {
+        sent = queue.next_sequence();
+        if (queue.has_resends()) scheduler_.block(*this);
+        return true;
+    }
+
     const packet::SendQueue::Packing packing{max_frame_size, waits, has_gso_, checks_payload_};
     // A body can be borrowed only by a packet that has none yet.
     const bool shares = frame.memory == nullptr && frame.size() <= queue.room(max_frame_size);
@@ -102,7 +108,7 @@ void Connection::flush() noexcept {
 
 /// False if a link refused.
 inline bool Connection::transmit() {
-    const bool is_all_taken = sender_->transmit(receiver_);
+    const bool is_all_taken = sender_->queue.next_due() == nullptr || sender_->transmit(receiver_);
     connector_.timers().fire_by(*this, sender_->deadline());
     return is_all_taken;
 }
@@ -212,7 +218,8 @@ bool Connection::take_ack(EndpointLink& link, const wire::Packet& packet) {
     return true;
 }
 
-inline Verdict Connection::admit(EndpointLink& link, wire::Serial sequence, ConstBytes payload) {
+[[gnu::always_inline]] inline Verdict Connection::admit(EndpointLink& link, wire::Serial sequence,
+                                                        ConstBytes payload) {
     const Verdict verdict = receiver_.admit(sequence, payload, *handler_);
     if (verdict == Verdict::duplicate) ++link.statistics.duplicates;
     if (verdict == Verdict::too_far_ahead) {

@@ -99,7 +99,7 @@ private:
 
     bool poll(bool idle_links_too);
     bool poll_link(SharedLink& shared);
-    static bool offer(const KeptPacket& packet);
+    static bool offer(Connection& connection, packet::EndpointLink& link, ConstBytes bytes);
     static bool offer_immediate(const KeptPacket& packet);
     void add_to_backlog(const KeptPacket& packet);
     bool retry_backlog();

@@ -16,17 +16,20 @@ using packet::EndpointLink;
 constexpr std::uint32_t local_work_before_watching = 8;
 
 /// The endpoint's use of the link, with the datagram counted there.
-EndpointLink& count(Connector& user, const SharedLink& shared, const Incoming& datagram) {
-    EndpointLink& link = *user.use_of(*shared.link);
+EndpointLink& count(EndpointLink& link, const Incoming& datagram) {
     ++link.statistics.packets_received;
     link.statistics.bytes_received += datagram.bytes.size();
     return link;
 }
 
-/// Whether the connection takes packets without a hello, and from this link.
-bool takes_packets(const Connection* connection, const SharedLink& shared) {
-    return connection != nullptr && connection->handshake().state() != Handshake::State::opening &&
-           connection->connector().use_of(*shared.link) != nullptr;
+EndpointLink& count(Connector& user, const SharedLink& shared, const Incoming& datagram) {
+    return count(*user.use_of(*shared.link), datagram);
+}
+
+/// The endpoint's use of the link. Null unless the connection takes packets without a hello, and from there.
+inline EndpointLink* arrival_link(const Connection* connection, const SharedLink& shared) {
+    if (connection == nullptr || connection->handshake().state() == Handshake::State::opening) return nullptr;
+    return connection->connector().use_of(*shared.link);
 }
 
 }  // namespace
@@ -56,7 +59,7 @@ void Network::on_local_work() {
 }
 
 /// True if anything happened. The caller must then end the scheduler's batch.
-bool Network::poll_link(SharedLink& shared) {
+[[gnu::always_inline]] inline bool Network::poll_link(SharedLink& shared) {
     const driver::Events events = shared.link->poll();
     if (events.empty()) return false;
     shared.watcher = nullptr;
@@ -78,11 +81,8 @@ bool Network::poll_link(SharedLink& shared) {
 
 /// False if the packet has to wait for memory. The connection's later ones then wait too: they fill the link,
 /// which stops their sender before it overruns the reorder window.
-inline bool Network::offer(const KeptPacket& packet) {
-    Connection& connection = *packet.connection;
-    const ConstBytes bytes = packet.datagram.bytes;
+inline bool Network::offer(Connection& connection, EndpointLink& link, ConstBytes bytes) {
     const auto header = wire::load<wire::ShortHeader>(bytes.data());
-    EndpointLink& link = *connection.connector().use_of(*packet.link);
     if (!connection.is_backlogged && connection.on_short_packet(link, header, bytes.subspan(sizeof header)))
         [[likely]]
         return true;
@@ -113,7 +113,11 @@ bool Network::offer_immediate(const KeptPacket& packet) {
     scheduler_.start_batch();
     for (const KeptPacket& packet : backlog_) packet.connection->is_backlogged = false;
     const std::size_t taken = std::erase_if(backlog_, [](const KeptPacket& packet) {
-        if (!(packet.datagram.is_immediate ? offer_immediate(packet) : offer(packet))) return false;
+        EndpointLink& link = *packet.connection->connector().use_of(*packet.link);
+        const bool is_taken = packet.datagram.is_immediate
+                                  ? offer_immediate(packet)
+                                  : offer(*packet.connection, link, packet.datagram.bytes);
+        if (!is_taken) return false;
         packet.link->release(packet.datagram);
         return true;
     });
@@ -160,18 +164,18 @@ void Network::drain() {
 
 inline void Network::on_short_packet(const SharedLink& shared, const Incoming& datagram) {
     Connection* connection = find(wire::load<wire::ShortHeader>(datagram.bytes.data()).receiver);
-    if (!takes_packets(connection, shared)) [[unlikely]] {
+    EndpointLink* link = arrival_link(connection, shared);
+    if (link == nullptr) [[unlikely]] {
         ++count(shared.user_for(datagram), shared, datagram).statistics.dropped_stray;
         return;
     }
-    count(connection->connector(), shared, datagram);
-    const KeptPacket packet{connection, shared.link.get(), datagram};
-    if (!offer(packet)) add_to_backlog(packet);
+    if (!offer(*connection, count(*link, datagram), datagram.bytes)) [[unlikely]]
+        add_to_backlog({connection, shared.link.get(), datagram});
 }
 
 [[gnu::noinline]] void Network::on_immediate(const SharedLink& shared, const Incoming& datagram) {
     Connection* connection = connections_.at(wire::load<driver::Immediate>(datagram.bytes.data()).owner);
-    if (!takes_packets(connection, shared)) return;
+    if (arrival_link(connection, shared) == nullptr) return;
     const KeptPacket packet{connection, shared.link.get(), datagram};
     if (!offer_immediate(packet)) add_to_backlog(packet);
 }
@@ -188,10 +192,8 @@ void Network::on_datagram(SharedLink& shared, const Incoming& datagram) {
 
     Connection* connection = find(packet.header.receiver);
     if (!packet.has(wire::packet_flag::hello)) [[likely]] {
-        if (takes_packets(connection, shared)) [[likely]] {
-            return connection->on_packet(count(connection->connector(), shared, datagram), packet,
-                                         datagram.congested);
-        }
+        if (EndpointLink* link = arrival_link(connection, shared)) [[likely]]
+            return connection->on_packet(count(*link, datagram), packet, datagram.congested);
         ++count(shared.user_for(datagram), shared, datagram).statistics.dropped_stray;
         return;
     }

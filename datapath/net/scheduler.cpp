@@ -6,7 +6,7 @@ namespace braid::net {
 
 using namespace std::chrono_literals;
 
-void Scheduler::end_batch(bool may_delay_acks) {
+void Scheduler::serve_ready(bool may_delay_acks) {
     List<Connection, Scheduled> delayed;
     while (Connection* connection = ready_.pop_front()) {
         switch (connection->serve(may_delay_acks && can_hold())) {
@@ -16,8 +16,6 @@ void Scheduler::end_batch(bool may_delay_acks) {
         }
     }
     while (Connection* connection = delayed.pop_front()) ready_.push_back(*connection);
-    if (has_sent_) blocked_since_ = never;
-    is_in_batch_ = false;
 }
 
 bool Scheduler::resume() {
@@ -25,8 +23,9 @@ bool Scheduler::resume() {
     has_sent_ = false;
     clock_.start_batch();
     start_batch();
-    end_batch(false);
+    // First, or it might expire during the sends and wake the progress thread for nothing.
     if (std::exchange(is_alarm_set_, false)) alarm_->cancel();
+    end_batch(false);
     return has_sent_;
 }
 

@@ -42,7 +42,11 @@ public:
     void start_batch() { is_in_batch_ = true; }
 
     /// Serves the scheduled connections. With `may_delay_acks`, a lone ack waits for the next pass.
-    void end_batch(bool may_delay_acks);
+    void end_batch(bool may_delay_acks) {
+        if (!ready_.empty()) serve_ready(may_delay_acks);
+        if (has_sent_) blocked_since_ = never;
+        is_in_batch_ = false;
+    }
 
     std::uint32_t passes() const { return passes_; }
 
@@ -55,6 +59,7 @@ public:
     Time deadline();
 
 private:
+    void serve_ready(bool may_delay_acks);
     bool resume();
 
     BatchClock& clock_;

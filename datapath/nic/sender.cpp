@@ -23,6 +23,10 @@ std::uint32_t attempt_of(unsigned attempts) {
     return attempts % (1U << Cookie::attempt_bits);
 }
 
+bool is_tracked(std::uint8_t frame_flags) {
+    return (frame_flags & driver::Frame::track_handled) != 0;
+}
+
 }  // namespace
 
 Sender::Sender(packet::Resources& resources, std::span<const packet::Rail> rails, wire::Token peer,
@@ -82,6 +86,39 @@ bool Sender::transmit(packet::Receiver& /*receiver*/) {
     return true;
 }
 
+inline void Sender::write_header(wire::Writer& writer, const Record& record) const {
+    using wire::ShortHeader;
+    writer.put<std::uint8_t>(ShortHeader::marker |
+                             (is_tracked(record.frame_flags) ? ShortHeader::ack_now : 0));
+    writer.put<wire::Serial>(record.sequence);
+    writer.put<wire::Token>(peer_);
+}
+
+inline std::uint64_t Sender::next_cookie(const Record& record) const {
+    return std::bit_cast<std::uint64_t>(
+        Cookie{record.sequence, connection_index_ + 1, attempt_of(record.attempts + 1)});
+}
+
+bool Sender::try_send_alone(const driver::Frame& frame) {
+    RailState& rail = states_[0];
+    const bool is_clear =
+        rails_.size() == 1 && rail.refusals == 0 && rail.in_flight < rail.window && is_in_span();
+    Record* record = is_clear && !is_tracked(frame.flags) ? queue.try_take_alone(frame) : nullptr;
+    if (record == nullptr) return false;
+
+    std::array<std::byte, sizeof(wire::ShortHeader)> header;
+    wire::Writer writer(header);
+    write_header(writer, *record);
+    const driver::Outgoing datagram{header, record->head(), next_cookie(*record)};
+    if (rails_[0].local->send(rails_[0].route, {&datagram, 1}) == 1) [[likely]] {
+        rail.in_flight += record->size();
+        record->attempts = 1;
+    } else {
+        queue.resend_first(*record);
+    }
+    return true;
+}
+
 /// It ends with the packet that reaches `limit` bytes. False if the link refused a datagram.
 bool Sender::send_batch(std::size_t index, std::size_t limit) {
     RailState& rail = states_[index];
@@ -91,20 +128,15 @@ bool Sender::send_batch(std::size_t index, std::size_t limit) {
     while (Record* record = queue.next_due()) {
         queue.take(*record);
         record->rail = index;
-        const bool is_tracked = (record->frame_flags & driver::Frame::track_handled) != 0;
-        if (is_tracked && precedes(tracked_, record->sequence + 1)) {
+        if (is_tracked(record->frame_flags) && precedes(tracked_, record->sequence + 1)) {
             tracked_ = record->sequence + 1;
             ping_soon();
         }
 
         wire::Writer writer = batch.start_head();
-        writer.put<std::uint8_t>(wire::ShortHeader::marker | (is_tracked ? wire::ShortHeader::ack_now : 0));
-        writer.put<wire::Serial>(record->sequence);
-        writer.put<wire::Token>(peer_);
+        write_header(writer, *record);
         writer.append(record->head());
-        const Cookie cookie{record->sequence, connection_index_ + 1, attempt_of(record->attempts + 1)};
-        batch.add({writer.written(), record->body, std::bit_cast<std::uint64_t>(cookie), 0, record->memory},
-                  *record, 0);
+        batch.add({writer.written(), record->body, next_cookie(*record), 0, record->memory}, *record, 0);
         bytes += record->size();
         if (bytes >= limit || batch.size() == packet::Batch::full_size) break;
     }

@@ -32,6 +32,7 @@ public:
 
     std::uint32_t capacity() const override { return capacity_; }
     bool transmit(packet::Receiver& receiver) override;
+    bool try_send_alone(const driver::Frame& frame) override;
     void on_ack(const wire::Ack& ack, ConstBytes bitmap) override;
     void on_send_result(const driver::SendResult& result) override;
     bool is_leased() override { return resources_.clock.upper_bound() < lease_until_; }
@@ -61,6 +62,8 @@ private:
     std::uint32_t free_bytes(RailState& rail);
     bool stripe();
     bool send_batch(std::size_t rail, std::size_t limit);
+    void write_header(wire::Writer& writer, const packet::Record& record) const;
+    std::uint64_t next_cookie(const packet::Record& record) const;
     void on_refusal(packet::Record& record, bool is_unanswered);
     void retire(packet::Record& record);
     wire::Serial first_undelivered() const;

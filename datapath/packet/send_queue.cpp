@@ -94,14 +94,6 @@ inline std::byte* SendQueue::extend(Record& record, std::size_t size, std::size_
     return place;
 }
 
-Record* SendQueue::find(wire::Serial sequence) const {
-    for (Record& record : records_) {
-        if (record.sequence == sequence) return &record;
-        if (wire::precedes(sequence, record.sequence)) break;
-    }
-    return nullptr;
-}
-
 bool SendQueue::detach(ConstBytes memory) {
     for (Record& record : records_) {
         const auto offset = reinterpret_cast<std::uintptr_t>(record.body.data()) -

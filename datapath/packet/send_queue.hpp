@@ -52,6 +52,21 @@ public:
     /// Seals the open packet, and starts a new one with the frame. False if memory ran out.
     bool start_packet(const driver::Frame& frame, Packing packing);
 
+    /// A packet of this frame alone, which counts as taken. Null unless the frame fits a record's head,
+    /// nothing else is due, and a record is free.
+    [[gnu::always_inline]] Record* try_take_alone(const driver::Frame& frame) {
+        const bool fits = frame.size() <= Record::max_head && frame.memory == nullptr;
+        if (!fits || !fresh_.empty() || has_resends() || !resources_.records.has_free()) return nullptr;
+        Record& record = resources_.records.create_reserved();
+        copy_bytes(record.head_bytes.data(), {frame.head.data(), frame.head_size}, frame.body);
+        record.head_size = frame.size();
+        record.frame_flags = frame.flags;
+        record.sequence = next_sequence_++;
+        first_fresh_ = next_sequence_;
+        records_.push_back(record);
+        return &record;
+    }
+
     void seal() { open_ = nullptr; }
 
     /// The packet to transmit next: resends first. Null if there is none, or it is still open.
@@ -82,7 +97,13 @@ public:
 
     /// In sequence.
     const List<Record, BySequence>& records() const { return records_; }
-    Record* find(wire::Serial sequence) const;
+    Record* find(wire::Serial sequence) const {
+        for (Record& record : records_) {
+            if (record.sequence == sequence) return &record;
+            if (wire::precedes(sequence, record.sequence)) break;
+        }
+        return nullptr;
+    }
 
     /// Frees a packet that has been taken.
     void retire(Record& record) {

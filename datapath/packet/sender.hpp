@@ -32,14 +32,15 @@ public:
     virtual std::uint32_t capacity() const = 0;
 
     /// Whether one more packet could leave now.
-    bool has_room() {
-        const bool is_in_span = wire::distance(acknowledged, queue.next_sequence()) < SendQueue::max_span;
-        return is_in_span && !queue.has_resends() && has_window();
-    }
+    bool has_room() { return is_in_span() && !queue.has_resends() && has_window(); }
 
     /// Sends the packets that are due, as far as the windows allow. An ack that `receiver` owes may ride
     /// along. False if a link refused.
     virtual bool transmit(Receiver& receiver) = 0;
+
+    /// A fast path for a small frame that nothing is queued ahead of: it becomes a packet, and is given to
+    /// the link. False if it is not taken. If the link refuses, the packet is left among the resends.
+    virtual bool try_send_alone(const driver::Frame& /*frame*/) { return false; }
 
     /// The ack must not cover a packet that was never sent.
     virtual void on_ack(const wire::Ack& ack, ConstBytes bitmap) = 0;
@@ -99,6 +100,9 @@ protected:
     static constexpr std::size_t bytes_per_stripe = 48 << 10;
 
     virtual bool has_window() = 0;
+    bool is_in_span() const {
+        return wire::distance(acknowledged, queue.next_sequence()) < SendQueue::max_span;
+    }
 
     RailSet all_rails() const { return static_cast<RailSet>((1U << rails_.size()) - 1); }
 

@@ -70,6 +70,11 @@ public:
         std::memcpy(skip(sizeof value), &value, sizeof value);
     }
 
+    /// Stores all 8 bytes, but moves on by only so many.
+    void put_part_of_word(std::uint64_t word, std::size_t size) {
+        std::memcpy(skip(size), &word, sizeof word);
+    }
+
     void append(ConstBytes bytes) { copy_bytes(skip(bytes.size()), bytes); }
 
 private:

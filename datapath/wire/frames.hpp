@@ -63,17 +63,25 @@ struct Request {
         return has(rendezvous) ? size + 1 + window.size() : size;
     }
 
+    /// It may overwrite up to 7 bytes behind the head.
     [[gnu::always_inline]] void write_head(Writer& writer) const {
-        writer.put<std::uint8_t>(kind);
-        writer.put<std::uint16_t>(payload.size());
-        if (has(tagged)) writer.put<std::uint64_t>(tag);
-        if (has(has_data)) writer.put<std::uint64_t>(data);
-        if (has(partial | rendezvous)) writer.put<std::uint64_t>(length);
-        if (has(rendezvous) || !is_message()) writer.put<OpId>(id);
+        // In whole words, as a transport loads them. A load that spans several recent stores waits until they
+        // have left the store buffer, which on shm is behind the previous frame's cache miss.
+        constexpr unsigned start_bits = 8 * frame_start_size;
+        std::uint64_t carry = kind | std::uint64_t{static_cast<std::uint16_t>(payload.size())} << 8;
+        const auto put = [&](std::uint64_t field) __attribute__((always_inline)) {
+            writer.put<std::uint64_t>(carry | field << start_bits);
+            carry = field >> (64 - start_bits);
+        };
+        if (has(tagged)) put(tag);
+        if (has(has_data)) put(data);
+        if (has(partial | rendezvous)) put(length);
+        if (has(rendezvous) || !is_message()) put(id);
         if (!is_message()) {
-            writer.put<std::uint64_t>(key);
-            writer.put<std::uint64_t>(offset);
+            put(key);
+            put(offset);
         }
+        writer.put_part_of_word(carry, frame_start_size);
         if (is_atomic()) {
             writer.put<AtomicOp>(op);
             writer.put<Datatype>(datatype);

@@ -72,7 +72,8 @@ public:
         // Whole words, since a wider load than the caller's stores could not be forwarded from them.
         copy_word(bytes, frame.head.data());
         copy_word(bytes + word, frame.head.data() + word);
-        if (head_size > 2 * word) [[unlikely]]
+        copy_word(bytes + 2 * word, frame.head.data() + 2 * word);
+        if (head_size > 3 * word) [[unlikely]]
             copy_short(bytes, {frame.head.data(), head_size});
         copy_short(bytes + head_size, body);
         bytes_written_ += size;
@@ -111,12 +112,10 @@ private:
 
     [[gnu::always_inline]] static void copy_short(std::byte* to, ConstBytes from) {
         const std::size_t size = from.size();
-        if (size >= word) [[likely]] {
-            if (size > word) [[unlikely]] {
-                for (std::size_t at = 0; at < size - word; at += word) copy_word(to + at, from.data() + at);
-            }
+        if (size > word) [[unlikely]] {
+            for (std::size_t at = 0; at < size - word; at += word) copy_word(to + at, from.data() + at);
             copy_word(to + size - word, from.data() + size - word);
-        } else if (size >= 4) {
+        } else if (size >= 4) [[likely]] {  // The program may just have stored 8 bytes as two halves.
             std::memcpy(to, from.data(), 4);
             std::memcpy(to + size - 4, from.data() + size - 4, 4);
         } else if (size != 0) {

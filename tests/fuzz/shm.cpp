@@ -111,7 +111,7 @@ struct Side final : driver::Acceptor, driver::ConnectionHandler {
     }
 
     std::optional<driver::RdmaRail> rail() {
-        driver::RdmaRail found;
+        driver::RdmaRail found{};
         if (connect().rdma_rails({&found, 1}).empty()) return std::nullopt;
         rdma = found.rdma;
         return found;

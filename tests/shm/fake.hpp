@@ -151,7 +151,7 @@ private:
 
     std::uint64_t next_cookie() { return waiters_.emplace_back(*this, waiters_.size()).cookie(); }
 
-    driver::RdmaRail rail_;
+    driver::RdmaRail rail_{};
     std::deque<Waiter> waiters_;
 };
 
