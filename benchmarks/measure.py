@@ -3,8 +3,10 @@
 import functools
 import json
 import os
+import re
 import shlex
 import subprocess
+import tempfile
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,7 +19,7 @@ BRAID = BUILD / "tools/braid"
 LARGE = 1 << 20
 FOOTPRINT = 16 << 20
 
-# By name: latency and p99 in µs one way, rate in millions a second, bandwidth in MB/s.
+# By name: latency and p99 in µs one way, rate in millions a second, bandwidth in MB/s, times in s.
 Figures = dict[str, float]
 
 
@@ -136,3 +138,28 @@ def mpi(transport: str) -> Figures:
         "rate": result["million_messages_per_s"],
         "bandwidth": result["megabytes_per_s"],
     }
+
+
+@dataclass
+class Application:
+    """A program of Debian's, on its Open MPI."""
+
+    command: str
+    own_time: str  # A pattern that finds the seconds between its start-up and its end, by its own clock.
+
+    def figures(self, transport: str) -> Figures:
+        """On one of Open MPI's own transports, or else on these devices of Braid."""
+        own = {
+            "sm": "--mca pml ob1 --mca btl self,vader",
+            "tcp": "--mca pml ob1 --mca btl self,tcp --mca btl_tcp_if_include lo --mca osc pt2pt",
+        }
+        preload = "" if transport in own else f"env BRAID_DEVICES={transport} {BRAID} run --"
+        mpirun = f"mpirun.openmpi --allow-run-as-root --bind-to core -n 2 {own.get(transport, '')}"
+        with tempfile.TemporaryDirectory() as folder:
+            output = run(f"cd {folder}; TIMEFORMAT=%R; {{ time $a {preload} {mpirun} {self.command}; }} 2>&1")
+        return {"computation": float(re.findall(self.own_time, output)[0]), "whole job": float(output.split()[-1])}
+
+
+INPUTS = ROOT / "benchmarks/applications"
+LAMMPS = Application(f"lmp -log none -in {INPUTS}/liquid.lammps", r"Loop time of (\S+)")
+NWCHEM = Application(f"nwchem.openmpi {INPUTS}/water.nwchem", r"Total times .* wall: +(\S+)s")
