@@ -123,7 +123,7 @@ Endpoint::Endpoint(Domain& parent, const fi_info& info, std::size_t kind, const 
     } else if ((caps_ & FI_DIRECTED_RECV) == 0) {
         source_masks_ = {FI_ADDR_UNSPEC, (caps_ & abi::tagged_directed_recv) != 0 ? 0 : FI_ADDR_UNSPEC};
     }
-    set_default_flags(with_default_level(info.tx_attr->op_flags & ~both_sides) | FI_TRANSMIT);
+    set_default_flags(with_default_level(info.tx_attr->op_flags & ~both_sides, caps_) | FI_TRANSMIT);
     set_default_flags((info.rx_attr->op_flags & ~both_sides) | FI_RECV);
 }
 

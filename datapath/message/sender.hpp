@@ -46,9 +46,17 @@ public:
     bool may_start(const Peer& peer, const Op& op) const;
 
 private:
+    /// Up to this size, a copy costs much less than a network's round trip.
+    static constexpr std::uint64_t max_early_size = 16 << 10;
+
     /// The largest payload that is better sent with its request.
     std::uint64_t eager_limit(const Peer& peer) const {
         return std::clamp<std::uint64_t>(copier_.threshold(*peer.connection), always_eager_, max_eager_size);
+    }
+
+    /// Whether a send that has credit is copied so that it can complete before its ack.
+    static bool completes_early(std::uint64_t size, const PostOptions& options) {
+        return options.level == Level::inject && size <= max_early_size;
     }
 
     /// Whether the program will see the success of a send.
@@ -63,6 +71,7 @@ private:
     Op* open(Kind kind, std::uint64_t size, Peer& peer, RemoteMemory remote, const PostOptions& options,
              Status& refusal);
     Status refuse(Op& op);
+    bool is_next_eager(const Peer& peer, std::uint64_t size) const;
     Status accept(Op& op, Peer& peer, const PostOptions& options);
     bool stage(Op& op, std::span<const ConstBytes> parts);
     Status push_host_copy(Kind kind, Peer& peer, std::span<const ConstBytes> parts,
@@ -150,7 +159,7 @@ private:
                                                   driver::MemoryHandle* memory, const PostOptions& options) {
     OpBase send = describe(Kind::send, message.size(), options);
     send.is_plain = true;
-    if (options.level == Level::inject && message.size() <= max_inject_size) {
+    if (completes_early(message.size(), options)) {
         operations_.report_send(peer, send);
         send.is_copy = send.reported = true;
         send.reserved = false;
@@ -195,7 +204,7 @@ private:
     }
     std::uint8_t flags = (options.more ? Frame::more : 0) | (options.copy ? Frame::copy : 0);
     if (options.level == Level::delivery) flags |= Frame::track_handled;
-    if (options.level == Level::inject && size <= max_inject_size) {
+    if (completes_early(size, options)) {
         flags |= Frame::copy;
     } else if (is_awaited(options.quiet)) {
         flags |= Frame::awaited;

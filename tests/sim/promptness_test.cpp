@@ -45,6 +45,46 @@ TEST(Promptness, EachOfTheFirstEightSendsIsWithTheLinkWhenTheCallReturns) {
     }
 }
 
+TEST(Promptness, AtInjectASendOf16KiBCompletesWithoutARoundTrip) {
+    const Buffer original = pattern(1, 16 << 10);
+    for (const FabricOptions& fabric : every_fabric()) {
+        for (const std::size_t size : {std::size_t{5000}, original.size()}) {
+            for_each_seed(1, [&](std::uint64_t seed) {
+                Cluster cluster(seed, {fabric}, 2, neighbours);
+                warm_up(cluster);
+                Buffer message(original.begin(), original.begin() + static_cast<std::ptrdiff_t>(size));
+                ASSERT_EQ(cluster[0].endpoint().send(peer(1), message, {.level = Level::inject}), Status::ok);
+                cluster[0].collect();
+                ASSERT_EQ(cluster[0].completions.size(), 1U);
+                std::ranges::fill(message, std::byte{});
+
+                ASSERT_EQ(cluster[1].endpoint().receive(message), Status::ok);
+                ASSERT_TRUE(cluster.await(1, 1, 1s));
+                EXPECT_TRUE(std::ranges::equal(message, ConstBytes(original).first(size)));
+            });
+        }
+    }
+}
+
+TEST(Promptness, AtInjectALongSendWithoutCreditHoldsUpNoLaterOne) {
+    NodeOptions options;
+    options.endpoint.unexpected_bytes = 64 << 10;
+    const Buffer message = pattern(1, 8 << 10);
+    for_each_seed(2, [&](std::uint64_t seed) {
+        Cluster cluster(seed, {{}}, 2, options);
+        warm_up(cluster);
+        for (int i = 0; i < 100; ++i) {
+            ASSERT_EQ(cluster[0].endpoint().send(peer(1), message, {.tag = 1, .level = Level::inject}),
+                      Status::ok);
+            cluster.world.run_for(100us);
+        }
+        ASSERT_LT(cluster[0].completions.size(), 100U);
+        cluster[0].completions.clear();
+        ASSERT_EQ(cluster[0].endpoint().send(peer(1), ConstBytes{}, {.tag = 2}), Status::ok);
+        EXPECT_TRUE(cluster.await(0, 1, 1s));
+    });
+}
+
 TEST(Promptness, LaterSendsShareAPacketOnlyWhereTheLinkAsksForIt) {
     constexpr std::uint64_t count = 40;
     for_each_seed(2, [&](std::uint64_t seed) {
