@@ -120,7 +120,7 @@ TEST(PeerOnTheNetwork, CostsLocalMessagesNoSystemCallAndIsHeardAtOnce) {
         for (int round = 0; round < 3; ++round) {
             for (const auto end = Clock::now() + 20ms; Clock::now() < end;) a.poll(), far.poll();
             local_traffic();
-            if (a.counter("aio") == 0) GTEST_SKIP() << "this kernel gives no AIO context";
+            ASSERT_EQ(a.counter("aio"), 1U);
             // Links without peers are still polled once for each tick of the clock.
             EXPECT_LT(calls.during(local_traffic)[SYS_recvmsg], 100U);
 

@@ -24,6 +24,7 @@ shm_endpoint_test = executable(
   'cost_test.cpp',
   'endpoint_test.cpp',
   'fallback_test.cpp',
+  'prompt_progress_test.cpp',
   link_with: allocation_counter,
   link_whole: shm_probes,
   dependencies: [core_dep, test_support_dep],
