@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <cstddef>
 #include <cstdint>
 #include <memory>
 #include <utility>
@@ -99,17 +100,20 @@ private:
     static constexpr std::uint32_t chunk_size = 32;
     static constexpr bool keeps_objects = requires { T::stays_constructed; };
 
-    struct Slot {
-        alignas(T) std::byte storage[sizeof(T)];
+    /// Its own fields share a cache line with the start of the object, where the busiest members are.
+    struct alignas(keeps_objects ? 64 : 8) alignas(T) Slot {
         Slot* next_free;
         std::uint32_t index;
         std::uint32_t generation = 0;  ///< Odd while the slot is in use.
+        alignas(T) std::byte storage[sizeof(T)];
 
         T* object() { return generation % 2 == 1 ? std::launder(reinterpret_cast<T*>(storage)) : nullptr; }
     };
     using Chunk = std::array<Slot, chunk_size>;
 
-    static Slot& slot_of(T& object) { return *reinterpret_cast<Slot*>(&object); }
+    static Slot& slot_of(T& object) {
+        return *reinterpret_cast<Slot*>(reinterpret_cast<std::byte*>(&object) - offsetof(Slot, storage));
+    }
 
     [[gnu::noinline]] bool grow() {
         if (!try_to_grow([&] { chunks_.push_back(std::make_unique<Chunk>()); })) return false;

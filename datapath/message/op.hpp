@@ -105,6 +105,7 @@ struct Batch {
 
 /// What an operation needs if it takes several frames, waits for an answer, or fails.
 struct Transfer {
+    Parts parts;  ///< First, because a plain operation uses it too.
     Status status = Status::ok;
     std::uint8_t waits = 0;
     bool has_data = false;
@@ -128,7 +129,6 @@ struct Transfer {
     std::uint32_t children = 0;
     std::uint32_t device_copies = 0;  ///< Pieces that the Stager has yet to copy.
 
-    Parts parts;
     Buffer staging;  ///< A copy of the payload, where the caller's buffer will not do.
     Downloads downloads;
     Op* parent = nullptr;
