@@ -68,7 +68,8 @@ class Perf:
                 $b {second} --cpus 1 10.77.0.1:7471 {arguments} || {{ kill $server; exit 1; }}
                 cat <&3 >/dev/null"""
         variables = {"LD_LIBRARY_PATH": str(open_mpi() / "lib")} if self.provider else {}
-        return json.loads(run(script, self.network, **variables))["results"]
+        results: list[dict[str, Any]] = json.loads(run(script, self.network, **variables))["results"]
+        return results
 
     def figures(self, wanted: Iterable[str]) -> Figures:
         figures: Figures = {}

@@ -43,7 +43,8 @@ class Preload(unittest.TestCase):
         self.assertTrue(originals and not any(is_braid for _, is_braid in originals), originals)
 
     def test_says_once_why_a_request_fails(self) -> None:
-        for arguments, cause in [(["-t", "FI_EP_DGRAM", "-c", "FI_RMA"], "on FI_EP_DGRAM"), (["-c", "FI_HMEM|FI_ATOMIC"], "GPU memory")]:
+        cases = [(["-t", "FI_EP_DGRAM", "-c", "FI_RMA"], "on FI_EP_DGRAM"), (["-c", "FI_HMEM|FI_ATOMIC"], "GPU memory")]
+        for arguments, cause in cases:
             result = run("fi_info", "-p", "tcp", *arguments)
             self.assertNotEqual(result.returncode, 0)
             lines = [line for line in result.stderr.splitlines() if "braid" in line.lower()]
