@@ -21,9 +21,8 @@ constexpr std::array<std::uint32_t, 5> formats = {ofi::AddressFormat::native, FI
 Address read(Input& input) try {
     const Form form = input.choose<Form>();
     const ofi::AddressFormat format(input.one_of(formats));
+    if (form == Form::text) return Address::parse(input.text());
     const ConstBytes bytes = input.rest();
-    if (form == Form::text)
-        return Address::parse({reinterpret_cast<const char*>(bytes.data()), bytes.size()});
     return form == Form::bytes ? Address::from_bytes(bytes) : format.decode(bytes.data(), bytes.size());
 } catch (const Error& error) {
     require(error.status() == Status::invalid_argument, "a bad address is an invalid argument");

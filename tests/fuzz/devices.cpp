@@ -7,8 +7,7 @@ namespace braid::fuzz::devices {
 namespace {
 
 void run(Input& input) try {
-    const ConstBytes text = input.rest();
-    const std::string_view list(reinterpret_cast<const char*>(text.data()), text.size());
+    const std::string_view list = input.text();
     std::size_t chosen = 0;
     std::size_t links = 0;
     for (const Device& device : driver::survey(driver::all_drivers(), list, {})) {

@@ -39,8 +39,8 @@ const Target* chosen = nullptr;
 
 const Target& choose(std::string_view name) {
     std::string names;
-    for (auto* target :
-         {&addresses_target, &devices_target, &frames_target, &packets_target, &probes_target, &shm_target}) {
+    for (auto* target : {&addresses_target, &devices_target, &frames_target, &packets_target, &probes_target,
+                         &settings_target, &shm_target, &statistics_target}) {
         if (name == target->name) return *target;
         names += fmt::format("{}{}", names.empty() ? "" : "|", target->name);
     }

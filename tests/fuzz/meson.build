@@ -15,8 +15,10 @@ fuzz_harness = static_library(
   'mock_platform.cpp',
   'packets.cpp',
   'probes.cpp',
+  'settings.cpp',
   'setup.cpp',
   'shm.cpp',
+  'statistics.cpp',
   'user.cpp',
   include_directories: internal_includes,
   dependencies: fmt_dep,
@@ -30,7 +32,16 @@ fuzz = custom_target(
   command: [sanitized_link, '-fsanitize=fuzzer', '-Wl,--allow-multiple-definition'],
 )
 
-fuzz_runs = {'addresses': 20000, 'devices': 10000, 'frames': 10000, 'packets': 3000, 'probes': 2000, 'shm': 2000}
+fuzz_runs = {
+  'addresses': 20000,
+  'devices': 10000,
+  'frames': 10000,
+  'packets': 3000,
+  'probes': 2000,
+  'settings': 10000,
+  'shm': 2000,
+  'statistics': 20000,
+}
 foreach target, runs : fuzz_runs
   test(
     'fuzz-' + target,

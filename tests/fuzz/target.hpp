@@ -30,6 +30,10 @@ public:
         return taken;
     }
     ConstBytes rest() { return take(rest_.size()); }
+    std::string_view text() {
+        const ConstBytes bytes = rest();
+        return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
+    }
 
     template <class Value>
     Value get() {
@@ -94,6 +98,8 @@ extern const Target devices_target;
 extern const Target frames_target;
 extern const Target packets_target;
 extern const Target probes_target;
+extern const Target settings_target;
 extern const Target shm_target;
+extern const Target statistics_target;
 
 }  // namespace braid::fuzz
