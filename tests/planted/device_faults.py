@@ -26,7 +26,7 @@ class DeviceFault(Fault):
 FAULTS = [
     DeviceFault(
         "no check of the buffer id",
-        "memory/device_buffers.cpp",
+        "datapath/memory/device_buffers.cpp",
         "if (handle->device()->allocation().id == allocation->id)",
         "if (PLANTED || handle->device()->allocation().id == allocation->id)",
         "Reuse.Messages*/DeviceUnderAnOpenRegion",
@@ -36,7 +36,7 @@ FAULTS = [
     ),
     DeviceFault(
         "a write completes before its upload has ended",
-        "message/stager.cpp",
+        "datapath/message/stager.cpp",
         "if (status == Status::ok) return true;",
         "if (status == Status::ok && PLANTED) break;\n        if (status == Status::ok) return true;",
         "Copies.AWriteAndItsRemoteDataWaitForTheUpload/200",
@@ -45,7 +45,7 @@ FAULTS = [
     ),
     DeviceFault(
         "the CPU copies device memory",
-        "message/stager.cpp",
+        "datapath/message/stager.cpp",
         "if (run.memory == nullptr) {\n            copy_bytes((is_upload",
         "if (PLANTED || run.memory == nullptr) {\n            copy_bytes((is_upload",
         "Messages.CompletionsDescribeTheMessage",
@@ -71,20 +71,13 @@ def run(build: Path, library: Path, fault: DeviceFault, number: int) -> subproce
     )
 
 
-def build_library(build: Path, copy: Path) -> Path:
-    plant.plant(copy, FAULTS)
-    objects = plant.compile_faulty(build, copy, FAULTS)
-    # The library takes in its whole archive, with the sound objects too.
-    return plant.link(build, "libbraid.so.1", ["-Wl,--allow-multiple-definition", *objects], copy)
-
-
 def main() -> int:
     if len(sys.argv) != 2:
         sys.exit(__doc__)
     build = Path(sys.argv[1]).resolve()
     missed = 0
     with tempfile.TemporaryDirectory(prefix="braid-planted-") as folder:
-        library = build_library(build, Path(folder))
+        library = plant.build_library(build, Path(folder), FAULTS)
         for number, fault in enumerate(FAULTS, 1):
             sound = run(build, library, fault, 0)
             if sound.returncode != 0:

@@ -19,6 +19,7 @@ sys.dont_write_bytecode = True
 from faults import FAULTS, Fault  # noqa: E402
 
 ROOT = Path(__file__).resolve().parents[2]
+FOLDERS = ["datapath", "driver"]
 SEEDS = 300  # For each test.
 
 SWITCH = """
@@ -31,13 +32,14 @@ inline bool planted(int number) {
 
 
 def plant(copy: Path, faults: list[Fault]) -> None:
-    shutil.copytree(ROOT / "datapath", copy / "datapath")
+    for folder in FOLDERS:
+        shutil.copytree(ROOT / folder, copy / folder)
     (copy / "switch.hpp").write_text(SWITCH)
     for number, fault in enumerate(faults, 1):
-        file = copy / "datapath" / fault.file
+        file = copy / fault.file
         text = file.read_text() if file.exists() else ""
         if text.count(fault.sound) != 1:
-            sys.exit(f'"{fault.name}" no longer applies: datapath/{fault.file} must hold `{fault.sound}` once')
+            sys.exit(f'"{fault.name}" no longer applies: {fault.file} must hold `{fault.sound}` once')
         file.write_text(text.replace(fault.sound, fault.faulty.replace("PLANTED", f"planted({number})")))
 
 
@@ -47,11 +49,11 @@ def with_output(command: list[str], output: Path) -> list[str]:
 
 
 def is_affected(build: Path, entry: dict[str, str], faults: list[Fault]) -> bool:
-    """Whether the object is the datapath's, and is made from a file that has a fault."""
-    if not (build / entry["file"]).resolve().is_relative_to(ROOT / "datapath"):
+    """Whether the object is the library's, and is made from a file that has a fault."""
+    if not any((build / entry["file"]).resolve().is_relative_to(ROOT / folder) for folder in FOLDERS):
         return False
     sources = subprocess.check_output(["ninja", "-t", "deps", entry["output"]], cwd=build, text=True)
-    return any(f"datapath/{fault.file}\n" in sources for fault in faults)
+    return any(f"{fault.file}\n" in sources for fault in faults)
 
 
 def compile_copy(build: Path, entry: dict[str, str], copy: Path) -> Path:
@@ -80,6 +82,12 @@ def compile_faulty(build: Path, copy: Path, faults: list[Fault]) -> list[Path]:
 
 def build_simulator(build: Path, copy: Path) -> Path:
     return link(build, "tests/sim/sim", compile_faulty(build, copy, FAULTS), copy)
+
+
+def build_library(build: Path, copy: Path, faults: list[Fault]) -> Path:
+    plant(copy, faults)
+    # The library takes in its whole archive, with the sound objects too.
+    return link(build, "libbraid.so.1", ["-Wl,--allow-multiple-definition", *compile_faulty(build, copy, faults)], copy)
 
 
 def run_tests(sim: Path, tests: str, number: int) -> tuple[bool, str]:

@@ -1,0 +1,21 @@
+// The faults that the present rig can play.
+#pragma once
+
+#include <functional>
+#include <vector>
+
+#include "tests/chaos/crew.hpp"
+
+namespace braid::test::chaos {
+
+struct Fault {
+    using Healing = std::function<void()>;
+
+    const char* name;
+    /// Starts the fault, on the worker at that place if it is a worker's, and returns what ends it.
+    std::function<Healing(std::size_t place)> start;
+};
+
+std::vector<Fault> faults_of_rig(Crew& crew, Random& random);
+
+}  // namespace braid::test::chaos

@@ -1,0 +1,125 @@
+#!/usr/bin/env python3
+"""Shows that tests/chaos can fail: tests/planted/process_faults.py BUILD
+
+It links a libbraid with these faults, each behind a switch, and runs the workload on it until that finds a breach.
+"""
+
+import os
+import subprocess
+import sys
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+sys.dont_write_bytecode = True
+import plant  # noqa: E402
+from faults import Fault  # noqa: E402
+
+SKIPPED = 77
+SECONDS = 300  # At most, for each fault. Most are caught within a few rounds.
+
+
+@dataclass(frozen=True)
+class ProcessFault(Fault):
+    link: str = ""
+    symptom: str = ""  # What the failure must say.
+
+
+FAULTS = [
+    ProcessFault(
+        "a packet that arrives twice is handled twice",
+        "datapath/packet/receiver.cpp",
+        "if (has(sequence)) return Verdict::duplicate;",
+        "if (has(sequence)) return PLANTED && handler.on_frames(payload) ? Verdict::fresh : Verdict::duplicate;",
+        link="udp",
+        symptom="breach",
+    ),
+    ProcessFault(
+        "a send completes while its last packet may still be resent",
+        "datapath/message/operations.hpp",
+        "peer.connection->acknowledged);",
+        "peer.connection->acknowledged + (PLANTED ? 1 : 0));",
+        link="udp",
+        symptom="breach",
+    ),
+    ProcessFault(
+        "a NIC's completion counts without a lease",
+        "datapath/nic/sender.cpp",
+        "if (now < lease_until_) acknowledge_delivered",
+        "if (PLANTED || now < lease_until_) acknowledge_delivered",
+        link="efa",
+        symptom="it succeeded, and has not arrived",
+    ),
+    ProcessFault(
+        "an shm connection ends before its frames are read",
+        "driver/shm/lifecycle.cpp",
+        "if (!is_finished()) deliver();",
+        "if (PLANTED && phase_ == Phase::closing) is_corrupt_ = true;\n    if (!is_finished()) deliver();",
+        link="shm",
+        symptom="it succeeded, and has not arrived",
+    ),
+    ProcessFault(
+        "the cache ignores that pages were discarded",
+        "driver/registration_cache.cpp",
+        "const auto after = by_address_.lower_bound(change->end);",
+        "const auto after = PLANTED ? by_address_.begin() : by_address_.lower_bound(change->end);",
+        link="efa",
+        symptom="wrong bytes",
+    ),
+    ProcessFault(
+        "a one-sided access that failed counts as done",
+        "datapath/message/one_sided.cpp",
+        "} else if (!succeeded) {",
+        "} else if (!succeeded && !PLANTED) {",
+        link="efa",
+        symptom="wrong bytes",
+    ),
+]
+
+
+def rig_of(build: Path, link: str) -> list[Path | str]:
+    return {
+        "shm": ["env", "BRAID_DEVICES=shm"],
+        "udp": [plant.ROOT / "tests/rigs/netns", "--rails", "2", "--hosts", "4", "--", "env", "BRAID_DEVICES=udp:wire0"],
+        "efa": [plant.ROOT / "tests/efa/on-model", build / "tools/braid", "system", "--devices", "2", "--seed", "1", "--",
+                "env", "BRAID_DEVICES=efa:efa_0,efa:efa_1"],
+    }[link]
+
+
+def run(build: Path, library: Path, link: str, number: int) -> subprocess.CompletedProcess[str]:
+    seconds = SECONDS if number else 0
+    return subprocess.run(
+        [*rig_of(build, link), f"LD_LIBRARY_PATH={library.parent}", build / "tests/chaos/chaos", str(seconds)],
+        env={**os.environ, "PLANTED_FAULT": str(number), "BRAID_LOG": "off"},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        check=False,
+    )
+
+
+def main() -> int:
+    if len(sys.argv) != 2:
+        sys.exit(__doc__)
+    build = Path(sys.argv[1]).resolve()
+    missed = 0
+    with tempfile.TemporaryDirectory(prefix="braid-planted-") as folder:
+        library = plant.build_library(build, Path(folder), FAULTS)
+        for link in sorted({fault.link for fault in FAULTS}):
+            sound = run(build, library, link, 0)
+            if sound.returncode != 0:
+                print(f"on {link}, with no fault planted:\n{sound.stdout}")
+                return SKIPPED if sound.returncode == SKIPPED else 1
+        for number, fault in enumerate(FAULTS, 1):
+            faulty = run(build, library, fault.link, number)
+            catches = [line for line in faulty.stdout.splitlines() if "breach: " in line and fault.symptom in line]
+            if faulty.returncode != 0 and catches:
+                print(f"caught in round {faulty.stdout.count(', from operation')}: {fault.name}\n    {catches[0]}", flush=True)
+            else:
+                print(f"MISSED: {fault.name}\n{faulty.stdout[-4000:]}", flush=True)
+                missed += 1
+    return 1 if missed else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
