@@ -1,4 +1,4 @@
-# The conformance suite. Each link's folder runs it on its own rig; see docs/conformance.md.
+# The conformance suite. Each link's folder runs it on its own rig; see docs/testing.md.
 threaded_sources = files('progress_thread_test.cpp', 'scene.cpp', 'threads_test.cpp', 'waits_test.cpp')
 conformance = executable(
   'conformance',

@@ -1,4 +1,4 @@
-# Device memory. See docs/conformance.md.
+# Device memory. See docs/testing.md.
 gpu_support = static_library(
   'gpu-support',
   'cuda.cpp',

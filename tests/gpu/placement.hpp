@@ -1,4 +1,4 @@
-// Where this host of the conformance suite has its memory. See docs/conformance.md.
+// Where this host of the conformance suite has its memory. See docs/testing.md.
 #pragma once
 
 #include "tests/gpu/arena.hpp"

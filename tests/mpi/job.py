@@ -102,7 +102,7 @@ def launcher(arguments: argparse.Namespace, prefix: str | None) -> list[str]:
 
 
 def steering(arguments: argparse.Namespace) -> dict[str, str]:
-    """The variables that lead MPI to Braid, in either way of docs/mpi.md."""
+    """The variables that lead MPI to Braid, in either way of docs/preload.md."""
     if arguments.preload:
         return {"LD_PRELOAD": " ".join([str(arguments.preload.resolve()), *os.environ.get("LD_PRELOAD", "").split()])}
     if not arguments.provider:

@@ -1,5 +1,5 @@
 # The product, compiled once more by Clang with AddressSanitizer, UBSan and the counters that guide a fuzzer.
-# Test programs are not compiled again: their objects are linked with it. See docs/hardening.md.
+# Test programs are not compiled again: their objects are linked with it. See docs/testing.md.
 clang = find_program('clang++-19', required: get_option('tests'))
 has_sanitizers = clang.found() and run_command(
   [clang, '-fsyntax-only', '-xc++', '-include', 'sanitizer/asan_interface.h', '/dev/null'],

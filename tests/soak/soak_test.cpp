@@ -1,4 +1,4 @@
-// Real processes under loss and kills; see docs/hardening.md. It runs under the netns rig.
+// Real processes under loss and kills; see docs/testing.md. It runs under the netns rig.
 //
 // A server and two regular clients last throughout. In each round, crowds of short-lived clients call on the
 // server, and the regulars call on it and on a second one that is killed over and over. Between rounds, the
