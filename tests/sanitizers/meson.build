@@ -240,3 +240,14 @@ test(
   suite: 'sanitizers',
   timeout: 1200,
 )
+
+if not is_disabler(braid_tool) and braid_group_dep.found()
+  test(
+    'asan-full-tools-and-groups',
+    find_program('tools'),
+    args: meson.project_build_root() / 'asan',
+    suite: ['sanitizers', 'full'],
+    timeout: 3600,
+    is_parallel: false,
+  )
+endif
