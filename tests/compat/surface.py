@@ -53,11 +53,11 @@ def reports(braid, ping_pong):
     yield output(braid, "info", "--devices", "shm,udp:lo", "--json")
     yield output(braid, "selftest", "--devices", "udp:lo", "--checks", "contact,write", "--timeout", "100", "--json")
     yield output(braid, "perf", "--devices", "udp:lo+mtu=1500+paths=4", "--tests", "all", *briefly, "--json")
-    yield output(braid, "run", "--", braid, "perf", "--ofi", "braid", "--tests", "latency", *briefly, "--sleep", "--json")
+    yield output(braid, "run", "--", braid, "perf", "--ofi", "braid", "--tests", "latency", *briefly, "--json")
     with server(braid, "ping", "--listen", "127.0.0.1:7471"):
         yield output(braid, "ping", "127.0.0.1:7471", "--count", "2", "--timeout", "20", "--json")
     with server(braid, "perf", "--server") as (_, address):
-        yield output(braid, "perf", address, "--tests", "rate", "--window", "4", "--check-all", *briefly, "--json")
+        yield output(braid, "perf", address, "--tests", "rate", "--sleep", "--window", "4", "--check-all", *briefly, "--json")
     with server(ping_pong) as (pid, _):
         yield output(braid, "stat", "--interval", "0.1", "--timeout", "20", "--count", "1", "--json", pid)
     with server(braid, "perf", "--server") as (pid, address):
