@@ -62,7 +62,9 @@ public:
     virtual std::unique_ptr<LocalTransport> open_local(std::uint64_t /*id*/) const { return nullptr; }
 };
 
+using Drivers = std::span<const Driver* const>;
+
 /// The drivers of this build.
-std::span<const Driver* const> all_drivers();
+Drivers all_drivers();
 
 }  // namespace braid::driver

@@ -1,11 +1,12 @@
 #include "driver/selection.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <array>
 #include <utility>
 
+#include "driver/device_spec.hpp"
 #include "driver/ip/interfaces.hpp"
 #include "driver/opening.hpp"
 #include "driver/routing.hpp"
@@ -36,67 +37,6 @@ struct Plan {
     std::map<const Driver*, std::vector<Device>> discovered{};
 };
 
-[[noreturn]] void refuse(Status status, const std::string& problem) {
-    throw Error(status, "BRAID_DEVICES: " + problem);
-}
-
-template <class Names>
-std::string listed(const Names& names) {
-    std::string text;
-    for (const auto& name : names) text += fmt::format("{}{}", text.empty() ? "" : ", ", name);
-    return text;
-}
-
-const Driver* find_driver(Drivers drivers, std::string_view kind) {
-    const auto found = std::ranges::find(drivers, kind, &Driver::kind);
-    return found == drivers.end() ? nullptr : *found;
-}
-
-const Driver& driver_of(Drivers drivers, std::string_view kind) {
-    if (const Driver* driver = find_driver(drivers, kind)) return *driver;
-    std::vector<std::string_view> kinds;
-    for (const Driver* driver : drivers) kinds.push_back(driver->kind());
-    refuse(Status::invalid_argument,
-           fmt::format("'{}' is no kind of device in this build; the choices are {}", kind, listed(kinds)));
-}
-
-void add_option(const Driver& driver, DeviceSpec& spec, std::string_view text) {
-    const std::size_t equals = text.find('=');
-    const std::string name = fold(text.substr(0, equals));
-    const std::vector<std::string_view> known = driver.option_names();
-    // "pmd.NAME" stands for any option that starts with "pmd.". Such a value is another program's, and keeps
-    // its case.
-    const std::size_t dot = name.find('.');
-    const bool is_passed_on = dot != std::string::npos && dot + 1 < name.size();
-    if (std::ranges::find(known, is_passed_on ? name.substr(0, dot) + ".NAME" : name) == known.end()) {
-        refuse(Status::invalid_argument,
-               fmt::format("{} has no option '{}'; {}", spec.kind, name,
-                           known.empty() ? "it takes none" : "the choices are " + listed(known)));
-    }
-    const std::string_view typed = equals == std::string_view::npos ? "" : trim(text.substr(equals + 1));
-    const std::string value = is_passed_on ? std::string(typed) : fold(typed);
-    if (value.empty()) {
-        refuse(Status::invalid_argument, fmt::format("the option '{0}' needs a value: +{0}=VALUE", name));
-    }
-    if (!spec.options.emplace(name, value).second) {
-        refuse(Status::invalid_argument, fmt::format("the option '{}' is given twice", name));
-    }
-}
-
-/// What follows the kind in a device's name.
-std::string own_name(std::string_view full_name) {
-    const std::size_t colon = full_name.find(':');
-    return colon == std::string_view::npos ? "" : std::string(trim(full_name.substr(colon + 1)));
-}
-
-DeviceSpec parse_entry(Drivers drivers, std::string_view entry) {
-    const std::vector<std::string_view> parts = split(entry, '+');
-    DeviceSpec spec{.kind = fold(parts[0].substr(0, parts[0].find(':'))), .name = own_name(parts[0])};
-    const Driver& driver = driver_of(drivers, spec.kind);
-    for (const std::string_view option : std::span(parts).subspan(1)) add_option(driver, spec, option);
-    return driver.resolve(std::move(spec));
-}
-
 void find_bridges(Device& device) {
     if (device.pci_address.empty() || !device.pci_bridges.empty()) return;
     device.pci_bridges = sysfs::pci_bridges(device.pci_address);
@@ -114,7 +54,7 @@ std::vector<Device> candidates(Plan& plan, const Driver& driver, DeviceSpec spec
     std::vector<Device> devices = discover(plan, driver);
     if (spec.kind != "verbs" || !spec.options.contains("ip")) return devices;
     for (Device& device : devices) {
-        spec.name = own_name(device.name);
+        spec.name = name_without_kind(device.name);
         device = driver.describe(spec).value_or(device);
     }
     return devices;
@@ -127,20 +67,22 @@ std::string usable_choices(const Driver& driver, const std::vector<Device>& devi
         if (device.usable) usable.push_back(device.name);
         if (!device.usable) faults += fmt::format("; {}: {}", device.name, device.reason);
     }
-    if (!usable.empty()) return "the choices are " + listed(usable);
+    if (!usable.empty()) return fmt::format("the choices are {}", fmt::join(usable, ", "));
     return fmt::format("this host has no usable {} device{}", driver.kind(), faults);
 }
 
 Choice look_up(const Driver& driver, DeviceSpec spec) {
     std::optional<Device> device = driver.describe(spec);
     if (!device) {
-        refuse(Status::device_error, fmt::format("there is no device '{}:{}'; {}", spec.kind, spec.name,
-                                                 usable_choices(driver, driver.discover())));
+        refuse_devices(Status::device_error,
+                       fmt::format("there is no device '{}:{}'; {}", spec.kind, spec.name,
+                                   usable_choices(driver, driver.discover())));
     }
     if (!device->usable) {
-        refuse(Status::device_error, fmt::format("{} cannot be used: {}", device->name, device->reason));
+        refuse_devices(Status::device_error,
+                       fmt::format("{} cannot be used: {}", device->name, device->reason));
     }
-    spec.name = own_name(device->name);
+    spec.name = name_without_kind(device->name);
     return {.driver = &driver, .spec = std::move(spec), .device = std::move(*device)};
 }
 
@@ -160,13 +102,13 @@ void add_rails(Plan& plan, const Driver& driver, DeviceSpec spec, std::vector<De
     const NicShare share = share_nics(nics, plan.placement);
     for (std::size_t i = 0; i < share.chosen.size(); ++i) {
         const Device& nic = share.chosen[i];
-        spec.name = own_name(nic.name);
+        spec.name = name_without_kind(nic.name);
         // Looking a NIC up opens it, and only options can change what discovery has found.
         Choice choice = spec.options.empty() ? Choice{&driver, spec, nic} : look_up(driver, spec);
         choice.device.why_chosen = nic.why_chosen;
         // No two have a spare in common, so no NIC is opened twice.
         for (std::size_t spare = i; spare < share.spares.size(); spare += share.chosen.size()) {
-            choice.spares.push_back(own_name(share.spares[spare].name));
+            choice.spares.push_back(name_without_kind(share.spares[spare].name));
         }
         add(plan, std::move(choice));
     }
@@ -186,7 +128,7 @@ bool add_best(Plan& plan, const Driver& driver, DeviceSpec spec) {
         return true;
     }
     const Device& best = usable.front();
-    spec.name = own_name(best.name);
+    spec.name = name_without_kind(best.name);
     Choice choice = look_up(driver, spec);
     choice.device.why_chosen = spec.kind == "shm" ? "it serves the peers on this host"
                                                   : fmt::format("it is the best {} device", spec.kind);
@@ -213,7 +155,8 @@ void fit(Plan& plan) {
         const auto loser = std::ranges::max_element(choices.rbegin(), choices.rend(), {}, rivals);
         if (rivals(*loser) == 0) {
             const Choice& last = *std::find_if(choices.rbegin(), choices.rend(), is_link);
-            refuse(Status::invalid_argument, fmt::format("{} is one too many; {}", last.device.name, limit));
+            refuse_devices(Status::invalid_argument,
+                           fmt::format("{} is one too many; {}", last.device.name, limit));
         }
         plan.passed_over[loser->device.name] = limit;
         choices.erase(std::next(loser).base());
@@ -229,7 +172,7 @@ void add_entry(Plan& plan, Drivers drivers, const DeviceSpec& spec) {
     const Driver& driver = driver_of(drivers, spec.kind);
     if (spec.name.empty()) {
         if (!add_best(plan, driver, spec)) {
-            refuse(Status::device_error, usable_choices(driver, candidates(plan, driver, spec)));
+            refuse_devices(Status::device_error, usable_choices(driver, candidates(plan, driver, spec)));
         }
         return;
     }
@@ -253,8 +196,9 @@ Plan make_plan(Drivers drivers, std::string_view devices, const Placement& place
         fit(plan);
     }
     if (plan.choices.empty()) {
-        refuse(Status::invalid_argument,
-               fmt::format("'{}' names no device; write a list such as shm,udp:eth0, or unset it", devices));
+        refuse_devices(
+            Status::invalid_argument,
+            fmt::format("'{}' names no device; write a list such as shm,udp:eth0, or unset it", devices));
     }
     return plan;
 }

@@ -14,8 +14,6 @@ namespace braid::driver {
 
 class Routing;
 
-using Drivers = std::span<const Driver* const>;
-
 /// Whether the devices of this kind are RDMA NICs, of which Braid chooses several as rails.
 bool is_rdma_kind(std::string_view kind);
 
