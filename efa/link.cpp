@@ -8,9 +8,9 @@
 #include <thread>
 #include <utility>
 
-#include "driver/log.hpp"
 #include "efa/copier.hpp"
 #include "efa/direct_path.hpp"
+#include "efa/error_counts.hpp"
 #include "efa/immediates.hpp"
 #include "efa/queue_pair.hpp"
 #include "efa/verbs_path.hpp"
@@ -185,10 +185,7 @@ public:
             copier_.add_counters(counters);
             counters["immediates_received"] = immediates_received_;
         }
-        for (std::size_t status = 0; status < errors_.size(); ++status) {
-            if (errors_[status] == 0) continue;
-            counters[std::string(diagnose(static_cast<VendorStatus>(status)).counter)] += errors_[status];
-        }
+        errors_.add_counters(counters);
         return counters;
     }
 
@@ -347,7 +344,7 @@ private:
             const Bytes filled = receive_packets_.packet(completion.request).first(completion.length);
             received_.add({filled.subspan(plan_.receive_prefix)});
         } else {
-            count_status(completion.status, nullptr);
+            errors_.count(traits_.device, completion.status, nullptr);
             if (completion.status == VendorStatus::flushed) return;  // It would come straight back.
         }
         spent_[spent_count_++] = completion.request;
@@ -398,20 +395,10 @@ private:
         ++failed_requests_;
         const bool is_copy = copier_.owns(request);
         const Route route = is_copy ? copier_.route_of(request) : sends_[request].route;
-        count_status(status, &routes_[route]);
+        errors_.count(traits_.device, status, &routes_[route].gid);
         const Status verdict = diagnose(status).verdict;
         if (verdict == Status::ok || (is_copy && verdict != Status::peer_died)) return;
         routes_.fail(route, verdict);
-    }
-
-    /// Counts a status, and explains it the first time.
-    [[gnu::cold]] void count_status(VendorStatus status, const Routes::Entry* peer) {
-        const auto number = static_cast<std::uint8_t>(status);
-        if (errors_[number]++ != 0) return;
-        const Diagnosis diagnosis = diagnose(status);
-        logf(diagnosis.level, "{}: status {} on {}: {}; {}", traits_.device, number,
-             peer != nullptr ? "a request to " + verbs::to_string(peer->gid) : "a receive", diagnosis.cause,
-             diagnosis.remedy);
     }
 
     // The queue pair is declared after all that its requests refer to, so that it is destroyed first.
@@ -451,7 +438,7 @@ private:
     std::uint64_t failed_requests_ = 0;
     std::uint64_t sends_in_place_ = 0;
     std::uint64_t immediates_received_ = 0;
-    std::array<std::uint64_t, 256> errors_{};  ///< By VendorStatus.
+    ErrorCounts errors_;
 };
 
 }  // namespace
