@@ -37,6 +37,13 @@ std::string read_attribute(const std::string& path) {
     return std::string(trim({text.data(), static_cast<std::size_t>(std::max<ssize_t>(length, 0))}));
 }
 
+std::string link_target_name(const std::string& path) {
+    std::array<char, PATH_MAX> text{};
+    if (readlink(path.c_str(), text.data(), text.size() - 1) < 0) return {};
+    const std::string_view target = text.data();
+    return std::string(target.substr(target.rfind('/') + 1));
+}
+
 // A device's folder lies inside its bridge's: devices/pci0000:00/0000:00:01.0/0000:01:00.0.
 std::vector<std::string> pci_bridges(const std::string& pci_address) {
     std::array<char, PATH_MAX> folder{};

@@ -15,6 +15,9 @@ std::vector<std::string> entries(const std::string& folder);
 
 std::string read_attribute(const std::string& path);
 
+/// The last part of a symbolic link's target.
+std::string link_target_name(const std::string& path);
+
 /// As Device::pci_bridges.
 std::vector<std::string> pci_bridges(const std::string& pci_address);
 

@@ -3,9 +3,6 @@
 #include <fcntl.h>
 #include <fmt/core.h>
 
-#include <array>
-#include <climits>
-
 #include <braid/status.hpp>
 
 #include "driver/descriptor.hpp"
@@ -17,17 +14,11 @@ namespace braid::verbs {
 namespace {
 
 using driver::sysfs::entries;
+using driver::sysfs::link_target_name;
 using driver::sysfs::read_attribute;
 
 std::string class_folder(std::string_view name) {
     return driver::sysfs::path(fmt::format("class/{}/", name));
-}
-
-std::string link_target_name(const std::string& path) {
-    std::array<char, PATH_MAX> text{};
-    if (readlink(path.c_str(), text.data(), text.size() - 1) < 0) return {};
-    const std::string_view target = text.data();
-    return std::string(target.substr(target.rfind('/') + 1));
 }
 
 Adapter read_adapter(const std::string& name) {

@@ -2,12 +2,14 @@
 
 #include <numeric>
 
+#include "driver/clock.hpp"
 #include "driver/log.hpp"
 #include "verbs/rc_signalling.hpp"
 
 namespace braid::verbs {
 namespace {
 
+using driver::read_clock;
 using driver::Route;
 using namespace std::chrono_literals;
 
@@ -24,10 +26,6 @@ constexpr Duration stall_limit = 5s;
 constexpr Duration packet_lifetime = 500ms;
 // A connection that has been idle for this long is given back to a responder that asks.
 constexpr Duration reclaim_after = 1s;
-
-Time clock_now() {
-    return std::chrono::steady_clock::now();
-}
 
 }  // namespace
 
@@ -91,11 +89,11 @@ void RcInitiator::on_answer(const Handshake& answer) noexcept {
         if (answer.step == Handshake::accept) {
             if (!connection.established) establish(route, connection, answer);
         } else if (answer.step == Handshake::refuse) {
-            backoff_.pause(route, clock_now());
+            backoff_.pause(route, read_clock());
             close(route, "the peer has no queue pair to spare");
         } else if (answer.step == Handshake::closed) {
             close(route, "the peer closed it");
-        } else if (connection.copies.empty() && clock_now() - connection.last_progress >= reclaim_after) {
+        } else if (connection.copies.empty() && read_clock() - connection.last_progress >= reclaim_after) {
             ++evicted_;
             close(route, "the peer needs its queue pair");
         }
@@ -107,7 +105,7 @@ Duration RcInitiator::arm() noexcept {
     ibv_req_notify_cq(completions_.get(), 0);
     if (!ended_.empty()) return Duration::zero();
     if (free_slots_.size() == copies_.size() || next_timer_ == never) return forever;
-    return std::max(next_timer_ - clock_now(), Duration::zero());
+    return std::max(next_timer_ - read_clock(), Duration::zero());
 }
 
 void RcInitiator::add_counters(std::map<std::string, std::uint64_t>& counters) const {
@@ -135,7 +133,7 @@ Status RcInitiator::make_room(Route route, Ticket ticket) {
     }
     if (!victim->second.copies.empty()) return Status::again;
     if (victim->first != route) {
-        if (!evictions_.take(clock_now())) return Status::unreachable;
+        if (!evictions_.take(read_clock())) return Status::unreachable;
         ++evicted_;
     }
     close(victim->first, "another takes its place");
@@ -148,7 +146,7 @@ RcInitiator::Connection* RcInitiator::connect(Route route, Ticket ticket) {
     if (!fresh.pair) {
         const int error = errno;
         log(LogLevel::info, explain(port_.label(), "make an RC queue pair", error));
-        backoff_.pause(route, clock_now());
+        backoff_.pause(route, read_clock());
         return nullptr;
     }
     fresh.request = {.ticket = ticket,
@@ -161,14 +159,14 @@ RcInitiator::Connection* RcInitiator::connect(Route route, Ticket ticket) {
     fresh.copies.reserve(max_copies_per_connection);
 
     Connection& connection = connections_.emplace(route, std::move(fresh)).first->second;
-    send_request(route, connection, clock_now());
+    send_request(route, connection, read_clock());
     return &connection;
 }
 
 void RcInitiator::establish(Route route, Connection& connection, const Handshake& accepted) {
     const RcPeer peer = agreed_peer(sender_.remote(route), accepted.queue_pair, accepted);
     if (start_rc(port_, connection.pair.get(), peer, 0) != 0) {
-        backoff_.pause(route, clock_now());
+        backoff_.pause(route, read_clock());
         return close(route, "it could not be started");
     }
     connection.established = true;
@@ -203,7 +201,7 @@ bool RcInitiator::post(Connection& connection, Slot slot) {
 }
 
 void RcInitiator::expect_progress(Connection& connection) {
-    connection.last_progress = clock_now();
+    connection.last_progress = read_clock();
     connection.silence = {};
     connection.resend_interval = longest_resend;
     connection.resend = connection.copies.empty() ? never : connection.last_progress + longest_resend;
@@ -213,7 +211,7 @@ void RcInitiator::expect_progress(Connection& connection) {
 std::span<const driver::RdmaResult> RcInitiator::advance() {
     // Reap before the timers, so that a long gap between polls is not taken for a stall. Reap after them
     // too, so that no completion refers to a slot that is freed below.
-    const Time now = clock_now();
+    const Time now = read_clock();
     reap();
     if (now >= next_timer_ || port_.has_failed()) {
         run_timers(now);
@@ -291,7 +289,7 @@ void RcInitiator::on_error(Route route, ibv_wc_status status) {
     const Handshake request = connections_.at(route).request;
     const bool is_port_up = port_.check();
     if (is_port_up && (status == IBV_WC_RETRY_EXC_ERR || status == IBV_WC_RNR_RETRY_EXC_ERR)) {
-        backoff_.pause_until_answered(route, request, clock_now());
+        backoff_.pause_until_answered(route, request, read_clock());
     }
     close(route, ibv_wc_status_str(status));
     if (status == IBV_WC_REM_ACCESS_ERR) end_lingering(request);  // It stops the responder's queue pair too.
@@ -310,7 +308,7 @@ void RcInitiator::close(Route route, const char* cause) {
     connection.pair.reset();
     send_handshake(sender_, route, connection.request.as(Handshake::close));
 
-    const Time until = clock_now() + packet_lifetime;
+    const Time until = read_clock() + packet_lifetime;
     for (const Slot slot : connection.copies) {
         if (connection.established && copies_[slot].request.opcode != IBV_WR_RDMA_READ) {
             copies_[slot].lease.reset();

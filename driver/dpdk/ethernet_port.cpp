@@ -3,10 +3,10 @@
 #include <sys/eventfd.h>
 
 #include <cstring>
-#include <ctime>
 #include <mutex>
 #include <utility>
 
+#include "driver/clock.hpp"
 #include "driver/grow.hpp"
 #include "driver/log.hpp"
 
@@ -16,13 +16,6 @@ namespace {
 /// The most bursts that one poll reads while it finds only frames for other links or hosts.
 constexpr int max_bursts_per_poll = 8;
 constexpr unsigned polls_per_clock_reading = 16;
-
-/// Good enough for ARP, at a fraction of the precise clock's cost.
-Time coarse_now() {
-    timespec now{};
-    clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
-    return Time(std::chrono::seconds(now.tv_sec) + Duration(now.tv_nsec));
-}
 
 /// Peers never send to a source port, so paths above 0 use unreserved ports of the dynamic range (RFC 6335).
 std::uint16_t source_port(std::uint16_t own, std::uint8_t path) {
@@ -106,7 +99,7 @@ void EthernetPort::release(const LinkQueue& of, Neighbour& neighbour) noexcept {
 std::size_t EthernetPort::send(const LinkQueue& from, const Destination& to,
                                std::span<const Outgoing> batch) noexcept {
     const PortLock::Guard guard(nic_->lock, &from);
-    neighbours_.use(*to.next_hop, to.next_hop->known ? lately_ : coarse_now());
+    neighbours_.use(*to.next_hop, to.next_hop->known ? lately_ : read_coarse_clock());
     Envelope envelope{.source = self_,
                       .destination = {to.next_hop->station.mac, to.address},
                       .destination_port = to.udp_port};
@@ -143,7 +136,7 @@ std::size_t EthernetPort::send_burst(Envelope& envelope, std::uint16_t udp_port,
     if (stays_here) {
         for (const Frame& frame : frames) sort(frame, nullptr);
     } else if (!next_hop.known) {
-        neighbours_.hold(next_hop, frames, coarse_now());
+        neighbours_.hold(next_hop, frames, read_coarse_clock());
     } else {
         sent = nic_->transmit(frames);
         if (sent < frames.size()) nic_->release(frames.subspan(sent));
@@ -153,13 +146,13 @@ std::size_t EthernetPort::send_burst(Envelope& envelope, std::uint16_t udp_port,
 
 std::span<const Incoming> EthernetPort::poll(LinkQueue& queue) noexcept {
     const PortLock::Guard guard(nic_->lock, &queue);
-    if (++polls_ % polls_per_clock_reading == 0) lately_ = coarse_now();
+    if (++polls_ % polls_per_clock_reading == 0) lately_ = read_coarse_clock();
     if (queue.lent_ > 0) nic_->release(std::span(queue.frames_).first(std::exchange(queue.lent_, 0)));
     if (std::memcmp(&self_.mac, &nic_traits_.mac, sizeof(Mac)) != 0) {
         self_.mac = nic_traits_.mac;
         neighbours_.announce(self_.mac);
     }
-    if (neighbours_.waiting()) neighbours_.tick(coarse_now());
+    if (neighbours_.waiting()) neighbours_.tick(read_coarse_clock());
     lend_queued(queue);
 
     // Read the Nic even if frames were queued, or a link that keeps sending to itself would never read it.
@@ -174,7 +167,7 @@ std::span<const Incoming> EthernetPort::poll(LinkQueue& queue) noexcept {
 
 Duration EthernetPort::arm(LinkQueue& queue) noexcept {
     const PortLock::Guard guard(nic_->lock, &queue);
-    lately_ = coarse_now();
+    lately_ = read_coarse_clock();
     eventfd_t signals = 0;
     if (!std::exchange(queue.armed_, true)) eventfd_read(queue.wakeup_, &signals);
     return neighbours_.waiting() ? Neighbours::ask_again_after : forever;
@@ -196,7 +189,7 @@ void EthernetPort::sort(const Frame& frame, LinkQueue* polling) noexcept {
     if (const auto* datagram = std::get_if<Datagram>(&parsed)) {
         if (deliver(frame, *datagram, polling)) return;
     } else if (const auto* arp = std::get_if<Arp>(&parsed)) {
-        neighbours_.hear(*arp, coarse_now());
+        neighbours_.hear(*arp, read_coarse_clock());
     } else if (const auto* rejection = std::get_if<Rejection>(&parsed)) {
         count(*rejection);
     }

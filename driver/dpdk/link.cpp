@@ -1,7 +1,6 @@
 #include "driver/dpdk/link.hpp"
 
 #include <fmt/core.h>
-#include <sys/stat.h>
 
 #include <list>
 #include <mutex>
@@ -9,6 +8,7 @@
 #include "driver/dpdk/ethernet_port.hpp"
 #include "driver/dpdk/loader.hpp"
 #include "driver/dpdk/waker.hpp"
+#include "driver/kernel.hpp"
 #include "driver/per_process.hpp"
 #include "driver/slots.hpp"
 #include "driver/udp/socket.hpp"
@@ -29,8 +29,7 @@ Duration jitter_of(Kind kind) {
 
 /// Interfaces and memif sockets are named per network namespace.
 ino_t scope_of(const NicRequest& nic) {
-    struct stat status{};
-    return nic.kind != Kind::pci && stat("/proc/thread-self/ns/net", &status) == 0 ? status.st_ino : 0;
+    return nic.kind != Kind::pci ? network_namespace() : 0;
 }
 
 std::uint8_t lone_sends_of(Kind kind) {

@@ -4,10 +4,9 @@
 #include <glob.h>
 #include <unistd.h>
 
-#include <array>
-#include <climits>
 #include <fstream>
 
+#include "driver/sysfs.hpp"
 #include "driver/text.hpp"
 
 namespace braid::driver::dpdk {
@@ -28,13 +27,6 @@ std::string first_word(const std::string& path) {
     std::string word;
     std::ifstream(path) >> word;
     return word;
-}
-
-/// The last part of a symbolic link's target; empty if there is no link.
-std::string linked_name(const std::string& path) {
-    std::array<char, PATH_MAX> target{};
-    if (readlink(path.c_str(), target.data(), target.size() - 1) < 0) return "";
-    return std::string(split(target.data(), '/').back());
 }
 
 bool has_huge_pages() {
@@ -62,7 +54,7 @@ std::optional<std::string> find_pci_ethernet(std::string_view name) {
 }
 
 std::string pci_obstacle(const std::string& address, bool has_interface) {
-    const std::string driver = linked_name(devices + address + "/driver");
+    const std::string driver = sysfs::link_target_name(devices + address + "/driver");
     const bool is_uio = driver == "igb_uio" || driver == "uio_pci_generic";
     const bool shares_with_kernel = driver == "mlx5_core";
     if (driver != "vfio-pci" && !is_uio && !shares_with_kernel) {
@@ -79,7 +71,7 @@ std::string pci_obstacle(const std::string& address, bool has_interface) {
     }
     if (is_uio && geteuid() != 0) return driver + " needs root; run as root, or bind the port to vfio-pci";
     if (driver == "vfio-pci") {
-        const std::string group = linked_name(devices + address + "/iommu_group");
+        const std::string group = sysfs::link_target_name(devices + address + "/iommu_group");
         const std::string unprotected = "/dev/vfio/noiommu-" + group;
         const std::string node = access(unprotected.c_str(), F_OK) == 0 ? unprotected : "/dev/vfio/" + group;
         if (access(node.c_str(), R_OK | W_OK) != 0) {

@@ -2,13 +2,9 @@
 
 #include <algorithm>
 
-#include "driver/time.hpp"
+#include "driver/clock.hpp"
 
 namespace braid::driver::shm {
-
-inline Time read_clock() {
-    return std::chrono::steady_clock::now();
-}
 
 /// Exponential back-off, for retries that no event prompts.
 class Backoff {

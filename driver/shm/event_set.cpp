@@ -5,8 +5,8 @@
 #include <sys/timerfd.h>
 
 #include <array>
-#include <ctime>
 
+#include "driver/clock.hpp"
 #include "driver/shm/errors.hpp"
 
 namespace braid::driver::shm {
@@ -33,9 +33,7 @@ bool EventSet::is_time_to_look() {
         --looks_owed_;
         return true;
     }
-    timespec coarse{};
-    clock_gettime(CLOCK_MONOTONIC_COARSE, &coarse);
-    const Duration now = std::chrono::seconds(coarse.tv_sec) + Duration(coarse.tv_nsec);
+    const Time now = read_coarse_clock();
     return std::exchange(last_look_, now) != now;
 }
 

@@ -67,7 +67,7 @@ private:
     bool armed_ = false;
     unsigned pending_ = 0;
     unsigned looks_owed_ = 0;
-    Duration last_look_{};
+    Time last_look_{};
     Time timer_time_ = never;
     PrivateDescriptor epoll_;
     PrivateDescriptor requests_;

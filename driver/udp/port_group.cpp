@@ -5,7 +5,6 @@
 #include "driver/udp/port_group.hpp"
 
 #include <fcntl.h>
-#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -16,6 +15,7 @@
 #include <mutex>
 
 #include "driver/grow.hpp"
+#include "driver/kernel.hpp"
 #include "driver/log.hpp"
 #include "driver/per_process.hpp"
 
@@ -23,7 +23,7 @@ namespace braid::driver::udp {
 
 /// Written under the lock of the process's table only.
 struct PortGroup {
-    ino_t network_namespace = 0;
+    ino_t network_namespace = 0;  ///< Equal addresses in two namespaces are different ports.
     Locator address{};
     decltype(PortSharing::make_program) make_program = nullptr;
     std::vector<Socket> sockets;
@@ -48,13 +48,6 @@ struct GroupTable {
     std::mutex mutex;
     std::vector<std::shared_ptr<PortGroup>> groups;
 };
-
-/// Threads may be in different ones, where one address names different ports.
-ino_t network_namespace() {
-    struct stat network{};
-    stat("/proc/thread-self/ns/net", &network);
-    return network.st_ino;
-}
 
 Error steering_error(const Locator& address, int error) {
     const char* remedy = error == ENOMEM ? "raise net.core.optmem_max" : "do without share_port";
