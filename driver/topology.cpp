@@ -107,7 +107,7 @@ std::span<const Item> slice(const std::vector<Item>& items, Ordinal taker) {
 }
 
 /// A rank's NICs: whole PCIe switches if there are enough of them, else a part of one switch.
-Nics deal(const Nics& nics, Ordinal rank) {
+Nics nics_of_rank(const Nics& nics, Ordinal rank) {
     if (rank.count >= nics.size()) return {nics[rank.index % nics.size()]};
     const std::vector<Nics> switches = group_by(nics, root_port);
 
@@ -125,11 +125,11 @@ Nics deal(const Nics& nics, Ordinal rank) {
     return share;
 }
 
-/// Processes whose share is more than they have room for take different runs of it.
-Nics take_run(Nics share, std::size_t room, std::size_t turn) {
-    const std::size_t runs = (share.size() + room - 1) / room;
+/// Processes whose share is more than they have room for take different blocks of it.
+Nics take_block(Nics share, std::size_t room, std::size_t turn) {
+    const std::size_t blocks = (share.size() + room - 1) / room;
     const std::size_t size = std::min(room, share.size());
-    const std::size_t start = std::min(turn % runs * room, share.size() - size);
+    const std::size_t start = std::min(turn % blocks * room, share.size() - size);
     share.erase(share.begin(), share.begin() + start);
     share.resize(size);
     return share;
@@ -145,8 +145,8 @@ Nics choose(const Nics& nearest, const Placement& placement, Share share_of) {
     const std::size_t turn = rank.variable.empty() ? placement.random : rank.position.index;
     Nics chosen;
     for (const Nics& plane : planes) {
-        const Nics run = take_run(share_of(plane), max_links / planes.size(), turn);
-        chosen.insert(chosen.end(), run.begin(), run.end());
+        const Nics block = take_block(share_of(plane), max_links / planes.size(), turn);
+        chosen.insert(chosen.end(), block.begin(), block.end());
     }
     return chosen;
 }
@@ -183,7 +183,8 @@ Verdict choose_for_rank(const Nics& suitable, const Placement& placement) {
     std::erase_if(nearest, [&](const Device* nic) { return distance_of(nic) > least; });
 
     const Ordinal position = position_in_part(placement.rank.position, placement.binding.part);
-    const Nics chosen = choose(nearest, placement, [&](const Nics& plane) { return deal(plane, position); });
+    const Nics chosen =
+        choose(nearest, placement, [&](const Nics& plane) { return nics_of_rank(plane, position); });
     const std::string why = explain(placement, chosen.size(), nearest.size());
     return {nearest, chosen, why, "left to other processes: " + why,
             "other NICs are nearer to " + name_nodes(placement.binding) + ", where this process runs"};

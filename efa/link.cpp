@@ -284,7 +284,7 @@ private:
     [[gnu::noinline]] Events review() {
         polls_until_review_ = polls_per_review;
         if (outstanding() != 0)
-            watchdog_.look(requests_ - failed_requests_ - outstanding(), failed_requests_);
+            watchdog_.check(requests_ - failed_requests_ - outstanding(), failed_requests_);
         Events events = is_dead_ ? Events{} : collect();
         if (watchdog_.is_dead()) [[unlikely]] {
             polls_until_review_ = 1;

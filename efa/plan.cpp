@@ -35,7 +35,7 @@ std::string_view obstacle_to_rdma(Mode mode, const Capabilities& device) {
     return verbs::registration_survives_fork() ? "" : "RDMA needs Linux 5.12 or later, or RDMAV_FORK_SAFE=1";
 }
 
-void insist(const verbs::Context& context, std::string_view option, std::string_view obstacle) {
+void refuse_on_obstacle(const verbs::Context& context, std::string_view option, std::string_view obstacle) {
     if (obstacle.empty()) return;
     throw Error(Status::unsupported,
                 fmt::format("{}: {}; use that, or leave out {}", context.label(), obstacle, option));
@@ -87,7 +87,7 @@ Plan make_plan(const verbs::Context& context, const Options& options) {
     const Capabilities device = query_capabilities(context);
     Plan plan{
         .mode = options.mode,
-        .against_rings = obstacle_to_rings(context),
+        .rings_obstacle = obstacle_to_rings(context),
         .can_limit_rnr = options.mode == Mode::srd && device.rnr_retry,
         .low_latency = options.low_latency,
         .inline_size = device.inline_size,
@@ -96,12 +96,12 @@ Plan make_plan(const verbs::Context& context, const Options& options) {
         .bits_per_second = verbs::bits_per_second(port),
     };
 
-    if (options.path == DataPath::direct) insist(context, "+path=direct", plan.against_rings);
-    plan.path = options.path.value_or(plan.against_rings.empty() ? DataPath::direct : DataPath::verbs);
+    if (options.path == DataPath::direct) refuse_on_obstacle(context, "+path=direct", plan.rings_obstacle);
+    plan.path = options.path.value_or(plan.rings_obstacle.empty() ? DataPath::direct : DataPath::verbs);
 
-    const std::string_view against_rdma = obstacle_to_rdma(options.mode, device);
-    if (options.rdma.value_or(false)) insist(context, "+rdma=on", against_rdma);
-    if (options.rdma.value_or(against_rdma.empty())) {
+    const std::string_view rdma_obstacle = obstacle_to_rdma(options.mode, device);
+    if (options.rdma.value_or(false)) refuse_on_obstacle(context, "+rdma=on", rdma_obstacle);
+    if (options.rdma.value_or(rdma_obstacle.empty())) {
         plan.rdma = {.can_read = device.rdma_read,
                      .can_write = device.rdma_write,
                      .max_size = device.max_rdma_size,
@@ -109,7 +109,7 @@ Plan make_plan(const verbs::Context& context, const Options& options) {
     }
 
     if (options.low_latency && options.mode == Mode::ud)
-        insist(context, "+service=low-latency", "service levels need +mode=srd");
+        refuse_on_obstacle(context, "+service=low-latency", "service levels need +mode=srd");
 
     // A send that retries a busy receiver for ever would borrow its buffer for ever.
     const bool sends_end = options.mode == Mode::ud || plan.can_limit_rnr;
@@ -122,7 +122,7 @@ Plan make_plan(const verbs::Context& context, const Options& options) {
 
 std::string summarize(const Plan& plan) {
     std::string path = plan.path == DataPath::direct ? "direct rings" : "ibv_wr_* calls";
-    if (!plan.against_rings.empty()) path += fmt::format(" ({})", plan.against_rings);
+    if (!plan.rings_obstacle.empty()) path += fmt::format(" ({})", plan.rings_obstacle);
 
     std::string_view rdma = plan.rdma.can_read ? "RDMA read" : "no RDMA";
     if (plan.rdma.can_write) rdma = plan.rdma.can_read ? "RDMA read and write" : "RDMA write";

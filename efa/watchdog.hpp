@@ -23,22 +23,22 @@ public:
           ends_every_request_(plan.mode == Mode::ud || plan.can_limit_rnr) {}
 
     /// For a link that has requests outstanding. It gives how many have ever ended in each way.
-    void look(std::uint64_t successes, std::uint64_t failures) noexcept {
+    void check(std::uint64_t successes, std::uint64_t failures) noexcept {
         const Time now = std::chrono::steady_clock::now();
-        if (now < next_look_) return;
-        next_look_ = now + interval;
+        if (now < next_check_) return;
+        next_check_ = now + interval;
         const bool has_succeeded = std::exchange(successes_, successes) != successes;
         const bool has_failed = std::exchange(failures_, failures) != failures;
         if (!has_succeeded) port_.check();
         if (is_dead() || !ends_every_request_) return;
-        silent_looks_ = has_succeeded || has_failed ? 0 : silent_looks_ + 1;
+        silent_checks_ = has_succeeded || has_failed ? 0 : silent_checks_ + 1;
         if (!is_dead()) return;
         logf(LogLevel::error, "{}: it has completed nothing for {} s, and is taken for dead; see dmesg",
              context_.label(), longest_silence.count());
     }
 
     bool is_dead() const noexcept {
-        return port_.latest() == verbs::Health::dead || silent_looks_ == longest_silence / interval;
+        return port_.latest() == verbs::Health::dead || silent_checks_ == longest_silence / interval;
     }
 
 private:
@@ -48,10 +48,10 @@ private:
     const verbs::Context& context_;
     verbs::PortEvents port_;
     bool ends_every_request_;  ///< Otherwise it waits for ever for a receiver that is not ready.
-    Time next_look_{};
+    Time next_check_{};
     std::uint64_t successes_ = UINT64_MAX;
     std::uint64_t failures_ = 0;
-    std::int64_t silent_looks_ = 0;  ///< Looks are counted, so that a stopped process is no dead device.
+    std::int64_t silent_checks_ = 0;  ///< Looks are counted, so that a stopped process is no dead device.
 };
 
 }  // namespace braid::driver::efa

@@ -99,7 +99,7 @@ void EthernetPort::release(const LinkQueue& of, Neighbour& neighbour) noexcept {
 std::size_t EthernetPort::send(const LinkQueue& from, const Destination& to,
                                std::span<const Outgoing> batch) noexcept {
     const PortLock::Guard guard(nic_->lock, &from);
-    neighbours_.use(*to.next_hop, to.next_hop->known ? lately_ : read_coarse_clock());
+    neighbours_.use(*to.next_hop, to.next_hop->known ? recent_time_ : read_coarse_clock());
     Envelope envelope{.source = self_,
                       .destination = {to.next_hop->station.mac, to.address},
                       .destination_port = to.udp_port};
@@ -146,7 +146,7 @@ std::size_t EthernetPort::send_burst(Envelope& envelope, std::uint16_t udp_port,
 
 std::span<const Incoming> EthernetPort::poll(LinkQueue& queue) noexcept {
     const PortLock::Guard guard(nic_->lock, &queue);
-    if (++polls_ % polls_per_clock_reading == 0) lately_ = read_coarse_clock();
+    if (++polls_ % polls_per_clock_reading == 0) recent_time_ = read_coarse_clock();
     if (queue.lent_ > 0) nic_->release(std::span(queue.frames_).first(std::exchange(queue.lent_, 0)));
     if (std::memcmp(&self_.mac, &nic_traits_.mac, sizeof(Mac)) != 0) {
         self_.mac = nic_traits_.mac;
@@ -167,7 +167,7 @@ std::span<const Incoming> EthernetPort::poll(LinkQueue& queue) noexcept {
 
 Duration EthernetPort::arm(LinkQueue& queue) noexcept {
     const PortLock::Guard guard(nic_->lock, &queue);
-    lately_ = read_coarse_clock();
+    recent_time_ = read_coarse_clock();
     eventfd_t signals = 0;
     if (!std::exchange(queue.armed_, true)) eventfd_read(queue.wakeup_, &signals);
     return neighbours_.waiting() ? Neighbours::ask_again_after : forever;

@@ -101,7 +101,7 @@ private:
     std::unordered_map<std::uint16_t, LinkQueue*> queues_;  ///< By UDP port.
     List<LinkQueue, LinkQueue> links_;
     std::size_t backlog_ = 0;
-    Time lately_{};  ///< When some recent poll ran. A send needs no better to know that a MAC is old.
+    Time recent_time_{};  ///< When some recent poll ran. A send needs no better to know that a MAC is old.
     unsigned polls_ = 0;
 
     std::uint64_t foreign_ = 0;

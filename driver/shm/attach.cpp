@@ -23,7 +23,7 @@ constexpr std::uint32_t largest_chunk = (256 << 10) / copy_unit;
 // this.
 constexpr std::uint32_t units_per_turn = 16 * largest_chunk;
 
-constexpr std::size_t max_helpings = 256;
+constexpr std::size_t max_peer_copies = 256;
 constexpr Duration pid_lifetime = 1ms;
 /// In a window's key, beside the command's.
 constexpr std::uint64_t of_region = std::uint64_t{1} << 63;
@@ -45,7 +45,7 @@ bool may_attach(const Peer& peer) {
 Attach::Attach(Segment& segment, EventSet& events, PeerTable& peers, ConnectionTable& connections)
     : events_(events), peers_(peers), connections_(connections), commands_(segment), ipc_(peers) {
     copies_.reserve(max_copies);
-    helpings_.reserve(max_helpings);
+    peer_copies_.reserve(max_peer_copies);
     endings_.reserve(2 * max_copies);
 }
 
@@ -160,13 +160,13 @@ Status Attach::start(Route route, LocalBuffer buffer, RemoteSpot remote, Access 
 }
 
 void Attach::help(const std::shared_ptr<Peer>& peer, const Return& returned) {
-    if (!may_attach(*peer) || helpings_.size() == max_helpings || returned.size > max_copy_size) return;
+    if (!may_attach(*peer) || peer_copies_.size() == max_peer_copies || returned.size > max_copy_size) return;
 
     const Access access = returned.holder_writes != 0 ? Access::read : Access::write;
     auto command = HeldCommand::find(peer->segment, peers_.own_id(), returned.holder, returned.size, access);
     if (!command) return;
     const Bytes local{reinterpret_cast<std::byte*>(returned.owner.address), returned.size};
-    helpings_.push_back(
+    peer_copies_.push_back(
         {{local, returned.holder.address, access, std::move(*command)}, peer, returned.owner});
     can_advance_ = true;
     events_.request_poll();
@@ -189,8 +189,8 @@ void Attach::end(const Copy& copy, bool succeeded) {
 }
 
 bool Attach::advance() {
-    const bool has_copied = advance_copies() || advance_helpings();
-    can_advance_ = has_copied && !(copies_.empty() && helpings_.empty());
+    const bool has_copied = advance_copies() || advance_peer_copies();
+    can_advance_ = has_copied && !(copies_.empty() && peer_copies_.empty());
 
     // Collected first, since a waiter may start or revoke more.
     std::array<RdmaResult, max_copies> results;
@@ -246,19 +246,19 @@ Attach::Step Attach::step(Copy& copy, bool may_copy) {
     return Step::failed;
 }
 
-bool Attach::advance_helpings() {
-    auto helping = helpings_.begin();
-    while (helping != helpings_.end() && !step(*helping)) ++helping;
-    helpings_.erase(helpings_.begin(), helping);
-    return !helpings_.empty();
+bool Attach::advance_peer_copies() {
+    auto copy = peer_copies_.begin();
+    while (copy != peer_copies_.end() && !step(*copy)) ++copy;
+    peer_copies_.erase(peer_copies_.begin(), copy);
+    return !peer_copies_.empty();
 }
 
 // Returns whether it copied a chunk. If not, it never will.
-bool Attach::step(Helping& helping) {
-    Transfer& transfer = helping.transfer;
-    Peer& peer = *helping.peer;
+bool Attach::step(PeerCopy& copy) {
+    Transfer& transfer = copy.transfer;
+    Peer& peer = *copy.peer;
     if (peer.is_gone() || peer.attach_denied) return false;
-    if (!commands_.allows(peer, helping.spot, transfer.local.size(), opposite(transfer.access))) return false;
+    if (!commands_.allows(peer, copy.spot, transfer.local.size(), opposite(transfer.access))) return false;
     const std::optional<Chunk> chunk = transfer.command.claim_back(chunk_for(transfer.local));
     if (!chunk) return false;
 

@@ -40,7 +40,7 @@ public:
     /// Copies one chunk at most, and reports what has ended. True if it did either.
     bool advance();
     bool is_idle() const {
-        return copies_.empty() && helpings_.empty() && endings_.empty() && ipc_.is_idle();
+        return copies_.empty() && peer_copies_.empty() && endings_.empty() && ipc_.is_idle();
     }
     /// After advance(): whether another could do more without waiting for a peer.
     bool can_advance() const { return can_advance_; }
@@ -70,7 +70,7 @@ private:
     };
 
     /// One that the peer began.
-    struct Helping {
+    struct PeerCopy {
         Transfer transfer;
         std::shared_ptr<Peer> peer;
         RemoteSpot spot;  ///< In this end's command.
@@ -93,8 +93,8 @@ private:
     Status start(Route route, LocalBuffer buffer, RemoteSpot remote, Access access, std::uint64_t cookie);
     Step step(Copy& copy, bool may_copy);
     bool advance_copies();
-    bool advance_helpings();
-    bool step(Helping& helping);
+    bool advance_peer_copies();
+    bool step(PeerCopy& copy);
     bool move(Peer& peer, const Transfer& transfer, Chunk chunk);
     void end(const Copy& copy, bool succeeded);
     bool try_to_recycle(std::uint64_t key);
@@ -105,7 +105,7 @@ private:
     CommandTable commands_;
     Ipc ipc_;
     std::vector<Copy> copies_;
-    std::vector<Helping> helpings_;
+    std::vector<PeerCopy> peer_copies_;
     std::vector<Ending> endings_;
     bool can_advance_ = false;
     std::uint64_t chunks_copied_ = 0;

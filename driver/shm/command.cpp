@@ -116,17 +116,13 @@ void CommandTable::recycle(std::uint64_t key) {
     free_.push_back(index_of(key));
 }
 
-Peer& CommandTable::holder_of(std::uint64_t key) const {
-    return *loans_[index_of(key)].holder;
-}
-
 Peer* CommandTable::withdraw_all() {
     Peer* writer = nullptr;
     for (std::uint32_t index = 0; index < loans_.size(); ++index) {
         if (!loans_[index].holder) continue;
         const std::uint64_t key = key_of(index, loans_[index].generation);
         if (loans_[index].open) withdraw(key);
-        if (is_being_written(key)) writer = &holder_of(key);
+        if (is_being_written(key)) writer = loans_[index].holder.get();
     }
     return writer;
 }

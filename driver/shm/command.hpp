@@ -48,8 +48,6 @@ public:
     /// Returns a peer that still writes to one of the buffers, or null.
     Peer* withdraw_all();
 
-    Peer& holder_of(std::uint64_t key) const;
-
     std::size_t in_use() const { return loans_.size() - free_.size(); }
 
 private:

@@ -50,11 +50,11 @@ struct PollState : Hook<struct Due>, Hook<struct Delayed>, Hook<struct NoDoorbel
     ShmConnection* next_polled = nullptr;
     ShmConnection* next_waiting = nullptr;
     bool is_listed_as_waiting = false;
-    bool is_polled = false;   ///< Every poll looks at its next slot.
-    Time cooled_at = never;   ///< When its writer was told to ring again, if it is still polled.
-    Time busy_at{};           ///< When a review last saw it move.
-    Position mark = 0;        ///< The reader's position at that review, or after the latest sleep.
-    std::uint64_t sleep = 0;  ///< That sleep.
+    bool is_polled = false;     ///< Every poll looks at its next slot.
+    Time unwatched_at = never;  ///< When its writer was told to ring again, if it is still polled.
+    Time busy_at{};             ///< When a review last saw it move.
+    Position mark = 0;          ///< The reader's position at that review, or after the latest sleep.
+    std::uint64_t sleep = 0;    ///< That sleep.
     Time retry_at = never;
 };
 

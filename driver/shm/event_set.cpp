@@ -28,17 +28,17 @@ bool EventSet::add(int fd, Event event) {
 }
 
 // Without AIO: around each sleep, and otherwise once for each tick of the kernel's clock.
-bool EventSet::is_time_to_look() {
-    if (looks_owed_ > 0) {
-        --looks_owed_;
+bool EventSet::is_check_due() {
+    if (forced_checks_ > 0) {
+        --forced_checks_;
         return true;
     }
     const Time now = read_coarse_clock();
-    return std::exchange(last_look_, now) != now;
+    return std::exchange(last_check_, now) != now;
 }
 
 void EventSet::collect() {
-    const bool has_news = watcher_.works() ? watcher_.has_fired() : is_time_to_look();
+    const bool has_news = watcher_.works() ? watcher_.has_fired() : is_check_due();
     if (!has_news) return;
 
     std::array<epoll_event, 32> entries;  // More than the set ever holds.
@@ -79,7 +79,7 @@ void EventSet::arm() {
     collect();
     armed_ = true;
     polls_left_ = 1;
-    looks_owed_ = 2;  // The last poll before the sleep, and the first one after it.
+    forced_checks_ = 2;  // The last poll before the sleep, and the first one after it.
 }
 
 }  // namespace braid::driver::shm

@@ -59,15 +59,15 @@ public:
     }
 
 private:
-    bool is_time_to_look();
+    bool is_check_due();
 
     static constexpr std::uint32_t max_quick_polls = 1024;
 
     std::uint32_t polls_left_ = 1;
     bool armed_ = false;
     unsigned pending_ = 0;
-    unsigned looks_owed_ = 0;
-    Time last_look_{};
+    unsigned forced_checks_ = 0;
+    Time last_check_{};
     Time timer_time_ = never;
     PrivateDescriptor epoll_;
     PrivateDescriptor requests_;

@@ -130,7 +130,7 @@ void Poller::begin_service(ShmConnection& connection) const {
 }
 
 void Poller::end_service(ShmConnection& connection) {
-    const bool is_watched = connection.is_polled && connection.cooled_at == never;
+    const bool is_watched = connection.is_polled && connection.unwatched_at == never;
     if (is_watched || connection.read_position() - connection.mark < busy_streak) return;
     if (!connection.may_be_watched()) return;
     if (!connection.is_polled) {
@@ -139,21 +139,21 @@ void Poller::end_service(ShmConnection& connection) {
         connection.next_polled = std::exchange(polled_, &connection);
         connection.is_polled = true;
     }
-    connection.cooled_at = never;
+    connection.unwatched_at = never;
     connection.set_attention(Attention::watched);
 }
 
-void Poller::cool(ShmConnection& connection) {
+void Poller::start_unwatching(ShmConnection& connection) {
     connection.mark = connection.read_position();
     connection.sleep = sleeps_;
-    if (connection.cooled_at != never) return;
+    if (connection.unwatched_at != never) return;
     connection.set_attention(Attention::doorbell);
-    connection.cooled_at = read_clock();  // After the mark, since store_delay counts from there.
+    connection.unwatched_at = read_clock();  // After the mark, since store_delay counts from there.
 }
 
-void Poller::unwatch_cold(Time now) {
+void Poller::finish_unwatching(Time now) {
     remove_if(polled_, &PollState::next_polled, [&](ShmConnection& connection) {
-        if (now < after(connection.cooled_at, store_delay)) return false;
+        if (now < after(connection.unwatched_at, store_delay)) return false;
         connection.is_polled = false;
         --watched_count_;
         schedule(connection);  // For one last look.
@@ -161,7 +161,7 @@ void Poller::unwatch_cold(Time now) {
     });
 }
 
-void Poller::forget_satisfied() {
+void Poller::prune_waiting() {
     remove_if(waiting_, &PollState::next_waiting, [](ShmConnection& connection) {
         connection.is_listed_as_waiting = connection.is_waiting();
         return !connection.is_listed_as_waiting;
@@ -169,27 +169,27 @@ void Poller::forget_satisfied() {
 }
 
 void Poller::review() {
-    forget_satisfied();
+    prune_waiting();
     if (watched_count_ == 0) return;
     const Time now = read_clock();
     for (ShmConnection* connection = polled_; connection != nullptr; connection = connection->next_polled) {
-        if (connection->cooled_at != never) continue;
+        if (connection->unwatched_at != never) continue;
         const Position position = connection->read_position();
         if (std::exchange(connection->mark, position) != position) connection->busy_at = now;
-        if (now - connection->busy_at >= idle_time) cool(*connection);
+        if (now - connection->busy_at >= idle_time) start_unwatching(*connection);
     }
-    unwatch_cold(now);
+    finish_unwatching(now);
 }
 
 void Poller::arm() {
     ++sleeps_;
-    forget_satisfied();
+    prune_waiting();
     if (watched_count_ == 0 && waiting_ == nullptr) return;
 
     for (ShmConnection* connection = polled_; connection != nullptr; connection = connection->next_polled) {
-        cool(*connection);
+        start_unwatching(*connection);
     }
-    if (watched_count_ != 0) unwatch_cold(read_clock());
+    if (watched_count_ != 0) finish_unwatching(read_clock());
     bool must_look_again = watched_count_ != 0;
     for (ShmConnection* connection = waiting_; connection != nullptr; connection = connection->next_waiting) {
         must_look_again |= connection->ask_for_progress();

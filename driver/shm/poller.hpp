@@ -71,9 +71,9 @@ private:
     bool receive_from(ShmConnection& connection) noexcept;
     bool receive_all(ShmConnection* first) noexcept;
     bool check_progress(bool found) noexcept;
-    void cool(ShmConnection& connection);
-    void unwatch_cold(Time now);
-    void forget_satisfied();
+    void start_unwatching(ShmConnection& connection);
+    void finish_unwatching(Time now);
+    void prune_waiting();
 
     ShmConnection* polled_ = nullptr;
     ShmConnection* waiting_ = nullptr;

@@ -134,8 +134,8 @@ bool ChannelWriter::find_buffer() {
         if (buffers_.size() == max_buffers_unread) return false;
         if (pool.in_use() == pool.resident() || pool.in_use() >= buffer_budget) reclaim_from_others();
         if (buffers_.size() != 0 && pool.in_use() >= buffer_budget) return false;
-        if (has_peer_had_its_share()) reclaim_from_peer();
-        if (has_peer_had_its_share()) return false;
+        if (is_peer_at_quota()) reclaim_from_peer();
+        if (is_peer_at_quota()) return false;
     }
     const std::optional<std::uint32_t> block = pool.take();
     if (!block) return false;
@@ -146,7 +146,7 @@ bool ChannelWriter::find_buffer() {
     return true;
 }
 
-bool ChannelWriter::has_peer_had_its_share() const {
+bool ChannelWriter::is_peer_at_quota() const {
     const std::uint32_t in_use = pools_.buffers.in_use();
     return in_use >= buffer_budget && peer_->buffers_held * free_buffers_per_held >= buffer_count - in_use;
 }

@@ -142,7 +142,7 @@ private:
     void move_to(BlockPool& pool, std::uint32_t block);
     void start_run(bool is_ring, std::uint32_t block);
     bool find_buffer();
-    bool has_peer_had_its_share() const;
+    bool is_peer_at_quota() const;
     void reclaim_from_peer();
     void reclaim_from_others();
     bool push_buffered(const Frame& frame);
