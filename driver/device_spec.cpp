@@ -18,11 +18,10 @@ void add_option(const Driver& driver, DeviceSpec& spec, std::string_view text) {
     const std::size_t dot = name.find('.');
     const bool is_passed_on = dot != std::string::npos && dot + 1 < name.size();
     if (std::ranges::find(known, is_passed_on ? name.substr(0, dot) + ".NAME" : name) == known.end()) {
-        refuse_devices(
-            Status::invalid_argument,
-            fmt::format(
-                "{} has no option '{}'; {}", spec.kind, name,
-                known.empty() ? "it takes none" : fmt::format("the choices are {}", fmt::join(known, ", "))));
+        const std::string choices =
+            known.empty() ? "it takes none" : fmt::format("the choices are {}", fmt::join(known, ", "));
+        refuse_devices(Status::invalid_argument,
+                       fmt::format("{} has no option '{}'; {}", spec.kind, name, choices));
     }
     const std::string_view typed = equals == std::string_view::npos ? "" : trim(text.substr(equals + 1));
     const std::string value = is_passed_on ? std::string(typed) : fold(typed);
