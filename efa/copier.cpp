@@ -26,7 +26,7 @@ bool Copier::offers(Route route, Access access) const {
     return routes_[route].can_copy && (access == Access::read ? traits_.can_read : traits_.can_write);
 }
 
-// The device serves only hosts for which it has an address handle.
+// The device accepts RDMA only from hosts for which it has an address handle, so this makes one.
 std::optional<Window> Copier::expose(Route route, LocalBuffer buffer, Access access) noexcept {
     if (!offers(route, access) || buffer.bytes.empty() || routes_.attach(routes_[route]) != Status::ok)
         return std::nullopt;
@@ -62,7 +62,7 @@ bool Copier::accept_immediates(Route route) noexcept {
 
 Status Copier::write_with_immediate(Route route, LocalBuffer source, RemoteSpot sink, std::uint32_t data,
                                     std::uint64_t cookie) noexcept {
-    // It needs a receive, and must not wait for one for ever.
+    // An immediate uses up a receive at the peer, and unlimited RNR retries could wait for one for ever.
     if (!can_limit_rnr_) return Status::unsupported;
     return start(Operation::write, route, source, sink, cookie, data);
 }

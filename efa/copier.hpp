@@ -8,25 +8,25 @@
 
 namespace braid::driver::efa {
 
-/// RDMA read and write over the link's SRD queue pair. Unlike on RC, a failed copy leaves that usable.
-/// Copies have a share of the send queue to themselves, so they and datagrams never wait for each other.
+/// RDMA read and write over the link's SRD queue pair. Unlike on RC, a failed copy does not break the queue
+/// pair. Part of the send queue is reserved for copies, so copies and datagrams never wait for each other.
 class Copier final : public Rdma {
 public:
-    /// What it needs of its link.
+    /// What the Copier needs from its link.
     class Queue {
     public:
         /// One request for each range, whose offsets count from the segments of `copy`.
         virtual void post(const RequestId* requests, const Destination& to, const CopyRequest& copy,
                           std::span<const Range> ranges) = 0;
         virtual bool accept_immediates(Routes::Entry& route) = 0;
-        /// No completion will tell of its end.
+        /// A revoke is pending. It produces no completion, so the link has to check for its end.
         virtual void await_revoke() = 0;
 
     protected:
         ~Queue() = default;
     };
 
-    /// Its requests are numbered after those of the sends.
+    /// The request ids of copies follow those of sends.
     Copier(const Plan& plan, Routes& routes, verbs::Registrations& registrations, Queue& queue);
 
     const RdmaTraits& rdma_traits() const noexcept override { return traits_; }
@@ -56,7 +56,7 @@ public:
     void add_counters(std::map<std::string, std::uint64_t>& counters) const;
 
 private:
-    /// It has a request for each of its ranges.
+    /// One read or write, with a request for each of its ranges.
     struct Copy {
         std::uint64_t cookie = 0;
         Route route = 0;
@@ -82,7 +82,7 @@ private:
     std::vector<Copy> copies_;
     std::vector<Copy*> free_copies_;
     std::vector<Copy*> copy_of_;   ///< By request.
-    std::vector<RequestId> free_;  ///< The first so many.
+    std::vector<RequestId> free_;  ///< The first `free_count_` entries are free.
     std::size_t free_count_;
     std::uint64_t reads_ = 0;
     std::uint64_t writes_ = 0;

@@ -13,7 +13,8 @@ Source source_of(const Routes::Entry& route) {
 
 bool ImmediateSources::accept(Routes::Entry& route, bool is_caught_up) noexcept {
     if (route.takes_immediates) return true;
-    // Both numbers of a source are reused, so an unread completion may bear them from their last use.
+    // Address handle and queue pair numbers are reused, so an unread completion could be for a closed route
+    // that had the same Source.
     if (has_closed_any_ && !is_caught_up) return false;
 
     const GidAndNumber queue_pair{std::to_array(route.gid.raw), route.destination.queue_pair};

@@ -8,9 +8,10 @@
 
 namespace braid::driver::efa {
 
-/// Whose write an immediate belongs to. Its 32 bits are all the program's, so the completion's source has to
-/// tell. That names a queue pair and not a connection, so only one route ever gets a queue pair's immediates:
-/// a later one would be given those that were meant for the first.
+/// Finds the route that an immediate came on. All 32 bits of an immediate are the program's, so only the
+/// completion's Source identifies the writer. A Source names a queue pair, not a connection. So only the
+/// first route to a queue pair gets its immediates: a later route could get some that were meant for the
+/// first.
 class ImmediateSources {
 public:
     /// False if the route's immediates could be mistaken for another's. `is_caught_up` says that every
@@ -23,7 +24,7 @@ public:
     std::optional<std::uint32_t> owner_of(Source source) const noexcept;
 
 private:
-    /// Beyond so many queue pairs, new ones are refused: none can be forgotten safely.
+    /// No entry of `accepted_keys_` can be dropped safely, so new queue pairs are refused at this size.
     static constexpr std::size_t max_remembered = 1 << 14;
 
     using GidAndNumber = std::pair<decltype(QueuePairAddress::gid), std::uint16_t>;

@@ -9,7 +9,7 @@
 namespace braid::driver::efa {
 namespace {
 
-// libefa fills as much of these as it knows, given their size. They follow efadv.h of rdma-core 65.
+// These structs follow efadv.h of rdma-core 65. libefa is given their size, and fills the fields it knows.
 
 struct DeviceAttributes {
     static constexpr std::uint32_t rdma_write = 1 << 3;

@@ -26,7 +26,8 @@ Capabilities query_capabilities(const verbs::Context& context);
 /// True from rdma-core 59.
 bool library_offers_rings();
 
-/// Needs library_offers_rings(). Only a queue with interrupts has one, and rdma-core 59 does not tell it.
+/// Needs library_offers_rings(). Only a completion queue with interrupts has a doorbell, and rdma-core 59
+/// does not report its address.
 bool tells_doorbell(ibv_cq* completion_queue);
 
 /// Null, with errno set, if the device or libefa refuses. Old releases refuse any service level but zero.

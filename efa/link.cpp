@@ -28,7 +28,7 @@ constexpr std::uint32_t repost_batch = 32;
 constexpr Duration shortest_sleep = 20us;
 constexpr Duration longest_sleep = 5ms;
 
-/// One idle poll in so many does what no completion prompts, and may read the clock for it.
+/// One poll in this many runs review(), which may read the clock.
 constexpr std::uint32_t polls_per_review = 64;
 
 /// How long a link that is being destroyed waits for its last datagrams to leave.
@@ -261,7 +261,7 @@ private:
         copied_.clear();
     }
 
-    // Kept apart, so that an idle poll saves no registers.
+    // Not inlined, so that an idle poll saves no registers.
     [[gnu::noinline]] Events collect() {
         if (spent_count_ >= repost_at_) {
             path_.post_receives({spent_.data(), std::exchange(spent_count_, 0)}, receive_packets_);
@@ -280,7 +280,7 @@ private:
         return {received_.all(), sent_.all(), copied_.all(), failed};
     }
 
-    /// A poll that also does what no completion prompts.
+    /// A poll that also checks for what produces no completion: a dead device, and the end of a revoke.
     [[gnu::noinline]] Events review() {
         polls_until_review_ = polls_per_review;
         if (outstanding() != 0)
@@ -323,7 +323,7 @@ private:
     // A failure must follow all that its peer had sent, and some devices complete sends and receives on
     // separate rings. So it waits until the queue has been empty, or has been read all the way round.
     [[gnu::cold]] std::span<const RouteFailure> due_failures(std::uint32_t just_consumed) {
-        polls_until_review_ = 1;  // For those that have to wait.
+        polls_until_review_ = 1;  // The next poll reports the failures that this one leaves.
         consumed_since_failure_ += just_consumed;
         if (just_consumed == max_completions_per_poll && consumed_since_failure_ <= plan_.completions)
             return {};
@@ -345,13 +345,12 @@ private:
             received_.add({filled.subspan(plan_.receive_prefix)});
         } else {
             errors_.count(traits_.device, completion.status, nullptr);
-            if (completion.status == VendorStatus::flushed) return;  // It would come straight back.
+            if (completion.status == VendorStatus::flushed) return;  // A repost would be flushed too.
         }
         spent_[spent_count_++] = completion.request;
     }
 
-    // The immediate goes into the buffer of the receive that it used, so that it can be kept as a datagram
-    // is.
+    // The Immediate is stored in the buffer of the receive that it used, so that keep() works for it too.
     [[gnu::noinline]] void finish_write(const WriteArrival& write) {
         spent_[spent_count_++] = write.request;
         const std::optional<std::uint32_t> owner = immediates_.owner_of(write.source);
@@ -390,7 +389,7 @@ private:
         --routes_[send.route].sends_in_place;
     }
 
-    // The bytes of a failed copy are sent as datagrams, which may well work, unless the peer is gone.
+    // A failed copy fails its route only if the peer is gone. Otherwise its bytes are resent as datagrams.
     [[gnu::cold]] void on_failed_request(RequestId request, VendorStatus status) {
         ++failed_requests_;
         const bool is_copy = copier_.owns(request);
@@ -426,7 +425,7 @@ private:
     std::uint32_t polls_until_review_ = polls_per_review;
 
     std::size_t spent_count_ = 0;
-    std::vector<RequestId> spent_;  ///< The first so many receives are to be posted.
+    std::vector<RequestId> spent_;  ///< The first `spent_count_` entries are receives to repost.
     EventBatch<Incoming> received_;
     EventBatch<SendResult> sent_;
     EventBatch<RdmaResult> copied_;

@@ -11,13 +11,13 @@ namespace braid::driver::efa {
 namespace {
 
 // A depth is a number of sends, and comes with twice as many receives. With full packets the default is
-// several times what 400 Gbit/s hold in a round trip, and locks 13 MiB.
+// several times the bandwidth-delay product at 400 Gbit/s, and locks 13 MiB.
 constexpr std::uint32_t default_depth = 512;
 constexpr std::uint32_t min_depth = 32;
 // What waits in the receive queues of all rails has to fit the reorder window of a connection.
 constexpr std::uint32_t max_depth = 1024;
 
-// A copy needs no packet, so these lock no memory.
+// An RDMA request needs no packet buffer, so this limit locks no memory.
 constexpr std::uint32_t max_copies = 512;
 
 constexpr std::uint32_t ud_prefix = 40;
@@ -41,7 +41,8 @@ void refuse_on_obstacle(const verbs::Context& context, std::string_view option, 
                 fmt::format("{}: {}; use that, or leave out {}", context.label(), obstacle, option));
 }
 
-// On the model, as on Soft-RoCE, a packet waits for the scheduler at both ends. That is no congestion.
+// On the model, as on Soft-RoCE, a packet waits for the scheduler at both ends. That delay must not be taken
+// for congestion.
 Duration host_jitter() {
     using namespace std::chrono_literals;
     const bool is_model = dlsym(RTLD_DEFAULT, "efa_model_counter") != nullptr;
@@ -51,7 +52,7 @@ Duration host_jitter() {
 void size_packets(Plan& plan, const ibv_port_attr& port) {
     plan.mtu = std::min(port.max_msg_sz, max_mtu);
     if (plan.mode == Mode::ud) {
-        // The device tells no limit for UD apart from SRD's, so keep to that of the verbs standard.
+        // The device reports only SRD's limit, so UD keeps to the port's MTU, as the verbs standard has it.
         plan.mtu = std::min(plan.mtu, 128U << port.active_mtu);
         plan.receive_prefix = ud_prefix;
     }
@@ -63,7 +64,7 @@ void size_queues(Plan& plan, const Capabilities& device, std::uint32_t depth, st
     plan.copies = plan.rdma.can_read || plan.rdma.can_write ? std::min(max_copies, entries / 2) : 0;
     plan.sends = std::min(depth, entries - plan.copies);
     plan.receives = std::bit_floor(std::min({2 * depth, device.max_receives, max_completions / 2}));
-    // Nothing in the device prevents an overrun.
+    // The device does not prevent an overrun, so the completion queue has room for every request.
     plan.completions = plan.sends + plan.copies + plan.receives + CompletionRing::report_interval;
 }
 

@@ -34,7 +34,7 @@ Options parse_options(const DeviceSpec& spec);
 struct Plan {
     Mode mode = Mode::srd;
     DataPath path = DataPath::verbs;
-    std::string_view rings_obstacle{};  ///< Why direct rings are unavailable; empty if they are.
+    std::string_view rings_obstacle{};  ///< Why direct rings are unavailable; empty if they work.
     RdmaTraits rdma{};
     bool can_limit_rnr = false;
     bool sends_in_place = false;

@@ -9,7 +9,7 @@
 namespace braid::driver::efa {
 namespace {
 
-// 7, the default, means for ever: a peer that has stopped would keep our send queue for good.
+// 7, the default, means for ever: sends to a stopped peer would never leave the send queue.
 constexpr std::uint8_t rnr_retries = 3;
 
 // From libfabric's prov/efa/src/efa_base_ep.h.
@@ -39,8 +39,9 @@ void QueuePair::make_completion_queue(const verbs::Context& context, const Plan&
         // No query tells whether the device has interrupts.
         if (!completion_queue_ && errno != EOPNOTSUPP)
             verbs::fail(context.label(), "make a completion queue", errno);
-        // A queue with interrupts must hear of consumed entries through its doorbell. Where the direct path
-        // cannot ring that, it takes a queue without them, as in libfabric's prov/efa/src/efa_cq.c.
+        // A queue with interrupts must be told of consumed entries through its doorbell. If the direct path
+        // cannot find the doorbell, it uses a queue without interrupts, as in libfabric's
+        // prov/efa/src/efa_cq.c.
         if (completion_queue_ && (plan.path == DataPath::verbs || tells_doorbell(completion_queue_.get())))
             return;
         completion_queue_.reset();

@@ -174,8 +174,8 @@ private:
 /// Lies in host memory, and starts as zeros. The device sets the phase bit on even laps.
 class CompletionRing {
 public:
-    /// A doorbell is a store across the bus, so the device hears of consumed entries only this often.
-    /// The ring needs as many entries to spare.
+    /// A doorbell is a store across the bus, so consumed entries are reported in batches of this size. The
+    /// ring needs that many spare entries.
     static constexpr std::uint32_t report_interval = 64;
 
     /// Only a ring with interrupts has a doorbell.

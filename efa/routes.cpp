@@ -66,8 +66,8 @@ Status Routes::find_handle(Entry& entry) noexcept {
     return Status::ok;
 }
 
-/// Idle routes let go of their handles, in turn, until one is destroyed. A peer's copy from here then fails,
-/// and its bytes go as packets, for which the route gets a handle again.
+/// Releases the address handles of idle routes, round robin, until one is destroyed. That peer's RDMA to this
+/// host then fails, and its bytes go as packets, for which the route gets a handle again.
 bool Routes::free_a_handle() noexcept {
     for (Route tries = 0; tries < entries_.bound(); ++tries) {
         last_evicted_ = (last_evicted_ + 1) % entries_.bound();

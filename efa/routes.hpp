@@ -43,7 +43,8 @@ public:
         std::uint16_t copies = 0;
         State state = State::closed;
         bool can_copy = false;
-        bool takes_immediates = false;  ///< They are known by the number of its handle, so it keeps that.
+        /// Immediates are matched by the number of the address handle, so the handle is never evicted.
+        bool takes_immediates = false;
         std::uint32_t owner = 0;
         ibv_gid gid{};
         verbs::AddressHandles::Shared handle{};

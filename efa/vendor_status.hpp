@@ -33,7 +33,7 @@ enum class VendorStatus : std::uint8_t {
 struct Diagnosis {
     std::string_view counter;  ///< Its name among the link's counters.
     LogLevel level;
-    /// What a datagram with this status proves about its route. Status::ok: nothing, so send it again.
+    /// The error that fails the datagram's route. Status::ok: the route may still work, so resend.
     Status verdict;
     std::string_view cause;
     std::string_view remedy;

@@ -22,7 +22,7 @@ public:
           port_(context, only_port),
           ends_every_request_(plan.mode == Mode::ud || plan.can_limit_rnr) {}
 
-    /// For a link that has requests outstanding. It gives how many have ever ended in each way.
+    /// Call this while requests are outstanding, with the link's totals of completed requests.
     void check(std::uint64_t successes, std::uint64_t failures) noexcept {
         const Time now = std::chrono::steady_clock::now();
         if (now < next_check_) return;
@@ -47,11 +47,12 @@ private:
 
     const verbs::Context& context_;
     verbs::PortEvents port_;
-    bool ends_every_request_;  ///< Otherwise it waits for ever for a receiver that is not ready.
+    bool ends_every_request_;  ///< False if the device retries for ever while a receiver is not ready.
     Time next_check_{};
     std::uint64_t successes_ = UINT64_MAX;
     std::uint64_t failures_ = 0;
-    std::int64_t silent_checks_ = 0;  ///< Looks are counted, so that a stopped process is no dead device.
+    /// A count and not a time, so that a pause of this process is not taken for a dead device.
+    std::int64_t silent_checks_ = 0;
 };
 
 }  // namespace braid::driver::efa

@@ -57,7 +57,7 @@ struct Completion {
     std::uint16_t length = 0;  ///< Of a receive.
 };
 
-/// A peer's write with an immediate has landed. It has used up a receive, but put nothing in its buffer.
+/// A peer's write with an immediate has arrived. It has used up a receive, but put nothing in its buffer.
 struct WriteArrival {
     RequestId request = 0;
     Source source{};

@@ -77,7 +77,7 @@ Device to_device(const Adapter& adapter) {
 }
 
 Device to_unusable_device(const Adapter& adapter, const Error& cause) {
-    // Whoever shows the reason has named the device already.
+    // The reason is always shown beside the device's name, so strip that prefix.
     const std::string prefix = adapter.label() + ": ";
     const std::string_view text = cause.what();
     Device device = to_device(adapter);

@@ -11,7 +11,7 @@ namespace braid::verbs {
 namespace {
 
 // On RoCE the kernel waits a second for a neighbour that does not answer (drivers/infiniband/core/addr.c).
-// The other peers on that host must not each cost as much.
+// The failure is remembered for this long, so that each further peer on that host fails at once.
 constexpr Duration unresolved_for = std::chrono::seconds(10);
 
 }  // namespace

@@ -9,7 +9,7 @@
 namespace braid::verbs {
 
 /// A context's asynchronous events. Each can be read only once, and all links of the process share the
-/// context, so this keeps what they said. Thread-safe.
+/// context, so this keeps a summary for all of them. Thread-safe.
 class AsyncEvents {
 public:
     struct Summary {

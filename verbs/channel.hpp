@@ -4,7 +4,7 @@
 
 namespace braid::verbs {
 
-/// The descriptor on which completion queues end a sleep. It must outlive them.
+/// A completion channel: the wake-up descriptor of completion queues. It must outlive them.
 ///
 /// To sleep: drain(), then ibv_req_notify_cq() on each queue that matters, then poll them once more.
 class Channel {
@@ -15,7 +15,8 @@ public:
     ibv_comp_channel* get() const { return channel_.get(); }
     int descriptor() const { return channel_->fd; }
 
-    /// Takes and acknowledges the events so far, so that the descriptor goes quiet. Returns their number.
+    /// Takes and acknowledges the events so far, so that the descriptor is no longer readable. Returns their
+    /// number.
     unsigned drain() noexcept;
 
 private:

@@ -36,7 +36,8 @@ bool takes_dmabuf(ibv_pd* domain) {
     return errno != EOPNOTSUPP && errno != EPROTONOSUPPORT;
 }
 
-// The EFA driver reports its own. Other NICs use nvidia_peermem, or the older nv_peer_mem.
+// The EFA driver reports its peer-memory support in sysfs. Other NICs use nvidia_peermem, or the older
+// nv_peer_mem.
 bool finds_peer_memory(const Adapter& adapter) {
     namespace sysfs = driver::sysfs;
     const auto has = [](const std::string& name) {

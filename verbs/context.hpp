@@ -27,7 +27,7 @@ public:
     const ibv_device_attr& limits() const { return limits_; }
     /// Whether the kernel registers GPU memory by its address.
     bool has_peer_memory() const { return has_peer_memory_; }
-    /// Whether it does so in any way.
+    /// Whether GPU memory can be registered at all: by address or as a dmabuf.
     bool registers_gpus() const { return takes_dmabuf_ || has_peer_memory_; }
 
     /// Ports count from 1. Throws Error if there is no such port, or it is not active.

@@ -11,7 +11,8 @@ namespace braid::verbs {
 /// The same for all links of this process, so that they share address handles.
 std::uint32_t flow_label_of_path(unsigned path);
 
-/// It gives a port that no path has, nor any of this process's last 16,000 RC queue pairs.
+/// For an RC queue pair. Its UDP port differs from every path's, and from those of this process's last 16,000
+/// RC queue pairs.
 std::uint32_t new_flow_label();
 
 }  // namespace braid::verbs

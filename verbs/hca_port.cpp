@@ -78,7 +78,7 @@ void HcaPort::choose_gid() {
     }
 
     if (!options_.gid) {
-        gid_ = *most_routable(entries);  // It stays if none passes the test.
+        gid_ = *most_routable(entries);  // The fallback, if no entry is_working().
         const ibv_gid_entry* best = nullptr;
         while ((best = most_routable(entries)) != nullptr && !is_working(*best)) {
             entries.erase(entries.begin() + (best - entries.data()));

@@ -15,7 +15,7 @@ using namespace std::chrono_literals;
 
 // A UD send completes within microseconds, which is not worth an interrupt.
 constexpr Duration send_wait = 50us;
-// Of a link that keeps going to sleep.
+// arm() checks the port at most this often.
 constexpr Duration port_check_interval = 100ms;
 constexpr std::size_t revokes_per_poll = 16;
 
@@ -30,8 +30,8 @@ std::uint32_t random_qkey() {
 }
 
 RdmaTraits rdma_traits_of(const HcaPort& port) {
-    // Pieces keep each registration short, so that the next overlaps with the copy before it. Soft-RoCE
-    // sends a whole piece again from a lost packet on.
+    // Transfers are cut into pieces, so that registering one overlaps with copying the previous one.
+    // Soft-RoCE gets smaller pieces, because after a lost packet it resends the rest of the piece.
     const std::uint64_t piece = port.is_software() ? 256 << 10 : 16 << 20;
     return {.can_read = true,
             .can_write = true,
@@ -76,12 +76,12 @@ public:
     Status connect(const Locator& remote, std::uint32_t owner, Route& route) noexcept override {
         if (affinity(remote) == 0) return Status::unreachable;
         const Status status = sender_.connect(*UdAddress::from_locator(remote), owner, route);
-        if (status == Status::unreachable) port_.check();  // It logs the cause, if that lies at this end.
+        if (status == Status::unreachable) port_.check();  // Logs the cause, if the local port has failed.
         return status;
     }
 
     void disconnect(Route route) noexcept override {
-        port_.check();  // If the peer was given up for silence, the log should have the cause.
+        port_.check();  // If the peer timed out because the local port failed, this logs that.
         initiator_.disconnect(route);
         responder_.disconnect(route);
         sender_.disconnect(route);

@@ -41,7 +41,7 @@ Health PortEvents::check() noexcept {
     const bool has_changed = std::exchange(changes_seen_, events.port_changes) != events.port_changes;
     if (!has_changed && !events.is_fatal && health_ == Health::up) return health_;
 
-    // An event may be out of date by now, so it is only a reason to look.
+    // An event may be out of date by now, so query the port's present state.
     ibv_port_attr attributes{};
     const Health found = events.is_fatal ? Health::dead : examine(attributes);
     if (std::exchange(health_, found) != found) try_to_grow([&] { announce(attributes); });

@@ -8,8 +8,8 @@ namespace {
 
 // An unanswered packet is resent after 4.096 us times two to this power: 67 ms.
 constexpr std::uint8_t timeout = 14;
-// Soft-RoCE takes this to mean for ever, which suits a peer whose NIC is a busy CPU. RcInitiator sets the
-// limit.
+// Soft-RoCE takes 7 to mean for ever, which suits it: a busy peer answers late. RcInitiator has its own
+// timeout.
 constexpr std::uint8_t retries = 7;
 // An immediate that finds no receive is tried again after 10 ms. Seven tries would mean for ever.
 constexpr std::uint8_t rnr_timer = 20;

@@ -13,16 +13,17 @@ class RcBackoff {
 public:
     explicit RcBackoff(UdSender& sender) : sender_(sender) {}
 
-    /// For a time that doubles until forget().
+    /// Pauses the route. Each pause is twice as long as the last, until forget().
     void pause(driver::Route route, Time now) noexcept { extend(route, now, std::nullopt); }
-    /// The same, and beyond that until the responder answers, so that no copy waits on a dead rail again.
+    /// As pause(), but the route also stays paused until the responder answers a probe, so that no copy waits
+    /// on a dead rail again.
     void pause_until_answered(driver::Route route, const Handshake& request, Time now) noexcept {
         extend(route, now, request.as(Handshake::close));
     }
     void on_answer(const Handshake& answer) noexcept;
     void forget(driver::Route route) noexcept { pauses_.erase(route); }
 
-    /// Asking also probes a responder that has not answered.
+    /// Also sends a probe, if one is due.
     bool is_paused(driver::Route route) noexcept;
 
 private:

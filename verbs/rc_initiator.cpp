@@ -17,7 +17,7 @@ constexpr std::uint32_t max_copies_per_connection = 32;
 
 // Making a queue pair takes a NIC a millisecond or so.
 constexpr Duration first_resend = 4ms;
-// It is also how long copies may make no progress before a probe: more than one of the NIC's own timeouts.
+// Also the time without progress after which a connection is probed. It exceeds the NIC's ack timeout.
 constexpr Duration longest_resend = 100ms;
 constexpr Duration silence_limit = 1s;
 // For a connection whose responder answers probes.
@@ -119,7 +119,8 @@ void RcInitiator::add_counters(std::map<std::string, std::uint64_t>& counters) c
     counters["rc_copies_declined"] = declined_copies_;
 }
 
-// Afterwards the route has a connection with this ticket and room for a copy, or may be given one.
+// On Status::ok, either the route's connection has this ticket and room for a copy, or the route has no
+// connection and one may be made.
 Status RcInitiator::make_room(Route route, Ticket ticket) {
     if (free_slots_.empty()) return Status::again;
     auto victim = connections_.find(route);

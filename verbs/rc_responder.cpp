@@ -96,7 +96,7 @@ void RcResponder::on_handshake(const Handshake& asked) noexcept {
     Initiator& initiator = found->second;
     const auto lead =
         initiator.answer ? static_cast<std::int32_t>(asked.attempt - initiator.answer->attempt) : 1;
-    // A late copy must not touch the connection that followed it.
+    // A delayed handshake of an earlier attempt must not affect the present connection.
     if (lead < 0) return send_handshake(sender_, initiator.route, asked.as(Handshake::closed));
     if (asked.step == Handshake::close) {
         initiator.answer = asked;
@@ -188,8 +188,8 @@ bool RcResponder::make_room() {
         ++evicted_;
         return true;
     }
-    // A one-sided region's window stays open, and only the initiator knows whether it is in use. Each is
-    // asked in turn, to make room for a later request.
+    // A one-sided region's window stays open, and only the initiator knows whether it is in use. So
+    // initiators are asked in turn to close their connection, which makes room for a later request.
     send_handshake(sender_, initiator.route, initiator.answer->as(Handshake::reclaim));
     initiator.last_use = ++uses_;
     return false;

@@ -30,7 +30,7 @@ public:
 
     /// False unless a route takes immediates or a handshake has just come.
     bool needs_poll() const noexcept { return needs_poll_; }
-    /// All the immediates that had landed when it was called, valid until the next poll().
+    /// All the immediates that had arrived when it was called, valid until the next poll().
     std::span<const driver::Immediate> poll() noexcept;
     std::size_t most_immediates() const { return immediates_.capacity(); }
     void arm() noexcept;

@@ -52,8 +52,8 @@ unsigned flags_of(Rights rights) {
     return flags;
 }
 
-// An EFA refuses the right to a kind of RDMA that it lacks (efa_reg_mr in its kernel driver). A one-sided
-// region still serves the other uses there.
+// An EFA without RDMA read or write refuses a registration that has that right (efa_reg_mr in its kernel
+// driver). A one-sided region is then registered with the remaining rights.
 bool drop_a_remote_right(unsigned& flags) {
     const unsigned before = flags;
     flags &= (flags & IBV_ACCESS_REMOTE_WRITE) != 0 ? ~IBV_ACCESS_REMOTE_WRITE : ~IBV_ACCESS_REMOTE_READ;
@@ -84,15 +84,15 @@ Registration register_range(const Context& context, ConstBytes bytes, const driv
                                          address, flags));
 }
 
-/// If not, evicting other registrations is in vain.
+/// Whether the memlock limit allows these bytes alone. If not, evicting other registrations cannot help.
 bool may_ever_fit(ConstBytes bytes) {
     rlimit locked{};
     getrlimit(RLIMIT_MEMLOCK, &locked);
     return bytes.size() <= locked.rlim_cur || geteuid() == 0;
 }
 
-// After ibv_fork_init(), a child has none of the pages that are registered. That is too much to do to idle
-// buffers.
+// After ibv_fork_init(), a forked child does not inherit registered pages. With the cache, it would also lose
+// buffers whose transfers ended long ago.
 bool may_keep_cached_registrations() {
     static const bool may_keep = [] {
         if (ibv_is_fork_initialized() != IBV_FORK_ENABLED) return true;

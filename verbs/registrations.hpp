@@ -16,9 +16,9 @@
 
 namespace braid::verbs {
 
-/// Whether the caller's memory may be registered. Before Linux 5.12 a fork moves registered pages from
-/// under the NIC. ibv_fork_init() prevents that, but hides those pages and their neighbours from the child,
-/// so only the program may ask for it. If false, offer no RDMA.
+/// Whether the caller's memory may be registered. Before Linux 5.12 copy-on-write after a fork can give the
+/// process other pages than the NIC uses. ibv_fork_init() prevents that, but hides those pages and their
+/// neighbours from the child, so only the program may ask for it. If false, offer no RDMA.
 bool registration_survives_fork();
 
 /// One link's use of registered memory. Name a registered byte to the NIC by Keys::address_of().
@@ -44,7 +44,7 @@ public:
     /// As Rdma::revoke(). An abort changes the remote key of the handle's range, which fails the copies of
     /// its other open windows too, on any link. It has to wait while requests of this domain use the range.
     bool revoke(const driver::Window& window, driver::Revocation why, std::uint64_t cookie) noexcept;
-    /// Whether some revoke waits. No descriptor tells of its end, so the link must not sleep long.
+    /// Whether a revoke is pending. No descriptor signals its end, so the link must not sleep long.
     bool is_revoking() const { return !revoking_.empty(); }
     /// The result of one that has ended, for the link's poll().
     std::optional<driver::RdmaResult> take_revoked() noexcept;
@@ -58,7 +58,8 @@ private:
     struct OpenWindow {
         Exposure exposure{};
         driver::Lease own{};  ///< If the registration is for this window alone.
-        /// A serial number above its slot's, so that an old handle closes nothing.
+        /// A serial number in the high 32 bits and the slot in the low ones, so that a stale handle matches
+        /// no window.
         std::uint64_t handle = 0;
     };
     struct Revoking {

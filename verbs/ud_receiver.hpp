@@ -20,7 +20,7 @@ public:
     /// Valid until the next poll().
     struct Arrivals {
         std::span<const driver::Incoming> datagrams{};
-        std::span<const ConstBytes> control{};  ///< Those that bore immediate data: the link's own.
+        std::span<const ConstBytes> control{};  ///< RC handshakes, which are marked by immediate data.
     };
 
     /// Throws Error.

@@ -135,7 +135,7 @@ std::size_t UdSender::post(Route route, std::span<const Outgoing> chain, Purpose
     const auto room = [&] { return std::min(depth - (path.posted - path.completed), pool_.available()); };
     if (room() < chain.size()) reap();
     if (!path.pair && open(path) != 0) [[unlikely]] {
-        return chain.size();  // Lost, as on a dead wire.
+        return chain.size();  // They count as sent and lost.
     }
     const std::size_t count = std::min(room(), chain.size());
     if (count == 0) return 0;
@@ -232,7 +232,7 @@ void UdSender::reap() noexcept {
 }
 
 void UdSender::reap_borrowed() noexcept {
-    // The clock comes first, so that a pause of this thread is not taken for one of the device.
+    // Read the clock before reaping, so that a pause of this thread is not taken for a stalled device.
     const Time now = std::chrono::steady_clock::now();
     reap();
     if (now < next_deadline_) return;

@@ -34,7 +34,7 @@ public:
 
     /// As in Link::send().
     std::size_t send(driver::Route route, std::span<const driver::Outgoing> batch) noexcept;
-    /// Marks the datagram as the link's own. With no room it is lost, as it might be on the wire.
+    /// Sends an RC handshake, marked by immediate data. If there is no room, it is dropped.
     void send_control(driver::Route route, ConstBytes bytes) noexcept;
 
     /// Frees what the device has finished with, and notices a queue pair that has failed.
@@ -60,7 +60,7 @@ private:
     struct Destination {
         UdAddress address{};
         std::uint32_t owner = 0;
-        std::uint32_t users = 0;     ///< The route, and each send that has not been seen to complete.
+        std::uint32_t users = 0;     ///< One for the open route, and one for each outstanding send.
         std::uint32_t borrowed = 0;  ///< Those of the sends whose body is in place.
         std::array<AddressHandles::Shared, driver::max_paths> handles{};  ///< By path.
     };
