@@ -40,8 +40,8 @@ std::uintptr_t page_above(std::uintptr_t address) {
                 fmt::format("the memory at {:#x}, of {} bytes, {}", start_of(range), range.size(), problem));
 }
 
-// The VMM calls join allocations. And programs round what they register to whole pages, so the first and the
-// last may have gaps.
+// A range may span several allocations that the VMM calls have mapped side by side. Programs also round what
+// they register to whole pages, so its first and last page may be partly unallocated.
 std::vector<cuda::Allocation> find_allocations(ConstBytes range) {
     constexpr std::uintptr_t alignment = 256;  // Of cuMemAlloc.
     const cuda::Library& cu = cuda::load_library();

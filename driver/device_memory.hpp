@@ -29,7 +29,7 @@ public:
     MemoryKind kind() const { return kind_; }
     /// Null if CUDA knows nothing of it, or was not to be asked.
     const std::shared_ptr<const cuda::Context>& context() const { return context_; }
-    /// The one that has most of the range. Needs context().
+    /// The allocation that holds the largest part of the range. Needs context().
     const cuda::Allocation& allocation() const { return allocation_; }
 
     /// Managed memory moves between the host and the GPU, so a NIC cannot pin it.

@@ -24,8 +24,8 @@ void enter_child() {
     descriptors_lock.unlock();
 }
 
-// Handlers that were registered early prepare late, so this lock is taken after those of the layers above,
-// as it is everywhere else.
+// pthread_atfork runs prepare handlers in reverse order of registration. This one is registered first, so its
+// lock is taken after those of the layers above, as it is everywhere else.
 [[gnu::constructor(101)]] void watch_forks() {
     pthread_atfork([] { descriptors_lock.lock(); }, [] { descriptors_lock.unlock(); }, enter_child);
 }

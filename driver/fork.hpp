@@ -1,4 +1,4 @@
-// Others learn from a process's descriptors that it lives, so a forked child must not keep them open.
+// Peers take a process's open sockets as a sign that it is alive, so a forked child must not keep them open.
 #pragma once
 
 #include <functional>
@@ -20,7 +20,7 @@ private:
 class PrivateDescriptor {
 public:
     PrivateDescriptor() = default;
-    /// No fork comes between `open` and the taking of its result. Keeps errno.
+    /// Runs `open` under a lock that fork also takes, so that no child misses the descriptor. Keeps errno.
     explicit PrivateDescriptor(const std::function<int()>& open);
     PrivateDescriptor(PrivateDescriptor&& other) noexcept { *this = std::move(other); }
     PrivateDescriptor& operator=(PrivateDescriptor&& other) noexcept {

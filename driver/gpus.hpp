@@ -44,7 +44,7 @@ struct Nearness {
 
 Nearness nearness(const GpuSlot& gpu, const Device& nic);
 
-/// Those of `nics` than which none is nearer, in their order.
+/// The NICs that are nearest to the GPU, in their original order.
 std::vector<const Device*> nearest_nics(const GpuSlot& gpu, std::span<const Device* const> nics);
 
 }  // namespace braid::driver

@@ -10,7 +10,7 @@
 namespace braid::driver {
 namespace {
 
-/// A mistyped IP address is none. getaddrinfo would take "10.0.1" for 10.0.0.1.
+/// False for a mistyped IP address, since getaddrinfo would take "10.0.1" for 10.0.0.1.
 bool is_host_name(const std::string& name) {
     constexpr std::size_t none = std::string::npos;
     in_addr number{};

@@ -54,10 +54,11 @@ struct Traits {
     std::uint32_t paths = 1;      ///< Ways through the network: source ports, queue pairs.
     /// Bytes worth keeping on one path before moving on, because they leave with one call or doorbell.
     std::uint32_t path_burst = 0;
-    /// They do so only as a GSO batch: datagrams of one size, and a shorter one to end with (UDP_SEGMENT).
+    /// A path's burst leaves with one call only as a GSO batch: datagrams of one size, and a shorter one to
+    /// end with (UDP_SEGMENT).
     bool has_gso = false;
-    /// After so many sends of a burst, at least 8, the rest share packets. That costs two system calls for a
-    /// timer, so the cheaper a packet is, the later it pays. Zero for never.
+    /// How many sends of a burst, at least 8, go out alone before the rest share packets. Sharing needs a
+    /// timer, which costs two system calls, so a link with cheap packets sets this higher. Zero: never share.
     std::uint8_t lone_sends = 0;
     /// Delay that the hosts add to a round trip under load. It is not taken for congestion.
     Duration jitter{};
@@ -89,7 +90,7 @@ struct Incoming {
     bool is_immediate = false;  ///< It is no datagram: the bytes are an Immediate.
 };
 
-/// A peer's Rdma::write_with_immediate() has landed. None comes for a route that is disconnected.
+/// A peer's Rdma::write_with_immediate() has arrived. None comes for a route that is disconnected.
 struct Immediate {
     std::uint32_t owner = 0;  ///< Of the route, as given to connect().
     std::uint32_t data = 0;
@@ -100,7 +101,7 @@ struct SendResult {
     std::uint64_t cookie = 0;
     /// False: the receiver was not ready, or did not answer. The datapath backs off and sends it again.
     bool delivered = false;
-    bool unanswered = false;  ///< The second of those two: the rail may be dead.
+    bool unanswered = false;  ///< The receiver did not answer, so the rail may be dead.
 };
 
 /// The link knows for certain that a route leads nowhere. It comes after all that the peer had sent.
@@ -158,7 +159,7 @@ public:
     /// Its RDMA is cut short; each RdmaResult still comes.
     virtual void disconnect(Route route) noexcept = 0;
 
-    /// Takes the first so many datagrams, and returns how many. The rest are offered again later.
+    /// Takes datagrams from the front of the batch, and returns how many. The rest are offered again later.
     virtual std::size_t send(Route route, std::span<const Outgoing> batch) noexcept = 0;
 
     /// Whether the device may still read a body that was sent in place on this route. That ends in bounded
@@ -169,7 +170,7 @@ public:
     virtual Events poll() noexcept = 0;
 
     /// For a link whose poll() is a system call. Until the result has fired, poll() would find nothing and
-    /// need not be called. Watching makes the next datagram dearer. Null if the link cannot be watched.
+    /// need not be called. Watching makes the next datagram cost more. Null if the link cannot be watched.
     virtual const SocketWatcher* watch() noexcept { return nullptr; }
 
     /// On a reliable link: a datagram of the latest poll() stays valid, and its buffer is not reposted, until

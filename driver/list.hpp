@@ -1,4 +1,5 @@
-// Intrusive lists: an object joins one by deriving from Hook<Tag>, and leaves it in O(1) unaided.
+// Intrusive lists: an object joins one by deriving from Hook<Tag>, and can leave it in O(1) without a
+// reference to the list.
 #pragma once
 
 namespace braid {

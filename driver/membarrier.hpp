@@ -1,4 +1,4 @@
-// A fence that one thread makes for all, so that a thread which often takes a lock needs none of its own.
+// membarrier(2): one thread makes all threads fence, so the usual holder of a biased lock needs no fence.
 #pragma once
 
 #include <linux/membarrier.h>

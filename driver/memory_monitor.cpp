@@ -55,8 +55,8 @@ MemoryMonitor::MemoryMonitor() : events_(open_userfaultfd) {
                    .features = UFFD_FEATURE_EVENT_UNMAP | UFFD_FEATURE_EVENT_REMAP |
                                UFFD_FEATURE_EVENT_REMOVE | UFFD_FEATURE_PAGEFAULT_FLAG_WP};
     require(ioctl(events_.get(), UFFDIO_API, &api) == 0, "userfaultfd's write-protect mode");
-    // Before 5.15, is_up_to_date() could miss the second of two changes at once. A kernel that has taken
-    // over a later feature has that fix too.
+    // Before 5.15, is_up_to_date() could miss the second of two changes at once. An older kernel to which a
+    // later feature was backported has that fix too.
     errno = ENOTSUP;
     require(kernel_is_at_least(5, 15) || (api.features & UFFD_FEATURE_EXACT_ADDRESS) != 0,
             "this kernel's userfaultfd");

@@ -33,7 +33,7 @@ Bytes map_best_pages(std::size_t size) {
     return plain;
 }
 
-// A preference, not a binding: a full node should cost speed, not the process.
+// A preference, not a binding: if the node is full, another is used, and the process is not killed.
 void prefer_node(Bytes memory, int node) {
     if (node < 0 || numa_available() < 0) return;
     bitmask* nodes = numa_allocate_nodemask();
@@ -56,7 +56,7 @@ PacketPool::PacketPool(std::uint32_t count, std::size_t packet_size, int numa_no
                                 count * stride_ / 1024));
     }
     prefer_node(memory_, numa_node);
-    // Copy-on-write after a fork would move pages from under the NIC.
+    // Copy-on-write after a fork would give this process other pages than the NIC uses.
     madvise(memory_.data(), memory_.size(), MADV_DONTFORK);
 }
 

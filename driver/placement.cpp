@@ -96,7 +96,8 @@ std::vector<std::size_t> allowed_cpus() {
     return cpus;
 }
 
-/// A process id would not do: threads use them up in strides, and containers repeat them.
+/// A random number for Placement::random. The process id alone spreads badly: threads take ids too, so
+/// processes get them in regular strides, and containers repeat them.
 std::uint32_t draw() {
     const std::uint64_t seed = std::chrono::steady_clock::now().time_since_epoch().count() + getpid();
     return seed * 0x9e37'79b9'7f4a'7c15 >> 48;  // Fibonacci hashing.
@@ -154,9 +155,10 @@ Placement placement_of_thread(std::string_view gpu_setting) {
     return placement_for(gpu_setting, trim(gpu_setting).empty() ? cuda::current_gpu() : std::nullopt);
 }
 
-// The variables do not say how the launcher has placed the ranks. So those that block placement would put
-// here keep their order, and those that round robin would put here take the places that it leaves empty. All
-// others follow in turn, which also spreads a job that is packed into one part.
+// The variables do not say whether the launcher placed the ranks in blocks or round robin, so the result must
+// suit both. Ranks that block placement would put in this part keep their order. Ranks that only round robin
+// would put here take the positions of those that only block placement would. All others follow in turn,
+// which also spreads a job that is packed into one part.
 Ordinal position_in_part(Ordinal rank, Ordinal part) {
     if (rank.count <= part.index) return rank;  // Neither placement puts a rank here.
     const std::size_t each = rank.count / part.count;

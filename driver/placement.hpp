@@ -34,7 +34,7 @@ struct Binding {
 struct Placement {
     LocalRank rank{};
     Binding binding{};
-    std::uint32_t random = 0;        ///< Sets processes without a launcher apart.
+    std::uint32_t random = 0;        ///< Spreads processes that have no launcher over the NICs.
     std::optional<GpuChoice> gpu{};  ///< If there is one, it decides in place of the rank and the binding.
 };
 

@@ -42,7 +42,7 @@ struct RemoteSpot {
 /// Why a window closes.
 enum class Revocation : std::uint8_t {
     finished,  ///< The peer said that it is done with the window.
-    aborted,   ///< The peer may still be at it, and must fail from now on, in pinned memory too.
+    aborted,   ///< The peer may still be copying, and must fail from now on, in pinned memory too.
 };
 
 class Rdma {

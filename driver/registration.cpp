@@ -105,8 +105,8 @@ void RegistrationSet::retire_remote() {
     }
 }
 
-// A key can be revoked only when its leases have ended, and those of another domain may last. So unless one
-// domain has the memory to itself, it is leased only through a registration whose key no peer has.
+// A key can be revoked only after all its leases have ended, and another domain may hold one for long. So
+// only a pinned region, which one domain uses, may be leased through a registration that has remote rights.
 bool RegistrationSet::may_lease(Rights rights) const {
     return tenure_ == Tenure::pinned || (rights & right::remote) == 0;
 }
@@ -130,7 +130,8 @@ const RegistrationSet::Entry* RegistrationSet::obtain(Registrar& nic, Rights nee
 
 const RegistrationSet::Entry* RegistrationSet::add(Registrar& nic, Rights needed) {
     const Rights least = needed | one_sided_;
-    // A registration that can serve all local uses replaces the one that did, whose pages would count twice.
+    // If the new registration can serve all local uses, retire the local-only one, so that the pages do not
+    // count twice against the memlock limit.
     const bool replaces_local = may_lease(least) && tenure_ != Tenure::operation;
     for (Entry& entry : entries_) {
         if (replaces_local && entry.nic == nic.id() && (entry.rights & right::remote) == 0)

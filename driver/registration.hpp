@@ -21,7 +21,7 @@ struct Keys {
 };
 
 namespace right {
-/// With the other rights of a one-sided region. Its writes must reach memory in order.
+/// Marks the registration of a one-sided region, whose writes must reach memory in order.
 inline constexpr Rights one_sided = 8;
 }  // namespace right
 

@@ -43,8 +43,8 @@ private:
         std::shared_ptr<MemoryHandle> handle;
     };
     using Entries = std::list<Entry>;
-    /// Deregisters entries that have left, even if an operation still uses a part of one. That is slow, so
-    /// declare it before the lock.
+    /// Holds removed entries, and deregisters them in its destructor, even if an operation still uses a part
+    /// of one. That is slow, so declare it before the lock guard, to run after the unlock.
     struct Removed {
         ~Removed();
         Entries entries;

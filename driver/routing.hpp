@@ -1,4 +1,4 @@
-// How an endpoint reaches the IP addresses that the links which it opened with do not lead to.
+// Following the kernel's routes, to reach IP addresses that an endpoint's initial links cannot.
 #pragma once
 
 #include <span>

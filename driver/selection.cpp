@@ -106,7 +106,7 @@ void add_rails(Plan& plan, const Driver& driver, DeviceSpec spec, std::vector<De
         // Looking a NIC up opens it, and only options can change what discovery has found.
         Choice choice = spec.options.empty() ? Choice{&driver, spec, nic} : look_up(driver, spec);
         choice.device.why_chosen = nic.why_chosen;
-        // No two have a spare in common, so no NIC is opened twice.
+        // Each spare goes to one choice only, so no NIC is opened twice.
         for (std::size_t spare = i; spare < share.spares.size(); spare += share.chosen.size()) {
             choice.spares.push_back(name_without_kind(share.spares[spare].name));
         }
@@ -224,7 +224,7 @@ void put_best_first(Plan& plan, Drivers drivers) {
     }
 }
 
-/// The udp interface that has this address. It takes the place of one that the user did not name.
+/// Adds the udp interface that has this address. It replaces a udp choice that the user did not name.
 void add_owner(Plan& plan, Drivers drivers, const ip::Host& host) {
     const std::optional<ip::Interface> owner = ip::interface_with(host);
     if (!owner) {
@@ -233,7 +233,7 @@ void add_owner(Plan& plan, Drivers drivers, const ip::Host& host) {
                                 to_string(host), ip::list_addresses()));
     }
     DeviceSpec spec{.kind = "udp", .name = owner->name};
-    // A firewall's range of ports holds for an interface that the list leaves out, too.
+    // A +ports range is the firewall's, so it also applies to an interface that BRAID_DEVICES leaves out.
     for (const Choice& choice : plan.choices) {
         const auto ports = choice.spec.options.find("ports");
         if (ports != choice.spec.options.end()) spec.options.insert(*ports);

@@ -25,7 +25,7 @@ std::vector<Device> survey(Drivers drivers, std::string_view devices,
 /// A network device that an endpoint is to use.
 struct LinkChoice {
     std::string key{};  ///< Endpoints whose choices have equal keys can share one link.
-    /// If Braid chose a NIC that does not open, this tries those that it left over. Throws Error.
+    /// If Braid chose a NIC that does not open, this tries the spare NICs. Throws Error.
     std::function<std::unique_ptr<Link>(const LinkRequest&)> open{};
     bool is_optional = false;  ///< Braid chose it, and the endpoint can do without it.
     std::string group{};       ///< Its kind, if BRAID_DEVICES asks for that; otherwise empty.

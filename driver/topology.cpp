@@ -30,17 +30,17 @@ std::vector<Nics> group_by(const Nics& nics, Key key) {
     return groups;
 }
 
-/// A NIC's detail starts with it: "InfiniBand", "RoCE v2", "RoCE v2 in software", "SRD".
+/// The start of Device::detail: "InfiniBand", "RoCE v2", "RoCE v2 in software", "SRD".
 std::string link_layer(const Device& nic) {
     return nic.detail.substr(0, nic.detail.find(','));
 }
 
-/// A PCIe switch has a root port to itself.
+/// Identifies the NIC's PCIe switch, since each switch has its own root port.
 std::string root_port(const Device& nic) {
     return nic.pci_bridges.empty() ? "" : nic.pci_bridges.front();
 }
 
-/// That of the NIC's GID. Empty for the default prefix, and for a point-to-point link to a router.
+/// The subnet of the NIC's GID. Empty for the default prefix, and for a point-to-point link to a router.
 std::optional<ip::Subnet> subnet(const Device& nic) {
     constexpr std::string_view ipv4_mapped = "::ffff:";
     const bool is_ipv4 = nic.address.starts_with(ipv4_mapped);
@@ -98,7 +98,8 @@ std::uint64_t distance(const Binding& binding, const Device& nic) {
     return known == binding.distances.end() ? UINT64_MAX : known->second;
 }
 
-/// A taker's even part of the items: one that it shares with its neighbours, if there are too few.
+/// Divides the items evenly, and returns this taker's part. With fewer items than takers, neighbours share
+/// one.
 template <class Item>
 std::span<const Item> slice(const std::vector<Item>& items, Ordinal taker) {
     const std::size_t begin = taker.index * items.size() / taker.count;
@@ -125,7 +126,7 @@ Nics nics_of_rank(const Nics& nics, Ordinal rank) {
     return share;
 }
 
-/// Processes whose share is more than they have room for take different blocks of it.
+/// Cuts a share down to `room` NICs. `turn` picks which block of them, so that processes differ.
 Nics take_block(Nics share, std::size_t room, std::size_t turn) {
     const std::size_t blocks = (share.size() + room - 1) / room;
     const std::size_t size = std::min(room, share.size());

@@ -92,7 +92,7 @@ public:
     /// come through on_frames() in their turn.
     virtual std::size_t on_early_frames(ConstBytes frames) noexcept = 0;
 
-    /// A peer's Rdma::write_with_immediate() has landed. False for lack of memory: a transport that can be
+    /// A peer's Rdma::write_with_immediate() has arrived. False for lack of memory: a transport that can be
     /// Connection::is_leased() then offers it again soon, and any other drops it.
     virtual bool on_immediate(std::uint32_t /*data*/, std::uint32_t /*length*/) noexcept { return true; }
 
@@ -102,7 +102,8 @@ public:
     /// The peer has shown that it lives. It comes before its first frame.
     virtual void on_established(const Address& peer) noexcept = 0;
 
-    /// Use the other transport; no frame was taken. A network connection is gone. shm's asks until dropped.
+    /// Use the other transport; no frame was taken. A network connection is gone after this call. An shm
+    /// connection repeats the call until it is dropped.
     virtual void on_redirected(const Address& peer) noexcept = 0;
 
     /// The connection is gone, and borrows nothing any more. Every frame that the peer counts as
@@ -177,10 +178,10 @@ public:
     /// Above this size, a payload is cheaper by RDMA.
     std::uint64_t rdma_threshold = UINT64_MAX;
 
-    /// A NIC carries it that registers memory, for RDMA or to send in place.
+    /// The connection's NIC registers memory, for RDMA or to send in place.
     bool registers_memory = false;
-    /// Set whenever the peer says that it lives, but is short of memory, or this end has no memory to hear
-    /// it. The handler clears it.
+    /// Set whenever the peer says that it lives, but is short of memory, or this end has no memory to receive
+    /// from it. The handler clears it.
     bool pushed_back = false;
 
 protected:

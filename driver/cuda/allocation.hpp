@@ -7,7 +7,7 @@
 
 namespace braid::driver::cuda {
 
-/// Device or managed memory. Of that from the VMM calls: one mapping.
+/// Device or managed memory. For memory from the VMM calls, it is one mapping.
 struct Allocation {
     Bytes range{};
     std::uint64_t id = 0;  ///< The buffer id. Addresses are reused, and ids are not.
@@ -21,8 +21,8 @@ struct Allocation {
 /// Empty for host memory, pinned or not, and for an address that is not allocated.
 std::optional<Allocation> find_allocation(const Library& cu, const std::byte* byte) noexcept;
 
-/// Has the program's own synchronous copies finish before they return, which a NIC depends on. It may block
-/// the first time. The context must be current.
+/// Sets SYNC_MEMOPS, so that the program's synchronous copies have finished when they return. Otherwise a NIC
+/// could overtake them. It may block the first time. The context must be current.
 Result order_with_copies(const Allocation& allocation) noexcept;
 
 }  // namespace braid::driver::cuda

@@ -101,7 +101,8 @@ private:
     std::unordered_map<std::uint16_t, LinkQueue*> queues_;  ///< By UDP port.
     List<LinkQueue, LinkQueue> links_;
     std::size_t backlog_ = 0;
-    Time recent_time_{};  ///< When some recent poll ran. A send needs no better to know that a MAC is old.
+    /// The time of a recent poll. It is exact enough for send() to tell that an ARP entry is old.
+    Time recent_time_{};
     unsigned polls_ = 0;
 
     std::uint64_t foreign_ = 0;

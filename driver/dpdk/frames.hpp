@@ -45,7 +45,9 @@ enum class Rejection : std::uint8_t {
     foreign,  ///< For another host, or of another protocol.
     malformed,
     bad_checksum,
-    unfinished_checksum,  ///< A kernel left it to a device that never came, and may have left more undone.
+    /// The sender's kernel left the checksum to an offload that no device performed. Other offloads may be
+    /// undone too.
+    unfinished_checksum,
 };
 
 using Parsed = std::variant<Rejection, Arp, Datagram>;

@@ -11,8 +11,8 @@ namespace braid::driver::dpdk {
 
 struct Neighbour {
     Station station{};
-    bool known = false;  ///< Whether the MAC is.
-    Time ask_at{};       ///< Sending after this time draws an ARP request.
+    bool known = false;  ///< Whether `station.mac` is known.
+    Time ask_at{};       ///< A send after this time also sends an ARP request.
     std::uint32_t users = 0;
 };
 
@@ -66,7 +66,7 @@ private:
     Nic& nic_;
     Station self_;
     std::map<Ipv4, Neighbour> table_;
-    std::size_t forget_at_;  ///< So many entries.
+    std::size_t forget_at_;  ///< The table size at which unused entries are dropped.
     std::vector<Waiting> waiting_;
     Time ticked_at_{};
     std::uint64_t lost_ = 0;

@@ -49,7 +49,7 @@ struct NicTraits {
     ip::Mac mac{};  ///< A reset may change it. The rest is constant.
     bool computes_checksums = false;
     std::uint32_t queue_length = 0;  ///< Frames that can wait to be received.
-    int socket = -1;  ///< Readable while one does. Only ports that lie on a kernel socket have it.
+    int socket = -1;  ///< Readable while a frame waits. Only af_packet and af_xdp ports have one.
 };
 
 /// A packet buffer of the port. It has no initialisers, because bursts of them live on the stack.
@@ -57,7 +57,7 @@ struct Frame {
     void* mbuf;
     std::byte* data;
     std::uint32_t size;
-    /// Received: the port vouches for the UDP data. To send: the port is to complete it.
+    /// On receive: the port has verified the UDP checksum. On send: the port is to complete the checksum.
     bool offloaded;
 
     Bytes bytes() const { return {data, size}; }
@@ -79,8 +79,8 @@ public:
     virtual bool allocate(std::span<Frame> frames) noexcept = 0;
     virtual void release(std::span<const Frame> frames) noexcept = 0;
 
-    /// Takes the first so many frames, and returns how many. It loses them all while the link is down
-    /// or the port is being reset.
+    /// Takes frames from the front, and returns how many. It loses them all while the link is down or the
+    /// port is being reset.
     virtual std::size_t transmit(std::span<const Frame> frames) noexcept = 0;
     virtual std::size_t receive(std::span<Frame> frames) noexcept = 0;
 

@@ -8,8 +8,8 @@
 
 namespace braid::driver::dpdk {
 
-/// A spinlock that can be biased to one link, which then comes and goes with plain stores. All others pay for
-/// that with a membarrier, so it is biased only while the port has a single link.
+/// A spinlock that can be biased to one link, which then locks and unlocks with plain stores. Any other
+/// caller needs a membarrier, so it is biased only while the port has a single link.
 class PortLock {
 public:
     /// Holds the lock for one call of a link. That link's calls must not overlap.
@@ -54,7 +54,7 @@ private:
     }
 
     std::atomic<bool> is_taken_ = false;
-    std::atomic<bool> is_inside_ = false;  ///< The owner is.
+    std::atomic<bool> is_inside_ = false;  ///< The owner holds the lock through its bias.
     std::atomic<const void*> owner_ = nullptr;
 };
 

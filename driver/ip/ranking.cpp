@@ -32,7 +32,7 @@ bool is_beneath(const Interface& lower, const Interface& upper) {
     return sends_through_parent(upper) && !stacking.is_parent_elsewhere && stacking.parent == lower.index;
 }
 
-/// Without a look at the devices beneath it.
+/// Judges the interface alone, not the devices beneath it.
 bool is_or_implies_nic(const Interface& interface) {
     const Stacking& stacking = interface.stacking;
     const bool is_hardware = !interface.pci_address.empty() || (stacking.kind.empty() && interface.mac);

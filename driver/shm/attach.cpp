@@ -25,7 +25,7 @@ constexpr std::uint32_t units_per_turn = 16 * largest_chunk;
 
 constexpr std::size_t max_peer_copies = 256;
 constexpr Duration pid_lifetime = 1ms;
-/// In a window's key, beside the command's.
+/// Set in a window's key, above the command's key, if the buffer has a memory handle.
 constexpr std::uint64_t of_region = std::uint64_t{1} << 63;
 
 std::uint32_t chunk_for(Bytes buffer) {
@@ -151,7 +151,7 @@ Status Attach::start(Route route, LocalBuffer buffer, RemoteSpot remote, Access 
     if (units_in(local.size()) > least_chunk) {
         connection->send_return(returned);
     } else {
-        // Nobody helps with a single chunk, and it must not wait for the program's next call.
+        // A single chunk cannot be shared with the peer. Copy it now, and not in the program's next call.
         end(copies_.back(), step(copies_.back(), true) == Step::copied);
         copies_.pop_back();
     }

@@ -14,7 +14,7 @@
 
 namespace braid::driver::shm {
 
-/// Pinning pages costs so much that two pipelined copies keep up with one attach until about here.
+/// Attach has to pin pages, so up to about this size two pipelined copies through buffers are as fast.
 inline constexpr std::uint64_t attach_threshold = 512 << 10;
 
 /// A Route is the index of a connection.
@@ -59,7 +59,7 @@ private:
         HeldCommand command;           ///< For that buffer.
     };
 
-    /// One that this end began. Its command keeps the Peer alive.
+    /// A copy that this end began. Its command keeps the Peer alive.
     struct Copy {
         Transfer transfer;
         Peer* peer = nullptr;
@@ -69,7 +69,7 @@ private:
         std::uint32_t next_unit = 0;
     };
 
-    /// One that the peer began.
+    /// A copy that the peer began, and that this end helps with.
     struct PeerCopy {
         Transfer transfer;
         std::shared_ptr<Peer> peer;

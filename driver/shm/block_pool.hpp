@@ -56,7 +56,7 @@ private:
     std::uint32_t capacity_;
     std::uint32_t in_use_ = 0;
     std::uint32_t peak_ = 0;
-    std::uint32_t discarded_ = 0;  ///< So many at the front of free_ have no pages.
+    std::uint32_t discarded_ = 0;  ///< This many blocks at the front of `free_` have no pages.
     std::vector<Entry> entries_;
     std::vector<std::uint32_t> free_;
 };

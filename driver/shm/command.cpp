@@ -132,7 +132,8 @@ std::optional<HeldCommand> HeldCommand::find(std::shared_ptr<Segment> segment, s
     if (!segment || generation_of(spot.key) > last_generation) return std::nullopt;
     Command& command = segment->commands[index_of(spot.key)];
     HeldCommand held(std::move(segment), command, generation_of(spot.key));
-    // If it is being reused meanwhile these are of the next generation, and the next look at `claims` fails.
+    // If the command is reused meanwhile, these fields are the next generation's. That is safe, because the
+    // next check of `claims` then fails.
     if (!held.is_open() || command.holder.load() != holder || command.access.load() != access)
         return std::nullopt;
     if (!contains(command.address.load(), command.size.load(), spot.address, size)) return std::nullopt;
@@ -140,7 +141,8 @@ std::optional<HeldCommand> HeldCommand::find(std::shared_ptr<Segment> segment, s
 }
 
 bool HeldCommand::is_open() const {
-    // A write, though of the same value, so that the loads of a copy cannot be put off until after it.
+    // A compare-exchange of the same value, and not a load, so that the preceding copy's loads cannot be
+    // reordered after it.
     return update(*command_, generation_, [](const Claims& claims) { return claims.open != 0; });
 }
 

@@ -1,6 +1,6 @@
-// Commands lend a buffer to a peer. They lie in the lender's segment, so the peer may hold any number for
-// any time, and they end in any order. A key is a command's index and generation, so an old one opens
-// nothing.
+// Commands lend a buffer to a peer. They lie in the lender's segment, so the peer may hold any number for any
+// time, and they end in any order. A key is a command's index and generation, so a stale key matches no
+// command.
 #pragma once
 
 #include <memory>
@@ -21,7 +21,7 @@ struct Chunk {
     std::uint32_t count = 0;
 };
 
-/// The owner's side. What it needs for its own safety it keeps out of the peer's reach.
+/// The owner's side. It keeps a private copy of each loan, since the peer can overwrite the command.
 class CommandTable {
 public:
     explicit CommandTable(Segment& segment)
@@ -39,7 +39,7 @@ public:
     /// Claims up to chunk.count units from chunk.first on, where the owner's previous claim ended.
     Share claim_front(std::uint64_t key, Chunk& chunk);
 
-    /// The peer can begin nothing more with it.
+    /// Closes the command, so that the peer can begin no further chunk.
     void withdraw(std::uint64_t key);
     /// Whether the peer may yet write to the buffer. One that only reads discards what it read too late, but
     /// a GPU faults if the memory is freed, so its reads count too.
@@ -83,7 +83,7 @@ public:
     bool enter();
     /// Likewise, and claims up to `most` of the last units that are left.
     std::optional<Chunk> claim_back(std::uint32_t most);
-    /// Ends either, and puts back the units that could not be copied.
+    /// Ends enter() or claim_back(), and puts back the units that could not be copied.
     void leave(std::uint32_t undone = 0);
 
 private:

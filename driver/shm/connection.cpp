@@ -27,7 +27,7 @@ bool ShmConnection::send(const Frame& frame) noexcept {
     if (services_.pools.needs_trim()) services_.events.request_lazy_poll();
     if (sent - handled > max_lag) poller_.schedule(*this);
     if (!is_taken) {
-        // It may have written a jump, which the reader must pass before the run behind it is free.
+        // push() may have written a jump. The reader must pass it before the previous cell or ring is free.
         if (writer_.position() != sent) confirm_control_slot();
         return refuse_send();
     }
@@ -92,7 +92,7 @@ bool ShmConnection::refuse_send() {
     return false;
 }
 
-// A slot that holds no frame counts in all three positions.
+// A jump or a Return takes a slot, so it advances `sent`, `acknowledged` and `handled` as a frame does.
 void ShmConnection::confirm_control_slot() {
     sent = writer_.position();
     confirm_send();

@@ -50,11 +50,12 @@ struct PollState : Hook<struct Due>, Hook<struct Delayed>, Hook<struct NoDoorbel
     ShmConnection* next_polled = nullptr;
     ShmConnection* next_waiting = nullptr;
     bool is_listed_as_waiting = false;
-    bool is_polled = false;     ///< Every poll looks at its next slot.
-    Time unwatched_at = never;  ///< When its writer was told to ring again, if it is still polled.
-    Time busy_at{};             ///< When a review last saw it move.
-    Position mark = 0;          ///< The reader's position at that review, or after the latest sleep.
-    std::uint64_t sleep = 0;    ///< That sleep.
+    bool is_polled = false;  ///< Every poll looks at its next slot.
+    /// When its writer was told to ring the doorbell again. Polling goes on for store_delay after that.
+    Time unwatched_at = never;
+    Time busy_at{};           ///< When a review last saw it move.
+    Position mark = 0;        ///< The reader's position at that review, or after the latest sleep.
+    std::uint64_t sleep = 0;  ///< The number of the sleep after which `mark` was set.
     Time retry_at = never;
 };
 
@@ -223,8 +224,8 @@ private:
     std::uint32_t incoming_index_ = 0;
 
     Phase phase_ = Phase::open;
-    Status cause_ = Status::ok;  ///< For the handler,
-    Status told_ = Status::ok;   ///< and for the peer.
+    Status cause_ = Status::ok;  ///< Reported to the handler.
+    Status told_ = Status::ok;   ///< Reported to the peer.
     Time closed_at_{};
     Time next_starvation_check_ = never;
     bool is_tentative_;  ///< It may yet fall back, so it neither sends nor receives.

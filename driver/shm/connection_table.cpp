@@ -143,7 +143,7 @@ bool ConnectionTable::try_assign(const std::shared_ptr<Peer>& peer, const Connec
         return true;
     const Channel& channel = peer->segment->channels[request.channel];
 
-    // The peer pairs before it closes, so this is read before the look for partners.
+    // The peer pairs before it closes. So read this first, and look_for_partner() then sees any pairing.
     const bool is_void = is_closed_and_empty(*peer->segment, channel);
     ShmConnection* unpaired = nullptr;
     for (ShmConnection& connection : peer->connections) {

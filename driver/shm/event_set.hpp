@@ -26,8 +26,8 @@ public:
     /// Edge-triggered: whoever takes the event reads all there is. Closing the descriptor removes it.
     bool add(int fd, Event event);
 
-    /// Counts a poll, and says whether it must be a full one: a descriptor has news, somebody has asked for
-    /// one, or there has been none for a long time.
+    /// Counts a poll, and says whether it must be a full one: a descriptor is readable, one was requested, or
+    /// there has been none for a long time.
     bool count_poll() { return --polls_left_ == 0 || watcher_.has_fired(); }
 
     /// Notes the events that have happened. It makes a system call only if there are some.

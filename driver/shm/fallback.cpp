@@ -79,8 +79,8 @@ void ShmConnection::withdraw(std::string_view cause) {
     close(Status::unreachable, Status::unreachable);
 }
 
-// Other local peers are likely to meet the same obstacle, so only the first is worth a warning. A listener
-// that is starved has given that already.
+// Other local peers are likely to meet the same obstacle, so only the first is worth a warning. A starved
+// listener has already logged its own warning.
 void ShmConnection::log_fallback(std::string_view cause) {
     const bool is_first = !std::exchange(services_.has_warned_of_fallback, true);
     const bool is_news = is_first && !services_.peers.listener().is_starved();

@@ -107,7 +107,8 @@ std::shared_ptr<Ipc::Mapping> Ipc::map(const Peer& peer, const GpuLoan& loan,
         return mappings_.back();
     }
 
-    // What lay at these addresses before has been freed, and CUDA refuses to map them while it is open.
+    // The peer has freed any earlier allocation at these addresses. CUDA refuses the new mapping until the
+    // old one is closed.
     std::erase_if(mappings_, [&](const auto& mapping) {
         const GpuLoan& old = mapping->loan;
         return mapping->peer == peer.id && old.buffer_id != loan.buffer_id &&

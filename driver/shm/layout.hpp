@@ -53,8 +53,8 @@ enum class SlotKind : std::uint8_t {
 struct alignas(cache_line) Slot {
     std::array<std::byte, inline_size> bytes;
     std::atomic<std::uint8_t> kind;
-    /// The low bits of the slot's Position. Written last: the reader polls it. Until then it is ring_slots
-    /// less, in a cell too.
+    /// The low bits of the slot's Position. Written last: the reader polls it. In a slot that is not yet
+    /// filled it is that value minus ring_slots, in rings and cells alike.
     std::atomic<std::uint16_t> sequence;
 };
 static_assert(sizeof(Slot) == cache_line);
@@ -78,7 +78,7 @@ inline constexpr std::uint64_t copy_unit = 4096;
 inline constexpr std::uint64_t max_copy_size = 1 << 30;
 inline constexpr unsigned generation_bits = 24;
 
-/// Who may do what with a command. It is one word, so that a claim and a withdrawal cannot cross.
+/// Who may do what with a command. It is one word, so that a claim and a withdrawal cannot race.
 struct Claims {
     std::uint64_t front : 19;  ///< Units below this are claimed by the owner,
     std::uint64_t back : 19;   ///< and from this one on by the peer.
@@ -114,7 +114,7 @@ enum class Attention : std::uint8_t {
     done,      ///< It will not touch the channel again.
 };
 
-/// One word, so that the reader's pairing and the writer's closing cannot cross.
+/// One word, so that the reader's pairing and the writer's closing cannot race.
 struct alignas(8) ChannelState {
     std::uint32_t generation;
     /// One more than the index of the reverse channel in the reader's segment. Zero until the reader pairs.
@@ -130,7 +130,8 @@ struct Channel {
     // The writer sets these.
     std::atomic<std::uint32_t> first_slot;
     std::atomic<std::uint8_t> wants_progress;  ///< Ring when `handled` moves. The reader clears it.
-    std::atomic<std::uint8_t> has_doorbell;    ///< Until then, the writer sends a wake-up for every frame.
+    /// Set once the writer has mapped the reader's doorbell. Until then it sends a wake-up for every frame.
+    std::atomic<std::uint8_t> has_doorbell;
 
     // The reader sets these.
     std::atomic<Attention> attention;
@@ -159,7 +160,8 @@ struct alignas(line_pair) Doorbell {
 /// Zeroed memory is its valid first state. Pages that are never used cost nothing.
 struct Segment {
     Doorbell doorbell;
-    /// The id of its transport, once that has closed in good order. A stray write is unlikely to say so.
+    /// The id of its transport, once that has closed in good order. It is not a flag, so that a stray write
+    /// is unlikely to set it.
     std::atomic<std::uint64_t> closed;
     std::array<Channel, channel_count> channels;
     /// The rings, then the cells.

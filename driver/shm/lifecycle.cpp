@@ -103,8 +103,8 @@ void ShmConnection::mark_reader(Attention attention) {
     ring_writer();
 }
 
-// An earlier connection of the two endpoints has left frames in an offer that the peer has not seen. Were
-// this one paired now, the peer could take that offer for it.
+// Whether an earlier connection of the two endpoints has left frames in an offer that the peer has not seen.
+// If this connection were paired now, the peer could mistake that offer for this one's.
 bool ShmConnection::has_unanswered_predecessor() const {
     for (const ShmConnection& other : peer_->connections) {
         if (&other == this) break;
@@ -118,7 +118,7 @@ bool ShmConnection::has_unanswered_predecessor() const {
     return false;
 }
 
-// Sends the hello that is owed, if any. Frames may follow once the kernel holds it.
+// Sends this connection's hello, if it still needs one. Frames may follow once the kernel holds it.
 void ShmConnection::greet() {
     if (peer_->is_gone() || has_withdrawn_) return;
     PeerTable& peers = services_.peers;

@@ -12,7 +12,7 @@ namespace {
 constexpr int max_accepts = 4096 + 2;
 // Senders that have connected and not yet sent. Beyond this many, the oldest has to connect again.
 constexpr std::size_t max_arrivals = 4;
-// No errno will do for this: mmap can fail with EAGAIN.
+// Not EAGAIN, because mmap can fail with that.
 constexpr int no_hello_yet = -1;
 
 }  // namespace

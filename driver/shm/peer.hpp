@@ -30,8 +30,9 @@ struct Peer : Hook<struct Unwatched>, Hook<struct Changed> {
     bool is_introduced = false;        ///< It has our segment, or the kernel holds that for it.
     bool attach_denied = false;
     bool ipc_denied = false;
-    Time pid_trusted_until{};        ///< Later, its process must be seen to live before it is attached to.
-    std::uint32_t buffers_held = 0;  ///< By all our channels to it.
+    /// After this time, the peer is probed again before an attach to one of its regions.
+    Time pid_trusted_until{};
+    std::uint32_t buffers_held = 0;         ///< By all our channels to it.
     List<ShmConnection, Peer> connections;  ///< Oldest first.
 
     // For PeerTable alone.

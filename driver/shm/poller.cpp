@@ -37,7 +37,7 @@ void remove_if(ShmConnection*& first, ShmConnection* PollState::* next, Predicat
         is_in_burst_ = true;
         return receive_all(connection.next_polled);
     }
-    // After a pause, the first frame goes up alone: a look at the slot behind it is a cache miss.
+    // After a pause, only the first frame is delivered, since reading the next slot is a cache miss.
     if (!is_in_burst_) {
         is_in_burst_ = true;
     } else if (connection.has_input()) {

@@ -8,9 +8,10 @@
 namespace braid::driver::shm {
 
 /// A writer fills a slot and then reads Channel::attention with no fence in between, since a fence would
-/// stall it until the line had crossed. So it may still read `watched` just after the reader has changed that
-/// and found the slot empty. Its store is then on its way, which takes microseconds at worst, and the reader
-/// keeps looking for this long. The same goes for Channel::handled and Channel::wants_progress.
+/// stall it until it had fetched the slot's cache line from the reader. So it may still read `watched` just
+/// after the reader has changed that and found the slot empty. Its store is then on its way, which takes
+/// microseconds at worst, and the reader keeps looking for this long. The same goes for Channel::handled and
+/// Channel::wants_progress.
 inline constexpr Duration store_delay = std::chrono::milliseconds(1);
 
 class Poller {

@@ -9,7 +9,7 @@ namespace braid::driver::shm {
 
 class ChannelReader {
 public:
-    /// False if the channel holds garbage. Until then it is empty.
+    /// False if the channel holds garbage. Before open(), the reader has no input.
     bool open(Segment& segment, std::uint32_t index);
 
     /// Null before open().

@@ -1,6 +1,6 @@
 // A transport has two abstract sockets. Its listener takes one connection for each Hello; the kernel queues
-// both, so the sender neither waits nor has to live on. Its datagram socket takes wake-ups and pings.
-// No socket stays open to a peer.
+// both, so the sender need not wait, and may exit. Its datagram socket takes wake-ups and pings. No socket
+// stays open to a peer.
 #pragma once
 
 #include <sys/types.h>

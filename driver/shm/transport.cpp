@@ -137,7 +137,7 @@ std::unique_ptr<LocalConnector> ShmTransport::attach(const Address& self, Accept
 
 [[gnu::noinline]] bool ShmTransport::poll_fully() noexcept {
     const bool was_armed = events_.disarm();
-    // Before the looks at shared memory that the deadline is for.
+    // Cleared before shared memory is read, so that this poll does the read that the deadline asked for.
     if (poller_.deadline() != never && read_clock() >= poller_.deadline()) poller_.clear_deadline();
 
     bool found = handle_events(was_armed);

@@ -158,7 +158,7 @@ void ChannelWriter::reclaim_from_peer() {
     }
 }
 
-// A writer that has gone quiet does not look at its reader, so the others do it in turn.
+// An idle writer does not read its reader's position, so other writers reclaim its buffers, round robin.
 void ChannelWriter::reclaim_from_others() {
     for (int turn = 0; turn < 4; ++turn) {
         ChannelWriter* holder = pools_.buffer_holders.pop_front();
@@ -227,7 +227,7 @@ void ChannelWriter::move_to(BlockPool& pool, std::uint32_t block) {
     start_run(is_ring, block);
 }
 
-// The sequence numbers that an earlier user left could pass for new ones.
+// The sequence numbers that an earlier user left could be mistaken for new ones.
 void ChannelWriter::clear_run(bool is_ring, std::uint32_t block, Position first) {
     Slot* const slots = &pools_.segment.slots[first_slot_of(is_ring, block)];
     for (std::uint32_t i = 0; i < (is_ring ? ring_slots : cell_slots); ++i) {

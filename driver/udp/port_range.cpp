@@ -14,9 +14,9 @@ namespace {
 
 constexpr const char* valid_range = "LOW-HIGH, two ports from 1 to 65535 in that order, such as 7000-7199";
 
-/// So many ports are left for receiving even if the launcher reports fewer ranks, or there is none.
+/// This many ports are left for receiving even if the launcher reports fewer ranks, or there is none.
 constexpr std::uint32_t least_receiving_ports = 64;
-/// Of the other ports, one in so many may be a source port.
+/// Of the other ports, one in this many may be a source port.
 constexpr std::uint32_t ports_per_source_port = 4;
 
 std::optional<PortRange> parse_range(std::string_view text) {

@@ -28,18 +28,18 @@ public:
     /// Readable while any socket is, but for one that unwatch_only() has taken out.
     int descriptor() const { return epoll_.get(); }
 
-    /// Takes only() out of the epoll, which costs its senders or its softirq a lock for each datagram.
+    /// Takes only() out of the epoll. While it is in, the kernel takes the epoll's lock for each datagram.
     void unwatch_only() noexcept;
     /// Puts it back. False if the kernel refuses.
     bool watch_all() noexcept;
 
-    /// Null unless there is exactly one socket, which is cheaper to read than to ask about.
+    /// Null unless there is exactly one socket, which is cheaper to read directly than through the epoll.
     const Entry* only() const { return only_; }
 
     /// To send from. -1 if there is none.
     int any_socket() const { return entries_.empty() ? -1 : entries_.begin()->second.socket.get(); }
 
-    /// Fills the first so many events with readable sockets. If more are readable, they take turns.
+    /// Returns an event for each readable socket. If they do not all fit, they take turns.
     std::span<const epoll_event> find_readable(std::span<epoll_event> events) const noexcept;
     static const Entry& entry_of(const epoll_event& event) { return *static_cast<Entry*>(event.data.ptr); }
 

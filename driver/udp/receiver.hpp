@@ -40,7 +40,7 @@ public:
     std::map<std::string, std::uint64_t> counters() const;
 
 private:
-    /// A program that receives so often without a sleep is polling, and needs no epoll.
+    /// After this many reads without a sleep, the program is polling, and needs no epoll.
     static constexpr std::uint64_t reads_until_unwatched = 256;
     static constexpr std::size_t slots = 16;
 

@@ -156,8 +156,8 @@ std::size_t Sender::send_singly(const Target& target, Batch batch) noexcept {
     for (std::size_t i = 0; i < batch.size(); ++i) {
         if (transmit(target, batch[i])) continue;
         if (errno == EAGAIN) return i;
-        // A connected socket fails one send with the ICMP error that an earlier one drew, perhaps from
-        // another peer. That must not cost this datagram.
+        // A connected socket fails one send with the ICMP error that an earlier one caused, perhaps to
+        // another peer. So try once more.
         if (transmit(target, batch[i])) continue;
         ++errors_;
         if (std::exchange(logged_error_, errno) != errno) {

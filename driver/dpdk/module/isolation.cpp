@@ -100,7 +100,7 @@ std::optional<Bytes> Isolation::read_arp(Bytes buffer) const noexcept {
     socklen_t length = sizeof from;
     const ssize_t size =
         recvfrom(arp_socket(), buffer.data(), buffer.size(), 0, reinterpret_cast<sockaddr*>(&from), &length);
-    // The kernel marks a frame of another VLAN so, and strips its tag.
+    // The kernel strips the tag from a frame of another VLAN, and marks it PACKET_OTHERHOST.
     if (size < 0 || from.sll_pkttype == PACKET_OTHERHOST) return std::nullopt;
     return buffer.first(size);
 }

@@ -119,8 +119,8 @@ public:
                                       ? rte_eth_rx_burst(port_.id(), 0, mbufs.data(), frames.size())
                                       : take_arp_frames(std::span(mbufs).first(frames.size()));
         for (std::size_t i = 0; i < count; ++i) {
-            // Some NICs fill only part of a buffer, such as 8 KiB, and chain another. The first has room for
-            // all.
+            // Some NICs fill only part of a buffer, such as 8 KiB, and chain another. The first buffer has
+            // room for the whole frame.
             rte_pktmbuf_linearize(mbufs[i]);
             frames[i] = frame_of(mbufs[i]);
         }

@@ -22,7 +22,8 @@ struct PoolShape {
 /// Mbufs that are only ever used under one port's lock. Null if memory is short.
 Pool make_pool(const std::string& name, const PoolShape& shape);
 
-/// While it is shared, one other thread may use the pool without that lock. That thread calls this, with it.
+/// While it is shared, one other thread may use the pool without that lock. That thread calls this while it
+/// holds the lock.
 void set_shared(rte_mempool* pool, bool is_shared);
 
 }  // namespace braid::driver::dpdk
