@@ -11,7 +11,7 @@ namespace efa_model {
 
 enum class Health : std::uint8_t { up, cut, down, fatal };
 
-/// What a device has only so many of, however many processes use it.
+/// A device's limited resources, counted over all processes that use it.
 enum Resource : std::uint8_t { protection_domains, address_handles, pinned_pages, resource_kinds };
 
 /// The state of one device that all processes see. It lives in a file of the fabric, and starts as zeroes.

@@ -176,7 +176,8 @@ Status Delivery::copy(const Pieces& local, const Pieces& remote) {
     };
     if (is_read ? result.stale_sink : result.stale_source) report_stale(queue_.place());
     if (is_read ? result.stale_source : result.stale_sink) {
-        // A receive is the target's own doing. An RDMA is not: its peer may have kept an old key.
+        // The target posted the receive, so stale pages are its breach. With RDMA they need not be: the
+        // initiator may have kept an old key.
         if (operation_.opcode() == Opcode::send) {
             report_stale(target_);
         } else {

@@ -12,7 +12,8 @@ namespace {
 
 constexpr std::uint32_t longest_segment = 64 * 1024;
 constexpr std::uint32_t sample_interval = 4096;
-/// A program that keeps changing the bytes makes one look differ with a chance of a quarter at most.
+/// How often a sample must differ to count as stale. If the program is only changing the bytes, each
+/// comparison differs with a chance of a quarter at most.
 constexpr int looks_to_be_sure = 20;
 
 using Sample = std::array<std::byte, 32>;
@@ -138,7 +139,8 @@ bool Dma::drain_pipe(const Piece& sink) {
            write_mapped(sink, bounce_.data());
 }
 
-// After a copy the two programs see the same bytes, unless one is changing them or has other pages there.
+// After a copy, both programs see the same bytes, unless one is changing them or has mapped other pages at a
+// registered address.
 bool Dma::look_for_stale_pages(const Piece& source, const Piece& sink, Result& result) {
     Samples sent{};
     Samples arrived{};

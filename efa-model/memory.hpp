@@ -37,7 +37,7 @@ struct Region {
     std::uint64_t address;
     std::uint64_t device_address;
     std::uint64_t length;
-    /// If so, under the same slot in the device's pin tables.
+    /// If pinned, it has the same slot in the device's pin tables.
     bool is_pinned;
     /// A descriptor in the owner's process.
     std::optional<int> dmabuf;
@@ -150,7 +150,8 @@ public:
     CompletionRing completion_rings[max_completion_queues];
 
 private:
-    /// A completion written down before it is made, so that the next holder of the lock can finish it.
+    /// A completion is recorded here before it is written to its ring. If the holder of the lock is killed,
+    /// the next holder finishes it.
     struct Intent {
         std::atomic<bool> pending;
         Completion entry;

@@ -91,7 +91,8 @@ bool PinTable::transfer(std::uint8_t opcode, int pipe, std::uint32_t slot, std::
     request_->len = length;
     request_->buf_index = slot;
 
-    // Both queues are set from the kernel's side, since their last user may have been killed halfway.
+    // Both queues' positions are reset from the kernel's own, since their last user may have been killed
+    // halfway.
     const std::uint32_t position = word(results.tail);
     word(results.head) = position;
     word(requests.tail) = word(requests.head) + 1;

@@ -13,7 +13,7 @@ constexpr Clock::duration shortest_poll = 10us;
 constexpr Clock::duration longest_poll = 1ms;
 /// A released thread may write the value that the doorbell held already, which looks like no write.
 constexpr Clock::duration longest_unguarded = 100ms;
-/// Asking whose code rings costs more than a packet.
+/// Finding out whether libefa rang the doorbell costs more than a packet, so it is done only this often.
 constexpr Clock::duration author_interval = 10ms;
 
 bool any_set(const std::uint16_t (&words)[3]) {

@@ -209,7 +209,7 @@ Settings Settings::from_environment() {
     const std::uint8_t usual_generation = settings.capabilities.sub_cqs ? 0 : 1;
     settings.generations = per_device(usual_generation, "EFA_MODEL_GENERATION", 3, settings.devices);
     settings.limits = read_limits();
-    // Unasked, the model does not use up a limit that the user's other programs share.
+    // By default, pin only if that does not count against `ulimit -l`, which the user's other programs share.
     const std::uint64_t usual_pin = can_pin_without_limit() && !under_valgrind() ? max_pinned_region : 0;
     settings.largest_pinned = number_or(usual_pin, "EFA_MODEL_PIN", 0, max_pinned_region);
     List{"EFA_MODEL_DOORBELLS", {{"trap", &settings.trap_doorbells}}}.apply(folded("EFA_MODEL_DOORBELLS"));
