@@ -58,24 +58,13 @@ fi_ops_ep context_ops{
     .tx_size_left = unsupported,
 };
 
-fi_ops_msg shared_message_ops{
-    .size = sizeof(fi_ops_msg),
-    .recv = call<&receive>,
-    .recvv = call<&receive_parts>,
-    .recvmsg = call<&receive_message>,
-    .send = unsupported,
-    .sendv = unsupported,
-    .sendmsg = unsupported,
-    .inject = unsupported,
-    .senddata = unsupported,
-    .injectdata = unsupported,
-};
-
-fi_ops_tagged shared_tagged_ops{
-    .size = sizeof(fi_ops_tagged),
-    .recv = call<&tagged_receive>,
-    .recvv = call<&tagged_receive_parts>,
-    .recvmsg = call<&tagged_receive_message>,
+/// fi_ops_msg or fi_ops_tagged, which have the same slots.
+template <class Table, auto Receive, auto ReceiveParts, auto ReceiveMessage>
+Table receive_only_ops{
+    .size = sizeof(Table),
+    .recv = call<Receive>,
+    .recvv = call<ReceiveParts>,
+    .recvmsg = call<ReceiveMessage>,
     .send = unsupported,
     .sendv = unsupported,
     .sendmsg = unsupported,
@@ -97,8 +86,9 @@ SharedReceiveContext::SharedReceiveContext(Domain& parent, const fi_rx_attr* att
       caps_(attributes != nullptr ? attributes->caps : 0) {
     install_unsupported_tables(*this);
     ops = &context_ops;
-    msg = &shared_message_ops;
-    tagged = &shared_tagged_ops;
+    msg = &receive_only_ops<fi_ops_msg, &receive, &receive_parts, &receive_message>;
+    tagged =
+        &receive_only_ops<fi_ops_tagged, &tagged_receive, &tagged_receive_parts, &tagged_receive_message>;
 }
 
 int SharedReceiveContext::control(int command, void* /*argument*/) {
