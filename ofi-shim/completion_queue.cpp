@@ -180,13 +180,8 @@ ssize_t CompletionQueue::read_error(fi_cq_err_entry* entry, std::uint64_t /*flag
     const std::uint32_t version = domain->fabric->api_version;
     if (version >= FI_VERSION(1, 20)) abi::source_of(*entry) = source_for(failed.peer);
 
-    // An entry that is used again still points at this queue's buffer, with the previous error's size.
     const bool has_size = version >= FI_VERSION(1, 5);
-    const bool own_buffer = has_size && entry->err_data_size > 0 && entry->err_data != nullptr &&
-                            entry->err_data != error_data_.data();
-    const std::span<char> data = own_buffer
-                                     ? std::span(static_cast<char*>(entry->err_data), entry->err_data_size)
-                                     : std::span<char>(error_data_);
+    const std::span<char> data = error_data_buffer(*entry, has_size, error_data_);
     const std::size_t size = write_error_data(*failure, domain->format, data);
     entry->err_data = data.data();
     if (has_size) entry->err_data_size = size;

@@ -78,14 +78,9 @@ ssize_t EventQueue::read_error(fi_eq_err_entry* entry, std::uint64_t flags) {
     fi_eq_entry failed{};
     std::memcpy(&failed, event.bytes.data(), sizeof failed);
 
-    // An entry that is used again still points at this queue's buffer.
     const bool has_size = fabric_->api_version >= FI_VERSION(1, 5);
-    const bool own_buffer = has_size && entry->err_data_size > 0 && entry->err_data != nullptr &&
-                            entry->err_data != error_data_.data();
     const std::string_view data = std::string_view(event.bytes).substr(sizeof failed);
-    const std::span<char> out = own_buffer
-                                    ? std::span(static_cast<char*>(entry->err_data), entry->err_data_size)
-                                    : std::span<char>(error_data_);
+    const std::span<char> out = error_data_buffer(*entry, has_size, error_data_);
     entry->fid = failed.fid;
     entry->context = failed.context;
     entry->data = failed.data;
