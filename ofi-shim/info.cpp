@@ -97,12 +97,6 @@ bool lists_efa_direct(const fi_info& hints, fi_ep_type type, const Survey& surve
            (hints.caps & (FI_TAGGED | FI_ATOMIC | FI_DIRECTED_RECV | FI_MULTI_RECV)) == 0;
 }
 
-Info copy_of(const fi_info& info) {
-    Info copy(fi_dupinfo(&info));
-    if (!copy) throw std::bad_alloc();
-    return copy;
-}
-
 /// An entry for each domain, with the attributes of `common`.
 std::vector<Info> entries_for_domains(const Request& request, fi_info& common, const Survey& survey) {
     const fi_info& hints = or_open(request.hints);
@@ -154,6 +148,12 @@ std::vector<fi_ep_type> wanted_types(const Request& request) {
 }
 
 }  // namespace
+
+Info copy_of(const fi_info& info) {
+    Info copy(fi_dupinfo(&info));
+    if (!copy) throw std::bad_alloc();
+    return copy;
+}
 
 bool is_parallel_runtime(const fi_info& hints) {
     const auto is_set = [](const char* name) { return !variable(name).empty(); };

@@ -17,6 +17,9 @@ struct FreeInfo {
 };
 using Info = std::unique_ptr<fi_info, FreeInfo>;
 
+/// Throws std::bad_alloc.
+Info copy_of(const fi_info& info);
+
 struct Request {
     std::uint32_t version = 0;
     const char* node = nullptr;

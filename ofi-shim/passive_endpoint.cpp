@@ -3,6 +3,7 @@
 #include <cstring>
 #include <map>
 
+#include "ofi-shim/attributes.hpp"
 #include "ofi-shim/connection.hpp"
 
 namespace braid::ofi {
@@ -74,10 +75,8 @@ fi_ops_cm listening_ops{
 };
 
 void replace_address(void*& field, std::size_t& length, const std::string& encoded) {
-    void* copy = std::calloc(encoded.size() + 1, 1);
-    if (copy == nullptr) throw std::bad_alloc();
-    length = encoded.copy(static_cast<char*>(copy), encoded.size());
-    std::free(std::exchange(field, copy));
+    std::free(std::exchange(field, duplicate<void>(encoded)));
+    length = encoded.size();
 }
 
 }  // namespace
@@ -139,10 +138,9 @@ void ConnectionRequest::finish() {
 PassiveEndpoint::PassiveEndpoint(Fabric& fabric, const fi_info& info, void* context)
     : Object(FI_CLASS_PEP, context),
       fabric_(fabric),
-      info_(fi_dupinfo(&info)),
+      info_(copy_of(info)),
       format_(info.addr_format),
       options_(options_for(info)) {
-    if (!info_) throw std::bad_alloc();
     require(info.ep_attr->type == FI_EP_MSG, FI_EINVAL, "fi_passive_ep needs an fi_info for FI_EP_MSG");
     if (!options_.listen) options_.listen = default_listen_for(info);
     ops = &endpoint_ops;
@@ -227,8 +225,7 @@ int PassiveEndpoint::listen() {
 }
 
 void PassiveEndpoint::report(const ConnectionEvent& event) {
-    Info info(fi_dupinfo(info_.get()));
-    if (!info) throw std::bad_alloc();
+    Info info = copy_of(*info_);
     if (!format_.is_socket() || bare_address(event.address))
         replace_address(info->dest_addr, info->dest_addrlen, format_.encode(event.address));
     const auto request = std::make_shared<ConnectionRequest>(*fabric_, listener_, event.address);

@@ -40,13 +40,12 @@ std::size_t side_of(std::size_t kind) {
 ScalableEndpoint::ScalableEndpoint(Domain& parent, const fi_info& info, void* context)
     : Object(FI_CLASS_SEP, context),
       domain(parent),
-      info_(fi_dupinfo(&info)),
+      info_(copy_of(info)),
       options_(options_for(info)),
       provider_options_(parent, info),
       counts_{std::max<std::size_t>(info.ep_attr->tx_ctx_cnt, 1),
               std::max<std::size_t>(info.ep_attr->rx_ctx_cnt, 1)},
       bindings_(parent, nullptr) {
-    if (!info_) throw std::bad_alloc();
     require(info.ep_attr->type != FI_EP_MSG, FI_EINVAL, "a scalable endpoint cannot be FI_EP_MSG");
     require(std::ranges::max(counts_) <= max_contexts, FI_EINVAL,
             "a scalable endpoint has 256 contexts of each kind at most, and none that is shared");
