@@ -28,6 +28,7 @@ provider_sources = files(
   'nic_choice.cpp',
   'passive_endpoint.cpp',
   'peek.cpp',
+  'placement.cpp',
   'poll_set.cpp',
   'provider.cpp',
   'provider_options.cpp',

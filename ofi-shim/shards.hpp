@@ -6,7 +6,6 @@
 #include <map>
 #include <mutex>
 #include <optional>
-#include <span>
 
 #include <braid/memory.hpp>
 
@@ -69,58 +68,6 @@ private:
     std::list<Shard> shards_;
     std::list<Region*> regions_;
     bool is_confined_ = false;
-};
-
-/// Where a queue or a counter is. It starts in the main domain, and may move once, before it is first used.
-class Placement {
-public:
-    /// For each binding. Two different owners, or a null one, fix it where it is.
-    void claim(const void* owner);
-    /// It stays where it is from now on.
-    Waitable& fix();
-
-    /// Needs fix(). Null for the main domain.
-    Shard* shard() const noexcept { return shard_ ? &*shard_ : nullptr; }
-
-    /// The place of one that is fixed already, if any is.
-    static std::optional<Shard*> find_fixed(std::span<Placement* const> all);
-    /// Moves and fixes them all. Throws Refusal if one is fixed elsewhere.
-    static void gather(std::span<Placement* const> all, Shard* shard);
-
-protected:
-    Placement() = default;
-    ~Placement() = default;
-
-    virtual Waitable& remake_in(braid::Domain& domain) = 0;
-
-    std::atomic<Waitable*> current_ = nullptr;
-
-private:
-    std::mutex mutex_;
-    std::atomic<bool> is_fixed_ = false;
-    const void* owner_ = nullptr;
-    Use<Shard> shard_;
-};
-
-/// Another thread may be polling the first object while it moves, so that one stays.
-template <class Core>
-class Placed final : public Placement {
-public:
-    explicit Placed(braid::Domain& domain) : first_(domain) { current_ = &first_; }
-
-    Core* operator->() const noexcept { return static_cast<Core*>(current_.load(std::memory_order_acquire)); }
-    /// Fixes it.
-    Core& fixed() { return static_cast<Core&>(fix()); }
-
-private:
-    Waitable& remake_in(braid::Domain& domain) override {
-        Core& moved = moved_.emplace(domain);
-        if constexpr (std::is_same_v<Core, braid::Counter>) moved.add(first_.read());
-        return moved;
-    }
-
-    Core first_;
-    std::optional<Core> moved_;
 };
 
 }  // namespace braid::ofi

@@ -6,7 +6,7 @@
 #include <braid/completion.hpp>
 
 #include "ofi-shim/fabric.hpp"
-#include "ofi-shim/shards.hpp"
+#include "ofi-shim/placement.hpp"
 
 namespace braid::ofi {
 
