@@ -11,7 +11,7 @@
 namespace gpu_model {
 namespace {
 
-constexpr timeval patience{.tv_sec = 10};
+constexpr timeval socket_timeout{.tv_sec = 10};
 
 /// In the abstract namespace, so that a killed process leaves nothing behind.
 struct SocketName {
@@ -61,8 +61,8 @@ void answer(int socket, SocketName& asker, const File& memory) {
 
 File ask_owner(const Export& exported) {
     const File own = bound_socket(SocketName(random_number()));
-    setsockopt(own.fd(), SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof patience);
-    setsockopt(own.fd(), SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof patience);
+    setsockopt(own.fd(), SOL_SOCKET, SO_RCVTIMEO, &socket_timeout, sizeof socket_timeout);
+    setsockopt(own.fd(), SOL_SOCKET, SO_SNDTIMEO, &socket_timeout, sizeof socket_timeout);
     SocketName owner(exported.owner);
     if (connect(own.fd(), owner.get(), owner.size) != 0) return File();
     if (TEMP_FAILURE_RETRY(send(own.fd(), &exported.key, sizeof exported.key, 0)) < 0) return File();

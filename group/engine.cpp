@@ -152,7 +152,7 @@ void Engine::close() {
 
 void Engine::on_message(const Message& message) {
     if (message.kind == Kind::ask || message.kind == Kind::answer) {
-        watches_too_many_ = true;  // Every send starts a watch, and the directory needs none.
+        has_unneeded_watches_ = true;  // Every send starts a watch, and the directory needs none.
         return context_.directory.on_message(message);
     }
     if (Formation* formation = find_formation(message.group)) {
@@ -212,7 +212,7 @@ void Engine::reply(const Message& to, Ticket as, Message message) {
     message.group = to.group;
     message.from = {context_.self, as};
     context_.send(to.from.member.contact, message);
-    watches_too_many_ = true;
+    has_unneeded_watches_ = true;
 }
 
 void Engine::on_lost(const Address& contact, Status cause) {
@@ -236,7 +236,7 @@ bool Engine::run() {
     for_each_activity([&](Activity& activity) {
         if (activity.deadline() <= context_.now) activity.on_deadline();
     });
-    if (watches_too_many_) prune_watches();
+    if (has_unneeded_watches_) prune_watches();
     end_lingering(context_.now);
 
     if (context_.upcalls.empty()) return deliver_invitation();
@@ -301,7 +301,7 @@ void Engine::reap() {
     const auto is_over = [&](const std::shared_ptr<Activity>& activity) {
         if (!activity->final_state()) return false;
         for (const auto& [ticket, message] : activity->unanswered()) unanswered.push_back(message);
-        watches_too_many_ = true;
+        has_unneeded_watches_ = true;
         // It holds the handler, whose destruction is the program's code too.
         context_.upcalls.emplace_back([activity] {});
         return true;
@@ -338,7 +338,7 @@ const Engine::Tombstone* Engine::tombstone_of(GroupId group) const {
 }
 
 void Engine::prune_watches() {
-    watches_too_many_ = false;
+    has_unneeded_watches_ = false;
     Contacts contacts;
     for_each_activity([&](const Activity& activity) { activity.list_watched(contacts); });
     context_.network.watch_only(contacts);

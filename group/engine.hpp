@@ -86,7 +86,7 @@ private:
     Serial last_serial_ = 0;
     std::shared_ptr<InvitationHandler> invitation_handler_;
     std::deque<Invitation> invitations_;
-    bool watches_too_many_ = false;
+    bool has_unneeded_watches_ = false;
 };
 
 }  // namespace braid::group

@@ -27,7 +27,7 @@ void put(std::vector<std::byte>& out, Field field) {
     append(out, std::as_bytes(std::span(&field, 1)));
 }
 
-void put_seat(std::vector<std::byte>& out, const RosterEntry& entry) {
+void put_entry(std::vector<std::byte>& out, const RosterEntry& entry) {
     append(out, entry.member.address.bytes());
     append(out, entry.member.contact.bytes());
     put(out, entry.ticket);
@@ -47,7 +47,7 @@ Field get(ConstBytes& in) {
     return field;
 }
 
-RosterEntry get_seat(ConstBytes& in) {
+RosterEntry get_entry(ConstBytes& in) {
     RosterEntry entry;
     entry.member.address = Address::from_bytes(take(in, Address::size));
     entry.member.contact = Address::from_bytes(take(in, Address::size));
@@ -59,7 +59,7 @@ Roster get_roster(ConstBytes& in, std::size_t size) {
     Roster roster;
     std::set<Ticket> tickets;
     while (roster.size() < size) {
-        roster.push_back(get_seat(in));
+        roster.push_back(get_entry(in));
         require(tickets.insert(roster.back().ticket).second, "two members have one ticket");
     }
     return roster;
@@ -95,13 +95,13 @@ std::vector<std::byte> encode(const Message& message) {
     put(out, static_cast<std::uint8_t>(message.formed));
     put(out, message.group);
     put(out, message.roster_id);
-    put_seat(out, message.from);
+    put_entry(out, message.from);
     put(out, message.subject);
     put(out, message.number);
     put(out, static_cast<std::uint16_t>(text_size));
     put(out, static_cast<std::uint32_t>(message.roster.size()));
     append(out, std::as_bytes(std::span(message.text).first(text_size)));
-    for (const RosterEntry& entry : message.roster) put_seat(out, entry);
+    for (const RosterEntry& entry : message.roster) put_entry(out, entry);
     return out;
 }
 
@@ -113,7 +113,7 @@ Message decode(ConstBytes bytes) {
     message.formed = get<std::uint8_t>(bytes) != 0;
     message.group = get<GroupId>(bytes);
     message.roster_id = get<RosterId>(bytes);
-    message.from = get_seat(bytes);
+    message.from = get_entry(bytes);
     message.subject = get<Ticket>(bytes);
     message.number = get<std::uint64_t>(bytes);
     const auto text_size = get<std::uint16_t>(bytes);

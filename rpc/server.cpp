@@ -138,10 +138,10 @@ void Server::refuse(PeerId peer, CallId call, Status status) noexcept {
 
 // A client that takes no replies could use up all the room. So when there is none, the peer that has the most
 // under way is sent away.
-Status Server::send_in_place_of_others(PeerId to, ConstBytes bytes, const PostOptions& options) noexcept try {
+Status Server::evict_and_send(PeerId to, ConstBytes bytes, const PostOptions& options) noexcept try {
     const std::vector<PeerStatistics> all = endpoint_.peer_statistics();
-    const PeerId hog = std::ranges::max_element(all, {}, &PeerStatistics::pending_operations)->id;
-    endpoint_.abort(hog);
+    const PeerId busiest = std::ranges::max_element(all, {}, &PeerStatistics::pending_operations)->id;
+    endpoint_.abort(busiest);
     return endpoint_.send(to, bytes, options);
 } catch (const std::bad_alloc&) {
     return Status::out_of_memory;

@@ -44,9 +44,9 @@ private:
     Status send_large(const Buffer& request, ConstBytes answer, std::shared_ptr<const void> owner);
     Status send(PeerId to, ConstBytes bytes, const PostOptions& options) noexcept {
         const Status status = endpoint_.send(to, bytes, options);
-        return status != Status::again ? status : send_in_place_of_others(to, bytes, options);
+        return status != Status::again ? status : evict_and_send(to, bytes, options);
     }
-    Status send_in_place_of_others(PeerId to, ConstBytes bytes, const PostOptions& options) noexcept;
+    Status evict_and_send(PeerId to, ConstBytes bytes, const PostOptions& options) noexcept;
     void release(PeerId peer, std::size_t size);
 
     const AddressTable& peers_;

@@ -193,7 +193,7 @@ using Swaps = Atomics<AtomicKind::compare_swap>;
 
 /// The server takes no part: it waits to hear that the client has finished.
 template <class Operations>
-void lend(Round& round) {
+void serve_memory(Round& round) {
     Operations operations(round);
     operations.prepare();
     round.announce_ready(round.channel.expose(round.memory()));
@@ -246,19 +246,19 @@ constexpr Test tests[] = {
     {"bidirectional", "Bandwidth, as the sum of both directions",
      two_streams, messages, bulk_sizes, 64, stream_both_ways<outgoing>, stream_both_ways<incoming>},
     {"write", "RMA writes",
-     stream, rma, bulk_sizes, 64, in_a_stream<Writes>, lend<Writes>},
+     stream, rma, bulk_sizes, 64, in_a_stream<Writes>, serve_memory<Writes>},
     {"read", "RMA reads",
-     stream, rma, bulk_sizes, 64, in_a_stream<Reads>, lend<Reads>},
+     stream, rma, bulk_sizes, 64, in_a_stream<Reads>, serve_memory<Reads>},
     {"write-latency", "RMA write latency, as a whole round trip",
-     one_at_a_time, rma, latency_sizes, 1, singly<Writes>, lend<Writes>},
+     one_at_a_time, rma, latency_sizes, 1, singly<Writes>, serve_memory<Writes>},
     {"read-latency", "RMA read latency, as a whole round trip",
-     one_at_a_time, rma, latency_sizes, 1, singly<Reads>, lend<Reads>},
+     one_at_a_time, rma, latency_sizes, 1, singly<Reads>, serve_memory<Reads>},
     {"atomic-latency", "Fetch-and-add latency, as a whole round trip",
-     one_at_a_time, atomics, "8", 1, singly<Adds>, lend<Adds>},
+     one_at_a_time, atomics, "8", 1, singly<Adds>, serve_memory<Adds>},
     {"swap-latency", "Compare-and-swap latency, as a whole round trip",
-     one_at_a_time, atomics, "8", 1, singly<Swaps>, lend<Swaps>},
+     one_at_a_time, atomics, "8", 1, singly<Swaps>, serve_memory<Swaps>},
     {"atomic-rate", "Fetch-and-add rate",
-     stream, atomics, "8", 256, in_a_stream<Adds>, lend<Adds>},
+     stream, atomics, "8", 256, in_a_stream<Adds>, serve_memory<Adds>},
     {"incast", "Incast, from every other rank to rank 0",
      incast, messages, job_sizes, 16},
     {"all-to-all", "All-to-all, from every rank to every other",

@@ -117,13 +117,13 @@ private:
         const auto deadline = Clock::now() + timeout_;
         bool answered = false;
         for (std::uint32_t round = 0; !answered && Clock::now() < deadline; ++round) {
-            bool has_hope = false;
+            bool has_usable_rail = false;
             for (std::size_t rail = first_rail; rail < std::min(end_rail, report_.rails.size()); ++rail) {
                 if (report_.rails[rail].status != Status::ok) continue;
                 send(rail, round % report_.rails[rail].paths, for_contact);
-                has_hope = true;
+                has_usable_rail = true;
             }
-            if (!has_hope) break;
+            if (!has_usable_rail) break;
             answered = await(std::min<Timeout>(timeout_ / 32, 5 * moment), is_theirs);
             update_rails();
         }

@@ -102,10 +102,11 @@ Record ControlChannel::receive(Clock::time_point deadline) {
     return {Record::Kind::closed};
 }
 
-void ControlChannel::await(std::initializer_list<const ControlChannel*> lines, Clock::time_point deadline) {
+void ControlChannel::await(std::initializer_list<const ControlChannel*> channels,
+                           Clock::time_point deadline) {
     std::vector<pollfd> watched;
-    for (const ControlChannel* line : lines) {
-        if (line != nullptr) watched.push_back({line->socket_.get(), POLLIN, 0});
+    for (const ControlChannel* channel : channels) {
+        if (channel != nullptr) watched.push_back({channel->socket_.get(), POLLIN, 0});
     }
     const auto left = std::chrono::ceil<std::chrono::milliseconds>(deadline - Clock::now());
     poll(watched.data(), watched.size(), std::max<int>(left.count(), 0));

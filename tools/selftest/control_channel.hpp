@@ -49,7 +49,7 @@ public:
     /// Gives `closed` at the deadline.
     Record receive(Clock::time_point deadline);
     /// Once take() has given nothing on each channel, sleeps until one may have more. Nulls are left out.
-    static void await(std::initializer_list<const ControlChannel*> lines, Clock::time_point deadline);
+    static void await(std::initializer_list<const ControlChannel*> channels, Clock::time_point deadline);
 
 private:
     Descriptor socket_;

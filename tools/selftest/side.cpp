@@ -36,36 +36,36 @@ std::string open_gpu() {
 
 }  // namespace
 
-Side::Side(const Check& check, const Setup& setup, ControlChannel& line)
+Side::Side(const Check& check, const Setup& setup, ControlChannel& channel)
     : domain(settings_for(check, setup)),
       peers(domain),
       queue(domain),
       endpoint(peers, queue, {.unexpected_bytes = pool_size}),
       setup_(setup),
-      line_(line),
+      channel_(channel),
       deadline_(Clock::now() + setup.limit) {}
 
-void Side::run(const Check& check, const Setup& setup, ControlChannel& line) {
+void Side::run(const Check& check, const Setup& setup, ControlChannel& channel) {
     try {
         // Before the endpoint opens, which then takes the NICs that are nearest to the GPU.
         const std::string obstacle = check.needs_gpu ? open_gpu() : "";
-        if (!obstacle.empty()) line.send({Kind::skip, obstacle});
-        Side side(check, setup, line);
+        if (!obstacle.empty()) channel.send({Kind::skip, obstacle});
+        Side side(check, setup, channel);
         side.introduce();
         const bool peer_skips = check.needs_gpu && side.meet(obstacle.empty() ? 0 : 1) != 0;
         if (obstacle.empty() && !peer_skips) check.body(side);
         if (!check.loses_its_peer) side.expect_idle();
         side.report_counters();
     } catch (const std::exception& error) {
-        line.send({Kind::failure, error.what()});
+        channel.send({Kind::failure, error.what()});
         _exit(1);
     }
-    line.send({Kind::success});
+    channel.send({Kind::success});
     _exit(0);
 }
 
 void Side::introduce(Where where) {
-    line_.send({Kind::word, endpoint.address().to_string()});
+    channel_.send({Kind::word, endpoint.address().to_string()});
     until("the other side's address", [&] { return !words_.empty(); }, where);
     peer = peers.insert(Address::parse(take_word()));
 }
@@ -99,14 +99,14 @@ void Side::report_counters() {
                              {"staged_bytes", statistics.staged_bytes}});
         }
         for (const auto& [name, value] : counters) {
-            if (value != 0) line_.send({Kind::count, fmt::format("{} {} {}", link.device, name, value)});
+            if (value != 0) channel_.send({Kind::count, fmt::format("{} {} {}", link.device, name, value)});
         }
     }
 }
 
 void Side::fail(const std::string& what, Where where) {
     const std::string_view path = where.file_name();
-    line_.send(
+    channel_.send(
         {Kind::failure, fmt::format("{} ({}:{})", what, path.substr(path.rfind('/') + 1), where.line())});
     report_counters();
     _exit(1);
@@ -114,7 +114,7 @@ void Side::fail(const std::string& what, Where where) {
 
 void Side::die() {
     report_counters();
-    line_.send({Kind::success});
+    channel_.send({Kind::success});
     raise(SIGKILL);
     _exit(1);
 }
@@ -141,7 +141,7 @@ void Side::expect_from_peer(const Buffer& buffer, std::uint64_t number, Where wh
 /// True if the other side has sent a value. Fails at the deadline, or if the other side has failed.
 bool Side::listen(const char* awaited, Where where) {
     if (Clock::now() >= deadline_) fail(fmt::format("time ran out in the wait for {}", awaited), where);
-    const std::optional<Record> record = line_.take();
+    const std::optional<Record> record = channel_.take();
     if (!record) return false;
     if (record->kind != Kind::word)
         fail(fmt::format("stopped by the other side's failure, in the wait for {}", awaited), where);
@@ -156,7 +156,7 @@ std::string Side::take_word() {
 }
 
 void Side::tell(std::uint64_t value) {
-    line_.send({Kind::word, std::to_string(value)});
+    channel_.send({Kind::word, std::to_string(value)});
 }
 
 std::uint64_t Side::hear(Where where) {
@@ -166,7 +166,7 @@ std::uint64_t Side::hear(Where where) {
 
 std::uint64_t Side::hear_without_polling(Where where) {
     while (words_.empty()) {
-        if (!listen("the other side", where)) ControlChannel::await({&line_}, deadline_);
+        if (!listen("the other side", where)) ControlChannel::await({&channel_}, deadline_);
     }
     return std::stoull(take_word());
 }
@@ -189,7 +189,7 @@ void Side::linger(Where where) {
     until("a pause to end", [&] { return Clock::now() >= end; }, where);
 }
 
-Status Side::offer(const std::function<Status()>& attempt, Where where) {
+Status Side::try_post(const std::function<Status()>& attempt, Where where) {
     Status status{};
     const auto is_decided = [&] {
         status = attempt();
@@ -200,11 +200,11 @@ Status Side::offer(const std::function<Status()>& attempt, Where where) {
 }
 
 void Side::post(const std::function<Status()>& attempt, Where where) {
-    expect_status(offer(attempt, where), Status::ok, where);
+    expect_status(try_post(attempt, where), Status::ok, where);
 }
 
 Status Side::outcome(const std::function<Status()>& attempt, Where where) {
-    const Status status = offer(attempt, where);
+    const Status status = try_post(attempt, where);
     return status == Status::ok ? next(where).status : status;
 }
 

@@ -27,7 +27,7 @@ public:
     static constexpr std::size_t pool_size = mib;  ///< For unexpected messages.
 
     /// Runs one side of the check, sends the result on the control channel, and ends the process.
-    [[noreturn]] static void run(const Check& check, const Setup& setup, ControlChannel& line);
+    [[noreturn]] static void run(const Check& check, const Setup& setup, ControlChannel& channel);
 
     bool leads() const { return setup_.leads; }
     const Setup& setup() const { return setup_; }
@@ -92,17 +92,17 @@ public:
     PeerId peer = any_peer;
 
 private:
-    Side(const Check& check, const Setup& setup, ControlChannel& line);
+    Side(const Check& check, const Setup& setup, ControlChannel& channel);
 
     void introduce(Where where = Where::current());
     void expect_idle(Where where = Where::current());
     void report_counters();
-    Status offer(const std::function<Status()>& attempt, Where where);
+    Status try_post(const std::function<Status()>& attempt, Where where);
     bool listen(const char* awaited, Where where);
     std::string take_word();
 
     const Setup& setup_;
-    ControlChannel& line_;
+    ControlChannel& channel_;
     Clock::time_point deadline_;
     std::deque<std::string> words_;
     std::deque<Completion> completions_;

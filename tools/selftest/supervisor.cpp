@@ -29,7 +29,7 @@ class Worker {
 public:
     Worker(const Check& check, const Setup& setup) : Worker(check, setup, ControlChannel::make_pair()) {}
 
-    ControlChannel& line() { return line_; }
+    ControlChannel& channel() { return channel_; }
 
     /// Says how it ended. One that is stuck in the kernel even after SIGKILL is left behind.
     std::string stop() const {
@@ -57,14 +57,16 @@ public:
 
 private:
     Worker(const Check& check, const Setup& setup, std::pair<ControlChannel, ControlChannel> ends)
-        : line_(std::move(ends.first)), log_(memfd_create("braid-log", MFD_CLOEXEC)), pid_(fork_dependent()) {
+        : channel_(std::move(ends.first)),
+          log_(memfd_create("braid-log", MFD_CLOEXEC)),
+          pid_(fork_dependent()) {
         if (pid_ != 0) return;
         dup2(log_.get(), STDERR_FILENO);
         if (!log_enabled(LogLevel::info)) set_log_level(LogLevel::info);
         Side::run(check, setup, ends.second);
     }
 
-    ControlChannel line_;
+    ControlChannel channel_;
     Descriptor log_;
     int pid_;
 };
@@ -99,7 +101,8 @@ public:
             const std::optional<Record> record = partner_has_ended_ ? std::nullopt : partner_.take();
             if (record) hear_partner(*record);
             if (!heard_worker && !record)
-                ControlChannel::await({&worker_.line(), partner_has_ended_ ? nullptr : &partner_}, deadline_);
+                ControlChannel::await({&worker_.channel(), partner_has_ended_ ? nullptr : &partner_},
+                                      deadline_);
         }
         const std::string ending = worker_.stop();
         if (!worker_has_ended_) report({Kind::failure, "it hung past its time limit, and was killed"});
@@ -118,7 +121,7 @@ private:
     }
 
     bool hear_worker() {
-        const std::optional<Record> record = worker_.line().take();
+        const std::optional<Record> record = worker_.channel().take();
         if (!record) return false;
         if (record->kind == Kind::success) worker_has_passed_ = true;
         worker_has_ended_ = record->kind == Kind::closed;
@@ -131,7 +134,7 @@ private:
         partner_has_ended_ = record.kind == Kind::end || partner_is_lost_;
         if (partner_is_lost_) record = {Kind::failure, "the control connection to it was lost"};
         note(record, result_.peer);
-        if (record.kind == Kind::word || record.kind == Kind::failure) worker_.line().send(record);
+        if (record.kind == Kind::word || record.kind == Kind::failure) worker_.channel().send(record);
     }
 
     ControlChannel& partner_;

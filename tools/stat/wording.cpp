@@ -75,7 +75,7 @@ std::string name_of(const Identity& process) {
     return process.rank ? fmt::format("rank {}, {}", *process.rank, pid) : pid;
 }
 
-std::string home_of(const Address& address) {
+std::string locator_of(const Address& address) {
     const std::string text = address.to_string();
     return text.substr(0, text.find('/'));
 }
@@ -99,7 +99,7 @@ std::string describe_peer(const Wait& wait) {
     const PendingOperation& operation = wait.operation;
     if (operation.address == Address()) return "anyone";
     const std::string process = wait.peer_process ? name_of(*wait.peer_process) + ", " : "";
-    return fmt::format("peer {} ({}{})", name_of(operation.peer), process, home_of(operation.address));
+    return fmt::format("peer {} ({}{})", name_of(operation.peer), process, locator_of(operation.address));
 }
 
 std::string describe(const Wait& wait, const Identity& owner) {
@@ -143,7 +143,7 @@ Row rail_cells(const RailStatistics& rail) {
 void add_rows(const Peer& peer, std::vector<Row>& rows) {
     const PeerStatistics& now = peer.counters.now;
     Row cells = {name_of(now.id),
-                 peer.process ? name_of(*peer.process) : home_of(now.address),
+                 peer.process ? name_of(*peer.process) : locator_of(now.address),
                  count_rate(peer.counters.per_second(&PeerStatistics::messages_sent)),
                  count_rate(peer.counters.per_second(&PeerStatistics::messages_received)),
                  to_string(now.packets_resent),
