@@ -37,7 +37,7 @@ int main(int argc, char** argv) try {
 
     if (is_target) {
         std::cout << "waiting at " << endpoint.address().to_string() << '\n' << std::flush;
-        const braid::Completion notice = queue.next(60s);  // It comes only once every byte has landed.
+        const braid::Completion notice = queue.next(60s);  // It comes only once every byte has arrived.
         check(notice.status);
         for (std::size_t i = 0; i < notice.length / page_size; ++i) {
             if (std::ranges::count(page(i), std::byte(2 * i + 1)) != page_size)

@@ -173,7 +173,7 @@ Result cuCtxSynchronize() {
         for (const auto& [handle, stream] : call.machine.streams) {
             if (stream.context == call.context_handle() && stream.last) point.after.push_back(stream.last);
         }
-        // A point of no stream, so that the default stream does not come to wait for non-blocking ones.
+        // The point is on no stream. On the default stream, it would make that wait for non-blocking ones.
         const auto queued = std::make_shared<Work>(point);
         call.machine.engine.submit(queued, {});
         const Result result = call.machine.engine.wait(*queued, call.lock);

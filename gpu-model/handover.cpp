@@ -75,7 +75,7 @@ File ask_owner(const Export& exported) {
 }
 
 File open_through_proc(const Export& exported) {
-    // By path first: the number may name something else by now, which must not be opened.
+    // Check with O_PATH first: the descriptor may now name another file, which must not be opened.
     const std::string name = "/proc/" + std::to_string(exported.pid) + "/fd/" + std::to_string(exported.fd);
     const File path(open(name.c_str(), O_PATH | O_CLOEXEC));
     struct stat status{};

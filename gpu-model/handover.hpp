@@ -18,7 +18,7 @@ struct Export {
     /// Where the allocation is in the file.
     std::uint64_t offset;
     std::uint64_t size;
-    /// Of the fields above, so that bytes that are no handle lead to no process.
+    /// Of the fields above, so that an invalid handle is refused before any process is contacted.
     std::uint64_t checksum;
 };
 static_assert(sizeof(Export) == sizeof(IpcHandle));

@@ -155,7 +155,8 @@ Result cuMemGetAccess(std::uint64_t* access, const Location* location, Address a
     });
 }
 
-// No call makes a pool, so no handle is one. Open MPI's CUDA component does not load without this symbol.
+// No call makes a pool, so every handle is invalid. Open MPI's CUDA component does not load without this
+// symbol.
 Result cuMemPoolGetAccess(Access* /*access*/, Handle /*pool*/, const Location* /*location*/) {
     return enter(harmless, [](Call& /*call*/) { return Result::invalid_value; });
 }

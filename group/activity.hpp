@@ -25,7 +25,7 @@ public:
 
     /// Set once the activity has ended.
     const std::optional<FinalState>& final_state() const { return final_state_; }
-    /// Messages that took this process for the leader before it knew that it leads. Their senders still wait.
+    /// Messages for the leader that arrived before this process knew that it leads. Their senders still wait.
     const std::map<Ticket, Message>& unanswered() const { return unanswered_; }
 
 protected:

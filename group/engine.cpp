@@ -302,7 +302,7 @@ void Engine::reap() {
         if (!activity->final_state()) return false;
         for (const auto& [ticket, message] : activity->unanswered()) unanswered.push_back(message);
         has_unneeded_watches_ = true;
-        // It holds the handler, whose destruction is the program's code too.
+        // Destroy the activity in an upcall, since destroying its handler runs the program's code.
         context_.upcalls.emplace_back([activity] {});
         return true;
     };

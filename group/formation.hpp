@@ -2,7 +2,7 @@
 //
 // The leader gathers the members, proposes a roster, and commits it once all that are not gone have agreed.
 // Until then it may change its proposal or abort. If it is lost, the next lowest ticket takes over:
-// - One that holds no proposal knows that nobody has committed, since that took its agreement. It gathers
+// - One that holds no proposal knows that nobody has committed, as a commit needs its agreement. It gathers
 //   afresh. (A guest knows nobody but its inviter until the proposal, so it can only fail.)
 // - One that holds a proposal cannot know. It inherits the proposal: it may neither change it nor abort, and
 //   commits it, unless a member tells it that the group was aborted.

@@ -4,8 +4,8 @@
 // drop a member nor add one. So when it fails or is slow, each contact is asked for singly.
 // A Process's contact never changes, so each set of ranks needs only one collective.
 //
-// A launcher with no groups gets no PMIx_Fence instead. A fence cannot be cancelled, so it stays open if a
-// rank never enters it, and Open MPI 4.1 then fails as the ranks exit. On one host, the PMIx 4.2 server
+// PMIx_Fence is not used, even if the launcher has no groups. A fence cannot be cancelled, so it stays open
+// if a rank never enters it, and Open MPI 4.1 then fails as the ranks exit. On one host, the PMIx 4.2 server
 // completes the fence twice and mpirun crashes. On several, a daemon gets the fence too late and aborts.
 #pragma once
 

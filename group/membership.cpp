@@ -97,7 +97,7 @@ void Membership::lose(Ticket ticket, Outcome outcome, const std::string& cause) 
 void Membership::on_new_leader() {
     if (leads()) {
         unanswered_.clear();
-        // The last leader's messages may not have reached everyone. A member that failed after a barrier
+        // The previous leader's messages may not have reached everyone. A member that failed after a barrier
         // must not fail that barrier for others, so the release comes first.
         announce_release(released_);
         for (const Ticket ticket : table_.gone()) tell_gone(ticket);

@@ -26,7 +26,7 @@ Time read_clock() {
     return std::chrono::steady_clock::now();
 }
 
-/// For Braid's own code. The program's is guarded where it is called, so these errors are Braid's.
+/// Logs what Braid's own code throws. The program's code goes through run_guarded() instead.
 void run_or_log(const std::function<void()>& code) {
     try {
         code();
@@ -75,7 +75,7 @@ void Runtime::stop() {
 
 void Runtime::submit(Runtime* runtime, Call call, Done done) {
     if (runtime != nullptr && runtime->owner_ == getpid()) {
-        // At once, so that a handler's invitation is in place before its verdict counts.
+        // Run it at once, so that an invitation from a handler takes effect before the handler's verdict.
         if (running == runtime) return runtime->execute(call, std::move(done));
         const auto task = [runtime, call = std::move(call), done] { runtime->execute(call, done); };
         if (runtime->mailbox_->post(task)) return;
@@ -126,7 +126,7 @@ void Runtime::run_once() {
     const Time now = read_clock();
     engine_.set_time(now);
     const Time next_look_up = job_->deliver(engine_, now);
-    // What has arrived comes before the deadlines, or a slow handler would make the others late.
+    // Deliver messages before checking deadlines, or a slow handler would time out members that answered.
     bool has_news = false;
     for (int batch = 0; batch < max_batches && network_.deliver(engine_); ++batch) has_news = true;
     if (engine_.run() || has_news || network_.deliver(engine_)) return;

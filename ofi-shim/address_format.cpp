@@ -34,7 +34,7 @@ Address parse(std::string_view text) {
     return Address::parse(text);
 }
 
-/// In a job, bytes that are no address of Braid's come from a rank that uses another provider.
+/// In a job, bytes that are not a Braid address come from a rank that uses another provider.
 Address from_bytes(ConstBytes bytes) {
     try {
         return Address::from_bytes(bytes);

@@ -172,7 +172,8 @@ AddressTable& AddressVector::table_in(Shard* shard) {
     const std::lock_guard lock(mutex_);
     if (const auto found = copies_.find(shard); found != copies_.end()) return found->second;
 
-    // A free index is filled until the later ones are in place.
+    // A table gives its lowest free index, so each free index holds a filler until the later ones are
+    // inserted.
     const Address filler = Address::parse("0.0.0.0:1");
     AddressTable copy(shard->core);
     for (std::uint32_t index = 0; index < end_; ++index)

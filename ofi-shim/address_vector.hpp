@@ -13,7 +13,7 @@
 
 namespace braid::ofi {
 
-/// A table or a map alike: an fi_addr_t is the PeerId.
+/// For both FI_AV_TABLE and FI_AV_MAP, an fi_addr_t is the PeerId.
 class AddressVector : public Object<AddressVector, fid_av> {
 public:
     AddressVector(Domain& parent, fi_av_attr& attributes, void* context);
@@ -34,7 +34,7 @@ public:
     /// The table, or its copy in a shard, with all that has been inserted.
     AddressTable& table_in(Shard* shard);
 
-    /// Takes in what other processes have added to a named vector. False if there was nothing.
+    /// Inserts the addresses that other processes have added to a named vector. False if there were none.
     bool catch_up();
 
     const Use<Domain> domain;
@@ -53,7 +53,7 @@ private:
     bool has_explicit_ids_;
     Use<EventQueue> events_;
 
-    std::mutex mutex_;  ///< For all that follows.
+    std::mutex mutex_;  ///< Guards the members below.
     std::map<Shard*, AddressTable> copies_;
     std::uint32_t end_ = 0;  ///< Past the highest index so far.
     std::optional<SharedAddresses> shared_;

@@ -59,7 +59,7 @@ void expect_within(std::uint64_t hint, std::uint64_t offered, fi_type type, cons
                                   scope);
 }
 
-/// For a refusal of what another type of endpoint may have.
+/// Names the endpoint type in a refusal, since FI_EP_RDM may offer what this type lacks.
 const char* scope_of(fi_ep_type type) {
     if (type == FI_EP_RDM) return "";
     return type == FI_EP_MSG ? " on FI_EP_MSG" : " on FI_EP_DGRAM";
@@ -86,7 +86,7 @@ std::uint64_t offered_caps(fi_ep_type type, std::uint32_t version) {
     return offered;
 }
 
-/// Programs that ask for FI_HMEM first ask again without it, and then copy device memory by themselves.
+/// A program that is refused FI_HMEM asks again without it, and then copies device memory by itself.
 void expect_device_memory_fits(const fi_info& hints, std::uint64_t caps) {
     expect((or_open(hints.domain_attr).mr_mode & FI_MR_HMEM) != 0,
            "caps asks for FI_HMEM, and mr_mode lacks FI_MR_HMEM: Braid knows GPU memory only by its region");
@@ -167,7 +167,7 @@ void describe_endpoint(const fi_ep_attr& hint, fi_ep_type type, bool impersonati
 
     expect(type == FI_EP_RDM || type == FI_EP_MSG || type == FI_EP_DGRAM,
            "ep_attr->type is none of FI_EP_RDM, FI_EP_MSG and FI_EP_DGRAM");
-    // Under another provider's name the protocol is part of the name.
+    // Under another provider's name, accept any protocol: programs use it to identify that provider.
     expect(impersonating || hint.protocol == FI_PROTO_UNSPEC || hint.protocol == own_protocol,
            "ep_attr->protocol is another provider's");
     out.type = type;
@@ -199,7 +199,7 @@ fi_progress default_data_progress(const Request& request) {
     const bool is_for_gpus =
         (or_open(request.hints).caps & FI_HMEM) != 0 && same_name(request.provider, "efa");
     if (is_for_gpus && Settings::from_environment().progress == Progress::automatic) return FI_PROGRESS_AUTO;
-    // Prompt progress takes a part of a free core, so programs that can poll are told to.
+    // FI_PROGRESS_AUTO turns on prompt progress, which uses part of a core. So the default is manual.
     return FI_PROGRESS_MANUAL;
 }
 

@@ -24,7 +24,7 @@ T* duplicate(std::string_view bytes) {
     return static_cast<T*>(copy);
 }
 
-/// A missing part of the hints leaves everything open, as one full of zeros does.
+/// The hint, or all zeros if it is null. Both mean that any value will do.
 template <class Attributes>
 const Attributes& or_open(const Attributes* hint) {
     static const Attributes open{};

@@ -27,7 +27,7 @@ std::uint64_t flags_of(const Completion& done) noexcept {
            (done.has_data ? FI_REMOTE_CQ_DATA : 0) | (done.released ? FI_MULTI_RECV : 0);
 }
 
-/// Each format is the one before it and a little more.
+/// Each entry format extends the one before it, so the size tells which fields it has.
 template <class Entry>
 void translate(const Completion& done, Entry& entry) noexcept {
     entry.op_context = done.context;
@@ -42,7 +42,7 @@ void translate(const Completion& done, Entry& entry) noexcept {
     if constexpr (sizeof(Entry) >= sizeof(fi_cq_tagged_entry)) entry.tag = done.tag;
 }
 
-/// Room for one read's completions, which is not worth clearing first.
+/// Room for one read's completions. It is a union so that they are not initialised on every read.
 union Batch {
     static constexpr std::size_t capacity = 64;
 
@@ -95,8 +95,8 @@ int interrupt(CompletionQueue& queue) noexcept {
     return 0;
 }
 
-/// Whether an entry's err_data is text. An unknown sender's is its address. The errors that programs meet
-/// every day have none, since many pass fi_cq_readerr an entry that they have not initialised.
+/// Whether an entry's err_data is text. An unknown sender's is its address. The common errors have no
+/// err_data, since many pass fi_cq_readerr an entry that they have not initialised.
 bool has_text(Status status) noexcept {
     return status != Status::unknown_sender && status != Status::no_message && status != Status::cancelled &&
            status != Status::truncated;

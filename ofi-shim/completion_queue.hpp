@@ -30,7 +30,7 @@ public:
 private:
     std::mutex mutex_;
     std::vector<std::shared_ptr<UserIds>> vectors_;
-    std::atomic<UserIds*> user_ids_ = nullptr;  ///< The latest of those.
+    std::atomic<UserIds*> user_ids_ = nullptr;  ///< The latest of `vectors_`.
 
     /// err_data, for callers that bring no buffer.
     std::array<char, max_error_data> error_data_{};

@@ -9,7 +9,7 @@ namespace braid::ofi {
 
 class ConnectionRequest;
 
-/// Connection parameters, cut to what Braid carries, as fi_cm(3) has it.
+/// Connection parameters, truncated to max_private_data, as fi_cm(3) allows.
 ConstBytes private_data_of(const void* parameters, std::size_t length) noexcept;
 
 /// What an FI_EP_MSG endpoint has beyond the others.
@@ -19,7 +19,7 @@ public:
     Connection(Endpoint& endpoint, const fi_info& info, EndpointOptions& options);
     Connection(const Connection&) = delete;
     Connection& operator=(const Connection&) = delete;
-    /// Needs an endpoint that is closed. Rejects a request that it has not accepted.
+    /// The endpoint must be closed first. Rejects the connection request if it was not accepted.
     ~Connection();
 
     int connect(const void* address, const void* parameters, std::size_t length);
@@ -27,7 +27,7 @@ public:
     int shutdown(std::uint64_t flags);
     int get_peer(void* buffer, std::size_t* length);
 
-    /// An accepting endpoint goes by its listener's address, as a TCP socket does.
+    /// An accepting endpoint reports its listener's address, as a TCP socket does.
     std::optional<Address> name;
     /// It holds the one peer.
     std::optional<AddressTable> table;

@@ -1,4 +1,4 @@
-// Questions about this host's devices, put to Braid as lists of devices.
+// Helpers for device names, and for looking a device up by an entry of Settings::devices.
 #pragma once
 
 #include <optional>
@@ -17,7 +17,7 @@ std::string kind_of(const Device& device);
 /// "eth0" for "udp:eth0".
 std::string short_name(const Device& device);
 
-/// Whether a udp device's best address is one of IPv6's that no router forwards.
+/// Whether a udp device's best address is an IPv6 link-local one.
 bool is_link_local(const Device& interface);
 
 /// The subnet that holds this IP address alone.

@@ -23,7 +23,7 @@ bool has_fixed_interface(const Location& wanted) {
     return (wanted.source && !ip_of(*wanted.source).empty()) || wanted.destination;
 }
 
-/// The one that `whole` is on comes first. Programs spread their processes over the entries, so loopback and
+/// The interface of `whole` comes first. Programs spread their processes over the entries, so loopback and
 /// interfaces with no routable address are listed only if they are that one.
 std::vector<Location> interface_domains(const Location& whole, const Location& wanted, AddressFormat format,
                                         const Survey& survey) {
@@ -33,15 +33,16 @@ std::vector<Location> interface_domains(const Location& whole, const Location& w
         const bool is_other = excludes(whole.device, device) && device.name != "udp:lo";
         if (!is_other || is_link_local(device) || !is_selectable(device, survey)) continue;
         Location domain = locate_on(device, wanted, format, survey);
-        // One that lacks the family that is asked for has got another interface's address.
+        // An interface with no address of the requested family was given another interface's, so it is
+        // skipped.
         const bool has_own_address = ip_of(*domain.source) == domain.device.address;
         if (has_own_address && !is_link_local(domain.device)) domains.push_back(std::move(domain));
     }
     return domains;
 }
 
-/// Those of the provider's own kind, or else those that Braid uses in their place. They are in the same
-/// order in every process, whichever share of them it has.
+/// The NICs of the provider's own kind, or else those that Braid uses in their place. They are sorted by
+/// name, so that every process lists them in the same order.
 std::vector<Device> listed_nics(const Survey& survey) {
     std::vector<Device> nics;
     for (const Device& device : survey.devices) {

@@ -7,8 +7,8 @@
 
 namespace braid::ofi {
 
-/// Never empty, and the first uses every device that Braid chooses, unless `wanted` names a domain: that one
-/// is then all there is. Throws Refusal as locate() does.
+/// Never empty. If `wanted` names a domain, only that one is listed. Otherwise the first uses every device
+/// that Braid chooses. Throws Refusal as locate() does.
 std::vector<Location> list_domains(const Location& wanted, AddressFormat format, fi_ep_type type,
                                    const Survey& survey);
 

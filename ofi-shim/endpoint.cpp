@@ -361,7 +361,7 @@ ssize_t Endpoint::refused(Status status) noexcept {
 }
 
 ssize_t Endpoint::refuse(int error) noexcept {
-    // This sends what FI_MORE held back, and makes room for a caller that does nothing but try again.
+    // Polling sends what FI_MORE held back, and frees room for a caller that retries without polling.
     domain->core_of(shard_).poll();
     return -error;
 }

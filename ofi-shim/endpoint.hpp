@@ -57,11 +57,11 @@ struct Side {
 };
 
 /// Collects bindings and options until fi_enable, and then has a braid::Endpoint. A context of a scalable
-/// endpoint is one too, whose braid::Endpoint belongs to that.
+/// endpoint is also an Endpoint, but the ScalableEndpoint owns its braid::Endpoint.
 class Endpoint : public Object<Endpoint, fid_ep> {
 public:
     Endpoint(Domain& parent, const fi_info& info, void* context);
-    /// `kind` is FI_CLASS_TX_CTX or FI_CLASS_RX_CTX. `pair` stands for the two contexts of one index.
+    /// `kind` is FI_CLASS_TX_CTX or FI_CLASS_RX_CTX. `pair` is the same for both contexts of an index.
     Endpoint(ScalableEndpoint& parent, const fi_info& info, std::size_t kind, const void* pair,
              void* context);
     ~Endpoint();
@@ -102,12 +102,12 @@ public:
         return static_cast<PeerId>(address | source_masks_[is_tagged]);
     }
 
-    /// What a data call returns for a post that ended so.
+    /// What a data call returns for a post with this status.
     ssize_t result_of(Status status) noexcept { return status == Status::ok ? 0 : refused(status); }
-    /// The same for one that the shim itself turns down, with a positive error number.
+    /// The same for a post that the shim itself refuses. `error` is positive.
     [[gnu::cold]] ssize_t refuse(int error) noexcept;
 
-    /// Writes an entry that the shim has made up to the receive queue.
+    /// Adds a completion of the shim's own, such as that of FI_PEEK, to the receive queue.
     Status complete_receive(const Completion& completion) noexcept;
 
     /// Null until fi_enable.

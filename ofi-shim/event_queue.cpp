@@ -113,7 +113,8 @@ void EventQueue::report_failure(struct fid& object, int error, ConstBytes privat
     push({.bytes = bytes_of(entry, private_data), .error = error, .connection = &object});
 }
 
-// Rejecting enters the listener's domain, which holds its lock while it reports here.
+// Requests are rejected after `mutex_` is released. Rejecting takes the listener's domain lock, and the
+// listener holds that lock while it reports here.
 void EventQueue::forget(const struct fid* object) {
     std::vector<Info> requests;
     {

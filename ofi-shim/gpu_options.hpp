@@ -1,4 +1,4 @@
-// Which way the bytes of device memory take. libfabric sets that for each endpoint, and Braid for a domain.
+// Chooses the GpuPath. libfabric sets its options for each endpoint, but Braid has one path for a domain.
 #pragma once
 
 #include <rdma/fi_endpoint.h>
@@ -24,7 +24,7 @@ public:
     void enable();
     bool is_enabled() const noexcept { return is_enabled_; }
 
-    /// Replaces one endpoint's need, where `automatic` is none. Returns why it cannot be met, or else null.
+    /// Changes the path that one endpoint needs; `automatic` means any. Returns why it cannot, or else null.
     const char* replace_need(GpuPath before, GpuPath after);
 
 private:
@@ -41,7 +41,8 @@ private:
     int needs_ = 0;
 };
 
-/// FI_OPT_CUDA_API_PERMITTED and FI_OPT_FI_HMEM_P2P of one endpoint. They bind its domain while it lives.
+/// FI_OPT_CUDA_API_PERMITTED and FI_OPT_FI_HMEM_P2P of one endpoint. They constrain its domain until it
+/// closes.
 class GpuOptions {
 public:
     struct Values {

@@ -16,7 +16,8 @@
 namespace braid::ofi {
 namespace {
 
-/// A socket address is the kernel's: DPDK has none, and loopback's would hide an RDMA NIC from other hosts.
+/// A socket address needs a kernel interface. DPDK has none, and other hosts could not reach an RDMA NIC
+/// through loopback's address.
 bool suits_socket_addresses(const Survey& survey) {
     const std::string kind = kind_of(survey.best());
     if (kind == "udp" || kind == "dpdk") return kind == "udp";
@@ -90,7 +91,7 @@ bool pairs_nics_with_gpus(const fi_info& hints) {
     return (or_open(hints.domain_attr).mr_mode & FI_MR_HMEM) != 0 && is_cuda_loaded();
 }
 
-/// libfabric's efa provider lists that fabric for callers that can do with what the NIC does by itself.
+/// libfabric's efa provider lists efa-direct only for callers that need no more than the NIC itself offers.
 bool lists_efa_direct(const fi_info& hints, fi_ep_type type, const Survey& survey) {
     return survey.traits.nic_kind == "efa" && kind_of(survey.best()) == "efa" && type == FI_EP_RDM &&
            or_open(hints.fabric_attr).name == nullptr && (hints.mode & FI_CONTEXT2) != 0 &&
@@ -106,8 +107,8 @@ std::vector<Info> entries_for_domains(const Request& request, fi_info& common, c
     Location wanted = wanted_location(request, hints, format);
     wanted.needs_source = type == FI_EP_MSG;
     std::vector<Location> domains = list_domains(wanted, format, type, survey);
-    // These spread their ranks over the entries, one NIC each, whereas Braid has given each rank its share of
-    // NICs already.
+    // MPI and OpenSHMEM spread their ranks over the entries, one NIC each. Braid has already given each rank
+    // its NICs, so they get one entry.
     if (is_parallel_runtime(hints)) domains.resize(1);
     if (domains.size() > 1 && domains.front().domain == all_rails && pairs_nics_with_gpus(hints))
         domains.erase(domains.begin());

@@ -29,7 +29,7 @@ struct Request {
     /// The name under which Braid is asked, and whether ";ofi_rxm" follows it.
     std::string_view provider{};
     bool layered = false;
-    /// It names no provider, and Braid answers it under its own name as well as this one.
+    /// The request names no provider, so Braid answers under its own name as well as under `provider`.
     bool is_beside_own_name = false;
 };
 

@@ -100,7 +100,8 @@ Device best_interface(const std::string& domain, int preferred, const Survey& su
     return found && !is_link_local(*found) ? *found : candidates.front();
 }
 
-/// Unless the program names it, one that has only a link-local address of that family beats only loopback.
+/// An interface with only a link-local address of that family ranks just above loopback, unless the program
+/// names it.
 Device best_interface_of_family(const std::string& domain, int family, const Survey& survey) {
     std::optional<Device> link_local;
     for (const Device& candidate : candidate_interfaces(domain, survey)) {
@@ -215,7 +216,7 @@ std::string devices_for(const Location& place, std::string_view provider, const 
     const Restriction restriction = read_restriction(provider, settings);
     std::vector<std::string> entries = restriction.devices;
     if (place.source) {
-        // The address's interface adds a link, and says nothing of the others.
+        // The source address's interface adds a link, so leave room for it.
         entries.resize(std::min(entries.size(), max_links - 1));
     } else if (entries.empty()) {
         entries = picked;

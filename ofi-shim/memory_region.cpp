@@ -51,7 +51,7 @@ void describe_device_memory(const fi_mr_attr& attributes, std::uint64_t flags, R
     }
 }
 
-/// It is no error, since Open MPI names the current GPU, whichever has the memory.
+/// Only a warning, since Open MPI names the current GPU even if another has the memory.
 void warn_of_wrong_gpu(int named, std::optional<int> actual) {
     static std::atomic<bool> has_warned = false;
     if (!actual || *actual == named || has_warned.exchange(true)) return;
@@ -74,7 +74,7 @@ RegionOptions options_for(const fi_mr_attr& attributes, const iovec& memory, int
     return options;
 }
 
-/// Programs keep the keys of efa and verbs in 32 bits. So few can collide, and are then drawn again.
+/// Programs keep the keys of efa and verbs in 32 bits. Random keys that short can collide, so retry.
 braid::MemoryRegion make_region(Domain& domain, const iovec& memory, RegionOptions options) {
     const Bytes bytes(static_cast<std::byte*>(memory.iov_base), memory.iov_len);
     const bool has_short_keys = traits_of(domain.fabric->provider).key_size == sizeof(std::uint32_t);

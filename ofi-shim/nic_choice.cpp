@@ -27,7 +27,7 @@ struct Entry {
     std::string options;
 };
 
-/// If the list is left to Braid, the kinds that it chose.
+/// The entries of Settings::devices or, if that is empty, the kinds of device that Braid chose.
 std::vector<Entry> entries_of(const Survey& survey) {
     std::vector<Entry> entries;
     std::string_view rest = survey.settings.devices;

@@ -10,7 +10,7 @@ namespace braid::ofi {
 /// Whether the user's settings let a domain use the device, though Braid may have chosen another.
 bool is_selectable(const Device& device, const Survey& survey);
 
-/// Whether a domain on `nic` alone does without `other`. An interface excludes only other interfaces, since
+/// Whether a domain for `nic` alone leaves `other` out. An interface excludes only other interfaces, since
 /// RDMA NICs are reached through it; an RDMA NIC excludes all but interfaces and shm.
 bool excludes(const Device& nic, const Device& other);
 

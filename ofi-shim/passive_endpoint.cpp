@@ -9,8 +9,8 @@
 namespace braid::ofi {
 namespace {
 
-/// What fi_info::handle may be. Programs pass handles that have ended, on their error paths, so each is
-/// looked up.
+/// The valid values of fi_info::handle. Programs pass stale handles on their error paths, so each is looked
+/// up before use.
 struct Handles {
     std::mutex mutex;
     std::map<const fid*, std::shared_ptr<ConnectionRequest>> requests;
@@ -128,7 +128,7 @@ void ConnectionRequest::reject_abandoned(const Fabric& fabric) {
     for (const auto& request : abandoned) request->reject({});
 }
 
-/// Needs a caller that holds the request.
+/// The caller must hold a reference to the request, since this drops the one in handles().
 void ConnectionRequest::finish() {
     listener_.reset();
     const std::lock_guard lock(handles().mutex);

@@ -13,8 +13,8 @@
 
 namespace braid::ofi {
 
-/// A passive endpoint is of no fi_domain, so it has a braid::Domain of its own, which the progress thread
-/// serves.
+/// A passive endpoint belongs to no fi_domain, so it has a braid::Domain of its own, which the progress
+/// thread serves.
 struct Listener {
     Listener(const Settings& settings, const EndpointOptions& options)
         : domain(settings), table(domain), queue(domain), endpoint(table, queue, options) {}
@@ -36,7 +36,8 @@ public:
     /// For fi_endpoint. Throws Refusal.
     static std::shared_ptr<ConnectionRequest> attach(const fid* handle);
 
-    /// For a fabric that closes: those that the program has neither answered nor given an endpoint.
+    /// When a fabric closes: rejects the requests that the program has neither answered nor given an
+    /// endpoint.
     static void reject_abandoned(const Fabric& fabric);
 
     Status accept(braid::Endpoint& acceptor, ConstBytes private_data, ConnectionCallback callback);
@@ -59,7 +60,7 @@ public:
     PassiveEndpoint(Fabric& fabric, const fi_info& info, void* context);
     ~PassiveEndpoint();
 
-    /// If the handle is a passive endpoint, that gives up its address, for an active one to have.
+    /// If the handle is a passive endpoint, stops it and returns its address, for an active endpoint to use.
     static std::optional<Address> take_address(const struct fid* handle);
 
     int bind(struct fid* other, std::uint64_t flags);

@@ -15,15 +15,15 @@ namespace braid::ofi {
 /// Where a queue or a counter is. It starts in the main domain, and may move once, before it is first used.
 class Placement {
 public:
-    /// For each binding. Two different owners, or a null one, fix it where it is.
+    /// Called for each binding. A second owner, or a null one, fixes it in its current domain.
     void claim(const void* owner);
-    /// It stays where it is from now on.
+    /// Keeps it in its current domain from now on.
     Waitable& fix();
 
-    /// Needs fix(). Null for the main domain.
+    /// Valid once it is fixed. Null for the main domain.
     Shard* shard() const noexcept { return shard_ ? &*shard_ : nullptr; }
 
-    /// The place of one that is fixed already, if any is.
+    /// The shard of the first that is already fixed. Empty if none is.
     static std::optional<Shard*> find_fixed(std::span<Placement* const> all);
     /// Moves and fixes them all. Throws Refusal if one is fixed elsewhere.
     static void gather(std::span<Placement* const> all, Shard* shard);
@@ -43,7 +43,7 @@ private:
     Use<Shard> shard_;
 };
 
-/// Another thread may be polling the first object while it moves, so that one stays.
+/// A move makes a new object and keeps the first, which another thread may still be polling.
 template <class Core>
 class Placed final : public Placement {
 public:

@@ -25,9 +25,9 @@ bool find_providers(Text& directory) {
     return true;
 }
 
-/// libfabric registers one name each time it comes across the provider. So after the provider's own
-/// directory comes one with only a link to it, once for each further name. Intel's libfabric opens no such
-/// link, but takes "+FILE", which libfabric 1.17 does not.
+/// libfabric registers one name each time it finds the provider on the path. So the path has the provider's
+/// directory and then, once for each further name, a directory with only a link to it. Intel's libfabric
+/// opens no such link, but takes "+FILE", which libfabric 1.17 does not.
 void set_provider_path(std::string_view directory, std::string_view replaced, bool with_braid) {
     Text aliases;
     Text file;

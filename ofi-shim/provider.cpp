@@ -105,7 +105,7 @@ std::vector<Info> entries_under(std::string_view name, Request request, HostDevi
     std::vector<Info> entries;
     request.layered = name == layer_name;
     const auto providers = request.layered ? layered_cores(requested, devices) : std::vector{name};
-    // A request for "tcp" comes to the layer too, and the core provider's name then speaks for both.
+    // A request for "tcp" also reaches ofi_rxm. Only the core provider then warns of a refusal.
     const bool by_name = request.layered ? mentions(requested, layer_name) : !requested.empty();
     for (const std::string_view provider : providers) {
         request.provider = provider;
@@ -114,12 +114,12 @@ std::vector<Info> entries_under(std::string_view name, Request request, HostDevi
     return entries;
 }
 
-/// libfabric asks the names that it knows first and Braid's own last, so what the first of them finds for a
-/// request with no name is kept until then.
+/// For a request that names no provider, libfabric asks the names that it knows first, and Braid's own last.
+/// The devices are listed for the first and kept until the last.
 thread_local HostDevices devices_of_unnamed_request;
 
 std::vector<Info> entries_beside_own_name(std::string_view name, Request request) {
-    // A list of exclusions may have Braid's own name in it, and nothing would then drop the devices.
+    // A list of exclusions may include Braid's own name, and the kept devices would then never be cleared.
     const bool excludes_names = or_open(or_open(request.hints).fabric_attr).prov_name != nullptr;
     HostDevices unshared;
     HostDevices& devices = excludes_names ? unshared : devices_of_unnamed_request;

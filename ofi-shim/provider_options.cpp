@@ -158,7 +158,7 @@ int ProviderOptions::set_efa(int name, const void* value, std::size_t length) co
     case abi::efa_write_in_order_aligned_128_bytes:
         return accept_if(!take_flag(value, length), "Braid places the bytes of a transfer in any order");
     case abi::efa_homogeneous_peers:
-        // It is a promise by the program, of which Braid has no need.
+        // The program promises that all peers are alike. Braid does not need that.
         take_flag(value, length);
         return 0;
     case abi::efa_use_unsolicited_write_recv:

@@ -18,7 +18,7 @@ public:
     int open_transmit_context(int index, fi_tx_attr* attributes, fid_ep** handle, void* context);
     int open_receive_context(int index, fi_rx_attr* attributes, fid_ep** handle, void* context);
 
-    /// Enables a context, or takes in its new bindings.
+    /// Enables a context, or applies its new bindings.
     void enable(Endpoint& context);
     void remove(Endpoint& context) noexcept;
 

@@ -7,7 +7,7 @@ namespace braid::ofi {
 
 Use<Shard> Shards::take() {
     const std::lock_guard lock(mutex_);
-    // A program that has promised one thread at a time has no lock to share.
+    // With Threading::single there is no lock contention, so shards would gain nothing.
     if (settings_.threading == Threading::single || is_confined_) return {};
     for (Shard& shard : shards_) {
         if (shard.users == 0) return Use(shard);

@@ -1,4 +1,4 @@
-// A braid::Domain is one lock. So a scalable endpoint's further contexts each get a domain of their own, a
+// A braid::Domain has one lock. So a scalable endpoint's further contexts each get a domain of their own, a
 // shard, with the queues and counters that only they use, and with copies of the regions and address vectors.
 #pragma once
 
@@ -24,10 +24,10 @@ class Shards {
 public:
     explicit Shards(Settings settings) : settings_(std::move(settings)) {}
 
-    /// One that nothing uses. Empty if contexts are to stay in the main domain.
+    /// An unused shard, new if need be. Empty if contexts are to stay in the main domain.
     Use<Shard> take();
 
-    /// For those that there are, and those to come.
+    /// Applies to existing and future shards.
     void set_gpu_path(GpuPath path);
 
     /// Keeps a copy of a region in each shard.

@@ -42,7 +42,7 @@ private:
 
     std::uint64_t caps_;
     std::size_t min_multi_receive_ = default_min_multi_receive;
-    /// Whether a receive without FI_COMPLETION may be quiet: so it may if every member's could.
+    /// A receive without FI_COMPLETION is quiet only if every member has FI_SELECTIVE_COMPLETION.
     std::atomic<bool> is_selective_ = false;
 
     std::mutex mutex_;

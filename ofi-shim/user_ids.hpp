@@ -10,7 +10,7 @@
 
 namespace braid::ofi {
 
-/// Those of one address vector. The queues that report them may outlive it.
+/// The user IDs of one address vector. The queues that report them may outlive it.
 class UserIds {
 public:
     /// With `is_explicit`, a peer that has been given none is reported as unknown.
@@ -31,7 +31,7 @@ public:
         return is_explicit_ ? FI_ADDR_NOTAVAIL : fi_addr_of(peer);
     }
 
-    /// A completion does not say which vector its peer is of.
+    /// A completion does not say which address vector its peer belongs to.
     static void require_own_queue(bool has_it) {
         require(has_it, FI_EOPNOTSUPP,
                 "FI_AV_USER_ID needs receive queues that serve no other address vector");

@@ -71,7 +71,8 @@ Status Node::call(PeerId server, Method method, Payload request, Deadline deadli
     return core_->client.call(server, method, request, deadline, callback);
 }
 
-// If a handler throws meanwhile, the call still has the request. So the exception waits for the call's end.
+// If a handler throws meanwhile, the call still uses the request's bytes. So rethrow only once the call has
+// ended.
 Reply Node::Awaitable::get() const {
     std::optional<Reply> result;
     const Status status =

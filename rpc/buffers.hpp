@@ -14,7 +14,7 @@ struct Context {
 
 /// The bytes of one request or reply.
 struct Buffer : Context {
-    /// Points to null once the node has closed, which the program's requests and replies may outlive.
+    /// Points to null once the node has closed. The program's requests and replies may outlive the node.
     std::shared_ptr<Core*> core;
     std::unique_ptr<std::byte[]> storage;
     Bytes bytes;

@@ -6,8 +6,8 @@
 namespace braid::rpc {
 namespace {
 
-/// A small request reports only a failure, which may come after its call has ended. So its context is no
-/// pointer, but the id as an odd number.
+/// A small request reports only a failure, which may come after its call has ended. So its context is not a
+/// pointer, but the call's id, shifted and made odd.
 void* context_of_request(CallId id) {
     return reinterpret_cast<void*>(id << 1 | 1);
 }
@@ -113,8 +113,8 @@ void Client::on_received(const Completion& completion) {
     finish_if_over(call);
 }
 
-/// The failure of a small request, if any, is in the queue by now, and tells whether it had left. So the call
-/// ends with a marker behind that: a completion that is not a receive's.
+/// If a small request has failed, its completion is already queued, and tells whether the request had left.
+/// To handle that first, the call ends at a marker completion that is queued behind it.
 void Client::fail_later(Call& call, Status status) {
     if (call.reply.status == Status::ok) call.reply.status = status;
     const Completion last{.context = &call, .operation = Operation::release};

@@ -33,7 +33,7 @@ private:
         bool is_sending = false;  ///< A large request, which has a completion even if it succeeds.
         bool is_receiving = false;
         bool awaits_small = false;          ///< The completion of its first receive has not been handled.
-        std::optional<Completion> arrival;  ///< A large reply, until then.
+        std::optional<Completion> arrival;  ///< A large reply that waits for that completion.
     };
 
     Call* find(CallId id);
@@ -49,7 +49,7 @@ private:
     std::size_t max_size_;
     std::deque<Call> calls_;
     std::vector<Call*> free_;
-    Call* next_ = nullptr;  ///< A free one that has its buffer, so that a request leaves at once.
+    Call* next_ = nullptr;  ///< A free call that has its reply buffer, so that a request leaves at once.
 };
 
 }  // namespace braid::rpc

@@ -2,7 +2,7 @@
 
 namespace braid::rpc {
 
-// The depth is the greatest, so that what waits for a dead peer leaves room for the others.
+// The largest transmit depth, so that operations that wait for a dead peer leave room for other peers.
 Core::Core(Domain& domain, const Options& options)
     : peers(domain),
       queue(domain),
@@ -45,7 +45,8 @@ bool Core::poll() {
         next_ = 0;
     }
     if (!has_unhandled()) return false;
-    // No part reads a completion after it has called the program, whose own poll may overwrite it.
+    // The client and server must not read a completion after calling the program, whose poll may overwrite
+    // it.
     while (has_unhandled()) dispatch(batch_[next_++]);
     return true;
 }

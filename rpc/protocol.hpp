@@ -2,7 +2,7 @@
 //
 // A small request or reply finds a receive posted, and takes the fast path. A large one is tagged so that it
 // matches none: it is reported as an arrival, and gets a buffer of its own size. So does a small one that
-// finds no receive, and no sender can hold up another.
+// finds no receive. That way, no sender can hold up another.
 #pragma once
 
 #include <braid/rpc.hpp>
@@ -11,7 +11,7 @@ namespace braid::rpc {
 
 inline constexpr std::size_t max_small_size = max_inject_size;
 
-/// Other ids are indices of the table, which the program may give to another peer.
+/// Whether the endpoint accepted this peer. Other ids are table indices, which the program may reuse.
 constexpr bool is_accepted(PeerId peer) {
     return static_cast<std::uint32_t>(peer) >= 1U << 30;
 }

@@ -22,7 +22,7 @@ void Server::handle(Method method, Node::Handler handler) {
     post_receives();
 }
 
-// Without memory, requests are announced.
+// If memory runs out, fewer receives are posted, and requests are reported as arrivals instead.
 void Server::post_more() try {
     for (; posted_ < wanted_; ++posted_) {
         OwnedBuffer buffer = buffers_.take(max_small_size);
@@ -136,8 +136,8 @@ void Server::refuse(PeerId peer, CallId call, Status status) noexcept {
     send(peer, {}, {.tag = call, .data = static_cast<std::uint64_t>(status), .copy = true, .quiet = true});
 }
 
-// A client that takes no replies could use up all the room. So when there is none, the peer that has the most
-// under way is sent away.
+// A client that takes no replies could fill the transmit queue. So when it is full, abort the peer with the
+// most pending operations.
 Status Server::evict_and_send(PeerId to, ConstBytes bytes, const PostOptions& options) noexcept try {
     const std::vector<PeerStatistics> all = endpoint_.peer_statistics();
     const PeerId busiest = std::ranges::max_element(all, {}, &PeerStatistics::pending_operations)->id;

@@ -63,7 +63,7 @@ public:
 
 private:
     [[noreturn]] static void answer(int socket) {
-        // Or a signal to every process called braid would look like one to the group.
+        // Otherwise a signal to every process named braid would look like a signal to the group.
         rename_process("group-signals");
         prctl(PR_SET_DUMPABLE, 0);  // Some versions of pidof read /proc/PID/exe.
         dup2(socket, STDIN_FILENO);

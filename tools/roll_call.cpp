@@ -35,8 +35,8 @@ std::vector<std::uint32_t> own_addresses(std::string_view interface) {
     return found;
 }
 
-/// That of the first udp interface in BRAID_DEVICES that this host has. Otherwise loopback, unless the job
-/// may use a device that does not say how its hosts reach this one.
+/// The address of the first udp interface in BRAID_DEVICES that this host has. Otherwise INADDR_ANY if the
+/// job may use another network device, and else loopback.
 std::uint32_t address_to_bind() {
     std::string_view rest = ofi::variable("BRAID_DEVICES");
     bool has_device = false;

@@ -42,7 +42,7 @@ void set_random_job_key() {
     setenv("BRAID_JOB_KEY", fmt::format("{:02x}", fmt::join(key, "")).c_str(), 1);
 }
 
-/// To the `braid run` that this one runs under, if any.
+/// Reports the usage to the outer `braid run`, if this one runs under another.
 void pass_on(Usage usage, const std::string& outer_record) {
     setenv(ofi::record_variable, outer_record.c_str(), 1);
     if (usage == Usage::used) ofi::note(ofi::RunEvent::used);
@@ -77,7 +77,7 @@ void say(std::string_view line) {
     if (!line.empty()) dprintf(STDERR_FILENO, "braid: %.*s\n", static_cast<int>(line.size()), line.data());
 }
 
-/// Missing ranks explain a failure better than that Braid went unused.
+/// For a failed job, missing ranks are reported in preference to "never used Braid".
 void report(const RollCall& roll_call, Usage usage, bool succeeded) {
     const std::string missing = succeeded ? "" : roll_call.describe_missing();
     const char* complaint = ofi::complaint_about(usage);
@@ -86,7 +86,7 @@ void report(const RollCall& roll_call, Usage usage, bool succeeded) {
 
 [[noreturn]] void become(const CommandLine& command) {
     setenv(ofi::command_variable, std::to_string(getpid()).c_str(), 1);
-    // If it cannot start, there is no job to judge.
+    // If the command cannot start, note a launch, which suppresses the "never used Braid" line.
     replace_with(command, [] { ofi::note(ofi::RunEvent::launched, getpid()); });
 }
 

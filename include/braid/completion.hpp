@@ -45,7 +45,7 @@ struct Completion {
     bool tagged = false;
     bool has_data = false;
     bool released = false;  ///< The last use of a multi-receive buffer: the caller may reuse it.
-    /// With a failed send, RMA or atomic: the peer may have got it, or may yet. If false, it never does.
+    /// With a failed send, RMA or atomic: the peer may have it, or may still get it. If false, it never will.
     bool may_have_arrived = false;
 
     /// With Operation::arrival.

@@ -26,7 +26,7 @@ enum class GpuPath : std::uint8_t {
     staged,     ///< By CUDA copies through the host alone.
 };
 
-/// The sizes, in bytes, at which a transfer changes its way.
+/// The sizes, in bytes, at which a transfer changes its method.
 struct Thresholds {
     /// From this size, a registered buffer is sent with no copy.
     std::uint64_t zero_copy = 2 << 10;

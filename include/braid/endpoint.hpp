@@ -39,7 +39,7 @@ struct PostOptions {
     bool quiet = false;  ///< Write no completion on success. Counters still count.
     bool more = false;   ///< Another post follows at once, so this one may wait to share its packet.
     bool fence = false;  ///< This and later operations wait until earlier ones to the peer have ended.
-    /// It then ends as by Endpoint::abort(), with Status::expired. If it had not left, it never does.
+    /// At the deadline it ends as by Endpoint::abort(), with Status::expired. If unsent, it is never sent.
     Deadline deadline{};
 };
 
@@ -134,7 +134,7 @@ public:
               const EndpointOptions::Counters& counters);
 
     /// Makes a new endpoint, of any domain, a context of this one. Peers reach it as context_of() this one,
-    /// and take its messages for this one's. Throws Error.
+    /// and see its messages as coming from this one. Throws Error.
     void add_context(std::size_t index, Endpoint& context);
 
     [[nodiscard]] Status send(PeerId to, ConstBytes message, const PostOptions& options = {}) noexcept;
@@ -215,7 +215,7 @@ public:
     [[nodiscard]] Status read(PeerId from, std::span<const Bytes> parts, RemoteMemory source,
                               const PostOptions& options = {}) noexcept;
     /// One operation that moves many ranges, in any order. Its remote data reaches the target only once every
-    /// byte has landed. The list is Braid's until it ends, like the buffer.
+    /// byte has arrived. The list is Braid's until it ends, like the buffer.
     [[nodiscard]] Status write_batch(PeerId to, ConstBytes source, RemoteMemory target,
                                      std::span<const Range> ranges, const PostOptions& options = {}) noexcept;
     [[nodiscard]] Status read_batch(PeerId from, Bytes sink, RemoteMemory source,

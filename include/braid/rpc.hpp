@@ -81,7 +81,7 @@ public:
     ~Node();
 
     Address address() const noexcept;
-    /// Insert servers here. Clients are accepted by themselves.
+    /// Insert servers here. Clients are accepted automatically.
     AddressTable& peers() noexcept;
     /// To sleep on in a loop of your own, or to interrupt wait(). Take no completion from it.
     CompletionQueue& queue() noexcept;

@@ -37,7 +37,7 @@ enum class Obstacle : std::uint8_t {
     credit,   ///< The peer holds too many unexpected messages.
     window,   ///< The congestion window or the link is full.
     ack,      ///< Its packets were sent, and are not acknowledged yet.
-    answer,   ///< The peer has not reported that it carried the operation out.
+    answer,   ///< The peer has not reported that it carried out the operation.
     data,     ///< Its bytes are being transferred.
 };
 

@@ -155,7 +155,7 @@ void forward_by_hydra(const Process& mpiexec) {
     }
 }
 
-/// So does srun. `sbatch --export=NONE` tells it not to, by a variable.
+/// srun also passes every variable on by default. `sbatch --export=NONE` turns that off through a variable.
 void forward_by_srun(const Process& srun) {
     extend_options(srun.options(), "export");
     for (const char* name : {"SLURM_EXPORT_ENV", "SRUN_EXPORT_ENV"}) {

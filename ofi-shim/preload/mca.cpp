@@ -9,7 +9,7 @@ namespace {
 
 constexpr std::string_view blanks = " \t\r\n";
 
-/// The folder is compiled into Open MPI. It is PREFIX/etc, but for Debian's and Red Hat's packages.
+/// The folder is compiled into Open MPI. It is PREFIX/etc, except in Debian's and Red Hat's packages.
 void add_system_files(Text& files) {
     const auto add = [&](std::string_view folder, std::string_view rest) {
         files.add(folder, ",") << rest << "/openmpi-mca-params.conf";

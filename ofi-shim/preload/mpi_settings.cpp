@@ -10,7 +10,7 @@
 namespace braid::ofi {
 namespace {
 
-/// "NAME=VALUE ..." for each variable that the preload has set. A child takes these back and decides again,
+/// "NAME=VALUE ..." for each variable that the preload has set. A child unsets these and decides again,
 /// because a launcher or a script may have changed one of them.
 constexpr const char* applied_variable = "BRAIDRUN_APPLIED";
 /// The last warning, so that children do not repeat it.
@@ -51,7 +51,8 @@ bool has_several_hosts() {
     return ranks != variable("OMPI_COMM_WORLD_LOCAL_SIZE");
 }
 
-/// Its compiler wrapper links it statically, which leaves no symbol, so it is known by one of its messages.
+/// OpenCoarrays' compiler wrapper links it statically, which leaves no symbol. So look for one of its
+/// messages.
 bool has_opencoarrays() {
     return has_library("libcaf") || program_has_text("runtime error on image %d");
 }
@@ -126,7 +127,7 @@ private:
         if (users(parameter).empty()) set((Text("OMPI_MCA_") << parameter).view(), value);
     }
 
-    /// With btl/ofi as its only way out, ob1 runs on Braid too.
+    /// If btl/ofi is its only transport, ob1 runs on Braid too.
     bool has_only_ofi_btl() const { return users("btl") == "self,ofi" || users("btl") == "ofi,self"; }
 
     /// The user's parameter that keeps messages off Braid, if any.

@@ -58,7 +58,7 @@ std::size_t count_values(Launcher launcher, std::string_view word, std::string_v
     return mentions(is_srun ? of_srun : of_mpirun, name) ? 1 : 0;
 }
 
-/// They end at the first word that may be the program, so that none of its arguments is ever changed.
+/// The options end at the first word that may be the program, so that its arguments are never changed.
 std::span<char*> options_in(Launcher launcher, std::span<char*> words) {
     for (std::size_t index = 0; index < words.size(); ++index) {
         const std::string_view word = words[index];

@@ -101,7 +101,7 @@ void start_rank() {
 
 void watch_usage(const Process& process) {
     if (variable(record_variable).empty()) return;
-    // It lists providers and opens none, so it is no job to judge.
+    // fi_info lists providers and opens none, so it must not draw the "never used Braid" warning.
     if (is_command() && std::string_view(program_invocation_short_name) == "fi_info") note(RunEvent::used);
     // The provider answers too, but MPI may end the job before a slow rank has opened it.
     if (has_library("libmpi")) answer_roll_call(variable(launch_variable), /*has_opened=*/false);

@@ -6,7 +6,7 @@
 namespace braid::tools::perf {
 namespace {
 
-/// Each call has one, as in a real program, but long enough for any size.
+/// Each call has a deadline, as in a real program. It is long enough for any size.
 constexpr std::chrono::minutes call_timeout{10};
 
 void require_success(Status status) {

@@ -78,7 +78,7 @@ public:
                              Request& /*request*/) {
         lack("batches");
     }
-    /// That of this side's data. Control messages are always in host memory.
+    /// The kind of memory that holds this side's data. Control messages are always in host memory.
     virtual MemoryKind memory_kind() const { return MemoryKind::host; }
     virtual MemoryRegion register_cuda(Bytes /*memory*/) { lack("GPU memory"); }
     /// As in Statistics.

@@ -37,7 +37,7 @@ private:
     };
 
     Flow make_flow(Channel& channel, std::uint64_t id, Workspace& memory, Role role) const;
-    /// Gives each stream a turn, and returns whether any could use it.
+    /// Advances each stream by up to a window, and returns whether any moved.
     bool advance(std::vector<Flow>& flows, void (Flow::*step)());
 
     SharedEndpoint& shared_;

@@ -7,7 +7,7 @@ namespace braid::tools::perf {
 /// Carries out the client's plans until it has no more. Throws.
 void serve(Channel& channel);
 
-/// One of them.
+/// Carries out one plan.
 void serve_round(Channel& channel, const Plan& plan, Workspace& memory);
 
 /// Throws if the plan is not one that this version makes.

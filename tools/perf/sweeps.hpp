@@ -22,7 +22,7 @@ Sweeps plan_sweeps(const PerfOptions& options, std::size_t ranks);
 
 using Measure = std::function<Result(const Test&, std::uint64_t size)>;
 
-/// Prints each result as it comes, unless the report is to be JSON. It leaves the transport and the sides.
+/// Prints each result as it comes, unless the report is to be JSON. The caller sets `transport` and `sides`.
 Report run_sweeps(const Sweeps& sweeps, const PerfOptions& options, const Measure& measure);
 
 }  // namespace braid::tools::perf

@@ -17,7 +17,7 @@ constexpr Timeout moment = 10ms;
 /// The accepted probability of mistaking random loss for a packet that is too large.
 constexpr double acceptable_doubt = 1e-6;
 
-/// As the end of a range. The prober adds rails while the first is silent.
+/// The end of a range of rails that has no limit, since the prober adds rails while the first is silent.
 constexpr std::size_t all_rails = SIZE_MAX;
 
 // A probe's label tells why it was sent: for one of these, or else to try a packet of that size.

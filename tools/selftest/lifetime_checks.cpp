@@ -68,7 +68,7 @@ void closing(Side& side) {
     side.expect_from_peer(sink, 1);
     const Status status =
         side.outcome([&] { return side.endpoint.receive(sink.bytes(), {.from = side.peer}); });
-    // A device may see the queue pair go before the goodbye comes.
+    // A device may see the queue pair go before the close notice arrives.
     if (status != Status::peer_died) side.expect_status(status, Status::peer_closed);
 }
 

@@ -12,7 +12,7 @@ namespace {
 using namespace std::chrono_literals;
 using Kind = Record::Kind;
 
-/// Waits are cut this short, so that a device whose interrupts fail does so only in the checks on waiting.
+/// Waits are this short so that a device with broken interrupts fails only the checks on waiting.
 constexpr Timeout max_sleep = 1ms;
 
 Settings settings_for(const Check& check, const Setup& setup) {

@@ -33,7 +33,7 @@ public:
     const Setup& setup() const { return setup_; }
     Timeout time_left() const { return deadline_ - Clock::now(); }
 
-    // Verdicts. Failing ends the process there and then, so no buffer is freed under a device.
+    // Verdicts. Failing ends the process at once, so no buffer is freed while a device uses it.
 
     [[noreturn]] void fail(const std::string& what, Where where = Where::current());
     void expect(bool holds, const char* otherwise, Where where = Where::current());

@@ -7,7 +7,7 @@
 namespace braid::tools::stat {
 namespace {
 
-/// The times are as a process gave them, so their difference may not fit in a duration.
+/// The times come unchecked from another process, so their difference may not fit in a duration.
 double seconds_between(std::chrono::steady_clock::time_point from, std::chrono::steady_clock::time_point to) {
     using Seconds = std::chrono::duration<double>;
     return (Seconds(to.time_since_epoch()) - Seconds(from.time_since_epoch())).count();

@@ -16,7 +16,7 @@ using std::to_string;
 using Row = std::vector<std::string>;
 
 constexpr std::size_t most_peers_listed = 16;
-/// A longer cell sticks out. A process chooses its devices' names, and one must not lengthen every row.
+/// A longer cell overflows its column, so that one long device name does not widen every row.
 constexpr std::size_t widest_column = 64;
 
 struct Phrase {
