@@ -177,6 +177,8 @@ public:
     std::uint32_t room = min_frame_room;
     /// Above this size, a payload is cheaper by RDMA.
     std::uint64_t rdma_threshold = UINT64_MAX;
+    /// While this holds, rdma_threshold may still fall.
+    bool is_in_handshake = false;
 
     /// The connection's NIC registers memory, for RDMA or to send in place.
     bool registers_memory = false;

@@ -57,8 +57,8 @@ Status Sender::refuse(Op& op) {
 
 /// Whether a send that is posted now will be the next to leave, and with its payload.
 bool Sender::is_next_eager(const Peer& peer, std::uint64_t size) const {
-    return peer.connection != nullptr && peer.requests.empty() && size <= eager_limit(peer) &&
-           peer.has_credit_for(size);
+    if (peer.connection == nullptr || peer.connection->is_in_handshake) return false;
+    return peer.requests.empty() && size <= eager_limit(peer) && peer.has_credit_for(size);
 }
 
 Status Sender::accept(Op& op, Peer& peer, const PostOptions& options) {
@@ -93,7 +93,8 @@ Status Sender::push(Kind kind, Peer& peer, std::span<const ConstBytes> parts, Re
     if (is_datagram) return push_datagram(peer, parts, options);
     const bool is_short = !device && size <= max_inject_size;
     // A copy that waited here for its receive would hold up the completions of later sends.
-    const bool may_copy = is_short || (!device && kind == Kind::send && is_next_eager(peer, size));
+    const bool may_copy =
+        is_short || (!device && !options.fence && kind == Kind::send && is_next_eager(peer, size));
     const bool is_copy = options.copy || (may_copy && completes_early(size, options));
     if (is_copy && operations_.staged_bytes() >= max_staged_bytes) return Status::again;
 

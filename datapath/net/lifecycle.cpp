@@ -61,6 +61,7 @@ Connection::Connection(Connector& connector, const driver::Address& peer)
       receiver_(connector.resources()),
       home_(peer.home) {
     sent = acknowledged = handled = wire::first_serial;
+    is_in_handshake = true;
 }
 
 Connection::~Connection() {
@@ -187,6 +188,7 @@ void Connection::establish(EndpointLink& arrival, const Hello& hello) {
     lone_sends_ = scheduler_.can_hold() ? traits.lone_sends : 0;
     room = max_frame_size = sender_->capacity();
     if (const driver::Rdma* rdma = link.link->rdma()) rdma_threshold = rdma->rdma_traits().threshold;
+    is_in_handshake = false;
     registers_memory = std::ranges::any_of(rails, [](const packet::Rail& rail) {
         return !rail.standby && (rail.local->link->rdma() != nullptr || rail.traits().sends_in_place);
     });

@@ -85,6 +85,36 @@ TEST(Promptness, AtInjectALongSendWithoutCreditHoldsUpNoLaterOne) {
     });
 }
 
+TEST(Promptness, AtInjectAFirstSendThatGoesByRendezvousHoldsUpNoLaterOne) {
+    const FabricOptions fabric{.rdma = driver::RdmaTraits{.can_read = true, .threshold = 4096}};
+    const Buffer message = pattern(1, 12 << 10);
+    for_each_seed(2, [&](std::uint64_t seed) {
+        Cluster cluster(seed, {fabric}, 2);
+        ASSERT_EQ(
+            cluster[0].endpoint().send(peer(1), message, {.tag = 1, .level = Level::inject, .quiet = true}),
+            Status::ok);
+        ASSERT_EQ(cluster[0].endpoint().send(peer(1), ConstBytes{}, {.tag = 2}), Status::ok);
+        EXPECT_TRUE(cluster.await(0, 1, 1s));
+    });
+}
+
+TEST(Promptness, AtInjectALongSendReadsItsBufferOnlyAfterItsFence) {
+    for_each_seed(2, [&](std::uint64_t seed) {
+        Buffer source = pattern(1, 8 << 10);
+        Buffer relayed(source.size());
+        Buffer received(source.size());
+        Cluster cluster(seed, {{}}, 2);
+        warm_up(cluster);
+        const MemoryRegion region(cluster[1].domain(), source, {.remote_read = true});
+        ASSERT_EQ(cluster[0].endpoint().read(peer(1), relayed, {.key = region.key()}), Status::ok);
+        ASSERT_EQ(cluster[0].endpoint().send(peer(1), relayed, {.level = Level::inject, .fence = true}),
+                  Status::ok);
+        ASSERT_EQ(cluster[1].endpoint().receive(received), Status::ok);
+        ASSERT_TRUE(cluster.await(1, 1, 1s));
+        EXPECT_TRUE(std::ranges::equal(received, source));
+    });
+}
+
 TEST(Promptness, LaterSendsShareAPacketOnlyWhereTheLinkAsksForIt) {
     constexpr std::uint64_t count = 40;
     for_each_seed(2, [&](std::uint64_t seed) {
