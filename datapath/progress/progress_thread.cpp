@@ -125,7 +125,10 @@ Time ProgressThread::visit(Client& client, Time now) {
     DomainLock& domain_lock = client.domain->lock();
     if (!domain_lock.is_taken_over() && !client.must_flush && !has_stopped_polling(client, now))
         return client.next_look;
-    if (!domain_lock.try_take_over()) return now + (client.must_flush ? flush_retry : look_interval);
+    if (!domain_lock.try_take_over()) {
+        if (client.must_flush) return now + flush_retry;
+        return client.next_look > now ? client.next_look : now + look_interval;
+    }
     const Time deadline = client.domain->poll_on_thread(descriptors_);
     domain_lock.hand_back();
     client.taken_over = true;
