@@ -6,6 +6,7 @@
 #include "ofi-shim/abi.hpp"
 #include "ofi-shim/connection.hpp"
 #include "ofi-shim/default_level.hpp"
+#include "ofi-shim/option_value.hpp"
 #include "ofi-shim/scalable_endpoint.hpp"
 #include "ofi-shim/shared_context.hpp"
 #include "ofi-shim/transfers.hpp"
@@ -88,19 +89,6 @@ EndpointOptions options_for(const fi_info& info) {
     options.datagrams = attributes.type == FI_EP_DGRAM;
     if (attributes.max_msg_size != 0) options.max_send_size = attributes.max_msg_size;
     return options;
-}
-
-int write_size_option(std::size_t size, void* value, std::size_t* length) {
-    if (std::exchange(*length, sizeof size) < sizeof size) return -FI_ETOOSMALL;
-    std::memcpy(value, &size, sizeof size);
-    return 0;
-}
-
-std::size_t read_size_option(const void* value, std::size_t length) {
-    std::size_t size = 0;
-    require(value != nullptr && length == sizeof size, FI_EINVAL, "this endpoint option is a size_t");
-    std::memcpy(&size, value, sizeof size);
-    return size;
 }
 
 Endpoint::Endpoint(Domain& parent, const fi_info& info, std::size_t kind, const void* owner, void* context)
@@ -299,9 +287,10 @@ std::size_t* Endpoint::size_option(int name) noexcept {
 
 int Endpoint::get_option(int level, int name, void* value, std::size_t* length) {
     if (level != FI_OPT_ENDPOINT) return -FI_ENOPROTOOPT;
-    if (name == FI_OPT_CM_DATA_SIZE && connection_) return write_size_option(max_private_data, value, length);
+    if (name == FI_OPT_CM_DATA_SIZE && connection_)
+        return write_option<std::size_t>(max_private_data, value, length);
     const std::size_t* option = size_option(name);
-    return option != nullptr ? write_size_option(*option, value, length)
+    return option != nullptr ? write_option<std::size_t>(*option, value, length)
                              : provider_options_.get(name, value, length);
 }
 
@@ -311,7 +300,7 @@ int Endpoint::set_option(int level, int name, const void* value, std::size_t len
     if (option == nullptr)
         return provider_options_.set(name, value, length, core != nullptr || bool(parent_));
 
-    const std::size_t size = read_size_option(value, length);
+    const std::size_t size = read_option<std::size_t>(value, length);
     if (name != FI_OPT_MIN_MULTI_RECV) {
         require(core == nullptr, FI_EOPBADSTATE, "set size limits before fi_enable");
         const std::size_t limit = options_.datagrams ? *option : size_limits[name - abi::max_msg_size];

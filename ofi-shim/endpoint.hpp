@@ -37,10 +37,6 @@ EndpointOptions options_for(const fi_info& info);
 
 inline constexpr std::size_t default_min_multi_receive = 64;
 
-/// FI_OPT_MIN_MULTI_RECV and the other options whose value is a size_t.
-int write_size_option(std::size_t size, void* value, std::size_t* length);
-std::size_t read_size_option(const void* value, std::size_t length);
-
 /// Fills each of an endpoint's tables with calls that return -FI_ENOSYS, for objects that have few.
 void install_unsupported_tables(fid_ep& handle) noexcept;
 

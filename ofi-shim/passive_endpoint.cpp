@@ -5,6 +5,7 @@
 
 #include "ofi-shim/attributes.hpp"
 #include "ofi-shim/connection.hpp"
+#include "ofi-shim/option_value.hpp"
 
 namespace braid::ofi {
 namespace {
@@ -42,7 +43,7 @@ int reject(PassiveEndpoint& /*endpoint*/, fid* handle, const void* parameters, s
 
 int get_option(PassiveEndpoint& /*endpoint*/, int level, int name, void* value, std::size_t* length) {
     if (level != FI_OPT_ENDPOINT || name != FI_OPT_CM_DATA_SIZE) return -FI_ENOPROTOOPT;
-    return write_size_option(max_private_data, value, length);
+    return write_option<std::size_t>(max_private_data, value, length);
 }
 
 int set_option(PassiveEndpoint& /*endpoint*/, int /*level*/, int /*name*/, const void* /*value*/,

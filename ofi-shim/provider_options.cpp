@@ -10,6 +10,7 @@
 #include "ofi-shim/device_list.hpp"
 #include "ofi-shim/domain.hpp"
 #include "ofi-shim/errors.hpp"
+#include "ofi-shim/option_value.hpp"
 #include "ofi-shim/provider_traits.hpp"
 
 namespace braid::ofi {
@@ -18,28 +19,9 @@ namespace {
 /// The value of FI_OPT_EFA_RNR_RETRY that means no limit.
 constexpr std::size_t endless_retries = 7;
 
-template <class T>
-int give(T option, void* value, std::size_t* length) {
-    require(length != nullptr, FI_EINVAL, "fi_getopt needs a length");
-    if (std::exchange(*length, sizeof option) < sizeof option) return -FI_ETOOSMALL;
-    require(value != nullptr, FI_EINVAL, "fi_getopt needs a buffer");
-    std::memcpy(value, &option, sizeof option);
-    return 0;
-}
-
-template <class T>
-T take(const void* value, std::size_t length) {
-    if (value == nullptr || length != sizeof(T)) {
-        throw Refusal(FI_EINVAL, "this endpoint option has a value of size " + std::to_string(sizeof(T)));
-    }
-    T option{};
-    std::memcpy(&option, value, sizeof option);
-    return option;
-}
-
 bool take_flag(const void* value, std::size_t length) {
     static_assert(sizeof(bool) == sizeof(unsigned char));
-    return take<unsigned char>(value, length) != 0;
+    return read_option<unsigned char>(value, length) != 0;
 }
 
 /// Programs probe these options and go on without them, so a refusal is no warning.
@@ -91,20 +73,21 @@ ProviderOptions::Rdma ProviderOptions::device_rdma() const {
 }
 
 int ProviderOptions::get(int name, void* value, std::size_t* length) const {
-    if (name == FI_OPT_FI_HMEM_P2P) return give(gpu_->values().peer_to_peer, value, length);
+    if (name == FI_OPT_FI_HMEM_P2P) return write_option(gpu_->values().peer_to_peer, value, length);
     // Whether fi_av_insert takes FI_FIREWALL_ADDR.
-    if (name == abi::firewall_addr) return give(false, value, length);
+    if (name == abi::firewall_addr) return write_option(false, value, length);
     return is_efa_ ? get_efa(name, value, length) : -FI_ENOPROTOOPT;
 }
 
 int ProviderOptions::get_efa(int name, void* value, std::size_t* length) const {
     switch (name) {
-    case abi::efa_rnr_retry: return give(endless_retries, value, length);
+    case abi::efa_rnr_retry: return write_option(endless_retries, value, length);
     // Without one-sided regions, the target's software takes part in every access.
-    case abi::efa_emulated_read: return give(!has_one_sided_regions_ || !device_rdma().reads, value, length);
+    case abi::efa_emulated_read:
+        return write_option(!has_one_sided_regions_ || !device_rdma().reads, value, length);
     case abi::efa_emulated_write:
-        return give(!has_one_sided_regions_ || !device_rdma().writes, value, length);
-    case abi::efa_emulated_atomics: return give(true, value, length);
+        return write_option(!has_one_sided_regions_ || !device_rdma().writes, value, length);
+    case abi::efa_emulated_atomics: return write_option(true, value, length);
     default: return -FI_ENOPROTOOPT;
     }
 }
@@ -112,7 +95,7 @@ int ProviderOptions::get_efa(int name, void* value, std::size_t* length) const {
 int ProviderOptions::set(int name, const void* value, std::size_t length, bool is_enabled) {
     switch (name) {
     case FI_OPT_FI_HMEM_P2P: {
-        const int mode = take<int>(value, length);
+        const int mode = read_option<int>(value, length);
         require(mode >= FI_HMEM_P2P_ENABLED && mode <= FI_HMEM_P2P_DISABLED, FI_EINVAL,
                 "FI_OPT_FI_HMEM_P2P takes one of the FI_HMEM_P2P_ values");
         return set_gpu({gpu_->values().permits_cuda_calls, mode});
@@ -146,7 +129,7 @@ int ProviderOptions::set_gpu(const GpuOptions::Values& wanted) {
 int ProviderOptions::set_efa(int name, const void* value, std::size_t length) const {
     switch (name) {
     case abi::efa_rnr_retry:
-        return accept_if(take<std::size_t>(value, length) == endless_retries,
+        return accept_if(read_option<std::size_t>(value, length) == endless_retries,
                          "Braid never gives up on a receiver that is not ready: FI_OPT_EFA_RNR_RETRY is 7");
     case abi::efa_use_device_rdma: {
         const Rdma rdma = device_rdma();

@@ -1,5 +1,6 @@
 #include "ofi-shim/shared_context.hpp"
 
+#include "ofi-shim/option_value.hpp"
 #include "ofi-shim/transfers.hpp"
 
 namespace braid::ofi {
@@ -97,12 +98,12 @@ int SharedReceiveContext::control(int command, void* /*argument*/) {
 
 int SharedReceiveContext::get_option(int level, int name, void* value, std::size_t* length) const {
     if (level != FI_OPT_ENDPOINT || name != FI_OPT_MIN_MULTI_RECV) return -FI_ENOPROTOOPT;
-    return write_size_option(min_multi_receive_, value, length);
+    return write_option<std::size_t>(min_multi_receive_, value, length);
 }
 
 int SharedReceiveContext::set_option(int level, int name, const void* value, std::size_t length) {
     if (level != FI_OPT_ENDPOINT || name != FI_OPT_MIN_MULTI_RECV) return -FI_ENOPROTOOPT;
-    min_multi_receive_ = read_size_option(value, length);
+    min_multi_receive_ = read_option<std::size_t>(value, length);
     return 0;
 }
 

@@ -44,6 +44,8 @@ TEST(Objects, EndpointSaysWhatItLacks) {
         std::size_t value = 0;
         std::size_t length = sizeof value;
         EXPECT_EQ(fi_getopt(&ep->fid, FI_OPT_ENDPOINT, 12345, &value, &length), -FI_ENOPROTOOPT);
+        EXPECT_EQ(fi_getopt(&ep->fid, FI_OPT_ENDPOINT, FI_OPT_MIN_MULTI_RECV, nullptr, &length), -FI_EINVAL);
+        EXPECT_EQ(fi_getopt(&ep->fid, FI_OPT_ENDPOINT, FI_OPT_MIN_MULTI_RECV, &value, nullptr), -FI_EINVAL);
         EXPECT_EQ(fi_setopt(&ep->fid, FI_OPT_ENDPOINT, 12345, &value, length), -FI_ENOPROTOOPT);
         EXPECT_EQ(fi_close(&ep->fid), 0);
     });
