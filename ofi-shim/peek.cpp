@@ -29,11 +29,7 @@ Status peek(Endpoint& endpoint, const ReceiveOptions& options, std::uint64_t fla
     braid::Endpoint& core = *endpoint.core;
     const bool takes = (flags & (FI_CLAIM | FI_DISCARD)) != 0;
     const std::optional<Arrival> arrival = takes ? core.claim(options) : core.peek(options);
-    if (!arrival) {
-        Completion miss = peek_completion({.tag = *options.tag}, options.context);
-        miss.status = Status::no_message;
-        return endpoint.complete_receive(miss);
-    }
+    if (!arrival) return complete_miss(endpoint, options);
     if ((flags & FI_DISCARD) != 0) {
         core.discard(arrival->claim);
     } else if (takes) {
@@ -67,6 +63,12 @@ ssize_t receive_claimed(Endpoint& endpoint, const fi_msg_tagged& message,
 }
 
 }  // namespace
+
+Status complete_miss(Endpoint& endpoint, const ReceiveOptions& options) noexcept {
+    Completion miss = peek_completion({.tag = *options.tag}, options.context);
+    miss.status = Status::no_message;
+    return endpoint.complete_receive(miss);
+}
 
 ssize_t peek_or_claim(Endpoint& endpoint, const fi_msg_tagged& message, const ReceiveOptions& options,
                       std::uint64_t flags) noexcept {

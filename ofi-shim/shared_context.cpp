@@ -150,9 +150,10 @@ ssize_t SharedReceiveContext::look(const fi_msg_tagged& message, const ReceiveOp
     }
     if (members_.empty()) return -FI_EOPBADSTATE;
     const auto has_message = [&](Endpoint* member) { return member->core->peek(options).has_value(); };
-    Endpoint* member = *std::find_if(members_.begin(), members_.end() - 1, has_message);
-    if ((flags & FI_CLAIM) != 0) claims_[message.context] = member;
-    return peek_or_claim(*member, message, options, flags);
+    const auto member = std::ranges::find_if(members_, has_message);
+    if (member == members_.end()) return -error_number(complete_miss(*members_.back(), options));
+    if ((flags & (FI_CLAIM | FI_DISCARD)) == FI_CLAIM) claims_[message.context] = *member;
+    return peek_or_claim(**member, message, options, flags);
 }
 
 int open_shared_transmit_context(Domain& domain, fi_tx_attr* /*attributes*/, fid_stx** handle,

@@ -25,6 +25,9 @@ inline constexpr std::uint64_t peek_flags = FI_PEEK | FI_CLAIM | FI_DISCARD;
 ssize_t peek_or_claim(Endpoint& endpoint, const fi_msg_tagged& message, const ReceiveOptions& options,
                       std::uint64_t flags) noexcept;
 
+/// Writes the error entry of an FI_PEEK that found no message.
+Status complete_miss(Endpoint& endpoint, const ReceiveOptions& options) noexcept;
+
 inline Bytes bytes_of(void* buffer, std::size_t length) noexcept {
     return {static_cast<std::byte*>(buffer), length};
 }

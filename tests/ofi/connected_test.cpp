@@ -369,6 +369,12 @@ TEST(SharedReceives, TakeMessagesOfEveryConnectionWhicheverComesFirst) {
                     [&] { return must(fi_trecvmsg(party.shared, &look, FI_PEEK)), party.next().err == 0; });
                 party.receive_pattern(sizes[tag], 10 + tag);
             }
+            fi_context claim{};
+            const fi_msg_tagged absent{.addr = FI_ADDR_UNSPEC, .tag = 99, .context = &claim};
+            must(fi_trecvmsg(party.shared, &absent, FI_PEEK | FI_CLAIM));
+            EXPECT_EQ(party.next().err, FI_ENOMSG);
+            EXPECT_EQ(fi_trecvmsg(party.shared, &absent, FI_CLAIM), -FI_EINVAL);
+
             must(fi_recv(party.shared, nullptr, 0, nullptr, FI_ADDR_UNSPEC, context(9)));
             must(fi_cancel(&party.shared->fid, context(9)));
             EXPECT_EQ(party.next().err, FI_ECANCELED);
