@@ -41,7 +41,7 @@ local function from_zero(words)
 end
 
 local families = from_zero("none ip verbs efa-ud efa shm")
-local memory_kinds = from_zero("host")
+local memory_kinds = from_zero("host cuda other_device")
 local probe_kinds = from_zero("none question answer other_version")
 local datatypes = from_zero([[int8 uint8 int16 uint16 int32 uint32 int64 uint64 float32 float64 complex_float32
     complex_float64 long_double complex_long_double int128 uint128]])
