@@ -1,6 +1,7 @@
 #include "driver/device_spec.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 

@@ -1,6 +1,7 @@
 #include "tools/roll_call.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <ifaddrs.h>
 #include <net/if.h>
 #include <sys/random.h>

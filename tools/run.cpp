@@ -1,6 +1,7 @@
 #include "tools/run.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <sys/random.h>
 #include <sys/wait.h>
 

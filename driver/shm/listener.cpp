@@ -28,7 +28,8 @@ Listener::Listener(std::uint64_t transport, EventSet& events, Directory& directo
 bool Listener::read_all() {
     if (backoff_.is_waiting()) return false;
     const int error = accept_all();
-    if (std::exchange(is_starved_, error != 0) != is_starved_) directory_.set_listener_starved(is_starved_);
+    const bool is_starved = error != 0;
+    if (std::exchange(is_starved_, is_starved) != is_starved) directory_.set_listener_starved(is_starved);
     if (error == 0) {
         backoff_.reset();
         return true;

@@ -1,6 +1,7 @@
 #include "tools/ping/diagnose.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "tools/ping/icmp_probe.hpp"
 
