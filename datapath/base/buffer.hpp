@@ -28,7 +28,7 @@ public:
     BufferPool& operator=(const BufferPool&) = delete;
     ~BufferPool();
 
-    /// False if memory ran out.
+    /// The buffer is empty, and converts to false, if memory ran out.
     Buffer take(std::size_t size);
     Buffer copy_of(ConstBytes bytes);
 

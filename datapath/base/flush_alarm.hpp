@@ -2,7 +2,7 @@
 
 namespace braid {
 
-/// Has the domain polled within 100 µs, even if its program is computing by then.
+/// Makes sure that the domain is polled within 100 µs, even if its program is computing by then.
 class FlushAlarm {
 public:
     virtual void set() noexcept = 0;

@@ -66,7 +66,7 @@ private:
         return position;
     }
 
-    // Later keys of the same run move up, so that no tombstones are needed.
+    // Later keys of the same probe sequence move up, so that no tombstones are needed.
     void erase(std::size_t hole) {
         for (std::size_t at = (hole + 1) & mask_; slots_[at].front != nullptr; at = (at + 1) & mask_) {
             if (((at - home(slots_[at].key)) & mask_) < ((at - hole) & mask_)) continue;

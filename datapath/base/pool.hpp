@@ -12,7 +12,7 @@
 
 namespace braid {
 
-/// Objects with stable addresses, and with numbers that are safe to take back from the network.
+/// Objects with stable addresses, and with indices and ids that are safe to look up even if a peer sent them.
 /// It grows to its peak use, and then never allocates.
 ///
 /// If T has a member `stays_constructed`, free objects stay constructed, as in a slab allocator: create()
@@ -79,7 +79,7 @@ public:
         return (*chunks_[index / chunk_size])[index % chunk_size].object();
     }
 
-    /// An id is not: once its object is gone, it finds nothing.
+    /// An id is never reused: once its object is gone, it finds nothing.
     static std::uint64_t id_of(T& object) {
         return std::uint64_t{slot_of(object).generation} << 32 | index_of(object);
     }

@@ -9,7 +9,7 @@ namespace braid {
 
 class Timer {
 public:
-    /// It may come early, and must then set itself again.
+    /// It may be called before the owner's real deadline, and must then set the timer again.
     virtual void on_timer(Time now) noexcept = 0;
 
 protected:
@@ -23,8 +23,8 @@ private:
     std::uint32_t position_ = unset;
 };
 
-/// A binary heap. A timer only ever moves earlier: deadlines mostly recede, and it is cheaper to fire early
-/// and look again than to reorder the heap for every packet.
+/// A binary heap. A timer only ever moves earlier: deadlines mostly move later, and it is cheaper to fire
+/// early and set the timer again than to reorder the heap for every packet.
 class Timers {
 public:
     /// Makes room for one more timer, so that setting it cannot fail. False if memory ran out.
@@ -47,7 +47,7 @@ public:
     Timer* pop_expired(Time now);
 
 private:
-    /// With a copy of the deadline, or each step through a large heap would miss the cache.
+    /// It holds a copy of the deadline. Otherwise each step through a large heap would miss the cache.
     struct Entry {
         Time deadline;
         Timer* timer;

@@ -14,9 +14,10 @@ using driver::Frame;
 using packet::EndpointLink;
 using Verdict = packet::Receiver::Verdict;
 
-/// So long a pause ends a burst.
+/// A pause of this length ends a burst.
 constexpr Duration burst_pause = 100us;
-/// So does a poll, unless this many sends were held since the one before, and some are still unacknowledged.
+/// A poll ends a burst too, unless this many sends were held since the previous poll, and some are still
+/// unacknowledged.
 constexpr std::uint8_t held_to_go_on = 2;
 
 constexpr Duration memory_retry = 1ms;
@@ -194,7 +195,8 @@ void Connection::start_gap_tick() {
     connector_.timers().fire_by(*this, gap_tick_at_);
 }
 
-// Time is counted in ticks that this end was awake for, so its own pauses do not count against the peer.
+// Time is counted in ticks during which this end was running, so its own pauses do not count against the
+// peer.
 void Connection::check_gaps(Time now) {
     // What is missing may be waiting here, for memory.
     if (receiver_.is_blocked() || connector_.network().has_backlog()) return watch_gaps();
@@ -265,11 +267,12 @@ void Connection::push_back() {
     wire::Writer packet(space);
     packet.put<wire::Header>({.flags = flag::ack, .receiver = handshake_.peer_token()});
     packet.put<wire::Ack>({.cumulative = receiver_.first_unhandled(), .flags = wire::Ack::pushing_back});
-    // It takes every rail, since any may be cut.
+    // It is sent on every rail, since any may have failed.
     for (std::size_t rail = 0; rail < rails_.all().size(); ++rail) send_control(rail, packet);
 }
 
-// Once the peer has been told that this end is done, it no longer handles what its NIC accepts.
+// Results are ignored once the connection is ending: after a goodbye, the peer no longer handles what its NIC
+// accepts.
 void Connection::on_send_result(const driver::SendResult& result) {
     if (!can_send()) return;
     sender_->on_send_result(result);

@@ -67,8 +67,9 @@ public:
     void on_hello(packet::EndpointLink& link, const wire::Packet& packet, const wire::Hello& hello);
     void on_packet(packet::EndpointLink& link, const wire::Packet& packet, bool congested);
 
-    /// An endpoint has answered at the bare address that this connection was opened to. True if it has
-    /// another with this endpoint, which goes first: this one may then be gone, and must not take the answer.
+    /// Call when `remote` has answered at the bare address that this connection was opened to. True if
+    /// another connection with `remote` takes precedence. This one may then have been destroyed, and must not
+    /// take the answer.
     bool gives_way(const driver::Address& remote);
 
     /// The answer to one of its probes has come to this link.
@@ -88,7 +89,7 @@ public:
 
     enum class Served : std::uint8_t { all, but_an_ack, refused };
 
-    /// The connection's turn: reports progress to the handler, and sends all that is due.
+    /// The scheduler calls this. It reports progress to the handler, and sends all that is due.
     Served serve(bool may_delay_ack);
 
     /// Some of its packets are in the network's backlog, which writes this.
@@ -160,7 +161,7 @@ private:
     packet::Reassembly reassembly_;
 
     Phase phase_ = Phase::open;
-    Status cause_ = Status::ok;            ///< Of its end, once it is no longer open.
+    Status cause_ = Status::ok;            ///< Why it is ending, once it is no longer open.
     std::uint8_t attempts_ = 0;            ///< Hellos or goodbyes that the timer has sent.
     std::uint8_t doubts_ = 0;              ///< Counts hellos, from 1, once another way to the peer is known.
     std::uint8_t inbound_link_ = no_link;  ///< See receive_on().
@@ -172,7 +173,7 @@ private:
     std::uint8_t lone_sends_ = 0;  ///< As in driver::Traits.
     std::uint8_t burst_length_ = 0;
     std::uint32_t burst_pass_ = 0;
-    std::uint32_t batch_bytes_ = 0;  ///< So much leaves at once, even if more follows.
+    std::uint32_t batch_bytes_ = 0;  ///< Queued packets are sent at this size, even if more follow.
     Time last_send_{};
     Time step_at_ = never;  ///< For the next hello, goodbye, or try after memory ran out.
     Time leased_until_{};   ///< See wire::Ack::lease.

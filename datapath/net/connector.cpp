@@ -101,7 +101,8 @@ void Connector::on_hello(EndpointLink& link, Connection* addressed, const wire::
     if (hello.signal == Signal::reset || hello.signal == Signal::redirect) {
         return on_reset_or_redirect(link, addressed, hello, holds_key);
     }
-    // A refusal would end a sound connection, and its sender repeats a hello that gets no answer.
+    // Drop a hello that is for another member. A refusal would end a working connection, while an unanswered
+    // hello is resent.
     const bool came_to_shared_port = membership_ != nullptr && &link == links_.all().data();
     if (came_to_shared_port && is_for_another_member(*membership_, receiver, hello)) {
         ++link.statistics.dropped_stray;
@@ -117,7 +118,7 @@ void Connector::on_hello(EndpointLink& link, Connection* addressed, const wire::
     if (connection != nullptr) connection->on_hello(link, packet, hello);
 }
 
-/// Its sender has no connection, so its token means nothing.
+/// The sender of a reset or a redirect has no connection, so `hello.sender` means nothing.
 void Connector::on_reset_or_redirect(EndpointLink& link, Connection* addressed, const Hello& hello,
                                      bool holds_key) {
     const bool is_opening = addressed != nullptr && addressed->handshake().state() == State::opening;
@@ -195,7 +196,7 @@ void Connector::answer(EndpointLink& arrival, const Hello& asker, Signal signal,
     hello.sender = 1;  // No connection has this token.
     hello.argument = static_cast<std::uint64_t>(cause);
     hello.proof = identity_.proof(asker.sender, hello);
-    // Every peer says goodbye as a job ends, and does without an answer if it must.
+    // All peers say goodbye at once as a job ends. None needs the answer, so it is not worth a new flow.
     const bool saves_flows = asker.signal == Signal::goodbye && !link.has_flows_to_spare();
     const std::uint8_t path = saves_flows ? 0 : link.any_path();
 
@@ -210,7 +211,8 @@ void Connector::answer(EndpointLink& arrival, const Hello& asker, Signal signal,
 }
 
 void Connector::answer_probe(EndpointLink& arrival, const ProbeQuestion& question) {
-    // Making a route may take a NIC many round trips' time, which is not the network's doing.
+    // Making a route may take a NIC as long as many round trips. It is timed, so that the asker can subtract
+    // it.
     clock().start_batch();
     const Time start = clock().now();
     EndpointLink& link = links_.to_answer(arrival, question.head.reply_to);

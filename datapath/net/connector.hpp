@@ -67,7 +67,7 @@ public:
     void probe(const packet::Rail& rail, wire::Token connection);
     void probe_from(packet::EndpointLink& link, const driver::Locator& remote, wire::Token connection);
 
-    /// Only the first is a warning, since one broken network affects every peer.
+    /// Only the first fallback is a warning, since one broken network affects every peer.
     LogLevel level_for_fallback() {
         return std::exchange(has_fallen_back_, true) ? LogLevel::info : LogLevel::warn;
     }

@@ -53,8 +53,8 @@ EndpointLinks::Ways EndpointLinks::ways_to(const Locator& remote, Wanted wanted)
     return ways;
 }
 
-// A port on one address answers from the address that was dialled. One on every address does not know which
-// that was.
+// A port that is bound to one address answers from it. A port on the wildcard address does not know which
+// address was dialled, so it answers by the kernel's route.
 EndpointLink& EndpointLinks::to_answer(EndpointLink& arrival, const Locator& remote) noexcept {
     const bool may_have_been_any = policy_.listens_everywhere && &arrival == links_.data();
     if (!may_have_been_any || !policy_.adds_links) return arrival;
@@ -109,7 +109,7 @@ void EndpointLinks::list(const Identity& identity, const EndpointLink& sender, w
     hello.reply_link = &sender - links_.data();
     if (!is_routed(sender)) return;
 
-    // It goes before shm, which stays last. In a full list it takes the last place.
+    // A routed link is listed before shm, which stays last. In a full list it takes the last place.
     hello.reply_link = std::min(selected_, driver::max_links - 1);
     wire::LinkEntry& place = hello.links[hello.reply_link];
     if (hello.link_count < driver::max_links) hello.links[hello.link_count++] = place;

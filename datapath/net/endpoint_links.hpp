@@ -42,7 +42,7 @@ public:
     void open(const driver::Selection& selection, const std::optional<driver::Locator>& listen,
               Identity& identity, const Open& open_selected);
 
-    /// A link never moves.
+    /// Pointers to these links stay valid.
     std::span<packet::EndpointLink> all() { return links_; }
     std::span<const packet::EndpointLink> all() const { return links_; }
 

@@ -36,7 +36,7 @@ bool Connection::move_over_ip(EndpointLink& link, const wire::LinkEntry& remote)
     return true;
 }
 
-/// Has the link polled as those of the rails are. Over IP, the peer may send to one that has no rail.
+/// Makes the network poll this link as if it had a rail. Over IP, the peer may send to a link that has none.
 void Connection::receive_on(EndpointLink& link) {
     if (inbound_link_ != no_link) return;
     inbound_link_ = &link - connector_.links().all().data();

@@ -7,7 +7,8 @@ namespace braid::net {
 /// A three-way handshake, which both ends may start at once. Replayed hellos are harmless, by three rules:
 /// - An end binds to a peer's token only when that peer echoes its own fresh token, and then never changes.
 /// - An end sends frames only once both are bound.
-/// - A bound connection never gives way to a rival. It pings its peer, and ends if that answers with a
+/// - A bound connection is never replaced on a hello for a new one. It pings its peer, and ends if that
+/// answers with a
 ///   reset, as TCP does with a challenge ack (RFC 5961).
 class Handshake {
 public:

@@ -14,7 +14,7 @@ public:
     /// `secret` is random, and known to no one else.
     Identity(std::string_view job_key, wire::HashKey secret);
 
-    /// Never to be guessed from earlier ones.
+    /// It cannot be predicted from earlier results.
     std::uint64_t next_random();
 
     std::uint64_t proof(wire::Token receiver, const wire::Hello& hello) const;

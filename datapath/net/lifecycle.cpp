@@ -1,5 +1,5 @@
-// How a connection opens and closes. Its handler hears of the end from the timer, never inside a call of
-// its own.
+// How a connection opens and closes. The handler is told of the end from the timer, never inside a call that
+// the handler has made.
 
 #include <algorithm>
 
@@ -139,13 +139,14 @@ void Connection::on_hello(EndpointLink& link, const wire::Packet& packet, const 
     if (!hello.has(Hello::established) && !has_failed) greet();
 }
 
-// It leaves without a goodbye, which the peer could take for that of the other connection.
+// This connection ends without a goodbye, because the peer could mistake one for the other connection's.
 bool Connection::gives_way(const driver::Address& remote) {
     if (!is_open() || handshake_.peer_incarnation() != 0) return false;
     driver::Connection* other = connector_.acceptor().connection_with(remote);
     if (other == nullptr || other == this) return false;
     if (const auto* rival = dynamic_cast<const Connection*>(other)) {
-        // The peer cannot be bound to one that has not heard it, and that one's address may be closed.
+        // Keep this connection if the other has not heard from the peer. The peer cannot be bound to that
+        // one, and its address may be closed.
         if (rival->handshake_.peer_token() == 0) return false;
         const std::uint64_t incarnation = rival->handshake_.peer_incarnation();
         if (incarnation != 0 && incarnation != remote.incarnation) return false;
@@ -157,7 +158,7 @@ bool Connection::gives_way(const driver::Address& remote) {
     return true;
 }
 
-/// If it fails, the timer sends a hello, whose answer brings another try.
+/// If this fails, the timer sends a hello, and the answer to that calls it again.
 void Connection::establish(EndpointLink& arrival, const Hello& hello) {
     if (arrival.family() == driver::Family::ip) receive_on(arrival);
     const bool is_paired =
@@ -265,7 +266,8 @@ void Connection::say_goodbye(Time now) {
     const bool is_closing = cause_ == Status::closed && sender_ != nullptr;
     const bool must_wait = is_closing ? attempts_ < goodbyes_at_close : now < leased_until_;
 
-    // It takes every rail, since any may be cut. The last one is repeated, since nobody will resend it.
+    // The goodbye is sent on every rail, since any may have failed. The last goodbye is sent three times on a
+    // lossy rail, since nobody will resend it.
     for (std::size_t rail = 0; rail < rails_.all().size() && handshake_.peer_token() != 0; ++rail) {
         const int copies = must_wait || rails_.all()[rail].local->is_reliable() ? 1 : 3;
         for (int i = 0; i < copies; ++i) send_hello(rail, Signal::goodbye);

@@ -17,14 +17,14 @@ public:
     Network(BatchClock& clock, Timers& timers, FlushAlarm* alarm, Duration peer_timeout)
         : clock_(clock), timers_(timers), scheduler_(clock, alarm), peer_timeout_(peer_timeout) {}
 
-    /// The links that lead to some peer.
+    /// Polls the links that lead to some peer.
     bool poll() noexcept override { return poll(false); }
 
-    /// Also the links that lead to none yet.
+    /// Also polls the links that lead to no peer yet.
     bool poll_all() noexcept { return poll(true); }
 
-    /// Shared memory has had work. A link that stays silent meanwhile is watched, so that its system call
-    /// does not slow that work.
+    /// Call after a pass in which shm was busy. A link that stays idle meanwhile gets a socket watcher, so
+    /// that polling it costs shm no system calls.
     void on_local_work();
 
     void arm() noexcept override;
@@ -84,8 +84,8 @@ private:
         wire::Token connection = 0;
     };
 
-    /// A packet or an immediate that a NIC has accepted, and that memory did not suffice for. Its link keeps
-    /// it.
+    /// A packet or an immediate that a NIC has accepted, but that could not be handled for lack of memory. It
+    /// stays in its link's receive buffer.
     struct KeptPacket {
         Connection* connection = nullptr;
         driver::Link* link = nullptr;
@@ -117,7 +117,7 @@ private:
     Duration peer_timeout_;
     std::vector<std::unique_ptr<SharedLink>> links_;  ///< It may grow while a packet is handled.
     Pool<Connection> connections_;
-    List<Connection, HalfOpen> half_open_;  ///< Opened by a peer that has not proved itself; oldest first.
+    List<Connection, HalfOpen> half_open_;  ///< Opened by a peer, and not bound yet; oldest first.
     std::size_t half_open_count_ = 0;
     std::size_t loopbacks_ = 0;
     List<Connection, OwesHello> owing_hellos_;  ///< Their link was full.

@@ -33,7 +33,8 @@ void pair_links(driver::Family family, std::span<packet::EndpointLink> locals,
         if (std::exchange(*best, 0) == 0) return;
         const std::size_t row = (best - affinities.begin()) / side;
         const std::size_t column = (best - affinities.begin()) % side;
-        // The peer finds the same pairs unreachable. It knows of no other failure here, and keeps the pair.
+        // Only an unreachable pair frees its links for others, since the peer finds the same. After any other
+        // failure the peer keeps the pair, so this end must too.
         if (connect(locals[row], remotes[column]) == Status::unreachable) continue;
         for (std::size_t i = 0; i < side; ++i) affinities[row * side + i] = affinities[i * side + column] = 0;
     }

@@ -52,8 +52,8 @@ void Connection::suspect(const driver::RdmaRail& rail) noexcept {
     send_pings();
 }
 
-// One rail proves nothing of the peer: even its queue pair there may be gone only because its device was
-// reset. If the peer has died, the pings on the other rails soon show that.
+// One failed rail does not show that the peer has died: its queue pair may be gone only because its device
+// was reset. If the peer has died, the pings on the other rails soon show that.
 void Connection::on_route_failure(const driver::Link& link, const driver::RouteFailure& failure) {
     const std::span<const packet::Rail> rails = rails_.all();
     const auto found = std::ranges::find_if(rails, [&](const packet::Rail& rail) {
@@ -86,7 +86,7 @@ void Connection::on_route_failure(const driver::Link& link, const driver::RouteF
             logf(LogLevel::info, "{}: the rail to {} works again", device, peer);
             continue;
         }
-        // A dead NIC takes a rail from every peer.
+        // Warn once for each link, since a dead NIC fails a rail of every connection.
         const bool is_first = !std::exchange(rails[i].local->has_logged_failure, true);
         logf(is_first ? LogLevel::warn : LogLevel::info,
              "{}: the rail to {} has failed, so the others carry its traffic; see dmesg and `braid info` on "

@@ -1,4 +1,4 @@
-// What a poll of the links brings, and whom it is for.
+// Polls the links, and hands each event to its connection or endpoint.
 
 #include <bit>
 
@@ -126,8 +126,8 @@ bool Network::offer_immediate(const KeptPacket& packet) {
     return taken != 0;
 }
 
-// A link that the backlog has filled receives no pings and no acks. So each peer is sent a push-back
-// ack, or it would time out, and its own silence does not count against it.
+// A link that the backlog has filled receives no pings and no acks. So each peer is sent a push-back ack, so
+// that it does not time out on this end. Nor does this end time out on the peer's silence.
 void Network::push_back_on_all() {
     next_push_back_ = clock_.now() + backlog_.front().connection->connector().lease();
     const bool may_be_full = std::ranges::any_of(links_, [&](const auto& shared) {

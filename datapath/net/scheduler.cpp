@@ -23,7 +23,7 @@ bool Scheduler::resume() {
     has_sent_ = false;
     clock_.start_batch();
     start_batch();
-    // First, or it might expire during the sends and wake the progress thread for nothing.
+    // Cancel the alarm first, or it might expire during the sends and wake the progress thread for nothing.
     if (std::exchange(is_alarm_set_, false)) alarm_->cancel();
     end_batch(false);
     return has_sent_;

@@ -23,7 +23,7 @@ public:
         ready_.push_back(connection);
     }
 
-    /// For one whose link has refused a datagram.
+    /// For a connection whose link has refused a datagram.
     void block(Hook<Scheduled>& connection) {
         connection.unlink();
         blocked_.push_back(connection);
@@ -31,7 +31,7 @@ public:
 
     bool can_hold() const { return alarm_ != nullptr; }
 
-    /// For one that needs a poll soon, even if the program computes. Needs can_hold().
+    /// For a connection that needs a poll soon, even if the program computes. Needs can_hold().
     void hold(Hook<Scheduled>& connection) {
         schedule(connection);
         if (!std::exchange(is_alarm_set_, true)) alarm_->set();

@@ -23,8 +23,8 @@ struct SharedLink {
     /// Whether a poll is known to find nothing.
     bool is_quiet() const { return watcher != nullptr && !watcher->has_fired(); }
 
-    /// The endpoint that a datagram without a live token is for. If there is none, another stands in to
-    /// refuse and count it.
+    /// The endpoint that a datagram without a live token is for. If there is none, it is the first user,
+    /// which refuses and counts the datagram.
     Connector& user_for(const driver::Incoming& datagram, std::uint64_t incarnation = 0) const {
         const std::uint64_t wanted = has_ports() ? datagram.port : incarnation;
         const auto found = std::ranges::lower_bound(users, wanted, {}, &User::key);

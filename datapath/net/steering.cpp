@@ -79,7 +79,7 @@ Program require_size(std::uint32_t size, std::uint32_t stand_in) {
     return join({step(BPF_LD | BPF_W | BPF_LEN), {skip_if_enough}, choose(stand_in)});
 }
 
-/// The members that get new clients. If all are closing, those refuse them.
+/// The members that get new clients. If all are closing, it is the live ones, which refuse the clients.
 std::vector<std::uint32_t> find_takers(Members members) {
     const bool any_accepts = std::ranges::any_of(members, &PortMember::is_accepting);
     std::vector<std::uint32_t> takers;
@@ -121,8 +121,8 @@ Program choose_by_incarnation(Members members) {
     return program;
 }
 
-/// Takes the sender modulo the number of takers. A result that is no taker's number stands for one of the
-/// takers whose numbers are too high to be a result.
+/// Takes the sender modulo the number of candidates. Member numbers may have gaps, so each result that falls
+/// into a gap is mapped to one of the highest candidates.
 Program choose_by_sender(std::span<const std::uint32_t> takers) {
     Program program = join({
         step(BPF_LD | BPF_MEM, sender_word),
@@ -142,7 +142,7 @@ Program choose_for_stranger(Members members, std::span<const std::uint32_t> take
         load_byte(probe_port_at),
         step(BPF_LDX | BPF_IMM, probe_meant_at),
     });
-    // The low bits count a domain's endpoints, so those take turns.
+    // The low bits of an incarnation count a domain's endpoints, so those are spread evenly over the members.
     const Program read_hello = join({
         load_byte(hello_sender_at + 1),
         step(BPF_ALU | BPF_LSH | BPF_K, 8),

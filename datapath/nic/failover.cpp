@@ -37,8 +37,8 @@ void Sender::start_watch() {
     next_watch_ = resources_.clock.now() + watch_interval;
 }
 
-// Only pongs count against a quiet rail. A NIC may hold a send for as long as the receiver has no buffer,
-// and a peer that computes, or is short of memory, has none.
+// A quiet rail gets a strike only if a pong has come meanwhile. A NIC may hold a send for as long as the
+// receiver has no buffer, and a peer that computes, or is short of memory, has none.
 void Sender::watch(Time now) {
     const bool has_peer_answered = std::exchange(has_peer_answered_, false);
     for (std::size_t i = 0; i < states_.size(); ++i) {

@@ -16,7 +16,8 @@ constexpr unsigned max_refusal_doublings = 10;
 /// Acks are not resent by anyone, so one that is overdue is asked for again.
 constexpr Duration first_ping_wait = 1ms;
 constexpr int max_ping_doublings = 7;
-/// After so many, the rails that are down are asked too. Until then, pings would only clog them.
+/// After so many unanswered pings, rails that are down are pinged too. Earlier pings would only fill their
+/// send queues.
 constexpr int pings_on_working_rails = 3;
 
 std::uint32_t attempt_of(unsigned attempts) {
@@ -237,7 +238,7 @@ void Sender::on_ack(const wire::Ack& ack, ConstBytes /*bitmap*/) {
         retire(record);
     }
 
-    // The peer made its promise after the ping had left.
+    // The peer granted the lease after the ping had left, so it is safe to count it from then.
     if (ack.has(wire::Ack::pong) && asked_at_ != never && !precedes(ack.echo_sequence, asking_stamp_)) {
         if (ack.has(wire::Ack::lease)) lease_until_ = asked_at_ + lease_;
         asked_at_ = never;

@@ -7,7 +7,7 @@
 
 namespace braid::nic {
 
-/// Names a packet to a reliable link. It is no pointer, because an ack may free the record first.
+/// Names a packet to a reliable link. It is not a pointer, because an ack may free the record first.
 struct Cookie {
     static constexpr unsigned attempt_bits = 31 - wire::token_index_bits;
 
@@ -85,7 +85,8 @@ private:
     std::vector<RailState> states_;
     std::uint32_t capacity_ = driver::max_mtu;
     std::uint32_t connection_index_;
-    wire::Serial tracked_ = wire::first_serial;  ///< `handled` has to get this far.
+    /// The end of the last packet that needs the peer's own ack.
+    wire::Serial tracked_ = wire::first_serial;
 
     Duration lease_;
     Time lease_until_{};
@@ -96,9 +97,9 @@ private:
     Time next_ping_ = never;
 
     packet::RailSet data_rails_ = 0;
-    packet::RailSet down_ = 0;        ///< Those that have failed too. Never all that are left.
+    packet::RailSet down_ = 0;        ///< Includes failed rails. At least one data rail is always up.
     bool has_peer_answered_ = false;  ///< Since the last watch.
-    std::uint8_t retries_ = 0;        ///< Since a rail came into doubt.
+    std::uint8_t retries_ = 0;        ///< Since a rail last went down or became suspect.
     /// Until `handled` gets here, a NIC may still send a packet that was moved off its rail.
     std::optional<wire::Serial> moved_until_;
     Time next_watch_ = never;

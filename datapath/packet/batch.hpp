@@ -40,7 +40,7 @@ public:
     }
 
 private:
-    /// The last record may be the largest, cut into the smallest fragments.
+    /// Leaves room for a last record of the largest size that is cut into the smallest fragments.
     static constexpr std::size_t capacity = full_size + driver::max_mtu / 512 + 1;
     static constexpr std::size_t max_head = sizeof(wire::Header) + sizeof(wire::Fragment) + Record::max_head;
 

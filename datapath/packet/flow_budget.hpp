@@ -15,7 +15,7 @@ public:
     /// Linux's nf_conntrack_udp_timeout.
     static constexpr Duration period = std::chrono::seconds(30);
     static constexpr std::uint32_t for_spraying = 64;
-    /// The rest is kept for leaving paths that have failed.
+    /// The flows beyond `for_spraying` are reserved for replacing failed paths.
     static constexpr std::uint32_t in_all = 96;
     static constexpr std::uint32_t few_rails = 8;
 
@@ -60,18 +60,18 @@ class PathSearch {
 public:
     /// A peer that computes answers within 10 ms, from its progress thread.
     static constexpr Duration least_silence = std::chrono::milliseconds(20);
-    /// After this, a new path is tried whatever the budget says.
+    /// After this long, a new path is tried even if the budget is spent.
     static constexpr Duration long_silence = std::chrono::seconds(1);
 
     void on_answer() { since_ = never; }
 
-    /// For each packet that needs an answer. Returns how long none has come, since the latest move.
+    /// Call for each packet that needs an answer. Returns how long the present path has gone without one.
     Duration on_question(Time now) {
         since_ = std::min(since_, now);
         return now - since_;
     }
 
-    /// Whether it may move now.
+    /// Returns whether the caller may move to another path now, and if so restarts the wait.
     bool try_move(FlowBudget& budget, Time now) {
         budget.advance(now);
         if (now - since_ < long_silence && !budget.take(FlowBudget::in_all)) return false;

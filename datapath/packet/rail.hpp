@@ -14,7 +14,7 @@ struct EndpointLink {
     const driver::Traits* traits = nullptr;
     driver::Locator locator{};         ///< On a link of Family::ip, with the endpoint's own port.
     std::uint8_t name = 0;             ///< See wire::LinkEntry.
-    bool has_logged_failure = false;   ///< Of a rail on it.
+    bool has_logged_failure = false;   ///< The failure of a rail on this link.
     std::uint32_t* routes = nullptr;   ///< Counts the rails that all endpoints have on the link.
     std::uint32_t* inbound = nullptr;  ///< Likewise, the connections that may receive on it without one.
     ReceiveWindow* receive_window = nullptr;  ///< Of the link, so for all its endpoints.

@@ -40,7 +40,7 @@ void Reassembly::prune(const Receiver& receiver) {
     std::erase_if(*partials_, [&](const Partial& partial) { return receiver.has(partial.sequence); });
 }
 
-// When full, the newest packet gives way, so the oldest always gets through.
+// When the list is full, the newest packet is dropped, so that the oldest can always complete.
 Reassembly::Partial* Reassembly::find_or_start(const wire::Packet& packet, BufferPool& buffers) {
     const auto create = [&] { partials_ = std::make_unique<std::vector<Partial>>(); };
     if (partials_ == nullptr && !try_to_grow(create)) return nullptr;

@@ -9,8 +9,9 @@ namespace braid::packet {
 
 /// Divides a lossy link's receive queue among the connections that are sending in bulk.
 ///
-/// Senders are counted in epochs. One ends when a queue's worth has arrived, in which each sender that uses
-/// its share is heard. So the count needs no clock, and a receiver that pauses forgets nobody.
+/// Senders are counted in epochs. An epoch ends when as many bytes have arrived as the queue holds, and by
+/// then each sender that uses its share has been counted. So the count needs no clock, and stays valid while
+/// the receiver pauses.
 class ReceiveWindow {
 public:
     /// What one connection has sent in the epoch that it was last heard in.
@@ -34,7 +35,7 @@ public:
         }
         received_ += size;
         if (received_ >= capacity_) {
-            // Doubling at most, since a sender may have missed this epoch by a little.
+            // The share at most doubles, since an active sender may just have missed this epoch.
             share_ = std::min<std::uint64_t>(share_among(senders_), 2ULL * share_);
             senders_ = received_ = 0;
             ++epoch_;
@@ -49,9 +50,9 @@ private:
 
     std::uint32_t capacity_;
     std::uint32_t least_;
-    std::uint32_t bulk_bytes_;  ///< A connection that sends less in an epoch takes nothing from the others.
+    std::uint32_t bulk_bytes_;  ///< A connection that sends less in an epoch is not counted as a sender.
     std::uint32_t share_;
-    std::uint32_t senders_ = 0;  ///< In this epoch, as is the next.
+    std::uint32_t senders_ = 0;  ///< This and `received_` are for the present epoch.
     std::uint32_t received_ = 0;
     std::uint8_t epoch_ = 0;
 };

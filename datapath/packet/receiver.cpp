@@ -53,7 +53,7 @@ Receiver::Verdict Receiver::admit_among_gaps(Serial sequence, ConstBytes payload
 
 /// Offers an early packet to the handler, and copies what that leaves. False if memory ran out.
 bool Receiver::keep(Serial sequence, ConstBytes payload, driver::ConnectionHandler& handler) {
-    // The memory comes first, because frames that the handler has taken must not be offered again.
+    // Allocate first, because frames that the handler has taken must not be offered again.
     Buffer copy = resources_.buffers.take(payload.size());
     if (!copy || !resources_.early_packets.reserve()) return false;
     const std::size_t taken = handler.on_early_frames(payload);
@@ -66,7 +66,7 @@ bool Receiver::keep(Serial sequence, ConstBytes payload, driver::ConnectionHandl
     packet.payload = std::move(copy);
     early_bytes_ += payload.size();
 
-    // A packet is mostly the newest so far, or a resend that is older than all.
+    // Both common cases need no search: the newest packet so far, and a resend that is older than all.
     const bool is_oldest = early_.empty() || precedes(sequence, early_.first()->sequence);
     if (is_oldest) {
         early_.push_front(packet);

@@ -26,7 +26,7 @@ public:
         return hand_over(payload, taken_, handler) ? Verdict::fresh : Verdict::out_of_memory;
     }
 
-    /// Hands over the early packets whose turn has come.
+    /// Hands over the early packets that are now in sequence.
     void catch_up(driver::ConnectionHandler& handler);
 
     /// Whether the handler has refused an early packet, so that catch_up() must be tried again.
@@ -52,7 +52,7 @@ public:
     /// One packet, in order, that no completion waits for: its ack can wait for a reply to ride on.
     bool ack_can_wait() const { return ack_debt_ == AckDebt::lazy; }
 
-    /// An ack goes back the way its cause came.
+    /// An ack is sent on the rail that the acked packet came by.
     std::uint8_t ack_rail() const { return ack_rail_; }
 
     std::size_t ack_size() const { return sizeof(wire::Ack) + words() * sizeof(std::uint64_t); }
@@ -91,7 +91,7 @@ private:
 
     Resources& resources_;
     wire::Serial next_ = wire::first_serial;
-    std::uint32_t taken_ = 0;   ///< Of packet next_, by a handler that then ran out of memory.
+    std::uint32_t taken_ = 0;   ///< Bytes of packet next_ that the handler took before memory ran out.
     wire::Serial highest_ = 0;  ///< Valid with arrived_.
     std::uint32_t early_bytes_ = 0;
     Buffer arrived_;  ///< A ring of bits, held only while there are gaps.

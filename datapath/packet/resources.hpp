@@ -6,14 +6,14 @@
 
 namespace braid::packet {
 
-/// What is left of a packet that has arrived ahead of its turn.
+/// A packet that has arrived out of order, and has frames that the handler has not taken yet.
 struct EarlyPacket : Hook<BySequence> {
     wire::Serial sequence = 0;
     std::uint32_t taken = 0;  ///< Bytes that the handler has had.
     Buffer payload;
 };
 
-/// What the connections of one endpoint draw on.
+/// The pools and scratch space that the connections of one endpoint share.
 struct Resources {
     BatchClock& clock;
     Batch& batch;

@@ -59,14 +59,16 @@ public:
     /// The path for an ack, a ping or a goodbye.
     virtual std::uint8_t control_path(std::size_t /*rail*/) { return 0; }
 
-    /// For wire::Hello::seeks_path: whether the ping that is about to leave has it, and that one has come.
+    /// For wire::Hello::seeks_path: the first says whether the next ping carries the flag, and the second
+    /// reports a ping that carried it.
     virtual bool take_request_to_move(std::size_t /*rail*/) { return false; }
     virtual void on_request_to_move(std::size_t /*rail*/, Time /*now*/) {}
 
     /// Whether traffic keeps off the rail, because it does not seem to work.
     virtual bool is_down(std::size_t rail) const = 0;
 
-    /// For a rail that is down: whether a pong for this ping shows that the peer has outlived it.
+    /// For a rail that is down: whether it was down already when this ping left. If so, a pong shows that the
+    /// fault is the rail's and not the peer's.
     virtual bool was_down_at(std::size_t /*rail*/, wire::Serial /*ping*/) const { return true; }
 
     /// The rail will never work again. False if that leaves none for the data.

@@ -11,14 +11,14 @@ namespace {
 constexpr float initial_window = 64 << 10;
 constexpr float max_window = 1 << 30;
 
-/// A window of so few packets has little left to yield, and makes no queue in the hosts.
+/// A window of so few packets cannot shrink much further, and makes no queue in the hosts.
 constexpr float few_packets = 4;
 
 /// Below this load, the queue counts as empty.
 constexpr float least_load = 0.2F;
 
-// What the window gains for an acked byte, and what it pays for one that may be lost by chance. They balance
-// at 8% loss when there is a queue to blame.
+// What the window gains for an acked byte, and what it pays for one that may be lost by chance. With a queue,
+// they balance at 8% loss.
 constexpr float gain = 1.0F / 8;
 constexpr float loss_cost_with_queue = 1.5F;
 constexpr float loss_cost_without_queue = 0.25F;
@@ -41,7 +41,7 @@ constexpr std::uint16_t longest_trial_interval = 256;
 /// A receiver is expected to poll this often, so what will arrive later needs no room in its queue yet.
 constexpr Duration receiver_pause = 250us;
 
-/// A sleeping process keeps no shorter one.
+/// A process that sleeps cannot time a shorter gap between packets.
 constexpr Duration shortest_timed_gap = 100us;
 
 /// On a long path, packets leave in bursts of this length.
@@ -59,7 +59,8 @@ float min_window(const Congestion::Context& rail) {
     return rail.packet() / 16;
 }
 
-// Where hosts add 100 µs or more, the delay may well be theirs, so it alone never leads to pacing.
+// Where hosts add 100 µs or more, delay may come from the hosts and not from a queue. So delay alone never
+// takes the window below one packet, where it would be paced.
 float min_window_by_delay(const Congestion::Context& rail) {
     return rail.link.jitter >= 100us ? rail.packet() : min_window(rail);
 }
@@ -117,7 +118,8 @@ void Congestion::on_round(const Feedback& feedback, const Context& rail) {
 }
 
 // Senders that follow the delay bring it back to the target within a few rounds, and deliver as much as
-// before. TCP takes what they yield. The dips of its sawtooth must not erase the evidence.
+// before. Against TCP they deliver less, since it takes the bandwidth that they give up. The evidence must
+// outlast the dips of TCP's sawtooth.
 void Congestion::weigh_queue(bool delivers_less, const Context& rail) {
     const bool has_yielded = window_ <= 2 * few_packets * rail.packet();
     const bool is_above_target = load(delay_.certain_queueing(rail.round_trip), rail) > 1;
@@ -131,10 +133,10 @@ void Congestion::weigh_queue(bool delivers_less, const Context& rail) {
     }
     if (evidence_ == 0 && rounds_ >= first_trial_interval) tcp_.forget();  // The trial has succeeded.
     if (evidence_ < evidence_to_compete) return;
-    // A TCP flow that is back from a timeout is the same competitor.
+    // Keep the trial interval unless the pause was long: a TCP flow may just be back from a timeout.
     if (rounds_ >= 2 * longest_trial_interval) rounds_until_trial_ = first_trial_interval;
     // A delay that outlasts many trials, and that no window changes, is that of a longer route. A queue that
-    // is always full looks the same, but for its losses.
+    // is always full looks the same, except that it loses packets.
     const bool is_flat = std::chrono::abs(peak_.get() - delay_.standing()) < delay_.target(rail.link) / 4;
     if (rounds_until_trial_ == longest_trial_interval && is_flat && !losses_.is_heavy()) delay_.reset_base();
     start_competing();
@@ -190,7 +192,8 @@ void Congestion::compete(const Feedback& feedback, const Context& rail) {
     if (tcp_.is_known()) window_ = std::min(window_, tcp_.packets() * rail.packet());
 }
 
-// Only trials that are made together can empty a queue, and a dip in the delay may be the trials of others.
+// A queue empties only if all senders make their trials together. A dip in the delay may mean that the others
+// have begun theirs, so it starts a trial early.
 bool Congestion::is_trial_due(const Context& rail) {
     const Duration smoothed = rail.round_trip.smoothed();
     const bool may_join = rounds_ >= rounds_until_trial_ / 2;
@@ -199,13 +202,14 @@ bool Congestion::is_trial_due(const Context& rail) {
 
     const float present_load = load(delay_.queueing(), rail);
     if (present_load > 1) return is_time;
-    // The room may be what TCP gave up at the last overflow. It gets the time to take that back.
+    // The queue may be short only because TCP backed off at the last overflow. Wait until it could have grown
+    // back.
     const float packets = window_ / rail.packet();
     const bool is_over = present_load < least_load && calm_rounds_ >= first_trial_interval;
     return (is_time || is_over) && rounds_ >= packets;
 }
 
-// The base may be too long, so the window gives up more than its part of the queue.
+// The base round trip may be overestimated, so the window gives up more than its part of the queue.
 void Congestion::start_trial(const Context& rail) {
     competes_ = false;
     rounds_ = calm_rounds_ = 0;
@@ -223,7 +227,8 @@ void Congestion::on_loss(const Loss& loss, const Context& rail) {
     losses_.on_loss(loss.follows_loss, load(queue, rail) > least_load);
     if (!was_lossy && losses_.is_lossy()) on_lossy_path(rail);
 
-    // A path that loses by chance does so behind the queues of the hosts too, which grow with the window.
+    // On a path with random loss, some queueing is no sign of an overflow: the hosts' own queues grow with
+    // the window.
     const float excused_load = losses_.is_lossy() ? window_ / rail.packet() / 16 : 0;
     const auto size = static_cast<float>(loss.size);
     if (losses_.is_beyond_chance() || load(queue, rail) > std::clamp(excused_load, least_load, 1.0F)) {
@@ -234,14 +239,14 @@ void Congestion::on_loss(const Loss& loss, const Context& rail) {
         return tcp_.set(window_ / rail.packet());
     }
 
-    // Chance leaves enough for later packets to reveal the next loss.
+    // Random loss never shrinks the window so far that no later packet could reveal the next loss.
     const float floor = 2.0F * std::max(rail.link.mtu, rail.link.path_burst);
     if (competes_ || window_ <= floor) return;
     const float cost = queue > delay_.base() / 8 ? loss_cost_with_queue : loss_cost_without_queue;
     window_ = std::max(window_ - cost * size, floor);
 }
 
-// Packets that left before the last decrease say nothing of it.
+// The loss of a packet that left before the last decrease causes no further one.
 void Congestion::on_overflow(Time sent_at, const Context& rail) {
     if (sent_at < last_overflow_) return;
     last_overflow_ = rail.now;
@@ -259,7 +264,8 @@ void Congestion::on_needless_resend(const Context& rail) {
     losses_.presume_lossy();
 }
 
-// The overflow that it competes for was probably none. But a crowd of small windows hides its queue from all.
+// The loss that started the competition was probably random, so stop competing. A small window goes on,
+// because many small windows can keep a queue that none of them measures.
 void Congestion::on_lossy_path(const Context& rail) {
     if (!competes_ || window_ <= few_packets * rail.packet()) return;
     competes_ = false;
@@ -281,7 +287,7 @@ Time Congestion::pace(std::uint32_t size, const Context& rail) {
         return rail.now + scaled(gap, 0.5F + 0.7F * dither);
     }
     if (!is_long_path()) return {};
-    // A window takes most of a round trip, and a timer that was late is made up for.
+    // Spread a window over most of a round trip, and catch up by one burst at most after a late timer.
     paced_until_ = std::max(paced_until_, rail.now - pacing_burst) + scaled(delay_.base(), part * 0.8F);
     return paced_until_ > rail.now + pacing_burst ? paced_until_ : Time{};
 }

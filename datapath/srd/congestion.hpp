@@ -12,12 +12,12 @@ namespace braid::srd {
 /// A rail's window and its pacing. docs/congestion.md explains them.
 ///
 /// The window follows queueing delay, as in Swift and Ultra Ethernet's NSCC. If the queue stays although the
-/// window has yielded, or if it overflows, the window competes as TCP's would, as in Copa. From time to time
+/// window has shrunk, or if it overflows, the window competes as TCP's would, as in Copa. From time to time
 /// it then gives up its part of the queue, as BBR does, and goes back to following the delay if the queue
 /// empties.
 class Congestion {
 public:
-    /// What each call is told of its rail.
+    /// The state of the rail, which each call gets.
     struct Context {
         const RoundTrip& round_trip;
         const driver::Traits& link;
@@ -91,10 +91,10 @@ private:
     float window_;
     std::uint32_t receive_window_;
     Delay at_entry_;            ///< The standing round trip when it began to compete.
-    Delay peak_;                ///< The longest smoothed round trip since it may join the trials of others.
+    Delay peak_;                ///< The longest smoothed round trip since an early trial became allowed.
     std::uint16_t rounds_ = 0;  ///< Since it began or ceased to compete.
     std::uint16_t rounds_until_trial_;
-    std::uint8_t evidence_ = 0;             ///< That another flow keeps the queue.
+    std::uint8_t evidence_ = 0;             ///< A score for the signs that another flow keeps the queue full.
     std::uint8_t calm_rounds_ = UINT8_MAX;  ///< Since the last sign of congestion.
     std::uint8_t shrinks_ = 0;
     bool was_sampled_ = false;  ///< In this round.

@@ -24,7 +24,8 @@ public:
         return 1.5F * rate < best_;
     }
 
-    /// For a round in which the sender could have had more, and so had what is its share now.
+    /// Decays the best rate. Call for a round with no queue above the target, whose rate is the sender's
+    /// present share.
     void age() { best_ *= 0.97F; }
 
 private:

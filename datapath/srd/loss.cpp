@@ -1,5 +1,5 @@
 // Acks and timers. A packet counts as lost when a later transmission has arrived and a short grace has
-// passed, as in RACK (RFC 8985). Silence alone proves nothing, because the peer may be computing: it draws
+// passed, as in RACK (RFC 8985). Silence alone proves no loss, because the peer may be computing. It triggers
 // two tail probes at most, and then pings, whose answer shows what is missing.
 
 #include <algorithm>
@@ -35,7 +35,7 @@ Time timeout_at(const Rail& rail) {
     if (rail.in_flight == 0) return never;
     const Duration delay = rail.round_trip.probe_delay();
     // Each delay is tried twice. In an incast, a sender can lose several probes by chance, and would
-    // otherwise still be asleep long after the queue has drained.
+    // otherwise still be waiting long after the queue has drained.
     const int doublings = std::min(rail.timeouts / 2, max_doublings);
     return rail.last_activity + std::min(delay * (1 << doublings), std::max(delay, max_timeout));
 }
@@ -294,7 +294,7 @@ void Sender::time_out(std::size_t index, Time now) {
         queue.resend_first(record);
         return;
     }
-    rail.timeouts = 0;  // Keeps the next trial of this rail short.
+    rail.timeouts = 0;  // So that the next trial of this rail times out quickly.
 }
 
 }  // namespace braid::srd

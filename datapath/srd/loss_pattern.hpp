@@ -24,7 +24,7 @@ public:
 
     bool is_heavy() const { return rate_ > most_chance_loss / 3; }
 
-    /// Whether the path has lately lost packets, or seemed to, with no queue to blame.
+    /// Whether the path has lately lost packets, or seemed to, while there was no queue.
     bool is_lossy() const { return lossy_for_ > 0; }
     void presume_lossy() { lossy_for_ = losses_until_doubt; }
 

@@ -22,7 +22,8 @@ public:
     std::uint32_t limit_for(std::uint32_t size, unsigned attempts) const {
         if (attempts == 0) [[likely]]
             return current_;
-        // A path that was narrow a moment ago is not searched again from the top, at a timeout for each step.
+        // If the MTU was low a moment ago, start from that size: a search from the top costs a timeout for
+        // each step.
         const bool was_narrow = shrinks_ > 0 || strikes_ > 0;
         if (was_narrow && attempts < attempts_until_cut) return std::min(current_, suspected_);
         if (attempts < attempts_until_cut) return current_;
@@ -62,7 +63,7 @@ private:
     static constexpr std::array<std::uint32_t, 3> steps{1360, 1232, driver::min_mtu};
     static constexpr unsigned attempts_until_cut = 3;
     static constexpr unsigned attempts_per_step = 2;
-    /// At 5% loss, chance alone takes a packet three times in a row several times a second.
+    /// At 5% loss, some packet is lost three times in a row by chance, several times a second.
     static constexpr std::uint32_t strikes_to_shrink = 4;
     static constexpr Duration first_retry = 320ms;
     static constexpr int most_doublings = 5;

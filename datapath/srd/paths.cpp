@@ -13,7 +13,7 @@ constexpr std::uint64_t bytes_per_path = 128 << 10;
 
 }  // namespace
 
-// A rail keeps its paths for as long as it goes on earning them.
+// A rail keeps its extra paths only if it sent `bytes_per_path` for each in the period that has ended.
 void Paths::start_period(Time now) {
     if (budget_ == nullptr) {
         period_end_ = never;

@@ -122,7 +122,7 @@ private:
 
     packet::FlowBudget* budget_;
     packet::PathSearch search_;
-    packet::PathSearch peers_search_;  ///< Follows its requests to move.
+    packet::PathSearch peers_search_;  ///< Times the peer's requests to move.
     Time latest_request_{};
     Time next_trial_{};
     Time period_end_{};             ///< Of the budget's period in which the open paths were last counted.

@@ -36,7 +36,7 @@ public:
         base_ = std::min(base(), sample.round_trip * times);
     }
 
-    /// Takes the present delay for the route's own. Any shorter sample corrects that.
+    /// Makes the present round trip the base. Any shorter sample corrects that.
     void reset_base() { base_ = standing_; }
 
     void on_ack(Time now) { last_ack_ = now; }
@@ -62,8 +62,9 @@ public:
     }
 
 private:
-    // Delay that is mostly silence is a receiver that did not poll, which no smaller window would cure. But
-    // a window that travels as one burst is silent behind a queue too. A queue takes some rounds to build.
+    // A round trip in which mostly no ack came means that the receiver did not poll, and a smaller window
+    // would not help. A window that travels as one burst draws no acks behind a queue either. But a queue
+    // takes some rounds to build, so only a sudden rise counts as a stall.
     bool is_stall(const Sample& sample, const driver::Traits& link, Time now) const {
         const Duration silence = now - std::max(last_ack_, sample.sent_at);
         const Duration usual = now - stall_ended_ < 4 * sample.round_trip ? base() : standing();

@@ -29,10 +29,11 @@ struct Rail : packet::Rail {
     std::uint8_t reorder_window = 0;   ///< In quarters of a round trip. It grows with each needless resend.
     std::uint8_t true_losses = 0;      ///< Since the reorder window last changed.
     std::uint32_t in_flight = 0;       ///< Bytes.
-    wire::Serial suspected_at = 0;     ///< The stamp from which an answer clears it of suspicion.
-    wire::Serial last_lost = 0;        ///< The stamp of the transmission that was last found lost.
-    Time last_activity{};              ///< The latest transmission, delivery or timeout.
-    Time paused_until{};               ///< For pacing. Zero if not paused.
+    /// An answer to this stamp, or a later one, shows that the rail works.
+    wire::Serial suspected_at = 0;
+    wire::Serial last_lost = 0;  ///< The stamp of the transmission that was last found lost.
+    Time last_activity{};        ///< The latest transmission, delivery or timeout.
+    Time paused_until{};         ///< For pacing. Zero if not paused.
     RoundTrip round_trip;
     Congestion congestion;
     Paths paths;

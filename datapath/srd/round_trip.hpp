@@ -9,7 +9,7 @@ namespace braid::srd {
 
 using namespace std::chrono_literals;
 
-/// A round trip, in half the room of a Duration. It is capped at 200 ms: a longer sample means that the peer
+/// A round trip in 32 bits, to keep rails small. It is capped at 200 ms: a longer sample means that the peer
 /// was not running, and would inflate the loss timers.
 class Delay {
 public:
@@ -27,7 +27,7 @@ private:
 /// What acks have shown of one rail's round trip.
 class RoundTrip {
 public:
-    /// `elapsed` runs from a transmission to its ack; for `held` of that, the receiver sat on the ack.
+    /// `elapsed` runs from a transmission to its ack; for `held` of that, the receiver delayed the ack.
     void add_sample(Duration elapsed, Duration held) {
         const bool is_first = !measured();
         latest_ = std::max<Duration>(elapsed - held, 1ns);

@@ -221,7 +221,7 @@ std::uint8_t Sender::control_path(std::size_t rail) {
     return states_[rail].paths.next(resources_.clock.now());
 }
 
-// Its packets move at its next timeout.
+// The rail's packets move to other rails at its next timeout.
 bool Sender::fail(std::size_t rail) {
     failed |= packet::only(rail);
     states_[rail].strikes = Rail::strikes_until_down;
@@ -245,7 +245,7 @@ void Sender::retry(std::size_t index) {
     pings_due |= packet::only(index);
 }
 
-// Silence draws two resends at most, so each further one shows that the peer has answered.
+// Timeouts alone cause two resends at most, so each further one shows that the peer has answered.
 const packet::EndpointLink* Sender::narrow_link() const {
     const Record* oldest = queue.records().first();
     const bool is_stuck = oldest != nullptr && PathMtu::is_exhausted(oldest->attempts) &&

@@ -37,7 +37,7 @@ public:
     void describe(std::size_t rail, RailStatistics& statistics) const override;
 
 private:
-    /// Packets that silence alone may have resent, until some loss proves to be real.
+    /// So many packets may be resent on a timeout alone, until some loss proves to be real.
     static constexpr std::uint8_t max_tail_probes = 2;
     /// After a real loss, so many later silences get their tail probes too, needed or not.
     static constexpr std::uint8_t refills_after_loss = 32;

@@ -21,7 +21,7 @@ T load(const std::byte* from) {
 }
 
 /// Reading past the end gives zeros and clears ok(), so a parser checks once, when it is done. Each byte is
-/// read once: a peer that scribbles on shared memory cannot change a value after its check.
+/// read once: a peer that writes to shared memory cannot change a value after its check.
 class Reader {
 public:
     explicit Reader(ConstBytes bytes) : at_(bytes.data()), end_(at_ + bytes.size()) {}
@@ -70,7 +70,7 @@ public:
         std::memcpy(skip(sizeof value), &value, sizeof value);
     }
 
-    /// Stores all 8 bytes, but moves on by only so many.
+    /// Stores all 8 bytes, but advances by only `size`.
     void put_part_of_word(std::uint64_t word, std::size_t size) {
         std::memcpy(skip(size), &word, sizeof word);
     }

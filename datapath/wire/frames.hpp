@@ -196,7 +196,7 @@ struct [[gnu::packed]] Finish {
     Status status = Status::ok;
 };
 
-/// How much the receiver of the frame may have sent in all.
+/// Limits on the totals that the frame's receiver may send on the connection.
 struct [[gnu::packed]] Credit {
     static constexpr Control kind = Control::credit;
 
@@ -205,7 +205,7 @@ struct [[gnu::packed]] Credit {
     std::uint8_t bytes_denied = 0;  ///< No more will come soon: send by rendezvous.
 };
 
-/// Takes back an RTS, a read or a key query, whatever has become of it. Nothing answers.
+/// Cancels an RTS, a read or a key query, in whatever state it is. There is no answer.
 struct Withdraw {
     static constexpr Control kind = Control::withdraw;
 
@@ -236,10 +236,10 @@ struct [[gnu::packed]] KeyReply {
     std::uint64_t size = 0;
     std::uint8_t read_window_size = 0;
     std::uint8_t takes_immediates = 0;
-    std::uint8_t immediate_link = 0;  ///< The name of the sender's link that does.
+    std::uint8_t immediate_link = 0;  ///< The name of the sender's link that takes immediates.
 };
 
-/// The remote data of a one-sided write or a batch that has landed.
+/// The remote data of a one-sided write or a batch whose bytes are in the target's memory.
 struct Notice {
     static constexpr Control kind = Control::notice;
     static constexpr std::uint64_t scattered = UINT64_MAX;  ///< The offset of a batch.
@@ -279,7 +279,7 @@ struct ContextQuery {
     std::uint64_t index = 0;
 };
 
-/// It comes once the context is open.
+/// Answers a ContextQuery, once the context is open.
 struct ContextAnswer {
     static constexpr Control kind = Control::context_answer;
     std::uint64_t index = 0;

@@ -37,7 +37,7 @@ struct [[gnu::packed]] Header {
     std::uint8_t signature = wire::signature;
     std::uint32_t checksum = 0;  ///< CRC32C of the packet from `flags` up to `checked_size`.
     std::uint8_t flags = 0;
-    std::uint16_t checked_size = 0;  ///< From the packet's start. It takes in the head of every frame.
+    std::uint16_t checked_size = 0;  ///< From the packet's start. It covers the head of every frame.
     Token receiver = 0;              ///< Zero until the sender has learned it.
     Serial sequence = 0;             ///< In a ping: a number for the ack to echo.
     std::uint8_t path = 0;
@@ -100,14 +100,14 @@ struct Hello {
     std::uint8_t flags = 0;
     std::uint8_t link_count = 0;
     std::uint8_t reply_link = 0;  ///< The index in `links` of the one that sent it.
-    std::uint32_t lease_us = 0;   ///< What an ack with Ack::lease promises.
+    std::uint32_t lease_us = 0;   ///< The length of the lease that Ack::lease grants.
     /// Sent as zero and ignored. A later release sets a bit for each new kind of frame that it takes.
     std::uint64_t features = 0;
     Token sender = 0;
     std::uint64_t argument = 0;  ///< A Status in a goodbye or reset; else the incarnation meant, or zero.
     driver::Address address{};
     std::array<LinkEntry, driver::max_links> links{};
-    std::uint64_t proof = 0;  ///< Of the job key: covers the receiver's token and the fields above.
+    std::uint64_t proof = 0;  ///< Proves the job key. It covers the receiver's token and the fields above.
 };
 static_assert(sizeof(Hello) == 360 && std::has_unique_object_representations_v<Hello>);
 
@@ -133,8 +133,8 @@ struct Ack {
     std::uint8_t flags = 0;
     std::uint8_t words = 0;
     std::uint32_t hold_ns = 0;  ///< From the echoed packet's arrival until this ack left; saturates.
-    /// The connection's share of the receive queue that the echoed packet came to, in bytes. Zero for no
-    /// news.
+    /// The connection's share of the receive queue that the echoed packet came to, in bytes. Zero leaves the
+    /// share unchanged.
     std::uint32_t receive_window = 0;
 };
 static_assert(sizeof(Ack) == 20);

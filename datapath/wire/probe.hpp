@@ -1,4 +1,4 @@
-// Probes stand outside connections and outside protocol versions. docs/wire.md is the specification.
+// Probes need no connection, and work between any two protocol versions. docs/wire.md is the specification.
 #pragma once
 
 #include <braid/probe.hpp>
@@ -20,7 +20,7 @@ enum class ProbeKind : std::uint8_t {
 struct ProbeHead {
     std::uint8_t signature = probe_signature;
     ProbeKind kind = ProbeKind::question;
-    std::uint8_t oldest_version = protocol_version;  ///< That the sender speaks.
+    std::uint8_t oldest_version = protocol_version;  ///< The oldest that the sender speaks.
     std::uint8_t version = protocol_version;         ///< Of the body; without one, the sender's newest.
     std::uint32_t id = 0;                            ///< An answer repeats it.
     driver::Locator reply_to{};                      ///< Zero in an answer.
@@ -37,7 +37,7 @@ struct ProbeBody {
     Status status = Status::ok;
     std::uint8_t links = 0;
     std::uint16_t unused = 0;
-    std::uint64_t proof = 0;  ///< Of the job key: covers the head and the fields above.
+    std::uint64_t proof = 0;  ///< Proves the job key. It covers the head and the fields above.
 };
 static_assert(sizeof(ProbeBody) == 32 && std::has_unique_object_representations_v<ProbeBody>);
 
