@@ -93,7 +93,7 @@ Status with_source(progress::Endpoint& endpoint, PeerId id, Call call) {
     return endpoint.domain().try_call(attempt) ? Status::ok : send_with_entry(endpoint, to, message, options);
 }
 
-/// Compiled apart, so that a send without one saves no registers for reading the clock.
+/// Not inlined, so that a send without a deadline saves no registers for reading the clock.
 [[gnu::noinline]] Status send_with_deadline(progress::Endpoint& endpoint, PeerId to, ConstBytes message,
                                             const PostOptions& options) noexcept {
     return send_one(endpoint, to, message, options);

@@ -22,7 +22,7 @@ std::shared_ptr<driver::DeviceMemory> examine(Bytes memory, const RegionOptions&
     return nullptr;
 }
 
-/// A buffer is found by its address, so that must name one byte only.
+/// Buffers are looked up by address, so regions that overlap must be over the same device memory.
 void require_same_memory(const memory::RegionIndex& regions, const driver::MemoryHandle& added) {
     const Bytes range = added.range();
     if (!regions.overlaps(range)) return;

@@ -12,7 +12,7 @@
 namespace braid::inspect {
 namespace {
 
-/// All zero if it fails. It never asks a file system's server, which a user may run with FUSE and stall.
+/// All zero if it fails. It never asks a file system's server, since a user's FUSE server could stall it.
 struct statx status_of(const Descriptor& file) {
     struct statx status{};
     statx(file.get(), "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, STATX_TYPE | STATX_UID, &status);

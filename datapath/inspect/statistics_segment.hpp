@@ -28,7 +28,7 @@ struct Label {
     std::uint64_t request_pipe_inode = 0;
 
     std::string to_string() const;
-    /// Of another format, it gives the version alone.
+    /// For a name of another format, only the version is filled in.
     static std::optional<Label> parse(std::string_view name);
 };
 

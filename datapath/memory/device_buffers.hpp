@@ -5,14 +5,14 @@
 
 namespace braid::memory {
 
-/// The handles of an operation's device memory. It is false if all its buffers are the host's.
+/// The handles of an operation's device memory. It converts to false if all the buffers are in host memory.
 struct DeviceParts {
     using List = std::array<std::shared_ptr<driver::MemoryHandle>, max_parts>;
 
     explicit operator bool() const { return first != nullptr; }
 
     std::shared_ptr<driver::MemoryHandle> first;
-    std::shared_ptr<List> of_list;  ///< If there are several parts. Those of the host have none.
+    std::shared_ptr<List> of_list;  ///< If there are several parts. Null for a part in host memory.
 };
 
 /// Tells device memory from the host's by the domain's regions, since asking CUDA would slow every message.

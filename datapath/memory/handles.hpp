@@ -14,7 +14,7 @@ namespace braid::memory {
 /// Finds the memory handle for a buffer that a NIC is to touch.
 class Handles {
 public:
-    /// A handle, and what keeps it alive. A region's has no owner: the region outlasts its uses.
+    /// A handle, and what keeps it alive. A region's handle needs no owner: the region outlasts its uses.
     struct Found {
         driver::MemoryHandle* handle = nullptr;
         std::shared_ptr<driver::MemoryHandle> owner{};
@@ -30,13 +30,13 @@ public:
 
     const Thresholds& thresholds() const { return thresholds_; }
 
-    /// That of a pinned region, if the buffer is too large to be cheaper to copy.
+    /// The handle of the buffer's pinned region. Null if there is none, or the buffer is cheaper to copy.
     driver::MemoryHandle* pinned(ConstBytes buffer) const {
         return buffer.size() >= thresholds_.zero_copy ? regions_.find_pinned(buffer) : nullptr;
     }
     /// For sending in place, which is not worth a registration that lasts for one operation only.
     Found for_packets(Bytes buffer) const;
-    /// That of a pinned region or of the cache.
+    /// The handle of a pinned region, or else one from the registration cache.
     Found lasting(Bytes buffer) const;
     /// For RDMA. There is none only if memory ran out.
     Found for_rdma(Bytes buffer) const;

@@ -15,7 +15,8 @@ namespace braid::memory {
 struct Region {
     Bytes bytes() const { return handle->range(); }
 
-    /// Buffers get it only if the region is pinned. Those in device memory keep it when the region closes.
+    /// Buffers use it only if the region is pinned. Operations on device memory share its ownership, so it
+    /// may outlive the region.
     std::shared_ptr<driver::MemoryHandle> handle;
     /// In CUDA memory that is not pinned: a handle for each allocation, which its buffer id names.
     std::vector<std::shared_ptr<driver::MemoryHandle>> allocations{};
@@ -69,7 +70,7 @@ private:
     Region* find_reaching(std::uintptr_t latest_start, std::uintptr_t end) const;
 
     std::multimap<std::uintptr_t, Region*> by_start_;
-    // These shrink only when it is empty.
+    // These bounds only grow, until the index is empty.
     std::uintptr_t start_ = UINTPTR_MAX;
     std::uintptr_t end_ = 0;
     std::size_t longest_ = 0;

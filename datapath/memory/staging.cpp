@@ -46,7 +46,7 @@ private:
     void* memory_ = nullptr;
 };
 
-/// A NIC reads from itself, in either direction: some EFAs have no RDMA write.
+/// Copies in both directions by RDMA read over a NIC's loopback, since some EFAs have no RDMA write.
 class NicPool final : public StagingPool {
 public:
     NicPool() { divide(memory_.data()); }

@@ -8,7 +8,7 @@
 namespace braid::message {
 
 /// Finds the peers that an endpoint has accepted, by id. The ids count up, so that a late completion or reply
-/// is never taken for a later peer's. One whose slot is in use is skipped, so a lookup is one load.
+/// is never taken for a later peer's. An id whose slot is in use is skipped, so a lookup is one load.
 class AcceptedIds {
 public:
     [[gnu::always_inline]] Peer* find(PeerId id) const {

@@ -23,7 +23,7 @@ inline bool is_accepted(PeerId id) {
 /// Addresses by index, and indices by address, in about 64 bytes an entry.
 class AddressBook {
 public:
-    /// `on_reuse` hears of each index that passes to another address.
+    /// `on_reuse` is called when an index is reused for another address.
     explicit AddressBook(std::function<void(PeerId)> on_reuse) : on_reuse_(std::move(on_reuse)) {}
 
     /// Throws std::bad_alloc, and then nothing has changed.

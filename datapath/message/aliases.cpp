@@ -4,8 +4,8 @@
 // alias lead on to the carrier.
 //
 // That lasts as long as the connection, since different endpoints may listen at the addresses afterwards.
-// Each peer stays a twin until it connects again, so that a receive from it finds the messages that had
-// arrived.
+// Peers that have shared a connection are *twins*. Each stays one until it connects again, so that a receive
+// from it finds the messages that arrived on the shared connection.
 
 #include "datapath/message/engine.hpp"
 
@@ -53,7 +53,8 @@ void Engine::adopt_full_address(Peer& peer, const driver::Address& remote) {
     Peer* other = peer.address.is_bare() ? peers_.find_or_create(remote) : nullptr;
     if (other == nullptr || other == &peer) return;
     if (other->connection != nullptr) {
-        // The network gives way to a connection that has had an answer, so this one has had none.
+        // Had the other connection been answered, the network would have ended this one. So it can be
+        // dropped.
         if (other->is_established || !other->is_on_network) return;
         std::exchange(other->connection, nullptr)->drop();
     }

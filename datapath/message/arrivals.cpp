@@ -4,7 +4,7 @@ namespace braid::message {
 
 using wire::Request;
 
-// Datagrams that would wait for a receive beyond these are dropped.
+// Unexpected datagrams beyond these limits are dropped.
 constexpr std::size_t max_waiting_datagrams = 1024;
 constexpr std::size_t max_waiting_datagram_bytes = 16 << 20;
 
@@ -50,7 +50,8 @@ Status Receiver::match_shared(Peer& peer, const Request& request) {
     return Status::no_message;
 }
 
-/// The message may be cut off, scattered, or still to come.
+/// Gives a message to its receive. It may be truncated or scattered, and its payload may not have arrived
+/// yet.
 void Receiver::place(Op& op, Peer& peer, const Request& request) {
     if (is_plain(op, peer, request)) return place_plainly(op, peer, request);
     op.is_plain = false;

@@ -1,6 +1,6 @@
 // A batch is one operation. With the keys of a one-sided region, the copier hands its ranges to the NICs. If
 // there are none, or that fails, each range becomes a request of its own, and so the target decides every
-// error. Either way its remote data follows in a notice, once all has landed.
+// error. Either way its remote data follows in a notice, once all its bytes are in the target's memory.
 
 #include "datapath/message/sender.hpp"
 
@@ -100,7 +100,8 @@ bool Sender::start_ranges(Op& batch) {
     unlink<Queued>(batch);
     batch.next = Next::nothing;
 
-    // They take turns with later requests, but pass those that wait, perhaps for this batch.
+    // The ranges queue behind the requests that can start, but ahead of the first that cannot: it may be
+    // fenced behind this batch.
     Op* waiting = peer.requests.first();
     while (waiting != nullptr && may_start(peer, *waiting)) waiting = peer.requests.after(*waiting);
 

@@ -53,7 +53,7 @@ bool Canceller::try_end(Op& op, Status cause) {
     return op.is_initiated() ? end_initiated(op, cause) : end_receive(op, cause);
 }
 
-/// For a batch or a multi-receive buffer, which ends with the last of them.
+/// For a batch or a multi-receive buffer, which ends with the last of its children.
 bool Canceller::end_children(Op& parent, Status cause) {
     if (parent.kind == Kind::receive_many && linked<Queued>(parent)) receiver_.end_posted(parent, cause);
     if (parent.is_batch() && parent.status == Status::ok) parent.status = cause;
@@ -71,7 +71,7 @@ bool Canceller::end_receive(Op& op, Status cause) {
     }
     if (op.status != Status::ok) return true;
     if ((op.waits & wait::continuations) != 0) {
-        // The rest of the message is on its way, and has to be read past.
+        // The rest of the message is on its way, and a new operation has to discard it.
         Op* rest = operations_.open(Kind::reply, false);
         if (rest == nullptr) return false;
         rest->total = op.total;
@@ -89,7 +89,8 @@ bool Canceller::end_receive(Op& op, Status cause) {
 bool Canceller::end_initiated(Op& op, Status cause) {
     if (op.status != Status::ok) return abandon(op, op.status);
     const bool is_copying = op.is_one_sided && op.rdma != nullptr;
-    if (is_copying && one_sided_.has_immediate(op)) return false;  // Both ends count it, so it has to end.
+    // Both ends count immediates: let it finish.
+    if (is_copying && one_sided_.has_immediate(op)) return false;
     const bool is_queued = op.next == Next::request || op.next == Next::ranges;
     if (is_copying || is_queued) {
         rendezvous_.abort(op, cause);

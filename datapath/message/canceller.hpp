@@ -2,7 +2,7 @@
 //
 //   not started                  It leaves its queue, and the peer never hears of it.
 //   a rendezvous, or a read      It stops, and a withdraw frame or a FIN has the peer stop too.
-//   anything else, once started  It cannot be taken back. It is reported, and goes on from a copy.
+//   anything else, once started  It is reported as failed, and is finished from a copy of its bytes.
 //
 // Only a NIC or a process that is touching the buffer delays the end.
 #pragma once

@@ -1,4 +1,4 @@
-// Where the ends of operations are written. Nothing here wakes anyone: entering the domain does.
+// The ring behind a completion queue. Writing to it wakes no waiter: entering the domain does that.
 #pragma once
 
 #include <cstring>
@@ -49,7 +49,7 @@ public:
         entry.table = table;
     }
 
-    /// The id has passed to another peer, so completions that still wait here now have any_peer.
+    /// Call when the id is reused for another peer. Unread completions that have it get any_peer.
     void forget_peer(TableId table, PeerId peer);
 
     /// Entries that wait to be taken.
@@ -102,7 +102,7 @@ private:
     std::size_t mask_ = 0;
     std::size_t head_ = 0;
     std::size_t tail_ = 0;
-    std::size_t free_ = 0;  ///< Entries neither written nor promised.
+    std::size_t free_ = 0;  ///< Entries neither written nor reserved.
     std::size_t failures_ = 0;
     std::deque<FailedPeer> failed_peers_;
 };

@@ -96,7 +96,7 @@ Status ConnectionManager::on_accept(Peer& listener, const driver::Address& accep
     if (!acceptor.is_valid() || acceptor.is_bare()) return Status::protocol_error;
     Peer* peer = dial(acceptor);
     if (peer == &listener) return Status::protocol_error;
-    // tie() cannot be undone, so the room for the frame comes first.
+    // set_only_peer() cannot be undone, so the memory for the ready frame is reserved first.
     Buffer spare = buffers_.take(sizeof(wire::Management));
     accept_data_ = buffers_.copy_of(data);
     if (peer == nullptr || !spare || !accept_data_ || !operations_.make_room(Kind::reply) || !tie(*peer))

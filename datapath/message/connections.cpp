@@ -7,15 +7,15 @@ namespace {
 
 using namespace std::chrono_literals;
 
-/// How long a handshake may take, and a stranger be silent, when the peer timeout is "never".
+/// How long a handshake may take, and a peer without an id be silent, when the peer timeout is "never".
 constexpr Duration default_timeout = 30s;
 
 constexpr Duration longest_tick = 500ms;
 
-/// Pings are resent until they arrive, so a peer that owes nothing needs only one in so many ticks.
+/// Pings are resent until they arrive, so a peer with nothing unacknowledged needs only one in so many ticks.
 constexpr std::uint32_t ticks_per_idle_ping = 4;
 
-/// It divides the timeout, which then ends on a tick.
+/// The interval divides the timeout, so that the timeout ends on a tick.
 Duration tick_interval(Duration peer_timeout) {
     if (peer_timeout == Duration::zero()) return longest_tick;
     return std::max<Duration>(peer_timeout / std::max<Duration::rep>(32, peer_timeout / longest_tick + 1),
@@ -106,7 +106,7 @@ void Connections::identify(Peer& peer) {
         peer.only_identifies = connect(peer);
 }
 
-// Silence is counted in ticks that this end was awake for, so its own pauses count against nobody. A peer
+// Silence is counted in ticks during which this end was running, so its own pauses time no peer out. A peer
 // that no address names is watched even while nothing waits for it, or clients that vanish would pile up.
 void Connections::on_tick(Peer& peer, Time now) {
     const bool is_awaited = peer.is_awaited() || has_unacknowledged_packets(peer);

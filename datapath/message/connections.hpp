@@ -42,9 +42,9 @@ public:
             start_watching(peer);
     }
 
-    /// For the source of a receive that has never been heard from. Its bare address may be a second one of
-    /// an endpoint that connects under its first, which only dialling tells. So it is dialled whenever a peer
-    /// with its port connects.
+    /// For the source of a receive, if it has never been heard from. Its bare address may be a second address
+    /// of an endpoint that connects under its first, and only dialling can tell. So it is dialled whenever a
+    /// peer with the same port connects.
     void seek(Peer& peer);
     /// Dials the sought peers that may be this one.
     void on_established(const driver::Address& remote);

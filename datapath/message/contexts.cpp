@@ -15,14 +15,15 @@ constexpr std::uint8_t index_of(PeerId id) {
 static_assert(entry_of(context_of(PeerId{77}, 255)) == PeerId{77});
 static_assert(index_of(context_of(PeerId{77}, 255)) == 255);
 
-/// The end of its connection has done so already.
+/// The count is zero already if the peer's connection has ended.
 void stop_watching(Peer& first) {
     if (first.watchers > 0) --first.watchers;
 }
 
 }  // namespace
 
-// Unlike a transport, it ends within the call. That destroys no peer, so its callers may go on.
+// Unlike a transport's connection, a lookup ends within the call. That destroys no peer, so its callers may
+// go on.
 void Contexts::Lookup::abort(Status cause) noexcept {
     stand_in->engine.on_closed(*stand_in, cause);
 }
@@ -100,12 +101,12 @@ Peer* Contexts::resolve(PeerId id, Status& failure) {
     if (!lookup.address) return first->final_error != Status::ok ? first : ask(*first, index_of(id), lookup);
 
     Peer* peer = peers_.find_or_create(*lookup.address);
-    // No table entry keeps it, so it goes again if the post is refused.
+    // No table entry keeps the peer, so schedule it for disposal in case the post is refused.
     if (peer != nullptr && peer->connection == nullptr) peers_.schedule(*peer);
     return peer;
 }
 
-/// Returns the stand-in. Null if memory ran out.
+/// Returns the placeholder. Null if memory ran out.
 Peer* Contexts::ask(Peer& first, std::uint8_t index, Lookup& lookup) {
     if (lookup.stand_in == nullptr) {
         lookup.stand_in = peers_.create_unlisted(first.address);
@@ -156,7 +157,7 @@ Status Contexts::on_answer(Peer& peer, const wire::ContextAnswer& answer) {
     return is_done ? Status::ok : Status::out_of_memory;
 }
 
-/// Needs one that has no operations.
+/// The placeholder must have no operations.
 void Contexts::dismiss_stand_in(Lookup& lookup) {
     Peer* stand_in = std::exchange(lookup.stand_in, nullptr);
     if (stand_in == nullptr) return;

@@ -16,7 +16,7 @@ public:
              BufferPool& buffers)
         : own_(count), peers_(peers), connections_(connections), operations_(operations), buffers_(buffers) {}
 
-    /// At the first. Returns ok, invalid_argument if there is no such index, or out_of_memory.
+    /// Call on the first context. Returns ok, invalid_argument if there is no such index, or out_of_memory.
     Status add(std::size_t index, const driver::Address& address);
 
     bool has_lookups() const { return !lookups_.empty(); }
@@ -33,8 +33,8 @@ public:
     void forget_unnamed();
 
 private:
-    /// Until a context's address is known, its operations queue on a peer that stands in for it. This is that
-    /// peer's connection, which takes nothing, so they time out like any others.
+    /// Until a context's address is known, its operations queue on a placeholder peer. This is that peer's
+    /// connection, which takes nothing, so they time out like any others.
     struct Lookup final : driver::Connection {
         bool is_asking() const { return stand_in != nullptr && stand_in->connection != nullptr; }
 
@@ -51,7 +51,7 @@ private:
 
         std::optional<driver::Address> address;
         Peer* stand_in = nullptr;
-        bool has_query = false;  ///< One is unanswered, perhaps from before a timeout.
+        bool has_query = false;  ///< A query is unanswered, perhaps from before a timeout.
     };
 
     Peer* ask(Peer& first, std::uint8_t index, Lookup& lookup);
@@ -61,7 +61,7 @@ private:
     bool send(Peer& peer, const Fields& fields);
 
     std::vector<std::optional<driver::Address>> own_;    ///< By index.
-    std::multimap<Peer*, wire::ContextQuery> deferred_;  ///< They ask for one that has not been added yet.
+    std::multimap<Peer*, wire::ContextQuery> deferred_;  ///< For contexts that have not been added yet.
 
     /// By the first's peer and the index, so that they do not follow a table entry to its next owner.
     std::map<std::pair<Peer*, std::uint8_t>, Lookup> lookups_;

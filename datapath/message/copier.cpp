@@ -299,8 +299,8 @@ void Copier::on_result(Piece& piece, bool succeeded) {
         if (state.op.status == Status::ok) state.op.peer->connection->suspect(lane.rail);
         state.unposted.push_back(piece);
         give_up_on(state, lane);
-        // A write that has failed may still land. If its window is an operation's, the bytes go as segments,
-        // which tell the peer to revoke that. An immediate must not be sent twice.
+        // A write that has failed may still reach the peer's memory. If its window is an operation's, the
+        // bytes go as segments, which tell the peer to revoke that. An immediate must not be sent twice.
         const bool is_into_operation = state.direction == Access::write && !state.op.is_one_sided;
         if (is_into_operation || state.immediate.has_value()) state.failed = true;
     }
@@ -309,7 +309,7 @@ void Copier::on_result(Piece& piece, bool succeeded) {
     if (!waiting_.empty()) on_timer(clock_.now());
 }
 
-// One that is refused again goes to the back and ends the round: the rest would likely be refused too.
+// A copy that is refused again goes to the back and ends the round: the rest would likely be refused too.
 void Copier::on_timer(Time /*now*/) noexcept {
     while (RdmaState* state = waiting_.pop_front()) {
         post_pieces(*state);

@@ -55,7 +55,7 @@ struct RdmaState final : Windows, Hook<Queued> {
     std::uint64_t remote_address = 0;
     std::uint64_t next_offset = 0;                  ///< In a batch: within the first of `ranges`.
     std::span<const Range> ranges{};                ///< Those of a batch that are in no piece yet.
-    driver::LocalBuffer bounce{};                   ///< If not empty, it stands in for the operation's bytes.
+    driver::LocalBuffer bounce{};                   ///< If not empty, RDMA uses it and not `op.parts`.
     List<Piece, Queued> unposted;                   ///< Their lanes had no room, or failed.
     std::array<Lane, driver::max_links> all_lanes;  ///< Only lanes() are initialised.
 };

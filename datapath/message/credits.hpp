@@ -62,7 +62,7 @@ public:
 
     void charge(std::uint32_t amount) { used_ += amount; }
     bool is_low(std::uint32_t further = 0) const { return wire::precedes(low_mark_, used_ + further); }
-    /// Further over its limit than one message can take a sender.
+    /// Whether the sender is further over its limit than one message can explain.
     bool is_overdrawn(const Budget& budget) const {
         return wire::distance(limit_, used_) > static_cast<std::int32_t>(budget.min_window);
     }

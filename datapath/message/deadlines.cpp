@@ -24,7 +24,8 @@ bool Deadlines::make_room() {
 }
 
 void Deadlines::add(std::uint64_t id, Time deadline, Status cause) {
-    // Operations mostly end in the order of their deadlines, and then this spares the sweep.
+    // Operations mostly end in the order of their deadlines, so popping ended ones here usually avoids the
+    // sweep in make_room().
     while (!heap_.empty() && !listener_.is_under_way(heap_.front().id)) pop();
     heap_.push_back({deadline, id, cause});
     std::ranges::push_heap(heap_, std::greater{}, &Entry::deadline);

@@ -16,7 +16,7 @@ public:
     class Listener {
     public:
         virtual bool is_under_way(std::uint64_t id) const = 0;
-        /// From a timer, for one that is under way. There is room to add it again.
+        /// From a timer, for an operation that is under way. There is room to add it again.
         virtual void on_deadline(std::uint64_t id, Status cause) = 0;
 
     protected:
@@ -38,7 +38,7 @@ public:
 
     // These need reserve().
     void add(std::uint64_t id, Time deadline, Status cause = Status::expired);
-    /// For one that cannot be ended yet.
+    /// For an operation that cannot be ended yet.
     void retry_soon(std::uint64_t id, Status cause);
 
 private:

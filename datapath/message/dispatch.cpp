@@ -9,7 +9,7 @@ namespace {
 using wire::Control;
 using wire::Request;
 
-/// For a frame that has arrived early, and needs its turn.
+/// For a frame that has arrived early, and must be handled in order.
 constexpr Status not_yet = Status::again;
 
 [[gnu::cold]] void reject(Peer& peer) {

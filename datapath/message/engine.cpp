@@ -72,7 +72,7 @@ void Peer::on_established(const driver::Address& remote) noexcept {
     engine.adopt_full_address(*this, remote);
     if (!engine.roster_.admit(*this)) connection->abort(Status::out_of_memory);
     engine.connections_.on_established(remote);
-    // What an earlier connection refused has not been offered to this one.
+    // Retry the frames that an earlier connection refused.
     if (is_refused) engine.sender_.resume(*this);
     engine.serve_scheduled();
 }
@@ -237,7 +237,8 @@ bool Engine::continue_close() {
         driver::Connection* connection = peer.connection;
         if (connection == nullptr) return;
         all_closed = false;
-        // The program takes a copied send for done, so that one waits for its match while the close lasts.
+        // The program regards a copied send as done, so such a send waits for its match for as long as the
+        // close lasts.
         for (Op& op : peer.initiated) {
             const bool awaits_match = op.kind == Kind::send && (op.waits & wait::clear_to_send) != 0;
             if (awaits_match && !op.is_copy && !close_awaits_matches_)

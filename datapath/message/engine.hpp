@@ -67,7 +67,8 @@ public:
 
     /// Closing has three steps. First, give up what need not be delivered. See Operations::begin_close().
     void begin_close(std::vector<Failure>* failures);
-    /// Then, between passes, say goodbye to each peer that has all it is owed. True when none is left.
+    /// Then, between passes, end the connection with each peer that has received all that it must. True when
+    /// none is left.
     bool continue_close();
     /// Last, cut off the rest. True once no RDMA touches any operation.
     bool end_close();

@@ -34,7 +34,7 @@ public:
 
 private:
     struct RegionWindows final : Windows {
-        void on_revoked() override {}  // Whoever waits for that polls.
+        void on_revoked() override {}  // evict() and is_idle() are polled.
     };
     struct Export {
         explicit Export(memory::Region& exported) : region(exported) {}

@@ -9,7 +9,7 @@ using namespace std::chrono_literals;
 
 constexpr std::size_t max_unread_completions = 1 << 18;
 
-/// Reading a queue tells nobody, so a full one is looked at this often.
+/// Nothing signals that the program has read a completion queue, so a full one is checked this often.
 constexpr Duration recheck_interval = 5ms;
 
 /// So many connections may use their first credit beyond the limits.

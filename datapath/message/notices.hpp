@@ -7,14 +7,14 @@
 
 namespace braid::message {
 
-/// Reports the remote data of peers' one-sided writes, whose bytes have landed already. See one_sided.hpp.
+/// Reports the remote data of peers' one-sided writes, whose bytes are in memory already. See one_sided.hpp.
 class Notices {
 public:
     Notices(const memory::Regions& regions, Operations& operations, FlowControl& flow_control)
         : regions_(regions), operations_(operations), flow_control_(flow_control) {}
 
-    /// The name of the link on which the peer may send immediates. It is one for the whole connection, so
-    /// that they arrive in order.
+    /// The name of the link on which the peer may send immediates. It is the same for the whole connection,
+    /// so that they arrive in order.
     std::optional<std::uint8_t> accept_immediates(Peer& peer);
 
     // These return as Receiver::on_message() does.

@@ -5,7 +5,7 @@ namespace {
 
 using driver::Access;
 
-/// Of one peer. Its further regions are served as if they were not one-sided.
+/// For each peer. Further regions are served as if they were not one-sided.
 constexpr std::size_t max_regions = 1 << 16;
 /// Keys that are lacking, for some rail or for all, are asked for once in so many uses.
 constexpr std::uint32_t uses_between_requests = 1024;
@@ -43,7 +43,8 @@ bool OneSided::needs_new_keys(RemoteRegion& region, driver::Connection& connecti
 }
 
 bool OneSided::start(Op& op) {
-    // One that the transport has refused as a request may have exposed its buffer, and so stays a request.
+    // An operation that the transport has refused as a request may have exposed its buffer, and so stays a
+    // request.
     const bool is_request = op.needs_target || op.rdma != nullptr || op.length == 0;
     RemoteRegion* region = is_request ? nullptr : region_of(op);
     if (region == nullptr) return false;

@@ -1,12 +1,12 @@
 // Reads and writes of a peer's one-sided regions, which this end's NIC does alone.
 //
-// The first access to such a region is an ordinary request, and draws the region's keys with its answer. An
-// access that the keys do not allow is an ordinary request too, and so is one whose copy has failed. So the
-// target decides every error, and keys that are out of date cost only time.
+// The first access to such a region is an ordinary request, and the target sends the region's keys with its
+// answer. An access that the keys do not allow is an ordinary request too, and so is one whose copy has
+// failed. So the target decides every error, and keys that are out of date cost only time.
 //
-// Remote data travels in the write's immediate, or in a notice once the bytes have landed. An immediate has
-// no room for a sequence number, so a connection has one under way at most, and both ends count them. Unless
-// its arrival is certain, the initiator asks the target for it by that count.
+// Remote data travels in the write's immediate, or in a notice once the bytes are in the target's memory. An
+// immediate has no room for a sequence number, so a connection has one under way at most, and both ends count
+// them. Unless its arrival is certain, the initiator asks the target for it by that count.
 #pragma once
 
 #include <unordered_map>

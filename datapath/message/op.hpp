@@ -39,7 +39,7 @@ enum class Kind : std::uint8_t {
     serve_write,
     serve_read,
     serve_atomic,
-    reply,  ///< Sends one control frame, such as the FIN of one that is over, or reads past continuations.
+    reply,  ///< Sends one control frame, such as the FIN of an ended operation, or discards continuations.
 };
 
 /// The frame that an operation in one of its peer's queues sends next.
@@ -76,7 +76,7 @@ struct OpBase {
     bool is_plain = false;        ///< A send or a receive of one buffer that has no use for its Transfer.
     bool reserved = false;        ///< It holds an entry of its completion queue.
     bool has_slot = false;        ///< It counts against the transmit depth.
-    bool reported = false;        ///< Ahead of its end.
+    bool reported = false;        ///< Its completion was written before its end.
     bool wants_delivery = false;  ///< A send at the delivery level.
     std::uint8_t passed_by = 0;   ///< See PostedReceives.
     bool tagged = false;
@@ -116,7 +116,7 @@ struct Transfer {
     bool is_deferred_copy = false;  ///< See Peer::oldest_copy.
     bool aborted = false;       ///< It sends and takes no more frames. Only RDMA or its children can hold it.
     bool is_one_sided = false;  ///< See one_sided.hpp.
-    bool needs_target = false;  ///< It is known not to be.
+    bool needs_target = false;  ///< It is known not to be one-sided.
     bool has_sought_handle = false;
     bool has_started = false;   ///< The peer may have some of it. Not set in a plain send, which always has.
     bool is_ending = false;     ///< The Canceller has it, and ends it as soon as it can.
@@ -139,13 +139,13 @@ struct Transfer {
     std::uint64_t moved = 0;
     RemoteMemory remote{};
     wire::OpId remote_id = 0;
-    Time deadline = never;  ///< Of one that is queued.
+    Time deadline = never;  ///< Checked while the operation is queued.
     Batch batch{};
 };
 
 /// One operation, at either end. It ends when it is in no queue and waits for nothing.
 struct Op : Hook<Queued>, Hook<OfPeer>, Hook<AsPosted>, OpBase, Transfer, Hook<ByContext> {
-    /// A free one keeps its Transfer in the initial state, so a plain operation writes only `parts` there.
+    /// A free Op keeps its Transfer in the initial state, so a plain operation writes only `parts` there.
     static constexpr bool stays_constructed = true;
 
     using OpBase::next;  // Not that of a Hook.

@@ -237,7 +237,8 @@ void Operations::note_failure(const Op& op) {
         peer->failures.add(op.status);
         if (peer->has_aliases()) peer->for_each_twin([&](Peer& alias) { alias.failures.add(op.status); });
     }
-    // The program takes a copied operation for done, and a destructor drops what close() returns.
+    // Only the log can report these: the program regards a copied operation as done, and a destructor drops
+    // what close() returns.
     const bool is_unseen = op.reported || (op.is_copy && is_diverted());
     const char* explanation = explanation_of(op.status);
     if (peer == nullptr || (explanation == nullptr && !is_unseen)) return;

@@ -51,7 +51,7 @@ public:
         return op;
     }
 
-    /// Null if memory ran out. With `reports`, its completion has a place from now on.
+    /// Null if memory ran out. With `reports`, an entry is reserved for its completion.
     Op* open(Kind kind, bool reports) {
         if (!(reports ? make_room(kind) : ops_.reserve())) return nullptr;
         return &open({.kind = kind, .reserved = reports});
@@ -128,7 +128,7 @@ public:
         (op.wants_delivery ? peer.unhandled : peer.unacknowledged).push_back(op);
     }
 
-    /// Ends those for which await_ack() is over.
+    /// Ends the operations in await_ack() whose frames the peer now has.
     [[gnu::always_inline]] void on_progress(Peer& peer) {
         end_reached(peer, peer.unacknowledged, peer.connection->acknowledged);
         end_reached(peer, peer.unhandled, peer.connection->handled);
@@ -172,7 +172,7 @@ public:
     /// Reserves entries for completions that belong to no operation. False if memory ran out.
     bool reserve_events(std::size_t count);
     void unreserve_events(std::size_t count);
-    /// Uses one of them.
+    /// Uses an entry that reserve_events() has reserved.
     void report_event(const Completion& event, const Peer& peer);
 
     /// What the operation would report if it ended now.

@@ -50,7 +50,7 @@ public:
     void inherit_device(const Parts& whole) {
         if (whole.is_on_device()) use({whole.memory_, whole.memory_owner_});
     }
-    /// Whether any part is. Only the Stager and RDMA may then touch the bytes.
+    /// Whether any part is in device memory. Only the Stager and RDMA may then touch the bytes.
     bool is_on_device() const { return memory_ != nullptr && memory_->device() != nullptr; }
     bool is_list() const { return static_cast<bool>(list_); }
     bool is_contiguous(std::uint64_t length) const { return only_.size() >= length; }
@@ -112,7 +112,7 @@ private:
         }
     }
 
-    Bytes only_;  ///< Or the first.
+    Bytes only_;  ///< In a list, the first part.
     driver::MemoryHandle* memory_ = nullptr;
     std::shared_ptr<driver::MemoryHandle> memory_owner_;
     Buffer list_;

@@ -26,7 +26,8 @@ struct Pattern : MatchKey {
     bool operator==(const Pattern&) const = default;
 };
 
-/// Putting an item into the hash tables and taking it out costs about as much as passing it by this often.
+/// Putting an item into the hash tables and taking it out costs about as much as skipping it in this many
+/// linear searches.
 inline constexpr std::uint8_t passes_before_indexing = 8;
 
 }  // namespace braid::message

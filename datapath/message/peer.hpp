@@ -49,7 +49,7 @@ struct ConnectionState {
     Allowance message_allowance{initial_message_credit};
     Op* continued = nullptr;  ///< What continuations now belong to.
 
-    /// The oldest copied send whose bytes wait here for a match. The program takes it for sent, so no later
+    /// The oldest copied send whose bytes wait here for a match. The program regards it as sent, so no later
     /// send may report success before it has arrived.
     Op* oldest_copy = nullptr;
 
@@ -57,7 +57,7 @@ struct ConnectionState {
     std::uint32_t partials_sent = 0;
     std::uint32_t partials_received = 0;
     std::uint32_t notices_sent = 0;      ///< RMA and atomics with remote data, which cost message credit,
-    std::uint32_t notices_received = 0;  ///< but are no messages.
+    std::uint32_t notices_received = 0;  ///< but are not messages.
     std::uint32_t request_bytes = 0;     ///< Sent since the last segment.
     driver::Position last_finish = 0;    ///< A close waits until the peer has this.
 
@@ -81,7 +81,8 @@ struct ConnectionState {
     bool owes_credit = false;
     bool owes_identity = false;  ///< See Connections::attach().
     bool has_asked_to_connect = false;
-    bool adds_completions = false;  ///< Since its last grant, it has caused some that no receive bounds.
+    /// Since its last grant, it has caused completions that used up no posted receive.
+    bool adds_completions = false;
 };
 
 /// What an endpoint knows of one peer. It outlives the connections with that peer, one after another.
@@ -162,13 +163,14 @@ struct Peer final : driver::ConnectionHandler,
     [[no_unique_address]] FailureLog failures;  ///< The flags below fill its padding.
     bool has_logged_loss = false;
     bool has_logged_push_back = false;
-    bool is_alias = false;               ///< One of its twins has the connection, and all operations.
-    bool has_left = false;               ///< It has closed, and receives that are directed at it stay posted.
-    bool owes_end_report = false;        ///< It is gone, and its last messages are still being uploaded.
-    bool has_joined = false;             ///< See Roster.
-    Status unprobed_error = Status::ok;  ///< Its latest connection failed receives, and no probe has said so.
+    bool is_alias = false;         ///< One of its twins has the connection, and all operations.
+    bool has_left = false;         ///< It has closed, and receives that are directed at it stay posted.
+    bool owes_end_report = false;  ///< It is gone, and its last messages are still being uploaded.
+    bool has_joined = false;       ///< See Roster.
+    /// Why its latest connection ended, until a probe has returned that.
+    Status unprobed_error = Status::ok;
     driver::Address address;
-    Peer* principal = this;  ///< Whose messages this peer's are taken for. See contexts.hpp.
+    Peer* principal = this;  ///< The peer that its messages are matched and reported as. See contexts.hpp.
     Peer* twin = this;       ///< A ring of the peers that have led to one endpoint. See aliases.cpp.
 };
 

@@ -123,7 +123,8 @@ void Peers::split(Peer& carrier, Status cause) {
         --aliases_;
         alias.incarnation = 0;
         alias.was_heard |= carrier.was_heard;
-        // These fail once a NIC lets go of their buffers, and a flush of the alias no longer waits for them.
+        // The carrier's operations fail only once a NIC has released their buffers. A flush of the alias no
+        // longer waits for that, so the failure is recorded now.
         if (!carrier.initiated.empty()) alias.failures.add(cause);
         schedule(alias);
     });
@@ -138,7 +139,7 @@ void Peers::leave_twins(Peer& peer) {
     rename_ring(*previous);
 }
 
-/// Points the entries of its aliases back to those.
+/// Points the table entries of the carrier's aliases back at the aliases.
 void Peers::return_entries(Peer& carrier) {
     bool has_entries = false;
     carrier.for_each_twin([&](const Peer& alias) { has_entries |= alias.id != any_peer; });

@@ -39,7 +39,7 @@ public:
 
     /// Null if memory ran out.
     Peer* create(const driver::Address& address);
-    /// Likewise, one that neither its address nor a table entry finds.
+    /// Likewise, a peer that neither its address nor a table entry finds.
     Peer* create_unlisted(const driver::Address& address);
 
     /// Gives a peer that has no id one that lasts for as long as the peer does. False if memory ran out.
@@ -55,7 +55,8 @@ public:
     /// Takes the peer out of a ring that has been split.
     void leave_twins(Peer& peer);
 
-    /// Keeps the peer for on_heard(). True if it is new there, and a peer with its port has been heard from.
+    /// Keeps the peer for on_heard(). True if it was not sought before, and a peer with its port has been
+    /// heard from.
     bool add_sought(Peer& peer);
 
     /// Visits the sought peers that have the port of this address, and have still not been heard from.

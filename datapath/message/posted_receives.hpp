@@ -8,8 +8,8 @@
 namespace braid::message {
 
 /// Receives that wait for a message. Most programs receive in the order in which messages come, so a receive
-/// is in a plain list until several searches have passed it by, and in hash tables from then on. A message
-/// then takes one look-up for each mask in use, however many receives there are.
+/// is in a plain list until several searches have skipped it, and in hash tables from then on. A message then
+/// takes one look-up for each mask in use, however many receives there are.
 ///
 /// A Receive has the hooks Queued, AsPosted and ByContext, and the members of OpBase that are used here.
 template <class Receive>

@@ -47,7 +47,7 @@ Status Receiver::receive(Peer* from, std::span<const Bytes> parts, const Receive
     return Status::ok;
 }
 
-/// Sees to it that a posted receive ends if its source does.
+/// Makes sure that a posted receive ends if its source does.
 void Receiver::watch_source(Op& op) {
     if (op.peer == nullptr || op.peer->has_left) return;
     // A peer that has never been heard from may just not have started yet.

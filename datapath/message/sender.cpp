@@ -132,8 +132,8 @@ bool Sender::stage(Op& op, std::span<const ConstBytes> parts) {
     return true;
 }
 
-// A datagram takes no transmit slot, so that a silent peer holds up no other. Past the limit, a peer that
-// takes data pushes back, and one that has been silent for a tick loses them.
+// A datagram takes no transmit slot, so that a silent peer holds up no other. Past the limit, the send
+// returns `again` if the peer is taking data. If it has been silent for a tick, the datagram is dropped.
 Status Sender::push_datagram(Peer& peer, std::span<const ConstBytes> parts, const PostOptions& options) {
     const bool is_full = peer.unanswered >= max_datagrams;
     if (is_full && peer.silent_ticks == 0) return Status::again;

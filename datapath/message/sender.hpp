@@ -164,7 +164,7 @@ private:
         send.is_copy = send.reported = true;
         send.reserved = false;
     }
-    // The transport has the buffer and the handle too. They are kept to take them back.
+    // The record keeps the buffer and its handle, so that an abort can detach them from the transport.
     Op& op = operations_.open(send, {const_cast<std::byte*>(message.data()), message.size()}, memory);
     operations_.set_deadline(op, options.deadline);
     operations_.initiate(op, peer);

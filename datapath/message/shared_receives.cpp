@@ -43,7 +43,7 @@ Status SharedReceives::post(std::span<const Bytes> parts, std::optional<std::siz
 
     for (SharedMember& member : holding_) {
         if (offer(*receive, member)) continue;
-        // The others' messages come first next time.
+        // For fairness, the other members go first next time.
         unlink<HoldsMessages>(member);
         holding_.push_back(member);
         break;
@@ -113,7 +113,7 @@ bool SharedReceives::give_up(SharedReceive& receive, Status cause) {
     return true;
 }
 
-// What a message has taken is an operation of an endpoint, with the same deadline.
+// A receive that has matched is an operation of an endpoint, with the same deadline.
 bool SharedReceives::is_under_way(std::uint64_t id) const {
     const SharedReceive* receive = pool_.find(id);
     return receive != nullptr && receive->is_posted();

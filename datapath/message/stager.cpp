@@ -15,7 +15,7 @@ constexpr int pieces_ahead = 8;
 constexpr std::size_t max_backlog_bytes = 32 << 20;
 /// An upload that is not full waits so long for more bytes.
 constexpr Duration longest_fill = 50us;
-// A GPU gives no signal when a copy ends. It is asked ever more rarely while none does.
+// A GPU gives no signal when a copy ends. It is polled, at growing intervals while no copy ends.
 constexpr Duration least_check_interval = 1us;
 constexpr Duration longest_check_interval = 1ms;
 
@@ -214,7 +214,7 @@ void Stager::note_failure(StagedPiece& piece) {
 
 void Stager::on_result(StagedPiece& piece, bool succeeded) {
     if (!succeeded) note_failure(piece);
-    // It has a block, which those that wait may need.
+    // It goes first, since it holds a block that the other waiting pieces may need.
     if (!advance(piece)) waiting_.push_front(piece);
     start_waiting();
 }
@@ -255,7 +255,7 @@ void Stager::finish(StagedPiece& piece) {
     listener_.on_staged(op, access);
 }
 
-// Whoever refuses a registration or an IPC handle has logged that.
+// A refused registration or IPC handle is not explained here, since it was logged where it failed.
 void Stager::log_large_transfer(const Op& op) {
     const char* obstacle = devices_.staging().path() == GpuPath::automatic ? obstacle_on_nics(op) : nullptr;
     if (std::exchange(obstacle != nullptr ? has_warned_of_nics_ : has_logged_large_transfer_, true)) return;

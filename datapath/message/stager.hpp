@@ -56,7 +56,7 @@ public:
     Stager& operator=(const Stager&) = delete;
     ~Stager() { timers_.retire(*this); }
 
-    /// The endpoint's, for its NICs.
+    /// Sets the endpoint's connector, whose NICs make the copies that CUDA may not.
     void use(driver::Connector& network) { nic_.connector = &network; }
 
     memory::DeviceBuffers& devices() const { return devices_; }
@@ -76,7 +76,7 @@ public:
         op.parts.scatter(offset, bytes);
     }
 
-    /// It looks at every piece.
+    /// It scans all pieces.
     bool is_uploading_for(const Peer& peer) const;
 
     // For sources in device memory.
@@ -84,7 +84,7 @@ public:
     /// Downloads the bytes from Op::moved on, a few pieces ahead. False if memory ran out.
     bool fetch(Op& op, std::uint64_t end);
     static bool is_fetching(const Op& op) { return op.downloads != nullptr && !op.downloads->is_ready; }
-    /// Those at Op::moved. Needs fetch(), and then !is_fetching().
+    /// The downloaded bytes at Op::moved. Needs fetch(), and then !is_fetching().
     static Bytes fetched(const Op& op) {
         return op.downloads->buffer.bytes().subspan(op.moved - op.downloads->offset);
     }
@@ -121,7 +121,7 @@ private:
     StagedPiece* filling_ = nullptr;  ///< The upload that the next bytes may join.
     Time filling_since_{};
     List<StagedPiece, Queued> waiting_;  ///< For a block, or for room on the NIC.
-    List<StagedPiece, Queued> ended_;    ///< Inside a call, so the listener has yet to hear.
+    List<StagedPiece, Queued> ended_;    ///< The listener has not been told of them yet.
     std::size_t unfinished_ = 0;
     std::size_t backlog_bytes_ = 0;  ///< Of uploads that wait for a block.
     Time last_progress_{};

@@ -1,4 +1,5 @@
-// Statistics are read off the state that the protocol keeps anyway, at the expense of whoever asks.
+// Statistics are computed on request from state that the protocol keeps anyway, so they cost the data path
+// nothing.
 
 #include <unordered_map>
 

@@ -174,7 +174,7 @@ bool Target::evict(const memory::Region& region) {
         if (op.only_awaits_device()) {
             is_free = false;
         } else if ((op.waits & wait::continuations) != 0) {
-            // The rest of its payload is on the way, and has to be read past.
+            // The rest of its payload is on the way, and has to be discarded.
             op.status = Status::bad_key;
             op.length = 0;
             if (op.device_copies == 0) op.region = nullptr;

@@ -7,7 +7,7 @@ using driver::Frame;
 using wire::Request;
 using wire::RequestType;
 
-/// A stream gives way to the next at each multiple, so that a small read is not stuck behind a huge one.
+/// Streams take turns at each multiple of this size, so that a small read is not stuck behind a huge one.
 constexpr std::uint64_t stream_turn = 1 << 20;
 /// So many queued operations have their device memory downloaded ahead of their turn.
 constexpr int operations_ahead = 32;
@@ -283,7 +283,7 @@ bool Sender::send_request(Op& op) {
 /// Downloads the operation's next bytes, and those of the short ones behind it. False if memory ran out.
 bool Sender::fetch(Op& first, const List<Op, Queued>& queue) {
     const bool is_stream = first.next == Next::segment;
-    // A stream that gives way must keep no pieces, or a peer's reads could hold a gigabyte.
+    // A stream must keep no pieces when its turn ends, or a peer's reads could hold a gigabyte.
     const std::uint64_t turn_end = (first.moved / stream_turn + 1) * stream_turn;
     if (!stager_.fetch(first, is_stream ? std::min(first.length, turn_end) : first.total)) return false;
     if (first.moved != 0 || !Stager::is_fetching(first)) return true;

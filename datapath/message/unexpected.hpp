@@ -29,7 +29,7 @@ struct Unexpected : Hook<ByTag>, Hook<BySource>, Hook<ByArrival> {
     Buffer large;
 };
 
-/// Messages that wait for a receive, in a plain list. Once searches have passed by too many, all are also put
+/// Messages that wait for a receive, in a plain list. Once searches have skipped too many, all are also put
 /// into hash tables, under the mask of the latest search. Searches with that mask are then O(1).
 class UnexpectedMessages {
 public:

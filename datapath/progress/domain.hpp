@@ -49,9 +49,10 @@ private:
     bool (*call_)(const void*);
 };
 
-// Nobody signals a completion. Instead, each call of the program wakes all sleepers as it enters, and they
-// look for themselves. Sleepers enter quietly, or they would keep each other awake, and wake the
-// rest only when they have done some work or stop watching the links.
+// Completions wake no one. Instead, each call of the program wakes all sleepers as it takes the lock, and
+// they check their own conditions. Sleepers take the lock with Manner::quiet, which wakes no one, or they
+// would keep each other awake. They wake the others only after doing some work, or when they stop watching
+// the links.
 class Domain {
 public:
     Domain(Settings settings, std::unique_ptr<Platform> platform);
@@ -73,7 +74,7 @@ public:
         }
 
         explicit operator bool() const { return entered_; }
-        /// For set-up calls.
+        /// For set-up calls. Throws Error unless the lock was taken.
         void require() const;
 
     private:
@@ -82,7 +83,8 @@ public:
     };
 
     /// For the calls that are made for each message. It runs `attempt` inside the lock, if that is biased and
-    /// nothing else is due. After false, from that or from the attempt, the caller must go on with an Entry.
+    /// nothing else is due. If it returns false, because of the lock or the attempt, the caller must go on
+    /// with an Entry.
     template <class Attempt>
     [[gnu::always_inline]] bool try_call(Attempt attempt) {
         if (!lock_.try_enter_biased()) [[unlikely]]

@@ -17,10 +17,10 @@ class DomainLock : public Hook<DomainLock> {
 public:
     // The bits of the state, which every call reads.
     static constexpr std::uint8_t thread_inside = 1;
-    static constexpr std::uint8_t thread_asleep = 2;  ///< And the program has not been in since.
+    static constexpr std::uint8_t thread_asleep = 2;  ///< No call has come since the thread slept.
     static constexpr std::uint8_t watched = 4;        ///< Threads or descriptors wait for the domain.
     static constexpr std::uint8_t forked = 8;         ///< This is a child's copy, and must not be used.
-    static constexpr std::uint8_t asked = 16;         ///< Whoever is in next answers `braid stat`.
+    static constexpr std::uint8_t asked = 16;         ///< The next holder answers `braid stat`.
     static constexpr std::uint8_t unbiased = 32;      ///< Every call takes the mutex. It never changes.
     /// Every call fences for itself, so that the progress thread can come in often without a membarrier.
     static constexpr std::uint8_t fenced = 64;
@@ -61,7 +61,7 @@ public:
     void give_way() const;
 
     void set_watched() { state_.fetch_or(watched, std::memory_order_relaxed); }
-    /// Turns every call away from now on, as in a forked child.
+    /// Makes every later call fail, as in a forked child.
     void disable() { state_.store(forked, std::memory_order_relaxed); }
     bool is_forked() const { return (state_.load(std::memory_order_relaxed) & forked) != 0; }
 
@@ -74,7 +74,7 @@ public:
     bool try_take_over();
     /// The program's next call wakes the thread.
     void hand_back();
-    /// For a thread that will soon be back unasked. Calls are fenced until restore_bias().
+    /// For a thread that will soon return without being woken. Calls are fenced until restore_bias().
     void hand_back_awake();
     void restore_bias() {
         if ((state_.load(std::memory_order_relaxed) & fenced) != 0) state_.fetch_and(~fenced);

@@ -67,7 +67,8 @@ void Endpoint::open(const EndpointOptions& options) {
         std::make_unique<net::Connector>(transports.network(), devices, listen, identity_, network_acceptor_);
     const bool has_local = transports.open_local(devices, self.incarnation);
     if (has_local) {
-        // Peers find shm by the address. Its entry is only the home of last resort, and for probes.
+        // Peers find shm by the address. Its link entry serves only for probes, and as the home if there is
+        // no other link.
         if (identity_.links.size() < driver::max_links) {
             identity_.add_link(driver::shm_locator(self.incarnation), driver::max_local_datagram);
         }

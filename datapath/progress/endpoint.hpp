@@ -22,7 +22,7 @@ public:
     /// Throws Error.
     Endpoint(std::shared_ptr<Table> table, std::shared_ptr<SharedQueue> shared, Bindings bindings,
              const EndpointOptions& options);
-    /// One that was never open, and has no address.
+    /// An endpoint that was never open, and has no address.
     explicit Endpoint(Domain& domain) : domain_(domain), identity_({}, {}) {
         identity_.address = driver::unpack({});
     }
@@ -39,7 +39,7 @@ public:
     /// Throws Error.
     void bind(Bindings bindings);
     void drain(braid::Endpoint::Direction direction, Timeout linger);
-    /// With null, operations end with their completions.
+    /// If `failures` is null, failed operations are reported to their queues.
     void close(Timeout linger, std::vector<Failure>* failures);
     Statistics statistics() const;
     std::vector<PeerStatistics> peer_statistics() const;
@@ -48,7 +48,7 @@ public:
 
     /// Null once close() has begun.
     message::Engine* engine_if_open() const { return open_engine_; }
-    /// Also null once the domain has had device memory. So until then, no post has to look at its buffer.
+    /// Also null once the domain has had device memory. Until then, no post has to check where its buffer is.
     message::Engine* engine_if_host_only() const { return host_only_engine_; }
     void expect_device_memory() { host_only_engine_ = nullptr; }
     /// For as long as the endpoint is in its domain's list.

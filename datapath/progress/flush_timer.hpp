@@ -9,7 +9,7 @@
 
 namespace braid::progress {
 
-/// Wakes the progress thread to send the end of a burst, or what was staged, unless the program polls first.
+/// Wakes the progress thread to send held packets or staged device memory, unless the program polls first.
 class FlushTimer final : public FlushAlarm {
 public:
     /// False if the process is out of descriptors. Until it is open, the timer does nothing.

@@ -54,7 +54,8 @@ void sleep_on(std::span<pollfd> descriptors, Time deadline) noexcept;
 /// The operating system, with the devices and the capture that the settings ask for. Throws Error.
 std::unique_ptr<Platform> system_platform(const Settings& settings);
 
-/// The state for a braid::Domain on this platform. `settings.devices` is the platform's business.
+/// The state for a braid::Domain on this platform. It ignores `settings.devices`: the platform selects the
+/// devices.
 std::shared_ptr<Domain> make_domain(const Settings& settings, std::unique_ptr<Platform> platform);
 
 /// When the domain next needs a poll even if no link has events: not after now if it has work left.

@@ -11,9 +11,10 @@
 namespace braid::progress {
 namespace {
 
-/// A program that has not polled between two looks is taken to have stopped: 8 ms at worst.
+/// A program that has not polled between two checks is taken to have stopped: 8 ms at worst.
 constexpr Duration look_interval = std::chrono::milliseconds(4);
-/// For Settings::prompt_progress. Two looks must fit its 100 µs, and in a guest each comes 30 µs late.
+/// For Settings::prompt_progress. Two checks must fit its 100 µs, and in a virtual machine each comes 30 µs
+/// late.
 constexpr Duration prompt_look_interval = std::chrono::microseconds(10);
 
 /// How soon to try again for a burst that must leave, if the program is in the middle of a call.
@@ -43,7 +44,7 @@ std::shared_ptr<ProgressThread> ProgressThread::acquire() {
 }
 
 ProgressThread::ProgressThread() : descriptors_(1) {
-    // The thread inherits the mask, so the program's signals never land on it.
+    // The thread inherits the mask, so the program's signals are never delivered to it.
     std::string problem = "out of descriptors";
     try {
         if (wakeup_) thread_ = start_quiet_thread([this] { run(); });
@@ -136,7 +137,8 @@ Time ProgressThread::visit(Client& client, Time now) {
     return deadline;
 }
 
-/// Looks at the domain if that is due. In a shorter pause of the program, it may poll in its place.
+/// Checks the domain's count of passes, if that is due. If the program has paused too briefly to count as
+/// stopped, this may poll for it.
 bool ProgressThread::has_stopped_polling(Client& client, Time now) {
     Domain& domain = *client.domain;
     const bool has_come_back = std::exchange(client.taken_over, false);

@@ -17,8 +17,9 @@ namespace braid::progress {
 
 class Domain;
 
-/// The one thread of the process that moves a domain while its program does not. It checks a domain
-/// that is in use at intervals; one that it has taken over, it sleeps on like any other waiter.
+/// The process's one thread that polls a domain while the program does not. It checks at intervals whether
+/// the program is still polling. Once it has taken a domain over, it sleeps on the domain's descriptors like
+/// any other waiter.
 class ProgressThread {
 public:
     /// The process's progress thread, which runs for as long as somebody holds it. Throws Error.
@@ -42,7 +43,7 @@ private:
         Domain* domain;
         std::uint32_t passes = 0;
         Time next_look{};
-        Time active_at{};    ///< The latest look that found the program polling.
+        Time active_at{};    ///< The latest check that found the program polling.
         Time stood_in_at{};  ///< The latest Domain::poll_in_pause().
         bool taken_over = false;
         bool must_flush = false;  ///< Its flush timer has expired.

@@ -51,7 +51,7 @@ public:
 private:
     static constexpr unsigned reads_per_pass = 16;
 
-    /// What is already here is handed over without a pass, so that a reply can carry the ack.
+    /// Completions that are ready are returned without a pass, so that a reply can carry the ack.
     template <bool StopAtFailure>
     [[gnu::always_inline]] CompletionQueue::Batch take(std::span<Completion> out) {
         if (ring.empty() || ++reads_ % reads_per_pass == 0 || out.empty()) {

@@ -5,7 +5,7 @@
 namespace braid::progress {
 namespace {
 
-/// How often to look when there is no memory or descriptor to sleep properly.
+/// How often to poll when there is no memory or descriptor to sleep properly.
 constexpr Duration blind_sleep = std::chrono::milliseconds(1);
 /// The progress thread lets the program back in after so many passes.
 constexpr int passes_per_visit = 8;

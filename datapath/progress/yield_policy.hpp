@@ -38,7 +38,7 @@ public:
     }
 
     /// Whether a yield lately lost the CPU to a process that computes. That costs a whole slice each time,
-    /// while a sleeper gets the CPU back as it wakes. So whoever may sleep should not spin.
+    /// while a sleeper gets the CPU back as it wakes. So a caller that may sleep should not spin.
     bool is_hogged(Time now) const { return now < hogged_until_.load(std::memory_order_relaxed); }
 
 private:
