@@ -178,15 +178,15 @@ void Endpoint::bind(CompletionQueue& queue, CompletionQueue& receive_queue,
 }
 
 void Endpoint::add_context(std::size_t index, Endpoint& context) {
-    const auto speak_for_this = [&](Engine& engine) {
+    const auto name_first_context = [&](Engine& engine) {
         if (engine.peers().all().size() != 0) return Status::invalid_argument;
-        engine.connections().speak_for(state_->address());
+        engine.connections().set_first_context(state_->address());
         engine.sender().keep_order();
         return Status::ok;
     };
     const auto publish = [&](message::Contexts& all) { return all.add(index, context.state_->address()); };
     Status status =
-        &context != this ? with_engine(*context.state_, speak_for_this) : Status::invalid_argument;
+        &context != this ? with_engine(*context.state_, name_first_context) : Status::invalid_argument;
     if (status == Status::ok) status = with_part<&Engine::contexts>(*state_, publish);
     if (status == Status::out_of_memory) throw Error(status, "no memory to tell peers of a context");
     if (status != Status::ok) {

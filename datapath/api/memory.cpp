@@ -94,8 +94,8 @@ public:
         if (&counter->domain() != domain_.get()) {
             throw Error(Status::invalid_argument, "a region and its counter must be of one domain");
         }
-        std::shared_ptr<Waitable>
-            previous;  // Its destructor takes the domain lock, so it runs after the entry's.
+        // Declared before the entry, since its destructor takes the domain lock.
+        std::shared_ptr<Waitable> previous;
         const Domain::Entry entry(*domain_);
         previous = std::exchange(counter_, counter);
         region_.writes = &static_cast<Counter&>(*counter).value;

@@ -63,7 +63,7 @@ void Receiver::place(Op& op, Peer& peer, const Request& request) {
     op.remote_id = request.id;
     op.peer = &peer;
     stager_.store(op, 0, request.payload.first(std::min<std::uint64_t>(request.payload.size(), op.length)));
-    if (!request.has(Request::partial | Request::rendezvous)) return operations_.settle(op);
+    if (!request.has(Request::partial | Request::rendezvous)) return operations_.finish_if_done(op);
 
     operations_.assist(op, peer);
     if (request.has(Request::rendezvous)) return rendezvous_.start_sink(op, request.window);

@@ -134,7 +134,7 @@ bool Sender::start_ranges(Op& batch) {
     batch.waits = batch.children > 0 ? wait::children : 0;
     if (batch.waits == 0 && batch.status == Status::ok && batch.has_data)
         operations_.reply(batch, Next::notice);
-    operations_.settle(batch);
+    operations_.finish_if_done(batch);
     return true;
 }
 

@@ -45,7 +45,7 @@ Status ConnectionManager::connect(const driver::Address& listener, ConstBytes da
 Status ConnectionManager::expect(const driver::Address& client, ConnectionCallback callback) {
     if (state_ != State::idle || !client.is_valid() || client.is_bare()) return Status::invalid_argument;
     Peer* peer = dial(client);
-    if (peer == nullptr || !tie(*peer)) return Status::out_of_memory;
+    if (peer == nullptr || !set_only_peer(*peer)) return Status::out_of_memory;
     state_ = State::accepting;
     callback_ = std::move(callback);
     return Status::ok;
@@ -99,7 +99,8 @@ Status ConnectionManager::on_accept(Peer& listener, const driver::Address& accep
     // set_only_peer() cannot be undone, so the memory for the ready frame is reserved first.
     Buffer spare = buffers_.take(sizeof(wire::Management));
     accept_data_ = buffers_.copy_of(data);
-    if (peer == nullptr || !spare || !accept_data_ || !operations_.make_room(Kind::reply) || !tie(*peer))
+    if (peer == nullptr || !spare || !accept_data_ || !operations_.make_room(Kind::reply) ||
+        !set_only_peer(*peer))
         return Status::out_of_memory;
     spare = {};
     send(*peer, Step::ready);
@@ -154,7 +155,7 @@ Peer* ConnectionManager::dial(const driver::Address& address) {
 }
 
 /// Makes it the endpoint's one peer. False if memory ran out.
-bool ConnectionManager::tie(Peer& peer) {
+bool ConnectionManager::set_only_peer(Peer& peer) {
     if (peer.id == any_peer && !try_to_grow([&] { peers_.on_inserted(book_.insert(peer.address)); }))
         return false;
     peer_ = &peer;

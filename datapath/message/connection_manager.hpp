@@ -57,7 +57,7 @@ private:
     void leave(Peer& listener);
     bool send(Peer& peer, Step step, ConstBytes data = {}, const driver::Address& acceptor = {});
     Peer* dial(const driver::Address& address);
-    bool tie(Peer& peer);
+    bool set_only_peer(Peer& peer);
     void report(ConnectionEvent::Kind kind, const Peer& peer, ConstBytes data, Status cause = Status::ok);
 
     State state_ = State::idle;

@@ -90,7 +90,7 @@ void Connections::start_watching(Peer& peer) {
     peer.silent_ticks = 0;
     timers_.fire_by(peer, clock_.now() + tick_interval_);
     // A receive waits for a peer whose connection has ended. Only a new one tells whether it still lives.
-    if (peer.connection == nullptr && peer.final_error == Status::ok && !peer.has_left) connect(peer);
+    if (peer.connection == nullptr && peer.may_be_alive()) connect(peer);
 }
 
 void Connections::seek(Peer& peer) {
@@ -114,8 +114,7 @@ void Connections::on_tick(Peer& peer, Time now) {
     if (peer.connection != nullptr) {
         peer.is_watched = is_awaited || is_half_open || peer.id == any_peer;
     } else {
-        const bool may_live = peer.final_error == Status::ok && !peer.has_left;
-        peer.is_watched = is_awaited && peer.was_heard && may_live && !peer.is_alias;
+        peer.is_watched = is_awaited && peer.was_heard && peer.may_be_alive() && !peer.is_alias;
     }
     if (!peer.is_watched) return;
     timers_.fire_by(peer, now + tick_interval_);

@@ -23,7 +23,7 @@ public:
     void use(const Connectors& connectors) { connectors_ = connectors; }
 
     /// For a context other than the first, before it has a connection.
-    void speak_for(const driver::Address& first) { first_context_ = first; }
+    void set_first_context(const driver::Address& first) { first_context_ = first; }
     const driver::Address& first_context() const { return first_context_; }
 
     /// Whether shm is the way to that endpoint.

@@ -25,7 +25,7 @@ void stop_watching(Peer& first) {
 // Unlike a transport's connection, a lookup ends within the call. That destroys no peer, so its callers may
 // go on.
 void Contexts::Lookup::abort(Status cause) noexcept {
-    stand_in->engine.on_closed(*stand_in, cause);
+    placeholder->engine.on_closed(*placeholder, cause);
 }
 
 template <class Fields>
@@ -51,7 +51,7 @@ Status Contexts::add(std::size_t index, const driver::Address& address) {
 
 // Queries count as served operations, which bounds what a peer can leave here.
 Status Contexts::on_query(Peer& peer, const wire::ContextQuery& query) {
-    if (peer.serving >= 2 * max_unanswered) return Status::protocol_error;
+    if (peer.is_at_serving_limit()) return Status::protocol_error;
     const bool must_wait = query.index > 0 && query.index < own_.size() && !own_[query.index];
     if (!(must_wait ? try_to_grow([&] { deferred_.emplace(&peer, query); }) : answer(peer, query)))
         return Status::out_of_memory;
@@ -97,7 +97,7 @@ Peer* Contexts::resolve(PeerId id, Status& failure) {
         ++first->holds;
     }
     Lookup& lookup = found->second;
-    if (lookup.is_asking()) return lookup.stand_in;
+    if (lookup.is_asking()) return lookup.placeholder;
     if (!lookup.address) return first->final_error != Status::ok ? first : ask(*first, index_of(id), lookup);
 
     Peer* peer = peers_.find_or_create(*lookup.address);
@@ -108,23 +108,23 @@ Peer* Contexts::resolve(PeerId id, Status& failure) {
 
 /// Returns the placeholder. Null if memory ran out.
 Peer* Contexts::ask(Peer& first, std::uint8_t index, Lookup& lookup) {
-    if (lookup.stand_in == nullptr) {
-        lookup.stand_in = peers_.create_unlisted(first.address);
-        if (lookup.stand_in == nullptr) return nullptr;
-        ++lookup.stand_in->holds;
+    if (lookup.placeholder == nullptr) {
+        lookup.placeholder = peers_.create_unlisted(first.address);
+        if (lookup.placeholder == nullptr) return nullptr;
+        ++lookup.placeholder->holds;
         ++first.holds;
-        lookup.stand_in->principal = &first;
+        lookup.placeholder->principal = &first;
     }
     if (first.connection == nullptr && !connections_.connect(first)) return nullptr;
     if (!lookup.has_query && !send(first, wire::ContextQuery{index})) return nullptr;
     lookup.has_query = true;
     ++first.watchers;
 
-    Peer& stand_in = *lookup.stand_in;
-    stand_in.connection = &lookup;
-    stand_in.final_error = Status::ok;
-    stand_in.owes_identity = true;  // That frame is refused, so no operation prepares one of its own.
-    return &stand_in;
+    Peer& placeholder = *lookup.placeholder;
+    placeholder.connection = &lookup;
+    placeholder.final_error = Status::ok;
+    placeholder.owes_identity = true;  // That frame is refused, so no operation prepares one of its own.
+    return &placeholder;
 }
 
 Status Contexts::on_answer(Peer& peer, const wire::ContextAnswer& answer) {
@@ -143,11 +143,11 @@ Status Contexts::on_answer(Peer& peer, const wire::ContextAnswer& answer) {
         }
         peers_.schedule(*context);
         if (context->connection == nullptr && !connections_.connect(*context)) return false;
-        move_requests(*lookup.stand_in, *context);
+        move_requests(*lookup.placeholder, *context);
         connections_.watch(*context);
         lookup.address = answer.address;
         stop_watching(peer);
-        dismiss_stand_in(lookup);
+        release_placeholder(lookup);
         return true;
     };
 
@@ -158,12 +158,12 @@ Status Contexts::on_answer(Peer& peer, const wire::ContextAnswer& answer) {
 }
 
 /// The placeholder must have no operations.
-void Contexts::dismiss_stand_in(Lookup& lookup) {
-    Peer* stand_in = std::exchange(lookup.stand_in, nullptr);
-    if (stand_in == nullptr) return;
-    stand_in->connection = nullptr;
-    --stand_in->holds;
-    peers_.schedule(*stand_in);
+void Contexts::release_placeholder(Lookup& lookup) {
+    Peer* placeholder = std::exchange(lookup.placeholder, nullptr);
+    if (placeholder == nullptr) return;
+    placeholder->connection = nullptr;
+    --placeholder->holds;
+    peers_.schedule(*placeholder);
 }
 
 // A context that has gone is looked up again, since its first may have restarted with new ones.
@@ -171,7 +171,7 @@ void Contexts::on_closed(Peer& peer, Status cause) {
     peer.serving -= deferred_.erase(&peer);
     for (auto& [key, lookup] : lookups_) {
         Peer& first = key.first->carrier();
-        if (lookup.stand_in == &peer) stop_watching(first);
+        if (lookup.placeholder == &peer) stop_watching(first);
         if (&first == &peer) lookup.has_query = false;
         if (&first == &peer && lookup.is_asking()) lookup.abort(cause);
         if (lookup.address == peer.address) lookup.address.reset();
@@ -185,7 +185,7 @@ void Contexts::forget_unnamed() {
             ++entry;
             continue;
         }
-        dismiss_stand_in(entry->second);
+        release_placeholder(entry->second);
         entry = lookups_.erase(entry);
         --first.holds;
         peers_.schedule(first);

@@ -36,7 +36,7 @@ private:
     /// Until a context's address is known, its operations queue on a placeholder peer. This is that peer's
     /// connection, which takes nothing, so they time out like any others.
     struct Lookup final : driver::Connection {
-        bool is_asking() const { return stand_in != nullptr && stand_in->connection != nullptr; }
+        bool is_asking() const { return placeholder != nullptr && placeholder->connection != nullptr; }
 
         bool send(const driver::Frame& /*frame*/) noexcept override { return false; }
         void flush() noexcept override {}
@@ -50,12 +50,12 @@ private:
         void describe(PeerStatistics& /*statistics*/) const override {}
 
         std::optional<driver::Address> address;
-        Peer* stand_in = nullptr;
+        Peer* placeholder = nullptr;
         bool has_query = false;  ///< A query is unanswered, perhaps from before a timeout.
     };
 
     Peer* ask(Peer& first, std::uint8_t index, Lookup& lookup);
-    void dismiss_stand_in(Lookup& lookup);
+    void release_placeholder(Lookup& lookup);
     bool answer(Peer& peer, const wire::ContextQuery& query);
     template <class Fields>
     bool send(Peer& peer, const Fields& fields);

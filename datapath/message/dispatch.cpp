@@ -198,7 +198,7 @@ Status Engine::on_continuation(Peer& peer, const wire::Continuation& continuatio
     peer.continued = nullptr;
     op.waits = 0;
     if (op.kind == Kind::receive || op.kind == Kind::unmatched) {
-        operations_.settle(op);
+        operations_.finish_if_done(op);
     } else {
         target_.on_whole(op);
     }

@@ -161,7 +161,7 @@ void Engine::on_copied(Op& op, driver::Access direction, bool succeeded) {
 }
 
 void Engine::on_revoked(Op& op) {
-    operations_.settle(op);
+    operations_.finish_if_done(op);
     serve_scheduled();
 }
 
@@ -170,7 +170,7 @@ void Engine::on_staged(Op& op, driver::Access access) {
     Peer& peer = *op.peer;
     const bool is_source = access == driver::Access::read;
     if (!is_source || !op.has_bad_memory || op.status != Status::ok || op.is_transferred()) {
-        operations_.settle(op);
+        operations_.finish_if_done(op);
     } else if (op.is_initiated()) {
         if (!canceller_.end(op, Status::bad_memory)) peer.connection->abort(Status::out_of_memory);
     } else {

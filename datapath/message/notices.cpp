@@ -51,7 +51,7 @@ Status Notices::report(Peer& peer, std::uint64_t data, std::byte* buffer, std::u
     op->length = length;
     op->parts.assign({buffer, std::size_t{0}});
     operations_.serve(*op, peer);
-    operations_.settle(*op);
+    operations_.finish_if_done(*op);
     return flow_control_.charge_notice(peer) ? Status::ok : Status::protocol_error;
 }
 

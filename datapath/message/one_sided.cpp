@@ -92,7 +92,7 @@ bool OneSided::copy(Op& op, ConstBytes window, std::uint64_t offset) {
 }
 
 void OneSided::on_copied(Op& op, bool succeeded) {
-    if (op.status != Status::ok) return operations_.settle(op);
+    if (op.status != Status::ok) return operations_.finish_if_done(op);
     Peer& peer = *op.peer;
     note_outcome(op, succeeded);
     if (op.has_data && has_immediate(op)) {
@@ -127,13 +127,13 @@ void OneSided::succeed(Op& op) {
     const bool is_oldest = peer.initiated.first() == &op;
     if (is_oldest && peer.assisting.empty() && peer.directed_receives == 0) peer.heard = true;
     ++completed_;
-    operations_.settle(op);
+    operations_.finish_if_done(op);
 }
 
 void OneSided::fall_back(Op& op) {
     Peer& peer = *op.peer;
     if (std::exchange(op.owes_notice, false)) peer.spend_on_notice(-1);
-    if (op.is_abandoned) return operations_.settle(op);
+    if (op.is_abandoned) return operations_.finish_if_done(op);
     op.is_one_sided = false;
     op.needs_target = true;
     requeue(op);

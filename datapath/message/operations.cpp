@@ -170,7 +170,7 @@ void Operations::end_range(Op& batch, Status status) {
     } else if (batch.children == 0) {
         unlink<Queued>(batch);
         batch.waits = 0;
-        settle(batch);
+        finish_if_done(batch);
     }
 }
 
@@ -262,7 +262,7 @@ void Operations::report_child(Op& child, Completion completion, const Peer* peer
     if (completion.released) return take_back(parent);
     if (!is_last) return;
     parent.waits &= ~wait::children;
-    settle(parent);
+    finish_if_done(parent);
 }
 
 Completion Operations::completion_of(const Op& op) const {

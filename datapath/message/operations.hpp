@@ -135,7 +135,7 @@ public:
     }
 
     /// Ends the operation if nothing holds it any more. It may be gone afterwards.
-    void settle(Op& op) {
+    void finish_if_done(Op& op) {
         if (op.is_transferred() && op.device_copies == 0) finish(op);
     }
 
@@ -232,7 +232,7 @@ private:
             if (op.is_plain && !is_diverted()) [[likely]] {
                 finish_plain_send(op, peer);
             } else {
-                settle(op);
+                finish_if_done(op);
             }
         }
     }

@@ -110,6 +110,9 @@ struct Peer final : driver::ConnectionHandler,
                is_kept_alive;
     }
 
+    /// Whether a new connection may still reach it.
+    bool may_be_alive() const { return final_error == Status::ok && !has_left; }
+
     /// The peer whose connection carries this one's traffic.
     Peer& carrier() {
         Peer* peer = this;
@@ -128,6 +131,8 @@ struct Peer final : driver::ConnectionHandler,
         return message_allowance.is_left() && (byte_charge(size) == 0 || byte_allowance.is_left());
     }
 
+    /// Whether one more RMA, atomic or query from the peer would break the protocol.
+    bool is_at_serving_limit() const { return serving >= 2 * max_unanswered; }
     /// Remote data costs message credit. A negative count takes it back.
     void spend_on_notice(std::int32_t count) {
         message_allowance.spend(count);

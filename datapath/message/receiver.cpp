@@ -207,7 +207,7 @@ void Receiver::deliver(Op& op, Unexpected& message) {
         op.data = message.data;
         op.has_data = message.has(wire::Request::has_data);
         op.status = message.loss;
-        operations_.settle(op);
+        operations_.finish_if_done(op);
     } else {
         wire::Request request{.kind = message.kind,
                               .tag = message.tag,
@@ -307,7 +307,7 @@ bool Receiver::drop_waiting(const Peer& peer) {
 void Receiver::end_posted(Op& op, Status status) {
     unpost(op);
     op.status = status;
-    operations_.settle(op);
+    operations_.finish_if_done(op);
 }
 
 template <class Predicate>

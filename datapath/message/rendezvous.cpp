@@ -27,7 +27,7 @@ Op* Rendezvous::find(const Peer& peer, wire::OpId id) const {
 void Rendezvous::start_sink(Op& op, ConstBytes window) {
     if (op.length == 0) {
         op.owes_finish = true;
-        return operations_.settle(op);
+        return operations_.finish_if_done(op);
     }
     if (!copier_.start(op, Access::read, window)) ask_for_bytes(op);
 }
@@ -50,12 +50,12 @@ void Rendezvous::stream(Op& op) {
 }
 
 void Rendezvous::on_copied(Op& op, Access direction, bool succeeded) {
-    if (op.status != Status::ok) return operations_.settle(op);
+    if (op.status != Status::ok) return operations_.finish_if_done(op);
     if (!succeeded) return direction == Access::read ? ask_for_bytes(op) : stream(op);
     // The sink cannot see an RDMA write, so it has the data only once it has the FIN.
     if (op.is_initiated()) return operations_.reply(op, Next::finish);
     op.owes_finish = true;
-    operations_.settle(op);
+    operations_.finish_if_done(op);
 }
 
 Status Rendezvous::on_clear_to_send(Peer& peer, const wire::ClearToSend& clear, ConstBytes window) {
@@ -91,7 +91,7 @@ Status Rendezvous::on_segment(Peer& peer, const wire::Segment& segment, ConstByt
     op->moved += bytes.size();
     if (op->moved < op->length) return Status::ok;
     op->waits &= ~wait::segments;
-    operations_.settle(*op);
+    operations_.finish_if_done(*op);
     return Status::ok;
 }
 
@@ -132,7 +132,7 @@ void Rendezvous::stop(Op& op, Status status) {
         if (op.moved != 0) Operations::await_ack(op);  // The transport may borrow the segments already sent.
         peers_.schedule(*op.peer);
     }
-    operations_.settle(op);
+    operations_.finish_if_done(op);
 }
 
 void Rendezvous::abort(Op& op, Status cause) {
@@ -144,7 +144,7 @@ void Rendezvous::abort(Op& op, Status cause) {
     unlink<Queued>(op);
     copier_.stop(op);
     copier_.revoke(op, Revocation::aborted);
-    operations_.settle(op);
+    operations_.finish_if_done(op);
 }
 
 }  // namespace braid::message

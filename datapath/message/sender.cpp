@@ -67,7 +67,7 @@ Status Sender::accept(Op& op, Peer& peer, const PostOptions& options) {
     if (sends_datagrams_ && op.kind == Kind::send) operations_.release_slot(op);
     if (peer.final_error != Status::ok) [[unlikely]] {
         op.status = peer.final_error;
-        operations_.settle(op);
+        operations_.finish_if_done(op);
         return Status::ok;
     }
     if (options.level == Level::inject && op.staging && !op.fetches()) {

@@ -36,8 +36,7 @@ const char* obstacle_on_nics(const Op& op) {
     }
     if (!reaches_gpus) {
         return ", because no NIC that leads there reaches GPUs; that needs RDMA read, and a kernel with "
-               "dmabuf "
-               "or a peer-memory module";
+               "dmabuf or a peer-memory module";
     }
     const bool needs_write = op.kind == Kind::serve_read && op.region != nullptr && !op.region->one_sided;
     return needs_write && !can_write

@@ -15,7 +15,7 @@ Kind kind_of(const Request& request) {
     return request.type() == RequestType::write ? Kind::serve_write : Kind::serve_read;
 }
 
-bool is_sound(const Request& request) {
+bool is_well_formed(const Request& request) {
     if (request.is_atomic())
         return !request.has(Request::rendezvous) && request.length <= 2 * max_atomic_size;
     if (request.type() == RequestType::write) return true;
@@ -45,7 +45,7 @@ void store_lines(std::byte* to, ConstBytes from) {
 }  // namespace
 
 Status Target::on_request(Peer& peer, const Request& request) {
-    if (!is_sound(request) || peer.serving >= 2 * max_unanswered) return Status::protocol_error;
+    if (!is_well_formed(request) || peer.is_at_serving_limit()) return Status::protocol_error;
     Op* op = can_store(request) ? open(peer, request) : nullptr;
     if (op == nullptr) return Status::out_of_memory;
     const bool is_read = op->kind == Kind::serve_read;
@@ -78,7 +78,7 @@ Status Target::on_request(Peer& peer, const Request& request) {
 
 // The keys are queued ahead of the FIN.
 Status Target::on_key_query(Peer& peer, const wire::KeyQuery& query) {
-    if (peer.serving >= 2 * max_unanswered) return Status::protocol_error;
+    if (peer.is_at_serving_limit()) return Status::protocol_error;
     if (memory::Region* region = regions_.find(query.key)) exports_.on_access(peer, *region);
     if (!operations_.reply(peer, query.id, Status::ok)) return Status::out_of_memory;
     peer.replies.last()->is_counted = true;
@@ -133,7 +133,7 @@ bool Target::check(Op& op, bool reads, bool writes) {
 
 void Target::on_whole(Op& op) {
     if (op.kind == Kind::serve_atomic) apply(op);
-    operations_.settle(op);
+    operations_.finish_if_done(op);
 }
 
 void Target::apply(Op& op) {

@@ -171,15 +171,15 @@ bool Sender::send_reply(Op& op) {
         Operations::await_ack(op);
     } else {
         op.next = Next::nothing;
-        operations_.settle(op);
+        operations_.finish_if_done(op);
     }
     return true;
 }
 
 /// Before the first packet of a send or a write.
 void Sender::find_handle(Op& op) const {
-    const bool is_programs = (op.kind == Kind::send || op.kind == Kind::write) && !op.staging;
-    if (!is_programs || !op.peer->connection->registers_memory || op.parts.memory() != nullptr) return;
+    const bool is_program_buffer = (op.kind == Kind::send || op.kind == Kind::write) && !op.staging;
+    if (!is_program_buffer || !op.peer->connection->registers_memory || op.parts.memory() != nullptr) return;
     if (!std::exchange(op.has_sought_handle, true) && op.parts.is_contiguous(op.length))
         op.parts.use(handles_.for_packets(op.parts.run_at(0).first(op.length)));
 }

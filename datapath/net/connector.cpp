@@ -18,9 +18,6 @@ using State = Handshake::State;
 /// A connection that is given up lasts until its lease is over, and must end within a second.
 constexpr Duration longest_lease = 400ms;
 
-/// As the owner of a route that serves one answer.
-constexpr std::uint32_t no_connection = UINT32_MAX;
-
 /// As with a socket, a wildcard address to dial means this host.
 driver::Address to_dial(driver::Address peer) {
     sockaddr_storage socket{};

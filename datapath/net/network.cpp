@@ -79,7 +79,6 @@ void Network::close_unused_links() {
 }
 
 std::optional<driver::RdmaRail> Network::loopback(const driver::Link& link) noexcept {
-    constexpr std::uint32_t no_connection = UINT32_MAX;
     SharedLink& shared = **std::ranges::find(links_, &link, [](const auto& one) { return one->link.get(); });
     if (!shared.loopback) {
         driver::Route route = 0;

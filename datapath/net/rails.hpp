@@ -6,6 +6,9 @@
 
 namespace braid::net {
 
+/// The owner of a route that belongs to no connection: a loopback, or one for a single probe or answer.
+inline constexpr std::uint32_t no_connection = UINT32_MAX;
+
 /// A peer's link of which only the address is known.
 inline wire::LinkEntry entry_of_home(const driver::Locator& home) {
     return {home, first_link_of(home.family), driver::min_mtu};
