@@ -7,17 +7,17 @@
 namespace braid {
 
 BufferPool::~BufferPool() {
-    for (Shelf& shelf : shelves_) {
-        while (shelf.top != nullptr) ::operator delete(std::exchange(shelf.top, shelf.top->next));
+    for (FreeList& free_list : free_lists_) {
+        while (free_list.top != nullptr) ::operator delete(std::exchange(free_list.top, free_list.top->next));
     }
 }
 
 Buffer BufferPool::take(std::size_t size) {
-    Shelf& shelf = shelves_[order_of(size)];
-    void* block = shelf.top;
+    FreeList& free_list = free_lists_[order_of(size)];
+    void* block = free_list.top;
     if (block != nullptr) {
-        shelf.top = shelf.top->next;
-        shelf.bytes -= footprint(size);
+        free_list.top = free_list.top->next;
+        free_list.bytes -= footprint(size);
     } else {
         block = ::operator new(footprint(size), std::nothrow);
         if (block == nullptr) return {};
@@ -35,16 +35,16 @@ Buffer BufferPool::copy_of(ConstBytes bytes) {
 }
 
 void BufferPool::give_back(Bytes block) {
-    Shelf& shelf = shelves_[order_of(block.size())];
+    FreeList& free_list = free_lists_[order_of(block.size())];
     bytes_in_use_ -= footprint(block.size());
-    if (shelf.bytes >= spare_bytes) {
+    if (free_list.bytes >= spare_bytes) {
         ::operator delete(block.data());
         return;
     }
     poison(block.data(), footprint(block.size()));
     unpoison(block.data(), sizeof(Spare));
-    shelf.top = new (block.data()) Spare{shelf.top};
-    shelf.bytes += footprint(block.size());
+    free_list.top = new (block.data()) Spare{free_list.top};
+    free_list.bytes += footprint(block.size());
 }
 
 }  // namespace braid

@@ -42,7 +42,7 @@ private:
     struct Spare {
         Spare* next;
     };
-    struct Shelf {
+    struct FreeList {
         Spare* top = nullptr;
         std::size_t bytes = 0;
     };
@@ -53,7 +53,7 @@ private:
 
     void give_back(Bytes block);
 
-    std::array<Shelf, std::bit_width(max_size)> shelves_{};
+    std::array<FreeList, std::bit_width(max_size)> free_lists_{};
     std::size_t bytes_in_use_ = 0;
 };
 

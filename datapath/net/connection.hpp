@@ -61,7 +61,7 @@ public:
     bool open_passively(packet::EndpointLink& link, const wire::Hello& hello);
 
     /// Sends the handshake's hello. False if the link refused it: the network then calls this again.
-    bool greet();
+    bool send_handshake_hello();
 
     /// For a hello that the handshake takes.
     void on_hello(packet::EndpointLink& link, const wire::Packet& packet, const wire::Hello& hello);
@@ -70,7 +70,7 @@ public:
     /// Call when `remote` has answered at the bare address that this connection was opened to. True if
     /// another connection with `remote` takes precedence. This one may then have been destroyed, and must not
     /// take the answer.
-    bool gives_way(const driver::Address& remote);
+    bool defers_to_existing(const driver::Address& remote);
 
     /// The answer to one of its probes has come to this link.
     void on_probe_answered(packet::EndpointLink& link);
@@ -142,7 +142,7 @@ private:
     bool move_over_ip(packet::EndpointLink& link, const wire::LinkEntry& remote);
     void receive_on(packet::EndpointLink& link);
     void try_other_ways();
-    bool doubts_first_rail();
+    bool is_time_to_fall_back();
     void fall_back(packet::EndpointLink& link, const wire::LinkEntry& remote);
     void follow(packet::EndpointLink& link, const wire::Packet& packet, const wire::Hello& hello);
     void follow_over_ip(packet::EndpointLink& link, const wire::Packet& packet, const wire::Hello& hello);
@@ -163,7 +163,7 @@ private:
     Phase phase_ = Phase::open;
     Status cause_ = Status::ok;            ///< Why it is ending, once it is no longer open.
     std::uint8_t attempts_ = 0;            ///< Hellos or goodbyes that the timer has sent.
-    std::uint8_t doubts_ = 0;              ///< Counts hellos, from 1, once another way to the peer is known.
+    std::uint8_t fallback_hellos_ = 0;     ///< Counts hellos, from 1, once another way to the peer is known.
     std::uint8_t inbound_link_ = no_link;  ///< See receive_on().
     bool is_passive_ = false;              ///< The peer opened it.
     bool has_refused_ = false;             ///< The handler waits for room.

@@ -50,7 +50,7 @@ void Connection::try_other_ways() {
         return;
     }
     if (is_passive_ || handshake_.state() != State::opening) return;
-    if (doubts_ != 0 && doubts_ <= hellos_before_fallback) ++doubts_;
+    if (fallback_hellos_ != 0 && fallback_hellos_ <= hellos_before_fallback) ++fallback_hellos_;
     if (!is_time_to_probe()) return;
     for (EndpointLink* link : connector_.links().ways_to(home_, EndpointLinks::Wanted::fallbacks_too)) {
         if (link != rails_.all()[0].local) connector_.probe_from(*link, home_, handshake_.own_token());
@@ -60,25 +60,25 @@ void Connection::try_other_ways() {
 void Connection::on_probe_answered(EndpointLink& link) {
     const bool is_opening = is_open() && !is_passive_ && handshake_.state() == State::opening;
     if (!is_opening || rails_.all().empty() || &link == rails_.all()[0].local) return;
-    if (link.family() == Family::ip && doubts_first_rail()) fall_back(link, entry_of_home(home_));
+    if (link.family() == Family::ip && is_time_to_fall_back()) fall_back(link, entry_of_home(home_));
 }
 
 /// Notes that another way works. True once the first rail has been silent for long enough since.
-bool Connection::doubts_first_rail() {
-    if (doubts_ == 0) doubts_ = 1;
-    return doubts_ > hellos_before_fallback;
+bool Connection::is_time_to_fall_back() {
+    if (fallback_hellos_ == 0) fallback_hellos_ = 1;
+    return fallback_hellos_ > hellos_before_fallback;
 }
 
 [[gnu::cold]] void Connection::fall_back(EndpointLink& link, const wire::LinkEntry& remote) {
     const EndpointLink& old_link = *rails_.all()[0].local;
     const driver::Address old_remote{.home = home_};
     if (!move_over_ip(link, remote)) return;
-    doubts_ = 0;
+    fallback_hellos_ = 0;
     logf(connector_.level_for_fallback(),
          "{} does not answer {} at {}, so {} at {} and {} are used instead; `braid ping` tells more",
          old_remote, old_link.traits->device, driver::Address{.home = old_link.locator}, link.traits->device,
          driver::Address{.home = link.locator}, driver::Address{.home = remote.locator});
-    greet();
+    send_handshake_hello();
 }
 
 /// Moves the handshake to the two links that this hello came by. They work, and both ends must pair the
@@ -100,7 +100,7 @@ void Connection::follow_over_ip(EndpointLink& link, const wire::Packet& packet, 
     if (handshake_.state() != State::opening || remote.locator == home_) return;
     if (is_passive_) {
         move_over_ip(connector_.links().to_answer(link, remote.locator), remote);
-    } else if (packet.header.receiver == 0 && doubts_first_rail()) {
+    } else if (packet.header.receiver == 0 && is_time_to_fall_back()) {
         // The peer opens too, from another of its addresses, and has not heard this end.
         fall_back(connector_.links().to_answer(link, remote.locator), remote);
     }

@@ -96,14 +96,14 @@ void Connection::say_hello(Time now) {
     } else if (attempts_ > hellos_on_one_link) {
         try_other_ways();
     }
-    greet();
+    send_handshake_hello();
     // A peer of another version drops hellos, but answers a probe.
     if (handshake_.peer_token() == 0 && is_time_to_probe()) {
         connector_.probe(rails_.all()[0], handshake_.own_token());
     }
 }
 
-bool Connection::greet() {
+bool Connection::send_handshake_hello() {
     braid::unlink<OwesHello>(*this);
     if (phase_ != Phase::open || send_hello(0, Signal::none)) return true;
     connector_.network().retry_hello(*this);
@@ -122,7 +122,7 @@ void Connection::on_hello(EndpointLink& link, const wire::Packet& packet, const 
         return connector_.answer(link, hello, Signal::reset, Status::peer_reset);
     }
     if (phase_ != Phase::open) return;
-    if (packet.header.receiver == handshake_.own_token() && gives_way(hello.address)) return;
+    if (packet.header.receiver == handshake_.own_token() && defers_to_existing(hello.address)) return;
     if (rails_.all().empty() && add_return_rail(link, hello) != Status::ok) return;
     if (sender_ == nullptr) follow(link, packet, hello);
 
@@ -136,11 +136,11 @@ void Connection::on_hello(EndpointLink& link, const wire::Packet& packet, const 
     if (hello.signal == Signal::ping) return answer_ping(link, packet.header);
     // Two ends that both fail to establish would otherwise answer each other without a pause.
     const bool has_failed = handshake_.state() == State::bound && hello.has(Hello::bound);
-    if (!hello.has(Hello::established) && !has_failed) greet();
+    if (!hello.has(Hello::established) && !has_failed) send_handshake_hello();
 }
 
 // This connection ends without a goodbye, because the peer could mistake one for the other connection's.
-bool Connection::gives_way(const driver::Address& remote) {
+bool Connection::defers_to_existing(const driver::Address& remote) {
     if (!is_open() || handshake_.peer_incarnation() != 0) return false;
     driver::Connection* other = connector_.acceptor().connection_with(remote);
     if (other == nullptr || other == this) return false;

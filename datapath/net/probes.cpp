@@ -36,9 +36,10 @@ std::optional<ProbeQuestion> parse_question(ConstBytes bytes, driver::Family fam
     wire::Reader reader(bytes);
     const ProbeQuestion question{reader.get<wire::ProbeHead>(), reader.get<wire::ProbeBody>(), bytes.size()};
     const bool is_whole = question.head.version != wire::protocol_version || bytes.size() >= min_probe_size;
-    const bool is_sound = wire::is_probe(bytes) && is_whole && question.head.reply_to.family == family &&
-                          question.head.kind == wire::ProbeKind::question;
-    return is_sound ? std::optional(question) : std::nullopt;
+    const bool is_well_formed = wire::is_probe(bytes) && is_whole &&
+                                question.head.reply_to.family == family &&
+                                question.head.kind == wire::ProbeKind::question;
+    return is_well_formed ? std::optional(question) : std::nullopt;
 }
 
 ProbePacket make_answer(const Identity& identity, const ProbeQuestion& question,
@@ -78,9 +79,10 @@ std::optional<driver::Address> sender_of_answer(const Identity& asker, ConstByte
     const auto body = reader.get<wire::ProbeBody>();
     const auto home = reader.get<wire::LinkEntry>();
     const driver::Address sender{.home = home.locator, .incarnation = body.incarnation, .host = body.host};
-    const bool is_sound = reader.ok() && head.kind == wire::ProbeKind::answer && body.status == Status::ok &&
-                          body.proof == probe_proof(asker, head, body) && !sender.is_bare();
-    return is_sound ? std::optional(sender) : std::nullopt;
+    const bool is_well_formed = reader.ok() && head.kind == wire::ProbeKind::answer &&
+                                body.status == Status::ok && body.proof == probe_proof(asker, head, body) &&
+                                !sender.is_bare();
+    return is_well_formed ? std::optional(sender) : std::nullopt;
 }
 
 }  // namespace braid::net

@@ -36,7 +36,7 @@ inline EndpointLink* arrival_link(const Connection* connection, const SharedLink
 
 bool Network::poll(bool idle_links_too) {
     // Hellos go first, because connections with data would take all the room that a full link has regained.
-    while (!owing_hellos_.empty() && owing_hellos_.first()->greet()) {
+    while (!owing_hellos_.empty() && owing_hellos_.first()->send_handshake_hello()) {
     }
     bool busy = scheduler_.start_pass();
     if (has_backlog()) [[unlikely]]
@@ -230,7 +230,7 @@ void Network::on_datagram(SharedLink& shared, const Incoming& datagram) {
         // An endpoint that has a connection with this one already ignores hellos for a second, but not
         // probes.
         const std::optional<driver::Address> sender = sender_of_answer(user.identity(), datagram.bytes);
-        if (!sender || !connection->gives_way(*sender)) connection->on_probe_answered(link);
+        if (!sender || !connection->defers_to_existing(*sender)) connection->on_probe_answered(link);
     } else if (parsed == wire::Parsed::foreign_version) {
         ++statistics.dropped_version;
         if (std::exchange(shared.has_logged_version, true)) return;

@@ -74,26 +74,27 @@ Program either(std::uint16_t comparison, std::uint32_t value, const Program& bod
 }
 
 /// A load beyond the datagram's end would choose member 0, which may have left.
-Program require_size(std::uint32_t size, std::uint32_t stand_in) {
+Program require_size(std::uint32_t size, std::uint32_t default_member) {
     const sock_filter skip_if_enough{BPF_JMP | BPF_JGE | BPF_K, 1, 0, size};
-    return join({step(BPF_LD | BPF_W | BPF_LEN), {skip_if_enough}, choose(stand_in)});
+    return join({step(BPF_LD | BPF_W | BPF_LEN), {skip_if_enough}, choose(default_member)});
 }
 
 /// The members that get new clients. If all are closing, it is the live ones, which refuse the clients.
-std::vector<std::uint32_t> find_takers(Members members) {
+std::vector<std::uint32_t> find_candidates(Members members) {
     const bool any_accepts = std::ranges::any_of(members, &PortMember::is_accepting);
-    std::vector<std::uint32_t> takers;
+    std::vector<std::uint32_t> candidates;
     for (std::uint32_t number = 0; number < members.size(); ++number) {
-        if (any_accepts ? members[number].is_accepting : members[number].is_live()) takers.push_back(number);
+        if (any_accepts ? members[number].is_accepting : members[number].is_live())
+            candidates.push_back(number);
     }
-    return takers;
+    return candidates;
 }
 
 /// Chooses the member whose number is in A.
-Program choose_by_number(Members members, std::uint32_t stand_in) {
-    Program program = when(BPF_JGE, members.size(), choose(stand_in));
+Program choose_by_number(Members members, std::uint32_t default_member) {
+    Program program = when(BPF_JGE, members.size(), choose(default_member));
     for (std::uint32_t number = 0; number < members.size(); ++number) {
-        if (!members[number].is_live()) append(program, when(BPF_JEQ, number, choose(stand_in)));
+        if (!members[number].is_live()) append(program, when(BPF_JEQ, number, choose(default_member)));
     }
     return join({program, step(BPF_RET | BPF_A)});
 }
@@ -123,21 +124,21 @@ Program choose_by_incarnation(Members members) {
 
 /// Takes the sender modulo the number of candidates. Member numbers may have gaps, so each result that falls
 /// into a gap is mapped to one of the highest candidates.
-Program choose_by_sender(std::span<const std::uint32_t> takers) {
+Program choose_by_sender(std::span<const std::uint32_t> candidates) {
     Program program = join({
         step(BPF_LD | BPF_MEM, sender_word),
-        step(BPF_ALU | BPF_MOD | BPF_K, takers.size()),
+        step(BPF_ALU | BPF_MOD | BPF_K, candidates.size()),
     });
-    auto highest = takers.rbegin();
-    for (std::uint32_t result = 0; result < takers.size(); ++result) {
-        if (!std::ranges::binary_search(takers, result))
+    auto highest = candidates.rbegin();
+    for (std::uint32_t result = 0; result < candidates.size(); ++result) {
+        if (!std::ranges::binary_search(candidates, result))
             append(program, when(BPF_JEQ, result, choose(*highest++)));
     }
     return join({program, step(BPF_RET | BPF_A)});
 }
 
 /// For a hello without a token, or a probe's question: chooses by the incarnation meant, else by the sender.
-Program choose_for_stranger(Members members, std::span<const std::uint32_t> takers) {
+Program choose_without_token(Members members, std::span<const std::uint32_t> candidates) {
     const Program read_probe = join({
         load_byte(probe_port_at),
         step(BPF_LDX | BPF_IMM, probe_meant_at),
@@ -153,12 +154,12 @@ Program choose_for_stranger(Members members, std::span<const std::uint32_t> take
     });
     static_assert(hello_sender_at + 2 <= min_probe_size && min_probe_size <= sizeof(Header) + sizeof(Hello));
     return join({
-        require_size(min_probe_size, takers.front()),
+        require_size(min_probe_size, candidates.front()),
         load_byte(0),
         either(BPF_JEQ, wire::probe_signature, read_probe, read_hello),
         step(BPF_ST, sender_word),
         choose_by_incarnation(members),
-        choose_by_sender(takers),
+        choose_by_sender(candidates),
     });
 }
 
@@ -187,8 +188,8 @@ void share_port(driver::Selection& selection, std::uint64_t incarnation) {
 }
 
 Program make_steering_program(Members members) {
-    const std::vector<std::uint32_t> takers = find_takers(members);
-    const std::uint32_t stand_in = takers.front();
+    const std::vector<std::uint32_t> candidates = find_candidates(members);
+    const std::uint32_t default_member = candidates.front();
 
     // These two leave a member's number in A, or no_member.
     constexpr std::uint32_t no_member = UINT16_MAX;
@@ -203,11 +204,11 @@ Program make_steering_program(Members members) {
         either(BPF_JEQ, 0, none, load_byte(token_member_at)),
     });
     return join({
-        require_size(sizeof(Header), stand_in),
+        require_size(sizeof(Header), default_member),
         load_byte(0),
         either(BPF_JEQ, wire::probe_signature, read_probe, read_packet),
-        when(BPF_JEQ, no_member, choose_for_stranger(members, takers)),
-        choose_by_number(members, stand_in),
+        when(BPF_JEQ, no_member, choose_without_token(members, candidates)),
+        choose_by_number(members, default_member),
     });
 }
 

@@ -62,7 +62,7 @@ void Sender::take_down(std::size_t index) {
         queue.resend_later(record);
         moved_until_ = queue.first_fresh();
     }
-    states_[index] = {.doubted_at = next_stamp_};
+    states_[index] = {.suspected_at = next_stamp_};
     down_ |= only(index);
     retries_ = 0;
     next_retry_ = {};
@@ -75,7 +75,7 @@ void Sender::bring_up(std::size_t index) {
 }
 
 bool Sender::was_down_at(std::size_t index, wire::Serial ping) const {
-    return !precedes(ping, states_[index].doubted_at);
+    return !precedes(ping, states_[index].suspected_at);
 }
 
 bool Sender::fail(std::size_t index) {
@@ -91,7 +91,7 @@ bool Sender::fail(std::size_t index) {
 void Sender::suspect(std::size_t index) {
     if (contains(suspects, index)) return;
     suspects |= only(index);
-    states_[index].doubted_at = next_stamp_;
+    states_[index].suspected_at = next_stamp_;
     retries_ = 0;
     next_retry_ = {};
     retry(index);
@@ -112,8 +112,8 @@ void Sender::on_pong(const wire::Ack& pong) {
     if (index >= states_.size() || contains(failed, index)) return;
     has_peer_answered_ = !pong.has(wire::Ack::pushing_back);
     states_[index].is_quiet = false;
-    const bool is_doubted = contains(down_ | suspects, index);
-    if (!is_doubted || precedes(pong.echo_sequence, states_[index].doubted_at)) return;
+    const bool is_suspect = contains(down_ | suspects, index);
+    if (!is_suspect || precedes(pong.echo_sequence, states_[index].suspected_at)) return;
     suspects &= ~only(index);
     bring_up(index);
 }

@@ -238,7 +238,7 @@ void Sender::on_ack(const wire::Ack& ack, ConstBytes /*bitmap*/) {
         retire(record);
     }
 
-    // The peer granted the lease after the ping had left, so it is safe to count it from then.
+    // The peer granted the lease after the ping had left, so it is safe to count from the ping.
     if (ack.has(wire::Ack::pong) && asked_at_ != never && !precedes(ack.echo_sequence, asking_stamp_)) {
         if (ack.has(wire::Ack::lease)) lease_until_ = asked_at_ + lease_;
         asked_at_ = never;

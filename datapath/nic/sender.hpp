@@ -48,13 +48,13 @@ public:
 
 private:
     struct RailState {
-        std::uint32_t window = 0;     ///< Zero on a rail that is on standby or down.
-        std::uint32_t in_flight = 0;  ///< Bytes.
-        std::uint8_t refusals = 0;    ///< Since the last delivery.
-        bool is_quiet = false;        ///< No result or pong has come since the last watch.
-        std::uint8_t strikes = 0;     ///< Watches in a row that found it quiet while the peer answered.
-        wire::Serial doubted_at = 0;  ///< The pong for this ping, or a later one, shows that it works.
-        Time paused_until{};          ///< Zero if not paused.
+        std::uint32_t window = 0;       ///< Zero on a rail that is on standby or down.
+        std::uint32_t in_flight = 0;    ///< Bytes.
+        std::uint8_t refusals = 0;      ///< Since the last delivery.
+        bool is_quiet = false;          ///< No result or pong has come since the last watch.
+        std::uint8_t strikes = 0;       ///< Watches in a row that found it quiet while the peer answered.
+        wire::Serial suspected_at = 0;  ///< The pong for this ping, or a later one, shows that it works.
+        Time paused_until{};            ///< Zero if not paused.
     };
 
     // sender.cpp

@@ -12,10 +12,10 @@ namespace braid::progress {
 namespace {
 
 /// A program that has not polled between two checks is taken to have stopped: 8 ms at worst.
-constexpr Duration look_interval = std::chrono::milliseconds(4);
+constexpr Duration check_interval = std::chrono::milliseconds(4);
 /// For Settings::prompt_progress. Two checks must fit its 100 µs, and in a virtual machine each comes 30 µs
 /// late.
-constexpr Duration prompt_look_interval = std::chrono::microseconds(10);
+constexpr Duration prompt_check_interval = std::chrono::microseconds(10);
 
 /// How soon to try again for a burst that must leave, if the program is in the middle of a call.
 constexpr Duration flush_retry = std::chrono::microseconds(10);
@@ -125,10 +125,10 @@ void ProgressThread::listen_to_domains(bool has_news) {
 Time ProgressThread::visit(Client& client, Time now) {
     DomainLock& domain_lock = client.domain->lock();
     if (!domain_lock.is_taken_over() && !client.must_flush && !has_stopped_polling(client, now))
-        return client.next_look;
+        return client.next_check;
     if (!domain_lock.try_take_over()) {
         if (client.must_flush) return now + flush_retry;
-        return client.next_look > now ? client.next_look : now + look_interval;
+        return client.next_check > now ? client.next_check : now + check_interval;
     }
     const Time deadline = client.domain->poll_on_thread(descriptors_);
     domain_lock.hand_back();
@@ -142,21 +142,21 @@ Time ProgressThread::visit(Client& client, Time now) {
 bool ProgressThread::has_stopped_polling(Client& client, Time now) {
     Domain& domain = *client.domain;
     const bool has_come_back = std::exchange(client.taken_over, false);
-    if (!has_come_back && now < client.next_look) return false;
+    if (!has_come_back && now < client.next_check) return false;
     const bool is_prompt = domain.wants_prompt_progress() && free_cores_.has_one(now);
-    client.next_look = now + (is_prompt ? prompt_look_interval : look_interval);
+    client.next_check = now + (is_prompt ? prompt_check_interval : check_interval);
 
     const std::uint32_t passes = domain.passes();
     if (std::exchange(client.passes, passes) != passes || has_come_back) {
         client.active_at = now;
-        if (now - client.stood_in_at >= look_interval) domain.lock().restore_bias();
+        if (now - client.polled_in_pause_at >= check_interval) domain.lock().restore_bias();
         return false;
     }
-    if (now - client.active_at >= look_interval) return true;
+    if (now - client.active_at >= check_interval) return true;
     if (!domain.has_sleeping_thread() && domain.lock().try_take_over()) {
         domain.poll_in_pause();
         client.passes = domain.passes();
-        client.stood_in_at = now;
+        client.polled_in_pause_at = now;
         domain.lock().hand_back_awake();
     }
     return false;

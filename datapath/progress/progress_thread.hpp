@@ -42,9 +42,9 @@ private:
     struct Client {
         Domain* domain;
         std::uint32_t passes = 0;
-        Time next_look{};
-        Time active_at{};    ///< The latest check that found the program polling.
-        Time stood_in_at{};  ///< The latest Domain::poll_in_pause().
+        Time next_check{};
+        Time active_at{};           ///< The latest check that found the program polling.
+        Time polled_in_pause_at{};  ///< The latest Domain::poll_in_pause().
         bool taken_over = false;
         bool must_flush = false;  ///< Its flush timer has expired.
     };

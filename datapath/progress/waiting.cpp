@@ -6,7 +6,7 @@ namespace braid::progress {
 namespace {
 
 /// How often to poll when there is no memory or descriptor to sleep properly.
-constexpr Duration blind_sleep = std::chrono::milliseconds(1);
+constexpr Duration unprepared_sleep = std::chrono::milliseconds(1);
 /// The progress thread lets the program back in after so many passes.
 constexpr int passes_per_visit = 8;
 
@@ -74,7 +74,7 @@ void Domain::sleep(Time deadline, const Wakeup* interrupter) {
     if (is_prepared) {
         add_sleeper(*self);
     } else {
-        deadline = std::min(deadline, transports_.clock().now() + blind_sleep);
+        deadline = std::min(deadline, transports_.clock().now() + unprepared_sleep);
     }
 
     ++sleeping_threads_;
@@ -121,7 +121,7 @@ Time Domain::poll_on_thread(std::vector<pollfd>& descriptors) {
 
     const Time wake_by = arm();
     return list_descriptors(descriptors) ? wake_by
-                                         : std::min(wake_by, transports_.clock().now() + blind_sleep);
+                                         : std::min(wake_by, transports_.clock().now() + unprepared_sleep);
 }
 
 }  // namespace braid::progress

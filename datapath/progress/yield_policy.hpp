@@ -19,9 +19,9 @@ public:
     bool should_yield(Platform& platform) {
         ++idle_passes_;
         if (crowded_.load(std::memory_order_relaxed)) return idle_passes_ > passes_when_crowded;
-        if (idle_passes_ % passes_between_looks != 0 || platform.spin_time() == Duration::zero())
+        if (idle_passes_ % passes_between_clock_reads != 0 || platform.spin_time() == Duration::zero())
             return false;
-        if (idle_passes_ == passes_between_looks) idle_since_ = platform.now();
+        if (idle_passes_ == passes_between_clock_reads) idle_since_ = platform.now();
         return platform.now() - idle_since_ > idle_time;
     }
 
@@ -42,7 +42,7 @@ public:
     bool is_hogged(Time now) const { return now < hogged_until_.load(std::memory_order_relaxed); }
 
 private:
-    static constexpr std::uint32_t passes_between_looks = 64;
+    static constexpr std::uint32_t passes_between_clock_reads = 64;
     static constexpr std::uint32_t passes_when_crowded = 4;
     static constexpr Duration idle_time = std::chrono::microseconds(100);
     static constexpr Duration lone_yield_time = std::chrono::nanoseconds(2500);
