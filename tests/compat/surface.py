@@ -57,7 +57,8 @@ def reports(braid, ping_pong):
     with server(braid, "ping", "--listen", "127.0.0.1:7471"):
         yield output(braid, "ping", "127.0.0.1:7471", "--count", "2", "--timeout", "20", "--json")
     with server(braid, "perf", "--server") as (_, address):
-        yield output(braid, "perf", address, "--tests", "rate", "--sleep", "--window", "4", "--check-all", *briefly, "--json")
+        options = ["--tests", "rate", "--sleep", "--window", "4", "--check-all"]
+        yield output(braid, "perf", address, *options, *briefly, "--json")
     with server(ping_pong) as (pid, _):
         yield output(braid, "stat", "--interval", "0.1", "--timeout", "20", "--count", "1", "--json", pid)
     with server(braid, "perf", "--server") as (pid, address):

@@ -114,7 +114,8 @@ def main() -> int:
             faulty = run(build, library, fault.link, number)
             catches = [line for line in faulty.stdout.splitlines() if "breach: " in line and fault.symptom in line]
             if faulty.returncode != 0 and catches:
-                print(f"caught in round {faulty.stdout.count(', from operation')}: {fault.name}\n    {catches[0]}", flush=True)
+                rounds = faulty.stdout.count(", from operation")
+                print(f"caught in round {rounds}: {fault.name}\n    {catches[0]}", flush=True)
             else:
                 print(f"MISSED: {fault.name}\n{faulty.stdout[-4000:]}", flush=True)
                 missed += 1
