@@ -19,7 +19,13 @@ struct End {
     }
 
     LinkStatistics link() const { return endpoint.statistics().links[0]; }
-    std::uint64_t counter(const char* name) const { return link().driver.at(name); }
+
+    std::uint64_t counter(const char* name) const {
+        for (const LinkStatistics& each : endpoint.statistics().links) {
+            if (each.driver.contains(name)) return each.driver.at(name);
+        }
+        throw std::out_of_range(std::string("no link has the counter ") + name);
+    }
 
     Domain domain;
     AddressTable table{domain};
