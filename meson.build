@@ -19,6 +19,7 @@ soversion = 1 # Raise it, and the name in libbraid.map, when a public struct of 
 
 public_includes = include_directories('include')
 internal_includes = include_directories('.', 'include')
+pch = meson.project_source_root() / 'pch.hpp'
 fmt_dep = dependency('fmt')
 threads_dep = dependency('threads')
 
@@ -52,6 +53,7 @@ core = static_library(
   gnu_symbol_visibility: 'inlineshidden',
   cpp_args: cpp.get_supported_arguments('-fno-semantic-interposition'),
   pic: true,
+  cpp_pch: pch,
 )
 core_dep = declare_dependency(link_with: core, include_directories: internal_includes, dependencies: core_deps)
 

@@ -43,4 +43,5 @@ efa_model_lib = shared_library(
   ],
   link_depends: 'exports.map',
   install: true,
+  cpp_pch: pch,
 )

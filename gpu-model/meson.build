@@ -36,6 +36,7 @@ gpu_model_lib = shared_library(
   build_by_default: ships_gpu_model,
   install: ships_gpu_model,
   install_dir: gpu_model_install_dir,
+  cpp_pch: pch,
 )
 
 gpu_model_runtime = shared_library(

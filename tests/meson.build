@@ -1,5 +1,6 @@
 # Tests in the suite 'full' run only under `scripts/test --full`.
 rigs = meson.current_source_dir() / 'rigs'
+gtest_pch = meson.current_source_dir() / 'gtest_pch.hpp'
 
 subdir('support')
 subdir('unit')

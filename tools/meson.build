@@ -32,6 +32,7 @@ perf_lib = static_library(
   'text.cpp',
   include_directories: include_directories('..'),
   dependencies: [braid_dep, braid_group_dep, fmt_dep, libfabric_dep.partial_dependency(compile_args: true)],
+  cpp_pch: pch,
 )
 perf_dep = declare_dependency(
   link_with: perf_lib,
@@ -62,6 +63,7 @@ checking_lib = static_library(
   include_directories: include_directories('..'),
   dependencies: [braid_dep, fmt_dep, threads_dep],
   override_options: ['optimization=g'],
+  cpp_pch: pch,
 )
 
 # The installed command finds libbraid under whatever prefix it is moved to.
@@ -90,6 +92,7 @@ braid_tool = executable(
   dependencies: [perf_dep, cli11_dep, json_dep, dependency('dl')],
   install: true,
   install_rpath: to_libdir / get_option('libdir'),
+  cpp_pch: pch,
 )
 
 install_data('wireshark/braid.lua', install_dir: get_option('datadir') / 'braid')

@@ -16,6 +16,7 @@ braid_provider = shared_library(
   install: true,
   install_dir: provider_install_dir,
   install_rpath: '$ORIGIN/..',
+  cpp_pch: pch,
 )
 
 subdir('braid')

@@ -28,6 +28,7 @@ verbs_tests = executable(
   'writes_test.cpp',
   dependencies: [nic_dep, cuda_calls_dep],
   override_options: quick_to_build,
+  cpp_pch: gtest_pch,
 )
 
 with_newest = find_program('with-newest')

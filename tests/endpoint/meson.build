@@ -28,6 +28,7 @@ conformance = executable(
   link_with: allocation_counter,
   dependencies: [test_support_dep, braid_dep],
   override_options: ['optimization=0'],
+  cpp_pch: gtest_pch,
 )
 
 # The script builds this one, in a folder of its own.

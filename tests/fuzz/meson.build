@@ -23,6 +23,7 @@ fuzz_harness = static_library(
   include_directories: internal_includes,
   dependencies: fmt_dep,
   override_options: ['optimization=1'],
+  cpp_pch: pch,
 )
 
 # The linker keeps the first definition of a function: machine.cpp's, then the product's, then the harness's.

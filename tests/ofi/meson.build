@@ -20,6 +20,7 @@ ofi_suite = executable(
   dependencies: [test_support_dep, libfabric_dep],
   override_options: ['optimization=0'],
   link_depends: provider_alias,
+  cpp_pch: gtest_pch,
 )
 
 ofi_rig = find_program(rigs / 'netns')

@@ -23,7 +23,7 @@ clang_compile = [
   ['-MD', '-MF', '@DEPFILE@', '-o', '@OUTPUT@'],
 ]
 precompiled = custom_target(
-  input: 'precompiled.hpp',
+  input: pch,
   output: 'precompiled.pch',
   depfile: 'precompiled.d',
   command: [clang_compile, '-fpch-instantiate-templates', '-xc++-header', '@INPUT@'],

@@ -18,6 +18,7 @@ shm_transport_test = executable(
   link_whole: shm_probes,
   dependencies: [fmt_dep, test_support_dep],
   override_options: ['optimization=0'],
+  cpp_pch: gtest_pch,
 )
 shm_endpoint_test = executable(
   'shm-endpoint-test',

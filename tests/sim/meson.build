@@ -24,6 +24,7 @@ simulator = static_library(
   'weather.cpp',
   'world.cpp',
   dependencies: core_dep,
+  cpp_pch: pch,
 )
 
 sim_tests = executable(
@@ -49,6 +50,7 @@ sim_tests = executable(
   link_with: simulator,
   dependencies: [core_dep, gtest_dep],
   override_options: ['optimization=0'],
+  cpp_pch: gtest_pch,
 )
 
 peers_benchmark = executable(

@@ -15,6 +15,7 @@ unit_tests = executable(
   cpp_args: '-DSTORED_DATA="@0@"'.format(meson.project_source_root() / 'tests/data/wire-v1'),
   dependencies: [core_dep, gtest_dep, rapidcheck_dep],
   override_options: ['optimization=0'],
+  cpp_pch: gtest_pch,
 )
 test('unit', unit_tests, suite: 'unit', timeout: 300)
 

@@ -1,8 +1,5 @@
-// Most of the time of a small file goes into these.
-#pragma once
-
-#include <fmt/core.h>
-
+// Precompiled for each large target: a small file spends nearly half of its compile time in these.
+// Sources still include what they use.
 #include <algorithm>
 #include <array>
 #include <atomic>
