@@ -10,7 +10,7 @@
 namespace page {
 
 // The pages for contributors show tests.
-namespace conformance {
+namespace testing {
 using namespace braid::test;
 }
 namespace simulator {
