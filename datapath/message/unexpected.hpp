@@ -29,8 +29,9 @@ struct Unexpected : Hook<ByTag>, Hook<BySource>, Hook<ByArrival> {
     Buffer large;
 };
 
-/// Messages that wait for a receive, in a plain list. Once searches have skipped too many, all are also put
-/// into hash tables, under the mask of the latest search. Searches with that mask are then O(1).
+/// Messages that wait for a receive, in a plain list. Once it is long, or searches have skipped too many,
+/// all are also put into hash tables, under the mask of the latest search. Searches with that mask are then
+/// O(1).
 class UnexpectedMessages {
 public:
     bool empty() const { return by_arrival_.empty(); }
@@ -40,7 +41,8 @@ public:
         if (is_indexed_ && !index(message)) [[unlikely]]
             drop_index();
         by_arrival_.push_back(message);
-        ++size_;
+        if (++size_ == long_list && !is_indexed_) [[unlikely]]
+            index_all(latest_ignore_);
     }
 
     void remove(Unexpected& message) {
@@ -63,6 +65,7 @@ public:
             ++passed_by_;
             return false;
         };
+        latest_ignore_ = pattern.ignore;
         Unexpected* found = search(pattern, is_meant);
         if (passed_by_ > passes_before_indexing * size_ + min_passes) [[unlikely]]
             index_all(pattern.ignore);
@@ -76,6 +79,8 @@ public:
 private:
     /// Keeps a short list from being indexed again and again.
     static constexpr std::size_t min_passes = 256;
+    /// A list is indexed as it reaches this length, so that no later search pauses to index a far longer one.
+    static constexpr std::size_t long_list = 2048;
 
     template <class Predicate>
     Unexpected* search(const Pattern& pattern, Predicate is_meant) const {
@@ -98,6 +103,7 @@ private:
     std::size_t size_ = 0;
     std::size_t passed_by_ = 0;  ///< By all searches since the list was empty or last indexed.
     bool is_indexed_ = false;
+    std::uint64_t latest_ignore_ = 0;
     std::uint64_t ignore_ = 0;  ///< The tag bits that the tables' keys leave out.
     KeyedQueues<MatchKey, Unexpected, ByTag> by_tag_;
     KeyedQueues<MatchKey, Unexpected, BySource> by_source_;

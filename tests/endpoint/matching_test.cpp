@@ -185,7 +185,6 @@ TEST(Matching, AHundredThousandWaitingTagsAreFoundWithoutASearch) {
             return cpu_time(CLOCK_THREAD_CPUTIME_ID) - start;
         };
         await_unexpected(node, many_tags);
-        cost_of_finding(many_tags - 1);  // The first long searches build the index.
         const auto [cheap, dear] = std::minmax({cost_of_finding(0), cost_of_finding(many_tags - 1)});
         EXPECT_LT(dear, 10 * cheap + scaled(20ms));
         for (std::uint64_t tag = many_tags; tag-- > 0;) {
