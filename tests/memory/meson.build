@@ -23,7 +23,7 @@ test(
   find_program(rigs / 'softroce'),
   args: ['--loss', '0', '--reorder', '0', '--', memory_test],
   suite: ['memory', 'verbs'],
-  is_parallel: false,
+  priority: 1,
   timeout: 700,
 )
 

@@ -37,8 +37,9 @@ nic_cost_test = executable(
   override_options: ['optimization=0'],
 )
 
-# Each test from here on boots one guest, which keeps a core busy.
-in_guest = {'is_parallel': false, 'timeout': 1300}
+# Each test from here on boots one guest, which keeps a core busy. Their priority has them start first, beside
+# each other and not beside a test that needs every core.
+in_guest = {'priority': 1, 'timeout': 1300}
 endpoint_suites = find_program('endpoint-suites')
 
 # These repeat at great length what other links check too, and take most of the guest's time.
