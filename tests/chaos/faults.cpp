@@ -5,6 +5,7 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <csignal>
 #include <filesystem>
 #include <fstream>
@@ -155,6 +156,9 @@ std::vector<Fault> faults_of_rig(Crew& crew, Random& random) {
     };
     // The model's device is a thread of the worker, so a limit on the process would break the device itself.
     if (void* set_device = ::dlsym(RTLD_DEFAULT, "efa_model_set_device")) {
+        // A worker that is stopped in the middle of a delivery holds the model's lock on the receiver's
+        // device.
+        std::ranges::find(faults, std::string_view("stop"), &Fault::name)->may_block_others = true;
         add(faults_of_efa_model(crew, random, reinterpret_cast<SetDevice>(set_device)));
         return faults;
     }

@@ -14,6 +14,8 @@ struct Fault {
     const char* name;
     /// Starts the fault, on the worker at that place if it is a worker's, and returns what ends it.
     std::function<Healing(std::size_t place)> start;
+    /// It may hold up the other workers, so no fault may start or heal while it lasts.
+    bool may_block_others = false;
 };
 
 std::vector<Fault> faults_of_rig(Crew& crew, Random& random);

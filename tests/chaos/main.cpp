@@ -38,7 +38,11 @@ private:
         ++round_;
         journal_.pause = 0;
         std::this_thread::sleep_for(random_.up_to(scaled(200ms)));
-        play(first, second);
+        if (first.may_block_others) {
+            play(second, first);
+        } else {
+            play(first, second);
+        }
 
         const std::uint32_t first_after = journal_.entry_count;
         if (!crew_.await([&] { return are_all_in_touch(journal_, first_after); }))
@@ -64,8 +68,8 @@ private:
         std::this_thread::sleep_for(random_.up_to(peer_timeout() / 4));
         const Fault::Healing heal_second = second.start(other);
         std::this_thread::sleep_for(time);
-        heal_first();
         heal_second();
+        heal_first();
     }
 
     void pause() {
