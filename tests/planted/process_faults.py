@@ -43,12 +43,12 @@ FAULTS = [
         symptom="breach",
     ),
     ProcessFault(
-        "a NIC's completion counts without a lease",
+        "a packet that the NIC could not deliver counts as delivered",
         "datapath/nic/sender.cpp",
-        "if (now < lease_until_) acknowledge_delivered",
-        "if (PLANTED || now < lease_until_) acknowledge_delivered",
+        "if (!result.delivered) [[unlikely]]",
+        "if (!result.delivered && !PLANTED) [[unlikely]]",
         link="efa",
-        symptom="it succeeded, and has not arrived",
+        symptom="breach",
     ),
     ProcessFault(
         "an shm connection ends before its frames are read",
