@@ -109,6 +109,9 @@ TEST(Rooted, AQuestionThatTheRootMissedIsAskedAgain) {
         host.barrier();
         if (host.index() == 0) return host.await(1);
 
+        // Host 2 must be through the barrier first, or it would wait there for the stopped root.
+        host.notify(3 - host.index());
+        host.await(3 - host.index());
         if (host.index() == 1) host.stop(0);
         host.notify(3 - host.index());
         host.await(3 - host.index());
