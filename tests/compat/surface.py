@@ -65,7 +65,7 @@ def reports(braid, ping_pong):
         command = [braid, "perf", address, "--tests", "latency", "--time", "100"]
         with subprocess.Popen(command, stdout=subprocess.PIPE) as client:
             try:
-                yield await_peer(braid, pid)
+                yield from reports_with_peer(braid, pid)
             finally:
                 client.kill()
     with tempfile.NamedTemporaryFile("r") as counters:
@@ -75,12 +75,12 @@ def reports(braid, ping_pong):
         yield counters.read()
 
 
-def await_peer(braid, pid):
-    for _ in range(100):
-        report = output(braid, "stat", "--interval", "0.1", "--timeout", "20", "--all-peers", "--json", pid)
-        if '"window_bytes"' in report:
-            return report
-    raise TimeoutError("braid stat shows no peer")
+def reports_with_peer(braid, pid):
+    """Several, since a rate is null for a new peer, and a wait may be null at any moment."""
+    command = [braid, "stat", "--interval", "0.1", "--timeout", "20", "--all-peers", "--json", pid]
+    if not any('"window_bytes"' in output(*command) for _ in range(100)):
+        raise TimeoutError("braid stat shows no peer")
+    return [output(*command) for _ in range(10)]
 
 
 def surface(braid, ping_pong):
