@@ -47,7 +47,7 @@ public:
           receiver_(port_, channel_, qkey),
           registrations_(port_.shared_context(), options.relaxed_ordering),
           sender_(port_, registrations_),
-          responder_(port_, channel_, sender_, registrations_),
+          responder_(port_, channel_, sender_, registrations_, qkey),
           initiator_(port_, channel_, sender_, registrations_, qkey),
           address_(port_.address(receiver_.queue_pair()->qp_num, qkey)),
           traits_{.device = port_.label(),

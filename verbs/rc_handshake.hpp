@@ -7,7 +7,8 @@
 // - A responder that evicts a connection drops its ticket, so the next key tells the initiator to connect
 //   anew.
 // - An initiator whose copies make no progress repeats its request, as a probe, and gets the latest answer.
-// - `close`, `closed` and `reclaim` may be lost. That costs only time.
+// - `close`, `closed` and `reclaim` may be lost. That costs only time: a responder that needs the queue pair
+//   repeats `reclaim`, and an initiator that no longer has the connection answers with `close`.
 #pragma once
 
 #include <endian.h>
@@ -55,7 +56,9 @@ struct Handshake {
     /// The initiator states its limits, and the responder lowers them to its own.
     std::uint32_t mtu = IBV_MTU_1024;
     std::uint32_t reads_in_flight = 1;
-    std::uint32_t qkey = 0;  ///< The initiator's own: a ticket holds only for the link that it was given to.
+    /// The initiator's own: a ticket holds only for the link that it was given to. In `reclaim` it is the
+    /// responder's, so that an initiator which has forgotten the connection can find the route.
+    std::uint32_t qkey = 0;
 
     using Words = std::array<std::uint32_t, 8>;
 

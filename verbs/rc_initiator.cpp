@@ -97,8 +97,19 @@ void RcInitiator::on_answer(const Handshake& answer) noexcept {
             ++evicted_;
             close(route, "the peer needs its queue pair");
         }
+    } else if (answer.step == Handshake::reclaim) {
+        repeat_close(answer);
     }
     if (answer.step == Handshake::closed) end_lingering(answer);
+}
+
+// The responder still holds a connection that has ended here, so the first `close` was lost.
+void RcInitiator::repeat_close(const Handshake& reclaim) {
+    const std::optional<Route> route = sender_.find_route(reclaim.qkey);
+    if (!route) return;
+    Handshake repeated = reclaim.as(Handshake::close);
+    repeated.qkey = qkey_;
+    send_handshake(sender_, *route, repeated);
 }
 
 Duration RcInitiator::arm() noexcept {

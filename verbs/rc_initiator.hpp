@@ -99,6 +99,7 @@ private:
     void on_error(driver::Route route, ibv_wc_status status);
     void end(Slot slot, bool succeeded);
     void close(driver::Route route, const char* cause);
+    void repeat_close(const Handshake& reclaim);
     void end_lingering(const Handshake& closed);
 
     LinkPort& port_;

@@ -38,10 +38,11 @@ int post_receives(ibv_qp* pair, std::uint64_t id, std::uint32_t count) {
 }  // namespace
 
 RcResponder::RcResponder(const LinkPort& port, const Channel& channel, UdSender& sender,
-                         Registrations& registrations)
+                         Registrations& registrations, std::uint32_t qkey)
     : port_(port),
       sender_(sender),
       registrations_(registrations),
+      qkey_(qkey),
       completions_(make_completion_queue(port, completion_depth(port), channel.get())) {
     connected_.reserve(port.options().rc);
     immediates_.reserve(completion_depth(port) + poll_batch);
@@ -190,7 +191,9 @@ bool RcResponder::make_room() {
     }
     // A one-sided region's window stays open, and only the initiator knows whether it is in use. So
     // initiators are asked in turn to close their connection, which makes room for a later request.
-    send_handshake(sender_, initiator.route, initiator.answer->as(Handshake::reclaim));
+    Handshake reclaim = initiator.answer->as(Handshake::reclaim);
+    reclaim.qkey = qkey_;
+    send_handshake(sender_, initiator.route, reclaim);
     initiator.last_use = ++uses_;
     return false;
 }

@@ -17,7 +17,8 @@ namespace braid::verbs {
 class RcResponder {
 public:
     /// Throws Error.
-    RcResponder(const LinkPort& port, const Channel& channel, UdSender& sender, Registrations& registrations);
+    RcResponder(const LinkPort& port, const Channel& channel, UdSender& sender, Registrations& registrations,
+                std::uint32_t qkey);
 
     std::optional<driver::Window> expose(driver::Route route, driver::LocalBuffer buffer,
                                          driver::Access access) noexcept;
@@ -58,6 +59,7 @@ private:
     const LinkPort& port_;
     UdSender& sender_;
     Registrations& registrations_;
+    std::uint32_t qkey_;
     CompletionQueue completions_;  ///< Of receives: those that immediates take, and those that errors flush.
     std::unordered_map<Ticket, Initiator> initiators_;
     std::unordered_map<driver::Route, Ticket> tickets_;

@@ -198,6 +198,17 @@ TEST_F(Rc, AnIdleConnectionIsGivenBackThoughItsWindowStaysOpen) {
     EXPECT_TRUE(reads_at_last(peer(0), first));
 }
 
+TEST_F(Rc, AConnectionWhoseCloseWasLostIsGivenBack) {
+    open(2, "+rc=1");
+    ASSERT_TRUE(reads(peer(0), hub_to(0).expose(source)));
+    control("rail 0 cut");
+    peers[0].link->disconnect(peers[0].route);
+    control("rail 0 heal");
+    ASSERT_EQ(peers[0].link->connect(hub.traits().locator, 0, peers[0].route), Status::ok);
+    EXPECT_TRUE(reads_at_last(peer(1), hub_to(1).expose(source)));
+    EXPECT_GT(hub.counter("rc_inbound_refused"), 0U) << "the first close arrived";
+}
+
 TEST_F(Rc, EvictionsAreRationed) {
     open(2, "+rc=1");
     const std::array exposed = {peer(0).expose(Bytes(source).first(8)),
