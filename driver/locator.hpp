@@ -38,7 +38,7 @@ bool is_valid(const Locator& locator);
 
 /// Changes with anything in shm/layout.hpp, socket.hpp or directory.hpp. Processes that differ in it meet
 /// over the network.
-inline constexpr unsigned shm_version = 2;
+inline constexpr unsigned shm_version = 3;
 
 Locator shm_locator(std::uint64_t incarnation);
 std::uint64_t shm_incarnation(const Locator& locator);

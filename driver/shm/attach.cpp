@@ -16,29 +16,13 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// A call costs about as much as copying 16 KiB, and 256 KiB keep a poll to some tens of microseconds.
-constexpr std::uint32_t least_chunk = (16 << 10) / copy_unit;
-constexpr std::uint32_t largest_chunk = (256 << 10) / copy_unit;
-// Copies run one after another, so that the first ends early, but none holds up the rest for longer than
-// this.
-constexpr std::uint32_t units_per_turn = 16 * largest_chunk;
-
-constexpr std::size_t max_peer_copies = 256;
+/// While the peer polls, each buffer follows the Return or the previous buffer within this time.
+constexpr Duration buffer_timeout = 5us;
+/// Small enough for the shortest buffered copy to give CopyCosts a sample.
+constexpr std::uint32_t units_per_sample = attach_threshold / 4 / copy_unit;
 constexpr Duration pid_lifetime = 1ms;
 /// Set in a window's key, above the command's key, if the buffer has a memory handle.
 constexpr std::uint64_t of_region = std::uint64_t{1} << 63;
-
-std::uint32_t chunk_for(Bytes buffer) {
-    return std::clamp((units_in(buffer.size()) + 1) / 2, least_chunk, largest_chunk);
-}
-
-Access opposite(Access access) {
-    return access == Access::read ? Access::write : Access::read;
-}
-
-bool may_attach(const Peer& peer) {
-    return peer.pid != 0 && !peer.attach_denied;
-}
 
 }  // namespace
 
@@ -127,7 +111,7 @@ Status Attach::start(Route route, LocalBuffer buffer, RemoteSpot remote, Access 
     const std::shared_ptr<Peer>& peer = connection->peer();
     if (buffer.device() != nullptr) return start_on_gpu(peer, buffer, remote, access, cookie);
     const Bytes local = buffer.bytes;
-    if (!may_attach(*peer)) return Status::access_denied;
+    if (!peer->allows_attach()) return Status::access_denied;
     // A region's window outlives a process that is killed or calls exec, and its pid then names another.
     if ((remote.key & of_region) != 0 && read_clock() > peer->pid_trusted_until) {
         peers_.probe(*peer);
@@ -142,34 +126,40 @@ Status Attach::start(Route route, LocalBuffer buffer, RemoteSpot remote, Access 
     const auto key = lend(peer, local, opposite(access), units_in(local.size()));
     if (!key) return Status::out_of_memory;
 
-    copies_.push_back(
-        {{local, remote.address, access, std::move(*command)}, peer.get(), route, *key, cookie});
+    Copy& copy = copies_.emplace_back(
+        Copy{{local, remote.address, access, std::move(*command)}, peer.get(), route, *key, cookie});
+    copy.is_buffered =
+        access == Access::read && local.size() > attach_threshold && peer->copy_costs.choose_buffers();
+    if (copy.is_buffered) copy.awaits_buffers_until = read_clock() + buffer_timeout;
     const Return returned{.owner = remote,
                           .holder = {*key, reinterpret_cast<std::uintptr_t>(local.data())},
                           .size = local.size(),
-                          .holder_writes = access == Access::write};
+                          .holder_writes = access == Access::write,
+                          .wants_buffers = copy.is_buffered};
     if (units_in(local.size()) > least_chunk) {
         connection->send_return(returned);
     } else {
         // A single chunk cannot be shared with the peer. Copy it now, and not in the program's next call.
-        end(copies_.back(), step(copies_.back(), true) == Step::copied);
+        end(copy, step(copy, true) == Step::copied);
         copies_.pop_back();
     }
     if (!std::exchange(can_advance_, true)) events_.request_poll();
     return Status::ok;
 }
 
-void Attach::help(const std::shared_ptr<Peer>& peer, const Return& returned) {
-    if (!may_attach(*peer) || peer_copies_.size() == max_peer_copies || returned.size > max_copy_size) return;
+void Attach::take(Route route, const BufferedChunk& chunk, ConstBytes bytes) {
+    const auto copy = std::ranges::find(copies_, chunk.key, &Copy::key);
+    if (copy == copies_.end() || copy->route != route || !copy->is_buffered) return;
+    const Bytes sink = copy->transfer.local;
+    if (chunk.first_unit > copy->received || chunk.first_unit >= units_in(sink.size())) return;
+    const Bytes part = buffered_part(sink, chunk.first_unit);
+    const std::uint32_t end = chunk.first_unit + units_in(part.size());
+    if (end <= copy->received) return;
 
-    const Access access = returned.holder_writes != 0 ? Access::read : Access::write;
-    auto command = HeldCommand::find(peer->segment, peers_.own_id(), returned.holder, returned.size, access);
-    if (!command) return;
-    const Bytes local{reinterpret_cast<std::byte*>(returned.owner.address), returned.size};
-    peer_copies_.push_back(
-        {{local, returned.holder.address, access, std::move(*command)}, peer, returned.owner});
-    can_advance_ = true;
-    events_.request_poll();
+    std::memcpy(part.data(), bytes.data(), part.size());
+    copy->received = end;
+    ++chunks_buffered_;
+    if (!std::exchange(can_advance_, true)) events_.request_poll();
 }
 
 void Attach::cut_short(Route route, const Peer& peer) {
@@ -190,7 +180,7 @@ void Attach::end(const Copy& copy, bool succeeded) {
 
 bool Attach::advance() {
     const bool has_copied = advance_copies() || advance_peer_copies();
-    can_advance_ = has_copied && !(copies_.empty() && peer_copies_.empty());
+    can_advance_ = (has_copied || awaits_buffers_) && !(copies_.empty() && peer_copies_.empty());
 
     // Collected first, since a waiter may start or revoke more.
     std::array<RdmaResult, max_copies> results;
@@ -210,19 +200,48 @@ bool Attach::advance() {
 // Returns whether it copied a chunk.
 bool Attach::advance_copies() {
     const std::uint64_t chunks_before = chunks_copied_;
+    const Time now = copies_.empty() ? Time{} : read_clock();
+    awaits_buffers_ = false;
     for (auto copy = copies_.begin(); copy != copies_.end() && chunks_copied_ == chunks_before;) {
-        Step last = step(*copy, true);
-        if (last == Step::copied) last = step(*copy, false);
+        if (copy->received > copy->next_unit) claim_received({copy, copies_.end()}, now);
+        const bool waits = now < copy->awaits_buffers_until;
+        awaits_buffers_ |= waits;
+        Step last = step(*copy, !waits);
+        if (last == Step::copied && !waits) last = step(*copy, false);
         if (last == Step::succeeded || last == Step::failed) {
             end(*copy, last == Step::succeeded);
             copy = copies_.erase(copy);
-        } else if (last == Step::copied && copy->next_unit % units_per_turn == 0) {
+        } else if (copy->units_in_turn >= units_per_turn) {
+            copy->units_in_turn = 0;
             std::rotate(copy, copy + 1, copies_.end());
         } else {
             ++copy;
         }
     }
     return chunks_copied_ != chunks_before;
+}
+
+// For the first of these copies, which has received buffers. Its peer serves the later ones after it.
+void Attach::claim_received(std::span<Copy> copies, Time now) {
+    Copy& copy = copies.front();
+    for (Copy& each : copies) {
+        const bool is_large = each.transfer.local.size() > attach_threshold;
+        if (is_large && each.peer == copy.peer) each.awaits_buffers_until = now + buffer_timeout;
+    }
+    Chunk chunk{copy.next_unit, copy.received - copy.next_unit};
+    if (commands_.claim_front(copy.key, chunk) == CommandTable::Share::more) {
+        copy.next_unit += chunk.count;
+        copy.units_in_turn += chunk.count;
+    }
+    copy.received = copy.next_unit;
+
+    const std::uint32_t units = copy.received - copy.sampled_unit;
+    if (copy.sampled_at != never) {
+        if (units < units_per_sample) return;
+        copy.peer->copy_costs.on_buffered(now - copy.sampled_at, units);
+    }
+    copy.sampled_at = now;
+    copy.sampled_unit = copy.received;
 }
 
 Attach::Step Attach::step(Copy& copy, bool may_copy) {
@@ -236,37 +255,25 @@ Attach::Step Attach::step(Copy& copy, bool may_copy) {
     if (!may_copy) return Step::copied;
 
     copy.next_unit += chunk.count;
+    copy.units_in_turn += chunk.count;
+    copy.received = copy.next_unit;
+    copy.sampled_at = never;
     ++chunks_copied_;
     const bool writes = transfer.access == Access::write;
     if (writes && !transfer.command.enter()) return Step::failed;
+    const bool is_sample = !writes && chunk.count == largest_chunk;
+    const Time began = is_sample ? read_clock() : Time{};
     const bool moved = move(peer, transfer, chunk);
+    if (is_sample && moved) {
+        const Duration time = read_clock() - began;
+        peer.copy_costs.on_attached(time, chunk.count);
+        // This is what a buffered copy costs when the peer seldom polls.
+        if (copy.is_buffered) peer.copy_costs.on_buffered(time, chunk.count);
+    }
     if (writes) transfer.command.leave();
     if (transfer.command.is_open()) return moved ? Step::copied : Step::failed;
     if (writes) peers_.ring(peer, rdma_bit);  // The owner waits for this chunk to end.
     return Step::failed;
-}
-
-bool Attach::advance_peer_copies() {
-    auto copy = peer_copies_.begin();
-    while (copy != peer_copies_.end() && !step(*copy)) ++copy;
-    peer_copies_.erase(peer_copies_.begin(), copy);
-    return !peer_copies_.empty();
-}
-
-// Returns whether it copied a chunk. If not, it never will.
-bool Attach::step(PeerCopy& copy) {
-    Transfer& transfer = copy.transfer;
-    Peer& peer = *copy.peer;
-    if (peer.is_gone() || peer.attach_denied) return false;
-    if (!commands_.allows(peer, copy.spot, transfer.local.size(), opposite(transfer.access))) return false;
-    const std::optional<Chunk> chunk = transfer.command.claim_back(chunk_for(transfer.local));
-    if (!chunk) return false;
-
-    const bool moved = move(peer, transfer, *chunk);
-    transfer.command.leave(moved ? 0 : chunk->count);
-    peers_.ring(peer, rdma_bit);
-    if (moved) ++chunks_helped_;
-    return moved;
 }
 
 bool Attach::move(Peer& peer, const Transfer& transfer, Chunk chunk) {
@@ -293,6 +300,7 @@ void Attach::count(std::map<std::string, std::uint64_t>& counters) const {
     counters["commands_open"] = commands_.in_use();
     counters["chunks_copied"] = chunks_copied_;
     counters["chunks_helped"] = chunks_helped_;
+    counters["chunks_buffered"] = chunks_buffered_;
     counters["attach_denied"] = denials_;
     counters["ipc_copies"] = ipc_.copies_started();
 }

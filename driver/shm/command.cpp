@@ -72,7 +72,7 @@ std::optional<std::uint64_t> CommandTable::open(std::shared_ptr<Peer> holder, By
 bool CommandTable::allows(const Peer& holder, RemoteSpot spot, std::uint64_t size, Access access) const {
     if (index_of(spot.key) >= loans_.size()) return false;
     const Loan& loan = loans_[index_of(spot.key)];
-    if (loan.holder.get() != &holder) return false;
+    if (loan.holder.get() != &holder || loan.is_on_gpu) return false;
     const auto start = reinterpret_cast<std::uintptr_t>(loan.buffer.data());
     return loan.open && loan.generation == generation_of(spot.key) && loan.access == access &&
            contains(start, loan.buffer.size(), spot.address, size);
@@ -144,6 +144,12 @@ bool HeldCommand::is_open() const {
     // A compare-exchange of the same value, and not a load, so that the preceding copy's loads cannot be
     // reordered after it.
     return update(*command_, generation_, [](const Claims& claims) { return claims.open != 0; });
+}
+
+Chunk HeldCommand::unclaimed() const {
+    const Claims claims = command_->claims.load();
+    if (claims.generation != generation_ || !claims.open || claims.back < claims.front) return {};
+    return {static_cast<std::uint32_t>(claims.front), static_cast<std::uint32_t>(claims.back - claims.front)};
 }
 
 bool HeldCommand::enter() {

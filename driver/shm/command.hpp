@@ -3,6 +3,7 @@
 // command.
 #pragma once
 
+#include <algorithm>
 #include <memory>
 #include <optional>
 #include <vector>
@@ -21,6 +22,12 @@ struct Chunk {
     std::uint32_t count = 0;
 };
 
+/// What a BufferedChunk holds of a copy. The copy must have that unit.
+inline Bytes buffered_part(Bytes copy, std::uint32_t first_unit) {
+    const Bytes rest = copy.subspan(first_unit * copy_unit);
+    return rest.first(std::min<std::size_t>(rest.size(), units_per_buffer * copy_unit));
+}
+
 /// The owner's side. It keeps a private copy of each loan, since the peer can overwrite the command.
 class CommandTable {
 public:
@@ -32,7 +39,7 @@ public:
                                       std::uint32_t units,
                                       const std::optional<GpuLoan>& gpu_loan = {}) noexcept;
 
-    /// Whether the command is open and lets that peer access that range.
+    /// Whether the command is open and lets that peer access that range of host memory.
     bool allows(const Peer& holder, RemoteSpot spot, std::uint64_t size, Access access) const;
 
     enum class Share : std::uint8_t { more, peer_is_busy, all_done, garbage };
@@ -78,6 +85,9 @@ public:
     bool is_on_gpu() const { return command_->is_on_gpu.load() != 0; }
     /// It can be trusted if the command is still open afterwards.
     GpuLoan gpu_loan() const { return segment_->gpu_loans[command_ - segment_->commands.data()]; }
+
+    /// The units that neither end has claimed. None if the command has been withdrawn.
+    Chunk unclaimed() const;
 
     /// Marks the command busy, unless it has been withdrawn.
     bool enter();

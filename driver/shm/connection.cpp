@@ -28,7 +28,7 @@ bool ShmConnection::send(const Frame& frame) noexcept {
     if (sent - handled > max_lag) poller_.schedule(*this);
     if (!is_taken) {
         // push() may have written a jump. The reader must pass it before the previous cell or ring is free.
-        if (writer_.position() != sent) confirm_control_slot();
+        confirm_control_slots();
         return refuse_send();
     }
     return finish_send(frame);
@@ -92,19 +92,18 @@ bool ShmConnection::refuse_send() {
     return false;
 }
 
-// A jump or a Return takes a slot, so it advances `sent`, `acknowledged` and `handled` as a frame does.
-void ShmConnection::confirm_control_slot() {
-    sent = writer_.position();
-    confirm_send();
+// Any slot advances `sent`, `acknowledged` and `handled` as a frame does.
+void ShmConnection::confirm_control_slots() {
+    if (std::exchange(sent, writer_.position()) != writer_.position()) confirm_send();
 }
 
 void ShmConnection::send_return(const Return& returned) {
     if (may_send_) writer_.push(returned);
-    if (writer_.position() != sent) confirm_control_slot();
+    confirm_control_slots();
 }
 
 void ShmConnection::trim() {
-    if (writer_.trim(may_send_)) confirm_control_slot();
+    if (writer_.trim(may_send_)) confirm_control_slots();
 }
 
 [[gnu::noinline]] bool ShmConnection::report_progress() noexcept {
@@ -128,6 +127,7 @@ bool ShmConnection::ask_for_progress() {
 
 [[gnu::noinline]] void ShmConnection::receive(unsigned most) noexcept {
     const std::uint64_t bytes_limit = bytes_received_ + bytes_per_poll;
+    std::size_t chunks_left = bytes_per_poll / (units_per_buffer * copy_unit);
     for (; most != 0 && has_input(); --most) {
         const std::size_t kind = reader_.kind();
         if (kind <= inline_size && frame_offset_ == 0) [[likely]] {
@@ -135,7 +135,10 @@ bool ShmConnection::ask_for_progress() {
         } else if (kind == static_cast<std::size_t>(SlotKind::jump)) {
             if (!reader_.jump()) fail_as_corrupt();
         } else if (kind == static_cast<std::size_t>(SlotKind::returned)) {
-            services_.attach.help(peer_, reader_.take_return());
+            services_.attach.help(peer_, index(), reader_.take_return());
+        } else if (kind == static_cast<std::size_t>(SlotKind::chunk)) {
+            receive_chunk();
+            if (--chunks_left == 0) break;
         } else {
             receive_rest(kind);
             if (bytes_received_ >= bytes_limit) break;
@@ -155,6 +158,14 @@ void ShmConnection::receive_rest(std::size_t kind) {
     if (taken != rest.size()) return put_back(taken);
     frame_offset_ = 0;
     publish_position();  // At once, so that the writer copies in while this end copies out.
+}
+
+[[gnu::noinline]] void ShmConnection::receive_chunk() {
+    const BufferedChunk chunk = reader_.take_chunk();
+    const ConstBytes bytes = reader_.bytes_of(chunk);
+    if (bytes.empty()) return fail_as_corrupt();
+    services_.attach.take(index(), chunk, bytes);
+    publish_position();
 }
 
 [[gnu::noinline]] void ShmConnection::put_back(std::size_t taken) noexcept {

@@ -109,6 +109,12 @@ public:
     // For Attach.
 
     void send_return(const Return& returned);
+    /// As ChannelWriter::push_chunk(). confirm_control_slots() has to follow.
+    bool push_chunk(std::uint64_t key, std::uint32_t first_unit, ConstBytes bytes) {
+        return may_send_ && writer_.push_chunk(key, first_unit, bytes);
+    }
+    /// Tells the reader of any slots that have been written without a frame.
+    void confirm_control_slots();
 
     // For the Poller.
 
@@ -177,9 +183,9 @@ private:
     bool confirm_send() noexcept;
     bool await_position() noexcept;
     bool refuse_send();
-    void confirm_control_slot();
     bool report_progress() noexcept;
     void receive_rest(std::size_t kind);
+    void receive_chunk();
     void put_back(std::size_t taken) noexcept;
     void push_back_on_peer();
     void check_for_pushback();

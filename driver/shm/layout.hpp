@@ -45,6 +45,7 @@ inline constexpr std::uint32_t command_count = 1 << 16;
 
 /// What a slot holds. The values from 1 to inline_size mean a frame of that size.
 enum class SlotKind : std::uint8_t {
+    chunk = 0xfc,     ///< A BufferedChunk.
     buffered = 0xfd,  ///< A BufferedFrame.
     jump = 0xfe,      ///< The index in Segment::slots of the channel's next slot.
     returned = 0xff,  ///< A Return.
@@ -70,6 +71,7 @@ struct Return {
     RemoteSpot holder;  ///< The other end of the copy: a command of the holder's, which counts the chunks.
     std::uint64_t size = 0;
     std::uint64_t holder_writes = 0;
+    std::uint64_t wants_buffers = 0;  ///< The owner is to send BufferedChunks, as long as they are read.
 };
 static_assert(sizeof(Return) <= inline_size);
 
@@ -77,6 +79,18 @@ static_assert(sizeof(Return) <= inline_size);
 inline constexpr std::uint64_t copy_unit = 4096;
 inline constexpr std::uint64_t max_copy_size = 1 << 30;
 inline constexpr unsigned generation_bits = 24;
+
+/// Where a BufferedChunk lies in its buffer. Large buffers start near a page's start, and on AMD's processors
+/// memcpy is much slower if its target lies slightly further into a page than its source.
+inline constexpr std::uint32_t chunk_offset = 2048;
+inline constexpr std::uint32_t units_per_buffer = (buffer_size - chunk_offset) / copy_unit;
+
+/// A part of a copy that the reader began: units_per_buffer, unless the copy ends first.
+struct BufferedChunk {
+    std::uint64_t key = 0;  ///< As in Return::holder.
+    std::uint32_t first_unit = 0;
+    std::uint32_t buffer = 0;
+};
 
 /// Who may do what with a command. It is one word, so that a claim and a withdrawal cannot race.
 struct Claims {

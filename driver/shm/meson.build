@@ -1,5 +1,6 @@
 shm_sources = files(
   'attach.cpp',
+  'attach_help.cpp',
   'block_pool.cpp',
   'command.cpp',
   'connection.cpp',

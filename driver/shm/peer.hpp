@@ -7,6 +7,7 @@
 #include "driver/fork.hpp"
 #include "driver/list.hpp"
 #include "driver/shm/backoff.hpp"
+#include "driver/shm/copy_costs.hpp"
 #include "driver/shm/layout.hpp"
 
 namespace braid::driver::shm {
@@ -22,6 +23,7 @@ struct Peer : Hook<struct Unwatched>, Hook<struct Changed> {
     }
 
     bool is_gone() const { return end != Status::ok; }
+    bool allows_attach() const { return pid != 0 && !attach_denied; }
 
     const std::uint64_t id;
     std::shared_ptr<Segment> segment;  ///< Null until its first hello.
@@ -34,6 +36,10 @@ struct Peer : Hook<struct Unwatched>, Hook<struct Changed> {
     Time pid_trusted_until{};
     std::uint32_t buffers_held = 0;         ///< By all our channels to it.
     List<ShmConnection, Peer> connections;  ///< Oldest first.
+
+    // For Attach alone.
+    CopyCosts copy_costs;
+    Time buffers_full_since = never;
 
     // For PeerTable alone.
     PrivateDescriptor process;  ///< A pidfd, for a few peers only.

@@ -45,6 +45,19 @@ Return ChannelReader::take_return() {
     return returned;
 }
 
+BufferedChunk ChannelReader::take_chunk() {
+    const auto chunk = content_of<BufferedChunk>(*slot_);
+    advance();
+    ++control_slots_;
+    return chunk;
+}
+
+ConstBytes ChannelReader::bytes_of(const BufferedChunk& chunk) const {
+    if (chunk.buffer >= buffer_count) return {};
+    return ConstBytes(segment_->buffers)
+        .subspan(chunk.buffer * buffer_size + chunk_offset, units_per_buffer * copy_unit);
+}
+
 void ChannelReader::retreat() {
     resume();
     --slot_;

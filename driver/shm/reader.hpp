@@ -33,6 +33,9 @@ public:
     /// The frame of a slot of that kind. Empty if it has none, or points outside the segment.
     std::optional<ConstBytes> frame(std::size_t kind) const;
     Return take_return();
+    BufferedChunk take_chunk();
+    /// As many as a chunk can have. Empty if the segment has no such buffer.
+    ConstBytes bytes_of(const BufferedChunk& chunk) const;
 
     /// Moves past the slot. The writer reuses it after the next publish().
     void advance() {

@@ -143,10 +143,11 @@ std::unique_ptr<LocalConnector> ShmTransport::attach(const Address& self, Accept
     bool found = handle_events(was_armed);
     answer_doorbell();
     connections_.assign_requests();
-    if (!attach_.is_idle()) found |= attach_.advance();
     found |= poller_.poll();
     if (++full_polls_ % full_polls_per_review == 0) poller_.review();
     found |= service_connections();
+    // After the channels, so that it does not attach for units that wait in buffers.
+    if (!attach_.is_idle()) found |= attach_.advance();
     peers_.collect();
     set_timer();
 

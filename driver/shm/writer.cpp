@@ -13,6 +13,7 @@ namespace {
 // What one channel may have unread.
 constexpr std::uint32_t max_slots_unread = ring_slots - 1;
 constexpr std::uint32_t max_buffers_unread = 16;
+constexpr std::uint32_t max_chunks_unread = 12;
 
 // While a transport uses more than this, each of its channels gets only enough to keep moving. So stopped
 // readers hold up no others, and memory grows little with the number of peers.
@@ -99,6 +100,20 @@ bool ChannelWriter::push(const Frame& frame) {
 bool ChannelWriter::push(const Return& returned) {
     if (position() == limit_ && !find_slot()) return false;
     publish(SlotKind::returned, returned);
+    return true;
+}
+
+bool ChannelWriter::push_chunk(std::uint64_t key, std::uint32_t first_unit, ConstBytes bytes) {
+    if (position() == limit_ && !find_slot()) return false;
+    if (buffers_.size() >= max_chunks_unread) reclaim();
+    if (pools_.buffers.in_use() >= buffer_budget) reclaim_from_others();
+    const bool has_room = buffers_.size() < max_chunks_unread && pools_.buffers.in_use() < buffer_budget;
+    if (!has_room || !find_buffer()) return false;
+
+    std::memcpy(&pools_.segment.buffers[buffers_.last() * buffer_size + chunk_offset], bytes.data(),
+                bytes.size());
+    buffer_fill_ = buffer_size;
+    publish(SlotKind::chunk, BufferedChunk{key, first_unit, buffers_.last()});
     return true;
 }
 

@@ -84,6 +84,8 @@ public:
     /// False if there is no room until the reader moves on, or until another writer gives memory back.
     bool push(const Frame& frame);
     bool push(const Return& returned);
+    /// The bytes of a BufferedChunk. It leaves some buffers for frames.
+    bool push_chunk(std::uint64_t key, std::uint32_t first_unit, ConstBytes bytes);
 
     const Slot* next_slot() const { return slot_; }
     /// For a stream: gets a slot ready that the reader does not poll yet.

@@ -36,6 +36,7 @@ enum class Step : std::uint8_t {
     // The stray writer, and the kernel.
     write_slot,
     write_return,
+    write_chunk,
     write_channel,
     write_command,
     write_doorbell,
@@ -44,8 +45,8 @@ enum class Step : std::uint8_t {
     count,
 };
 
-constexpr std::array<std::uint32_t, 8> sizes = {
-    1, 19, inline_size, inline_size + 1, max_frame, max_frame + 1, 40'000, 300'000};
+constexpr std::array<std::uint32_t, 9> sizes = {
+    1, 19, inline_size, inline_size + 1, max_frame, max_frame + 1, 40'000, 300'000, 600'000};
 
 /// A buffer that a message layer has handed to its transport.
 struct Loan final : driver::RdmaWaiter {
@@ -182,6 +183,7 @@ public:
         case Step::copy: return copy(side);
         case Step::write_slot: return write_slot(side);
         case Step::write_return: return write_return(side);
+        case Step::write_chunk: return write_chunk(side);
         case Step::write_channel: return write_channel(side);
         case Step::write_command: return write_command(side);
         case Step::write_doorbell: return write_doorbell(side);
@@ -293,8 +295,18 @@ private:
         Slot& slot = fill_any_slot(side);
         slot.kind = static_cast<std::uint8_t>(SlotKind::returned);
         const Return returned{near_latest_loan(other(side)), near_latest_loan(side),
-                              input_.near(input_.one_of(sizes)), input_.flag()};
+                              input_.near(input_.one_of(sizes)), input_.flag(), input_.flag()};
         std::memcpy(slot.bytes.data(), &returned, sizeof returned);
+    }
+
+    void write_chunk(const Side& side) {
+        Slot& slot = fill_any_slot(side);
+        slot.kind = static_cast<std::uint8_t>(SlotKind::chunk);
+        // The first command of a transport has the generation of its uses so far.
+        const BufferedChunk chunk{input_.near(input_.below(4) * command_count),
+                                  static_cast<std::uint32_t>(input_.near(input_.byte())),
+                                  static_cast<std::uint32_t>(input_.near(input_.flag() ? buffer_count : 0))};
+        std::memcpy(slot.bytes.data(), &chunk, sizeof chunk);
     }
 
     void write_channel(const Side& side) {
@@ -356,6 +368,7 @@ void run(Input& input) {
 
 std::vector<std::string> seeds() {
     constexpr int large = 6;
+    constexpr int largest = 8;
     const std::string both = seed_of(Step::poll, 1, Step::poll, 0);
     const std::string polls = both + both + both;
     const std::string met = seed_of(Step::send, 0, 1, false, 0, polls);
@@ -367,7 +380,7 @@ std::vector<std::string> seeds() {
         seed_of(met, Step::write_channel, 0, 0, 0, 0, 0, 0, 0, 50, 0, 0, 0, Step::send, 0, 1, true, 9, polls),
         seed_of(met, Step::write_doorbell, 0, -1, 1, true, Step::verify, 1, polls),
     };
-    for (const SlotKind kind : {SlotKind::buffered, SlotKind::jump, SlotKind::returned}) {
+    for (const SlotKind kind : {SlotKind::chunk, SlotKind::buffered, SlotKind::jump, SlotKind::returned}) {
         all.push_back(
             seed_of(met, Step::write_slot, 0, false, 0, 1, 0, kind, 8, 0, 1, 0, 0, 9, 0, 0, 0, polls));
     }
@@ -379,9 +392,14 @@ std::vector<std::string> seeds() {
         all.push_back(seed_of(lent, copy, polls, Step::revoke, 1));
         all.push_back(seed_of(lent, copy, withdraw, polls));
         all.push_back(seed_of(lent, Step::fail_attach, inward, copy, polls));
-        all.push_back(
-            seed_of(lent, copy, Step::write_return, 0, false, 0, 1, 0, 0, 0, 0, 0, large, 0, inward, polls));
+        all.push_back(seed_of(lent, copy, Step::write_return, 0, false, 0, 1, 0, 0, 0, 0, 0, large, 0, inward,
+                              false, polls));
     }
+    // The second large read from a peer is the first through the buffers.
+    const std::string read = seed_of(Step::copy, 0, largest, true, 0, 0);
+    const std::string twice = seed_of(met, Step::expose, 1, largest, false, read, polls, polls, read);
+    all.push_back(seed_of(twice, polls, polls, polls, polls));
+    all.push_back(seed_of(twice, Step::write_chunk, 1, false, 0, 1, 0, 2, 0, 0, 0, false, 0, polls));
     return all;
 }
 

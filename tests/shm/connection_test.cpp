@@ -137,7 +137,7 @@ TEST(Open, APeerOfVersionOneIsNamedOnce) {
             a.sleep_until([&] { return out.is_closed(); });
             EXPECT_EQ(out.cause, Status::unsupported);
         }
-        EXPECT_EQ(log.count("version 1 and this process version 2"), 1U);
+        EXPECT_EQ(log.count("version 1 and this process version 3"), 1U);
     });
 }
 

@@ -7,6 +7,7 @@ shm_transport_test = executable(
   'shm-transport-test',
   'admission_test.cpp',
   'attach_test.cpp',
+  'buffered_copy_test.cpp',
   'connection_test.cpp',
   'crowd_test.cpp',
   'fake.cpp',
