@@ -16,8 +16,8 @@ namespace {
 
 /// The most datagrams in a GSO batch that every kernel with UDP_SEGMENT accepts.
 constexpr std::size_t max_gso_segments = 64;
-/// With its headers a GSO batch must stay under 64 KiB, or the kernel segments it in software.
-constexpr std::size_t max_gso_bytes = 65'400;
+/// Joining a lone datagram up to this size is cheaper than having the kernel fetch a header and two vectors.
+constexpr std::size_t max_joined_datagram = 512;
 /// A socket is connected after this many sends in a row to one peer, which is about where it pays off.
 constexpr std::uint32_t streak_to_connect = 16;
 
@@ -27,19 +27,6 @@ std::size_t size_of(const Outgoing& datagram) {
 
 iovec vector_of(ConstBytes bytes) {
     return {const_cast<std::byte*>(bytes.data()), bytes.size()};
-}
-
-/// How many datagrams form one GSO batch: those of the first one's size, and at most one shorter.
-std::size_t gso_batch_length(std::span<const Outgoing> batch) {
-    const std::size_t size = size_of(batch[0]);
-    std::size_t count = 1;
-    while (count < std::min(batch.size(), max_gso_segments)) {
-        const std::size_t next = size_of(batch[count]);
-        if (next == 0 || next > size || count * size + next > max_gso_bytes) break;
-        ++count;
-        if (next < size) break;
-    }
-    return count;
 }
 
 void ask_for_segments(msghdr& header, Bytes control, std::uint16_t size) {
@@ -55,6 +42,19 @@ void ask_for_segments(msghdr& header, Bytes control, std::uint16_t size) {
 Sender::Sender(std::vector<Socket> sockets, const PortSet& receiving, bool segmentation)
     : paths_(std::max<std::size_t>(sockets.size(), 1)), receiving_(receiving), segmentation_(segmentation) {
     for (std::size_t i = 0; i < sockets.size(); ++i) paths_[i].socket = std::move(sockets[i]);
+}
+
+/// How many datagrams form one GSO batch: those of the first one's size, and at most one shorter.
+std::size_t Sender::gso_batch_length(Batch batch) {
+    const std::size_t size = size_of(batch[0]);
+    std::size_t count = 1;
+    while (count < std::min(batch.size(), max_gso_segments)) {
+        const std::size_t next = size_of(batch[count]);
+        if (next == 0 || next > size || count * size + next > max_gso_bytes) break;
+        ++count;
+        if (next < size) break;
+    }
+    return count;
 }
 
 std::uint32_t Sender::largest_gso_batch(std::uint32_t size) {
@@ -141,15 +141,26 @@ std::size_t Sender::prepare(const Target& target, Batch batch) noexcept {
         header = {.msg_name = const_cast<sockaddr*>(target.address),
                   .msg_namelen = target.address_size,
                   .msg_iov = next_vector};
-        for (const Outgoing& datagram : batch.first(gso.count)) {
-            if (!datagram.head.empty()) *next_vector++ = vector_of(datagram.head);
-            if (!datagram.body.empty()) *next_vector++ = vector_of(datagram.body);
+        if (count == 0 && gso.count > 1) {
+            *next_vector++ = join(batch.first(gso.count));
+        } else {
+            for (const Outgoing& datagram : batch.first(gso.count)) {
+                if (!datagram.head.empty()) *next_vector++ = vector_of(datagram.head);
+                if (!datagram.body.empty()) *next_vector++ = vector_of(datagram.body);
+            }
         }
         header.msg_iovlen = next_vector - header.msg_iov;
         if (gso.count > 1) ask_for_segments(header, gso.control, size_of(batch[0]));
         batch = batch.subspan(gso.count);
     }
     return count;
+}
+
+// Copying the pieces here first is faster than having the kernel gather them from uncached memory.
+iovec Sender::join(Batch batch) noexcept {
+    std::byte* end = joined_.data();
+    for (const Outgoing& datagram : batch) end = copy_bytes(end, datagram.head, datagram.body);
+    return vector_of({joined_.data(), end});
 }
 
 std::size_t Sender::send_singly(const Target& target, Batch batch) noexcept {
@@ -167,10 +178,9 @@ std::size_t Sender::send_singly(const Target& target, Batch batch) noexcept {
     return batch.size();
 }
 
-// Joining a small datagram here is cheaper than having the kernel fetch a header and two vectors.
 bool Sender::transmit(const Target& target, const Outgoing& datagram) noexcept {
     ConstBytes whole = datagram.head;
-    if (!datagram.body.empty() && size_of(datagram) <= joined_.size()) {
+    if (!datagram.body.empty() && size_of(datagram) <= max_joined_datagram) {
         copy_bytes(joined_.data(), datagram.head, datagram.body);
         whole = std::span(joined_).first(size_of(datagram));
     }

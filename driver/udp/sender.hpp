@@ -36,6 +36,8 @@ private:
     static constexpr Route no_route = UINT32_MAX;
     static constexpr std::size_t max_messages = 64;
     static constexpr std::size_t max_datagrams = 256;
+    /// With its headers a GSO batch must stay under 64 KiB, or the kernel segments it in software.
+    static constexpr std::size_t max_gso_bytes = 65'400;
 
     struct Path {
         Socket socket;
@@ -57,9 +59,11 @@ private:
         std::size_t count;
     };
 
+    static std::size_t gso_batch_length(Batch batch);
     Target target_for(Path& path, Route route) noexcept;
     std::size_t send_together(const Target& target, Batch batch) noexcept;
     std::size_t prepare(const Target& target, Batch batch) noexcept;
+    iovec join(Batch batch) noexcept;
     std::size_t send_singly(const Target& target, Batch batch) noexcept;
     bool transmit(const Target& target, const Outgoing& datagram) noexcept;
 
@@ -68,7 +72,6 @@ private:
     Slots<SocketAddress> routes_;
     bool segmentation_;
 
-    std::array<std::byte, 512> joined_{};  ///< A small datagram's head and body.
     std::array<mmsghdr, max_messages> messages_{};
     std::array<GsoBatch, max_messages> gso_batches_{};
     std::array<iovec, 2 * max_datagrams> vectors_{};
@@ -77,6 +80,8 @@ private:
     std::uint64_t errors_ = 0;
     std::uint64_t refusals_ = 0;
     int logged_error_ = 0;
+
+    std::array<std::byte, max_gso_bytes> joined_;  ///< Its pages are touched only as far as it is used.
 };
 
 }  // namespace braid::driver::udp
