@@ -99,7 +99,8 @@ void Receiver::catch_up(driver::ConnectionHandler& handler) {
 void Receiver::owe_ack(const wire::Header& header, std::uint8_t events, std::uint8_t rail,
                        std::uint32_t receive_window) {
     const bool is_awaited = (header.flags & wire::packet_flag::ack_now) != 0;
-    ack_debt_ = owes_ack() || is_awaited || arrived_ || events != 0 ? AckDebt::urgent : AckDebt::lazy;
+    const bool is_urgent = is_awaited || arrived_ || events != 0;
+    ack_debt_ = is_urgent || ack_debt_ >= max_lazy_debt ? urgent_debt : ack_debt_ + 1;
     ack_rail_ = rail;
     const bool echoes_fresh = (echo_.flags & (Ack::has_echo | Ack::duplicate)) == Ack::has_echo;
     if ((events & Ack::duplicate) != 0 && echoes_fresh) return;

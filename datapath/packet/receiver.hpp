@@ -44,13 +44,13 @@ public:
     /// For an ack that echoes no packet.
     void owe_ack_now(std::uint8_t rail) {
         ack_rail_ = rail;
-        ack_debt_ = AckDebt::urgent;
+        ack_debt_ = urgent_debt;
     }
 
-    bool owes_ack() const { return ack_debt_ != AckDebt::none; }
+    bool owes_ack() const { return ack_debt_ != 0; }
 
-    /// One packet, in order, that no completion waits for: its ack can wait for a reply to ride on.
-    bool ack_can_wait() const { return ack_debt_ == AckDebt::lazy; }
+    /// A few packets, in order, that no completion waits for: their ack can wait for a reply to ride on.
+    bool ack_can_wait() const { return owes_ack() && ack_debt_ != urgent_debt; }
 
     /// An ack is sent on the rail that the acked packet came by.
     std::uint8_t ack_rail() const { return ack_rail_; }
@@ -62,12 +62,14 @@ public:
     void write_pong(wire::Writer& writer, const wire::Header& ping, std::uint8_t flags) const;
 
     void on_ack_sent() {
-        ack_debt_ = AckDebt::none;
+        ack_debt_ = 0;
         echo_.flags = 0;
     }
 
 private:
-    enum class AckDebt : std::uint8_t { none, lazy, urgent };
+    /// As many as a burst sends alone.
+    static constexpr std::uint8_t max_lazy_debt = 8;
+    static constexpr std::uint8_t urgent_debt = UINT8_MAX;
 
     /// Wider than a sender's span: a reliable link reports packets delivered before they are polled.
     static constexpr std::uint32_t window = 16384;
@@ -104,7 +106,7 @@ private:
         std::uint8_t path = 0;
         std::uint8_t flags = 0;
     } echo_;
-    AckDebt ack_debt_ = AckDebt::none;
+    std::uint8_t ack_debt_ = 0;  ///< The packets since the last ack, or urgent_debt.
     std::uint8_t ack_rail_ = 0;
     bool pushes_back_ = false;
     Time echo_arrival_{};
