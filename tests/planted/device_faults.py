@@ -7,8 +7,8 @@ It links a libbraid with these faults, each behind a switch, and runs programs o
 import os
 import subprocess
 import sys
-import tempfile
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 sys.dont_write_bytecode = True
@@ -71,24 +71,19 @@ def run(build: Path, library: Path, fault: DeviceFault, number: int) -> subproce
     )
 
 
+def try_fault(build: Path, library: Path, fault: DeviceFault, number: int) -> plant.Outcome:
+    sound = run(build, library, fault, 0)
+    if sound.returncode != 0:
+        sys.exit(f"the tests fail with no fault planted:\n{sound.stdout}")
+    faulty = run(build, library, fault, number)
+    is_caught = faulty.returncode != 0 and fault.symptom in faulty.stdout
+    return f"caught: {fault.name}" if is_caught else None, faulty.stdout
+
+
 def main() -> int:
-    if len(sys.argv) != 2:
-        sys.exit(__doc__)
-    build = Path(sys.argv[1]).resolve()
-    missed = 0
-    with tempfile.TemporaryDirectory(prefix="braid-planted-") as folder:
-        library = plant.build_library(build, Path(folder), FAULTS)
-        for number, fault in enumerate(FAULTS, 1):
-            sound = run(build, library, fault, 0)
-            if sound.returncode != 0:
-                sys.exit(f"the tests fail with no fault planted:\n{sound.stdout}")
-            faulty = run(build, library, fault, number)
-            if faulty.returncode != 0 and fault.symptom in faulty.stdout:
-                print(f"caught: {fault.name}")
-            else:
-                print(f"MISSED: {fault.name}\n{faulty.stdout}")
-                missed += 1
-    return 1 if missed else 0
+    build = plant.build_argument(__doc__)
+    with plant.faulty_library(build, FAULTS) as library:
+        return plant.try_each(FAULTS, partial(try_fault, build, library))
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Faults to plant in a copy of the datapath. In each, PLANTED is true only while it is that fault's turn."""
+"""Faults to plant in a copy of the datapath. In each, PLANTED is true only if PLANTED_FAULT selects that fault."""
 
 from dataclasses import dataclass
 
@@ -7,7 +7,7 @@ from dataclasses import dataclass
 class Fault:
     name: str
     file: str  # Under datapath/ or driver/.
-    sound: str  # Must stand in the file exactly once.
+    sound: str  # The correct code, which must occur in the file exactly once.
     faulty: str
     tests: str = "Programs.*"  # Those that must catch it.
 

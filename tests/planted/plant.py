@@ -3,8 +3,10 @@
 
 It plants the faults of faults.py in a copy of the datapath, each behind a switch, so that one unoptimised
 build serves for all. The tests must pass with every switch off, and fail with any one on.
+The other scripts of this folder import it, to build and run their own faults.
 """
 
+import contextlib
 import json
 import os
 import re
@@ -13,6 +15,8 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 
 sys.dont_write_bytecode = True
@@ -21,6 +25,10 @@ from faults import FAULTS, Fault  # noqa: E402
 ROOT = Path(__file__).resolve().parents[2]
 FOLDERS = ["datapath", "driver"]
 SEEDS = 300  # For each test.
+SKIPPED = 77
+
+# The result of a run with one fault on: the message to print if it was caught, or else None; and the tests' output.
+Outcome = tuple[str | None, str]
 
 SWITCH = """
 #include <cstdlib>
@@ -84,10 +92,32 @@ def build_simulator(build: Path, copy: Path) -> Path:
     return link(build, "tests/sim/sim", compile_faulty(build, copy, FAULTS), copy)
 
 
-def build_library(build: Path, copy: Path, faults: list[Fault]) -> Path:
-    plant(copy, faults)
-    # The library takes in its whole archive, with the sound objects too.
-    return link(build, "libbraid.so.1", ["-Wl,--allow-multiple-definition", *compile_faulty(build, copy, faults)], copy)
+@contextlib.contextmanager
+def faulty_library(build: Path, faults: list[Fault]) -> Iterator[Path]:
+    """Yields a temporary libbraid that has these faults."""
+    with tempfile.TemporaryDirectory(prefix="braid-planted-") as folder:
+        copy = Path(folder)
+        plant(copy, faults)
+        # The library links its whole archive, so the unchanged objects define the same symbols again.
+        objects = ["-Wl,--allow-multiple-definition", *compile_faulty(build, copy, faults)]
+        yield link(build, "libbraid.so.1", objects, copy)
+
+
+def build_argument(usage: str) -> Path:
+    if len(sys.argv) != 2:
+        sys.exit(usage)
+    return Path(sys.argv[1]).resolve()
+
+
+def try_each(faults: list[Fault], attempt: Callable[[Fault, int], Outcome]) -> int:
+    """Calls attempt with each fault and its switch's number. Returns the exit status: 1 if any was missed."""
+    status = 0
+    for number, fault in enumerate(faults, 1):
+        caught, output = attempt(fault, number)
+        print(caught or f"MISSED: {fault.name}\n{output}", flush=True)
+        if not caught:
+            status = 1
+    return status
 
 
 def run_tests(sim: Path, tests: str, number: int) -> tuple[bool, str]:
@@ -105,27 +135,24 @@ def run_tests(sim: Path, tests: str, number: int) -> tuple[bool, str]:
     return result.returncode == 0, result.stdout
 
 
+def try_fault(sim: Path, fault: Fault, number: int) -> Outcome:
+    passed, output = run_tests(sim, fault.tests, number)
+    # Only a failed check counts as catching the fault. A crash does not.
+    catch = re.search(r"Failed\n(.*)\n.*SIM_SEED=(\d+) .*=(\S+)", output)
+    if passed or not catch:
+        return None, output
+    return f"caught: {fault.name}\n    {catch[3]}, seed {catch[2]}: {catch[1]}", output
+
+
 def main() -> int:
-    if len(sys.argv) != 2:
-        sys.exit(__doc__)
+    build = build_argument(__doc__)
     with tempfile.TemporaryDirectory(prefix="braid-planted-") as folder:
         plant(Path(folder), FAULTS)
-        sim = build_simulator(Path(sys.argv[1]).resolve(), Path(folder))
+        sim = build_simulator(build, Path(folder))
         passed, output = run_tests(sim, ":".join({fault.tests for fault in FAULTS}), 0)
         if not passed:
             sys.exit(f"the tests fail with no fault planted:\n{output}")
-
-        missed = 0
-        for number, fault in enumerate(FAULTS, 1):
-            passed, output = run_tests(sim, fault.tests, number)
-            # A crash does not count: it is the checks that are on trial.
-            catch = re.search(r"Failed\n(.*)\n.*SIM_SEED=(\d+) .*=(\S+)", output)
-            if catch and not passed:
-                print(f"caught: {fault.name}\n    {catch[3]}, seed {catch[2]}: {catch[1]}")
-            else:
-                print(f"MISSED: {fault.name}\n{output}")
-                missed += 1
-    return 1 if missed else 0
+        return try_each(FAULTS, partial(try_fault, sim))
 
 
 if __name__ == "__main__":

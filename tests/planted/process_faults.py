@@ -7,15 +7,14 @@ It links a libbraid with these faults, each behind a switch, and runs the worklo
 import os
 import subprocess
 import sys
-import tempfile
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 sys.dont_write_bytecode = True
 import plant  # noqa: E402
 from faults import Fault  # noqa: E402
 
-SKIPPED = 77
 SECONDS = 300  # At most, for each fault. Most are caught within a few rounds.
 
 
@@ -98,28 +97,24 @@ def run(build: Path, library: Path, link: str, number: int) -> subprocess.Comple
     )
 
 
+def try_fault(build: Path, library: Path, fault: ProcessFault, number: int) -> plant.Outcome:
+    faulty = run(build, library, fault.link, number)
+    catches = [line for line in faulty.stdout.splitlines() if "breach: " in line and fault.symptom in line]
+    if faulty.returncode == 0 or not catches:
+        return None, faulty.stdout[-4000:]
+    rounds = faulty.stdout.count(", from operation")
+    return f"caught in round {rounds}: {fault.name}\n    {catches[0]}", faulty.stdout
+
+
 def main() -> int:
-    if len(sys.argv) != 2:
-        sys.exit(__doc__)
-    build = Path(sys.argv[1]).resolve()
-    missed = 0
-    with tempfile.TemporaryDirectory(prefix="braid-planted-") as folder:
-        library = plant.build_library(build, Path(folder), FAULTS)
+    build = plant.build_argument(__doc__)
+    with plant.faulty_library(build, FAULTS) as library:
         for link in sorted({fault.link for fault in FAULTS}):
             sound = run(build, library, link, 0)
             if sound.returncode != 0:
                 print(f"on {link}, with no fault planted:\n{sound.stdout}")
-                return SKIPPED if sound.returncode == SKIPPED else 1
-        for number, fault in enumerate(FAULTS, 1):
-            faulty = run(build, library, fault.link, number)
-            catches = [line for line in faulty.stdout.splitlines() if "breach: " in line and fault.symptom in line]
-            if faulty.returncode != 0 and catches:
-                rounds = faulty.stdout.count(", from operation")
-                print(f"caught in round {rounds}: {fault.name}\n    {catches[0]}", flush=True)
-            else:
-                print(f"MISSED: {fault.name}\n{faulty.stdout[-4000:]}", flush=True)
-                missed += 1
-    return 1 if missed else 0
+                return plant.SKIPPED if sound.returncode == plant.SKIPPED else 1
+        return plant.try_each(FAULTS, partial(try_fault, build, library))
 
 
 if __name__ == "__main__":

@@ -35,17 +35,15 @@ def build_tests(build: Path, copy: Path) -> Path:
 
 
 def main() -> int:
-    if len(sys.argv) != 2:
-        sys.exit(__doc__)
-    build = Path(sys.argv[1]).resolve()
+    build = plant.build_argument(__doc__)
     with tempfile.TemporaryDirectory(prefix="braid-planted-", dir=build) as folder:
         tests = build_tests(build, Path(folder))
         chosen = ":".join(f"Staleness.{name}" for name in TESTS)
         rig = [plant.ROOT / "tests/rigs/softroce", "--loss", "0", "--reorder", "0", "--"]
         result = subprocess.run([*rig, tests, f"--gtest_filter={chosen}"], stdout=subprocess.PIPE, text=True, check=False)
     print(result.stdout)
-    if result.returncode == 77:
-        return 77
+    if result.returncode == plant.SKIPPED:
+        return plant.SKIPPED
     outputs = dict(re.findall(r"\[ RUN +\] Staleness\.(\w+)(.*?)\[ +(?:OK|FAILED) +\]", result.stdout, re.DOTALL))
     missed = [name for name in TESTS if "has_pattern(buffer" not in outputs.get(name, "")]
     print(f"MISSED by: {', '.join(missed)}" if missed else "caught by each test")
