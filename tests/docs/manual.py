@@ -66,7 +66,7 @@ def blocks_of(*kinds: str) -> list[Piece]:
 
 
 def simple_commands(script: str) -> Iterator[list[str]]:
-    """The words of each command, less the assignments in front. A line that makes no sense gives none."""
+    """The words of each command, less the assignments in front. A line that shlex cannot split is skipped."""
     for line in script.replace("\\\n", " ").splitlines():
         lexer = shlex.shlex(line, posix=True, punctuation_chars=";&|()")
         lexer.whitespace_split = True
@@ -85,7 +85,7 @@ def simple_commands(script: str) -> Iterator[list[str]]:
 
 
 def commands() -> Iterator[tuple[Piece, list[str]]]:
-    """Every command of the manual. One that another runs, after its `--`, comes by itself."""
+    """Every command of the manual. The words after a `--` are yielded as a separate command."""
     for piece in blocks_of("sh", "sh run") + SPANS:
         for words in simple_commands(piece.text):
             while "--" in words:

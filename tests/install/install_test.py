@@ -61,7 +61,7 @@ class Archive(WithEveryFeature, unittest.TestCase):
         return file
 
     def test_it_holds_the_same_files_as_a_clone(self):
-        """So what is shown for either holds for both."""
+        """Then the tests of the archive also cover a clone."""
         self.assertIn(Path("meson.build"), self.archived)
         paths = self.archived.keys() | self.cloned.keys()
         self.assertEqual([path for path in paths if self.archived.get(path) != self.cloned.get(path)], [])

@@ -24,7 +24,7 @@ ENTRY_POINTS = {
 
 
 def environment(**variables):
-    """Nothing in it may lead to another copy of Braid."""
+    """Without the inherited variables that could select another copy of Braid."""
     leads = ("BRAID_", "LD_", "FI_", "PKG_CONFIG_", "DESTDIR")
     inherited = {name: value for name, value in os.environ.items() if not name.startswith(leads)}
     return inherited | {"BRAID_DEVICES": "udp:lo"} | {name: str(value) for name, value in variables.items()}
@@ -65,7 +65,7 @@ class Installation:
     def setUpClass(cls):
         cls.scratch = Path(cls.enterClassContext(tempfile.TemporaryDirectory(prefix="braid-install-")))
         options = cls.install(cls.scratch / "staged")
-        # It was configured for one place and is used in another, so nothing may rest on a compiled-in path.
+        # It was configured for one place and is used in another, so nothing may depend on a compiled-in path.
         cls.prefix = (cls.scratch / "staged" / options["prefix"].lstrip("/")).rename(cls.scratch / "prefix")
         cls.lib = cls.prefix / options["libdir"]
         cls.libraries = [file for file in cls.lib.rglob("*.so*") if not file.is_symlink()]

@@ -39,7 +39,7 @@ def status_of(process, field):
 
 
 def bytes_sent_beside(process):
-    """By the host that it runs on."""
+    """The bytes that the process's host has sent on wire0."""
     return int(re.search(r"wire0:(.*)", Path(f"/proc/{process.pid}/net/dev").read_text())[1].split()[8])
 
 

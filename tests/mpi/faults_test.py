@@ -130,7 +130,7 @@ class Faults:
                              BRAID_PORTS="7000-7099")
 
     def test_a_lost_answer_is_mentioned_only_if_the_job_fails(self):
-        # The roll call has the lowest port. dash runs no exit handlers.
+        # Ranks report to braid run on the lowest port. dash runs no exit handlers.
         with firewall("host0", "iifname wire0 udp dport 7000"):
             for around in ((), ("dash", "-c", '"$@"; exit $?', "dash")):
                 finished = self.run_job(TWO_HOSTS, around=around, BRAID_PORTS="7000-7099")
@@ -165,7 +165,7 @@ class Mpich(Faults, unittest.TestCase):
 
 
 class RollCall(unittest.TestCase):
-    """The job is a script that answers as ranks would."""
+    """Ranks report to braid run by UDP that they loaded Braid. Here a script sends those reports."""
 
     SCRIPT = """
 import os, socket, struct, sys

@@ -102,7 +102,7 @@ def launcher(arguments: argparse.Namespace, prefix: str | None) -> list[str]:
 
 
 def steering(arguments: argparse.Namespace) -> dict[str, str]:
-    """The variables that lead MPI to Braid, in either way of docs/preload.md."""
+    """The variables that make MPI use Braid, with or without the preload; see docs/preload.md."""
     if arguments.preload:
         return {"LD_PRELOAD": " ".join([str(arguments.preload.resolve()), *os.environ.get("LD_PRELOAD", "").split()])}
     if not arguments.provider:
@@ -146,7 +146,7 @@ def run(arguments: argparse.Namespace, directory: Path) -> list[str]:
         shutil.copy(path, directory)
 
     environment = os.environ | steering(arguments) | {"BRAID_LOG": "info", "TMPDIR": str(directory)}
-    # One launcher starts all ranks, so MPICH would take them for neighbours and use its own shared memory.
+    # One launcher starts all ranks, so MPICH would assume that they share a host, and use its own shared memory.
     environment.setdefault("MPIR_CVAR_NOLOCAL", "1")
     rank = [sys.executable, str(HERE / "rank.py"), "/proc/1/fd/0", str(arguments.ranks), str(directory)]
     command = [*launcher(arguments, prefix), *rank, program, *program_arguments]

@@ -355,7 +355,7 @@ class Slurm(Job, unittest.TestCase):
 
 def main():
     if "RIG_HOSTS" not in os.environ:
-        # The rig has no way out, so packages are fetched first.
+        # The rig has no route to the internet, so packages are fetched first.
         for name in sys.argv[2:]:
             for environment in globals()[name.partition(".")[0]].conda:
                 job.conda_prefix(environment)

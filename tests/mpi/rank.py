@@ -35,7 +35,7 @@ def apply_settings(host: int) -> None:
 
 
 def relay(listener: socket.socket, port: int, rank_process: int) -> None:
-    """Joins each connection to the launcher's port, until the rank ends."""
+    """Forwards each connection to the launcher's port, until the rank ends."""
     partners: dict[socket.socket, socket.socket] = {}
     while True:
         ready = select.select([listener, rank_process, *partners], [], [])[0]
@@ -84,7 +84,7 @@ def main() -> None:
     os.dup2(log, 2)
 
     launcher_namespace = os.open("/proc/self/ns/net", os.O_RDONLY)
-    # A namespace is given by name or by path, and joining keeps a path as it is.
+    # A namespace is given by name or by path, and os.path.join leaves an absolute path unchanged.
     enter(os.open(os.path.join("/run/netns", os.environ.get(f"RIG_NETNS_{host}", home)), os.O_RDONLY))
     keep_in_touch(launcher_namespace)
     apply_settings(host)

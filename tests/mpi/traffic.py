@@ -24,7 +24,7 @@ def links_in(log: str) -> list[Link]:
 
 
 def shortfalls(logs: list[str], least_bytes: dict[str, int], must_resend: bool) -> list[str]:
-    """What is amiss, given each process's log and the bytes due on each kind of device, such as "udp"."""
+    """Lists the problems, given each process's log and the least bytes for each kind of device, such as "udp"."""
     problems = []
     links: list[Link] = []
     for process, log in enumerate(logs):

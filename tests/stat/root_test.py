@@ -38,7 +38,7 @@ def snapshot(*devices):
 
 
 def answer_with(content, size=None):
-    """The life of a process that answers each request with these bytes, and claims that size."""
+    """A function for users_process that answers each request with these bytes, and claims that size."""
 
     def live(ready):
         requests, _ = os.pipe()

@@ -155,7 +155,7 @@ class StuckJob(Case):
                     return ranks, oldest
             return None
 
-        if mpi in CONDA_PACKAGES:  # A download must not use up the patience. The job reports a failure of it.
+        if mpi in CONDA_PACKAGES:  # Download before the timed wait. If this fails, job.py reports it.
             subprocess.run([TESTS / "rigs/conda-env", mpi, *CONDA_PACKAGES[mpi]], check=False)
         with tempfile.TemporaryDirectory() as folder:
             release = Path(folder) / "release"

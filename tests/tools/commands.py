@@ -64,6 +64,6 @@ def needs_namespaces(*options: str) -> None:
 
 
 def main() -> NoReturn:
-    """Runs the classes that the command line names, and lets meson know of a skip."""
+    """Runs the classes that the command line names, and exits with SKIPPED if any test was skipped."""
     result = unittest.main(exit=False, verbosity=2).result
     sys.exit(1 if not result.wasSuccessful() else SKIPPED if result.skipped else 0)

@@ -15,7 +15,7 @@ CHECKS = "gpu-small,gpu-unexpected,gpu-large,gpu-rma,gpu-realloc"
 BRIEF = "--sizes 9,100000 --iterations 6 --window 4 --sleep".split()
 # A driver with no GPU, whatever this machine has.
 NO_GPU = {"LD_LIBRARY_PATH": str(BUILD / "gpu-model"), "GPU_MODEL": "gpus=0"}
-# It fails on any breach.
+# braid efa-model exits with 1 if the command breaks a rule of the model.
 ON_MODEL = [BRAID, "efa-model", "--gpus", "1", "--", BRAID]
 
 
@@ -24,7 +24,7 @@ class GpuCase(Case):
         self.folder = Path(self.enterContext(tempfile.TemporaryDirectory(prefix="braid-gpu-")))
 
     def no_driver(self):
-        """The loader stops at a file that is no library."""
+        """Variables that hide any CUDA driver: the loader finds an empty libcuda.so.1 first, and fails."""
         (self.folder / "libcuda.so.1").touch()
         return {"LD_LIBRARY_PATH": str(self.folder)}
 

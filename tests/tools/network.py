@@ -7,13 +7,13 @@ from typing import Iterator
 
 
 def on(host: int) -> list[str]:
-    """What makes a command run on that host."""
+    """The prefix that runs a command on that host."""
     return ["ip", "netns", "exec", os.environ[f"RIG_NETNS_{host}"]]
 
 
 @contextlib.contextmanager
 def fault(name: str, value: int) -> Iterator[None]:
-    """One of netns-control's faults that 0 ends."""
+    """Sets a fault of netns-control for the block, and then clears it by setting it to 0."""
     subprocess.run([os.environ["RIG_CONTROL"], name, str(value)], check=True)
     try:
         yield

@@ -24,7 +24,7 @@ STREAMS = ["rate", "bandwidth", "bidirectional", "write", "read", "atomic-rate"]
 
 
 class Page(HTMLParser):
-    """None of these elements or attributes can run or load anything."""
+    """Parses an HTML report. It allows only elements and attributes that cannot run or load anything."""
 
     ELEMENTS = set("""html head meta style title body header h1 h2 p nav a b section div figure figcaption svg g path
                       text polyline circle ul li i table thead tbody tr th td""".split())
