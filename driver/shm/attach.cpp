@@ -221,7 +221,8 @@ bool Attach::advance_copies() {
     return chunks_copied_ != chunks_before;
 }
 
-// For the first of these copies, which has received buffers. Its peer serves the later ones after it.
+// For the first of these copies, which has received buffers. Later large copies with its peer wait too: an
+// attach call would keep this end from reading the buffers.
 void Attach::claim_received(std::span<Copy> copies, Time now) {
     Copy& copy = copies.front();
     for (Copy& each : copies) {

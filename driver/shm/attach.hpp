@@ -5,8 +5,8 @@
 // its poll(), claims them from the back. A peer that is busy elsewhere, or may not attach, just claims none.
 //
 // For a large read, CopyCosts may choose the shared buffers instead. The peer then sends the units from the
-// front, and claims none, so the caller never depends on them: it attaches whenever they stop coming. The
-// peer attaches when they are no longer read.
+// front without claiming them, so the caller can attach whenever they stop coming. If the caller stops
+// reading them, the peer goes back to claiming chunks from the back.
 //
 //   attach.cpp        windows, and the copies that this end begins
 //   attach_help.cpp   the copies that a peer begins
@@ -45,17 +45,19 @@ public:
 
     /// Joins in the copy of a peer that has returned a command.
     void help(const std::shared_ptr<Peer>& peer, Route route, const Return& returned);
-    /// Takes what is new in a chunk that has come on that connection. `bytes` may go on past its end.
+    /// Copies a chunk that has come on that connection, if it has units that are missing. `bytes` may go on
+    /// past its end.
     void take(Route route, const BufferedChunk& chunk, ConstBytes bytes);
     void cut_short(Route route, const Peer& peer);
 
-    /// Copies one chunk at most, and reports what has ended. True if it did either.
+    /// Attaches one chunk or sends a few buffers, and reports what has ended. False if it has to wait for a
+    /// peer to ring, or has nothing to do.
     bool advance();
     bool is_idle() const {
         return copies_.empty() && peer_copies_.empty() && endings_.empty() && ipc_.is_idle();
     }
-    /// After advance(): whether another could do more without waiting for a peer.
-    bool can_advance() const { return can_advance_; }
+    /// After advance(): whether another is due, even if no peer rings.
+    bool can_advance() const { return can_advance_ && !is_idle(); }
 
     /// A GPU gives no signal when a copy ends.
     bool awaits_gpu() const { return !ipc_.is_idle(); }
@@ -151,7 +153,7 @@ private:
     std::vector<PeerCopy> peer_copies_;
     std::vector<Ending> endings_;
     bool can_advance_ = false;
-    bool awaits_buffers_ = false;  ///< Some copy did, in the latest advance().
+    bool awaits_buffers_ = false;  ///< In the latest advance(), a copy waited for its next buffer.
     std::uint64_t chunks_copied_ = 0;
     std::uint64_t chunks_helped_ = 0;
     std::uint64_t chunks_buffered_ = 0;

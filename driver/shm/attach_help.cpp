@@ -9,7 +9,7 @@ using namespace std::chrono_literals;
 /// A reader that frees no buffer for this long has stopped polling. It is longer than one of its own attach
 /// calls, or the two ends would keep each other off the buffers.
 constexpr Duration reader_timeout = 100us;
-/// A reader that does not poll the channel is told after each of these.
+/// The reader's doorbell is rung after so many, in case it does not poll the channel.
 constexpr int buffers_per_poll = 4;
 
 }  // namespace

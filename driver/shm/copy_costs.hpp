@@ -28,7 +28,7 @@ public:
     void on_buffered(Duration time, std::uint32_t units) { update(buffered_, time / units); }
 
 private:
-    // An interrupt or a page fault can only lengthen a sample, so a cost falls at once but rises slowly.
+    // An interrupt or a page fault may lengthen a sample many times over, so a cost rises only slowly.
     static void update(Duration& cost, Duration sample) {
         cost = cost == Duration::zero() ? sample : std::min(sample, cost + cost / 16);
     }

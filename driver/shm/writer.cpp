@@ -18,6 +18,8 @@ constexpr std::uint32_t max_chunks_unread = 12;
 // While a transport uses more than this, each of its channels gets only enough to keep moving. So stopped
 // readers hold up no others, and memory grows little with the number of peers.
 constexpr std::uint32_t buffer_budget = 80;
+// Chunks can go by attach instead, so they leave half of the budget to frames.
+constexpr std::uint32_t chunk_budget = buffer_budget / 2;
 constexpr std::uint32_t old_cell_budget = 1024;
 // Above the budget, a peer gets a buffer only while more than this many are free for each that it holds. So a
 // stopped peer with many endpoints leaves most of them to the others.
@@ -105,10 +107,12 @@ bool ChannelWriter::push(const Return& returned) {
 
 bool ChannelWriter::push_chunk(std::uint64_t key, std::uint32_t first_unit, ConstBytes bytes) {
     if (position() == limit_ && !find_slot()) return false;
-    if (buffers_.size() >= max_chunks_unread) reclaim();
-    if (pools_.buffers.in_use() >= buffer_budget) reclaim_from_others();
-    const bool has_room = buffers_.size() < max_chunks_unread && pools_.buffers.in_use() < buffer_budget;
-    if (!has_room || !find_buffer()) return false;
+    const auto has_room = [&] {
+        return buffers_.size() < max_chunks_unread && pools_.buffers.in_use() < chunk_budget;
+    };
+    if (!has_room()) reclaim();
+    if (pools_.buffers.in_use() >= chunk_budget) reclaim_from_others();
+    if (!has_room() || !find_buffer()) return false;
 
     std::memcpy(&pools_.segment.buffers[buffers_.last() * buffer_size + chunk_offset], bytes.data(),
                 bytes.size());

@@ -265,6 +265,23 @@ TEST(Commands, AKeyOpensNothingForAnotherPeer) {
     });
 }
 
+TEST(Commands, TheTransportSleepsAgainAfterAFullBatchOfResults) {
+    run_hosts(1, [](Host&) {
+        constexpr std::size_t batch = 64;
+        Buffer source(100);
+        Buffer sink(source.size());
+        Station self;
+        RdmaUser rdma(self.endpoint.connect(self.endpoint.address));
+        Window window;
+        const RemoteSpot spot = rdma.expose(source, Access::read, window);
+        for (std::size_t i = 0; i < batch; ++i) ASSERT_EQ(rdma.copy(Access::read, sink, spot), Status::ok);
+        self.poll_until([&] { return rdma.results.size() == batch; });
+        int busy_polls = 0;
+        for (int i = 0; i < 100; ++i) busy_polls += self.poll();
+        EXPECT_LT(busy_polls, 10);
+    });
+}
+
 TEST(Commands, AHugeCopyDoesNotHoldUpASmallOneNorMakeAPollLong) {
     run_hosts(1, [](Host&) {
         Buffer source(64 << 20);

@@ -1,5 +1,6 @@
 // Large reads through the shared buffers, and the choice between those and attach.
 #include <algorithm>
+#include <thread>
 
 #include "driver/shm/copy_costs.hpp"
 #include "tests/shm/fake.hpp"
@@ -74,14 +75,48 @@ TEST(BufferedCopy, TheOwnerFinishesAloneAndLeavesRoomForFrames) {
         Reading both;
         const auto attaches = [&] { return both.owner.endpoint.counter("chunks_helped"); };
         const std::uint64_t before = attaches();
-        both.owner.sleep_until([&] { return attaches() == before + 12; });  // All but what is in buffers.
+        both.owner.sleep_until([&] { return attaches() == before + 12; });
         EXPECT_TRUE(both.to_reader.try_send(16 << 10));
 
-        // The buffers that are still unread must not reach the sink after the result.
+        const std::uint64_t copied = both.reader.endpoint.counter("chunks_copied");
         both.reader.poll_until([&] { return both.has_ended(); });
         EXPECT_TRUE(both.has_succeeded());
+        EXPECT_EQ(both.reader.endpoint.counter("chunks_copied"), copied);
+    });
+}
+
+TEST(BufferedCopy, ChunksThatComeLateReachNeitherTheirSinkNorALaterOne) {
+    run_hosts(1, [](Host&) {
+        Reading both;
+        // The reader refuses a frame, so the chunks behind that stay unread, and it finishes by attach.
+        FakeHandler& to_owner = both.reader.endpoint.handlers[0];
+        to_owner.bytes_allowed = 0;
+        both.to_reader.send_now(1);
+        both.owner.poll();
+        both.owner.poll();
+        both.reader.poll_until([&] { return both.has_ended(); });
+        ASSERT_TRUE(both.has_succeeded());
+        ASSERT_EQ(both.buffers_taken(), 0U);
         std::ranges::fill(both.sink, std::byte{});
-        both.reader.poll_until([&] { return both.reader.endpoint.received() == 1; });
+
+        // Attach is now the faster way, so it takes some more reads to get to the next that is buffered.
+        Buffer other = pattern(600'000, 2);
+        Buffer other_sink(other.size());
+        driver::Window window;
+        const driver::RemoteSpot spot = both.lender->expose(other, Access::read, window);
+        for (unsigned reads = 3; reads <= CopyCosts::trial_interval; ++reads) {
+            both.copier->results.clear();
+            if (reads == CopyCosts::trial_interval) {
+                to_owner.bytes_allowed = SIZE_MAX;
+                std::this_thread::sleep_for(300ms);  // Longer than the reader backs off.
+            }
+            ASSERT_EQ(both.copier->copy(Access::read, other_sink, spot), Status::ok);
+            both.reader.poll_until([&] { return both.has_ended(); });
+            ASSERT_EQ(other_sink, other);
+        }
+        both.reader.poll_until([&] { return to_owner.received == 1; });
+        both.reader.poll_for(1ms);
+        EXPECT_EQ(both.buffers_taken(), 0U);
         EXPECT_TRUE(is_zero(both.sink));
     });
 }
