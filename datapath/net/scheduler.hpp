@@ -41,7 +41,8 @@ public:
     bool is_in_batch() const { return is_in_batch_; }
     void start_batch() { is_in_batch_ = true; }
 
-    /// Serves the scheduled connections. With `may_delay_acks`, a lone ack waits for the next pass.
+    /// Serves the scheduled connections. With `may_delay_acks`, an ack that is not urgent, and has no packet
+    /// to ride on, waits for the next pass.
     void end_batch(bool may_delay_acks) {
         if (!ready_.empty()) serve_ready(may_delay_acks);
         if (has_sent_) blocked_since_ = never;

@@ -1,5 +1,5 @@
 // Which of the endpoints that share a port gets a datagram. A connection's packets come from many source
-// ports, so only their contents tell. docs/udp.md has the rules.
+// ports, so only their contents tell.
 #pragma once
 
 #include "datapath/wire/packet.hpp"

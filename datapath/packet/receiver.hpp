@@ -67,7 +67,7 @@ public:
     }
 
 private:
-    /// As many as a burst sends alone.
+    /// The first 8 sends of a burst have a packet each, and one poll may find them all.
     static constexpr std::uint8_t max_lazy_debt = 8;
     static constexpr std::uint8_t urgent_debt = UINT8_MAX;
 

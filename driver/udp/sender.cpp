@@ -141,7 +141,7 @@ std::size_t Sender::prepare(const Target& target, Batch batch) noexcept {
         header = {.msg_name = const_cast<sockaddr*>(target.address),
                   .msg_namelen = target.address_size,
                   .msg_iov = next_vector};
-        if (count == 0 && gso.count > 1) {
+        if (count == 0 && gso.count > 1) {  // There is one buffer to join in.
             *next_vector++ = join(batch.first(gso.count));
         } else {
             for (const Outgoing& datagram : batch.first(gso.count)) {

@@ -190,6 +190,27 @@ TEST(Promptness, TheAckOfAQuietSendRidesOnTheReplyAtEveryLevel) {
     }
 }
 
+TEST(Promptness, TheAckOfUpToEightPacketsRidesOnTheReply) {
+    for (const std::size_t count : {8, 9}) {
+        for_each_seed(1, [&](std::uint64_t seed) {
+            Cluster cluster(seed, {{}}, 2, {.counts = false});
+            warm_up(cluster);
+            std::size_t received = 0;
+            cluster[1].on_completion = [&](const Completion& /*received*/) {
+                if (++received == count) std::ignore = cluster[1].endpoint().inject(peer(0), ConstBytes{});
+            };
+            for (std::size_t i = 0; i < count; ++i) {
+                ASSERT_EQ(cluster[1].endpoint().receive(Bytes{}), Status::ok);
+                ASSERT_EQ(cluster[0].endpoint().inject(peer(1), ConstBytes{}), Status::ok);
+            }
+            const std::uint64_t before = cluster.total(1, &LinkStatistics::packets_sent);
+            cluster[1].stall(FabricOptions{}.round_trip);  // So that one poll finds them all.
+            ASSERT_TRUE(cluster.world.run_until([&] { return received == count; }));
+            EXPECT_EQ(cluster.total(1, &LinkStatistics::packets_sent) - before, count == 8 ? 1 : 2);
+        });
+    }
+}
+
 TEST(Promptness, TheAckOfAWriteLeavesAtOnceWhenItsAnswerTakesAnotherRail) {
     const Buffer source = pattern(1, 200);
     Buffer memory(source.size());
