@@ -12,6 +12,7 @@
 #include <system_error>
 
 #include "tools/json.hpp"
+#include "tools/preload.hpp"
 
 namespace braid::tools {
 namespace {

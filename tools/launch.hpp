@@ -1,4 +1,4 @@
-// Running another program with one of Braid's libraries preloaded.
+// Starting other processes.
 #pragma once
 
 #include <string>
@@ -7,13 +7,6 @@
 namespace braid::tools {
 
 using CommandLine = std::vector<std::string>;
-
-/// Finds a library beside libbraid, where it is installed, or in its folder of the build tree. Throws,
-/// naming the Meson feature that builds it.
-std::string find_library(const std::string& file, const std::string& folder, const std::string& feature);
-
-/// After what LD_PRELOAD holds already, since a sanitizer's runtime must come first.
-void add_to_preload(const std::string& library);
 
 /// Replaces this process with the command. If it cannot, calls `on_failure`, says why and exits as a shell
 /// would.

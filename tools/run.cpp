@@ -16,6 +16,7 @@
 #include "ofi-shim/run_record.hpp"
 #include "tools/descriptor.hpp"
 #include "tools/foreground.hpp"
+#include "tools/preload.hpp"
 #include "tools/roll_call.hpp"
 #include "tools/watcher.hpp"
 
