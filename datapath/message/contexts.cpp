@@ -128,6 +128,7 @@ Peer* Contexts::ask(Peer& first, std::uint8_t index, Lookup& lookup) {
 }
 
 Status Contexts::on_answer(Peer& peer, const wire::ContextAnswer& answer) {
+    if (answer.index > UINT8_MAX) return Status::protocol_error;  // No query has such an index.
     const bool exists = answer.address.is_valid() && !answer.address.is_bare();
     const auto hand_over = [&](Peer& first) {
         const auto found = lookups_.find({&first, answer.index});
