@@ -7,8 +7,9 @@
 // - A responder that evicts a connection drops its ticket, so the next key tells the initiator to connect
 //   anew.
 // - An initiator whose copies make no progress repeats its request, as a probe, and gets the latest answer.
-// - `close`, `closed` and `reclaim` may be lost. That costs only time: a responder that needs the queue pair
-//   repeats `reclaim`, and an initiator that no longer has the connection answers with `close`.
+// - `close`, `closed` and `reclaim` may be lost. A responder that needs the queue pair repeats `reclaim`, and
+//   an initiator that no longer has the connection answers with `close`. If it has no route either, the queue
+//   pair is freed when the responder's own route ends.
 #pragma once
 
 #include <endian.h>

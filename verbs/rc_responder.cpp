@@ -138,8 +138,9 @@ Ticket RcResponder::ticket_for(Route route) {
     Ticket ticket = arc4random();
     while (initiators_.contains(ticket)) ticket = arc4random();
     initiators_.emplace(ticket, Initiator{.route = route});
-    tickets_.emplace(route, ticket);
-    return ticket;
+    if (try_to_grow([&] { tickets_.emplace(route, ticket); })) return ticket;
+    initiators_.erase(ticket);
+    throw std::bad_alloc();
 }
 
 Handshake RcResponder::admit(Initiator& initiator, const Handshake& request) {
