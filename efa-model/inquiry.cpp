@@ -1,4 +1,4 @@
-// What a test, or the braid command, can ask the model through dlsym. docs/efa-model.md lists these.
+// What a test, or the braid command, can ask the model through dlsym.
 #include <algorithm>
 #include <string_view>
 

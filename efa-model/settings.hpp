@@ -1,4 +1,4 @@
-// What the EFA_MODEL_* variables ask for. docs/efa-model.md describes each.
+// What the EFA_MODEL_* variables ask for. `braid efa-model --help` describes each.
 #pragma once
 
 #include <array>

@@ -1,4 +1,4 @@
-// What a test, or the braid command, can ask the stand-in through dlsym. docs/gpu-model.md lists these.
+// What a test, or the braid command, can ask the stand-in through dlsym.
 #include <algorithm>
 
 #include "gpu-model/machine.hpp"

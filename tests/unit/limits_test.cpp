@@ -1,4 +1,4 @@
-// The limits of docs/promises.md that no link has a part in: each is reached, and one step more is refused.
+// Some limits of docs/promises.md that no link has a part in. Each is reached, and one step more is refused.
 #include <gtest/gtest.h>
 
 #include <braid/braid.hpp>
