@@ -17,8 +17,9 @@ constexpr Duration check_interval = std::chrono::milliseconds(4);
 /// late.
 constexpr Duration prompt_check_interval = std::chrono::microseconds(10);
 
-/// How soon to try again for a burst that must leave, if the program is in the middle of a call.
-constexpr Duration flush_retry = std::chrono::microseconds(10);
+/// How soon to try again for a burst that must leave, if the program is in the middle of a call. If the
+/// program shares this thread's CPU, a shorter time would leave it none in which to end that call.
+constexpr Duration flush_retry = std::chrono::microseconds(25);
 
 struct Current {
     std::mutex mutex;
