@@ -33,9 +33,9 @@ public:
     /// Adds the frame to the open packet, which must have the room. False if memory ran out.
     bool append(const driver::Frame& frame, Packing packing) { return pack(*open_, frame, packing); }
 
-    /// As append(), for a small frame that leaves room in the open packet's buffer. Otherwise false.
+    /// As append(), for a frame that leaves room in the open packet's buffer. Otherwise false.
     [[gnu::always_inline]] bool try_append(const driver::Frame& frame, std::uint32_t capacity) {
-        if (open_ == nullptr || frame.body.size() > Record::max_head) return false;
+        if (open_ == nullptr || frame.memory != nullptr) return false;
         Record& record = *open_;
         const std::size_t used = record.body.size();
         const std::size_t size = frame.size();
