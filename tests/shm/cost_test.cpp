@@ -23,9 +23,9 @@ TEST_P(SteadyState, AllocatesNothingAndMakesNoSystemCallButAttach) {
         for (const std::size_t size : {8, 100, 4096, 16 << 10, 512 << 10, 1 << 20}) {
             const Buffer message = pattern(size, size);
             Buffer buffer(size);
-            const bool attaches = size > (512 << 10);
+            const bool may_attach = size > (512 << 10);
             const bool has_thread = GetParam() == Progress::automatic;
-            const int trips = attaches ? 2 : has_thread ? 100 : 2100;
+            const int trips = may_attach ? 2 : has_thread ? 100 : 2100;
             const Work traffic = [&] {
                 for (int i = 0; i < trips; ++i) {
                     transfer(a, b, message, buffer, i % 4 != 0);
@@ -40,9 +40,11 @@ TEST_P(SteadyState, AllocatesNothingAndMakesNoSystemCallButAttach) {
             SystemCalls::Counts made;
             std::size_t allocations = 0;
             for (int round = 0; round < (has_thread ? 200 : 1); ++round) {
+                const std::uint64_t chunks_before = b.counter("chunks_buffered");
                 made = calls.during([&] { allocations = allocations_during(traffic); });
-                EXPECT_EQ(made.erase(SYS_process_vm_readv) + made.erase(SYS_process_vm_writev) != 0,
-                          attaches);
+                const bool has_attached =
+                    made.erase(SYS_process_vm_readv) + made.erase(SYS_process_vm_writev) != 0;
+                EXPECT_EQ(has_attached || b.counter("chunks_buffered") != chunks_before, may_attach);
                 if (made.empty() && allocations == 0) break;
             }
             EXPECT_EQ(made, SystemCalls::Counts{}) << size;

@@ -1,6 +1,7 @@
 // What shared memory promises through the public API, between real processes.
 #include <unistd.h>
 
+#include <algorithm>
 #include <atomic>
 #include <csignal>
 #include <cstring>
@@ -162,12 +163,18 @@ TEST_P(Denied, LargeMessagesStillArrive) {
     run_hosts(2, [](Host& host) {
         Node node(host);
         deny(host);
-        for (int round = 0; round < 8; ++round) {
-            const int other = 1 - host.index();
-            round % 2 == other ? node.receive_pattern(large, round) : node.send_pattern(other, large, round);
+        const std::uint64_t denials = GetParam().from_call[host.index()] == never_denied ? 0 : 1;
+        // Most messages may go through the buffers, so it can take many to make enough attach calls.
+        for (bool is_done = false; !is_done;) {
+            for (int round = 0; round < 8; ++round) {
+                const int other = 1 - host.index();
+                round % 2 == other ? node.receive_pattern(large, round)
+                                   : node.send_pattern(other, large, round);
+            }
+            is_done =
+                std::ranges::count(host.exchange<int>(counter(node, "attach_denied") >= denials), 1) == 2;
         }
-        EXPECT_EQ(counter(node, "attach_denied"),
-                  GetParam().from_call[host.index()] == never_denied ? 0U : 1U);
+        EXPECT_EQ(counter(node, "attach_denied"), denials);
         host.barrier();
     });
 }
