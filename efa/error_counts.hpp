@@ -5,6 +5,7 @@
 #include <map>
 #include <string>
 
+#include "driver/grow.hpp"
 #include "driver/log.hpp"
 #include "efa/vendor_status.hpp"
 #include "verbs/context.hpp"
@@ -19,9 +20,11 @@ public:
         const auto number = static_cast<std::uint8_t>(status);
         if (counts_[number]++ != 0) return;
         const Diagnosis diagnosis = diagnose(status);
-        logf(diagnosis.level, "{}: status {} on {}: {}; {}", device, number,
-             peer != nullptr ? "a request to " + verbs::to_string(*peer) : "a receive", diagnosis.cause,
-             diagnosis.remedy);
+        try_to_grow([&] {
+            logf(diagnosis.level, "{}: status {} on {}: {}; {}", device, number,
+                 peer != nullptr ? "a request to " + verbs::to_string(*peer) : "a receive", diagnosis.cause,
+                 diagnosis.remedy);
+        });
     }
 
     void add_counters(std::map<std::string, std::uint64_t>& counters) const {

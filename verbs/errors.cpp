@@ -7,6 +7,8 @@
 
 #include <braid/status.hpp>
 
+#include "driver/grow.hpp"
+
 namespace braid::verbs {
 namespace {
 
@@ -40,6 +42,10 @@ std::string remedy(int error) {
 std::string explain(std::string_view device, std::string_view action, int error) {
     return fmt::format("{}: cannot {}: {}; {}", device, action, std::generic_category().message(error),
                        remedy(error));
+}
+
+void log_failure(LogLevel level, std::string_view device, std::string_view action, int error) noexcept {
+    try_to_grow([&] { log(level, explain(device, action, error)); });
 }
 
 void fail(std::string_view device, std::string_view action, int error) {

@@ -5,10 +5,15 @@
 #include <string>
 #include <string_view>
 
+#include <braid/log.hpp>
+
 namespace braid::verbs {
 
 /// "DEVICE: cannot ACTION: cause; remedy". A low memlock limit is named where it may be the cause.
 std::string explain(std::string_view device, std::string_view action, int error);
+
+/// Logs explain(), unless there is no memory for it.
+void log_failure(LogLevel level, std::string_view device, std::string_view action, int error) noexcept;
 
 /// Throws Error with explain().
 [[noreturn]] void fail(std::string_view device, std::string_view action, int error);

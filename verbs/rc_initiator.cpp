@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "driver/clock.hpp"
+#include "driver/grow.hpp"
 #include "driver/log.hpp"
 #include "verbs/rc_signalling.hpp"
 
@@ -157,7 +158,7 @@ RcInitiator::Connection* RcInitiator::connect(Route route, Ticket ticket) {
     Connection fresh{.pair = make_queue_pair(port_, IBV_QPT_RC, completions_.get(), capacity)};
     if (!fresh.pair) {
         const int error = errno;
-        log(LogLevel::info, explain(port_.label(), "make an RC queue pair", error));
+        log_failure(LogLevel::info, port_.label(), "make an RC queue pair", error);
         backoff_.pause(route, read_clock());
         return nullptr;
     }
@@ -315,8 +316,10 @@ void RcInitiator::end(Slot slot, bool succeeded) {
 
 void RcInitiator::close(Route route, const char* cause) {
     Connection& connection = connections_.at(route);
-    logf(LogLevel::debug, "{}: the RC connection to {} ends with {} copies, because: {}", port_.label(),
-         to_string(sender_.remote(route).gid), connection.copies.size(), cause);
+    try_to_grow([&] {
+        logf(LogLevel::debug, "{}: the RC connection to {} ends with {} copies, because: {}", port_.label(),
+             to_string(sender_.remote(route).gid), connection.copies.size(), cause);
+    });
     connection.pair.reset();
     send_handshake(sender_, route, connection.request.as(Handshake::close));
 

@@ -165,7 +165,7 @@ Handshake RcResponder::admit(Initiator& initiator, const Handshake& request) {
     if (error == 0) error = post_receives(pair.get(), receive_id(request), receives_per_connection);
     if (error != 0) {
         ++refused_;
-        log(LogLevel::info, explain(port_.label(), "accept an RC connection", error));
+        log_failure(LogLevel::info, port_.label(), "accept an RC connection", error);
         return answer;
     }
 

@@ -24,6 +24,7 @@ UdReceiver::UdReceiver(const LinkPort& port, const Channel& channel, std::uint32
     ibv_qp_cap capacity{.max_send_wr = 1, .max_recv_wr = depth, .max_send_sge = 1, .max_recv_sge = 1};
     pair_ = make_queue_pair(port, IBV_QPT_UD, completions_.get(), capacity);
     require(pair_.get(), port.label(), "make a UD queue pair");
+    spent_.reserve(depth);
     check(start(), port.label(), "start a UD queue pair");
 }
 
@@ -93,7 +94,7 @@ void UdReceiver::restart() noexcept {
     while (ibv_poll_cq(completions_.get(), batch, stale.data()) > 0) continue;
     spent_.clear();
     if (error == 0) error = start();
-    if (error != 0) log(LogLevel::error, explain(port_.label(), "receive any more", error));
+    if (error != 0) log_failure(LogLevel::error, port_.label(), "receive any more", error);
 }
 
 }  // namespace braid::verbs

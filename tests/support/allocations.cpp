@@ -11,12 +11,14 @@ namespace {
 using braid::test::memory_hooks;
 
 thread_local std::size_t allocations = 0;
+thread_local bool is_out_of_memory = false;
 
 }  // namespace
 
 // Not inlined, or the compiler would see malloc paired with delete.
 [[gnu::noinline]] void* operator new(std::size_t size) {
     ++allocations;
+    if (is_out_of_memory) throw std::bad_alloc();
     if (memory_hooks != nullptr) {
         if (void* memory = memory_hooks->allocate(size, __builtin_return_address(0))) return memory;
     }
@@ -39,6 +41,12 @@ std::size_t allocations_during(const std::function<void()>& work) {
     if (before == 0) throw std::logic_error("allocations are not being counted");
     work();
     return allocations - before;
+}
+
+void without_memory(const std::function<void()>& work) {
+    is_out_of_memory = true;
+    allocations_during(work);
+    is_out_of_memory = false;
 }
 
 }  // namespace braid::test

@@ -16,6 +16,7 @@ verbs_link_test = executable(
     '-Wl,--wrap=ibv_create_ah,--wrap=ibv_modify_qp,--wrap=ibv_reg_mr_iova2',
     '-Wl,--wrap=ibv_get_async_event,--wrap=ibv_dealloc_pd',
   ],
+  link_with: allocation_counter,
   dependencies: link_rig_dep,
   override_options: ['optimization=0'],
 )

@@ -11,6 +11,7 @@
 
 #include "driver/rdma.hpp"
 #include "tests/link/rig.hpp"
+#include "tests/support/allocations.hpp"
 #include "verbs/eviction_budget.hpp"
 
 namespace braid::driver::rig {
@@ -207,6 +208,13 @@ TEST_F(Rc, AConnectionWhoseCloseWasLostIsGivenBack) {
     ASSERT_EQ(peers[0].link->connect(hub.traits().locator, 0, peers[0].route), Status::ok);
     EXPECT_TRUE(reads_at_last(peer(1), hub_to(1).expose(source)));
     EXPECT_GT(hub.counter("rc_inbound_refused"), 0U) << "the first close arrived";
+}
+
+TEST_F(Rc, AConnectionCanBeClosedWithoutMemory) {
+    open(1);
+    ASSERT_TRUE(reads(hub_to(0), peer(0).expose(source)));
+    test::without_memory([&] { hub.link->disconnect(routes[0]); });
+    EXPECT_EQ(hub.counter("rc_outbound_open"), 0U);
 }
 
 TEST_F(Rc, EvictionsAreRationed) {
