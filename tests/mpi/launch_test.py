@@ -253,7 +253,8 @@ class MpichOnUcx(Job, unittest.TestCase):
         subprocess.run([job.find("mpicc.mpich"), "-pthread", HERE / source, "-o", cls.folder / output], check=True)
 
     def settings(self, hosts):
-        return Mpich.settings(self, hosts) | {"UCX_TLS": "tcp,self"}
+        # Over UCX's tcp, one job in forty hangs after its work is done, with or without Braid.
+        return Mpich.settings(self, hosts) | {"UCX_TLS": "sm,self"}
 
     def test_it_is_reported_once_wherever_it_runs(self):
         (self.folder / "wrapper").write_text('exec "$@"\n')
