@@ -7,7 +7,6 @@
 #include <algorithm>
 #include <cstring>
 #include <tuple>
-#include <vector>
 
 #include <braid/status.hpp>
 
@@ -90,6 +89,7 @@ void DeviceMemory::ask_cuda(GpuPath path) {
         return std::min(end_of(one.range), end_of(range_)) - std::max(start_of(one.range), start_of(range_));
     };
     allocation_ = std::ranges::max(allocations, {}, share);
+    for (const cuda::Allocation& allocation : allocations) buffer_ids_.push_back(allocation.id);
     context_ = std::make_shared<const cuda::Context>(allocation_.context, allocation_.ordinal);
     if (path == GpuPath::direct || !suits_nics()) return;
 

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <vector>
+
 #include <braid/domain.hpp>
 
 #include "driver/cuda/allocation.hpp"
@@ -31,6 +33,8 @@ public:
     const std::shared_ptr<const cuda::Context>& context() const { return context_; }
     /// The allocation that holds the largest part of the range. Needs context().
     const cuda::Allocation& allocation() const { return allocation_; }
+    /// The buffer ids of all its allocations, when it was made.
+    const std::vector<std::uint64_t>& buffer_ids() const { return buffer_ids_; }
 
     /// Managed memory moves between the host and the GPU, so a NIC cannot pin it.
     bool suits_nics() const { return !allocation_.is_managed; }
@@ -52,6 +56,7 @@ private:
     MemoryKind kind_;
     Bytes range_;
     cuda::Allocation allocation_;
+    std::vector<std::uint64_t> buffer_ids_;
     std::shared_ptr<const cuda::Context> context_;
     std::optional<Exported> kept_;
     Descriptor kept_for_pcie_;  ///< If the driver has that mapping.

@@ -18,6 +18,16 @@ std::shared_ptr<MemoryHandle> make_handle(Bytes range, driver::Tenure tenure, Gp
     return std::make_shared<MemoryHandle>(std::move(memory), range, tenure);
 }
 
+/// Replaces the region's handles that overlap this one.
+std::shared_ptr<MemoryHandle> replace_stale(Region& region, std::shared_ptr<MemoryHandle> fresh) {
+    std::erase_if(region.allocations, [&](const auto& handle) {
+        const bool is_stale = !intersection(handle->range(), fresh->range()).empty();
+        if (is_stale) handle->registrations().close();
+        return is_stale;
+    });
+    return region.allocations.emplace_back(std::move(fresh));
+}
+
 }  // namespace
 
 Status DeviceBuffers::locate_part(ConstBytes part, std::size_t index, std::size_t count,
@@ -57,12 +67,20 @@ std::shared_ptr<MemoryHandle> DeviceBuffers::handle_in(Region& region, ConstByte
     for (const auto& handle : region.allocations) {
         if (handle->device()->allocation().id == allocation->id) return handle;
     }
-    std::erase_if(region.allocations, [&](const auto& handle) {
-        const bool is_stale = !intersection(handle->range(), range).empty();
-        if (is_stale) handle->registrations().close();
-        return is_stale;
-    });
-    return region.allocations.emplace_back(make_handle(range, driver::Tenure::pinned, path));
+    return replace_stale(region, make_handle(range, driver::Tenure::pinned, path));
+}
+
+// That path uses a region's own handle with no check, and the memory may have been allocated again.
+void DeviceBuffers::prepare_direct_path() {
+    for (const auto& [start, region] : regions_.all()) {
+        if (!region->pinned) {
+            auto fresh = make_handle(region->bytes(), driver::Tenure::pinned, GpuPath::direct);
+            if (fresh->device()->buffer_ids() != region->handle->device()->buffer_ids())
+                region->handle = replace_stale(*region, std::move(fresh));
+        }
+        region->handle->device()->keep_dmabuf();
+        for (const auto& handle : region->allocations) handle->device()->keep_dmabuf();
+    }
 }
 
 bool DeviceBuffers::allows_rdma(const MemoryHandle& memory, const driver::Connection& connection) const {

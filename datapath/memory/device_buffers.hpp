@@ -39,6 +39,9 @@ public:
         return locate(std::span<const ConstBytes>(&buffer, 1), found);
     }
 
+    /// For a change to GpuPath::direct. Throws Error if a region's memory has been freed.
+    void prepare_direct_path();
+
     /// Whether this connection's RDMA may touch the memory, or else it has to be staged.
     bool allows_rdma(const driver::MemoryHandle& memory, const driver::Connection& connection) const;
 

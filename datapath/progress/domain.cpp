@@ -101,14 +101,11 @@ void Domain::end_one_sided_access(std::uint64_t key) {
 
 // What the new path needs of CUDA is done here, and not in a poll.
 void Domain::set_gpu_path(GpuPath path) {
+    if (path == GpuPath::direct && staging_.path() != path) devices_.prepare_direct_path();
     platform_->set_gpu_path(path);
     staging_.set_path(path);
-    for (const auto& [start, region] : regions_.on_devices().all()) {
+    for (const auto& [start, region] : regions_.on_devices().all())
         staging_.pool_for(*region->handle->device());
-        if (path != GpuPath::direct) continue;
-        region->handle->device()->keep_dmabuf();
-        for (const auto& handle : region->allocations) handle->device()->keep_dmabuf();
-    }
 }
 
 void Domain::add_new_descriptors() {

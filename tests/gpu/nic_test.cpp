@@ -70,6 +70,30 @@ TEST(OnEfa, LargeTransfersAreNotStagedAndRegisterOnce) {
     }
 }
 
+TEST(OnEfa, TheDirectPathUsesMemoryThatWasAllocatedAgainBeforeIt) {
+    for (const char* first_path : {"auto", "direct"}) {
+        run_with({{"BRAID_GPU_PATH", first_path}}, [](Node& node) {
+            Registered memory(node, Memory::device, large, exposed);
+            move_three_ways(node, memory.bytes());
+            node.domain.set_gpu_path(GpuPath::automatic);
+            ASSERT_TRUE(memory.renew());
+            node.domain.set_gpu_path(GpuPath::direct);
+            move_three_ways(node, memory.bytes());
+            EXPECT_EQ(growth(node, "dmabuf_registrations", [&] { move_three_ways(node, memory.bytes()); }),
+                      0U);
+        });
+    }
+}
+
+TEST(OnEfa, TheDirectPathIsRefusedWhileARegionHasNoMemory) {
+    run_with({}, [](Node& node) {
+        Registered memory(node, Memory::device, large, exposed);
+        memory.free();
+        EXPECT_TRUE(mentions(error_of([&] { node.domain.set_gpu_path(GpuPath::direct); }), "was freed"));
+        EXPECT_EQ(send(node, 1 - node.host.index(), memory.bytes()), Status::bad_memory);
+    });
+}
+
 TEST(OnEfa, SmallOneSidedAccessesAreNotStaged) {
     run_with({}, [](Node& node) {
         RegionOptions options = exposed;

@@ -35,6 +35,16 @@ FAULTS = [
         symptom="has_pattern(",
     ),
     DeviceFault(
+        "the direct path keeps a handle of freed memory",
+        "datapath/memory/device_buffers.cpp",
+        "if (!region->pinned) {",
+        "if (!PLANTED && !region->pinned) {",
+        "OnEfa.TheDirectPathUsesMemoryThatWasAllocatedAgainBeforeIt",
+        program="gpu-stand-in-test",
+        devices="efa:efa_0",
+        symptom="has_pattern(",
+    ),
+    DeviceFault(
         "a write completes before its upload has ended",
         "datapath/message/stager.cpp",
         "if (status == Status::ok) return true;",
