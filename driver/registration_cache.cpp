@@ -27,6 +27,12 @@ AddressRange pages_of(Bytes buffer) {
     return {first / page * page, (first + buffer.size() + page - 1) / page * page};
 }
 
+bool is_shortage(std::error_code error) {
+    using enum std::errc;
+    return error == too_many_files_open || error == too_many_files_open_in_system ||
+           error == not_enough_memory || error == resource_unavailable_try_again;
+}
+
 }  // namespace
 
 RegistrationCache::Removed::~Removed() {
@@ -84,7 +90,7 @@ RegistrationStatistics RegistrationCache::statistics() const {
     return statistics;
 }
 
-/// False if the cache is off for good.
+/// False if the cache cannot run. After a shortage, the next buffer tries again.
 bool RegistrationCache::start() try {
     if (releaser_.joinable() || !statistics_.caching) return statistics_.caching;
     monitor_.emplace();
@@ -92,6 +98,13 @@ bool RegistrationCache::start() try {
     return true;
 } catch (const std::system_error& error) {
     monitor_.reset();
+    if (is_shortage(error.code())) {
+        logf(std::exchange(has_logged_shortage_, true) ? LogLevel::debug : LogLevel::warn,
+             "the registration cache cannot start yet, so large buffers are registered for each transfer "
+             "({}); raise `ulimit -u` or `ulimit -n`",
+             error.what());
+        return false;
+    }
     statistics_.caching = false;
     logf(LogLevel::warn,
          "the registration cache is off, so large buffers are registered for each transfer ({}); allow "
@@ -145,8 +158,7 @@ std::shared_ptr<MemoryHandle> RegistrationCache::insert(AddressRange pages, std:
         if (!std::exchange(has_logged_full_, true)) {
             logf(LogLevel::warn,
                  "the registration cache is full ({} buffers, {} of {} KiB), so some buffers are registered "
-                 "again; "
-                 "{}put the buffers in a pinned region",
+                 "again; {}put the buffers in a pinned region",
                  entries_.size(), statistics_.cached_bytes >> 10, limit >> 10,
                  entries_.size() < max_entries ? "raise BRAID_REGISTRATION_CACHE, or " : "");
         }

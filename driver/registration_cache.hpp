@@ -65,6 +65,7 @@ private:
     std::map<std::uintptr_t, Entries::iterator> by_address_;
     RegistrationStatistics statistics_;
     bool has_logged_full_ = false;
+    bool has_logged_shortage_ = false;
     std::optional<MemoryMonitor> monitor_;
     std::atomic<bool> is_stopping_{false};
     std::thread releaser_;

@@ -2,6 +2,7 @@
 #include <sys/resource.h>
 #include <sys/syscall.h>
 
+#include "driver/registration_cache.hpp"
 #include "tests/memory/nic.hpp"
 #include "tests/shm/probes.hpp"
 
@@ -35,6 +36,22 @@ TEST(Limits, WithoutUserfaultfdTheCacheTurnsItselfOff) {
         EXPECT_EQ(registrations_made(node), 4U);
         EXPECT_EQ(link_of(node).rdma_bytes_read, 2 * bulk);
         node.until([&] { return registrations_of(node).registered_bytes == 0; });
+    });
+}
+
+TEST(Limits, TheCacheStartsOnceThereAreDescriptors) {
+    run_nodes(1, [](Node&) {
+        const auto cache = driver::RegistrationCache::share();
+        const Mapping memory(bulk);
+        set_log_level(LogLevel::warn);
+        testing::internal::CaptureStderr();
+        for (const std::size_t spare : {0, 1}) {
+            const auto taken = take_descriptors(spare);
+            EXPECT_EQ(cache->acquire(memory, bulk), nullptr);
+        }
+        const std::string log = testing::internal::GetCapturedStderr();
+        EXPECT_EQ(lines_with(log, "ulimit -n"), 1U) << log;
+        EXPECT_NE(cache->acquire(memory, bulk), nullptr);
     });
 }
 
