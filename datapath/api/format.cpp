@@ -196,6 +196,9 @@ std::string Text::of(const Address& address) {
 }
 
 std::string Text::of(const Completion& completion) {
+    // These come from a wait, and not from an operation.
+    if (completion.status == Status::timed_out || completion.status == Status::interrupted)
+        return of(completion.status);
     std::string text =
         fmt::format("{} {}: {} bytes", completion.operation, completion.status, completion.length);
     if (completion.peer != any_peer) text += fmt::format(", peer {}", completion.peer);

@@ -82,6 +82,8 @@ TEST(Format, EveryWayGivesTheSameText) {
                            .tagged = true,
                            .has_data = true},
                 "receive ok: 8 bytes, peer 2, tag 0x10, data 0x1");
+    expect_text(Completion{.status = Status::timed_out}, "timed_out");
+    expect_text(Completion{.status = Status::interrupted}, "interrupted");
     expect_text(Failure{died, address}, "send peer_died: 0 bytes, at 127.0.0.1:7471");
     expect_text(Failure{died, {}}, "send peer_died: 0 bytes");
 }
