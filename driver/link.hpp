@@ -47,6 +47,11 @@ enum class Reliability : std::uint8_t {
 };
 
 struct Traits {
+    /// Whether a GSO batch holds at least two datagrams of this size.
+    bool has_gso_for(std::uint32_t size) const { return has_gso && path_burst >= 2 * size; }
+    /// A GSO batch ends at so many bytes, when another datagram of this size would not fit.
+    std::uint32_t gso_batch_bytes(std::uint32_t size) const { return path_burst - size + 1; }
+
     std::string device{};  ///< As in Device::name.
     Locator locator{};
     Reliability reliability = Reliability::lossy;

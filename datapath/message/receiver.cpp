@@ -1,5 +1,7 @@
 #include "datapath/message/receiver.hpp"
 
+#include "datapath/message/multi_receive.hpp"
+
 namespace braid::message {
 namespace {
 
@@ -174,12 +176,10 @@ void Receiver::merge(Peer& alias, Peer& carrier, const Pool<Peer>& peers) {
 
 /// A receive for the next message, out of a multi-receive buffer. Null: the buffer has been given back.
 Op* Receiver::carve(Op& parent, std::uint64_t length) {
-    // Only a message that is larger than the whole buffer is truncated. Others get the next buffer.
-    const std::uint64_t used = parent.moved;
-    const std::uint64_t room = parent.length - used;
-    const bool fits = length <= room || used == 0;
+    const MultiReceive space{.size = parent.length, .used = parent.moved, .min_free = parent.total};
+    const auto slice = space.slice_for(length);
     const bool has_room = !parent.parts.is_on_device() || stager_.reserve();
-    Op* child = fits && has_room ? operations_.open(Kind::receive, true) : nullptr;
+    Op* child = slice && has_room ? operations_.open(Kind::receive, true) : nullptr;
     if (child == nullptr) {
         end_posted(parent, Status::ok);
         return nullptr;
@@ -188,14 +188,14 @@ Op* Receiver::carve(Op& parent, std::uint64_t length) {
     child->context = parent.context;
     child->quiet = parent.quiet;
     child->tagged = parent.tagged;
-    child->length = std::min(length, room);
-    child->parts.assign(parent.parts.run_at(used).first(child->length));
+    child->length = slice->length;
+    child->parts.assign(parent.parts.run_at(parent.moved).first(child->length));
     child->parts.inherit_device(parent.parts);
 
     ++parent.children;
     parent.waits |= wait::children;
     parent.moved += child->length;
-    if (room - child->length < std::max<std::uint64_t>(parent.total, 1)) unpost(parent);
+    if (slice->is_last) unpost(parent);
     return child;
 }
 

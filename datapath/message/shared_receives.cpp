@@ -1,6 +1,7 @@
 #include "datapath/message/shared_receives.hpp"
 
 #include "datapath/message/engine.hpp"
+#include "datapath/message/multi_receive.hpp"
 
 namespace braid::message {
 
@@ -71,22 +72,23 @@ Op* SharedReceives::open(SharedReceive& receive, Engine& engine, std::uint64_t l
     return op;
 }
 
-// As Receiver::carve(), whose buffer is an operation of one endpoint.
 Op* SharedReceives::carve(SharedReceive& buffer, Engine& engine, std::uint64_t length) {
     if (!engine.receiver().make_room(buffer.options, buffer.device)) return nullptr;
-    const Bytes room = buffer.parts[0].subspan(buffer.used);
-    if (length > room.size() && buffer.used != 0) {
+    const Bytes whole = buffer.parts[0];
+    const MultiReceive space{.size = whole.size(), .used = buffer.used, .min_free = *buffer.min_free};
+    const auto slice = space.slice_for(length);
+    if (!slice) {
         end(buffer, Status::ok, &engine.operations());
         return nullptr;
     }
-    const Bytes slice = room.first(std::min<std::uint64_t>(length, room.size()));
-    Op* op = engine.receiver().open_receive(Kind::receive, {&slice, 1}, buffer.device, buffer.options);
+    const Bytes part = whole.subspan(buffer.used, slice->length);
+    Op* op = engine.receiver().open_receive(Kind::receive, {&part, 1}, buffer.device, buffer.options);
     op->is_plain = false;
     op->is_shared = true;
     op->shared_buffer = &buffer;
     ++buffer.slices;
-    buffer.used += slice.size();
-    if (room.size() - slice.size() < std::max<std::size_t>(*buffer.min_free, 1)) unpost(buffer);
+    buffer.used += part.size();
+    if (slice->is_last) unpost(buffer);
     return op;
 }
 

@@ -182,10 +182,10 @@ void Connection::establish(EndpointLink& arrival, const Hello& hello) {
     handshake_.establish();
     const driver::Traits& traits = *link.traits;
     const std::uint32_t mtu = rails.back().mtu;
-    has_gso_ = traits.has_gso && traits.path_burst >= 2 * mtu;
+    has_gso_ = traits.has_gso_for(mtu);
     checks_payload_ =
         std::ranges::any_of(rails, [](const packet::Rail& rail) { return rail.traits().checks_payload; });
-    batch_bytes_ = has_gso_ ? traits.path_burst - mtu + 1 : default_batch_bytes;
+    batch_bytes_ = has_gso_ ? traits.gso_batch_bytes(mtu) : default_batch_bytes;
     lone_sends_ = scheduler_.can_hold() ? traits.lone_sends : 0;
     room = max_frame_size = sender_->capacity();
     if (const driver::Rdma* rdma = link.link->rdma()) rdma_threshold = rdma->rdma_traits().threshold;

@@ -18,7 +18,7 @@ struct Rail : packet::Rail {
     /// After so many strikes, traffic prefers other rails.
     static constexpr int strikes_until_down = 3;
 
-    bool has_gso() const { return traits().has_gso && traits().path_burst >= 2 * path_mtu.get(); }
+    bool has_gso() const { return traits().has_gso_for(path_mtu.get()); }
     Congestion::Context at(Time now) const { return {round_trip, traits(), now}; }
     bool is_down() const { return strikes >= strikes_until_down; }
 

@@ -116,8 +116,7 @@ bool Sender::transmit(packet::Receiver& receiver) {
 
 /// False if the link refused a datagram.
 bool Sender::send_batch(Rail& rail, packet::Receiver& receiver) {
-    // A GSO batch ends when another full packet would not fit.
-    std::size_t limit = rail.has_gso() ? rail.traits().path_burst - rail.path_mtu.get() + 1 : SIZE_MAX;
+    std::size_t limit = rail.has_gso() ? rail.traits().gso_batch_bytes(rail.path_mtu.get()) : SIZE_MAX;
     if (states_.size() > 1) limit = std::min(limit, bytes_per_stripe);
     const bool may_ack = receiver.owes_ack() && &states_[receiver.ack_rail()] == &rail;
 
