@@ -132,8 +132,7 @@ int run_and_require_use(const CommandLine& command) {
     if (ending != 0) return WEXITSTATUS(ending);
     if (usage == Usage::unknown && !roll_call.has_heard_of_use() && log_enabled(LogLevel::warn)) {
         say("cannot tell from here whether the job used Braid: no process reported that it did, but some may "
-            "have "
-            "run on another host or in a container");
+            "have run on another host or in a container");
     }
     return ofi::complaint_about(usage) != nullptr ? 1 : 0;
 }

@@ -104,7 +104,8 @@ bool Network::offer_immediate(const KeptPacket& packet) {
     packet.link->keep(packet.datagram);
     backlog_.push_back(packet);
     if (std::exchange(has_logged_backlog_, true)) return;
-    logf(LogLevel::warn, "{}: out of memory, so senders wait until some is freed",
+    logf(LogLevel::warn,
+         "{}: out of memory, or of staging memory for a GPU, so senders wait until some is freed",
          packet.link->traits().device);
 }
 
