@@ -5,13 +5,13 @@
 #include <dlfcn.h>
 #include <sched.h>
 #include <sys/mount.h>
-#include <sys/wait.h>
 
 #include <csignal>
 #include <thread>
 
 #include "driver/selection.hpp"
 #include "tests/link/rig.hpp"
+#include "tests/support/child.hpp"
 
 namespace braid::driver::rig {
 namespace {
@@ -25,10 +25,6 @@ const std::string af_packet = "dpdk:af_packet:wire0";
 ::testing::AssertionResult says(const std::string& message, const std::string& part) {
     if (message.find(part) != std::string::npos) return ::testing::AssertionSuccess();
     return ::testing::AssertionFailure() << "the message is: " << message;
-}
-
-std::string refusal(const std::string& devices, Status status = Status::device_error) {
-    return error_of(status, [&] { open_on(0, devices); });
 }
 
 class Dpdk : public LinkPair {
@@ -120,21 +116,23 @@ TEST(DpdkDeathTest, EachStepToAUsablePciPortIsExplained) {
 }
 
 TEST_F(Dpdk, MistakesAreExplained) {
-    EXPECT_TRUE(says(refusal("dpdk:af_packet:wire7"), "the choices are dpdk:af_packet:wire0, "));
-    EXPECT_TRUE(says(refusal("dpdk:af_packet:lo"), "not an Ethernet interface"));
-    EXPECT_TRUE(says(refusal("dpdk:memif:x"), "no IPv4 address"));
-    EXPECT_TRUE(says(refusal("dpdk:memif:x+ip=10.9.0.1/24+role=client"), "start its server first"));
+    EXPECT_TRUE(says(refusal(Status::device_error, "dpdk:af_packet:wire7"),
+                     "the choices are dpdk:af_packet:wire0, "));
+    EXPECT_TRUE(says(refusal(Status::device_error, "dpdk:af_packet:lo"), "not an Ethernet interface"));
+    EXPECT_TRUE(says(refusal(Status::device_error, "dpdk:memif:x"), "no IPv4 address"));
+    EXPECT_TRUE(says(refusal(Status::device_error, "dpdk:memif:x+ip=10.9.0.1/24+role=client"),
+                     "start its server first"));
     for (const char* option : {"+ip=10.9.0.1", "+ip=fd00::1/64", "+ip=10.9.0.1/33", "+gateway=10.78.0.1",
                                "+mtu=1501", "+role=server", "+paths=17", "+link_wait=5", "+crc=yes",
                                "+pmd.a=1;b=2", "+pmd.a b=1", "+pmd.a=[1"}) {
-        EXPECT_TRUE(says(refusal(af_packet + option, Status::invalid_argument), "it must be")) << option;
+        EXPECT_TRUE(says(refusal(Status::invalid_argument, af_packet + option), "it must be")) << option;
     }
-    EXPECT_TRUE(says(refusal(af_packet + "+pmd.=1", Status::invalid_argument), "paths, pmd.NAME, role"));
+    EXPECT_TRUE(says(refusal(Status::invalid_argument, af_packet + "+pmd.=1"), "paths, pmd.NAME, role"));
     EXPECT_TRUE(
-        says(refusal(af_packet + "+pmd.iface=wire1", Status::invalid_argument), "leave out +pmd.iface"));
-    EXPECT_TRUE(says(refusal(af_packet + "+pmd.nonsense=1"), "check the +pmd options"));
+        says(refusal(Status::invalid_argument, af_packet + "+pmd.iface=wire1"), "leave out +pmd.iface"));
+    EXPECT_TRUE(says(refusal(Status::device_error, af_packet + "+pmd.nonsense=1"), "check the +pmd options"));
     const auto first = open_on(0, af_packet, parse_locator("10.77.0.1:7471"));
-    EXPECT_TRUE(says(refusal(af_packet + "+mtu=1400", Status::invalid_argument), "with other options"));
+    EXPECT_TRUE(says(refusal(Status::invalid_argument, af_packet + "+mtu=1400"), "with other options"));
     error_of(Status::address_in_use, [&] { open_on(0, af_packet, first->traits().locator); });
 }
 
@@ -262,14 +260,10 @@ TEST_F(Dpdk, AnInterfaceThatGoesDownWakesNobodyForLongAndComesBack) {
 
 TEST_F(Dpdk, AForkedChildLeavesThePortAlone) {
     open(af_packet, af_packet);
-    const pid_t child = fork();
-    if (child == 0) {
+    EXPECT_TRUE(test::holds_in_child([&] {
         a.link.reset();
-        std::_Exit(says(refusal(af_packet), "before a fork") ? 0 : 1);
-    }
-    int status = -1;
-    waitpid(child, &status, 0);
-    EXPECT_EQ(status, 0);
+        return says(refusal(Status::device_error, af_packet), "before a fork");
+    }));
     deliver(a, b, patterns(20, 400));
 }
 

@@ -6,7 +6,8 @@
 
 #include "tests/dpdk/port_model.hpp"
 #include "tests/dpdk/reset_event.hpp"
-#include "tests/udp/network.hpp"
+#include "tests/support/endpoints.hpp"
+#include "tests/support/shell.hpp"
 
 namespace braid::test {
 namespace {
@@ -17,19 +18,8 @@ using namespace std::chrono_literals;
 const std::string own_port = modelled_device + "+ip=10.77.0.99/24+mtu=9000";
 constexpr std::size_t message_size = 60'000;
 
-Domain domain_on(const std::string& devices) {
-    return Domain(Settings{.devices = devices});
-}
-
-std::uint64_t counter(Node& node, const std::string& name) {
-    return node.endpoint.statistics().links.at(0).driver.at(name);
-}
-
 void open_endpoint(const std::string& devices) {
-    Domain domain = domain_on(devices);
-    AddressTable table(domain);
-    CompletionQueue queue(domain);
-    const Endpoint endpoint(table, queue);
+    const LoneEndpoint opened(domain_on(devices));
 }
 
 void expect_refusal(const std::string& devices, const std::string& part) {
@@ -133,7 +123,7 @@ TEST(ModelledPort, PeersFollowAMacThatAResetChanged) {
     shell("ip -n $RIG_NETNS_1 neighbour flush all");
 }
 
-// They take buffers from the pool all the while that the driver empties and fills its rings.
+// The endpoints take buffers from the pool while the driver empties and refills its rings.
 TEST(ModelledPort, EndpointsOfOnePortTalkDuringAReset) {
     run_hosts(1, [](Host& host) {
         plug_in(Pmd::ice);

@@ -6,7 +6,7 @@
 
 #include "driver/cuda/library.hpp"
 #include "tests/efa/model.hpp"
-#include "tests/support/node.hpp"
+#include "tests/support/endpoints.hpp"
 
 namespace braid::test {
 namespace {
@@ -35,12 +35,7 @@ Names nics_of_gpu(int index) {
 }
 
 Names links_of_new_endpoint(Domain& domain) {
-    AddressTable table(domain);
-    CompletionQueue queue(domain);
-    const Endpoint endpoint(table, queue);
-    Names names;
-    for (const LinkStatistics& link : endpoint.statistics().links) names.push_back(link.device);
-    return names;
+    return links_of(LoneEndpoint(domain).endpoint);
 }
 
 Names links_with(const Settings& settings) {

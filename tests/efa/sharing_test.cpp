@@ -1,13 +1,12 @@
 // What a process's links share on one NIC, and that sharing gives a peer no further access.
 
-#include <sys/wait.h>
-
 #include <deque>
 #include <thread>
 
 #include "driver/rdma.hpp"
 #include "efa/driver.hpp"
 #include "tests/efa/model.hpp"
+#include "tests/support/child.hpp"
 
 namespace braid::driver::efa {
 namespace {
@@ -66,15 +65,11 @@ TEST(EfaDevice, ThreadsShareItAndItsAddressHandles) {
 TEST(EfaDevice, AForkedChildOpensItsOwn) {
     End parent(0);
     const Route route = parent.connect(parent);
-    const pid_t child = fork();
-    if (child == 0) {
+    EXPECT_TRUE(test::holds_in_child([&] {
         End own(0);  // Commands on the inherited context would fail.
         parent.link.reset();
-        _exit(reaches(own, own) ? 0 : 1);
-    }
-    int status = -1;
-    ASSERT_EQ(waitpid(child, &status, 0), child);
-    EXPECT_EQ(status, 0);
+        return reaches(own, own);
+    }));
     ASSERT_TRUE(parent.send(route, {}));
     EXPECT_TRUE(poll_until({&parent}, [&] { return !parent.received.empty(); }));
 }

@@ -10,7 +10,8 @@
 
 #include "driver/descriptor.hpp"
 #include "tests/efa/model.hpp"
-#include "tests/support/node.hpp"
+#include "tests/support/endpoints.hpp"
+#include "tests/support/log.hpp"
 
 namespace braid::test {
 namespace {
@@ -19,26 +20,6 @@ using driver::efa::End;
 using driver::efa::mentions;
 using driver::efa::ModelSetting;
 using Names = std::vector<std::string>;
-
-/// An endpoint that knows no peers yet.
-struct Lone {
-    explicit Lone(Domain& domain) : table(domain), queue(domain), endpoint(table, queue) {}
-    explicit Lone(Domain&& domain) : Lone(domain) {}
-
-    AddressTable table;
-    CompletionQueue queue;
-    Endpoint endpoint;
-};
-
-Domain domain_on(const std::string& devices) {
-    return Domain(Settings{.devices = devices});
-}
-
-Names links_of(const Endpoint& endpoint) {
-    Names names;
-    for (const LinkStatistics& link : endpoint.statistics().links) names.push_back(link.device);
-    return names;
-}
 
 Names nics(int first, int count) {
     Names names;
@@ -100,12 +81,12 @@ TEST(EfaTopology, AProcessKeepsItsNicsWhereverItsThreadsRun) {
     const ModelSetting nodes("NODES", "2");
     run_hosts(1, [](Host& /*host*/) {
         bind_to_node(1);
-        const Lone first(domain_on("efa"));
+        const LoneEndpoint first(domain_on("efa"));
         const Names links = links_of(first.endpoint);
         EXPECT_TRUE(links == nics(16, 8) || links == nics(24, 8)) << testing::PrintToString(links);
         std::jthread([&] {
             bind_to_node(0);
-            EXPECT_EQ(links_of(Lone(domain_on("efa")).endpoint), links);
+            EXPECT_EQ(links_of(LoneEndpoint(domain_on("efa")).endpoint), links);
             Names listed;
             for (const Device& device : list_devices(Settings{.devices = "efa"})) {
                 if (device.chosen) listed.push_back(device.name);
@@ -125,7 +106,7 @@ TEST(EfaTopology, OneProcessStripesOverEightNicsAndStillHasShm) {
         if (host.index() == 0) return host.barrier();
         node.receive_pattern(size, 1);
 
-        Lone neighbour(node.domain);
+        LoneEndpoint neighbour(node.domain);
         const PeerId to = neighbour.table.insert(node.endpoint.address());
         const Buffer message = pattern(100, 2);
         node.post([&] { return neighbour.endpoint.send(to, message); });
@@ -144,7 +125,7 @@ TEST(EfaTopology, OneProcessStripesOverEightNicsAndStillHasShm) {
 
 /// Opens two endpoints, and holds them until `release` ends. Reports the number of its NIC, or '!'.
 [[noreturn]] void be_crowded_rank(bool shares_domain, int report, int release) {
-    std::deque<Lone> endpoints;
+    std::deque<LoneEndpoint> endpoints;
     char nic = '!';
     try {
         Domain domain = domain_on("efa");
@@ -188,7 +169,7 @@ void crowd_two_nics(int ranks, bool shares_domain) {
 }
 
 TEST(EfaTopology, MoreRanksThanNicsTakeOneEach) {
-    const ModelSetting limits("LIMITS", "qp=16,pd=16");  // As 256 are to 192 ranks.
+    const ModelSetting limits("LIMITS", "qp=16,pd=16");  // The ratio of 256 queue pairs to 192 ranks.
     for (const bool shares_domain : {true, false}) crowd_two_nics(12, shares_domain);
 }
 
@@ -203,17 +184,15 @@ void with_a_full_nic(const std::function<void()>& body, const Names& logged) {
     const ModelSetting limits("LIMITS", "qp=2");
     run_hosts(1, [&](Host& /*host*/) {
         const std::array<End, 2> others = {End(0), End(0)};
-        testing::internal::CaptureStderr();
-        body();
-        const std::string log = testing::internal::GetCapturedStderr();
+        const std::string log = log_of(body);
         EXPECT_EQ(std::ranges::count(log, '\n'), logged.empty() ? 0 : 1) << log;
         EXPECT_TRUE(mentions(log, logged));
     });
 }
 
 void expect_two_domains_on_the_second_nic() {
-    const Lone first(domain_on("efa"));
-    const Lone second(domain_on(""));
+    const LoneEndpoint first(domain_on("efa"));
+    const LoneEndpoint second(domain_on(""));
     EXPECT_EQ(links_of(first.endpoint), nics(1, 1));
     EXPECT_EQ(links_of(second.endpoint), (Names{"efa:efa_1", "shm"}));
 }
@@ -233,9 +212,8 @@ TEST(EfaTopology, AFullNicIsReplacedByAnotherRanksWithOneLine) {
 
 TEST(EfaTopology, AFullNicThatWasNamedIsAnError) {
     const auto body = [] {
-        const auto open = [] { const Lone lone(domain_on("efa:efa_1,efa:efa_0")); };
-        EXPECT_TRUE(mentions(driver::rig::error_of(Status::out_of_memory, open),
-                             {"efa:efa_0: cannot make a queue pair"}));
+        const auto open = [] { const LoneEndpoint lone(domain_on("efa:efa_1,efa:efa_0")); };
+        EXPECT_TRUE(mentions(error_of(Status::out_of_memory, open), {"efa:efa_0: cannot make a queue pair"}));
     };
     with_a_full_nic(body, {});
 }
@@ -258,8 +236,7 @@ TEST(EfaTopology, AnIpAddressIsDialledOverUdpAndThenServedByTheNics) {
             links.emplace_back("shm");
             EXPECT_EQ(links_of(node.endpoint), links) << "no socket until it is needed";
 
-            const std::string full = node.addresses[0].to_string();
-            const PeerId id = node.table.insert(Address::parse(full.substr(0, full.find('/'))));
+            const PeerId id = node.table.insert(Address::parse(ip_and_port(node.addresses[0])));
             node.send_pattern(static_cast<int>(id), 300'000, 1);
             node.receive_pattern(300'000, 2);
             Names in_use;

@@ -1,6 +1,5 @@
 // Formed groups, and the rules for handlers and callbacks, among real processes.
 
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include <csignal>
@@ -9,6 +8,7 @@
 
 #include "group/message.hpp"
 #include "tests/group/scene.hpp"
+#include "tests/support/child.hpp"
 
 namespace braid::group::test {
 namespace {
@@ -305,17 +305,13 @@ TEST(Calls, InAForkedChildFindTheProcessClosed) {
     run_hosts(1, [](Host& host) {
         Scene scene(host);
         const Group group = scene.process.invite("alone", {}).value();
-        const pid_t child = fork();
-        if (child == 0) {
+        EXPECT_TRUE(braid::test::holds_in_child([&] {
             const bool is_closed = group.barrier().outcome == Outcome::closed;
             {
                 const Process destroyed = std::move(scene.process);
             }
-            _exit(is_closed ? 0 : 1);
-        }
-        int status = -1;
-        waitpid(child, &status, 0);
-        EXPECT_EQ(status, 0);
+            return is_closed;
+        }));
         EXPECT_TRUE(succeeded(group.barrier()));
     });
 }

@@ -3,7 +3,7 @@
 #include <thread>
 
 #include "tests/group/scene.hpp"
-#include "tests/habits/refusal.hpp"
+#include "tests/support/errors.hpp"
 
 namespace braid::group::test {
 namespace {

@@ -3,7 +3,7 @@
 
 #include <braid/address.hpp>
 
-#include "tests/habits/refusal.hpp"
+#include "tests/support/errors.hpp"
 
 namespace {
 int look_ups = 0;

@@ -1,3 +1,5 @@
+#include "tests/support/log.hpp"
+
 #include <sys/wait.h>
 
 #include <future>
@@ -10,21 +12,15 @@ namespace {
 
 using Lines = std::vector<std::pair<LogLevel, std::string>>;
 
-std::string standard_error_of(const std::function<void()>& call) {
-    testing::internal::CaptureStderr();
-    call();
-    return testing::internal::GetCapturedStderr();
-}
-
 TEST(LogSink, TakesThePlaceOfStandardErrorUntilItIsRemoved) {
     run_hosts(1, [](Host&) {
         Lines lines;
         set_log_level(LogLevel::warn);
         set_log_sink([&](LogLevel level, std::string_view line) { lines.emplace_back(level, line); });
-        EXPECT_EQ(standard_error_of([] { log(LogLevel::error, "first"); }), "");
+        EXPECT_EQ(log_of([] { log(LogLevel::error, "first"); }), "");
         log(LogLevel::info, "below the level");
         set_log_sink(nullptr);
-        EXPECT_TRUE(standard_error_of([] { log(LogLevel::warn, "last"); }).ends_with("warn: last\n"));
+        EXPECT_TRUE(log_of([] { log(LogLevel::warn, "last"); }).ends_with("warn: last\n"));
         EXPECT_EQ(lines, (Lines{{LogLevel::error, "first"}}));
     });
 }
@@ -46,7 +42,7 @@ TEST(LogSink, LosesNoLineIfItThrowsOrLogs) {
             log(LogLevel::error, "inner");
             set_log_sink(nullptr);  // This throws.
         });
-        const std::string text = standard_error_of([] { log(LogLevel::error, "outer"); });
+        const std::string text = log_of([] { log(LogLevel::error, "outer"); });
         EXPECT_NE(text.find("error: inner\n"), std::string::npos);
         EXPECT_TRUE(text.ends_with("error: outer\n"));
     });

@@ -1,4 +1,4 @@
-#include "tests/habits/refusal.hpp"
+#include "tests/support/errors.hpp"
 #include "tests/support/node.hpp"
 
 namespace braid::test {

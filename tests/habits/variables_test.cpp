@@ -1,6 +1,6 @@
 #include <cstdlib>
 
-#include "tests/habits/refusal.hpp"
+#include "tests/support/errors.hpp"
 #include "tests/support/node.hpp"
 
 namespace braid::test {

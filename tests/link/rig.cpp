@@ -95,24 +95,13 @@ std::unique_ptr<Link> open_on(int host, const std::string& devices, std::optiona
     return select_devices(all_drivers(), devices, listen).links.at(0).open({listen});
 }
 
-void control(const std::string& arguments) {
-    EXPECT_EQ(std::system(("\"$RIG_CONTROL\" " + arguments).c_str()), 0) << arguments;
+std::string refusal(Status status, const std::string& devices) {
+    return error_of(status, [&] { open_on(0, devices); });
 }
 
 void run_on(int host, const std::string& command) {
     const Visit visit(host);
-    EXPECT_EQ(std::system(command.c_str()), 0) << command;
-}
-
-std::string error_of(Status status, const std::function<void()>& call) {
-    try {
-        call();
-    } catch (const Error& error) {
-        EXPECT_EQ(error.status(), status) << error.what();
-        return error.what();
-    }
-    ADD_FAILURE() << "no error";
-    return "";
+    test::shell(command);
 }
 
 bool eventually(const std::function<bool()>& step) {

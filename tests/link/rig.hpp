@@ -15,8 +15,13 @@
 
 #include "driver/descriptor.hpp"
 #include "driver/link.hpp"
+#include "tests/support/errors.hpp"
+#include "tests/support/shell.hpp"
 
 namespace braid::driver::rig {
+
+using test::control;
+using test::error_of;
 
 using Payload = std::vector<std::byte>;
 using Payloads = std::vector<Payload>;
@@ -42,15 +47,11 @@ private:
 
 std::string devices_of(int host);
 std::unique_ptr<Link> open_on(int host, const std::string& devices, std::optional<Locator> listen = {});
-
-/// Runs netns-control, and fails the test if that fails.
-void control(const std::string& arguments);
+/// The message of the Error with which host 0 fails to open the devices.
+std::string refusal(Status status, const std::string& devices);
 
 /// Runs a shell command on a host, and fails the test if that fails.
 void run_on(int host, const std::string& command);
-
-/// The message of the Error that the call throws; a test failure if it throws none, or another status.
-std::string error_of(Status status, const std::function<void()>& call);
 
 /// Repeats `step` until it returns true. False if that takes too long.
 bool eventually(const std::function<bool()>& step);
@@ -87,7 +88,7 @@ protected:
     /// Polls long enough for all packets in flight to arrive.
     void settle();
 
-    /// Offers the batch until the link has taken all of it.
+    /// Calls send() until the link has taken the whole batch.
     void send(Side& from, Route route, std::span<const Outgoing> batch);
 
     /// Gets every datagram across, resending on links that may lose them, and fails the test if anything else

@@ -104,7 +104,7 @@ TEST(Completions, ErrorBlocksReadsUntilItIsTaken) {
             EXPECT_EQ(fi_cq_read(station.cq, &entry, count), -FI_EAVAIL);
         EXPECT_EQ(fi_cntr_readerr(station.counter), 1);
 
-        // As a program leaves it that never initialises its entry.
+        // Garbage, as in an entry that the program never initialised.
         entry.err_data = context(8);
         entry.err_data_size = 100;
         entry.error_source = 1234;
@@ -133,7 +133,7 @@ TEST(Completions, ErrorDataFitsTheCallersBuffer) {
 
 TEST(Completions, PeersDeathNamesTheCauseAndThePeer) {
     run_hosts(2, [](Host& host) {
-        setenv("BRAID_PEER_TIMEOUT_MS", std::to_string(scaled(std::chrono::seconds(2)).count()).c_str(), 1);
+        set_peer_timeout(std::chrono::seconds(2));
         Station station(host);
         if (host.index() == 1) {
             station.receive_pattern(10, 1);

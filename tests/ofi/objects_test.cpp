@@ -159,7 +159,7 @@ TEST(Objects, EndpointsOnOneQueueCloseOneAtATime) {
 
 TEST(Objects, OnlyHoldersOfTheAuthKeyAreHeard) {
     run_hosts(3, [](Host& host) {
-        setenv("BRAID_PEER_TIMEOUT_MS", std::to_string(scaled(3s).count()).c_str(), 1);
+        set_peer_timeout(3s);
         Station station(host, {.adjust_hints = [&](fi_info& hints) {
                             hints.ep_attr->auth_key =
                                 reinterpret_cast<std::uint8_t*>(strdup(host.index() == 2 ? "else" : "ours"));

@@ -173,7 +173,7 @@ TEST(Scalable, ClosingAContextWithdrawsItsUnmatchedSend) {
 }
 
 TEST(Scalable, ADirectedReceiveFailsIfItsPeerDiesThatSpokeThroughAFurtherContext) {
-    setenv("BRAID_PEER_TIMEOUT_MS", std::to_string(scaled(std::chrono::seconds(1)).count()).c_str(), 1);
+    set_peer_timeout(std::chrono::seconds(1));
     run_hosts(2, [](Host& host) {
         Scalable station(host);
         if (host.index() == 0) {

@@ -1,8 +1,6 @@
 #include "tests/ofi/station.hpp"
 
 #include <sched.h>
-#include <sys/mman.h>
-#include <unistd.h>
 
 #include <cstring>
 #include <stdexcept>
@@ -36,17 +34,8 @@ void must(ssize_t result, Where where) {
     if (result != 0) fail(std::to_string(result) + ", " + fi_strerror(-result), where);
 }
 
-std::string log_of(const std::function<void()>& action) {
-    const int saved = dup(STDERR_FILENO);
-    const int file = memfd_create("log", 0);
-    dup2(file, STDERR_FILENO);
-    action();
-    dup2(saved, STDERR_FILENO);
-    std::string text(lseek(file, 0, SEEK_END), '\0');
-    EXPECT_EQ(pread(file, text.data(), text.size(), 0), std::ssize(text));
-    ::close(file);
-    ::close(saved);
-    return text;
+void set_peer_timeout(std::chrono::milliseconds timeout) {
+    setenv("BRAID_PEER_TIMEOUT_MS", std::to_string(scaled(timeout).count()).c_str(), 1);
 }
 
 void run_alone(const std::function<void()>& body) {
@@ -199,7 +188,7 @@ void run_pair(const Plan& plan, const StationBody& first, const StationBody& sec
     run_hosts(2, [&](Host& host) {
         Station station(host, plan);
         (host.index() == 0 ? first : second)(host, station);
-        // An entry left over is one too many.
+        // No operation may complete twice.
         EXPECT_TRUE(station.queue_is_empty());
     });
 }

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "tests/support/hosts.hpp"
+#include "tests/support/log.hpp"
 #include "tests/support/pattern.hpp"
 
 namespace braid::test {
@@ -29,8 +30,8 @@ Info get_info(const fi_info* hints, const char* node = nullptr, const char* serv
 /// Throws unless a libfabric call returned zero.
 void must(ssize_t result, Where where = Where::current());
 
-/// What Braid logs while `action` runs.
-std::string log_of(const std::function<void()>& action);
+/// Sets BRAID_PEER_TIMEOUT_MS, stretched by RIG_SLOW, for the stations that are opened later.
+void set_peer_timeout(std::chrono::milliseconds timeout);
 
 /// Runs a test that needs no peer, in a process of its own.
 void run_alone(const std::function<void()>& body);

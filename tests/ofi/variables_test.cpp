@@ -2,15 +2,12 @@
 // OnRoce runs in the Soft-RoCE guest, OnEfa on a model of 12 NICs, and the rest under `netns --rails 2`.
 
 #include "tests/ofi/replacing.hpp"
+#include "tests/support/shell.hpp"
 
 namespace braid::test {
 namespace {
 
 using testing::IsSubstring;
-
-void shell(const std::string& command) {
-    ASSERT_EQ(std::system(command.c_str()), 0) << command;
-}
 
 TEST(Variables, TheInterfaceVariableOfEachNamePicksTheInterface) {
     const std::pair<const char*, const char*> cases[] = {

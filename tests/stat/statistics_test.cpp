@@ -1,10 +1,8 @@
 // The counters of the C++ API, and the same as another process sees them.
-#include <fcntl.h>
 #include <linux/capability.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
-#include <sys/wait.h>
 
 #include <algorithm>
 #include <thread>
@@ -12,6 +10,7 @@
 #include <braid/inspect.hpp>
 
 #include "datapath/inspect/snapshot.hpp"
+#include "tests/support/child.hpp"
 #include "tests/support/node.hpp"
 #include "tools/stat/report.hpp"
 
@@ -53,7 +52,7 @@ bool is_on_shm() {
     return Settings().devices == "shm";
 }
 
-/// The oldest pending operation, once it waits for that.
+/// The oldest pending operation, once it waits for the obstacle.
 PendingOperation await_obstacle(Node& node, Obstacle obstacle, Where where = Where::current()) {
     std::optional<PendingOperation> oldest;
     node.until(
@@ -188,7 +187,7 @@ TEST(Rates, SurviveAWrapAndANewConnection) {
     EXPECT_EQ(rate(0, 8, 0), std::nullopt);
 }
 
-// Another process asks.
+// Inspection from another process.
 
 Inspection inspect_host(Node& node, int host) {
     return inspect_process(node.host.pid(host), patience());
@@ -328,11 +327,7 @@ TEST(Inspection, AForkedChildAndAKilledProcessLeaveNoTrace) {
         host.kill(1);
         EXPECT_FALSE(is_listed(host.pid(1)));
 
-        const pid_t child = ::fork();
-        if (child == 0) ::_exit(refusal_of(::getpid()) == "has no Braid endpoint" ? 0 : 1);
-        int status = -1;
-        ::waitpid(child, &status, 0);
-        EXPECT_EQ(status, 0);
+        EXPECT_TRUE(holds_in_child([] { return refusal_of(::getpid()) == "has no Braid endpoint"; }));
     });
 }
 

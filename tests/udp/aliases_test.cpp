@@ -3,23 +3,21 @@
 
 #include <array>
 
-#include "tests/udp/network.hpp"
+#include "tests/support/endpoints.hpp"
+#include "tests/support/shell.hpp"
 
 namespace braid::test {
 namespace {
 
 constexpr int server = 0;
 constexpr int client = 1;
+constexpr const char* wildcard = "0.0.0.0:7471";
 constexpr const char* home = "10.77.0.1:7471";
 constexpr const char* second = "10.77.1.1:7471";
 constexpr const char* third = "10.77.1.101:7471";
 constexpr std::array<std::size_t, 4> sizes{8, 3000, 40'000, 200'000};
 
 using Role = std::function<void(Node&)>;
-
-EndpointOptions listening(const char* address = "0.0.0.0:7471") {
-    return {.listen = Address::parse(address)};
-}
 
 /// Null stands for the server's full address.
 int insert(Node& node, const char* address) {
@@ -49,7 +47,7 @@ protected:
     static void run(const Role& serving, const Role& dialling, const char* client_listens = nullptr) {
         const auto body = [&](Host& host) {
             const bool serves = host.index() == server;
-            EndpointOptions options = serves ? listening() : EndpointOptions{};
+            EndpointOptions options = serves ? listening(wildcard) : EndpointOptions{};
             if (!serves && client_listens != nullptr) options = listening(client_listens);
             Node node(host, options, Domain(Settings{.devices = "", .peer_timeout = patience() / 4}));
             ASSERT_TRUE(node.addresses[server].to_string().starts_with(home));
@@ -282,7 +280,7 @@ TEST_P(Aliases, MessagesFromBeforeARestartComeFirst) {
         node.receive_pattern(8, 0);
         for (const int seed : {1, 2}) node.send_pattern(client, 3000, seed);
         node.endpoint.close();
-        node.endpoint = Endpoint(node.table, node.queue, listening());
+        node.endpoint = Endpoint(node.table, node.queue, listening(wildcard));
         node.host.notify(client);
         node.receive_pattern(8, 3);
         node.send_pattern(client, 3000, 3);

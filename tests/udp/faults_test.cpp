@@ -5,16 +5,13 @@
 
 #include <thread>
 
-#include "tests/udp/network.hpp"
+#include "tests/support/endpoints.hpp"
+#include "tests/support/shell.hpp"
 
 namespace braid::test {
 namespace {
 
 using namespace std::chrono_literals;
-
-LinkStatistics link_of(Node& node) {
-    return node.endpoint.statistics().links.at(0);
-}
 
 /// From host 0 to host 1, all posted at once.
 void stream(Node& node, std::size_t count, std::size_t size) {

@@ -12,6 +12,7 @@
 namespace braid::driver::rig {
 namespace {
 
+using test::shell;
 using testing::IsSubstring;
 
 /// Each test has an empty namespace.
@@ -22,7 +23,6 @@ protected:
         run_ip("link set lo up");
     }
 
-    static void shell(const std::string& command) { ASSERT_EQ(std::system(command.c_str()), 0) << command; }
     static void run_ip(const std::string& arguments) { shell("ip " + arguments); }
 
     /// A veth and its other end, NAME-end, with no addresses but this one.

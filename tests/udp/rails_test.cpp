@@ -5,7 +5,8 @@
 
 #include <fstream>
 
-#include "tests/udp/network.hpp"
+#include "tests/support/endpoints.hpp"
+#include "tests/support/shell.hpp"
 
 namespace braid::test {
 namespace {
@@ -16,10 +17,6 @@ constexpr const char* two_rails = "udp:wire0,udp:wire1";
 
 Node node_on(Host& host, const char* devices, Progress progress = Progress::automatic) {
     return Node(host, {}, Domain(Settings{.devices = devices, .progress = progress}));
-}
-
-LinkStatistics rail(Node& node, int index) {
-    return node.endpoint.statistics().links.at(index);
 }
 
 /// From host 0 to host 1.
@@ -61,8 +58,8 @@ protected:
             Node node = node_on(host, two_rails);
             transfer(node, 20 * megabyte, 1);
             if (host.index() == 0) return;
-            const auto first = static_cast<double>(rail(node, 0).bytes_received);
-            const double share = first / (first + static_cast<double>(rail(node, 1).bytes_received));
+            const auto first = static_cast<double>(link_of(node, 0).bytes_received);
+            const double share = first / (first + static_cast<double>(link_of(node, 1).bytes_received));
             EXPECT_GT(share, least);
             EXPECT_LT(share, most);
         });
@@ -117,12 +114,12 @@ TEST_P(Outages, LoseNothingAndTheRailIsUsedAgain) {
     };
     const auto receiver = [&](Host& host) {
         Node node = node_on(host, two_rails, Progress::manual);
-        const auto arrived = [&] { return rail(node, outage.rail).bytes_received; };
+        const auto arrived = [&] { return link_of(node, outage.rail).bytes_received; };
         Buffer buffer(size);
         node.post_receive(buffer);
         node.until([&] { return arrived() > megabyte; });
         shell(outage.cut);
-        ASSERT_LT(rail(node, 0).bytes_received + rail(node, 1).bytes_received, size / 2);
+        ASSERT_LT(link_of(node, 0).bytes_received + link_of(node, 1).bytes_received, size / 2);
         node.complete();
         EXPECT_TRUE(has_pattern(buffer, 1));
 
@@ -179,10 +176,10 @@ TEST_F(Mtu, ABlackHoleIsFoundAndAvoided) {
         run_hosts(2, [](Host& host) {
             Node node = node_on(host, one_rail);
             expect_two_way_traffic(node);
-            const LinkStatistics before = rail(node, 0);
+            const LinkStatistics before = link_of(node, 0);
             EXPECT_GT(before.packets_resent, 0U);
             transfer(node, 5 * megabyte, 1);
-            const LinkStatistics after = rail(node, 0);
+            const LinkStatistics after = link_of(node, 0);
             EXPECT_LE(after.packets_resent - before.packets_resent,
                       (after.packets_sent - before.packets_sent) / 4)
                 << "new packets are still too large";

@@ -7,7 +7,9 @@
 #include <algorithm>
 #include <thread>
 
-#include "tests/udp/network.hpp"
+#include "tests/support/endpoints.hpp"
+#include "tests/support/log.hpp"
+#include "tests/support/shell.hpp"
 
 namespace braid::test {
 namespace {
@@ -22,10 +24,6 @@ constexpr std::size_t large = 200'000;
 
 Domain automatic(Progress progress = Progress::automatic) {
     return Domain(Settings{.devices = "", .progress = progress});
-}
-
-EndpointOptions listening(const char* address) {
-    return {.listen = Address::parse(address)};
 }
 
 void run_on(int host, const std::string& command) {
@@ -62,12 +60,6 @@ Names devices_of(Node& node) {
     Names devices;
     for (const RailStatistics& rail : rails_of(node)) devices.push_back(rail.device);
     return devices;
-}
-
-std::string log_of(const std::function<void()>& work) {
-    testing::internal::CaptureStderr();
-    work();
-    return testing::internal::GetCapturedStderr();
 }
 
 void expect_one_line(const std::string& log, const std::string& part) {
@@ -186,6 +178,7 @@ TEST_F(Routes, EveryKindOfSleepWakesForALinkThatOpenedLater) {
                 if (node.queue.prepare_wait() != Status::ok) continue;
                 ASSERT_EQ(poll(&watched, 1, patience().count()), 1);
             }
+            EXPECT_TRUE(has_pattern(received, round));
         }
         node.poll_while_waiting();
         host.barrier();
@@ -230,6 +223,7 @@ TEST_F(Routes, APeerWhoseHomeIsClosedIsReachedWhereItsHellosComeFrom) {
             node.post_receive(received, {.from = peer(other)});
             node.complete(2);
         });
+        EXPECT_TRUE(has_pattern(received, 1));
         if (host.index() == server) expect_one_line(log, "and 10.77.0.2:");
         node.poll_while_waiting();
         host.barrier();

@@ -1,10 +1,6 @@
 // EndpointOptions::share_port. SharedPort runs under `netns`, and the other suites on their own devices.
 // Host 0 is the server.
 
-#include <fmt/core.h>
-#include <sys/wait.h>
-#include <unistd.h>
-
 #include <deque>
 #include <map>
 #include <set>
@@ -12,7 +8,10 @@
 
 #include <braid/probe.hpp>
 
-#include "tests/udp/network.hpp"
+#include "tests/support/child.hpp"
+#include "tests/support/endpoints.hpp"
+#include "tests/support/errors.hpp"
+#include "tests/support/shell.hpp"
 
 namespace braid::test {
 namespace {
@@ -33,11 +32,6 @@ Domain make_domain(const std::string& devices = "shm,udp:wire0") {
 
 EndpointOptions sharing(const std::string& address) {
     return {.listen = Address::parse(address), .report_unknown_senders = true, .share_port = true};
-}
-
-std::string bare(const Address& address) {
-    const std::string text = address.to_string();
-    return text.substr(0, text.find('/'));
 }
 
 /// Answers each request with its own name, from a thread of its own.
@@ -83,7 +77,7 @@ public:
     void open(int name) {
         Domain domain = make_domain(devices_);
         const Member& member = members.try_emplace(name, name, domain, address_).first->second;
-        if (address_.ends_with(":0")) address_ = bare(member.address());
+        if (address_.ends_with(":0")) address_ = ip_and_port(member.address());
     }
 
     std::map<int, Member> members;
@@ -144,30 +138,15 @@ struct Clients {
 
 const std::map<int, int> equal_shares = {{0, 8}, {1, 8}, {2, 8}, {3, 8}};
 
-/// Returns the message.
-std::string error_of(Status expected, const std::function<void()>& work) {
-    try {
-        work();
-    } catch (const Error& error) {
-        EXPECT_EQ(error.status(), expected) << error.what();
-        return error.what();
-    }
-    ADD_FAILURE() << "nothing was thrown";
-    return {};
-}
-
 void open_endpoint(const EndpointOptions& options, const std::string& devices = "udp:wire0") {
-    Domain domain = make_domain(devices);
-    AddressTable table(domain);
-    CompletionQueue queue(domain);
-    const Endpoint endpoint(table, queue, options);
+    const LoneEndpoint opened(make_domain(devices), options);
 }
 
 /// Tells the client where to dial, and serves until it is done. No packet may come to the wrong member.
 Body serving(const std::string& address, const std::string& devices = "shm,udp:wire0") {
     return [=](Host& host) {
         const Server group(address, member_count, devices);
-        host.tell(client, bare(group.members.at(0).address()));
+        host.tell(client, ip_and_port(group.members.at(0).address()));
         host.await(client);
         for (const auto& [name, member] : group.members) {
             for (const LinkStatistics& link : member.statistics().links)
@@ -224,8 +203,8 @@ TEST_F(SharedPort, OnePortInTheFirewallIsEnoughDespiteLoss) {
 }
 
 TEST_F(SharedPort, TheKernelMergesNoDatagramsOfDifferentClients) {
-    // A veth merges only what comes from a peer without segmentation offload, and this makes it wait for
-    // more.
+    // A veth merges only what comes from a peer without segmentation offload, and the flush timeout
+    // makes it wait for more.
     shell(
         "ip netns exec \"$RIG_SWITCH\" ethtool -K r0h0 tso off >/dev/null && ip netns exec \"$RIG_NETNS_0\" "
         "sh -c "
@@ -368,19 +347,10 @@ TEST_F(SharedPort, AForkedChildIsNoMemberAndDisturbsNone) {
         AddressTable table(domain);
         CompletionQueue queue(domain);
         std::optional<Endpoint> inherited(std::in_place, table, queue, sharing(port));
-        const pid_t child = fork();
-        if (child == 0) {
+        EXPECT_TRUE(holds_in_child([&] {
             inherited.reset();
-            try {
-                open_endpoint(sharing(port));
-            } catch (const Error& error) {
-                _exit(error.status() == Status::address_in_use ? 0 : 1);
-            }
-            _exit(2);
-        }
-        int status = -1;
-        ASSERT_EQ(waitpid(child, &status, 0), child);
-        EXPECT_EQ(status, 0);
+            return is_refused([] { open_endpoint(sharing(port)); }, Status::address_in_use, "");
+        }));
         inherited.reset();
         host.tell(client, std::string(port));
         host.await(client);

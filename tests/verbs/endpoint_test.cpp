@@ -3,7 +3,8 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
-#include "tests/support/node.hpp"
+#include "tests/support/endpoints.hpp"
+#include "tests/support/shell.hpp"
 
 namespace braid::test {
 namespace {
@@ -16,14 +17,6 @@ Domain domain_with(const std::string& options, std::chrono::milliseconds peer_ti
                    Progress progress = Progress::automatic) {
     return Domain(
         {.devices = Settings{}.devices + options, .peer_timeout = peer_timeout, .progress = progress});
-}
-
-LinkStatistics link_of(const Node& node) {
-    return node.endpoint.statistics().links.at(0);
-}
-
-std::uint64_t counter(const Node& node, const char* name) {
-    return link_of(node).driver.at(name);
 }
 
 /// Far less than one transfer went through packets, and no registration is left open.
@@ -191,10 +184,6 @@ TEST(VerbsEndpoint, APeerKilledWhileItReads) {
     kill_during_a_read(Victim::reader);
 }
 
-void control(const std::string& arguments) {
-    EXPECT_EQ(std::system(("\"$RIG_CONTROL\" " + arguments).c_str()), 0) << arguments;
-}
-
 TEST(VerbsEndpoint, ARailCutInMidTransferLosesNothingAndIsUsedAgain) {
     constexpr std::size_t size = 8 * bulk;
     const auto body = [](Host& host) {
@@ -204,9 +193,7 @@ TEST(VerbsEndpoint, ARailCutInMidTransferLosesNothingAndIsUsedAgain) {
         Node node(host, {},
                   domain_with(second_rail, patience(), is_reader ? Progress::manual : Progress::automatic));
         node.poll_while_waiting();
-        const auto on_second_rail = [&](const char* name) {
-            return node.endpoint.statistics().links.at(1).driver.at(name);
-        };
+        const auto on_second_rail = [&](const char* name) { return link_of(node, 1).driver.at(name); };
         const auto until_it_reads = [&] {
             const std::uint64_t before = on_second_rail("rc_bytes_read");
             for (int round = 0; round < 200; ++round) {

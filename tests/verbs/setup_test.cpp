@@ -1,7 +1,6 @@
 // Discovery and errors, on the devices of the Soft-RoCE guest.
 
 #include <sys/resource.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -9,6 +8,7 @@
 #include "driver/rdma.hpp"
 #include "driver/selection.hpp"
 #include "tests/link/rig.hpp"
+#include "tests/support/child.hpp"
 
 namespace braid::driver::rig {
 namespace {
@@ -16,10 +16,6 @@ namespace {
 using testing::IsSubstring;
 
 constexpr uid_t nobody = 65'534;
-
-std::string refusal(Status status, const std::string& devices) {
-    return error_of(status, [&] { open_on(0, devices); });
-}
 
 /// Root is exempt from the memlock limit and from file modes.
 class Unprivileged {
@@ -149,14 +145,10 @@ TEST_F(Contract, AChangedGidIsNamedOnceForAllLinks) {
 }
 
 TEST_F(Contract, AForkedChildThatClosesTheLinkLeavesItsParentAlone) {
-    const pid_t child = fork();
-    if (child == 0) {
+    EXPECT_TRUE(test::holds_in_child([&] {
         a.link.reset();
-        _exit(0);
-    }
-    int status = -1;
-    ASSERT_EQ(waitpid(child, &status, 0), child);
-    EXPECT_EQ(status, 0);
+        return true;
+    }));
     deliver(a, b, patterns(40, 1000));
     deliver(b, a, patterns(40, 1000));
     EXPECT_EQ(a.counter("ud_restarts"), 0U);

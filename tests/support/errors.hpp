@@ -1,8 +1,10 @@
+// Checks of the Error that a call throws.
 #pragma once
 
 #include <gtest/gtest.h>
 
 #include <functional>
+#include <string>
 
 #include <braid/status.hpp>
 
@@ -19,6 +21,18 @@ inline testing::AssertionResult is_refused(const std::function<void()>& call, St
         return testing::AssertionFailure() << describe(error.status()) << ": " << error.what();
     }
     return testing::AssertionFailure() << "nothing was thrown";
+}
+
+/// The message of the Error that the call throws; a test failure if it throws none, or another status.
+inline std::string error_of(Status status, const std::function<void()>& call) {
+    try {
+        call();
+    } catch (const Error& error) {
+        EXPECT_EQ(error.status(), status) << error.what();
+        return error.what();
+    }
+    ADD_FAILURE() << "no error";
+    return "";
 }
 
 }  // namespace braid::test

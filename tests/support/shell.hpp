@@ -1,10 +1,10 @@
-// For tests of whole endpoints that run under `netns`.
+// Shell commands that must succeed.
 #pragma once
+
+#include <gtest/gtest.h>
 
 #include <cstdlib>
 #include <string>
-
-#include "tests/support/node.hpp"
 
 namespace braid::test {
 
@@ -12,7 +12,7 @@ inline void shell(const std::string& command) {
     ASSERT_EQ(std::system(command.c_str()), 0) << command;
 }
 
-/// Runs netns-control.
+/// Runs the rig's control script, which adds and removes network faults.
 inline void control(const std::string& arguments) {
     shell("\"$RIG_CONTROL\" " + arguments);
 }
