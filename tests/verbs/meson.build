@@ -11,7 +11,8 @@ test(
 
 verbs_link_test = executable(
   'verbs-link-test',
-  files('provider_test.cpp', 'rc_test.cpp', 'setup_test.cpp', 'ud_test.cpp'),
+  files('provider_test.cpp', 'setup_test.cpp', 'ud_test.cpp'),
+  files('rc_copies_test.cpp', 'rc_memory_test.cpp', 'rc_test.cpp'),
   link_args: [
     '-Wl,--wrap=ibv_create_ah,--wrap=ibv_modify_qp,--wrap=ibv_reg_mr_iova2',
     '-Wl,--wrap=ibv_get_async_event,--wrap=ibv_dealloc_pd',
