@@ -16,7 +16,7 @@ test(
   'selection',
   executable(
     'selection-test',
-    files('gpus_test.cpp', 'ranking_test.cpp', 'selection_test.cpp'),
+    files('gpus_test.cpp', 'nic_choice_test.cpp', 'placement_test.cpp', 'ranking_test.cpp', 'selection_test.cpp'),
     dependencies: link_rig_dep,
     override_options: ['optimization=0'],
   ),
