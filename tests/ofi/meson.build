@@ -46,7 +46,7 @@ endforeach
 # A connected endpoint listens on the host's best interface, so these run only inside namespaces.
 ofi_kinds_test = executable(
   'ofi-kinds-test',
-  files('connected_test.cpp', 'datagram_test.cpp', 'lifetime_test.cpp', 'scalable_test.cpp'),
+  files('connected_test.cpp', 'datagram_test.cpp', 'lifetime_test.cpp', 'scalable_test.cpp', 'shared_receives_test.cpp'),
   objects: ofi_suite.extract_objects('station.cpp'),
   dependencies: [test_support_dep, libfabric_dep],
   override_options: ['optimization=0'],

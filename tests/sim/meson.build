@@ -41,6 +41,7 @@ sim_tests = executable(
   'memory_test.cpp',
   'nic_sender_test.cpp',
   'one_sided_test.cpp',
+  'path_mtu_test.cpp',
   'program_test.cpp',
   'promptness_test.cpp',
   'rails_test.cpp',
