@@ -100,15 +100,15 @@ TEST(Levels, DeliveryDoesNotWaitForAMatch) {
 
 TEST(Levels, DeliveryWaitsForATargetThatStandsStill) {
     run_against_region(small, [](Node& node, Bytes target) {
-        const Buffer source = pattern(small, 1);
-        for (int round = 0; round < 2; ++round) {  // Before the session is open, and after.
+        for (int round = 0; round < 2; ++round) {  // Before the connection is open, and after.
+            const Buffer source = pattern(small, round);
             node.host.stop(1);
             node.post(
                 [&] { return node.endpoint.write(peer(1), source, at(0), {.level = Level::delivery}); });
             node.expect_silence();
             node.host.resume(1);
             node.complete();
-            EXPECT_TRUE(has_pattern(target, 1));
+            EXPECT_TRUE(has_pattern(target, round));
         }
     });
 }

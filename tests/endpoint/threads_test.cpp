@@ -118,7 +118,8 @@ TEST(Threads, EachSleepsOnAQueueOfItsOwnInOneDomain) {
         in_threads(threads, [&](std::size_t thread) {
             for (std::size_t round = 0; round < 60; ++round) {
                 const bool sending = static_cast<int>(round % 2) == other;
-                Buffer buffer = pattern(assorted_sizes[round % 5], sending ? round + thread : 0);
+                const std::size_t size = assorted_sizes[round % 5];
+                Buffer buffer = sending ? pattern(size, round + thread) : Buffer(size);
                 node.post([&] {
                     return sending ? endpoints[thread].send(partners[thread], buffer)
                                    : endpoints[thread].receive(buffer);

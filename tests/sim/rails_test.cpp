@@ -1,8 +1,6 @@
 // Striping over several rails, and moving off one that fails.
 #include <gtest/gtest.h>
 
-#include <numeric>
-
 #include "datapath/wire/packet.hpp"
 #include "tests/sim/stream.hpp"
 
@@ -61,10 +59,7 @@ TEST(Rails, CuttingOneLosesNothingAndItIsUsedAgain) {
         cluster.fabric(cut).faults.cut = false;
         const std::uint64_t before = bytes_arrived(cluster, cut);
         EXPECT_TRUE(cluster.world.run_until(
-            [&] {
-                return cluster.fabric(cut).counts.packets > 0 && stream.received() % 8 == 0 &&
-                       bytes_arrived(cluster, cut) > before + (1 << 20);
-            },
+            [&] { return stream.received() % 8 == 0 && bytes_arrived(cluster, cut) > before + (1 << 20); },
             1s));
         EXPECT_GT(stream.measure(50ms), 1.75);
     });
