@@ -45,7 +45,12 @@ std::size_t allocations_during(const std::function<void()>& work) {
 
 void without_memory(const std::function<void()>& work) {
     is_out_of_memory = true;
-    allocations_during(work);
+    try {
+        allocations_during(work);
+    } catch (...) {
+        is_out_of_memory = false;  // GoogleTest needs memory to report the exception.
+        throw;
+    }
     is_out_of_memory = false;
 }
 
