@@ -25,7 +25,7 @@ void report_breach(const Journal& journal, std::uint32_t index, std::string_view
 }
 
 std::optional<Debt> find_debt(const Journal& journal, std::uint32_t first) {
-    // An inject reports no success. That of a later send, or of close(), stands for it.
+    // An inject has no completion, so it counts as succeeded once a later send or close() has.
     std::set<Pair> with_later_success;
     for (std::uint32_t index = journal.entry_count; index-- > first;) {
         const Entry& entry = journal.entries[index];

@@ -12,7 +12,7 @@ struct Debt {
     const char* what = "";
 };
 
-/// An operation, from `first` on, that has yet to end, or to arrive at a target that lives.
+/// An operation, from `first` on, that has not ended, or has not arrived although its target is alive.
 std::optional<Debt> find_debt(const Journal& journal, std::uint32_t first);
 
 /// Throws if an operation, from `first` on, has arrived more often than it may.

@@ -1,4 +1,4 @@
-// The faults that the present rig can play.
+// The faults that can be injected on the present rig.
 #pragma once
 
 #include <functional>

@@ -16,7 +16,7 @@ namespace braid::test::chaos {
 
 using namespace std::chrono_literals;
 
-/// So many workers run at a time. One that ends is replaced by another at the same place of the rig.
+/// How many workers run at a time. One that ends is replaced by another at the same place of the rig.
 inline constexpr std::size_t place_count = 4;
 
 /// Numbers the workers of a run, from 1.
@@ -29,7 +29,7 @@ enum class Outcome : std::uint8_t { unposted, pending, succeeded, may_have_arriv
 
 /// One operation. Its index is its tag, its remote data and the seed of its bytes.
 struct Entry {
-    /// The target counts each message and remote data here. An atomic adds to this very word.
+    /// The target counts each message and remote data here. Atomics add to this word.
     std::atomic<std::uint32_t> arrivals;
     std::uint32_t size;
     WorkerId source;
@@ -89,7 +89,7 @@ private:
     std::mt19937_64 engine_;
 };
 
-/// Throws that Braid has broken the rule with this operation.
+/// Throws an error that describes the operation and how it broke the rule in audit.hpp.
 [[noreturn]] void report_breach(const Journal& journal, std::uint32_t index, std::string_view what);
 
 }  // namespace braid::test::chaos

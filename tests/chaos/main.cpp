@@ -1,5 +1,5 @@
-// chaos SECONDS [SEED]: real processes exchange random operations, while faults are played at random. Each
-// fault of the rig is played once at least. docs/testing.md has the rule that is checked.
+// chaos SECONDS [SEED]: real processes exchange random operations, while faults are injected at random. Each
+// fault of the rig occurs at least once. docs/testing.md has the rule that is checked.
 
 #include <fmt/core.h>
 

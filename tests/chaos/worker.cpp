@@ -123,7 +123,7 @@ Status Worker::start(Slot& slot, PeerId to) {
                                         : endpoint_.inject(to, buffer, options);
     case Kind::write_with_data: options.data = slot.index; [[fallthrough]];
     case Kind::write: {
-        // Each write of a slot has the same bytes, since one that failed may still land.
+        // Each write of a slot has the same bytes, since one that failed may still arrive.
         const Bytes target = target_of(slot, entry.size);
         std::memset(target.data(), 0, target.size());
         fill_pattern(buffer, readable_seed);

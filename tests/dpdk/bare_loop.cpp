@@ -1,4 +1,4 @@
-// The floor for Braid over memif: DPDK alone, between two processes on CPUs 0 and 1, with 32-byte packets and
+// A baseline for Braid on memif: DPDK alone, between two processes on CPUs 0 and 1, with 32-byte packets and
 // no reliability. Prints the round trip and the one-way packet rate as JSON. Usage: dpdk-bare-loop [SECONDS]
 
 #include <fmt/core.h>
@@ -110,7 +110,7 @@ double packets_per_second(rte_mempool* pool, Seconds duration) {
     for (; Clock::now() - start < duration; count += bursts_per_look_at_the_clock * burst) {
         for (int i = 0; i < bursts_per_look_at_the_clock; ++i) send(pool, Order::swallow, burst);
     }
-    round_trip(pool);  // Behind all the others, so they have arrived.
+    round_trip(pool);  // Packets stay in order, so all earlier ones have arrived.
     return count / Seconds(Clock::now() - start).count();
 }
 

@@ -1,4 +1,4 @@
-// A Nic that is two lists. Each frame is an allocation of its own.
+// A fake Nic with a list of frames for each direction. Each frame is an allocation of its own.
 #pragma once
 
 #include <cstdlib>

@@ -1,7 +1,6 @@
 // The dpdk link on DPDK's driver for an emulated PCI NIC, against a udp link. Runs under tests/rigs/pci.
 
 #include <future>
-#include <thread>
 
 #include "driver/text.hpp"
 #include "tests/dpdk/reset_event.hpp"

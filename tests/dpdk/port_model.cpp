@@ -15,7 +15,6 @@
 #include <list>
 #include <mutex>
 #include <span>
-#include <thread>
 #include <utility>
 #include <vector>
 
@@ -115,7 +114,7 @@ void watch(rte_timer*, void*) {
     if (model.hangs) raise_reset_event();
 }
 
-/// As a driver does that empties and fills its rings, for long enough to meet the data path in the pool.
+/// Takes and frees mbufs as a driver does in a reset, for long enough to race with the data path.
 void churn_pool() {
     rte_mempool* const pool = rte_mempool_lookup("braid0");
     const auto end = std::chrono::steady_clock::now() + std::chrono::milliseconds(100);

@@ -1,4 +1,4 @@
-// ARP and the sharing of a port, over a Nic that is two lists.
+// ARP and the sharing of a port, on a fake Nic.
 
 #include <mutex>
 #include <thread>

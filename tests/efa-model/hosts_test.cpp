@@ -162,7 +162,7 @@ TEST_F(Hosts, LimitsHoldAcrossProcessesAndAKilledOneGivesItsShareBack) {
 }
 
 /// Sends from two devices, and keeps them open until the pipe is closed. The devices are on two hosts, since
-/// libibverbs has listed one for good.
+/// libibverbs caches its list, which has one device.
 [[noreturn]] void send_twice_and_wait(const Card& to, int pipe) try {
     Nic first({.host = 1, .memory = 4096});
     Nic second({.host = 2, .memory = 4096});

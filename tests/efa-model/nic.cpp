@@ -208,7 +208,7 @@ ModelTest::ModelTest() : counters_(memfd_create("counters", MFD_CLOEXEC)) {
 
 ModelTest::~ModelTest() {
     EXPECT_EQ(counter("breaches"), expected_breaches_);
-    // Makes the model let go of the file, whose name the next test will use again.
+    // Makes the model close the file, whose name the next test will use again.
     unsetenv("EFA_MODEL_COUNTERS");
     counter("breaches");
     close(counters_);

@@ -5,7 +5,6 @@
 #include <infiniband/efadv.h>
 #include <infiniband/verbs.h>
 
-#include <chrono>
 #include <map>
 #include <optional>
 #include <span>

@@ -119,7 +119,7 @@ TEST_P(EfaFailover, KillingOneOfFourRailsInMidTransferLosesNothing) {
             const std::uint64_t before = link().bytes_sent;
             rounds.send_until([&] { return is_used() && link().bytes_sent > before + 50'000; });
         } else if (host == 1) {
-            // The device has been reset, and says that the peer's queue pair is gone. The peer is not.
+            // The reset device reports the peer's queue pair as gone, but the connection must survive.
             rounds.send_until([&] { return link().driver["no_such_queue_pair"] > 0; });
         }
         rounds.send();

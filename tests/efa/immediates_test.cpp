@@ -45,7 +45,7 @@ protected:
     End writer = open(0);
 };
 
-// Of the two releases that the tests use, the one with rings is the one with RDMA write.
+// Of the two rdma-core releases in the tests, only the one with direct rings has RDMA write.
 GTEST_ALLOW_UNINSTANTIATED_PARAMETERIZED_TEST(EfaImmediates);
 INSTANTIATE_TEST_SUITE_P(Efa, EfaImmediates,
                          testing::ValuesIn(library_offers_rings()
@@ -53,8 +53,8 @@ INSTANTIATE_TEST_SUITE_P(Efa, EfaImmediates,
                                                : std::vector<std::string>{}));
 
 TEST_P(EfaImmediates, GoToTheOwnerOfTheirSource) {
-    End neighbour = open(0);  // It has the writer's address handle,
-    End stranger = open(2);   // and this one its queue pair number.
+    End neighbour = open(0);  // Same address handle as the writer.
+    End stranger = open(2);   // Same queue pair number as the writer.
     std::uint32_t owner = 10;
     for (End* from : {&writer, &neighbour, &stranger}) {
         const Route back = target.connect(*from, ++owner);

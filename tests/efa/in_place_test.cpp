@@ -93,7 +93,7 @@ TEST(EfaInPlace, ARevokeWaitsForTheSendsFromItsRange) {
 }
 
 TEST(EfaDeadDevice, HandsOverWhatItAcceptedAndThenEndsEveryRequestAndRoute) {
-    constexpr std::size_t count = 70;  // More than two polls report.
+    constexpr std::size_t count = 70;  // More than fit in two polls.
     Pair pair;
     End& end = pair.sender;
     const Route back = pair.receiver.connect(end);

@@ -222,7 +222,7 @@ TEST(EfaLink, InterruptsKeepComingAndTheDescriptorGoesQuiet) {
     End waker(1);
     const Route route = waker.connect(sleeper);
     pollfd wait{.fd = sleeper.link->descriptor(), .events = POLLIN};
-    for (std::size_t round = 1; round <= 10; ++round) {  // The doorbell counts them in two bits.
+    for (std::size_t round = 1; round <= 10; ++round) {  // The doorbell's 2-bit arm count wraps.
         ASSERT_EQ(sleeper.link->arm(), forever);
         ASSERT_EQ(::poll(&wait, 1, 0), 0);
         ASSERT_TRUE(waker.send(route, nothing));
@@ -310,7 +310,7 @@ TEST(EfaLink, TheDepthSetsTheQueuesAndTheLockedMemory) {
     EXPECT_THROW(End(0, {{"depth", "2048"}}), Error);
 }
 
-// Of the two releases that the tests use, the one with rings is the one with service levels.
+// Of the two rdma-core releases in the tests, only the one with direct rings has service levels.
 TEST(EfaLink, TheLowLatencyServiceLevelIsUsedWhereItIsAskedForAndOffered) {
     EXPECT_EQ(End(0).counter("service_level"), 0U);
     End end(0, {{"service", "low-latency"}});

@@ -21,7 +21,7 @@ std::string error_of_opening(const OptionValues& options = {}) {
     return "it opened";
 }
 
-/// Discovery and opening must give the same account.
+/// Discovery and opening must give the same reason.
 void expect_refusal(const OptionValues& options, const std::vector<std::string>& phrases) {
     const Device device = driver().describe(spec_with(options)).value();
     EXPECT_FALSE(device.usable);

@@ -49,7 +49,7 @@ TEST_F(EfaRdma, TheDeviceReadsWithoutTheTargetPolling) {
     EXPECT_EQ(model_counter("rdma_read_bytes") - before, size);
 }
 
-// Of the two releases that the tests use, the one with rings is the one with RDMA write.
+// Of the two rdma-core releases in the tests, only the one with direct rings has RDMA write.
 TEST_F(EfaRdma, WriteNeedsTheLibraryToo) {
     ASSERT_EQ(rdma().rdma_traits().can_write, library_offers_rings());
     if (!library_offers_rings()) {

@@ -19,7 +19,7 @@ std::vector<Range> scattered_ranges() {
     return ranges;
 }
 
-bool has_landed(std::span<const Range> ranges, ConstBytes local, ConstBytes remote) {
+bool was_copied(std::span<const Range> ranges, ConstBytes local, ConstBytes remote) {
     return std::ranges::all_of(ranges, [&](const Range& range) {
         return std::ranges::equal(local.subspan(range.local, range.length),
                                   remote.subspan(range.remote, range.length));
@@ -53,7 +53,7 @@ TEST_P(Batches, MoveEveryRangeWithOneCompletionAndOneNotice) {
         const MemoryRegion region = expose(node.domain, memory, region_key, GetParam());
         node.host.notify(0);
         const Completion notice = node.complete();
-        EXPECT_TRUE(has_landed(ranges, pattern(size, 1), memory));
+        EXPECT_TRUE(was_copied(ranges, pattern(size, 1), memory));
         EXPECT_EQ(std::tuple(notice.operation, notice.data, notice.length, notice.buffer),
                   std::tuple(Operation::remote_write, 7, size, nullptr));
         node.host.await(0);

@@ -41,7 +41,7 @@ void flood_past_the_pool(std::size_t count, std::size_t size, const Scene& scene
     };
     const auto receiver = [&](Node& node) {
         constexpr std::size_t header_allowance = 512;
-        constexpr std::size_t first_credit = 64 * kib;  // Each sender may use it unasked.
+        constexpr std::size_t first_credit = 64 * kib;  // Each sender starts with this much credit.
         const std::size_t before = private_memory();
         node.host.notify(0);
         node.receive_pattern(small, 2, {.tag = urgent});

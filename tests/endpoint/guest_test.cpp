@@ -1,4 +1,4 @@
-// Braid is a good guest in other people's processes.
+// Braid leaks nothing in the process that uses it, and does not disturb that process.
 #include <dirent.h>
 #include <fcntl.h>
 #include <malloc.h>

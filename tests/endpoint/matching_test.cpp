@@ -91,7 +91,7 @@ struct Script {
         }
     }
 
-    /// The message for each receive. Earliest to earliest gives one answer, whichever side comes first.
+    /// The message for each receive. It is the same whether the receives or the messages come first.
     std::vector<std::optional<std::size_t>> reference() const {
         std::vector<std::optional<std::size_t>> matched(receives.size());
         for (std::size_t m = 0; m < count; ++m) {

@@ -182,7 +182,7 @@ TEST(Messages, ASendToAPeerThatIsNotPollingIsAccepted) {
     run_nodes({sender, receiver}, {.progress = Progress::manual});
 }
 
-/// Every node sends to every node, itself included, and all open their sessions at the same moment.
+/// Every node sends to every node, itself included, and all open their connections at the same time.
 void all_to_all(Node& node) {
     const int hosts = node.host.count();
     const int self = node.host.index();
@@ -231,7 +231,7 @@ TEST(Messages, StatisticsCountWhatWasCarried) {
 }
 
 TEST(Messages, FullAboveFourGibibytes) {
-    // Islands of data in a sea of zeros spare the sender's memory. No two lie 4 GiB apart.
+    // Only a few ranges hold data, to save the sender's memory. No two are 4 GiB apart.
     static constexpr std::size_t island = 64 * kib;
     static constexpr std::size_t stride = 100 * mib + 1;
     static constexpr std::size_t size = 41 * stride + island;

@@ -1,4 +1,4 @@
-// Busy is not dead: the progress thread stands in for a program that stops polling.
+// The progress thread serves the peers of a program that stops polling.
 #include <poll.h>
 
 #include <algorithm>

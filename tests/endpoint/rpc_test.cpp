@@ -19,7 +19,7 @@ void run_against_server(const Client& client, const rpc::Options& options = {}) 
         client(host, node, node.peers().insert(host.hear<Address>(1)));
     };
     const auto serve = [&](Host& host) {
-        std::vector<rpc::Request> held;  // They outlive the node.
+        std::vector<rpc::Request> held;  // These requests outlive the node.
         Domain domain = Scene{}.domain();
         rpc::Node node(domain, options);
         node.handle(echo, [](rpc::Request request) {
@@ -179,7 +179,7 @@ TEST(Rpc, AReplyDoesNotFollowAnIndexToAnotherPeer) {
 }
 
 TEST(Rpc, FullClientsThatTakeNoRepliesLeaveRoomForOthers) {
-    constexpr std::size_t calls = 40'000;  // Those of two clients are more than can wait to be sent.
+    constexpr std::size_t calls = 40'000;  // Two clients' replies overflow the server's send queue.
     const auto server = [](Host& host) {
         Domain domain = Scene{.peer_timeout = 0ms}.domain();
         rpc::Node node(domain);

@@ -19,7 +19,7 @@ inline constexpr std::size_t kib = 1024;
 inline constexpr std::size_t mib = 1024 * kib;
 inline constexpr std::size_t gib = 1024 * mib;
 
-/// A message that travels at once on every link, and one that waits at the sender for its receive.
+/// A size that is sent eagerly on every link, and one that goes by rendezvous.
 inline constexpr std::size_t small = 200;
 inline constexpr std::size_t large = mib + 13;
 /// One size for each way in which a link may move data.
@@ -67,10 +67,10 @@ std::vector<Completion> collect(Node& node, std::size_t count, Where where = Whe
 /// How an operation ended, whether it was refused when posted or failed later.
 Status outcome(CompletionQueue& queue, Status posted);
 
-/// Waits until so many messages wait for a receive.
+/// Waits until at least `count` unexpected messages have arrived.
 void await_unexpected(Node& node, std::size_t count, Where where = Where::current());
 
-/// One message each way, so that the session is open.
+/// One message each way, so that the connection is open.
 void greet(Node& node, int other, Where where = Where::current());
 
 inline constexpr std::uint64_t region_key = 0xb4a1d;

@@ -146,7 +146,7 @@ TEST(JobKey, OnlyItsHoldersAreHeard) {
             Node node(host, {.job_key = key}, Scene{.peer_timeout = 10 * short_timeout()}.domain());
             const Buffer source = pattern(small, 2);
             host.barrier();
-            // Strangers share no memory, so with shm alone there is no link on which to learn more.
+            // Different jobs share no memory, so with shm alone no link can report the key mismatch.
             const bool shm_alone = Settings::from_environment().devices == "shm";
             const Status refusal = shm_alone ? Status::unreachable : Status::job_key_mismatch;
             EXPECT_EQ(outcome(node.queue, node.endpoint.send(peer(0), source)), refusal);

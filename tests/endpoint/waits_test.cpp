@@ -131,7 +131,7 @@ TEST(Waits, IdleCostsUnderOnePercentOfACore) {
             sleeper.node().post_receive({}, {.from = peer(partner)});
             ASSERT_TRUE(sleeper.sleep(patience()) && sleeper.sleep(patience()));
             EXPECT_FALSE(sleeper.sleep(30ms));
-            // The first window may still hold the tail of the greeting, on a lossy link.
+            // On a lossy link, the first window may include resends of the greeting.
             std::chrono::nanoseconds used = window;
             for (int attempt = 0; attempt < 3 && used >= window / 100; ++attempt) {
                 const auto start = cpu_time(CLOCK_PROCESS_CPUTIME_ID);
@@ -185,7 +185,7 @@ TEST(Waits, InterruptEndsTheCurrentWaitOrTheNext) {
 TEST(Waits, InterruptWorksWhenTheProcessIsOutOfDescriptors) {
     run_nodes(1, [](Node& node) {
         Counter counter(node.domain);
-        EXPECT_EQ(counter.wait(1, 5ms), Status::timed_out);  // The domain has all it needs to sleep now.
+        EXPECT_EQ(counter.wait(1, 5ms), Status::timed_out);  // Opens the descriptors for sleeping.
         rlimit limit{};
         ::getrlimit(RLIMIT_NOFILE, &limit);
         limit.rlim_cur = 256;

@@ -17,7 +17,7 @@ enum class Form : std::uint8_t { text, bytes, libfabric, count };
 constexpr std::array<std::uint32_t, 5> formats = {ofi::AddressFormat::native, FI_ADDR_STR, FI_SOCKADDR,
                                                   FI_SOCKADDR_IN, FI_SOCKADDR_IN6};
 
-/// One that names nobody if the input is refused.
+/// Returns an empty Address if the input is refused.
 Address read(Input& input) try {
     const Form form = input.choose<Form>();
     const ofi::AddressFormat format(input.one_of(formats));

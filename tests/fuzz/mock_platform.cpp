@@ -1,6 +1,7 @@
 #include "tests/fuzz/mock_platform.hpp"
 
 #include <algorithm>
+#include <map>
 #include <utility>
 
 namespace braid::fuzz {

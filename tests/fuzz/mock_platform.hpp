@@ -2,7 +2,6 @@
 #pragma once
 
 #include <deque>
-#include <map>
 
 #include "datapath/progress/platform.hpp"
 #include "driver/rdma.hpp"
@@ -24,7 +23,7 @@ struct LinkState {
     static constexpr std::uint8_t slow_copies = 4;
     static constexpr std::uint8_t failing_copies = 8;
     static constexpr std::uint8_t narrow = 16;
-    static constexpr std::uint8_t broken_routes = 0xe0;  ///< All three, so that it is rare.
+    static constexpr std::uint8_t broken_routes = 0xe0;  ///< Needs all three bits, so it is rare.
 
     void set_conditions(std::uint8_t bits);
     bool is_reliable() const { return traits.reliability == driver::Reliability::reliable; }
@@ -45,7 +44,7 @@ struct LinkState {
     bool is_narrow = false;  ///< Large packets vanish on their way here.
     bool copies_wait = false;
     bool copies_fail = false;
-    bool routes_fail = false;  ///< Once.
+    bool routes_fail = false;  ///< For one poll.
 };
 
 /// Its links have these states, and its clock is `now`, which a sleep moves on.

@@ -68,7 +68,7 @@ struct Loan final : driver::RdmaWaiter {
 std::array<std::list<Loan>, 2> all_loans;
 int attach_error = 0;
 
-/// Stands in for the kernel. The other end of a copy is the peer's own business, so nothing moves.
+/// Replaces process_vm_readv and process_vm_writev. It checks the local buffer, and copies nothing.
 ssize_t attach(const iovec& local, bool writes_here) {
     const auto covers = [&](const Loan& loan) {
         const std::size_t offset = reinterpret_cast<std::uintptr_t>(local.iov_base) - loan.spot().address;

@@ -195,7 +195,7 @@ private:
         return found == parts_.end() ? nullptr : &*found;
     }
 
-    /// Whether it has dropped out over a failure, perhaps without a call to learn that from.
+    /// Whether the node has died or left the group, even if no call has reported that.
     static bool is_out(Node& node, GroupId group) { return !node.is_alive() || !node.engine().is_in(group); }
 
     void check_barrier(const Part& passer) {

@@ -14,7 +14,7 @@ std::vector<Outgoing> with_cookies(std::vector<Outgoing> batch) {
     return batch;
 }
 
-/// Offers the batch again and again without polling anyone, and returns how much of it was taken.
+/// Sends the batch repeatedly without polling anyone, and returns how much of it was taken.
 std::size_t flood(Side& from, std::span<const Outgoing> batch) {
     std::size_t taken = 0;
     for (int attempt = 0; attempt < 200 && taken < batch.size(); ++attempt) {

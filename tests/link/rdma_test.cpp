@@ -28,7 +28,7 @@ protected:
     Rdma& copier() const { return *a.link->rdma(); }
     Rdma& target() const { return *b.link->rdma(); }
 
-    /// A link may refuse while it sets itself up, so this and start() insist.
+    /// A link may refuse while it sets itself up, so this and start() retry.
     Window expose(Bytes bytes) {
         const LocalBuffer buffer{bytes, remote_memory.get()};
         std::optional<Window> window;
@@ -91,7 +91,7 @@ protected:
     std::unique_ptr<MemoryHandle> local_memory;
     std::shared_ptr<MemoryHandle> remote_memory;
     std::map<std::uint64_t, std::uint64_t>
-        offsets;  ///< By key: from an address to the latest window's name for it.
+        offsets;  ///< By key: the latest window's remote address minus its local one.
 };
 
 TEST_P(RdmaContract, CopiesExactlyItsBytesInTheRightDirection) {

@@ -16,7 +16,7 @@ TEST(Closing, APeersCleanCloseLeavesDirectedReceivesPosted) {
             must(fi_trecv(station.ep, nullptr, 0, nullptr, 1, 77, 0, context(1)));
             host.notify(1);
             host.await(1);
-            // Its failure shows that the close has been heard of.
+            // A send fails with FI_ESHUTDOWN once this end knows of the close.
             log_of([&] {
                 station.until([&] {
                     must(fi_tsend(station.ep, nullptr, 0, nullptr, 1, 0, context(3)));
@@ -67,7 +67,7 @@ TEST(LateCounters, CountOperationsThatWereUnderWayAndEveryLaterWrite) {
             station.complete();
         }
     };
-    // With FI_MR_ALLOCATED the region is one-sided, which the counter must end.
+    // With FI_MR_ALLOCATED the region is one-sided, and binding a counter must turn that off.
     run_pair(
         {.adjust_hints = [](fi_info& hints) { hints.domain_attr->mr_mode = FI_MR_ALLOCATED; }},
         [&](Host& host, Station& station) {

@@ -155,7 +155,7 @@ TEST(BesideTcp, TheQueueDrainsOnceTcpHasLeft) {
     });
 }
 
-// Without this, the tests above could pass beside a model that yields to anything, or to nothing.
+// The tests above are meaningful only if the TCP model itself is fair.
 TEST(TcpModel, FillsALinkAndSharesItWithItsLike) {
     for_each_seed(1, [](std::uint64_t seed) {
         Cluster cluster(seed, {Bottleneck{.queue_bytes = 100'000}.fabric()}, 0);

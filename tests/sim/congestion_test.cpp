@@ -233,7 +233,7 @@ TEST(Stalls, AReceiverThatSeldomPollsDoesNotCollapseTheWindow) {
 }
 
 TEST(ShallowQueue, ShrinksTheWindow) {
-    // The queue is too short for its delay to stand out, so only loss tells of it.
+    // The queue is too short for its delay to stand out, so loss is the only signal.
     for (const Duration jitter : {2us, 400us}) {
         const auto what = fmt::format("share lost at a 32 KiB queue, jitter {} us", microseconds(jitter));
         expect_between(0, 0.1, what, 3, [&](std::uint64_t seed) {

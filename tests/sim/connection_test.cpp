@@ -123,7 +123,7 @@ TEST(Opening, APeerThatIsNotPollingYetGetsItLater) {
         Cluster cluster(seed, {{}});
         cluster[1].stall(5s);
         EXPECT_LT(deliver_one(cluster, 0, 1), 5200ms);
-        // About 100 hellos wait for it, and each draws the other steps of a handshake.
+        // About 100 hellos wait for it, and each causes the other steps of a handshake.
         EXPECT_LT(cluster.fabric().counts.packets, 400);
     });
 }

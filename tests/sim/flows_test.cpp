@@ -14,7 +14,7 @@ constexpr std::size_t peers = 256;
 /// One for each peer, the budget, and some for the handshakes and goodbyes that pass while there are few
 /// rails.
 constexpr std::size_t most_flows_of_a_rank = peers + 96 + 32;
-/// As many come in, a host has 64 ranks, and a small host's table has 65,536 entries.
+/// Inbound flows double that. A host has 64 ranks, and a small conntrack table 65,536 entries.
 static_assert(most_flows_of_a_rank * 2 * 64 <= 65'536 * 3 / 4);
 
 /// Node 0 talks to all the others, and they only to it.

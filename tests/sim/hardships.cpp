@@ -1,4 +1,4 @@
-// Steps of a random program that tempt a transport to report a success that is false.
+// Steps of a random program in which a faulty transport would report success for a lost message.
 
 #include "tests/sim/program.hpp"
 
@@ -72,7 +72,7 @@ void Program::send_burst(std::size_t node, std::size_t to) {
     }
 }
 
-/// From well under it to well over it.
+/// From well under the peer timeout to well over it.
 Duration Program::about_the_peer_timeout() {
     return 1500ms + random_.up_to(2s);
 }

@@ -251,7 +251,7 @@ bool LocalConnection::hand_over_frames(const OutsideProcess& outside) {
     return took_all;
 }
 
-// `handled` lags as far as it may.
+// `handled` advances as late as the transport contract allows.
 void LocalConnection::on_taken(driver::Position end, bool is_tracked) {
     if (!is_tracked && !refused_) return;
     visible_ = end;

@@ -43,7 +43,7 @@ public:
     void pair_with(LocalConnection& other);
     /// The endpoint has asked for this connection.
     void open(driver::ConnectionHandler& handler);
-    /// It takes no frame, and then sends its handler to the network.
+    /// Refuses frames for `delay`, and then tells the handler to fall back to the network.
     void fall_back_after(Duration delay);
     /// True if anything happened.
     bool poll(const OutsideProcess& outside);

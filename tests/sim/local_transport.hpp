@@ -1,8 +1,7 @@
-// A simulated transport like shared memory. It takes each liberty that driver/transport.hpp allows, and
+// A simulated transport like shared memory. It uses every freedom that driver/transport.hpp allows, and
 // checks that the message layer keeps its side of that contract.
 #pragma once
 
-#include <deque>
 #include <map>
 #include <memory>
 

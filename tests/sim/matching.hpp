@@ -2,7 +2,6 @@
 // each receive gets its sender's oldest message that it accepts and no earlier receive has got.
 #pragma once
 
-#include <map>
 #include <optional>
 #include <vector>
 

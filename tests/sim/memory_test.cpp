@@ -1,4 +1,4 @@
-// A receiver that is short of memory or descriptors pushes back, and a reset that is lost is made good.
+// A receiver that is short of memory or descriptors pushes back, and a reset that is lost is sent again.
 #include <gtest/gtest.h>
 
 #include <algorithm>
@@ -204,7 +204,7 @@ TEST(OutOfDescriptors, WhatSucceededArrivesLongAfterItsSenderHasGone) {
     });
 }
 
-// The NIC tells the sender that all is well, so only the end of its lease makes it ask.
+// The NIC reports each send as delivered, so the sender probes only when its lease ends.
 TEST(LostReset, OnAReliableLinkIsMadeGood) {
     for_each_seed(3, [](std::uint64_t seed) {
         Cluster cluster(seed, {reliable_fabric()}, 2, neighbours);

@@ -192,7 +192,7 @@ bool Model::may_be_reported_lost(const Record& send) const {
     });
 }
 
-/// The send has succeeded at the transmit or delivery level. That also speaks for each earlier one that the
+/// The send has succeeded at the transmit or delivery level. That also guarantees each earlier send that the
 /// program regards as done. One that failed in an earlier connection has been reported by now.
 void Model::promise(Record& send) {
     send.promised = true;
@@ -224,7 +224,7 @@ void Model::check_status(const Record& record, Status status) const {
         allowed |= status == Status::peer_cancelled;
     if (record.region_closed_early) allowed |= status == Status::bad_key;
     if (is_disrupted(record.node, record.peer)) allowed |= is_peer_failure(status);
-    // It may be over before the target has had its say.
+    // At the inject level it may complete before the target refuses it.
     if (record.post.level == Level::inject && !fetches(record)) allowed |= status == Status::ok;
     check(allowed, "operation {} ended with \"{}\"", record.id, describe(status));
 }

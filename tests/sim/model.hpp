@@ -31,7 +31,7 @@ struct Record {
     // RMA has a region to itself.
     Scattered remote{};
     std::optional<MemoryRegion> region{};
-    Status refusal = Status::ok;  ///< The target must answer so.
+    Status refusal = Status::ok;  ///< The status that the target must answer.
     bool region_closed_early = false;
     std::vector<Range> ranges{};  ///< Of a batch.
     std::uint64_t source = 0;     ///< The id of the pattern that a read must find.

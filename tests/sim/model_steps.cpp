@@ -108,7 +108,7 @@ void Model::close(std::size_t node, Timeout linger) {
     const Duration took = cluster_.world.now() - start;
     check(took <= linger + 10ms, "close lingered too long");
 
-    // Successes come first: a failure that the program learns of only now excuses nothing that they promise.
+    // Record the successes first: a failure that only close() reports does not void their guarantees.
     const auto is_listed = [&](const Record& record) {
         return std::ranges::any_of(failures,
                                    [&](const Failure& f) { return f.completion.context == &record; });
@@ -166,7 +166,7 @@ std::vector<std::size_t> Model::nodes_beside(std::size_t node) const {
 void Model::close_region(Record& record) {
     if (!record.region) return;
     cluster_.world.trace("the region of {} closes", record.id);
-    // The ranges of a batch that are in bounds may land.
+    // The ranges of a batch that are in bounds may be written.
     const bool is_refused =
         record.refusal != Status::ok && (record.ranges.empty() || record.refusal != Status::out_of_bounds);
     if (record.kind == Operation::write && (is_refused || !record.accepted || record.has_no_effect)) {

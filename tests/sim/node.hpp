@@ -64,7 +64,7 @@ public:
     /// Takes each completion. Unset, they gather in `completions`.
     std::function<void(const Completion&)> on_completion;
     std::vector<Completion> completions;
-    /// If not, its polls leave the completions in the queue.
+    /// If false, polls leave the completions in the queue.
     bool reads_queue = true;
 
 private:

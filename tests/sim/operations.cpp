@@ -225,7 +225,7 @@ void Program::flush(std::size_t node) {
     model_.flush(node, only, random_timeout());
 }
 
-/// Sizes crowd around the limits at which protocols change.
+/// Most sizes are near the limits at which protocols change.
 std::size_t Program::random_size() {
     const std::uint64_t roll = random_.below(scenario_.brisk && random_.chance(0.9) ? 55 : 100);
     if (roll < 10) return 0;
@@ -285,7 +285,8 @@ Record& Program::prepare_post(Operation kind, std::size_t node, PeerId to, std::
     if (scenario_.brisk && random_.chance(0.7)) post.level = Level::transmit;
     if (kind != Operation::read && random_.chance(0.3)) post.data = record.id;
     if (kind == Operation::send || kind == Operation::write) {
-        post.copy = random_.chance(size <= max_inject_size ? 0.3 : 0.02);  // The latter must be refused.
+        // Now and then the copy is too large, and must be refused.
+        post.copy = random_.chance(size <= max_inject_size ? 0.3 : 0.02);
         post.quiet = post.copy && random_.chance(0.5);
     }
     return record;
@@ -317,7 +318,7 @@ void Program::give_rma_memory(Record& record, Buffer content) {
     }
 }
 
-/// An empty read draws the keys of a one-sided region. They may or may not come before the operation starts.
+/// An empty read fetches the keys of a one-sided region. They may arrive after the operation starts.
 void Program::fetch_keys(const Record& user, RemoteMemory region) {
     Record& record = model_.prepare(Operation::read, user.node, user.peer, 0);
     record.region_closed_early = true;  // It borrows the region, which may close at any time.

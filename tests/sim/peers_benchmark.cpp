@@ -22,7 +22,7 @@ constexpr std::size_t timed_rounds = 5000;
 
 struct Script {
     std::size_t peers = 0;
-    std::size_t talkers = 0;  ///< Once all have had their say, only so many take turns.
+    std::size_t talkers = 0;  ///< How many peers go on sending after the first round.
     std::vector<Address> addresses{};
     /// The packets, each behind its size, and a zero for each poll. In one block, so that the heap is not
     /// left in pieces when the spokes are gone.

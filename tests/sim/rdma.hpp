@@ -18,9 +18,9 @@ class Transfers {
 public:
     /// Whether a peer or a NIC could still touch any of these bytes.
     bool reaches(ConstBytes memory) const;
-    /// But for the windows of open regions.
+    /// Whether no copy or window is left, ignoring the windows of open regions.
     bool empty() const;
-    /// Keys rise.
+    /// Keys only increase.
     std::uint64_t last_key() const { return last_id_; }
 
 private:

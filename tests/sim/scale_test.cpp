@@ -60,7 +60,7 @@ TEST(Scale, TenThousandActivePeers) {
         Node& hub = cluster[0];
         hub.on_completion = [](const Completion& done) { EXPECT_EQ(done.status, Status::ok); };
 
-        // Each peer has its say and then vanishes without a word, so that the test stays small.
+        // Each peer sends and then crashes, so that the test stays small.
         const std::int64_t before = hub.heap().bytes_held;
         for (Station station = 2; station < 2 + count && !has_failed(); ++station) {
             Node spoke(cluster.world, {&cluster.fabric()}, station, {});

@@ -3,7 +3,7 @@
 namespace braid::sim {
 namespace {
 
-/// Each fault is absent from most seeds, so that the others are not always drowned by it.
+/// Each fault is absent from most seeds, so that it does not always mask the others.
 double sometimes(Random& random, std::initializer_list<double> chances) {
     return random.chance(0.4) ? random.pick(chances) : 0;
 }

@@ -3,7 +3,6 @@
 #include <gtest/gtest.h>
 #include <unistd.h>
 
-#include <array>
 #include <csignal>
 #include <cstdlib>
 #include <optional>
@@ -54,7 +53,7 @@ void for_each_seed(std::uint64_t count, const std::function<void(std::uint64_t)>
 }
 
 void fail(const std::string& why) {
-    // What follows the first failure is mostly its echo.
+    // Later failures are mostly consequences of the first.
     if (!has_failed()) ADD_FAILURE() << why;
 }
 

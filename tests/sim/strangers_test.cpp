@@ -1,4 +1,4 @@
-// Who is heard: replays, old incarnations, strangers, job keys and packets that make no sense.
+// Which packets are accepted: replays, old incarnations, strangers, job keys and malformed packets.
 #include <gtest/gtest.h>
 
 #include "datapath/wire/packet.hpp"

@@ -24,7 +24,7 @@ struct Station {
     Endpoint endpoint;
 };
 
-/// It knows a client only for as long as it owes it an echo.
+/// A client is in the server's table only while an echo to it is pending.
 class Server {
 public:
     static constexpr std::size_t slot_count = 128;
@@ -54,7 +54,7 @@ class Client {
 public:
     static constexpr std::size_t counter_count = 8;
 
-    /// Its atomics go to that one of each server's counters.
+    /// `counter` is the index of the counter that its atomics add to on each server.
     Client(std::uint64_t seed, std::size_t counter);
 
     PeerId meet(const Address& server) { return station_.table.insert(server); }

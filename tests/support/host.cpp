@@ -35,7 +35,7 @@ bool is_model_at_work(pid_t pid) {
     return false;
 }
 
-// A host that has ended needs no telling, so errors are not reported.
+// Errors are ignored, because the receiving host may have ended.
 void write_all(int socket, const void* from, std::size_t size) {
     const char* next = static_cast<const char*>(from);
     while (size > 0) {

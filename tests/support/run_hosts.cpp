@@ -9,7 +9,6 @@
 #include <csignal>
 #include <cstring>
 #include <memory>
-#include <system_error>
 
 #include "tests/support/hosts.hpp"
 #include "tests/support/memory_hooks.hpp"
@@ -153,7 +152,7 @@ bool replay_reports(int file) {
 void run_hosts(const std::vector<Body>& bodies, const HostOptions& options) {
     const int count = static_cast<int>(bodies.size());
     const Mapping shared(count * sizeof(HostState), Mapping::Sharing::across_fork);
-    // This is no memory of the test's.
+    // The harness's own state must stay in host memory.
     if (memory_hooks != nullptr) memory_hooks->unmapped(shared.bytes());
     const std::span hosts(reinterpret_cast<HostState*>(shared.data()), count);
     std::uninitialized_default_construct(hosts.begin(), hosts.end());

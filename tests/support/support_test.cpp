@@ -1,4 +1,4 @@
-// A harness that lost a failure would make every other test worthless.
+// The harness itself: every kind of failure in a host must fail the test.
 #include <gtest/gtest-spi.h>
 
 #include <csignal>

@@ -96,7 +96,7 @@ TEST(DataCheck, OneFlippedBitFailsEveryTest) {
             host.tell(0, shared.address());
             const PeerId peer = shared.accept();
             BraidChannel plain(shared, peer);
-            DamagingChannel damaging(shared, peer);  // A call's bytes pass no channel at its client.
+            DamagingChannel damaging(shared, peer);  // An RPC client has no channel, so damage the server's.
             serve(test.name == "rpc" ? damaging : plain);
         };
         test::run_hosts({client, server});

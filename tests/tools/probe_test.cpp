@@ -15,7 +15,7 @@ using namespace std::chrono_literals;
 constexpr Timeout long_enough = 60s;
 constexpr const char* loopback = "udp:lo+paths=2+mtu=1500";
 
-/// Its progress thread does the answering.
+/// An endpoint whose progress thread answers probes.
 struct Answerer {
     Domain domain{Settings{.devices = loopback, .job_key = "ours"}};
     AddressTable peers{domain};

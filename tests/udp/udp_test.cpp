@@ -3,8 +3,6 @@
 #include <netinet/ip.h>
 #include <netinet/udp.h>
 
-#include <algorithm>
-
 #include "driver/ip/address.hpp"
 #include "driver/selection.hpp"
 #include "driver/udp/socket.hpp"

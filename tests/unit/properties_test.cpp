@@ -1,4 +1,4 @@
-// Properties, each against a model too simple to be wrong. RapidCheck prints the case that breaks one.
+// Properties, each against a simple reference model. RapidCheck prints the case that breaks one.
 
 #include <gtest/gtest.h>
 #include <rapidcheck.h>

@@ -32,7 +32,7 @@ public:
     std::vector<wire::Serial> sent;
 };
 
-/// Keeps the frames that it is given, and takes none before its turn.
+/// Keeps the frames that it is given, and refuses those that arrive out of order.
 struct RecordingHandler final : driver::ConnectionHandler {
     std::size_t on_frames(ConstBytes frames) noexcept override {
         bytes.insert(bytes.end(), frames.begin(), frames.end());

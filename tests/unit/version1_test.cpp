@@ -1,4 +1,4 @@
-// What release 0.1.0 left behind, and what happens when an endpoint meets it. See tests/data/wire-v1.
+// Stored packets and addresses of release 0.1.0, and how an endpoint treats them. See tests/data/wire-v1.
 #include <arpa/inet.h>
 #include <gtest/gtest.h>
 #include <sys/socket.h>

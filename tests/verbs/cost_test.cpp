@@ -112,7 +112,7 @@ TEST(NicCost, SteadyTrafficAllocatesNothingAndMakesNoSystemCallButRegistration) 
             EXPECT_EQ(cost.rdma_bytes, size == bulk ? 2 * bulk * Pair::trips : 0) << size;
         }
 
-        // The counts can fail: a buffer that is not pinned has to be registered.
+        // Checks that the counts work: a buffer that is not pinned has to be registered.
         const Mapping memory(2 * bulk);
         const Cost cost = pair.cost_of(memory);
         EXPECT_NE(cost.calls, cost.calls_of_the_provider());

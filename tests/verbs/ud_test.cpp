@@ -14,7 +14,7 @@ using namespace braid::verbs;
 
 class Ud : public Contract {
 protected:
-    /// Offers one datagram again and again, as the wire loses some.
+    /// Sends one datagram repeatedly, as the wire loses some.
     void bombard(Route route, const Payload& payload) {
         send(a, route, datagrams(Payloads(20, payload)));
         settle();
