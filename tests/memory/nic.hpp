@@ -4,15 +4,12 @@
 #include <dlfcn.h>
 
 #include "tests/endpoint/scene.hpp"
+#include "tests/support/endpoints.hpp"
 
 namespace braid::test {
 
 /// Goes by RDMA, and is small enough for an emulated guest.
 inline constexpr std::size_t bulk = 256 * kib;
-
-inline LinkStatistics link_of(const Node& node) {
-    return node.endpoint.statistics().links.at(0);
-}
 
 inline RegistrationStatistics registrations_of(const Node& node) {
     return node.endpoint.statistics().registrations;

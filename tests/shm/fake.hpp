@@ -3,7 +3,6 @@
 
 #include <deque>
 #include <functional>
-#include <map>
 
 #include "driver/transport.hpp"
 #include "tests/support/hosts.hpp"

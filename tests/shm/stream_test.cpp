@@ -2,7 +2,6 @@
 #include <sys/syscall.h>
 
 #include <cstring>
-#include <thread>
 
 #include "tests/shm/fake.hpp"
 #include "tests/shm/probes.hpp"
