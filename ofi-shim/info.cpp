@@ -67,7 +67,7 @@ Location wanted_location(const Request& request, const fi_info& hints, AddressFo
     return wanted;
 }
 
-void describe_location(const Location& place, const ProviderTraits& traits, fi_info& out) {
+void describe_location(const Location& place, fi_info& out) {
     if (AddressFormat(out.addr_format).is_socket()) {
         out.addr_format = socket_of(*place.source).ss_family == AF_INET ? FI_SOCKADDR_IN : FI_SOCKADDR_IN6;
     }
@@ -81,7 +81,12 @@ void describe_location(const Location& place, const ProviderTraits& traits, fi_i
         out.dest_addrlen = destination.size();
     }
     out.domain_attr->name = duplicate<char>(place.domain);
-    out.nic = make_nic(place.device, !traits.nic_kind.empty());
+}
+
+/// libfabric's socket providers describe no NIC, and on EC2 aws-ofi-nccl refuses one that is no RDMA device.
+/// A program that names no provider may count on one.
+bool describes_nic(const Request& request, const ProviderTraits& traits) {
+    return traits.nic_kind != "udp" || request.is_beside_own_name;
 }
 
 /// aws-ofi-nccl and NIXL take each entry for a NIC, and pair those with GPUs by their PCI addresses. NIXL
@@ -122,7 +127,9 @@ std::vector<Info> entries_for_domains(const Request& request, fi_info& common, c
             if (entries.empty() && &domain == &domains.back()) throw;
             continue;
         }
-        describe_location(domain, survey.traits, *entry);
+        describe_location(domain, *entry);
+        if (describes_nic(request, survey.traits))
+            entry->nic = make_nic(domain.device, !survey.traits.nic_kind.empty());
         entries.push_back(std::move(entry));
     }
     if (lists_efa_direct(hints, type, survey)) {

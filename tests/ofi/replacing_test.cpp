@@ -98,12 +98,22 @@ TEST(Replacing, TcpHasAnEntryForEachInterface) {
         for (const fi_info* entry : entries_of(list)) {
             EXPECT_EQ(entry->addr_format, FI_SOCKADDR_IN);
             EXPECT_EQ(entry->domain_attr->mr_key_size, 8);
-            EXPECT_STREQ(entry->nic->device_attr->name, entry->domain_attr->name);
-            EXPECT_STREQ(entry->nic->link_attr->network_type, "Ethernet");
+            EXPECT_EQ(entry->nic, nullptr);
         }
+        const Info as_verbs = get_info(reliable_hints("verbs").get());
+        EXPECT_STREQ(as_verbs->nic->device_attr->name, "wire0");
+        EXPECT_STREQ(as_verbs->nic->link_attr->network_type, "Ethernet");
         EXPECT_EQ(domains_under("tcp", "10.77.1.1"), Names{"wire1"});
         EXPECT_EQ(domains_under("braid"), Names{"wire0"});
         EXPECT_EQ(devices_of("tcp", "wire1"), "udp:wire1,shm");
+    });
+}
+
+TEST(Replacing, ARequestWithNoNameGetsANicInEachEntry) {
+    run_filtered([] {
+        const Info list = get_info(reliable_hints(nullptr).get());
+        EXPECT_FALSE(entries_of(list, "tcp").empty());
+        for (const fi_info* entry : entries_of(list)) EXPECT_NE(entry->nic, nullptr);
     });
 }
 
