@@ -7,8 +7,6 @@
 namespace braid::test::chaos {
 namespace {
 
-using Pair = std::pair<WorkerId, WorkerId>;
-
 /// The initiator has checked the bytes of a plain write or a read by itself.
 bool is_counted_on_arrival(Kind kind) {
     return kind != Kind::write && kind != Kind::read;
@@ -58,7 +56,7 @@ void check_arrivals(const Journal& journal, std::uint32_t first) {
     }
 }
 
-bool are_all_in_touch(const Journal& journal, std::uint32_t first) {
+std::optional<Pair> find_pair_out_of_touch(const Journal& journal, std::uint32_t first) {
     std::set<Pair> missing;
     for (const WorkerId source : journal.worker_at) {
         for (const WorkerId target : journal.worker_at) missing.emplace(source, target);
@@ -67,7 +65,7 @@ bool are_all_in_touch(const Journal& journal, std::uint32_t first) {
         const Entry& entry = journal.entries[index];
         if (entry.outcome == Outcome::succeeded) missing.erase({entry.source, entry.target});
     }
-    return missing.empty();
+    return missing.empty() ? std::nullopt : std::optional(*missing.begin());
 }
 
 }  // namespace braid::test::chaos

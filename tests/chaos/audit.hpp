@@ -18,7 +18,9 @@ std::optional<Debt> find_debt(const Journal& journal, std::uint32_t first);
 /// Throws if an operation, from `first` on, has arrived more often than it may.
 void check_arrivals(const Journal& journal, std::uint32_t first);
 
-/// Whether each of the present workers has succeeded with each, itself included, from `first` on.
-bool are_all_in_touch(const Journal& journal, std::uint32_t first);
+using Pair = std::pair<WorkerId, WorkerId>;
+
+/// Two present workers, or one twice, of which the first has had no success with the second from `first` on.
+std::optional<Pair> find_pair_out_of_touch(const Journal& journal, std::uint32_t first);
 
 }  // namespace braid::test::chaos

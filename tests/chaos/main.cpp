@@ -45,8 +45,11 @@ private:
         }
 
         const std::uint32_t first_after = journal_.entry_count;
-        if (!crew_.await([&] { return are_all_in_touch(journal_, first_after); }))
-            throw std::runtime_error("breach: some workers do not reach each other after the faults");
+        std::optional<Pair> apart;
+        if (!crew_.await([&] { return !(apart = find_pair_out_of_touch(journal_, first_after)); }) && apart) {
+            throw std::runtime_error(fmt::format(
+                "breach: worker {} does not reach worker {} after the faults", apart->first, apart->second));
+        }
 
         pause();
         std::optional<Debt> debt;
