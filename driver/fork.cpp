@@ -7,6 +7,8 @@
 #include <mutex>
 #include <set>
 
+#include "driver/grow.hpp"
+
 namespace braid::driver {
 namespace {
 
@@ -40,15 +42,18 @@ bool Birthplace::is_here() const {
 
 PrivateDescriptor::PrivateDescriptor(const std::function<int()>& open) {
     const std::lock_guard lock(descriptors_lock);
-    fd_ = open();
-    if (fd_ < 0) return;
-    try {
+    // The entry is allocated first. Closing a socket that was just accepted would lose what it holds.
+    std::set<int>::node_type entry;
+    const bool has_entry = try_to_grow([&] {
         if (descriptors == nullptr) descriptors = new std::set<int>;
-        descriptors->insert(fd_);
-    } catch (const std::bad_alloc&) {
-        close(std::exchange(fd_, -1));
+        entry = std::set<int>{-1}.extract(-1);
+    });
+    if (!has_entry) {
         errno = ENOMEM;
+        return;
     }
+    fd_ = entry.value() = open();
+    if (fd_ >= 0) descriptors->insert(std::move(entry));
 }
 
 PrivateDescriptor::~PrivateDescriptor() {

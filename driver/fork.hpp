@@ -21,6 +21,7 @@ class PrivateDescriptor {
 public:
     PrivateDescriptor() = default;
     /// Runs `open` under a lock that fork also takes, so that no child misses the descriptor. Keeps errno.
+    /// Without memory, it does not run `open`, and errno is ENOMEM.
     explicit PrivateDescriptor(const std::function<int()>& open);
     PrivateDescriptor(PrivateDescriptor&& other) noexcept { *this = std::move(other); }
     PrivateDescriptor& operator=(PrivateDescriptor&& other) noexcept {

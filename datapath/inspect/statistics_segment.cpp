@@ -41,6 +41,7 @@ std::unique_ptr<StatisticsSegment> StatisticsSegment::open(bool has_progress_thr
     segment->request_pipe_ =
         driver::PrivateDescriptor([&] { return pipe2(ends, O_CLOEXEC | O_NONBLOCK) == 0 ? ends[0] : -1; });
     segment->pipe_writer_ = driver::PrivateDescriptor([&] { return ends[1]; });
+    if (segment->request_pipe_ && !segment->pipe_writer_) close(ends[1]);
 
     struct stat pipe{};
     if (segment->request_pipe_ && segment->pipe_writer_ && fstat(ends[0], &pipe) == 0) {

@@ -27,6 +27,7 @@ shm_endpoint_test = executable(
   'endpoint_test.cpp',
   'fallback_test.cpp',
   'prompt_progress_test.cpp',
+  'shortage_test.cpp',
   link_with: allocation_counter,
   link_whole: shm_probes,
   dependencies: [core_dep, test_support_dep],

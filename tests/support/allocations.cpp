@@ -1,5 +1,6 @@
 #include "tests/support/allocations.hpp"
 
+#include <cstdint>
 #include <cstdlib>
 #include <new>
 #include <stdexcept>
@@ -11,14 +12,13 @@ namespace {
 using braid::test::memory_hooks;
 
 thread_local std::size_t allocations = 0;
-thread_local bool is_out_of_memory = false;
+thread_local std::size_t last_allowed = SIZE_MAX;
 
 }  // namespace
 
 // Not inlined, or the compiler would see malloc paired with delete.
 [[gnu::noinline]] void* operator new(std::size_t size) {
-    ++allocations;
-    if (is_out_of_memory) throw std::bad_alloc();
+    if (++allocations > last_allowed) throw std::bad_alloc();
     if (memory_hooks != nullptr) {
         if (void* memory = memory_hooks->allocate(size, __builtin_return_address(0))) return memory;
     }
@@ -43,15 +43,16 @@ std::size_t allocations_during(const std::function<void()>& work) {
     return allocations - before;
 }
 
-void without_memory(const std::function<void()>& work) {
-    is_out_of_memory = true;
+std::size_t without_memory(const std::function<void()>& work, std::size_t allowed) {
+    last_allowed = allocations + allowed;
     try {
-        allocations_during(work);
+        const std::size_t count = allocations_during(work);
+        last_allowed = SIZE_MAX;
+        return count;
     } catch (...) {
-        is_out_of_memory = false;  // GoogleTest needs memory to report the exception.
+        last_allowed = SIZE_MAX;  // GoogleTest needs memory to report the exception.
         throw;
     }
-    is_out_of_memory = false;
 }
 
 }  // namespace braid::test
