@@ -133,8 +133,8 @@ fi_ops_cq* ops_for(fi_cq_format format) {
     }
 }
 
-/// Returns how many bytes it wrote.
-std::size_t write_error_data(const Failure& failure, AddressFormat format, std::span<char> out) {
+/// Returns how many bytes it wrote. Without memory it leaves the address out, since the entry has been taken.
+std::size_t write_error_data(const Failure& failure, AddressFormat format, std::span<char> out) try {
     const Status status = failure.completion.status;
     if (status == Status::unknown_sender) return format.encode(failure.address).copy(out.data(), out.size());
     if (!has_text(status)) return 0;
@@ -142,6 +142,9 @@ std::size_t write_error_data(const Failure& failure, AddressFormat format, std::
     std::string text = describe(status);
     if (failure.address != Address()) text += " (peer " + failure.address.to_string() + ")";
     return std::min(out.size(), copy_text(text, out.data(), out.size()));
+} catch (const std::bad_alloc&) {
+    const Status status = failure.completion.status;
+    return has_text(status) ? std::min(out.size(), copy_text(describe(status), out.data(), out.size())) : 0;
 }
 
 }  // namespace

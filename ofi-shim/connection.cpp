@@ -35,6 +35,7 @@ ConnectionCallback Connection::start() {
         endpoint_.bindings.events ? endpoint_.bindings.events : endpoint_.domain->events;
     require(bool(events), FI_ENOEQ, "bind an event queue before fi_connect and fi_accept");
     endpoint_.enable();
+    reserved_ = EventQueue::reserve(2);  // For its outcome, and for its end.
     events_ = Use(*events);
     return [this](const ConnectionEvent& event) { report(event); };
 }
@@ -78,15 +79,16 @@ void Connection::report(const ConnectionEvent& event) {
     using Kind = ConnectionEvent::Kind;
     fid& self = endpoint_.fid;
     switch (event.kind) {
-    case Kind::connected: return events_->report_connection(FI_CONNECTED, self, event.private_data);
-    case Kind::ended: return events_->report_connection(FI_SHUTDOWN, self, {});
-    case Kind::rejected: return events_->report_failure(self, FI_ECONNREFUSED, event.private_data);
+    case Kind::connected:
+        return events_->report_connection(reserved_, FI_CONNECTED, self, event.private_data);
+    case Kind::ended: return events_->report_connection(reserved_, FI_SHUTDOWN, self, {});
+    case Kind::rejected: return events_->report_failure(reserved_, self, FI_ECONNREFUSED, event.private_data);
     default: break;
     }
     int error = error_number(event.cause);
     if (event.cause == Status::closed) error = FI_ECANCELED;
     if (event.cause == Status::peer_closed) error = request_ != nullptr ? FI_ECONNABORTED : FI_ECONNREFUSED;
-    events_->report_failure(self, error, {});
+    events_->report_failure(reserved_, self, error, {});
 }
 
 }  // namespace braid::ofi

@@ -4,6 +4,7 @@
 #include <rdma/fi_cm.h>
 
 #include "ofi-shim/endpoint.hpp"
+#include "ofi-shim/event_queue.hpp"
 
 namespace braid::ofi {
 
@@ -40,6 +41,7 @@ private:
     std::shared_ptr<ConnectionRequest> request_;
     std::optional<Address> peer_;
     Use<EventQueue> events_;
+    EventQueue::Events reserved_;
 };
 
 }  // namespace braid::ofi

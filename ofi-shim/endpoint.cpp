@@ -194,7 +194,7 @@ void Endpoint::bind_counter(Counter& counter, std::uint64_t flags) {
                options_.counters);
 }
 
-void Endpoint::enable() {
+void Endpoint::enable() try {
     if (core != nullptr) return;
     if (parent_) return parent_->enable(*this);
     require(bindings.addresses || connection_, FI_ENOAV,
@@ -208,6 +208,9 @@ void Endpoint::enable() {
     if (!transmit_queue) transmit_queue = Use(*receive_queue);
     if (!receive_queue) receive_queue = Use(*transmit_queue);
     open();
+} catch (...) {
+    core = nullptr;  // Or the next call would succeed with steps left out.
+    throw;
 }
 
 void Endpoint::open() {

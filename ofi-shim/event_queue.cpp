@@ -11,10 +11,9 @@ const char* explain(EventQueue& /*queue*/, int error, const void* /*data*/, char
 }
 
 template <class Entry>
-std::string bytes_of(const Entry& entry, ConstBytes tail = {}) {
-    std::string bytes(reinterpret_cast<const char*>(&entry), sizeof entry);
+void fill(std::string& bytes, const Entry& entry, ConstBytes tail = {}) {
+    bytes.assign(reinterpret_cast<const char*>(&entry), sizeof entry);
     if (!tail.empty()) bytes.append(reinterpret_cast<const char*>(tail.data()), tail.size());
-    return bytes;
 }
 
 /// fi_eq_cm_entry, less its flexible array.
@@ -42,6 +41,9 @@ EventQueue::EventQueue(Fabric& fabric, const fi_eq_attr& attributes, void* conte
       wakeup_queue_(wakeup_domain_),
       wait_object_(wakeup_queue_, attributes.wait_obj, attributes.wait_set) {
     ops = &event_ops;
+    // Only the first push allocates.
+    if (wakeup_queue_->push({}) != Status::ok) throw std::bad_alloc();
+    clear_wakeup();
 }
 
 ssize_t EventQueue::read(std::uint32_t* kind, void* buffer, std::size_t length, std::uint64_t flags) {
@@ -99,38 +101,61 @@ ssize_t EventQueue::write(std::uint32_t kind, const void* buffer, std::size_t le
 }
 
 void EventQueue::report(std::uint32_t kind, const fi_eq_entry& entry, int error) {
-    push({kind, bytes_of(entry), error});
+    Event event{.kind = kind, .error = error};
+    fill(event.bytes, entry);
+    push(std::move(event));
 }
 
-void EventQueue::report_connection(std::uint32_t kind, struct fid& object, ConstBytes private_data,
-                                   Info info) {
-    std::string bytes = bytes_of(ConnectionEntry{&object, info.get()}, private_data);
-    push({.kind = kind, .bytes = std::move(bytes), .connection = &object, .info = std::move(info)});
+EventQueue::Events EventQueue::reserve(std::size_t count) {
+    Events reserved(count);
+    for (Event& event : reserved) event.bytes.reserve(sizeof(fi_eq_entry) + max_private_data);
+    return reserved;
 }
 
-void EventQueue::report_failure(struct fid& object, int error, ConstBytes private_data) {
-    const fi_eq_entry entry{.fid = &object, .context = object.context};
-    push({.bytes = bytes_of(entry, private_data), .error = error, .connection = &object});
+void EventQueue::report_connection(Events& reserved, std::uint32_t kind, struct fid& object,
+                                   ConstBytes private_data, Info info) {
+    Event& event = reserved.front();
+    fill(event.bytes, ConnectionEntry{&object, info.get()}, private_data);
+    event.kind = kind;
+    event.connection = &object;
+    event.info = std::move(info);
+    push_first_of(reserved);
+}
+
+void EventQueue::report_failure(Events& reserved, struct fid& object, int error, ConstBytes private_data) {
+    Event& event = reserved.front();
+    fill(event.bytes, fi_eq_entry{.fid = &object, .context = object.context}, private_data);
+    event.error = error;
+    event.connection = &object;
+    push_first_of(reserved);
 }
 
 // Requests are rejected after `mutex_` is released. Rejecting takes the listener's domain lock, and the
 // listener holds that lock while it reports here.
 void EventQueue::forget(const struct fid* object) {
-    std::vector<Info> requests;
+    Events dropped;
     {
         const std::lock_guard lock(mutex_);
-        for (Event& event : events_) {
-            if (event.connection == object && event.info) requests.push_back(std::move(event.info));
+        for (auto next = events_.begin(); next != events_.end();) {
+            const auto event = next++;
+            if (event->connection == object) dropped.splice(dropped.end(), events_, event);
         }
-        std::erase_if(events_, [&](const Event& event) { return event.connection == object; });
         clear_wakeup();
     }
-    for (const Info& request : requests) fi_close(request->handle);
+    for (const Event& event : dropped) {
+        if (event.info) fi_close(event.info->handle);
+    }
 }
 
 void EventQueue::push(Event event) {
+    Events one;
+    one.push_back(std::move(event));
+    push_first_of(one);
+}
+
+void EventQueue::push_first_of(Events& events) {
     const std::lock_guard lock(mutex_);
-    events_.push_back(std::move(event));
+    events_.splice(events_.end(), events, events.begin());
     if (events_.size() == 1) wakeup_queue_->push({});
 }
 

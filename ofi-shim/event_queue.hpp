@@ -1,6 +1,6 @@
 #pragma once
 
-#include <deque>
+#include <list>
 #include <mutex>
 #include <string>
 
@@ -15,6 +15,16 @@ namespace braid::ofi {
 /// and registrations.
 class EventQueue : public Object<EventQueue, fid_eq> {
 public:
+    struct Event {
+        std::uint32_t kind = FI_NOTIFY;
+        std::string bytes{};
+        int error = 0;
+        /// With these, `bytes` is an entry and then private data.
+        const struct fid* connection = nullptr;
+        Info info{};
+    };
+    using Events = std::list<Event>;
+
     EventQueue(Fabric& fabric, const fi_eq_attr& attributes, void* context);
 
     int control(int command, void* argument) { return wait_object_.control(command, argument); }
@@ -28,29 +38,25 @@ public:
 
     /// An event of the provider's own. A non-zero `error` makes it an error entry.
     void report(std::uint32_t kind, const fi_eq_entry& entry, int error = 0);
-    /// An fi_eq_cm_entry. `info` is that of a request.
-    void report_connection(std::uint32_t kind, struct fid& object, ConstBytes private_data, Info info = {});
-    void report_failure(struct fid& object, int error, ConstBytes private_data);
+
+    /// Room for the events of a connection, which could not be reported again if memory ran out then.
+    static Events reserve(std::size_t count);
+    /// An fi_eq_cm_entry. `info` is that of a request. This and report_failure() use up one reserved event.
+    void report_connection(Events& reserved, std::uint32_t kind, struct fid& object, ConstBytes private_data,
+                           Info info = {});
+    void report_failure(Events& reserved, struct fid& object, int error, ConstBytes private_data);
     /// Drops the unread connection events of an object that closes, and rejects its unread requests.
     void forget(const struct fid* object);
 
 private:
-    struct Event {
-        std::uint32_t kind = FI_NOTIFY;
-        std::string bytes{};
-        int error = 0;
-        /// With these, `bytes` is an entry and then private data.
-        const struct fid* connection = nullptr;
-        Info info{};
-    };
-
     void push(Event event);
+    void push_first_of(Events& events);
     void pop() noexcept;
     void clear_wakeup() noexcept;
 
     Use<Fabric> fabric_;
     std::mutex mutex_;
-    std::deque<Event> events_;
+    Events events_;
     std::array<char, max_private_data> error_data_{};  ///< For callers that bring no buffer.
     /// Holds one completion while there are events, so that waits for events can use Braid's waits.
     braid::Domain wakeup_domain_;

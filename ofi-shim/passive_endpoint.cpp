@@ -119,14 +119,14 @@ Status ConnectionRequest::reject(ConstBytes private_data) {
 }
 
 void ConnectionRequest::reject_abandoned(const Fabric& fabric) {
-    std::vector<std::shared_ptr<ConnectionRequest>> abandoned;
-    {
+    const auto find_abandoned = [&]() -> std::shared_ptr<ConnectionRequest> {
         const std::lock_guard lock(handles().mutex);
         for (const auto& [handle, request] : handles().requests) {
-            if (request->fabric_ == &fabric && !request->is_attached_) abandoned.push_back(request);
+            if (request->fabric_ == &fabric && !request->is_attached_) return request;
         }
-    }
-    for (const auto& request : abandoned) request->reject({});
+        return nullptr;
+    };
+    while (const auto request = find_abandoned()) request->reject({});
 }
 
 /// The caller must hold a reference to the request, since this drops the one in handles().
@@ -231,15 +231,11 @@ void PassiveEndpoint::report(const ConnectionEvent& event) {
         replace_address(info->dest_addr, info->dest_addrlen, format_.encode(event.address));
     const auto request = std::make_shared<ConnectionRequest>(*fabric_, listener_, event.address);
     info->handle = request.get();
+    EventQueue::Events reserved = EventQueue::reserve(1);
 
     const std::lock_guard lock(handles().mutex);
     handles().requests[request.get()] = request;
-    try {
-        events_->report_connection(FI_CONNREQ, fid, event.private_data, std::move(info));
-    } catch (...) {
-        handles().requests.erase(request.get());
-        throw;
-    }
+    events_->report_connection(reserved, FI_CONNREQ, fid, event.private_data, std::move(info));
 }
 
 }  // namespace braid::ofi

@@ -25,18 +25,32 @@ Completion peek_completion(const Arrival& arrival, void* context) noexcept {
             .has_data = arrival.data.has_value()};
 }
 
-Status peek(Endpoint& endpoint, const ReceiveOptions& options, std::uint64_t flags) noexcept {
-    braid::Endpoint& core = *endpoint.core;
+Completion miss_completion(const ReceiveOptions& options) noexcept {
+    Completion miss = peek_completion({.tag = *options.tag}, options.context);
+    miss.status = Status::no_message;
+    return miss;
+}
+
+Completion look(braid::Endpoint& core, const ReceiveOptions& options, std::uint64_t flags) noexcept {
     const bool takes = (flags & (FI_CLAIM | FI_DISCARD)) != 0;
     const std::optional<Arrival> arrival = takes ? core.claim(options) : core.peek(options);
-    if (!arrival) return complete_miss(endpoint, options);
+    if (!arrival) return miss_completion(options);
     if ((flags & FI_DISCARD) != 0) {
         core.discard(arrival->claim);
     } else if (takes) {
         *static_cast<Claimed*>(options.context) = {arrival->claim, arrival->length, arrival->tag,
                                                    arrival->peer};
     }
-    return endpoint.complete_receive(peek_completion(*arrival, options.context));
+    return peek_completion(*arrival, options.context);
+}
+
+// The entry is reserved first, because a claim or a discard cannot be undone.
+Status peek(Endpoint& endpoint, const ReceiveOptions& options, std::uint64_t flags) noexcept {
+    if (!endpoint.bindings.receive_queue) return Status::invalid_argument;
+    const Placed<braid::CompletionQueue>& queue = endpoint.bindings.receive_queue->core;
+    const Status status = queue->reserve();
+    if (status == Status::ok) queue->push_reserved(look(*endpoint.core, options, flags));
+    return status;
 }
 
 Status discard_claimed(Endpoint& endpoint, void* context) noexcept {
@@ -65,9 +79,7 @@ ssize_t receive_claimed(Endpoint& endpoint, const fi_msg_tagged& message,
 }  // namespace
 
 Status complete_miss(Endpoint& endpoint, const ReceiveOptions& options) noexcept {
-    Completion miss = peek_completion({.tag = *options.tag}, options.context);
-    miss.status = Status::no_message;
-    return endpoint.complete_receive(miss);
+    return endpoint.complete_receive(miss_completion(options));
 }
 
 ssize_t peek_or_claim(Endpoint& endpoint, const fi_msg_tagged& message, const ReceiveOptions& options,

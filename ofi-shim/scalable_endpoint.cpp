@@ -156,8 +156,10 @@ void ScalableEndpoint::enable(Endpoint& context) {
         EndpointOptions options = options_;
         if (options.listen) options.listen = without_port(*options.listen);
         open(pair, options);
-        first_core.add_context(&pair - pairs_.data(), *pair.core);
     }
+    if (&pair != pairs_.data() && !pair.is_published)
+        first_core.add_context(&pair - pairs_.data(), *pair.core);
+    pair.is_published = true;
     Shard* shard = pair.shard ? &*pair.shard : nullptr;
     Placement::gather(placements, shard);
     context.attach(*pair.core, shard);
@@ -180,8 +182,11 @@ void ScalableEndpoint::rebind(Pair& pair) {
 
     // Peers' writes may have completed before the receive context had a queue.
     for (Completion early; receive != &*pair.spare && pair.spare->poll({&early, 1}) == 1;) {
-        if (early.operation == Operation::remote_write || early.operation == Operation::remote_atomic)
-            receive->push(early);
+        const bool is_remote =
+            early.operation == Operation::remote_write || early.operation == Operation::remote_atomic;
+        if (!is_remote || receive->push(early) == Status::ok) continue;
+        pair.spare->push(early);
+        throw std::bad_alloc();
     }
 }
 

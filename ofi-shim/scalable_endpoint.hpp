@@ -30,6 +30,7 @@ private:
         Use<Shard> shard;
         std::optional<braid::CompletionQueue> spare;  ///< For a direction that has no queue yet.
         std::optional<braid::Endpoint> core;
+        bool is_published = false;  ///< The first pair tells peers of it.
     };
 
     Endpoint* open_context(int index, std::size_t kind, std::uint64_t flags, void* context);

@@ -55,13 +55,23 @@ std::optional<Failure> CompletionQueue::take_failure() noexcept {
 }
 
 Status CompletionQueue::push(const Completion& completion) noexcept {
+    const Status status = reserve();
+    if (status == Status::ok) push_reserved(completion);
+    return status;
+}
+
+Status CompletionQueue::reserve() noexcept {
     const Entry entry(state_->domain());
     if (!entry) return Status::closed;
     message::CompletionRing& ring = queue_of(state_).ring;
     if (!ring.make_room()) return Status::out_of_memory;
     ring.reserve();
-    ring.push(completion, nullptr, message::TableId::none);
     return Status::ok;
+}
+
+void CompletionQueue::push_reserved(const Completion& completion) noexcept {
+    const Entry entry(state_->domain());
+    if (entry) queue_of(state_).ring.push(completion, nullptr, message::TableId::none);
 }
 
 Counter::Counter(Domain& domain) : Waitable(std::make_shared<progress::Counter>(required(domain.state_))) {}

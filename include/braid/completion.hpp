@@ -116,6 +116,10 @@ public:
 
     /// Adds a completion of the caller's own, and wakes waiters.
     Status push(const Completion& completion) noexcept;
+
+    /// push() in two steps, of which only the first can fail. Each reservation is for one completion.
+    Status reserve() noexcept;
+    void push_reserved(const Completion& completion) noexcept;
 };
 
 /// Counts operations that succeeded and operations that failed.

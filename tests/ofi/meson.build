@@ -66,6 +66,26 @@ foreach name, run : {
   )
 endforeach
 
+# A program of its own, since it replaces malloc.
+test(
+  'ofi-shortage',
+  ofi_rig,
+  args: [
+    ['--hosts', '1', '--'],
+    executable(
+      'ofi-shortage-test',
+      'shortage_test.cpp',
+      objects: ofi_suite.extract_objects('station.cpp'),
+      dependencies: [test_support_dep, libfabric_dep],
+      override_options: ['optimization=0'],
+      link_depends: provider_alias,
+    ),
+  ],
+  env: {'BRAID_DEVICES': 'shm'},
+  suite: 'ofi',
+  timeout: 600,
+)
+
 ofi_variables_test = executable(
   'ofi-variables-test',
   files('options_test.cpp', 'replacing.cpp', 'replacing_test.cpp', 'variables_test.cpp'),
