@@ -119,9 +119,9 @@ public:
             port_.check();
         }
         channel_.drain();
-        receiver_.arm();
+        Duration wait = receiver_.arm();
         responder_.arm();
-        const Duration wait = has_rdma_ ? initiator_.arm() : forever;
+        if (has_rdma_) wait = std::min(wait, initiator_.arm());
         const bool awaits_send = sender_.take_refusal() || sender_.borrows();
         return awaits_send || registrations_.is_revoking() ? std::min(wait, send_wait) : wait;
     }

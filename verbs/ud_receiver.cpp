@@ -12,6 +12,7 @@ namespace {
 constexpr std::uint32_t buffer_size = grh_size + 4096;
 // Receives are posted at least this many to a doorbell.
 constexpr std::size_t refill = 16;
+constexpr Duration restart_interval = std::chrono::milliseconds(100);
 
 }  // namespace
 
@@ -56,6 +57,11 @@ UdReceiver::Arrivals UdReceiver::poll() noexcept {
     return {{datagrams_.data(), datagrams}, {control_.data(), control}};
 }
 
+Duration UdReceiver::arm() noexcept {
+    ibv_req_notify_cq(completions_.get(), 0);
+    return next_restart_ ? restart_interval : forever;
+}
+
 void UdReceiver::add_counters(std::map<std::string, std::uint64_t>& counters) const {
     counters["ud_congestion_marks"] = marks_;
     counters["ud_restarts"] += restarts_;
@@ -86,7 +92,8 @@ int UdReceiver::post_spent() noexcept {
 
 // A reset keeps the queue pair's number, and so the link's locator.
 void UdReceiver::restart() noexcept {
-    broken_ = false;
+    const Time now = std::chrono::steady_clock::now();
+    if (next_restart_ && now < *next_restart_) return;
     ++restarts_;
     ibv_qp_attr reset{.qp_state = IBV_QPS_RESET};
     int error = ibv_modify_qp(pair_.get(), &reset, IBV_QP_STATE);
@@ -94,7 +101,9 @@ void UdReceiver::restart() noexcept {
     while (ibv_poll_cq(completions_.get(), batch, stale.data()) > 0) continue;
     spent_.clear();
     if (error == 0) error = start();
-    if (error != 0) log_failure(LogLevel::error, port_.label(), "receive any more", error);
+    broken_ = error != 0;
+    if (broken_ && !next_restart_) log_failure(LogLevel::error, port_.label(), "receive for now", error);
+    next_restart_ = broken_ ? std::optional(now + restart_interval) : std::nullopt;
 }
 
 }  // namespace braid::verbs

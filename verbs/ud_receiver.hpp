@@ -2,6 +2,7 @@
 
 #include <array>
 #include <map>
+#include <optional>
 #include <vector>
 
 #include "driver/link.hpp"
@@ -29,7 +30,8 @@ public:
     ibv_qp* queue_pair() const { return pair_.get(); }
 
     Arrivals poll() noexcept;
-    void arm() noexcept { ibv_req_notify_cq(completions_.get(), 0); }
+    /// Returns how long the caller may sleep.
+    Duration arm() noexcept;
 
     void add_counters(std::map<std::string, std::uint64_t>& counters) const;
 
@@ -49,6 +51,7 @@ private:
     std::array<driver::Incoming, batch> datagrams_{};
     std::array<ConstBytes, batch> control_{};
     bool broken_ = false;
+    std::optional<Time> next_restart_;  ///< Set while restarts fail.
     std::uint64_t restarts_ = 0;
     std::uint64_t marks_ = 0;
 };

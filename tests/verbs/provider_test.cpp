@@ -22,6 +22,7 @@ struct Spy {
     };  ///< An errno.
     int handles_refused = 0;
     bool has_fatal_event = false;
+    bool refuses_to_start = false;  ///< A queue pair can only be reset.
 
     decltype(ibv_context_ops::post_send) post_send = nullptr;
     std::map<std::uint32_t, std::set<std::uint32_t>> labels_by_queue_pair;  ///< Of UD sends.
@@ -49,6 +50,7 @@ ibv_ah* __wrap_ibv_create_ah(ibv_pd* domain, ibv_ah_attr* attributes) {
 
 decltype(ibv_modify_qp) __real_ibv_modify_qp;
 int __wrap_ibv_modify_qp(ibv_qp* pair, ibv_qp_attr* attributes, int fields) {
+    if (spy.refuses_to_start && attributes->qp_state != IBV_QPS_RESET) return ENOMEM;
     if ((fields & IBV_QP_AV) != 0) spy.connections.push_back(attributes->ah_attr.grh);
     return __real_ibv_modify_qp(pair, attributes, fields);
 }
@@ -214,6 +216,24 @@ TEST_F(Provider, ABodyThatTheDeviceNeverSendsIsGivenBack) {
     operations.post_send = spy.post_send;
     EXPECT_TRUE(poll_until([&] { return !a.link->borrows(a.route); }));
     EXPECT_EQ(a.counter("ud_restarts"), 1U);
+}
+
+TEST_F(Provider, AReceiverThatCannotRestartTriesAgain) {
+    open(devices_of(0), devices_of(1));
+    ibv_context_ops& operations = Context::share(adapter())->get()->ops;
+    const auto post_recv =
+        std::exchange(operations.post_recv, [](ibv_qp*, ibv_recv_wr*, ibv_recv_wr**) { return ENOMEM; });
+    spy.refuses_to_start = true;
+    send(b, b.route, datagrams(patterns(50, 100)));  // Enough that their receives are posted again.
+    EXPECT_TRUE(poll_until([&] { return a.counter("ud_restarts") > 0; }));
+    EXPECT_NE(a.link->arm(), forever);
+    operations.post_recv = post_recv;
+    spy.refuses_to_start = false;
+
+    const std::uint64_t failed = a.counter("ud_restarts");
+    ASSERT_TRUE(poll_until([&] { return a.counter("ud_restarts") > failed; }));
+    a.received.clear();
+    deliver(b, a, patterns(5, 100));
 }
 
 TEST_F(Provider, QueuePairsAreMadeInAThreadDomainIfThereAreAny) {
