@@ -28,6 +28,7 @@ void WaitSet::add(Waitable& member) {
     if (state_ == nullptr) progress::throw_moved_from();
     const int descriptor = member.descriptor();
     const std::lock_guard lock(state_->mutex);
+    state_->members.reserve(state_->members.size() + 1);
     epoll_event event{.events = EPOLLIN};
     if (epoll_ctl(state_->epoll.get(), EPOLL_CTL_ADD, descriptor, &event) != 0) {
         if (errno == EEXIST) return;

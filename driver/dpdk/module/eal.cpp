@@ -17,6 +17,7 @@
 
 #include "driver/dpdk/module/arguments.hpp"
 #include "driver/dpdk/module/descriptors.hpp"
+#include "driver/grow.hpp"
 
 namespace braid::driver::dpdk {
 namespace {
@@ -47,7 +48,7 @@ ssize_t hear_log(void* /*cookie*/, const char* text, std::size_t size) {
     std::string& logged_errors = eal().logged_errors;
     if (rte_log_cur_msg_loglevel() <= static_cast<int>(RTE_LOG_ERR) &&
         logged_errors.size() < max_complaints) {
-        logged_errors.append(logged_errors.empty() ? "" : "; ").append(line);
+        try_to_grow([&] { logged_errors.append(logged_errors.empty() ? "" : "; ").append(line); });
     }
     return static_cast<ssize_t>(size);
 }
@@ -74,6 +75,8 @@ void initialise(const NicRequest& request) {
 
     // rte_eal_init pins the thread that calls it.
     run_on_helper_thread([&] {
+        eal().process =
+            getpid();  // Only now, so that a shortage before this leaves the EAL to the next open.
         if (rte_eal_init(static_cast<int>(arguments.size()), pointers.data()) >= 0) return;
         eal().failure =
             fmt::format("DPDK did not start: {} ({}); {}", rte_strerror(rte_errno), take_logged_errors(),
@@ -89,11 +92,11 @@ void initialise(const NicRequest& request) {
 void start_eal(const NicRequest& request, LogSink log) {
     Eal& state = eal();
     if (state.process == 0) {
-        state.process = getpid();
         state.log = log;
         state.ours = rte_lcore_count() == 0;
         state.has_pci = request.kind == Kind::pci;
         if (state.ours) opened_by([&] { initialise(request); });
+        state.process = getpid();
     }
     const auto refuse = [&](std::string_view why) {
         throw Error(Status::device_error, fmt::format("cannot open {}: {}", request.device, why));

@@ -53,10 +53,14 @@ public:
         control_.reset();
         if (is_current_namespace(namespace_)) {
             close();
-        } else {
+            return;
+        }
+        try {
             run_on_helper_thread([&] {
                 if (setns(namespace_.get(), CLONE_NEWNET) == 0) close();
             });
+        } catch (const std::exception&) {
+            log_(LogLevel::warn, "cannot start a thread to close a DPDK port in its own network namespace");
         }
     }
 
