@@ -38,10 +38,10 @@ TEST(Shortage, TheEndOfAConnectionIsReported) {
                    Party party;
                    party.connect(host.hear<std::string>(0));
                    std::uint32_t kind = 0;
-                   fi_eq_cm_entry entry{};
+                   alignas(fi_eq_cm_entry) char entry[sizeof(fi_eq_cm_entry)];
                    const ssize_t size = starved([&] {
                        host.notify(0);
-                       return fi_eq_sread(party.eq, &kind, &entry, sizeof entry, patience().count(), 0);
+                       return fi_eq_sread(party.eq, &kind, entry, sizeof entry, patience().count(), 0);
                    });
                    EXPECT_EQ(size, ssize_t{sizeof entry});
                    EXPECT_EQ(kind, FI_SHUTDOWN);
