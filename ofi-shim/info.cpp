@@ -104,7 +104,8 @@ bool lists_efa_direct(const fi_info& hints, fi_ep_type type, const Survey& surve
 }
 
 /// An entry for each domain, with the attributes of `common`.
-std::vector<Info> entries_for_domains(const Request& request, fi_info& common, const Survey& survey) {
+std::vector<Info> entries_for_domains(const Request& request, fi_info& common, const Survey& survey,
+                                      HostDevices& devices) {
     const fi_info& hints = or_open(request.hints);
     const fi_ep_type type = common.ep_attr->type;
     common.addr_format = choose_format(hints.addr_format, type, survey);
@@ -115,6 +116,9 @@ std::vector<Info> entries_for_domains(const Request& request, fi_info& common, c
     // MPI and OpenSHMEM spread their ranks over the entries, one NIC each. Braid has already given each rank
     // its NICs, so they get one entry.
     if (is_parallel_runtime(hints)) domains.resize(1);
+    // OpenSHMEM spreads them over the NICs of all names together, and ranks under different names cannot
+    // reach each other. So all names describe the same NIC.
+    const bool shares_nic = request.is_beside_own_name && is_parallel_runtime(hints) && wanted.domain.empty();
     if (domains.size() > 1 && domains.front().domain == all_rails && pairs_nics_with_gpus(hints))
         domains.erase(domains.begin());
 
@@ -128,8 +132,9 @@ std::vector<Info> entries_for_domains(const Request& request, fi_info& common, c
             continue;
         }
         describe_location(domain, *entry);
+        const Device& nic = shares_nic ? best_of(devices.get()) : domain.device;
         if (describes_nic(request, survey.traits))
-            entry->nic = make_nic(domain.device, !survey.traits.nic_kind.empty());
+            entry->nic = make_nic(nic, !survey.traits.nic_kind.empty());
         entries.push_back(std::move(entry));
     }
     if (lists_efa_direct(hints, type, survey)) {
@@ -184,7 +189,8 @@ std::vector<Info> make_entries(const Request& request, HostDevices& devices) {
         try {
             const Info common = describe_attributes(request, type);
             if (!survey) survey.emplace(request.provider, Settings::from_environment(), devices.get());
-            std::ranges::move(entries_for_domains(request, *common, *survey), std::back_inserter(entries));
+            std::ranges::move(entries_for_domains(request, *common, *survey, devices),
+                              std::back_inserter(entries));
         } catch (const Refusal&) {
             if (!first_refusal) first_refusal = std::current_exception();
         }

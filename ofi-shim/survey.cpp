@@ -34,7 +34,7 @@ const Device* Survey::find(std::string_view domain) const {
     return nullptr;
 }
 
-const Device& Survey::best() const {
+const Device& best_of(const std::vector<Device>& devices) {
     require(!devices.empty() && devices.front().chosen, FI_ENODATA, "no device is usable; see `braid info`");
     const auto network = std::ranges::find_if(
         devices, [](const Device& device) { return device.chosen && device.name != "shm"; });

@@ -11,6 +11,9 @@
 
 namespace braid::ofi {
 
+/// The first network device that is chosen, or else shm. Throws Refusal if there is none.
+const Device& best_of(const std::vector<Device>& devices);
+
 struct Survey {
     /// `found` is list_devices(given). Throws Error if a variable of the provider is wrong.
     Survey(std::string_view provider, const Settings& given, std::vector<Device> found);
@@ -19,8 +22,7 @@ struct Survey {
     bool allows(const Device& device) const;
     /// The usable device that a domain's name stands for, or null.
     const Device* find(std::string_view domain) const;
-    /// The first network device that is chosen, or else shm. Throws Refusal if there is none.
-    const Device& best() const;
+    const Device& best() const { return best_of(devices); }
     /// The IP interface of an RDMA NIC, if it has one with a routable address. Otherwise null.
     const Device* interface_of(const Device& nic) const;
 

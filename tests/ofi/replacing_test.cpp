@@ -151,6 +151,22 @@ TEST(Replacing, MpiHasNoSingleNicToPick) {
     });
 }
 
+TEST(Replacing, OpenShmemFindsOneNicUnderAllNames) {
+    for (const char* variable : {"BRAID_DEVICES=shm", "FI_TCP_IFACE=wire1"}) {
+        run_filtered([&] {
+            putenv(const_cast<char*>(variable));
+            setenv("PMI_RANK", "1", 1);
+            const Info hints = reliable_hints(nullptr);
+            hints->caps = FI_RMA | FI_ATOMIC;
+            const Info list = get_info(hints.get());
+            ASSERT_FALSE(entries_of(list, "tcp").empty());
+            const char* own = entries_of(list, "braid").at(0)->nic->device_attr->name;
+            for (const fi_info* entry : entries_of(list))
+                EXPECT_STREQ(entry->nic->device_attr->name, own) << variable;
+        });
+    }
+}
+
 TEST(Replacing, TheLayerIsSilentAboutTypesThatTheCoreProviderHas) {
     run_filtered([] {
         const Info hints = reliable_hints("tcp");
