@@ -105,7 +105,8 @@ bool Canceller::end_initiated(Op& op, Status cause) {
 }
 
 bool Canceller::abandon(Op& op, Status cause) {
-    if (op.reported) return true;
+    // A one-sided operation may yet fall back to a request, which has to be ended then.
+    if (op.reported) return !op.is_one_sided;
     if (op.rdma != nullptr || op.device_copies > 0 || !take_buffer_back(op)) return false;
     operations_.abandon(op, cause);
     return true;
