@@ -18,6 +18,10 @@ using wire::Serial;
 /// After so many timeouts in a row, a loss also halves the window.
 constexpr int timeouts_until_collapse = 3;
 constexpr int max_doublings = 16;
+/// A short queue passes only a few fragments of each attempt, so a packet of many needs many attempts. While
+/// the peer answers, the wait between them stops growing.
+constexpr std::size_t many_fragments = 16;
+constexpr std::uint8_t max_timeouts_for_many_fragments = 4;
 constexpr Duration max_timeout = 100ms;
 constexpr int max_reorder_window = 16;
 
@@ -151,9 +155,11 @@ void Sender::take_pong(const Ack& ack, Progress& progress, Time now) {
     Rail& rail = states_[ack.echo_attempt];
     note_answer(ack.echo_attempt, ack.echo_sequence, progress);
     const bool lost_all = rail.in_flight > 0 && progress.rails[ack.echo_attempt].feedback.acked_bytes == 0;
-    if (lost_all && rail.timeouts >= timeouts_until_collapse) {
-        rail.congestion.on_timeout(rail.at(now));
-    }
+    if (!lost_all) return;
+    if (rail.timeouts >= timeouts_until_collapse) rail.congestion.on_timeout(rail.at(now));
+    const Record& oldest = *queue.records().first();
+    if (oldest.cut_to != 0 && oldest.size() > many_fragments * oldest.cut_to)
+        rail.timeouts = std::min(rail.timeouts, max_timeouts_for_many_fragments);
 }
 
 void Sender::note_delivery(const Record& record, Progress& progress) {

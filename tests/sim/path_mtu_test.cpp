@@ -77,6 +77,16 @@ TEST(PathMtu, FragmentsPassAQueueThatIsShorterThanTheirPacket) {
     });
 }
 
+TEST(PathMtu, ManyFragmentsPassAShortAndLossyQueueWithinThePeerTimeout) {
+    for_each_seed(8, [](std::uint64_t seed) {
+        Cluster cluster(seed, {{.mtu = 65'000, .receive_slots = 8}}, 2,
+                        {.settings = {.peer_timeout = 2s}, .poll_interval = 20us});
+        cluster.fabric().faults.black_hole = 548;
+        cluster.fabric().faults.loss = 0.25;
+        deliver_one(cluster, 0, 1, 60'000);
+    });
+}
+
 TEST(PathMtu, RandomLossDoesNotLeavePacketsSmall) {
     for_each_seed(2, [](std::uint64_t seed) {
         Cluster cluster(seed, {{.mtu = 8900}});
