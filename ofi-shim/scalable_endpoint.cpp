@@ -178,15 +178,20 @@ void ScalableEndpoint::rebind(Pair& pair) {
         if (transmits && bindings.transmit_queue) transmit = &bindings.transmit_queue->core.fixed();
         if (!transmits && bindings.receive_queue) receive = &bindings.receive_queue->core.fixed();
     }
+    // First, so that new completions cannot overtake them if this fails. Then again, for those that raced.
+    forward_early(pair, *receive);
     pair.core->bind(*transmit, *receive, counters);
+    forward_early(pair, *receive);
+}
 
-    // Peers' writes may have completed before the receive context had a queue.
-    for (Completion early; receive != &*pair.spare && pair.spare->poll({&early, 1}) == 1;) {
-        const bool is_remote =
-            early.operation == Operation::remote_write || early.operation == Operation::remote_atomic;
-        if (!is_remote || receive->push(early) == Status::ok) continue;
-        pair.spare->push(early);
-        throw std::bad_alloc();
+/// Peers' writes may have completed before the receive context had a queue. Throws std::bad_alloc.
+void ScalableEndpoint::forward_early(Pair& pair, braid::CompletionQueue& receive) {
+    if (&receive == &*pair.spare) return;
+    while (pair.has_early || pair.spare->poll({&pair.early, 1}) == 1) {
+        const Operation operation = pair.early.operation;
+        const bool is_remote = operation == Operation::remote_write || operation == Operation::remote_atomic;
+        pair.has_early = is_remote && receive.push(pair.early) != Status::ok;
+        if (pair.has_early) throw std::bad_alloc();
     }
 }
 
@@ -198,13 +203,15 @@ void ScalableEndpoint::remove(Endpoint& context) noexcept {
         std::ranges::find(pairs_, &context, [&](const Pair& each) { return each.contexts[side]; });
     if (pair == pairs_.end()) return;
     pair->contexts[side] = nullptr;
-    if (context.core == nullptr) return;
+    if (!pair->core) return;
 
+    // Also after a failed fi_enable, which may have bound the context's queue.
     try {
         rebind(*pair);
     } catch (...) {
         report_exception();
     }
+    if (context.core == nullptr) return;
     using Direction = braid::Endpoint::Direction;
     pair->core->drain(side == 0 ? Direction::transmit : Direction::receive);
 }

@@ -31,12 +31,15 @@ private:
         std::optional<braid::CompletionQueue> spare;  ///< For a direction that has no queue yet.
         std::optional<braid::Endpoint> core;
         bool is_published = false;  ///< The first pair tells peers of it.
+        bool has_early = false;     ///< `early` was taken from `spare`, and waits for memory.
+        Completion early;
     };
 
     Endpoint* open_context(int index, std::size_t kind, std::uint64_t flags, void* context);
     Pair& first();
     void open(Pair& pair, const EndpointOptions& options);
     static void rebind(Pair& pair);
+    static void forward_early(Pair& pair, braid::CompletionQueue& receive);
 
     Info info_;
     EndpointOptions options_;
