@@ -21,14 +21,15 @@ def run(*command: str, **variables: str) -> subprocess.CompletedProcess[str]:
 
 
 def providers(*arguments: str, **variables: str) -> list[tuple[str, bool]]:
-    """The name of each provider that answers, and whether it is Braid, whose NIC is printed differently."""
+    """The name of each provider that answers, and whether it is Braid, whose largest message is 2^47 bytes."""
     answers = run("fi_info", "-v", "-t", "FI_EP_RDM", *arguments, **variables).stdout.split("---\n")[1:]
-    return [(re.findall(r"prov_name: (\S+)", answer)[0], "device: udp:wire0" in answer) for answer in answers]
+    return [(re.findall(r"prov_name: (\S+)", answer)[0], f"max_msg_size: {2**47}" in answer) for answer in answers]
 
 
 class Preload(unittest.TestCase):
     def test_is_the_only_answer_to_a_request_with_no_name(self) -> None:
         self.assertCountEqual(providers(), [("tcp", True), ("tcp;ofi_rxm", True), ("braid", True)])
+        self.assertEqual(run("fi_info", "-v", "-t", "FI_EP_RDM").stdout.count("device: udp:wire0"), 3)
 
     def test_answers_to_the_names_it_replaces(self) -> None:
         for name in ["efa", "verbs", "tcp", "tcp;ofi_rxm", "verbs;ofi_rxm"]:
