@@ -83,7 +83,8 @@ class Subproject(Installation, unittest.TestCase):
         (source / "subprojects/braid.wrap").write_text(wrap)
 
         alone = ["--force-fallback-for=braid", "-Dauto_features=disabled"]
-        run("meson", "setup", cls.build, source, *QUICKLY, *alone, "-Dbraid:werror=true")
+        # Without dpkg-dev, Meson's default on Debian is lib64, where Debian's CMake does not look.
+        run("meson", "setup", cls.build, source, *QUICKLY, *alone, "--libdir=lib", "-Dbraid:werror=true")
         run("meson", "install", "-C", cls.build, "--destdir", destination)
         return cls.options_of(cls.build)
 
