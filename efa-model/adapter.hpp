@@ -9,7 +9,13 @@
 
 namespace efa_model {
 
-enum class Health : std::uint8_t { up, cut, down, fatal };
+/// Expect `cut` of hardware: its kernel driver raises no asynchronous event, and its port is always active.
+enum class Health : std::uint8_t {
+    up,     ///< A queue pair from before a `fatal` gives its peers status 9.
+    cut,    ///< SRD operations time out with status 13 or 15. Half of those in flight did arrive.
+    down,   ///< As `cut`, with IBV_EVENT_PORT_ERR, and IBV_EVENT_PORT_ACTIVE when it ends.
+    fatal,  ///< As `cut`, with IBV_EVENT_DEVICE_FATAL. Nothing completes; only destroying works.
+};
 
 /// A device's limited resources, counted over all processes that use it.
 enum Resource : std::uint8_t { protection_domains, address_handles, pinned_pages, resource_kinds };

@@ -11,14 +11,17 @@
 
 namespace efa_model {
 
+/// Operations count when they end, even with an error; but `receives` counts only successes.
 enum class Counter {
+    // Send descriptors, by who wrote the doorbell: libefa, other code, or unknown because it is polled.
     posts_by_libefa,
     posts_direct,
     posts_unobserved,
+
     srd_sends,
     ud_sends,
     inline_sends,
-    gathered_sends,
+    gathered_sends,  ///< From two buffers.
     send_bytes,
     receives,
     rdma_reads,
@@ -40,10 +43,10 @@ enum class Counter {
     registrations,
     unpinned_registrations,
     dmabuf_registrations,
-    device_bytes,
-    live_registrations,
+    device_bytes,        ///< Moved to or from a dmabuf.
+    live_registrations,  ///< This and the next also fall, unless a process ends with its device open.
     registered_bytes,
-    refused_commands,
+    refused_commands,  ///< Except dmabuf registrations, with which programs probe for support.
     breaches,
     breach_batch,
     breach_send_overflow,

@@ -1,4 +1,4 @@
-// What the EFA_MODEL_* variables ask for. `braid efa-model --help` describes each.
+// What the EFA_MODEL_* variables ask for. In a list, a field's name is written with hyphens.
 #pragma once
 
 #include <array>
@@ -34,46 +34,51 @@ inline constexpr std::uint32_t completion_vectors = 4;
 inline constexpr std::uint32_t max_send_buffers = 2;
 inline constexpr std::uint32_t max_receive_buffers = 3;
 
+/// They apply to what the device sends. `hostile` stands for reorder=200,late=100,rnr=20,loss=20.
 struct Faults {
     // In packets per thousand.
-    std::uint64_t reorder = 0;
-    std::uint64_t late = 0;
-    std::uint64_t rnr = 0;
-    std::uint64_t loss = 0;
-    std::uint64_t unresponsive = 0;
+    std::uint64_t reorder = 0;  ///< It waits up to 500 µs. An RDMA is also copied from its end to its start.
+    std::uint64_t late = 0;     ///< The send completion waits up to 500 µs.
+    std::uint64_t rnr = 0;      ///< The receiver is "not ready", although it has a receive posted.
+    std::uint64_t loss = 0;     ///< A UD packet vanishes.
+    std::uint64_t unresponsive = 0;  ///< An SRD operation times out with status 13. Half of these did arrive.
 
-    std::uint64_t cut_after = UINT64_MAX;
-    bool dead_hosts = false;
+    std::uint64_t cut_after = UINT64_MAX;  ///< After so many operations it neither sends nor receives.
+    bool dead_hosts = false;  ///< A queue pair that is gone gives a timeout, in place of status 9.
     bool port_down = false;
     bool no_device_node = false;
 };
 
+/// NAME adds one, and no-NAME takes it away.
 struct Capabilities {
     bool read = true;
     bool write = true;
-    bool unsolicited = true;
-    bool rnr_retry = true;
-    bool interrupts = true;
-    bool dmabuf = true;
-    bool wide_wqe = false;
-    bool wide_ids = false;
-    bool sub_cqs = false;
-    std::uint8_t generation = 1;
+    bool unsolicited = true;      ///< Writes with an immediate that use no receive.
+    bool rnr_retry = true;        ///< A finite number of RNR retries.
+    bool interrupts = true;       ///< Completion channels.
+    bool dmabuf = true;           ///< Of a memfd, or of GPU memory, for which ibv_reg_mr always fails.
+    bool wide_wqe = false;        ///< 128-byte send descriptors, with 80 bytes inline in place of 32.
+    bool wide_ids = false;        ///< 64-bit request ids.
+    bool sub_cqs = false;         ///< Two sub-queues in each completion queue, as in generation 0.
+    std::uint8_t generation = 1;  ///< An RDMA read between generation 0 and a later one fails with status 18.
 
     std::uint32_t device_id() const { return 0xefa0 + generation; }
 };
 
+/// A command that passes one fails with ENOMEM.
 struct Limits {
+    // Of a device, over all processes. Duplicate handles and pages count again.
     std::uint64_t qp = max_queue_pairs;
     std::uint64_t pd = max_protection_domains;
     std::uint64_t ah = 1024;
     std::uint64_t pages = max_pinned_pages;
-    std::uint64_t mr = max_regions;
-    std::uint64_t batch = 16;  ///< In 64-byte blocks between doorbells; 0 is no limit.
-    std::uint64_t message = 8928;
-    std::uint64_t rdma = 1 << 30;
-    std::uint64_t memlock = UINT64_MAX;
-    std::uint64_t timeout_ms = 200;
+
+    std::uint64_t mr = max_regions;      ///< Of one open device.
+    std::uint64_t batch = 16;            ///< In 64-byte blocks between doorbells; 0 is no limit.
+    std::uint64_t message = 8928;        ///< Bytes in one send.
+    std::uint64_t rdma = 1 << 30;        ///< Bytes in one RDMA.
+    std::uint64_t memlock = UINT64_MAX;  ///< Per open device, less dmabufs. `ulimit -l` is not applied.
+    std::uint64_t timeout_ms = 200;      ///< How long SRD tries before it reports a silent peer.
 };
 
 using PerDevice = std::array<std::uint8_t, max_devices>;

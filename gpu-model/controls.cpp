@@ -42,16 +42,20 @@ void* gpu_model_host_view(Address address) {
     return allocation ? allocation->view_of(address) : nullptr;
 }
 
+/// While it is on, any driver call is a breach.
 void gpu_model_forbid_calls(int on) {
     Machine::get().forbids_calls = on != 0;
 }
 
+/// While it is on, no asynchronous copy completes.
 void gpu_model_hold_copies(int on) {
     Machine& machine = Machine::get();
     Lock lock(machine.mutex);
     machine.engine.hold(on != 0, lock);
 }
 
+/// While it is on, copies move nothing and end with CUDA_ERROR_ILLEGAL_ADDRESS. Later work on their stream
+/// fails too, until a query or a wait has returned the error. On a GPU, the error would end the context.
 void gpu_model_fail_copies(int on) {
     Machine& machine = Machine::get();
     const Lock lock(machine.mutex);

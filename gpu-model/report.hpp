@@ -10,8 +10,8 @@ namespace gpu_model {
 
 enum class Counter {
     calls,
-    blocking_calls,
-    copies,
+    blocking_calls,  ///< Those that may wait for the GPU, such as allocating, or a copy of pageable memory.
+    copies,          ///< When they are submitted.
     bytes_to_device,
     bytes_to_host,
     bytes_device_to_device,

@@ -32,7 +32,7 @@ bool may_be_polled(const Op& op, ConstBytes payload) {
            (start | payload.size()) % cache_line == 0;
 }
 
-// A NIC writes a cache line whole, and memcpy promises no order. So each line's last word is stored last.
+// aws-ofi-nccl polls the last word of a 64-byte entry, which a NIC writes whole. So that word is stored last.
 void store_lines(std::byte* to, ConstBytes from) {
     constexpr std::size_t last_word = cache_line - sizeof(std::uint64_t);
     for (std::size_t line = 0; line < from.size(); line += cache_line) {

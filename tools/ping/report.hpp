@@ -33,7 +33,7 @@ struct Rail : ProbeRail {
 };
 
 struct Finding {
-    std::string cause;  ///< One word, for programs: docs/ping.md lists them.
+    std::string cause;  ///< One word, for programs: docs/json.md lists them.
     std::string what;
     std::string remedy;
     std::optional<std::size_t> rail{};

@@ -13,7 +13,7 @@ double seconds_between(std::chrono::steady_clock::time_point from, std::chrono::
     return (Seconds(to.time_since_epoch()) - Seconds(from.time_since_epoch())).count();
 }
 
-/// By the two tags that docs/groups.md gives.
+/// By the two tags of group/message.hpp.
 bool is_of_groups(const std::optional<PendingOperation>& operation) {
     constexpr std::uint64_t message_tag = 0x6272'6169'6467'7200;
     return operation && (operation->tag == message_tag || operation->tag == message_tag + 1);

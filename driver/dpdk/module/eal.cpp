@@ -75,8 +75,8 @@ void initialise(const NicRequest& request) {
 
     // rte_eal_init pins the thread that calls it.
     run_on_helper_thread([&] {
-        eal().process =
-            getpid();  // Only now, so that a shortage before this leaves the EAL to the next open.
+        // Only now, so that a shortage before this leaves the EAL to the next open.
+        eal().process = getpid();
         if (rte_eal_init(static_cast<int>(arguments.size()), pointers.data()) >= 0) return;
         eal().failure =
             fmt::format("DPDK did not start: {} ({}); {}", rte_strerror(rte_errno), take_logged_errors(),
