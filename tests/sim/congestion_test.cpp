@@ -169,9 +169,7 @@ TEST(RandomLoss, NorOnKernelUdp) {
 /// Microseconds to deliver a message whose first packet is lost.
 double deliver_after_one_loss(Cluster& cluster) {
     cluster.world.run_for(1ms);
-    cluster.fabric().faults.drop = [first = true](const Packet&) mutable {
-        return std::exchange(first, false);
-    };
+    cluster.fabric().drop_next_packet();
     return microseconds(deliver_one(cluster, 0, 1));
 }
 
@@ -180,7 +178,7 @@ TEST(RandomLoss, ALoneLostPacketIsResentPromptly) {
         const auto what = fmt::format("us to deliver a lost lone packet, jitter {} us", microseconds(jitter));
         expect_between(10, 55, what, 3, [&](std::uint64_t seed) {
             Cluster cluster(seed, {{.jitter = jitter}});
-            for (int i = 0; i < 20; ++i) deliver_one(cluster, i % 2, 1 - i % 2);
+            ping_pong(cluster, 20);
             return deliver_after_one_loss(cluster);
         });
     }
@@ -189,14 +187,11 @@ TEST(RandomLoss, ALoneLostPacketIsResentPromptly) {
 TEST(RandomLoss, NeedlessTailProbesDoNotSlowTheNextResendOnALinkThatLoses) {
     for_each_seed(3, [](std::uint64_t seed) {
         Cluster cluster(seed, {{}});
-        const auto warm_up = [&] {
-            for (int i = 0; i < 100; ++i) deliver_one(cluster, i % 2, 1 - i % 2);
-        };
-        warm_up();
+        ping_pong(cluster, 100);
         const double first = deliver_after_one_loss(cluster);
         cluster[1].stall(1ms);
         deliver_one(cluster, 0, 1);
-        warm_up();
+        ping_pong(cluster, 100);
         EXPECT_LT(deliver_after_one_loss(cluster), first + 2);
     });
 }
@@ -287,16 +282,17 @@ TEST(LongPath, ARouteThatBecomesLongerIsNotTakenForAQueueForEver) {
 }
 
 TEST(LongPath, AReceiverThatComputesDuringTheFirstLargePacketDoesNotMakeOne) {
-    expect_between(0, 100, "us for 2 KB after that", 1, [](std::uint64_t seed) {
-        FabricOptions fabric = kernel_udp();
-        fabric.mtu = 8972;
-        Cluster cluster(seed, {fabric});
-        deliver_one(cluster, 0, 1);
-        cluster[1].stall(10ms);
-        deliver_one(cluster, 0, 1, 8000);
-        Stream stream(cluster, 0, 1, {.size = 2000, .count = 100, .depth = 1});
-        return microseconds(stream.finish()) / 100;
-    });
+    expect_between(0, 100, "us per 2 KB message after the receiver stalled for 10 ms", 1,
+                   [](std::uint64_t seed) {
+                       FabricOptions fabric = kernel_udp();
+                       fabric.mtu = 8972;
+                       Cluster cluster(seed, {fabric});
+                       deliver_one(cluster, 0, 1);
+                       cluster[1].stall(10ms);
+                       deliver_one(cluster, 0, 1, 8000);
+                       Stream stream(cluster, 0, 1, {.size = 2000, .count = 100, .depth = 1});
+                       return microseconds(stream.finish()) / 100;
+                   });
 }
 
 }  // namespace

@@ -139,9 +139,7 @@ TEST(Opening, APeerThatStartsToPollLateIsNotTakenForADistantOne) {
         deliver_one(cluster, 0, 1, 2000);
         cluster.world.run_for(1ms);
 
-        cluster.fabric().faults.drop = [first = true](const Packet&) mutable {
-            return std::exchange(first, false);
-        };
+        cluster.fabric().drop_next_packet();
         EXPECT_LT(deliver_one(cluster, 0, 1), 1s);
     });
 }

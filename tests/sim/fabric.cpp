@@ -65,7 +65,7 @@ std::optional<Place> Fabric::place_of(const driver::Locator& wanted) const {
     return place;
 }
 
-Fabric::Port& Fabric::port_of(Station station) {
+Fabric::SwitchPort& Fabric::port_of(Station station) {
     if (station >= ports_.size()) ports_.resize(station + 1);
     return ports_[station];
 }
@@ -80,7 +80,7 @@ Link* Fabric::link_at(Station station) const {
 }
 
 LocalTransport* Fabric::local_transport(std::uint64_t id) const {
-    for (const Port& port : ports_) {
+    for (const SwitchPort& port : ports_) {
         auto* transport = static_cast<LocalTransport*>(port.attachment);
         if (transport != nullptr && transport->id() == id) return transport;
     }
@@ -89,6 +89,15 @@ LocalTransport* Fabric::local_transport(std::uint64_t id) const {
 
 void Fabric::stall(Station from, Station to, Duration duration) {
     stalled_until_[{from, to}] = world_.now() + duration;
+}
+
+void Fabric::drop_next_packet() {
+    faults.drop = [first = true](const Packet&) mutable { return std::exchange(first, false); };
+}
+
+std::uint32_t Fabric::path_taken(Station from, Station to, std::uint32_t path) const {
+    // As with a switch's hash, two senders' path 0 need not be the same way through the network.
+    return (path + 3 * from + 5 * to) % options_.paths;
 }
 
 bool Fabric::connects(Station from, Station to) const {
@@ -108,11 +117,9 @@ Time Fabric::send(Packet packet) {
 
     Queue& out = ports_[packet.from].out;
     out.empty_at = std::max(out.empty_at, world_.now()) + time_to_send(packet.bytes.size() + framing);
-    // As with a switch's hash, two senders' path 0 need not be the same way through the network.
-    packet.path = (packet.path + 3 * packet.from + 5 * packet.to) % options_.paths;
+    packet.path = path_taken(packet.from, packet.to, packet.path);
 
     if (loses(packet)) {
-        ++counts.lost;
         world_.trace("  lost: {} > {}, {} bytes", packet.from, packet.to, packet.bytes.size());
         if (packet.report)
             world_.in(options_.unanswered_after, [report = packet.report] { report({.unanswered = true}); });
@@ -142,7 +149,6 @@ void Fabric::damage(Packet& packet) {
     if (wire::parse_packet(packet.bytes, parsed) != wire::Parsed::ok) return;
     const std::size_t at = world_.random().below(parsed.header.checked_size);
     packet.bytes[at] ^= static_cast<std::byte>(world_.random().between(1, 255));
-    ++counts.damaged;
     world_.trace("  damaged: {} > {}, byte {}", packet.from, packet.to, at);
 }
 
@@ -167,10 +173,7 @@ std::optional<Time> Fabric::pass_through(Queue& queue, double gbps, Packet& pack
         world_.trace("  overflow: {} > {}, {} bytes", packet.from, packet.to, packet.bytes.size());
         return std::nullopt;
     }
-    if (is_lossy() && queued > options_.ecn_bytes && !packet.congested) {
-        ++counts.marked;
-        packet.congested = true;
-    }
+    if (is_lossy() && queued > options_.ecn_bytes) packet.congested = true;
     counts.deepest_queue = std::max(counts.deepest_queue, queued);
     queue.empty_at = start + wire_time(packet.bytes.size() + framing, gbps);
     return queue.empty_at;

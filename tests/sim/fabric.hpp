@@ -109,11 +109,7 @@ struct Faults {
 
 struct FabricCounts {
     std::uint64_t packets = 0;
-    std::uint64_t lost = 0;        ///< To faults.
-    std::uint64_t overflowed = 0;  ///< At a full queue, or with no receive slot.
-    std::uint64_t marked = 0;
-    std::uint64_t damaged = 0;
-    std::uint64_t refused_sends = 0;
+    std::uint64_t overflowed = 0;   ///< At a full queue, or with no receive slot.
     std::size_t deepest_queue = 0;  ///< In bytes.
     std::size_t largest_packet = 0;
 };
@@ -150,6 +146,11 @@ public:
     /// Holds the packets that go this way for so long, and then lets them go in any order.
     void stall(Station from, Station to, Duration duration);
 
+    /// Replaces `faults.drop`.
+    void drop_next_packet();
+
+    /// The path that a packet takes if its sender chose `path`.
+    std::uint32_t path_taken(Station from, Station to, std::uint32_t path) const;
     bool connects(Station from, Station to) const;
     Duration time_to_send(std::size_t bytes) const;
 
@@ -163,7 +164,7 @@ private:
     struct Queue {
         Time empty_at{};
     };
-    struct Port {
+    struct SwitchPort {
         Attachment* attachment = nullptr;
         Queue out;
         Queue in;
@@ -171,7 +172,7 @@ private:
     using Flight = std::shared_ptr<Packet>;
 
     bool is_lossy() const { return options_.kind == FabricKind::lossy; }
-    Port& port_of(Station station);
+    SwitchPort& port_of(Station station);
     void damage(Packet& packet);
     bool loses(const Packet& packet);
     std::optional<Time> pass_through(Queue& queue, double gbps, Packet& packet);
@@ -181,7 +182,7 @@ private:
     World& world_;
     std::uint8_t rail_;
     FabricOptions options_;
-    std::vector<Port> ports_;  ///< By station.
+    std::vector<SwitchPort> ports_;  ///< By station.
     std::map<std::pair<Station, Station>, Time> stalled_until_;
     std::array<std::array<Queue, 2>, driver::max_paths> paths_{};  ///< Each way.
     std::uint32_t burst_left_ = 0;

@@ -141,7 +141,7 @@ TEST(Flows, AReceiverWhoseOnlyPathDiesIsAskedToMove) {
         ASSERT_EQ(star.flows.size(), 1U);
         const std::uint32_t used = star.flows.begin()->second;
         star.cluster.fabric().faults.drop = [&](const Packet& packet) {
-            return packet.from == 0 && packet.path == (used + 5 * packet.to) % paths;
+            return packet.from == 0 && packet.path == star.cluster.fabric().path_taken(0, packet.to, used);
         };
         EXPECT_LT(Stream(star.cluster, 100, 0, {.size = 8, .count = 100, .depth = 1}).finish(), 200ms);
         EXPECT_EQ(star.flows.size(), 2U);

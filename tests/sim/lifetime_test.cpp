@@ -8,7 +8,7 @@
 namespace braid::sim {
 namespace {
 
-constexpr Duration peer_timeout = 500ms;
+constexpr std::chrono::milliseconds peer_timeout = 500ms;
 
 struct LinkKind {
     const char* name;
@@ -22,7 +22,7 @@ FabricOptions with_rdma(FabricOptions fabric, bool can_read, bool can_write) {
 
 class Lifetime : public testing::TestWithParam<LinkKind> {
 protected:
-    static NodeOptions node_options() { return {.settings = {.peer_timeout = 500ms}, .host = 1}; }
+    static NodeOptions node_options() { return {.settings = {.peer_timeout = peer_timeout}, .host = 1}; }
 
     /// The buffers of a test are declared before this, because they must outlive the cluster.
     static void for_each_cluster(std::uint64_t seeds, const std::function<void(Cluster&)>& body) {

@@ -112,7 +112,6 @@ std::size_t Link::send(driver::Route route, std::span<const driver::Outgoing> ba
     if (taken > 0) owner_.on_used();
     if (taken == batch.size()) return taken;
 
-    ++fabric_.counts.refused_sends;
     if (has_room()) return taken;  // No signal will follow.
     if (!std::exchange(refused_, true)) {
         agenda_.at(busy_slots_.front(), [this] {

@@ -225,7 +225,7 @@ bool LocalConnection::accept(const OutsideProcess& outside) {
     return handler_ != nullptr;
 }
 
-/// Offers one frame, or a few at once. False if the handler left some.
+/// Passes one to three frames to the handler. False if it did not take them all.
 bool LocalConnection::hand_over_frames(const OutsideProcess& outside) {
     const std::size_t count = std::min(ring_.size(), fabric().world().random().pick<std::size_t>({1, 1, 3}));
     std::vector<std::byte> bytes;

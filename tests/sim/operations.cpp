@@ -49,7 +49,7 @@ void Program::post_send(Record& record) {
 
 void Program::receive(std::size_t node, const ReceiveOptions& filter) {
     Record& record = prepare_receive(node, filter);
-    const std::size_t ample = scenario_.brisk ? 8192 : 30'000;
+    const std::size_t ample = scenario_.favours_fast_path ? 8192 : 30'000;
     record.length = random_.chance(0.3) ? random_size() : ample;
     give_memory(record, Buffer(record.length, blank));
     post_receive(record);
@@ -227,7 +227,7 @@ void Program::flush(std::size_t node) {
 
 /// Most sizes are near the limits at which protocols change.
 std::size_t Program::random_size() {
-    const std::uint64_t roll = random_.below(scenario_.brisk && random_.chance(0.9) ? 55 : 100);
+    const std::uint64_t roll = random_.below(scenario_.favours_fast_path && random_.chance(0.9) ? 55 : 100);
     if (roll < 10) return 0;
     if (roll < 45) return random_.between(1, 100);
     if (roll < 70) return random_.pick({1024, 1472, 2000, 4096, 8192, 16384}) + 8 - random_.below(128);
@@ -282,7 +282,7 @@ Record& Program::prepare_post(Operation kind, std::size_t node, PeerId to, std::
     post.fence = random_.chance(0.03);
     post.deadline = random_deadline();
     post.more = random_.chance(0.1);
-    if (scenario_.brisk && random_.chance(0.7)) post.level = Level::transmit;
+    if (scenario_.favours_fast_path && random_.chance(0.7)) post.level = Level::transmit;
     if (kind != Operation::read && random_.chance(0.3)) post.data = record.id;
     if (kind == Operation::send || kind == Operation::write) {
         // Now and then the copy is too large, and must be refused.
@@ -301,7 +301,7 @@ Record& Program::prepare_receive(std::size_t node, const ReceiveOptions& filter)
 }
 
 void Program::give_memory(Record& record, Buffer content) {
-    const bool is_whole = random_.chance(scenario_.brisk ? 0.9 : 0.7);
+    const bool is_whole = random_.chance(scenario_.favours_fast_path ? 0.9 : 0.7);
     record.memory = Scattered(std::move(content), is_whole ? 1 : random_.between(2, max_parts), random_);
 }
 

@@ -70,7 +70,7 @@ Process::Process(World& world, std::vector<Fabric*> fabrics, Station station, No
       domain_(domain_state_) {}
 
 std::shared_ptr<progress::Domain> Process::make_domain() {
-    return progress::make_domain(options_.settings, std::make_unique<Platform>(*this));
+    return progress::make_domain(domain_settings(options_.settings), std::make_unique<Platform>(*this));
 }
 
 std::size_t Process::open_routes() const {

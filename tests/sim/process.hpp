@@ -10,18 +10,14 @@
 
 #include "tests/sim/attachment.hpp"
 #include "tests/sim/process_state.hpp"
+#include "tests/sim/settings.hpp"
 
 namespace braid::sim {
 
 class Node;
 
 struct NodeOptions {
-    /// Whatever the environment says. With automatic progress, the world stands in for the progress thread.
-    Settings settings{.devices = "",
-                      .peer_timeout = std::chrono::seconds(30),
-                      .progress = Progress::automatic,
-                      .job_key = "",
-                      .capture = ""};
+    NodeSettings settings{};
     EndpointOptions endpoint{};
     std::uint32_t mtu = driver::max_mtu;  ///< If less than the fabric's.
     std::optional<std::uint64_t> host{};  ///< Nodes of one host can use a local fabric. Unset: its own.

@@ -9,7 +9,7 @@ Program::Program(std::uint64_t seed, const Scenario& scenario)
       cluster_(seed, scenario.rails, 0),
       random_(cluster_.world.random()),
       model_(cluster_, scenario.ordered, scenario.aborts),
-      weather_(cluster_, model_, scenario) {
+      fault_injector_(cluster_, model_, scenario) {
     for (const NodeOptions& options : scenario.nodes) {
         if (scenario.shares_processes && cluster_.size() > 0 && random_.chance(0.5)) {
             cluster_.add_beside(random_.below(cluster_.size()), options);
@@ -21,14 +21,14 @@ Program::Program(std::uint64_t seed, const Scenario& scenario)
 }
 
 void Program::run() {
-    weather_.start();
+    fault_injector_.start();
     for (std::size_t i = 0; i < scenario_.steps && !has_failed(); ++i) {
         const std::size_t node = random_.below(cluster_.size());
         if (cluster_[node].is_open() && !cluster_[node].is_stalled()) step(node);
         if (random_.chance(0.5)) cluster_.world.run_for(random_.up_to(random_.pick({2us, 20us, 200us})));
     }
     // Loss alone must not stop anything, so half of the programs finish under their faults.
-    if (random_.chance(0.5)) weather_.clear();
+    if (random_.chance(0.5)) fault_injector_.clear();
     drain();
     if (scenario_.may_disrupt()) check_recovery();
     if (has_failed()) return;
@@ -44,7 +44,7 @@ void Program::run() {
 
 void Program::step(std::size_t node) {
     if (scenario_.aborts && random_.chance(0.1)) return abort(node);
-    if (scenario_.brisk && random_.chance(0.6)) return exchange(node);
+    if (scenario_.favours_fast_path && random_.chance(0.6)) return exchange(node);
     const std::uint64_t roll = random_.below(100);
     if (roll < 32) return send(node, random_peer(node), random_tag());
     if (roll < 54) return receive(node, random_filter(node));
@@ -58,12 +58,12 @@ void Program::step(std::size_t node) {
     if (roll < 81) return write_then_read(node);
     if (roll < 88) return atomic(node);
     if (roll < 91) return flush(node);
-    if (roll < 95) return weather_.change();
+    if (roll < 95) return fault_injector_.change();
     if (roll < 96 && !model_.records().empty()) return model_.close_region(random_record());
     if (roll < 97) return close_region_in_use(node);
     if (roll < 98 && scenario_.removes_addresses) return remove_address(node);
-    if (!scenario_.lethal) return;
-    return random_.chance(0.5) ? leave(node) : hardship(node);
+    if (!scenario_.peers_end) return;
+    return random_.chance(0.5) ? leave(node) : loss_scenario(node);
 }
 
 /// Receives whatever was sent, waits for the end of every operation, and cancels the receives left over.
@@ -118,7 +118,7 @@ void Program::check_recovery() {
     const std::size_t to = random_.below(cluster_.size());
     if (!cluster_[from].is_open() || !cluster_[to].is_open() || !model_.is_disrupted(from, peer(to))) return;
 
-    weather_.clear();
+    fault_injector_.clear();
     const auto has_arrived = [&] { return cluster_[to].statistics().unexpected_messages > 0; };
     for (int i = 0; i < attempts && !has_arrived(); ++i) {
         Record& record = model_.prepare(Operation::send, from, peer(to), 0);

@@ -3,9 +3,9 @@
 
 #include <map>
 
+#include "tests/sim/fault_injector.hpp"
 #include "tests/sim/model.hpp"
 #include "tests/sim/scenario.hpp"
-#include "tests/sim/weather.hpp"
 
 namespace braid::sim {
 
@@ -15,9 +15,6 @@ public:
 
     /// Takes the scenario's steps, lets everything finish, and checks the result.
     void run();
-
-    Cluster& cluster() { return cluster_; }
-    Model& model() { return model_; }
 
 private:
     /// Other steps use only the tags below it.
@@ -39,14 +36,13 @@ private:
     void check_recovery();
     bool receive_what_waits();
 
-    // hardships.cpp
-    void hardship(std::size_t node);
+    // loss_scenarios.cpp
+    void loss_scenario(std::size_t node);
     void send_after_a_stop(std::size_t node, std::size_t to);
     void send_without_descriptors(std::size_t node, std::size_t to);
     void send_without_memory(std::size_t node, std::size_t to);
     void inject_past_the_pool(std::size_t node, std::size_t to);
     void send_burst(std::size_t node, std::size_t to);
-    Duration about_the_peer_timeout();
 
     // operations.cpp
     void exchange(std::size_t node);
@@ -91,7 +87,7 @@ private:
     Random& random_;
     std::map<std::pair<std::size_t, PeerId>, AtomicArray> arrays_;
     Model model_;
-    Weather weather_;
+    FaultInjector fault_injector_;
     std::vector<Record*> claimed_;
 };
 

@@ -14,7 +14,7 @@ std::vector<FabricOptions> every_fabric() {
 
 /// Leaves the two nodes connected, with a measured round trip and nothing under way.
 void warm_up(Cluster& cluster) {
-    for (int i = 0; i < 20; ++i) deliver_one(cluster, i % 2, 1 - i % 2);
+    ping_pong(cluster, 20);
     cluster.world.run_for(5ms);
     for (const std::size_t node : {0, 1}) cluster[node].completions.clear();
 }

@@ -68,11 +68,9 @@ TEST(Rails, CuttingOneLosesNothingAndItIsUsedAgain) {
 TEST(Rails, SmallMessagesLeaveACutRail) {
     for_each_seed(4, [](std::uint64_t seed) {
         Cluster cluster(seed, {rail(100), rail(100)});
-        for (int i = 0; i < 10; ++i) deliver_one(cluster, i % 2, 1 - i % 2);
+        ping_pong(cluster, 10);
         cluster.fabric(seed % 2).faults.cut = true;
-        Duration total{};
-        for (int i = 0; i < 200; ++i) total += deliver_one(cluster, i % 2, 1 - i % 2);
-        EXPECT_LT(microseconds(total) / 200, 20);
+        EXPECT_LT(microseconds(ping_pong(cluster, 200)) / 200, 20);
     });
 }
 

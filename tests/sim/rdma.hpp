@@ -32,7 +32,8 @@ private:
         Station peer = 0;
         Bytes memory;
         driver::Access access = driver::Access::read;
-        bool is_region = false;                        ///< Its peer never says that it is done.
+        /// Of a memory region: no FIN comes, so it may be revoked in mid-copy.
+        bool is_region = false;
         std::optional<std::uint64_t> revoke_cookie{};  ///< Set while a revoke waits for copies to end.
     };
     struct Copy {

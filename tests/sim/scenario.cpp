@@ -71,13 +71,13 @@ std::size_t random_node_count(Random& random) {
 
 }  // namespace
 
-Scenario::Scenario(Random& random, Network network, bool peers_end)
-    : brisk(random.chance(0.5)),
+Scenario::Scenario(Random& random, Network network, bool with_peers_ending)
+    : favours_fast_path(random.chance(0.5)),
       ordered(random.chance(0.85)),
       fails_allocations(random.chance(0.2)),
       removes_addresses(random.chance(0.2)),
       shares_processes(random.chance(0.25)),
-      lethal(peers_end) {
+      peers_end(with_peers_ending) {
     if (network != Network::local) {
         const bool lossy = network == Network::lossy || (network == Network::mixed && random.chance(0.5));
         const int count = lossy ? random.pick({1, 1, 2, 3}) : random.pick({1, 1, 2, 4});
@@ -100,6 +100,10 @@ Scenario::Scenario(Random& random, Network network, bool peers_end)
     }
     steps = random.between(10, 150) + 5 * count;
     aborts = random.chance(0.35);
+}
+
+Duration about_the_peer_timeout(Random& random) {
+    return 1500ms + random.up_to(2s);
 }
 
 }  // namespace braid::sim

@@ -9,16 +9,16 @@ namespace braid::sim {
 
 enum class Network : std::uint8_t {
     lossy,     ///< One to three rails.
-    reliable,  ///< One or two.
+    reliable,  ///< One, two or four rails.
     local,
     mixed,  ///< A network of either kind, and a local transport between the nodes of each host.
 };
 
 struct Scenario {
-    Scenario(Random& random, Network network, bool peers_end);
+    Scenario(Random& random, Network network, bool with_peers_ending);
 
     /// Whether connections may end, and operations with them.
-    bool may_disrupt() const { return lethal || fails_allocations; }
+    bool may_disrupt() const { return peers_end || fails_allocations; }
 
     /// Whether an operation may have no effect, although its target lives.
     bool may_lose() const { return may_disrupt() || aborts; }
@@ -28,7 +28,7 @@ struct Scenario {
     std::vector<NodeOptions> nodes;
     std::size_t steps = 0;
     /// Mostly small, plain messages that find their receive posted, so that the fast paths are taken.
-    bool brisk = false;
+    bool favours_fast_path = false;
     bool ordered = true;
     bool fails_allocations = false;
     bool removes_addresses = false;
@@ -37,7 +37,10 @@ struct Scenario {
     /// Whether some nodes are endpoints of one domain.
     bool shares_processes = false;
     /// Whether nodes close, crash and restart, and partitions and stalls outlast the peer timeout.
-    bool lethal = false;
+    bool peers_end = false;
 };
+
+/// From well under to well over the peer timeout of a scenario that may disrupt.
+Duration about_the_peer_timeout(Random& random);
 
 }  // namespace braid::sim

@@ -289,7 +289,8 @@ TEST(BadPackets, DamageInALiveConnectionSparesOtherPeers) {
     const Buffer source = pattern(1, 100'000);
     Buffer sink(source.size());
     for_each_seed(300, [&](std::uint64_t seed) {
-        Cluster cluster(seed, {{.rdma = driver::RdmaTraits{}}}, 3, impatient);
+        Cluster cluster(seed, {{.rdma = driver::RdmaTraits{.can_read = true, .can_write = true}}}, 3,
+                        impatient);
         Random& random = cluster.world.random();
         cluster.fabric().faults.drop = [&](const Packet& packet) {
             if (!random.chance(0.1)) return false;

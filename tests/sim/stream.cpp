@@ -80,6 +80,12 @@ Duration deliver_one(Cluster& cluster, std::size_t from, std::size_t to, std::si
     return took;
 }
 
+Duration ping_pong(Cluster& cluster, int messages) {
+    Duration total{};
+    for (int i = 0; i < messages; ++i) total += deliver_one(cluster, i % 2, 1 - i % 2);
+    return total;
+}
+
 void converse(Cluster& cluster, std::size_t a, std::size_t b) {
     for (const std::size_t size : {8, 10'000, 100'000}) {
         deliver_one(cluster, a, b, size);

@@ -53,6 +53,9 @@ private:
 /// Sends one message from node to node and checks it. Returns the time until it arrived.
 Duration deliver_one(Cluster& cluster, std::size_t from, std::size_t to, std::size_t size = 8);
 
+/// Delivers so many small messages between nodes 0 and 1, each way in turn. Returns the sum of their times.
+Duration ping_pong(Cluster& cluster, int messages);
+
 /// Delivers a small, a medium and a large message each way.
 void converse(Cluster& cluster, std::size_t a, std::size_t b);
 

@@ -3,6 +3,8 @@
 
 #include <braid/braid.hpp>
 
+#include "tests/support/errors.hpp"
+
 namespace braid {
 namespace {
 
@@ -56,12 +58,9 @@ TEST_F(Limits, MoreThan65536OperationsUnderWay) {
     EXPECT_EQ(status, Status::again);
     EXPECT_EQ(accepted, 65'536U);
 
-    try {
-        const Endpoint deeper(table, queue, {.transmit_depth = 65'537});
-        ADD_FAILURE() << "it opened";
-    } catch (const Error& error) {
-        EXPECT_STREQ(error.what(), "transmit_depth is 65537; it must be from 1 to 65536");
-    }
+    const auto open_deeper = [&] { const Endpoint deeper(table, queue, {.transmit_depth = 65'537}); };
+    EXPECT_EQ(test::error_of(Status::invalid_argument, open_deeper),
+              "transmit_depth is 65537; it must be from 1 to 65536");
 }
 
 }  // namespace

@@ -8,6 +8,7 @@ unit_tests = executable(
   'containers_test.cpp',
   'golden_test.cpp',
   'limits_test.cpp',
+  'nic_sender_test.cpp',
   'properties_test.cpp',
   'sender_test.cpp',
   'version1_test.cpp',

@@ -4,21 +4,12 @@
 #include <vector>
 
 #include "datapath/srd/sender.hpp"
+#include "tests/unit/stub_link.hpp"
 
 namespace braid::test {
 
-class RecordingLink final : public driver::Link {
+class RecordingLink final : public StubLink {
 public:
-    const driver::Traits& traits() const noexcept override { return its_traits; }
-    Status connect(const driver::Locator& /*remote*/, std::uint32_t /*owner*/,
-                   driver::Route& /*route*/) noexcept override {
-        return Status::ok;
-    }
-    void disconnect(driver::Route /*route*/) noexcept override {}
-    driver::Events poll() noexcept override { return {}; }
-    Duration arm() noexcept override { return forever; }
-    int descriptor() const noexcept override { return -1; }
-
     std::size_t send(driver::Route /*route*/, std::span<const driver::Outgoing> batch) noexcept override {
         const std::size_t taken = std::min(batch.size(), room);
         room -= taken;
@@ -27,7 +18,6 @@ public:
         return taken;
     }
 
-    driver::Traits its_traits;
     std::size_t room = SIZE_MAX;  ///< How many more datagrams it takes.
     std::vector<wire::Serial> sent;
 };

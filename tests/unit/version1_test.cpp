@@ -9,6 +9,7 @@
 
 #include "datapath/wire/probe.hpp"
 #include "driver/descriptor.hpp"
+#include "tests/support/log.hpp"
 #include "tests/unit/hex.hpp"
 
 namespace braid::test {
@@ -77,13 +78,13 @@ protected:
 
     /// Runs both ends until the condition holds, or for 30 s. Returns what was logged.
     std::string log_until(const std::function<bool()>& condition) {
-        testing::internal::CaptureStderr();
         const auto deadline = std::chrono::steady_clock::now() + 30s;
-        while (!condition() && std::chrono::steady_clock::now() < deadline) {
-            queue.wait(1ms);
-            serve();
-        }
-        return testing::internal::GetCapturedStderr();
+        return log_of([&] {
+            while (!condition() && std::chrono::steady_clock::now() < deadline) {
+                queue.wait(1ms);
+                serve();
+            }
+        });
     }
 
     Domain domain{{.devices = "udp:lo", .peer_timeout = 60s, .progress = Progress::manual}};

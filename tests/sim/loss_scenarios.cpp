@@ -4,7 +4,7 @@
 
 namespace braid::sim {
 
-void Program::hardship(std::size_t node) {
+void Program::loss_scenario(std::size_t node) {
     const auto to = static_cast<std::size_t>(random_peer(node));
     if (to == node || !cluster_[to].is_open() || cluster_[to].is_stalled()) return;
     switch (random_.below(4)) {
@@ -20,7 +20,7 @@ void Program::send_after_a_stop(std::size_t node, std::size_t to) {
     send_burst(node, to);
     cluster_.world.run_for(1ms);
     receive(to, {.tag = unused_tag, .from = peer(node)});
-    const Duration duration = about_the_peer_timeout();
+    const Duration duration = about_the_peer_timeout(random_);
     model_.stop(node, duration);
     cluster_.world.run_for(duration - 1ns);
     send_burst(node, to);
@@ -28,7 +28,7 @@ void Program::send_after_a_stop(std::size_t node, std::size_t to) {
 
 /// The receiver cannot admit a new local peer. That peer sends, waits, and perhaps leaves.
 void Program::send_without_descriptors(std::size_t node, std::size_t to) {
-    const Duration duration = about_the_peer_timeout();
+    const Duration duration = about_the_peer_timeout(random_);
     model_.exhaust_descriptors(to, duration);
     send_burst(node, to);
     const Duration wait = random_.up_to(duration);
@@ -39,7 +39,7 @@ void Program::send_without_descriptors(std::size_t node, std::size_t to) {
 
 /// The receiver has no memory at all, for a moment or for long.
 void Program::send_without_memory(std::size_t node, std::size_t to) {
-    const Duration duration = random_.chance(0.5) ? random_.up_to(1ms) : about_the_peer_timeout();
+    const Duration duration = random_.chance(0.5) ? random_.up_to(1ms) : about_the_peer_timeout(random_);
     model_.exhaust_memory(to, duration);
     send_burst(node, to);
     const Duration wait = random_.up_to(duration);
@@ -70,11 +70,6 @@ void Program::send_burst(std::size_t node, std::size_t to) {
     for (std::uint64_t left = random_.between(1, 8); left > 0; --left) {
         post_send(prepare_post(Operation::send, node, peer(to), random_.between(0, 200)));
     }
-}
-
-/// From well under the peer timeout to well over it.
-Duration Program::about_the_peer_timeout() {
-    return 1500ms + random_.up_to(2s);
 }
 
 }  // namespace braid::sim

@@ -2,6 +2,7 @@
 #include <gtest/gtest.h>
 
 #include "datapath/nic/sender.hpp"
+#include "tests/unit/stub_link.hpp"
 
 namespace braid::nic {
 namespace {
@@ -9,16 +10,9 @@ namespace {
 using namespace std::chrono_literals;
 using wire::Ack;
 
-class ScriptedLink final : public driver::Link {
+class ScriptedLink final : public test::StubLink {
 public:
-    const driver::Traits& traits() const noexcept override { return traits_; }
-    Status connect(const driver::Locator&, std::uint32_t, driver::Route&) noexcept override {
-        return Status::ok;
-    }
-    void disconnect(driver::Route) noexcept override {}
-    driver::Events poll() noexcept override { return {}; }
-    Duration arm() noexcept override { return forever; }
-    int descriptor() const noexcept override { return -1; }
+    ScriptedLink() { its_traits.reliability = driver::Reliability::reliable; }
 
     std::size_t send(driver::Route, std::span<const driver::Outgoing> batch) noexcept override {
         if (is_full) return 0;
@@ -28,9 +22,6 @@ public:
 
     bool is_full = false;
     std::vector<driver::Outgoing> sent;
-
-private:
-    driver::Traits traits_{.reliability = driver::Reliability::reliable};
 };
 
 /// Two rails, under a lease. The first packet takes rail 0.

@@ -6,9 +6,9 @@
 
 namespace braid::sim {
 
-class Weather {
+class FaultInjector {
 public:
-    Weather(Cluster& cluster, Model& model, const Scenario& scenario);
+    FaultInjector(Cluster& cluster, Model& model, const Scenario& scenario);
 
     /// Starts the standing faults.
     void start();

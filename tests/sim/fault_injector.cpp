@@ -1,8 +1,8 @@
-#include "tests/sim/weather.hpp"
+#include "tests/sim/fault_injector.hpp"
 
 namespace braid::sim {
 
-Weather::Weather(Cluster& cluster, Model& model, const Scenario& scenario)
+FaultInjector::FaultInjector(Cluster& cluster, Model& model, const Scenario& scenario)
     : cluster_(cluster), model_(model), scenario_(scenario), random_(cluster.world.random()) {
     for (Fabric& fabric : cluster.fabrics()) {
         if (fabric.options().kind != FabricKind::lossy) continue;
@@ -14,7 +14,7 @@ Weather::Weather(Cluster& cluster, Model& model, const Scenario& scenario)
     }
 }
 
-void Weather::start() {
+void FaultInjector::start() {
     for (std::size_t rail = 0; rail < scenario_.rails.size(); ++rail) {
         cluster_.fabric(rail).faults = scenario_.faults[rail];
     }
@@ -23,12 +23,12 @@ void Weather::start() {
         cluster_[random_node()].heap().failure_chance = random_.pick({0.03, 0.2});
 }
 
-void Weather::change() {
+void FaultInjector::change() {
     World& world = cluster_.world;
     Fabric& fabric = cluster_.fabric(random_.below(cluster_.fabrics().size()));
     const Duration duration = random_.up_to(random_.pick({100us, 2000us, 50'000us}));
     if (scenario_.fails_allocations && random_.chance(0.5)) return run_short_of_memory(duration);
-    switch (random_.below(scenario_.lethal ? 7 : 6)) {
+    switch (random_.below(scenario_.peers_end ? 7 : 6)) {
     case 0: return cluster_[random_node()].stall(duration);
     case 1: return partition(duration);
     case 2: return replay();
@@ -46,14 +46,14 @@ void Weather::change() {
     }
 }
 
-void Weather::stall_link(Fabric& fabric, Duration duration) {
+void FaultInjector::stall_link(Fabric& fabric, Duration duration) {
     const Station from = cluster_[random_node()].station();
     const Station to = cluster_[random_node()].station();
     cluster_.world.trace("stall {} > {} for {} us", from, to, microseconds(duration));
     fabric.stall(from, to, duration);
 }
 
-void Weather::run_short_of_memory(Duration duration) {
+void FaultInjector::run_short_of_memory(Duration duration) {
     const std::size_t node = random_node();
     cluster_.world.trace("node {} is short of memory for {} us", node, microseconds(duration));
     Heap& heap = cluster_[node].heap();
@@ -61,7 +61,7 @@ void Weather::run_short_of_memory(Duration duration) {
     cluster_.world.in(duration, [&heap] { heap.failure_chance = 0; });
 }
 
-void Weather::partition(Duration duration) {
+void FaultInjector::partition(Duration duration) {
     const std::pair way{cluster_[random_node()].station(), cluster_[random_node()].station()};
     cluster_.world.trace("partition {} > {} for {} us", way.first, way.second, microseconds(duration));
     for (Fabric& fabric : cluster_.fabrics()) {
@@ -77,8 +77,8 @@ void Weather::partition(Duration duration) {
     }
 }
 
-void Weather::outlast_the_peer_timeout() {
-    const Duration duration = 1500ms + random_.up_to(2s);
+void FaultInjector::outlast_the_peer_timeout() {
+    const Duration duration = about_the_peer_timeout(random_);
     if (random_.chance(0.7)) {
         partition(duration);
     } else {
@@ -87,7 +87,7 @@ void Weather::outlast_the_peer_timeout() {
     cluster_.world.run_for(duration);
 }
 
-void Weather::replay() {
+void FaultInjector::replay() {
     for (int i = 0; i < 20 && !old_packets_.empty(); ++i) {
         const auto& [fabric, packet] = old_packets_[random_.below(old_packets_.size())];
         cluster_.world.trace("replay {} > {}, {} bytes", packet.from, packet.to, packet.bytes.size());
@@ -95,7 +95,7 @@ void Weather::replay() {
     }
 }
 
-void Weather::clear() {
+void FaultInjector::clear() {
     cluster_.world.trace("all faults end");
     for (Fabric& fabric : cluster_.fabrics()) fabric.faults = {};
     for (std::size_t node = 0; node < cluster_.size(); ++node) cluster_[node].heap().failure_chance = 0;
