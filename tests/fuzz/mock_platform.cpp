@@ -36,8 +36,8 @@ void touch(Bytes buffer, Access access) {
     if (access == Access::write) {
         std::memset(buffer.data(), 0xd0, buffer.size());
     } else {
-        const Buffer copy(buffer.begin(), buffer.end());
-        require(copy.size() == buffer.size(), "it was read");
+        static Buffer copy;  // Static, so that the compiler cannot drop the read.
+        copy.assign(buffer.begin(), buffer.end());
     }
 }
 

@@ -13,6 +13,7 @@ public:
 
     // The bits of the second byte.
     static constexpr std::uint8_t cold = 1;  ///< No connection is open at the start.
+    /// If the first link is lossy, peers know only the home locator of an address.
     static constexpr std::uint8_t bare = 2;
     static constexpr std::uint8_t small_mtu = 4;
     static constexpr std::uint8_t rdma_reads = 8;

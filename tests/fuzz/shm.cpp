@@ -302,7 +302,7 @@ private:
     void write_chunk(const Side& side) {
         Slot& slot = fill_any_slot(side);
         slot.kind = static_cast<std::uint8_t>(SlotKind::chunk);
-        // The first command of a transport has the generation of its uses so far.
+        // A command's id is generation * command_count + index. This is near command 0 in generations 0 to 3.
         const BufferedChunk chunk{input_.near(input_.below(4) * command_count),
                                   static_cast<std::uint32_t>(input_.near(input_.byte())),
                                   static_cast<std::uint32_t>(input_.near(input_.flag() ? buffer_count : 0))};

@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <bitset>
 
+#include "tests/sim/settings.hpp"
+
 namespace braid::fuzz {
 namespace user {
 namespace {
@@ -43,7 +45,8 @@ std::optional<std::uint64_t> if_set(bool is_set, std::uint64_t value) {
 
 User::User(std::unique_ptr<progress::Platform> platform, const EndpointOptions& options)
     : options_(options),
-      domain_(progress::make_domain({.peer_timeout = peer_timeout}, std::move(platform))),
+      domain_(
+          progress::make_domain(sim::domain_settings({.peer_timeout = peer_timeout}), std::move(platform))),
       table_(domain_),
       queue_(domain_),
       read_only_region_(domain_, user::read_only_memory, {.remote_read = true, .key = read_only_key}),
