@@ -22,7 +22,7 @@ void report_breach(const Journal& journal, std::uint32_t index, std::string_view
                     entry.target, to_string(entry.status), entry.arrivals.load()));
 }
 
-std::optional<Debt> find_debt(const Journal& journal, std::uint32_t first) {
+std::optional<Unfinished> find_unfinished(const Journal& journal, std::uint32_t first) {
     // An inject has no completion, so it counts as succeeded once a later send or close() has.
     std::set<Pair> with_later_success;
     for (std::uint32_t index = journal.entry_count; index-- > first;) {
@@ -36,13 +36,13 @@ std::optional<Debt> find_debt(const Journal& journal, std::uint32_t first) {
         if (outcome == Outcome::pending && entry.kind == Kind::inject) {
             has_succeeded = has_closed || with_later_success.contains(pair);
         } else if (outcome == Outcome::pending && !source.has_ended) {
-            return Debt{index, "it has not ended"};
+            return Unfinished{index, "it has not ended"};
         }
         if (!has_succeeded) continue;
         if (entry.kind == Kind::send) with_later_success.insert(pair);
         const bool is_excused = journal.workers[entry.target].has_ended && entry.kind != Kind::atomic;
         if (is_counted_on_arrival(entry.kind) && entry.arrivals == 0 && !is_excused)
-            return Debt{index, "it succeeded, and has not arrived"};
+            return Unfinished{index, "it succeeded, and has not arrived"};
     }
     return std::nullopt;
 }

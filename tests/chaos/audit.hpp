@@ -7,13 +7,16 @@
 
 namespace braid::test::chaos {
 
-struct Debt {
+/// Throws an error that describes the operation and how it broke the rule.
+[[noreturn]] void report_breach(const Journal& journal, std::uint32_t index, std::string_view what);
+
+struct Unfinished {
     std::uint32_t index = 0;
     const char* what = "";
 };
 
 /// An operation, from `first` on, that has not ended, or has not arrived although its target is alive.
-std::optional<Debt> find_debt(const Journal& journal, std::uint32_t first);
+std::optional<Unfinished> find_unfinished(const Journal& journal, std::uint32_t first);
 
 /// Throws if an operation, from `first` on, has arrived more often than it may.
 void check_arrivals(const Journal& journal, std::uint32_t first);

@@ -6,6 +6,7 @@
 #include <functional>
 
 #include "tests/chaos/journal.hpp"
+#include "tests/chaos/random.hpp"
 
 namespace braid::test::chaos {
 

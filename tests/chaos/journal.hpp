@@ -4,7 +4,6 @@
 
 #include <array>
 #include <atomic>
-#include <random>
 #include <stdexcept>
 
 #include <braid/braid.hpp>
@@ -73,23 +72,5 @@ inline constexpr std::uint64_t readable_seed = 1;
 inline std::chrono::milliseconds peer_timeout() {
     return scaled(500ms);
 }
-
-class Random {
-public:
-    explicit Random(std::uint64_t seed) : engine_(seed) {}
-
-    std::uint64_t below(std::uint64_t bound) { return engine_() % bound; }
-    bool one_in(std::uint64_t count) { return below(count) == 0; }
-    std::chrono::microseconds up_to(std::chrono::microseconds most) {
-        return std::chrono::microseconds(below(most.count()));
-    }
-    std::mt19937_64& engine() { return engine_; }
-
-private:
-    std::mt19937_64 engine_;
-};
-
-/// Throws an error that describes the operation and how it broke the rule in audit.hpp.
-[[noreturn]] void report_breach(const Journal& journal, std::uint32_t index, std::string_view what);
 
 }  // namespace braid::test::chaos

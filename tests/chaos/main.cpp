@@ -52,9 +52,10 @@ private:
         }
 
         pause();
-        std::optional<Debt> debt;
-        if (!crew_.await([&] { return !(debt = find_debt(journal_, first_entry)); }) && debt)
-            report_breach(journal_, debt->index, debt->what);
+        std::optional<Unfinished> unfinished;
+        if (!crew_.await([&] { return !(unfinished = find_unfinished(journal_, first_entry)); }) &&
+            unfinished)
+            report_breach(journal_, unfinished->index, unfinished->what);
         check_arrivals(journal_, first_entry);
     }
 

@@ -6,6 +6,8 @@
 #include <cstring>
 #include <thread>
 
+#include "tests/chaos/audit.hpp"
+
 namespace braid::test::chaos {
 namespace {
 

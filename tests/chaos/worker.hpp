@@ -3,6 +3,7 @@
 #pragma once
 
 #include "tests/chaos/journal.hpp"
+#include "tests/chaos/random.hpp"
 
 namespace braid::test::chaos {
 

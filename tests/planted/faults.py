@@ -12,13 +12,22 @@ class Fault:
     tests: str = "Programs.*"  # Those that must catch it.
 
 
+# process_faults.py plants these two as well.
+NO_DUPLICATE_FILTER = Fault(
+    "no duplicate filter",
+    "datapath/packet/receiver.cpp",
+    "if (has(sequence)) return Verdict::duplicate;",
+    "if (has(sequence)) return PLANTED && handler.on_frames(payload) ? Verdict::fresh : Verdict::duplicate;",
+)
+EARLY_COMPLETION = Fault(
+    "an operation completes while its last packet may still be resent",
+    "datapath/message/operations.hpp",
+    "peer.connection->acknowledged);",
+    "peer.connection->acknowledged + (PLANTED ? 1 : 0));",
+)
+
 FAULTS = [
-    Fault(
-        "no duplicate filter",
-        "datapath/packet/receiver.cpp",
-        "if (has(sequence)) return Verdict::duplicate;",
-        "if (has(sequence)) return PLANTED && handler.on_frames(payload) ? Verdict::fresh : Verdict::duplicate;",
-    ),
+    NO_DUPLICATE_FILTER,
     Fault(
         "a flush counts an operation only once the transport has it",
         "datapath/message/operations.cpp",
@@ -50,12 +59,7 @@ FAULTS = [
         "is_early && !may_overtake",
         "!PLANTED && is_early && !may_overtake",
     ),
-    Fault(
-        "an operation completes while its last packet may still be resent",
-        "datapath/message/operations.hpp",
-        "peer.connection->acknowledged);",
-        "peer.connection->acknowledged + (PLANTED ? 1 : 0));",
-    ),
+    EARLY_COMPLETION,
     Fault(
         "a fence holds nothing back",
         "datapath/message/transmit.cpp",

@@ -7,13 +7,13 @@ It links a libbraid with these faults, each behind a switch, and runs the worklo
 import os
 import subprocess
 import sys
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
 
 sys.dont_write_bytecode = True
 import plant  # noqa: E402
-from faults import Fault  # noqa: E402
+from faults import EARLY_COMPLETION, NO_DUPLICATE_FILTER, Fault  # noqa: E402
 
 SECONDS = 300  # At most, for each fault. Most are caught within a few rounds.
 
@@ -25,22 +25,8 @@ class ProcessFault(Fault):
 
 
 FAULTS = [
-    ProcessFault(
-        "a packet that arrives twice is handled twice",
-        "datapath/packet/receiver.cpp",
-        "if (has(sequence)) return Verdict::duplicate;",
-        "if (has(sequence)) return PLANTED && handler.on_frames(payload) ? Verdict::fresh : Verdict::duplicate;",
-        link="udp",
-        symptom="breach",
-    ),
-    ProcessFault(
-        "a send completes while its last packet may still be resent",
-        "datapath/message/operations.hpp",
-        "peer.connection->acknowledged);",
-        "peer.connection->acknowledged + (PLANTED ? 1 : 0));",
-        link="udp",
-        symptom="breach",
-    ),
+    ProcessFault(**asdict(NO_DUPLICATE_FILTER), link="udp", symptom="breach"),
+    ProcessFault(**asdict(EARLY_COMPLETION), link="udp", symptom="breach"),
     ProcessFault(
         "a packet that the NIC could not deliver counts as delivered",
         "datapath/nic/sender.cpp",
