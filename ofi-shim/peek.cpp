@@ -31,25 +31,30 @@ Completion miss_completion(const ReceiveOptions& options) noexcept {
     return miss;
 }
 
-Completion look(braid::Endpoint& core, const ReceiveOptions& options, std::uint64_t flags) noexcept {
-    const bool takes = (flags & (FI_CLAIM | FI_DISCARD)) != 0;
-    const std::optional<Arrival> arrival = takes ? core.claim(options) : core.peek(options);
+Completion claim_or_discard(braid::Endpoint& core, const ReceiveOptions& options,
+                            std::uint64_t flags) noexcept {
+    const std::optional<Arrival> arrival = core.claim(options);
     if (!arrival) return miss_completion(options);
     if ((flags & FI_DISCARD) != 0) {
-        core.discard(arrival->claim);
-    } else if (takes) {
+        core.discard(arrival->claim);  // Right after a claim, it needs no memory.
+    } else {
         *static_cast<Claimed*>(options.context) = {arrival->claim, arrival->length, arrival->tag,
                                                    arrival->peer};
     }
     return peek_completion(*arrival, options.context);
 }
 
-// The entry is reserved first, because a claim or a discard cannot be undone.
 Status peek(Endpoint& endpoint, const ReceiveOptions& options, std::uint64_t flags) noexcept {
+    if ((flags & (FI_CLAIM | FI_DISCARD)) == 0) {
+        const std::optional<Arrival> arrival = endpoint.core->peek(options);
+        return endpoint.complete_receive(arrival ? peek_completion(*arrival, options.context)
+                                                 : miss_completion(options));
+    }
+    // The entry is reserved first, because a claim or a discard cannot be undone.
     if (!endpoint.bindings.receive_queue) return Status::invalid_argument;
     const Placed<braid::CompletionQueue>& queue = endpoint.bindings.receive_queue->core;
     const Status status = queue->reserve();
-    if (status == Status::ok) queue->push_reserved(look(*endpoint.core, options, flags));
+    if (status == Status::ok) queue->push_reserved(claim_or_discard(*endpoint.core, options, flags));
     return status;
 }
 

@@ -14,6 +14,12 @@ progress::Counter& counter_of(const State& state) {
     return state != nullptr ? static_cast<progress::Counter&>(*state) : progress::inert<progress::Counter>();
 }
 
+Status reserve_in(message::CompletionRing& ring) {
+    if (!ring.make_room()) return Status::out_of_memory;
+    ring.reserve();
+    return Status::ok;
+}
+
 }  // namespace
 
 int Waitable::descriptor() {
@@ -55,18 +61,17 @@ std::optional<Failure> CompletionQueue::take_failure() noexcept {
 }
 
 Status CompletionQueue::push(const Completion& completion) noexcept {
-    const Status status = reserve();
-    if (status == Status::ok) push_reserved(completion);
+    const Entry entry(state_->domain());
+    if (!entry) return Status::closed;
+    message::CompletionRing& ring = queue_of(state_).ring;
+    const Status status = reserve_in(ring);
+    if (status == Status::ok) ring.push(completion, nullptr, message::TableId::none);
     return status;
 }
 
 Status CompletionQueue::reserve() noexcept {
     const Entry entry(state_->domain());
-    if (!entry) return Status::closed;
-    message::CompletionRing& ring = queue_of(state_).ring;
-    if (!ring.make_room()) return Status::out_of_memory;
-    ring.reserve();
-    return Status::ok;
+    return entry ? reserve_in(queue_of(state_).ring) : Status::closed;
 }
 
 void CompletionQueue::push_reserved(const Completion& completion) noexcept {

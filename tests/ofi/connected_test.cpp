@@ -134,14 +134,7 @@ TEST(Connected, ShutdownCancelsLocalReceivesAndEachEndHearsOfItOnce) {
 
 TEST(Connected, AnIdlePeersDeathFailsReceivesThatWerePostedBeforeConnecting) {
     set_peer_timeout(1000ms);
-    run_hosts({[](Host& host) {
-                   Party party;
-                   host.tell(1, party.listen());
-                   party.accept();
-                   host.await(1);
-                   host.kill(0);
-               },
-               [](Host& host) {
+    run_hosts({accept_and_die, [](Host& host) {
                    Party party;
                    party.open(party.info.get());
                    must(fi_recv(party.ep, nullptr, 0, nullptr, 0, context(5)));

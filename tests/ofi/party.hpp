@@ -107,6 +107,15 @@ public:
     fid_ep* shared = nullptr;
 };
 
+/// For host 0: accepts host 1, and is killed when that notifies it.
+inline void accept_and_die(Host& host) {
+    Party party;
+    host.tell(1, party.listen());
+    party.accept();
+    host.await(1);
+    host.kill(0);
+}
+
 using PartyBody = std::function<void(Host&, Party&)>;
 
 }  // namespace braid::test

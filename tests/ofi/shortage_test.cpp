@@ -27,14 +27,7 @@ ssize_t starved(const std::function<ssize_t()>& call) {
 }
 
 TEST(Shortage, TheEndOfAConnectionIsReported) {
-    run_hosts({[](Host& host) {
-                   Party party;
-                   host.tell(1, party.listen());
-                   party.accept();
-                   host.await(1);
-                   host.kill(0);
-               },
-               [](Host& host) {
+    run_hosts({accept_and_die, [](Host& host) {
                    Party party;
                    party.connect(host.hear<std::string>(0));
                    std::uint32_t kind = 0;
@@ -80,8 +73,7 @@ TEST(Shortage, AnErrorEntryIsRead) {
 TEST(Shortage, ADiscardThatFailsLeavesTheMessage) {
     run_hosts(1, [](Host& host) {
         Station station(host);
-        must(fi_tsend(station.ep, pattern(8, 1).data(), 8, nullptr, 0, 1, nullptr));
-        station.complete();
+        station.send_pattern(0, 8, 1);
         const fi_msg_tagged message{.addr = FI_ADDR_UNSPEC, .tag = 1};
         station.until(
             [&] { return fi_trecvmsg(station.ep, &message, FI_PEEK) == 0 && station.next().err == 0; });
