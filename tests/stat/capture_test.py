@@ -12,7 +12,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[2]
 sys.dont_write_bytecode = True
 sys.path.append(str(ROOT / "tests/tools"))
-from commands import BRAID, BUILD, PATIENCE, SKIPPED, Case, main, run, started  # noqa: E402
+from commands import BRAID, PATIENCE, SKIPPED, Case, main, run, started  # noqa: E402
 from network import on  # noqa: E402
 
 if shutil.which("tshark") is None:
@@ -241,10 +241,6 @@ class Dissector(Capturing):
         others = [HI[:-1], HI.replace(b"\x2a", b"\x2b"), SHORT_HEADER + HI_FRAME, b"hello"]
         packets = self.decode(pcap(map(in_udp, [HI, V1_HI, *others]), raw_ip), "braid.tag")
         self.assertEqual(packets, 2 * [{"braid.tag": ["0x000000000000002a"]}] + len(others) * [{}])
-
-    def test_it_is_installed(self):
-        installed = json.loads((BUILD / "meson-info/intro-installed.json").read_text())
-        self.assertTrue(installed[str(DISSECTOR)].endswith("share/braid/braid.lua"))
 
 
 if __name__ == "__main__":

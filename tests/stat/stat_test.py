@@ -34,8 +34,7 @@ def look_at(*pids):
 
 
 class Command(Case):
-    def test_help_and_bad_input(self):
-        self.assertRegex(self.output(BRAID, "stat", "--help"), "Examples:\n  braid stat")
+    def test_bad_input_is_refused(self):
         self.assert_refused("stat mpirun", "'mpirun' is not a number")
         self.assert_refused("stat 0", "from 1 to")
         self.assert_refused("stat 2000000000", "process 2000000000 does not exist")
@@ -103,7 +102,7 @@ class Command(Case):
 
 class OnEfa(Case):
     def test_it_shows_the_registration_cache(self):
-        def settled():
+        def warm_caches():
             found = [process["endpoints"] for process in look_at(perf.pid)]
             memory = [endpoints[0]["registrations"] for endpoints in found if endpoints]
             return memory if len(memory) == 2 and all(it["hits"] > it["misses"] > 0 for it in memory) else None
@@ -111,7 +110,7 @@ class OnEfa(Case):
         endless = [BRAID, *"perf --devices efa:efa_0 --tests latency --sizes 1m --time 3600 --sleep".split()]
         with subprocess.Popen(endless) as perf:
             try:
-                pair = eventually(settled)
+                pair = eventually(warm_caches)
                 text = self.output(BRAID, "stat", *QUICKLY, str(perf.pid))
             finally:
                 perf.kill()

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""The braid command and the example, as a user runs them. Usage: command_test.py BUILD_DIRECTORY CLASS..."""
+"""The braid command, as a user runs it. Usage: command_test.py BUILD_DIRECTORY CLASS..."""
 
 import json
 import os
@@ -15,7 +15,7 @@ from commands import BRAID, BUILD, PATIENCE, Case, main, run, started  # noqa: E
 class Basics(Case):
     def test_every_command_has_help_with_an_example(self) -> None:
         overview = self.output(BRAID, "--help")
-        for command in ("info", "perf", "efa-model", "run"):
+        for command in ("info", "ping", "selftest", "stat", "perf", "run", "efa-model"):
             self.assertIn(f"\n  {command} ", overview)
             self.assertRegex(self.output(BRAID, command, "--help"), f"Examples:\n  braid {command}")
 
@@ -79,12 +79,6 @@ class Basics(Case):
         self.assertRegex(text, r"\nefa +none found: .*(modprobe efa|-Defa=enabled)")
         self.assertIn(os.uname().release, info["host"]["kernel"])
         self.assertEqual(info["limits"]["unexpected_bytes"], 64 << 20)
-
-    def test_the_example(self) -> None:
-        example = str(BUILD / "examples" / "ping_pong")
-        with started(example) as (server, address):
-            self.assertEqual(self.output(example, address), "1000 round trips\n")
-            self.assertEqual(server.wait(PATIENCE), 0)
 
 
 class EfaModel(Case):

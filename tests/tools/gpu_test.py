@@ -15,6 +15,8 @@ CHECKS = "gpu-small,gpu-unexpected,gpu-large,gpu-rma,gpu-realloc"
 BRIEF = "--sizes 9,100000 --iterations 6 --window 4 --sleep".split()
 # A driver with no GPU, whatever this machine has.
 NO_GPU = {"LD_LIBRARY_PATH": str(BUILD / "gpu-model"), "GPU_MODEL": "gpus=0"}
+# Hides any CUDA driver: the loader finds a broken libcuda.so.1 first, and fails.
+NO_DRIVER = {"LD_LIBRARY_PATH": str(ROOT / "tests/gpu/no-driver")}
 # braid efa-model exits with 1 if the command breaks a rule of the model.
 ON_MODEL = [BRAID, "efa-model", "--gpus", "1", "--", BRAID]
 
@@ -22,11 +24,6 @@ ON_MODEL = [BRAID, "efa-model", "--gpus", "1", "--", BRAID]
 class GpuCase(Case):
     def setUp(self):
         self.folder = Path(self.enterContext(tempfile.TemporaryDirectory(prefix="braid-gpu-")))
-
-    def no_driver(self):
-        """Variables that hide any CUDA driver: the loader finds an empty libcuda.so.1 first, and fails."""
-        (self.folder / "libcuda.so.1").touch()
-        return {"LD_LIBRARY_PATH": str(self.folder)}
 
 
 class Perf(GpuCase):
@@ -61,7 +58,7 @@ class Perf(GpuCase):
                 if test == "rpc":
                     self.assert_refused(f"perf {address} --tests rpc", "the rpc test cannot use GPU memory")
                 else:
-                    report = self.report(BRAID, "perf", address, "--tests", test, *BRIEF, **self.no_driver())
+                    report = self.report(BRAID, "perf", address, "--tests", test, *BRIEF, **NO_DRIVER)
                     self.assertEqual(self.sides(report), [("host", False), ("cuda", True)])
                 self.assertEqual(server.wait(PATIENCE), 1 if test == "rpc" else 0)
 
@@ -72,7 +69,7 @@ class Perf(GpuCase):
         self.assert_refused("perf --memory cuda --tests atomic-rate", "atomic-rate test cannot use GPU memory")
         self.assert_refused("perf --memory host,cuda --ofi tcp", "--ofi measures host memory only")
         for memory in ("cuda", "cuda,host", "host,cuda"):
-            self.assert_refused(f"perf --memory {memory}", "there is no CUDA driver", **self.no_driver())
+            self.assert_refused(f"perf --memory {memory}", "there is no CUDA driver", **NO_DRIVER)
             self.assert_refused(f"perf --memory {memory}", "no usable GPU (CUDA_ERROR_NO_DEVICE)", **NO_GPU)
 
 
@@ -93,13 +90,13 @@ class Selftest(GpuCase):
 
     def test_without_a_gpu_they_are_skipped_with_the_reason(self):
         selftest = [BRAID, "selftest", "--checks", "contact,gpu-small"]
-        self.assertRegex(self.output(*selftest, **self.no_driver()), r"skipped gpu-small +Here, there is no CUDA driver")
+        self.assertRegex(self.output(*selftest, **NO_DRIVER), r"skipped gpu-small +Here, there is no CUDA driver")
         check = self.report(*selftest, **NO_GPU)["rounds"][0]["checks"][1]
         self.assertEqual((check["verdict"], check["gpu_bytes"]), ("skipped", None))
         self.assertIn("CUDA_ERROR_NO_DEVICE", check["skipped_because"])
 
     def test_a_peer_without_a_gpu_is_the_reason_too(self):
-        with started(BRAID, "selftest", "--listen", "127.0.0.1:0", **self.no_driver()) as (_, address):
+        with started(BRAID, "selftest", "--listen", "127.0.0.1:0", **NO_DRIVER) as (_, address):
             text = self.output(*ON_MODEL, "selftest", address, "--checks", "contact,gpu-rma")
         self.assertRegex(text, r"skipped gpu-rma +At the peer, there is no CUDA driver")
 
@@ -133,7 +130,7 @@ class Script(GpuCase):
     """scripts/test-gpu, where it cannot run."""
 
     def test_it_fails_without_a_real_gpu(self):
-        for variables, cause in ((self.no_driver(), "there is no CUDA driver"), (NO_GPU, "is Braid's stand-in")):
+        for variables, cause in ((NO_DRIVER, "there is no CUDA driver"), (NO_GPU, "is Braid's stand-in")):
             finished = run(str(ROOT / "scripts/test-gpu"), "--without-nccl", "--build", str(BUILD), **variables)
             self.assertEqual(finished.returncode, 1)
             self.assertRegex(finished.stdout, rf"\AFAILED  gpu: .*{cause}.*\n0 passed, 1 failed\n\Z")

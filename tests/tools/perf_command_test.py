@@ -53,7 +53,7 @@ class Page(HTMLParser):
 
 
 class Perf(Case):
-    def test_every_test_on_both_local_links(self) -> None:
+    def test_every_test_on_udp_and_shm(self) -> None:
         sizes = [0, 9, 5000, 300000]
         for device in ("udp:lo", "shm"):
             options = f"--tests {','.join(EVERY_TEST)} --sizes 0,9,5000,300000 --iterations 100 --check-all"
@@ -117,7 +117,7 @@ class WithFolder(Case):
 
 
 class Reports(WithFolder):
-    def test_all_tests_on_both_local_links_as_json_and_html(self):
+    def test_all_tests_on_udp_and_shm_as_json_and_html(self):
         for device in ("udp:lo", "shm"):
             options = f"--devices {device} --tests all --sizes 0,9,70000 --iterations 50 --check-all --sleep"
             report = self.report(BRAID, "perf", *options.split(), "--html", str(self.html))

@@ -45,8 +45,7 @@ class PingCase(Case):
 
 
 class Loopback(PingCase):
-    def test_help_and_bad_input(self):
-        self.assertIn("Examples:\n  braid ping", self.output(*PING, "--help"))
+    def test_bad_input_is_refused(self):
         self.assert_refused("ping", "An ADDRESS, --server or --listen is required")
         self.assert_refused("ping not-an-address", "not-an-address")
         self.assert_refused("ping --listen 7471", "7471")

@@ -137,6 +137,11 @@ class InPlace(Case):
 
 
 class Reporting(Case):
+    def assert_not_accused(self, *command):
+        finished = run(*command)
+        self.assertEqual(finished.returncode, 0, finished.stderr)
+        self.assertNotIn(NEVER_USED, finished.stderr)
+
     def test_a_job_that_never_used_braid_gets_a_line_or_fails(self):
         required = [REQUIRED]
         for options, script, status in (([], "true", 0), (required, "true", 1), (required, "exit 3", 3)):
@@ -144,7 +149,7 @@ class Reporting(Case):
             self.assertEqual(finished.returncode, status)
             self.assertRegex(finished.stderr, rf"\Abraid: the job {NEVER_USED}[^\n]*\n\Z")
         self.assertEqual(run(*RUN, "true", BRAID_LOG="off").stderr, "")
-        self.assertNotIn(NEVER_USED, run(*RUN, "fi_info").stderr)
+        self.assert_not_accused(*RUN, "--", "fi_info", "-l")
 
     def test_fi_info_excuses_no_script(self):
         self.assertEqual(run(*RUN, REQUIRED, "--", "sh", "-c", "fi_info -l; true").returncode, 1)
@@ -156,14 +161,12 @@ class Reporting(Case):
 
     def test_any_process_of_the_job_counts(self):
         for between in ([], ["sh", "-c", '"$@"; true', "sh"], [*RUN, "--"]):
-            finished = run(*RUN, "--require-use", "--", *between, *USES_BRAID)
-            self.assertEqual(finished.returncode, 0, finished.stderr)
-            self.assertNotIn(NEVER_USED, finished.stderr)
+            self.assert_not_accused(*RUN, REQUIRED, "--", *between, *USES_BRAID)
 
     def test_a_process_that_cannot_report_is_not_accused(self):
         isolate = ["--pid", "--fork", "--mount-proc"]
         needs_namespaces(*isolate)
-        self.assertNotIn(NEVER_USED, run(*RUN, "--", "unshare", *isolate, *USES_BRAID).stderr)
+        self.assert_not_accused(*RUN, "--", "unshare", *isolate, *USES_BRAID)
 
     def test_a_record_of_another_host_leads_to_no_file_here(self):
         with tempfile.NamedTemporaryFile() as file:

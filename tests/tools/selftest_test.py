@@ -50,8 +50,7 @@ class SelftestCase(Case):
 
 
 class Alone(SelftestCase):
-    def test_help_and_bad_input(self):
-        self.assertIn("Examples:\n  braid selftest", self.output(*SELFTEST, "--help"))
+    def test_bad_input_is_refused(self):
         self.assert_refused("selftest --checks sizes,luck", "no check 'luck'; the choices are paths, contact")
         self.assert_refused("selftest --timeout 0", "from 1 to 3600")
         self.assert_refused("selftest --timeout 1.5", "--timeout")
