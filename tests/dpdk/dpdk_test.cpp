@@ -16,16 +16,13 @@
 namespace braid::driver::rig {
 namespace {
 
+using test::mentions;
+
 const std::string af_packet = "dpdk:af_packet:wire0";
 
 #define EXPECT_PASSES_IN_A_NEW_PROCESS(call)        \
     GTEST_FLAG_SET(death_test_style, "threadsafe"); \
     EXPECT_EXIT(((call), std::_Exit(::testing::Test::HasFailure() ? 1 : 0)), ::testing::ExitedWithCode(0), "")
-
-::testing::AssertionResult says(const std::string& message, const std::string& part) {
-    if (message.find(part) != std::string::npos) return ::testing::AssertionSuccess();
-    return ::testing::AssertionFailure() << "the message is: " << message;
-}
 
 class Dpdk : public LinkPair {
 protected:
@@ -68,8 +65,8 @@ void open_as_nobody() {
     const auto error = [](const char* devices) {
         return error_of(Status::device_error, [&] { select_devices(all_drivers(), devices, {}); });
     };
-    EXPECT_TRUE(says(error("dpdk:af_packet:wire0"), "needs CAP_NET_RAW; run as root, or `setcap"));
-    EXPECT_TRUE(says(error("dpdk:af_xdp:wire0"), "CAP_NET_ADMIN"));
+    EXPECT_TRUE(mentions(error("dpdk:af_packet:wire0"), {"needs CAP_NET_RAW; run as root, or `setcap"}));
+    EXPECT_TRUE(mentions(error("dpdk:af_xdp:wire0"), {"CAP_NET_ADMIN"}));
     ASSERT_EQ(seteuid(0), 0);
 }
 
@@ -93,17 +90,18 @@ void survey_made_up_pci() {
     const Visit visit(0);
     in_device(
         "echo 0x020000 >class && echo 1 >numa_node && ln -s /x/99999 iommu_group && ln -s /x/ena driver");
-    EXPECT_TRUE(says(error("dpdk:7F:1f.7"), "the kernel's ena driver has it"));
-    EXPECT_TRUE(says(error("dpdk:7F:1f.7"), "dpdk-devbind.py --bind=vfio-pci 0000:7f:1f.7"));
+    EXPECT_TRUE(mentions(error("dpdk:7F:1f.7"), {"the kernel's ena driver has it"}));
+    EXPECT_TRUE(mentions(error("dpdk:7F:1f.7"), {"dpdk-devbind.py --bind=vfio-pci 0000:7f:1f.7"}));
     in_device("ln -sfn /x/vfio-pci driver");
-    EXPECT_TRUE(says(error("dpdk:7f:1f.7"), "no huge pages; reserve some with `sysctl vm.nr_hugepages=512`"));
+    EXPECT_TRUE(
+        mentions(error("dpdk:7f:1f.7"), {"no huge pages; reserve some with `sysctl vm.nr_hugepages=512`"}));
     in_device(
         "cd /sys/kernel/mm/hugepages && mkdir hugepages-2048kB && echo 512 >hugepages-2048kB/nr_hugepages");
-    EXPECT_TRUE(says(error("dpdk:7f:1f.7"), "may not open /dev/vfio/99999"));
+    EXPECT_TRUE(mentions(error("dpdk:7f:1f.7"), {"may not open /dev/vfio/99999"}));
     in_device("ln -sfn /x/mlx5_core driver");
-    EXPECT_TRUE(says(error("dpdk:7f:1f.7"), "not in this network namespace"));
+    EXPECT_TRUE(mentions(error("dpdk:7f:1f.7"), {"not in this network namespace"}));
     in_device("ln -sfn /x/igb_uio driver");
-    EXPECT_TRUE(says(error("dpdk:7f:1f.7"), "give it one, as in dpdk:0000:7f:1f.7+ip=10.0.0.5/24"));
+    EXPECT_TRUE(mentions(error("dpdk:7f:1f.7"), {"give it one, as in dpdk:0000:7f:1f.7+ip=10.0.0.5/24"}));
 
     const Device port = survey(all_drivers(), "dpdk:7f:1f.7+ip=10.1.0.5/16+mtu=9001")[0];
     EXPECT_EQ(port.name, "dpdk:0000:7f:1f.7");
@@ -116,23 +114,26 @@ TEST(DpdkDeathTest, EachStepToAUsablePciPortIsExplained) {
 }
 
 TEST_F(Dpdk, MistakesAreExplained) {
-    EXPECT_TRUE(says(refusal(Status::device_error, "dpdk:af_packet:wire7"),
-                     "the choices are dpdk:af_packet:wire0, "));
-    EXPECT_TRUE(says(refusal(Status::device_error, "dpdk:af_packet:lo"), "not an Ethernet interface"));
-    EXPECT_TRUE(says(refusal(Status::device_error, "dpdk:memif:x"), "no IPv4 address"));
-    EXPECT_TRUE(says(refusal(Status::device_error, "dpdk:memif:x+ip=10.9.0.1/24+role=client"),
-                     "start its server first"));
+    EXPECT_TRUE(mentions(refusal(Status::device_error, "dpdk:af_packet:wire7"),
+                         {"the choices are dpdk:af_packet:wire0, "}));
+    EXPECT_TRUE(mentions(refusal(Status::device_error, "dpdk:af_packet:lo"), {"not an Ethernet interface"}));
+    EXPECT_TRUE(mentions(refusal(Status::device_error, "dpdk:memif:x"), {"no IPv4 address"}));
+    EXPECT_TRUE(mentions(refusal(Status::device_error, "dpdk:memif:x+ip=10.9.0.1/24+role=client"),
+                         {"start its server first"}));
     for (const char* option : {"+ip=10.9.0.1", "+ip=fd00::1/64", "+ip=10.9.0.1/33", "+gateway=10.78.0.1",
                                "+mtu=1501", "+role=server", "+paths=17", "+link_wait=5", "+crc=yes",
                                "+pmd.a=1;b=2", "+pmd.a b=1", "+pmd.a=[1"}) {
-        EXPECT_TRUE(says(refusal(Status::invalid_argument, af_packet + option), "it must be")) << option;
+        EXPECT_TRUE(mentions(refusal(Status::invalid_argument, af_packet + option), {"it must be"}))
+            << option;
     }
-    EXPECT_TRUE(says(refusal(Status::invalid_argument, af_packet + "+pmd.=1"), "paths, pmd.NAME, role"));
     EXPECT_TRUE(
-        says(refusal(Status::invalid_argument, af_packet + "+pmd.iface=wire1"), "leave out +pmd.iface"));
-    EXPECT_TRUE(says(refusal(Status::device_error, af_packet + "+pmd.nonsense=1"), "check the +pmd options"));
+        mentions(refusal(Status::invalid_argument, af_packet + "+pmd.=1"), {"paths, pmd.NAME, role"}));
+    EXPECT_TRUE(mentions(refusal(Status::invalid_argument, af_packet + "+pmd.iface=wire1"),
+                         {"leave out +pmd.iface"}));
+    EXPECT_TRUE(
+        mentions(refusal(Status::device_error, af_packet + "+pmd.nonsense=1"), {"check the +pmd options"}));
     const auto first = open_on(0, af_packet, parse_locator("10.77.0.1:7471"));
-    EXPECT_TRUE(says(refusal(Status::invalid_argument, af_packet + "+mtu=1400"), "with other options"));
+    EXPECT_TRUE(mentions(refusal(Status::invalid_argument, af_packet + "+mtu=1400"), {"with other options"}));
     error_of(Status::address_in_use, [&] { open_on(0, af_packet, first->traits().locator); });
 }
 
@@ -196,7 +197,8 @@ TEST_F(Dpdk, CrossesAGatewayAndReportsItsCongestionMarks) {
     run_on(1, "echo 0 >/proc/sys/net/ipv4/ip_forward");
 }
 
-// Such a kernel also leaves GSO batches unsegmented, and one of those would pass for a single datagram.
+// With offload on, the kernel leaves checksums unfinished and GSO batches unsegmented. A batch would look
+// like one datagram.
 TEST_F(Dpdk, NeverDeliversWhatAKernelLeftUnfinished) {
     a.link = open_on(0, af_packet);
     b.link = open_on(1, "udp:wire0");
@@ -262,7 +264,7 @@ TEST_F(Dpdk, AForkedChildLeavesThePortAlone) {
     open(af_packet, af_packet);
     EXPECT_TRUE(test::holds_in_child([&] {
         a.link.reset();
-        return says(refusal(Status::device_error, af_packet), "before a fork");
+        return mentions(refusal(Status::device_error, af_packet), {"before a fork"});
     }));
     deliver(a, b, patterns(20, 400));
 }

@@ -89,7 +89,7 @@ TEST(Frames, AnyFlippedBitBehindTheMacAddressesIsCaught) {
     }
 }
 
-TEST(Frames, ThePortsWordOrAZeroFieldSparesTheChecksum) {
+TEST(Frames, AChecksumThatThePortVerifiedOrThatIsZeroIsNotChecked) {
     Payload frame = frame_with(rig::pattern(40, 1));
     frame.back() ^= std::byte{1};
     EXPECT_EQ(rejection_of(frame), Rejection::bad_checksum);

@@ -7,6 +7,7 @@
 #include "tests/dpdk/port_model.hpp"
 #include "tests/dpdk/reset_event.hpp"
 #include "tests/support/endpoints.hpp"
+#include "tests/support/errors.hpp"
 #include "tests/support/shell.hpp"
 
 namespace braid::test {
@@ -22,13 +23,9 @@ void open_endpoint(const std::string& devices) {
     const LoneEndpoint opened(domain_on(devices));
 }
 
-void expect_refusal(const std::string& devices, const std::string& part) {
-    try {
-        open_endpoint(devices);
-        ADD_FAILURE() << "it opened";
-    } catch (const Error& error) {
-        EXPECT_NE(std::string(error.what()).find(part), std::string::npos) << error.what();
-    }
+void expect_refusal(const std::string& devices, const std::string& part,
+                    Status status = Status::device_error) {
+    EXPECT_TRUE(is_refused([&] { open_endpoint(devices); }, status, part));
 }
 
 /// Sends messages to the peer, which returns them. `meanwhile` runs while they are under way.
@@ -108,7 +105,8 @@ TEST(ModelledEna, WithoutLinkEventsItsLinkCountsAsUp) {
     alone(Pmd::ena, [](PortModel& model) {
         model.has_link_events = false;
         open_endpoint(own_port + "+link_wait=1");
-        expect_refusal(modelled_device + "+ip=10.77.0.99/24+mtu=9001", "it refuses an MTU of 9001");
+        expect_refusal(modelled_device + "+ip=10.77.0.99/24+mtu=9001", "it refuses an MTU of 9001",
+                       Status::invalid_argument);
     });
 }
 

@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "tests/efa-model/nic.hpp"
+#include "tests/support/log.hpp"
 
 namespace braid::test {
 namespace {
@@ -93,10 +94,10 @@ TEST_F(Breaches, NoneInAValidDescriptorWhichIsCountedAsDirectAndDumped) {
 TEST_F(Breaches, TooLongABatchAndTheMessageSaysSo) {
     open();
     for (std::uint32_t slot = 0; slot <= sends.batch; ++slot) write_send(slot);
-    testing::internal::CaptureStderr();
+    const LogCapture log;
     sends.announce(sends.batch + 1);
     expect_breach("breach_batch");
-    EXPECT_EQ(testing::internal::GetCapturedStderr(),
+    EXPECT_EQ(log.text(),
               "efa-model: breach_batch on host 0, QP 0: 17 descriptors were written between doorbells; "
               "the limit is 16\n");
 }

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "tests/efa-model/nic.hpp"
+#include "tests/support/log.hpp"
 
 namespace braid::test {
 namespace {
@@ -97,9 +98,8 @@ TEST_F(Devices, APortCanBeDownAndANodeMissing) {
 }
 
 TEST_F(Devices, ABadSettingIsNamedWithItsChoices) {
-    testing::internal::CaptureStderr();
-    EXPECT_EQ(open_device({.settings = {{"CAPS", "teleport"}}}), nullptr);
-    const std::string message = testing::internal::GetCapturedStderr();
+    const std::string message =
+        log_of([&] { EXPECT_EQ(open_device({.settings = {{"CAPS", "teleport"}}}), nullptr); });
     EXPECT_NE(message.find("EFA_MODEL_CAPS: 'teleport' is not one of read, write"), std::string::npos)
         << message;
 }

@@ -1,11 +1,7 @@
-// Regions of dmabufs, and GPUs in the topology.
+// Regions of dmabufs.
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <unistd.h>
-
-#include <filesystem>
-#include <fstream>
-#include <set>
 
 #include "tests/efa-model/nic.hpp"
 #include "tests/gpu-model/cuda.hpp"
@@ -13,7 +9,6 @@
 namespace braid::test {
 namespace {
 
-namespace fs = std::filesystem;
 using cuda::mib;
 using Dmabufs = ModelTest;
 using Gpus = ModelTest;
@@ -181,60 +176,6 @@ TEST_F(Gpus, TheirMemoryIsReachedOnlyByADmabufWhichOutlivesIt) {
         nic.read(nic.meet(card_for(nic, region)), nic.slice(0, page));
         EXPECT_EQ(nic.outcome(), 0u);
         EXPECT_TRUE(has_pattern(nic.bytes(0, page), 1));
-    });
-}
-
-std::string word_of(const fs::path& file) {
-    std::string word;
-    std::ifstream(file) >> word;
-    return word;
-}
-
-/// Sets up a host, and returns each GPU's folder in sysfs, by the address that CUDA gives it.
-std::vector<fs::path> gpus_of_host(int nics, int nodes, int gpus) {
-    setenv("EFA_MODEL_DEVICES", std::to_string(nics).c_str(), 1);
-    setenv("EFA_MODEL_NODES", std::to_string(nodes).c_str(), 1);
-    setenv("EFA_MODEL_GPUS", std::to_string(gpus).c_str(), 1);
-    setenv("GPU_MODEL", ("gpus=" + std::to_string(gpus)).c_str(), 1);
-    cuda::start();
-    std::vector<fs::path> folders;
-    for (int gpu = 0; gpu < gpus; ++gpu) {
-        char address[16] = {};
-        cuda::must(cuda::cuDeviceGetPCIBusId(address, sizeof address, gpu));
-        for (char& letter : address) letter = static_cast<char>(std::tolower(letter));
-        folders.push_back(fs::canonical(getenv("SYSFS_PATH") / fs::path("bus/pci/devices") / address));
-        EXPECT_EQ(word_of(folders.back() / "vendor"), "0x10de");
-        EXPECT_EQ(word_of(folders.back() / "class"), "0x030200");
-    }
-    return folders;
-}
-
-fs::path switch_of(const fs::path& device) {
-    return fs::canonical(device).parent_path().parent_path();
-}
-
-TEST_F(Gpus, ShareASwitchWithFourNicsAsOnAP5) {
-    run_hosts(1, [](Host&) {
-        const std::vector<fs::path> gpus = gpus_of_host(32, 2, 8);
-        const fs::path nics = getenv("SYSFS_PATH") / fs::path("class/infiniband");
-        for (int nic = 0; nic < 32; ++nic) {
-            EXPECT_EQ(switch_of(nics / ("efa_" + std::to_string(nic)) / "device"), switch_of(gpus[nic / 4]));
-            EXPECT_EQ(word_of(gpus[nic / 4] / "numa_node"), std::to_string(nic / 16));
-        }
-
-        // hwloc sees the bridges, and /sys has what hwloc sees.
-        const fs::path bridge = switch_of(gpus[7]).filename();
-        EXPECT_TRUE(fs::exists(getenv("HWLOC_FSROOT") / fs::path("sys/bus/pci/devices") / bridge / "config"));
-        EXPECT_EQ(word_of("/sys/bus/pci/devices" / bridge / "max_link_width"), "16");
-    });
-}
-
-TEST_F(Gpus, OutnumberTheSwitchesWithoutClashing) {
-    run_hosts(1, [](Host&) {
-        std::map<fs::path, std::set<fs::path>> by_switch;
-        for (const fs::path& gpu : gpus_of_host(2, 2, 16)) by_switch[switch_of(gpu)].insert(gpu.filename());
-        EXPECT_EQ(by_switch.size(), 2u);
-        for (const auto& [pcie_switch, gpus] : by_switch) EXPECT_EQ(gpus.size(), 8u) << pcie_switch;
     });
 }
 

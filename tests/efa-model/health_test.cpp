@@ -1,19 +1,14 @@
 // Devices that are killed and healed while they are in use.
-#include <dlfcn.h>
 #include <poll.h>
 
 #include "tests/efa-model/nic.hpp"
+#include "tests/support/efa_model.hpp"
 #include "tests/support/hosts.hpp"
 
 namespace braid::test {
 namespace {
 
 using Health = ModelTest;
-
-int set_device(unsigned host, const char* state, unsigned device = 0) {
-    using Set = int (*)(unsigned, unsigned, const char*);
-    return reinterpret_cast<Set>(dlsym(RTLD_DEFAULT, "efa_model_set_device"))(host, device, state);
-}
 
 NicOptions impatient(int host) {
     return {.host = host, .settings = {{"LIMITS", "timeout-ms=1"}}};
@@ -53,7 +48,7 @@ TEST_F(Health, ACutOrDownDevicePassesNothingUntilItHeals) {
         ASSERT_EQ(outcome_of_read(healthy, to_failing), 0u);
         const std::uint64_t moved = counter("rdma_read_bytes");
 
-        ASSERT_EQ(set_device(1, state), 0);
+        ASSERT_EQ(set_model_device(1, state), 0);
         for (int i = 0; i < 10; ++i) {
             EXPECT_EQ(outcome_of_read(healthy, to_failing), unresponsive);
             EXPECT_EQ(outcome_of_read(failing, to_healthy), unreachable);
@@ -62,7 +57,7 @@ TEST_F(Health, ACutOrDownDevicePassesNothingUntilItHeals) {
         const bool is_down = state == std::string("down");
         EXPECT_EQ(port_state(failing), is_down ? IBV_PORT_DOWN : IBV_PORT_ACTIVE);
 
-        ASSERT_EQ(set_device(1, "up"), 0);
+        ASSERT_EQ(set_model_device(1, "up"), 0);
         EXPECT_EQ(outcome_of_read(healthy, to_failing), 0u);
         EXPECT_EQ(outcome_of_read(failing, to_healthy), 0u);
         EXPECT_EQ(has_event(failing), is_down);
@@ -92,7 +87,7 @@ TEST_F(Health, SomeOfWhatWasInFlightArrives) {
         host.await(0);
         host.stop(0);
         for (std::uint32_t i = 0; i < count; ++i) nic.receive({nic.slice(0, 8)});
-        ASSERT_EQ(set_device(1, "cut"), 0);
+        ASSERT_EQ(set_model_device(1, "cut"), 0);
         host.resume(0);
         host.await(0);
         EXPECT_GT(counter("receives"), 1u);
@@ -106,8 +101,8 @@ TEST_F(Health, EveryProcessOfTheHostGetsThePortEventsInOrder) {
         const Nic nic({.host = host.index() == 0 ? 0 : 1});
         host.barrier();
         if (host.index() == 0) {
-            for (const char* state : {"down", "down", "up", "cut", "up", "down"}) set_device(1, state);
-            set_device(1, "up", 1);
+            for (const char* state : {"down", "down", "up", "cut", "up", "down"}) set_model_device(1, state);
+            set_model_device(1, "up", 1);
             return;
         }
         for (const ibv_event_type type : {IBV_EVENT_PORT_ERR, IBV_EVENT_PORT_ACTIVE, IBV_EVENT_PORT_ERR}) {
@@ -127,12 +122,12 @@ TEST_F(Health, AFatalErrorEndsTheOpenDeviceForGood) {
     const Peer to_dead = healthy.meet(dead.card());
     const Peer to_healthy = dead.meet(healthy.card());
     dead.receive({dead.slice(0, 8)});
-    ASSERT_EQ(set_device(1, "fatal"), 0);
+    ASSERT_EQ(set_model_device(1, "fatal"), 0);
     EXPECT_EQ(next_event(dead).event_type, IBV_EVENT_DEVICE_FATAL);
     EXPECT_EQ(outcome_of_read(healthy, to_dead), unreachable);
     EXPECT_EQ(open_device({.host = 1}), nullptr);
 
-    ASSERT_EQ(set_device(1, "up"), 0);
+    ASSERT_EQ(set_model_device(1, "up"), 0);
     dead.read(to_healthy, dead.slice(0, 8));
     await_counter("posts_by_libefa", 2);
     healthy.send(to_dead, {});
@@ -147,10 +142,10 @@ TEST_F(Health, AFatalErrorEndsTheOpenDeviceForGood) {
 }
 
 TEST_F(Health, BadArgumentsAreRefused) {
-    EXPECT_EQ(set_device(0, "sideways"), EINVAL);
-    EXPECT_EQ(set_device(0, nullptr), EINVAL);
-    EXPECT_EQ(set_device(1024, "up"), EINVAL);
-    EXPECT_EQ(set_device(0, "up", 32), EINVAL);
+    EXPECT_EQ(set_model_device(0, "sideways"), EINVAL);
+    EXPECT_EQ(set_model_device(0, nullptr), EINVAL);
+    EXPECT_EQ(set_model_device(1024, "up"), EINVAL);
+    EXPECT_EQ(set_model_device(0, "up", 32), EINVAL);
 }
 
 }  // namespace

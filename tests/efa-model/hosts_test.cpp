@@ -6,14 +6,18 @@
 
 #include <filesystem>
 #include <fstream>
+#include <map>
 #include <set>
 
 #include "tests/efa-model/nic.hpp"
+#include "tests/gpu-model/cuda.hpp"
+#include "tests/support/log.hpp"
 
 namespace braid::test {
 namespace {
 
 namespace fs = std::filesystem;
+using Gpus = ModelTest;
 using Hosts = ModelTest;
 
 fs::path sysfs_of(int devices, int nodes) {
@@ -35,8 +39,12 @@ fs::path pci_device(const fs::path& root, int device) {
     return fs::canonical(root / "class/infiniband" / ("efa_" + std::to_string(device)) / "device");
 }
 
+fs::path switch_of(const fs::path& device) {
+    return device.parent_path().parent_path();
+}
+
 fs::path switch_of(const fs::path& root, int device) {
-    return pci_device(root, device).parent_path().parent_path();
+    return switch_of(pci_device(root, device));
 }
 
 std::string cpus_of(const fs::path& root, int node) {
@@ -104,9 +112,8 @@ TEST_F(Hosts, APeerInAnotherZoneGetsNoAddressHandle) {
     nic.send(nic.meet(near.card()), {nic.slice(0, 8)});
     EXPECT_EQ(nic.outcome(), 0u);
 
-    testing::internal::CaptureStderr();
-    EXPECT_EQ(open_device({.settings = {{"ZONE", "1,2"}}}), nullptr);
-    const std::string message = testing::internal::GetCapturedStderr();
+    const std::string message =
+        log_of([&] { EXPECT_EQ(open_device({.settings = {{"ZONE", "1,2"}}}), nullptr); });
     EXPECT_NE(message.find("EFA_MODEL_ZONE has 2 numbers"), std::string::npos) << message;
 }
 
@@ -208,6 +215,50 @@ TEST_F(Hosts, TheDefaultLimits) {
     ibv_qp_init_attr wide{
         .send_cq = nic.queue, .recv_cq = nic.queue, .cap = {1, 1, 1, 1, 33}, .qp_type = IBV_QPT_UD};
     EXPECT_EQ(ibv_create_qp(nic.domain, &wide), nullptr);
+}
+
+/// Sets up a host, and returns each GPU's folder in sysfs, by the address that CUDA gives it.
+std::vector<fs::path> gpus_of_host(int nics, int nodes, int gpus) {
+    setenv("EFA_MODEL_DEVICES", std::to_string(nics).c_str(), 1);
+    setenv("EFA_MODEL_NODES", std::to_string(nodes).c_str(), 1);
+    setenv("EFA_MODEL_GPUS", std::to_string(gpus).c_str(), 1);
+    setenv("GPU_MODEL", ("gpus=" + std::to_string(gpus)).c_str(), 1);
+    cuda::start();
+    std::vector<fs::path> folders;
+    for (int gpu = 0; gpu < gpus; ++gpu) {
+        char address[16] = {};
+        cuda::must(cuda::cuDeviceGetPCIBusId(address, sizeof address, gpu));
+        for (char& letter : address) letter = static_cast<char>(std::tolower(letter));
+        folders.push_back(fs::canonical(getenv("SYSFS_PATH") / fs::path("bus/pci/devices") / address));
+        EXPECT_EQ(line_of(folders.back() / "vendor"), "0x10de");
+        EXPECT_EQ(line_of(folders.back() / "class"), "0x030200");
+    }
+    return folders;
+}
+
+TEST_F(Gpus, ShareASwitchWithFourNicsAsOnAP5) {
+    run_hosts(1, [](Host&) {
+        const std::vector<fs::path> gpus = gpus_of_host(32, 2, 8);
+        const fs::path root = getenv("SYSFS_PATH");
+        for (int nic = 0; nic < 32; ++nic) {
+            EXPECT_EQ(switch_of(root, nic), switch_of(gpus[nic / 4]));
+            EXPECT_EQ(line_of(gpus[nic / 4] / "numa_node"), std::to_string(nic / 16));
+        }
+
+        // hwloc sees the bridges, and /sys has what hwloc sees.
+        const fs::path bridge = switch_of(gpus[7]).filename();
+        EXPECT_TRUE(fs::exists(getenv("HWLOC_FSROOT") / fs::path("sys/bus/pci/devices") / bridge / "config"));
+        EXPECT_EQ(line_of("/sys/bus/pci/devices" / bridge / "max_link_width"), "16");
+    });
+}
+
+TEST_F(Gpus, OutnumberTheSwitchesWithoutClashing) {
+    run_hosts(1, [](Host&) {
+        std::map<fs::path, std::set<fs::path>> by_switch;
+        for (const fs::path& gpu : gpus_of_host(2, 2, 16)) by_switch[switch_of(gpu)].insert(gpu.filename());
+        EXPECT_EQ(by_switch.size(), 2u);
+        for (const auto& [pcie_switch, gpus] : by_switch) EXPECT_EQ(gpus.size(), 8u) << pcie_switch;
+    });
 }
 
 }  // namespace

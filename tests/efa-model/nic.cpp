@@ -1,6 +1,5 @@
 #include "tests/efa-model/nic.hpp"
 
-#include <dlfcn.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -8,6 +7,7 @@
 #include <system_error>
 #include <thread>
 
+#include "tests/support/efa_model.hpp"
 #include "tests/support/rig.hpp"
 
 namespace braid::test {
@@ -215,11 +215,7 @@ ModelTest::~ModelTest() {
 }
 
 std::uint64_t ModelTest::counter(const char* name) {
-    const auto ask =
-        reinterpret_cast<std::uint64_t (*)(const char*)>(dlsym(RTLD_DEFAULT, "efa_model_counter"));
-    const std::uint64_t value = ask ? ask(name) : UINT64_MAX;
-    EXPECT_NE(value, UINT64_MAX) << name << " is unknown, or the model is not preloaded";
-    return value;
+    return model_counter(name);
 }
 
 void ModelTest::await_counter(const char* name, std::uint64_t value) {

@@ -17,9 +17,6 @@ namespace braid::test {
 
 /// EFA's vendor errors, as rdma-core's efa_io_defs.h numbers them.
 enum VendorError : std::uint32_t {
-    flushed = 1,
-    internal_error = 2,
-    unsupported_operation = 3,
     bad_address_handle = 4,
     bad_local_key = 5,
     bad_length = 6,

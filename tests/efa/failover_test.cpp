@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "tests/efa/model.hpp"
+#include "tests/support/log.hpp"
 #include "tests/support/node.hpp"
 
 namespace braid::test {
@@ -208,13 +209,12 @@ TEST(EfaRails, APeerThatExitsIsNoFailedRail) {
         node.send_pattern(1, 8, 1, {.level = Level::delivery});
         host.notify(1);
         host.await_exit(1);
-        testing::internal::CaptureStderr();
+        const LogCapture log;
         const Buffer message = pattern(8, 2);
         const Status posted = node.endpoint.send(peer(1), message);
         const Status status = posted == Status::ok ? node.next().status : posted;
-        const std::string log = testing::internal::GetCapturedStderr();
         EXPECT_EQ(status, Status::peer_died);
-        EXPECT_EQ(log.find("the rail to"), log.npos) << log;
+        EXPECT_EQ(log.count("the rail to"), 0U) << log.text();
     });
 }
 

@@ -99,7 +99,7 @@ TEST(EfaDeadDevice, HandsOverWhatItAcceptedAndThenEndsEveryRequestAndRoute) {
     const Route back = pair.receiver.connect(end);
     for (std::size_t i = 0; i < count; ++i) ASSERT_TRUE(pair.receiver.send(back, {}, 1));
     ASSERT_TRUE(poll_until({&pair.receiver}, [&] { return pair.receiver.sent.size() == count; }));
-    // A dead device registers nothing.
+    // Registers the packet now, because a dead device cannot.
     end.link->rdma()->expose(pair.route, {pair.packet, &pair.memory}, Access::read).value();
 
     const DeviceFault fault(0, 0, "fatal");

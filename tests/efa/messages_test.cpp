@@ -8,25 +8,21 @@
 #include "efa/library.hpp"
 #include "efa/routes.hpp"
 #include "tests/efa/model.hpp"
+#include "tests/support/log.hpp"
 
 namespace braid::driver::efa {
 namespace {
 
-std::string error_of_opening(const OptionValues& options = {}) {
-    try {
-        const End end(0, options);
-    } catch (const Error& error) {
-        return error.what();
-    }
-    return "it opened";
+std::string error_of_opening(Status status, const OptionValues& options = {}) {
+    return test::error_of(status, [&] { const End end(0, options); });
 }
 
 /// Discovery and opening must give the same reason.
-void expect_refusal(const OptionValues& options, const std::vector<std::string>& phrases) {
+void expect_refusal(Status status, const OptionValues& options, const std::vector<std::string>& phrases) {
     const Device device = driver().describe(spec_with(options)).value();
     EXPECT_FALSE(device.usable);
     EXPECT_TRUE(mentions(device.reason, phrases));
-    EXPECT_EQ(error_of_opening(options), "efa:efa_0: " + device.reason);
+    EXPECT_EQ(error_of_opening(status, options), "efa:efa_0: " + device.reason);
 }
 
 std::string detail(const OptionValues& options = {}) {
@@ -71,41 +67,45 @@ TEST(EfaMessages, ALowMemlockLimit) {
     const rlimit low{.rlim_cur = 64 << 10, .rlim_max = before.rlim_max};
     ASSERT_EQ(setrlimit(RLIMIT_MEMLOCK, &low), 0);
     const ModelSetting limits("LIMITS", "memlock=65536");
-    EXPECT_TRUE(
-        mentions(error_of_opening(), {"efa:efa_0", "memlock limit is 64 KiB", "ulimit -l unlimited"}));
+    EXPECT_TRUE(mentions(error_of_opening(Status::out_of_memory),
+                         {"efa:efa_0", "memlock limit is 64 KiB", "ulimit -l unlimited"}));
     setrlimit(RLIMIT_MEMLOCK, &before);
 }
 
 TEST(EfaMessages, APortThatIsDown) {
     const ModelSetting faults("FAULTS", "port-down");
-    expect_refusal({}, {"port 1 is down", "attached"});
+    expect_refusal(Status::device_error, {}, {"port 1 is down", "attached"});
 }
 
 TEST(EfaMessages, AMissingDeviceNode) {
     const ModelSetting faults("FAULTS", "no-device-node");
-    expect_refusal({}, {"/dev/infiniband/uverbs", "is missing", "--device"});
+    expect_refusal(Status::device_error, {}, {"/dev/infiniband/uverbs", "is missing", "--device"});
 }
 
 TEST(EfaMessages, AMissingCapability) {
-    expect_refusal({{"mode", "ud"}, {"rdma", "on"}}, {"RDMA needs +mode=srd", "leave out +rdma=on"});
+    expect_refusal(Status::unsupported, {{"mode", "ud"}, {"rdma", "on"}},
+                   {"RDMA needs +mode=srd", "leave out +rdma=on"});
     if (!library_offers_rings())
-        expect_refusal({{"path", "direct"}}, {"rdma-core 59", "leave out +path=direct"});
+        expect_refusal(Status::unsupported, {{"path", "direct"}}, {"rdma-core 59", "leave out +path=direct"});
 
     const ModelSetting device("CAPS", "no-read,no-write,sub-cqs");
-    expect_refusal({{"rdma", "on"}}, {"RDMA read", "instance type"});
-    expect_refusal({{"path", "direct"}}, {"first generation", "leave out +path=direct"});
+    expect_refusal(Status::unsupported, {{"rdma", "on"}}, {"RDMA read", "instance type"});
+    expect_refusal(Status::unsupported, {{"path", "direct"}}, {"first generation", "leave out +path=direct"});
     EXPECT_TRUE(mentions(detail(), {"ibv_wr_*", "first generation", "no RDMA"}));
 }
 
 TEST(EfaMessages, TooManyLinks) {
     const ModelSetting limits("LIMITS", "qp=1");
     const End first(0);
-    EXPECT_TRUE(mentions(error_of_opening(), {"cannot make a queue pair", "fewer domains"}));
+    EXPECT_TRUE(
+        mentions(error_of_opening(Status::out_of_memory), {"cannot make a queue pair", "fewer domains"}));
 }
 
 TEST(EfaMessages, AWrongOptionValue) {
-    EXPECT_TRUE(mentions(error_of_opening({{"mode", "rc"}}), {"'mode'", "'rc'", "ud or srd"}));
-    EXPECT_TRUE(mentions(error_of_opening({{"path", ""}}), {"'path'", "direct or verbs"}));
+    EXPECT_TRUE(mentions(error_of_opening(Status::invalid_argument, {{"mode", "rc"}}),
+                         {"'mode'", "'rc'", "ud or srd"}));
+    EXPECT_TRUE(
+        mentions(error_of_opening(Status::invalid_argument, {{"path", ""}}), {"'path'", "direct or verbs"}));
     EXPECT_THROW(driver().describe(spec_with({{"rdma", "1"}})), Error);
 }
 
@@ -115,10 +115,10 @@ TEST(EfaMessages, APeerThatNeverAnswersIsExplainedOnce) {
     const End walled_off(1);
     const Route route = sender.connect(walled_off);
 
-    testing::internal::CaptureStderr();
+    const test::LogCapture capture;
     for (int index = 0; index < 3; ++index) sender.send(route, {}, 1);
     const bool all_ended = poll_until({&sender}, [&] { return sender.sent.size() == 3; });
-    const std::string log = testing::internal::GetCapturedStderr();
+    const std::string log = capture.text();
 
     ASSERT_TRUE(all_ended);
     EXPECT_EQ(sender.counter("unreachable"), 3U);

@@ -1,7 +1,5 @@
 #include "tests/efa/model.hpp"
 
-#include <dlfcn.h>
-
 #include "efa/driver.hpp"
 
 namespace braid::driver::efa {
@@ -20,21 +18,13 @@ ModelSetting::~ModelSetting() {
     }
 }
 
-std::uint64_t model_counter(const char* name) {
-    auto* read = reinterpret_cast<std::uint64_t (*)(const char*)>(dlsym(RTLD_DEFAULT, "efa_model_counter"));
-    if (read == nullptr) throw std::runtime_error("run this test through tests/efa/on-model");
-    return read(name);
-}
-
 DeviceFault::DeviceFault(unsigned host, unsigned device, const std::string& state)
     : host_(host), device_(device) {
     set(state);
 }
 
 void DeviceFault::set(const std::string& state) const {
-    using Set = int (*)(unsigned, unsigned, const char*);
-    EXPECT_EQ(
-        reinterpret_cast<Set>(dlsym(RTLD_DEFAULT, "efa_model_set_device"))(host_, device_, state.c_str()), 0);
+    EXPECT_EQ(test::set_model_device(host_, state.c_str(), device_), 0);
 }
 
 DeviceSpec spec_with(const OptionValues& options) {
@@ -64,14 +54,6 @@ bool poll_until(const std::vector<End*>& ends, const std::function<bool()>& done
         for (End* end : ends) end->poll();
         return done();
     });
-}
-
-testing::AssertionResult mentions(const std::string& text, const std::vector<std::string>& phrases) {
-    for (const std::string& phrase : phrases) {
-        if (text.find(phrase) != std::string::npos) continue;
-        return testing::AssertionFailure() << '"' << text << "\" lacks \"" << phrase << '"';
-    }
-    return testing::AssertionSuccess();
 }
 
 }  // namespace braid::driver::efa

@@ -10,9 +10,14 @@
 
 #include "driver/driver.hpp"
 #include "tests/link/rig.hpp"
+#include "tests/support/efa_model.hpp"
+#include "tests/support/errors.hpp"
 #include "tests/support/pattern.hpp"
 
 namespace braid::driver::efa {
+
+using test::mentions;
+using test::model_counter;
 
 /// Sets EFA_MODEL_`name` for the devices that are opened while it lives.
 class ModelSetting {
@@ -26,8 +31,6 @@ private:
     std::string variable_;
     std::optional<std::string> before_;
 };
-
-std::uint64_t model_counter(const char* name);
 
 /// How much one of the model's counters has grown since this was made.
 class Growth {
@@ -72,7 +75,5 @@ struct End : rig::Side {
 
 /// Polls these ends until `done`. False if that takes too long.
 [[nodiscard]] bool poll_until(const std::vector<End*>& ends, const std::function<bool()>& done);
-
-testing::AssertionResult mentions(const std::string& text, const std::vector<std::string>& phrases);
 
 }  // namespace braid::driver::efa

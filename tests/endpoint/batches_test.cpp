@@ -61,7 +61,7 @@ TEST_P(Batches, MoveEveryRangeWithOneCompletionAndOneNotice) {
     run_nodes({initiator, target});
 }
 
-// The target is checked for completions at the end.
+// run_nodes() fails the test if the target is left with a completion.
 TEST_P(Batches, OneBadRangeFailsTheBatchAndNoNoticeComes) {
     const auto initiator = [](Node& node, Bytes /*target*/) {
         const Buffer source(page);

@@ -52,7 +52,7 @@ std::vector<std::size_t> drain(Node& node, Bytes buffer) {
     return numbers_in(buffer, completions);
 }
 
-void offer(Node& node, Bytes buffer, std::size_t min_free) {
+void post_buffer(Node& node, Bytes buffer, std::size_t min_free) {
     ASSERT_EQ(node.endpoint.receive_many(buffer, min_free, {.context = buffer.data()}), Status::ok);
 }
 
@@ -62,11 +62,11 @@ TEST(MultiReceive, TheBufferComesBackWhenLittleIsLeft) {
     for (const bool receive_first : {true, false}) {
         const auto receiver = [&](Node& node) {
             Buffer buffer(1024);
-            if (receive_first) offer(node, buffer, 300);
+            if (receive_first) post_buffer(node, buffer, 300);
             node.host.notify(0);
             if (!receive_first) {
                 await_unexpected(node, 4);
-                offer(node, buffer, 300);
+                post_buffer(node, buffer, 300);
             }
             EXPECT_EQ(drain(node, buffer), (Numbers{0, 1, 2}));
             node.receive_pattern(8, 3);
@@ -79,8 +79,8 @@ TEST(MultiReceive, AMessageThatDoesNotFitGoesToTheNextBuffer) {
     const auto receiver = [](Node& node) {
         Buffer first(1024);
         Buffer second(1024);
-        offer(node, first, 8);
-        offer(node, second, 8);
+        post_buffer(node, first, 8);
+        post_buffer(node, second, 8);
         node.host.notify(0);
         const std::vector<Completion> completions = await_release(node, 2);
         EXPECT_EQ(numbers_in(first, completions), (Numbers{0}));
@@ -92,7 +92,7 @@ TEST(MultiReceive, AMessageThatDoesNotFitGoesToTheNextBuffer) {
 TEST(MultiReceive, TheReleaseWaitsForALargeMessageStillUnderWay) {
     const auto receiver = [](Node& node) {
         Buffer buffer(2 * mib + 128);
-        offer(node, buffer, 1);
+        post_buffer(node, buffer, 1);
         node.host.notify(0);
         EXPECT_EQ(drain(node, buffer), (Numbers{0, 1, 2, 3}));
     };
@@ -107,7 +107,7 @@ TEST(MultiReceive, AStreamPassesThroughOneBufferAfterAnother) {
         node.host.notify(0);
         Buffer buffer(16 * kib);
         for (std::size_t next = 0; next < sizes.size();) {
-            offer(node, buffer, 64);
+            post_buffer(node, buffer, 64);
             for (const std::size_t number : drain(node, buffer)) ASSERT_EQ(number, next++);
         }
     };
@@ -117,7 +117,7 @@ TEST(MultiReceive, AStreamPassesThroughOneBufferAfterAnother) {
 TEST(MultiReceive, AMessageLargerThanTheWholeBufferIsTruncated) {
     const auto receiver = [](Node& node) {
         Buffer buffer(1024);
-        offer(node, buffer, 8);
+        post_buffer(node, buffer, 8);
         node.host.notify(0);
         const Completion completion = node.next();
         EXPECT_EQ(completion.status, Status::truncated);
@@ -131,7 +131,7 @@ TEST(MultiReceive, AMessageLargerThanTheWholeBufferIsTruncated) {
 TEST(MultiReceive, CancelReleasesABufferInUse) {
     const auto receiver = [](Node& node) {
         Buffer buffer(1024);
-        offer(node, buffer, 8);
+        post_buffer(node, buffer, 8);
         node.host.notify(0);
         EXPECT_FALSE(node.complete().released);
         EXPECT_EQ(node.endpoint.cancel(buffer.data()), Status::ok);

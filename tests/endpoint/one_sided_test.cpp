@@ -114,7 +114,8 @@ TEST(OneSided, ACounterThatIsBoundLateSeesEveryLaterWrite) {
     run_nodes({initiator, target}, {.progress = Progress::manual});
 }
 
-// Immediates, notices and ordinary requests all carry some of them. There are more than the first credit.
+// Remote data travels as an immediate, as a notice or in an ordinary request. There are more writes than the
+// initial credit covers.
 TEST(OneSided, EachOfManyNoticesComesOnceAndAfterItsBytes) {
     constexpr std::size_t count = 1200;
     constexpr std::size_t stride = 17'000;

@@ -4,6 +4,7 @@
 #include <thread>
 
 #include "tests/endpoint/scene.hpp"
+#include "tests/support/endpoints.hpp"
 
 namespace braid::test {
 namespace {
@@ -202,7 +203,7 @@ TEST(PeerDeath, APeerThatDiedBeforeFirstContactFailsSendsAndTheirFlush) {
     run_nodes({sender, be_victim}, impatient);
 }
 
-TEST(PeerDeath, AfterATimeoutALaterSendStartsANewSession) {
+TEST(PeerDeath, AfterATimeoutALaterSendStartsANewConnection) {
     const auto waiter = [](Node& node) {
         greet(node, 1);
         node.host.await(1);
@@ -246,53 +247,41 @@ TEST(PeerDeath, ATimeoutOfZeroIsNever) {
 }
 
 TEST(PeerDeath, APeerRestartedOnTheSamePortIsReachableAndGetsNothingStale) {
-    const auto open = [](Domain& domain, const Address& listen, const auto& body) {
-        AddressTable table(domain);
-        CompletionQueue queue(domain);
-        Endpoint endpoint(table, queue, {.listen = listen});
-        body(endpoint, table, queue);
-    };
     const auto client = [&](Host& host) {
-        Domain domain = Scene{.peer_timeout = 4 * short_timeout()}.domain();
-        open(domain, any_port(), [&](Endpoint& endpoint, AddressTable& table, CompletionQueue& queue) {
-            const auto old_address = host.hear<Address>(1);
-            const PeerId old_life = table.insert(old_address);
-            const PeerId port = table.insert(bare(old_address));
-            const auto send = [&](PeerId to, std::uint64_t data) {
-                return endpoint.send(to, ConstBytes(), {.data = data, .level = Level::delivery});
-            };
-            ASSERT_EQ(outcome(queue, send(port, 1)), Status::ok);
-            host.stop(1);
-            const Status stale = send(port, 2);
-            host.kill(1);
-            host.tell(2, bare(old_address));
-            const auto new_address = host.hear<Address>(2);
-            EXPECT_NE(new_address, old_address);
-            EXPECT_TRUE(is_peer_failure(outcome(queue, stale)));
-            EXPECT_TRUE(is_peer_failure(outcome(queue, send(old_life, 3))));
-            EXPECT_EQ(outcome(queue, send(port, 4)), Status::ok);
-            EXPECT_EQ(outcome(queue, send(table.insert(new_address), 5)), Status::ok);
-            EXPECT_TRUE(is_peer_failure(outcome(queue, send(old_life, 6))));
-            EXPECT_EQ(outcome(queue, send(port, 7)), Status::ok);
-        });
+        LoneEndpoint lone(Scene{.peer_timeout = 4 * short_timeout()}.domain(), {.listen = any_port()});
+        const auto old_address = host.hear<Address>(1);
+        const PeerId old_life = lone.table.insert(old_address);
+        const PeerId port = lone.table.insert(bare(old_address));
+        const auto send = [&](PeerId to, std::uint64_t data) {
+            return lone.endpoint.send(to, ConstBytes(), {.data = data, .level = Level::delivery});
+        };
+        ASSERT_EQ(outcome(lone.queue, send(port, 1)), Status::ok);
+        host.stop(1);
+        const Status stale = send(port, 2);
+        host.kill(1);
+        host.tell(2, bare(old_address));
+        const auto new_address = host.hear<Address>(2);
+        EXPECT_NE(new_address, old_address);
+        EXPECT_TRUE(is_peer_failure(outcome(lone.queue, stale)));
+        EXPECT_TRUE(is_peer_failure(outcome(lone.queue, send(old_life, 3))));
+        EXPECT_EQ(outcome(lone.queue, send(port, 4)), Status::ok);
+        EXPECT_EQ(outcome(lone.queue, send(lone.table.insert(new_address), 5)), Status::ok);
+        EXPECT_TRUE(is_peer_failure(outcome(lone.queue, send(old_life, 6))));
+        EXPECT_EQ(outcome(lone.queue, send(port, 7)), Status::ok);
     };
     const auto first_life = [&](Host& host) {
-        Domain domain;
-        open(domain, any_port(), [&](Endpoint& endpoint, AddressTable&, CompletionQueue&) {
-            host.tell(0, endpoint.address());
-            host.await(0);
-        });
+        const LoneEndpoint lone(Domain(), {.listen = any_port()});
+        host.tell(0, lone.endpoint.address());
+        host.await(0);
     };
     const auto second_life = [&](Host& host) {
         const auto port = host.hear<Address>(0);
-        Domain domain;
-        open(domain, port, [&](Endpoint& endpoint, AddressTable&, CompletionQueue& queue) {
-            host.tell(0, endpoint.address());
-            for (const std::uint64_t data : {4, 5, 7}) {
-                ASSERT_EQ(endpoint.receive(Bytes()), Status::ok);
-                EXPECT_EQ(queue.next(patience()).data, data);
-            }
-        });
+        LoneEndpoint lone(Domain(), {.listen = port});
+        host.tell(0, lone.endpoint.address());
+        for (const std::uint64_t data : {4, 5, 7}) {
+            ASSERT_EQ(lone.endpoint.receive(Bytes()), Status::ok);
+            EXPECT_EQ(lone.queue.next(patience()).data, data);
+        }
     };
     run_hosts({client, first_life, second_life}, {.places = {0, 1, 1}});
 }

@@ -135,11 +135,6 @@ Error error_of(const std::function<void()>& call, Where where) {
     return {Status::ok, ""};
 }
 
-testing::AssertionResult mentions(const Error& error, const std::string& text) {
-    if (std::string(error.what()).find(text) != std::string::npos) return testing::AssertionSuccess();
-    return testing::AssertionFailure() << '"' << error.what() << "\" does not mention \"" << text << '"';
-}
-
 Address any_port() {
     // Outside a namespace, the best interface would be the machine's own.
     return Address::parse(std::getenv("RIG_NETNS_0") != nullptr ? "0.0.0.0:0" : "127.0.0.1:0");

@@ -9,6 +9,7 @@
 #include <string>
 #include <vector>
 
+#include "tests/support/errors.hpp"
 #include "tests/support/node.hpp"
 
 namespace braid::test {
@@ -105,7 +106,6 @@ testing::AssertionResult is_peer_failure(Status status);
 
 /// The Error that the call throws. The test fails if there is none.
 Error error_of(const std::function<void()>& call, Where where = Where::current());
-testing::AssertionResult mentions(const Error& error, const std::string& text);
 
 /// A bare address with port zero, at which this host may listen.
 Address any_port();

@@ -3,6 +3,7 @@
 #include <thread>
 
 #include "tests/endpoint/scene.hpp"
+#include "tests/support/endpoints.hpp"
 
 namespace braid::test {
 namespace {
@@ -220,16 +221,13 @@ TEST(Threads, CloseEndsAnotherThreadsFlush) {
 TEST(Threads, EachMayHaveASingleThreadedDomain) {
     run_hosts(1, [](Host&) {
         in_threads(3, [](std::size_t thread) {
-            Domain domain;
-            AddressTable table(domain);
-            CompletionQueue queue(domain);
-            Endpoint endpoint(table, queue);
+            LoneEndpoint lone(Domain{});
             const Buffer message = pattern(large, thread);
             Buffer buffer(large);
-            ASSERT_EQ(endpoint.send(table.insert(endpoint.address()), message), Status::ok);
-            ASSERT_EQ(endpoint.receive(buffer), Status::ok);
+            ASSERT_EQ(lone.endpoint.send(lone.table.insert(lone.endpoint.address()), message), Status::ok);
+            ASSERT_EQ(lone.endpoint.receive(buffer), Status::ok);
             std::this_thread::sleep_for(thread * 8ms);
-            for (int i = 0; i < 2; ++i) ASSERT_EQ(queue.next(patience()).status, Status::ok);
+            for (int i = 0; i < 2; ++i) ASSERT_EQ(lone.queue.next(patience()).status, Status::ok);
             EXPECT_TRUE(has_pattern(buffer, thread));
         });
     });

@@ -110,7 +110,7 @@ TEST_P(Copies, AWriteAndItsRemoteDataWaitForTheUpload) {
     run_nodes({initiator, target});
 }
 
-// Success is never false: whatever its sender was told has arrived must reach the device.
+// If the send succeeded, its bytes must reach the receiver's device.
 TEST_P(Copies, ASenderThatEndsWhileTheUploadIsHeldLosesNothing) {
     for (const bool dies : {false, true}) {
         const auto sender = [&](Node& node) {

@@ -1,6 +1,7 @@
 // What the tests of device memory share.
 #pragma once
 
+#include <fstream>
 #include <mutex>
 
 #include "tests/endpoint/scene.hpp"
@@ -67,6 +68,29 @@ inline Status write(Node& node, ConstBytes source, RemoteMemory target = at(0)) 
 }
 inline Status read(Node& node, Bytes sink, RemoteMemory source = at(0)) {
     return outcome(node.queue, node.endpoint.read(peer(1), sink, source));
+}
+
+/// A message, a write and a read between two exposed buffers, each checked through `view`.
+inline void move_three_ways(Node& node, Bytes buffer, Bytes view) {
+    const bool is_first = node.host.index() == 0;
+    const auto move = [&](int source, std::uint64_t seed, const std::function<Status()>& transfer) {
+        if (node.host.index() == source) fill_pattern(view, seed);
+        node.host.barrier();
+        EXPECT_EQ(transfer(), Status::ok);
+        node.host.barrier();
+        EXPECT_TRUE(has_pattern(view, seed));
+    };
+    move(0, 1, [&] { return is_first ? send(node, 1, buffer) : receive(node, buffer); });
+    move(0, 2, [&] { return is_first ? write(node, buffer) : Status::ok; });
+    move(1, 3, [&] { return is_first ? read(node, buffer) : Status::ok; });
+}
+
+inline bool has_loaded_cuda() {
+    std::ifstream maps("/proc/self/maps");
+    for (std::string line; std::getline(maps, line);) {
+        if (line.find("/libcuda.so") != std::string::npos) return true;
+    }
+    return false;
 }
 
 }  // namespace braid::test

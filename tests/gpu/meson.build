@@ -17,7 +17,11 @@ gpu_transfers = executable(
   files('errors_test.cpp', 'reuse_test.cpp', 'transfers_test.cpp'),
   kwargs: gpu_test_settings,
 )
-gpu_stand_in_test = executable('gpu-stand-in-test', files('copies_test.cpp', 'ipc_test.cpp', 'nic_test.cpp'), kwargs: gpu_test_settings)
+gpu_stand_in_test = executable(
+  'gpu-stand-in-test',
+  files('copies_test.cpp', 'ipc_test.cpp', 'loading_test.cpp', 'nic_test.cpp'),
+  kwargs: gpu_test_settings,
+)
 
 # The very objects of the conformance suite.
 gpu_conformance = executable(

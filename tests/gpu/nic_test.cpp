@@ -2,8 +2,6 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include <fstream>
-
 #include "driver/descriptor.hpp"
 #include "tests/gpu/fixture.hpp"
 #include "tests/gpu/stand_in.hpp"
@@ -30,21 +28,6 @@ std::uint64_t growth(Node& node, const char* counter, const std::function<void()
     const std::uint64_t after = on_model(counter);
     node.host.barrier();
     return after - before;
-}
-
-/// A message, a write and a read between two exposed buffers, each checked through `view`.
-void move_three_ways(Node& node, Bytes buffer, Bytes view) {
-    const bool is_first = node.host.index() == 0;
-    const auto move = [&](int source, std::uint64_t seed, const std::function<Status()>& transfer) {
-        if (node.host.index() == source) fill_pattern(view, seed);
-        node.host.barrier();
-        EXPECT_EQ(transfer(), Status::ok);
-        node.host.barrier();
-        EXPECT_TRUE(has_pattern(view, seed));
-    };
-    move(0, 1, [&] { return is_first ? send(node, 1, buffer) : receive(node, buffer); });
-    move(0, 2, [&] { return is_first ? write(node, buffer) : Status::ok; });
-    move(1, 3, [&] { return is_first ? read(node, buffer) : Status::ok; });
 }
 
 void move_three_ways(Node& node, Bytes buffer) {
@@ -194,14 +177,6 @@ TEST_P(OutOfReach, TheDirectPathFailsAndCallsNoCuda) {
     }
 }
 
-bool has_loaded_cuda() {
-    std::ifstream maps("/proc/self/maps");
-    for (std::string line; std::getline(maps, line);) {
-        if (line.find("/libcuda.so") != std::string::npos) return true;
-    }
-    return false;
-}
-
 // To the model any memory file is a dmabuf. The region's addresses fault, as a device's do.
 TEST(OnEfa, AnotherVendorsMemoryMovesThroughItsDmabufAlone) {
     for (const std::size_t size : {small, std::size_t{20'001}, large}) {
@@ -242,29 +217,6 @@ TEST(OnEfa, RegionsOfTwoDmabufsCannotShareAddresses) {
         const MemoryRegion first = region(one);
         EXPECT_NO_THROW(region(one));
         EXPECT_TRUE(mentions(error_of([&] { region(other); }), "addresses of its own"));
-    });
-}
-
-TEST(Loading, AProgramWithHostMemoryLoadsNoCuda) {
-    run_nodes(2, [](Node& node) {
-        const Registered memory(node, Memory::host, large, exposed);
-        move_three_ways(node, memory.bytes(), memory.bytes());
-        list_devices();
-        EXPECT_FALSE(has_loaded_cuda());
-        cuda::start();
-        EXPECT_TRUE(has_loaded_cuda()) << "there was none to load";
-    });
-}
-
-// Its rig has a libcuda.so.1 that cannot be loaded, which hides any that the machine has.
-TEST(WithNoDriver, ACudaRegionNamesTheLibrary) {
-    run_nodes(1, [](Node& node) {
-        Buffer memory(small);
-        const Error error =
-            error_of([&] { const MemoryRegion region(node.domain, memory, {.kind = MemoryKind::cuda}); });
-        EXPECT_EQ(error.status(), Status::device_error);
-        EXPECT_TRUE(mentions(error, "libcuda.so.1"));
-        EXPECT_EQ(expose(node.domain, memory).key(), region_key);
     });
 }
 

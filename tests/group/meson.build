@@ -5,6 +5,7 @@ endif
 group_protocol_test = executable(
   'protocol-test',
   'cluster.cpp',
+  'message_test.cpp',
   'parting_test.cpp',
   'protocol_test.cpp',
   link_with: group_core,

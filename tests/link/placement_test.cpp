@@ -11,6 +11,7 @@
 
 #include "driver/sysfs.hpp"
 #include "tests/link/fake_sysfs.hpp"
+#include "tests/support/log.hpp"
 
 namespace braid::driver {
 namespace {
@@ -77,10 +78,9 @@ TEST(Placement, SlurmListsTheSizesOfAllHosts) {
 
 TEST(Placement, ARankThatCannotBeIsIgnoredWithAWarning) {
     for (const auto& [rank, size] : {std::pair{"4", "4"}, {"-1", "4"}, {"0", "0"}, {"0", "99999999999"}}) {
-        testing::internal::CaptureStderr();
+        const test::LogCapture log;
         EXPECT_EQ(launched_with({{"LOCAL_RANK", rank}, {"LOCAL_WORLD_SIZE", size}}).count, 0U);
-        EXPECT_PRED_FORMAT2(testing::IsSubstring, fmt::format("LOCAL_RANK='{}'", rank),
-                            testing::internal::GetCapturedStderr());
+        EXPECT_PRED_FORMAT2(testing::IsSubstring, fmt::format("LOCAL_RANK='{}'", rank), log.text());
     }
 }
 

@@ -4,7 +4,8 @@
 
 #include "driver/registration_cache.hpp"
 #include "tests/memory/nic.hpp"
-#include "tests/shm/probes.hpp"
+#include "tests/shm/faults.hpp"
+#include "tests/support/log.hpp"
 
 namespace braid::test {
 namespace {
@@ -19,11 +20,11 @@ std::size_t lines_with(const std::string& log, const std::string& phrase) {
 std::string cycle(Node& node, Bytes memory, std::size_t size) {
     const std::size_t count = memory.size() / size;
     set_log_level(LogLevel::warn);
-    testing::internal::CaptureStderr();
-    for (std::size_t round = 0; round < 2 * count; ++round) {
-        exchange_through(node, memory.subspan(round % count * size, size), round);
-    }
-    return testing::internal::GetCapturedStderr();
+    return log_of([&] {
+        for (std::size_t round = 0; round < 2 * count; ++round) {
+            exchange_through(node, memory.subspan(round % count * size, size), round);
+        }
+    });
 }
 
 TEST(Limits, WithoutUserfaultfdTheCacheTurnsItselfOff) {
@@ -44,12 +45,12 @@ TEST(Limits, TheCacheStartsOnceThereAreDescriptors) {
         const auto cache = driver::RegistrationCache::share();
         const Mapping memory(bulk);
         set_log_level(LogLevel::warn);
-        testing::internal::CaptureStderr();
-        for (const std::size_t spare : {0, 1}) {
-            const auto taken = take_descriptors(spare);
-            EXPECT_EQ(cache->acquire(memory, bulk), nullptr);
-        }
-        const std::string log = testing::internal::GetCapturedStderr();
+        const std::string log = log_of([&] {
+            for (const std::size_t spare : {0, 1}) {
+                const auto taken = take_descriptors(spare);
+                EXPECT_EQ(cache->acquire(memory, bulk), nullptr);
+            }
+        });
         EXPECT_EQ(lines_with(log, "ulimit -n"), 1U) << log;
         EXPECT_NE(cache->acquire(memory, bulk), nullptr);
     });
@@ -84,7 +85,7 @@ TEST(Limits, AFullCacheEvictsTheLeastRecentlyUsed) {
 
 /// Packet memory takes 6 MiB on verbs and 13 MiB on efa. The limit leaves a few more.
 void limit_locked_memory() {
-    const bool is_model = dlsym(RTLD_DEFAULT, "efa_model_counter") != nullptr;
+    const bool is_model = has_efa_model();
     const std::size_t limit = is_model ? 18 * mib : 10 * mib;
     setenv("EFA_MODEL_LIMITS", ("memlock=" + std::to_string(limit)).c_str(), 1);
     if (is_model) return;

@@ -13,7 +13,7 @@ endif
 memory_test = executable(
   'memory-test',
   files('counts_test.cpp', 'limits_test.cpp', 'staleness_test.cpp', '../endpoint/scene.cpp'),
-  link_with: shm_probes,
+  link_with: shm_support,
   dependencies: [core_dep, test_support_dep],
   override_options: ['optimization=0'],
 )

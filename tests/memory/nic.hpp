@@ -1,9 +1,8 @@
 // What the tests of registered memory share. They run on an RDMA NIC: Soft-RoCE, or the EFA model.
 #pragma once
 
-#include <dlfcn.h>
-
 #include "tests/endpoint/scene.hpp"
+#include "tests/support/efa_model.hpp"
 #include "tests/support/endpoints.hpp"
 
 namespace braid::test {
@@ -29,9 +28,7 @@ inline std::uint64_t registrations_made(const Node& node) {
 
 /// One of the model's own counters, for all hosts together. Zero on Soft-RoCE.
 inline std::uint64_t on_model(const char* name) {
-    using Counter = std::uint64_t (*)(const char*);
-    const auto counter = reinterpret_cast<Counter>(dlsym(RTLD_DEFAULT, "efa_model_counter"));
-    return counter != nullptr ? counter(name) : 0;
+    return has_efa_model() ? model_counter(name) : 0;
 }
 
 /// Host 0 sends pattern `seed` out of its buffer, and host 1 receives it into its own. Then the other way.

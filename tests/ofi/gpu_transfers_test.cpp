@@ -1,8 +1,8 @@
 // Device memory between two hosts. GpuOnEfa runs on the EFA model, and the rest on udp too.
-#include <dlfcn.h>
 #include <unistd.h>
 
 #include "tests/ofi/gpu.hpp"
+#include "tests/support/efa_model.hpp"
 
 namespace braid::test {
 namespace {
@@ -24,8 +24,7 @@ void run_with_cuda(const Plan& plan, const std::function<void(Host&, Station&, A
 
 /// What the NICs of all hosts have moved to or from device memory.
 std::uint64_t nic_bytes() {
-    const auto counter = dlsym(RTLD_DEFAULT, "efa_model_counter");
-    return reinterpret_cast<std::uint64_t (*)(const char*)>(counter)("device_bytes");
+    return model_counter("device_bytes");
 }
 
 /// Host 0 sends to, writes to and reads from host 1, whose region has key 1. It makes no call to CUDA.

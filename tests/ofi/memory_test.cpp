@@ -183,6 +183,10 @@ TEST(Rma, RegistrationIsThreadSafeUnderThreadDomain) {
             must(fi_write(station.ep, &round, 8, nullptr, 0, 0, key, nullptr));
             station.complete();
         }
+        std::uint64_t last = 0;
+        must(fi_read(station.ep, &last, 8, nullptr, 0, 0, key, nullptr));
+        station.complete();
+        EXPECT_EQ(last, 199U);
     };
     run_hosts(1, [&](Host& host) {
         Station station(

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <array>
 
+#include "tests/ofi/options.hpp"
 #include "tests/ofi/station.hpp"
 
 namespace braid::test {
@@ -280,11 +281,9 @@ TEST(Messages, FailedPostSendsWhatMoreHeldBack) {
 }
 
 TEST(Messages, SendLimitBindsNeitherReceivesNorRma) {
-    constexpr int max_msg_size = 12;  // FI_OPT_MAX_MSG_SIZE, from libfabric 1.22.
     constexpr std::size_t limit = 1000;
-    const Plan plan{.caps = FI_MSG | FI_RMA, .before_enable = [&](fid_ep* ep) {
-                        must(fi_setopt(&ep->fid, FI_OPT_ENDPOINT, max_msg_size, &limit, sizeof limit));
-                    }};
+    const Plan plan{.caps = FI_MSG | FI_RMA,
+                    .before_enable = [&](fid_ep* ep) { must(set(ep, max_msg_size, limit)); }};
     run_pair(
         plan,
         [](Host& host, Station& station) {

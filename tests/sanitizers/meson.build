@@ -71,7 +71,7 @@ programs = {
   'unit': [unit_tests, sanitized['core'], []],
   'sim': [sim_tests, [sanitized['core'], sanitized['sim-buffers']], simulator],
   'link-contract': [link_contract, sanitized['core'], [link_rig, allocation_counter]],
-  'shm-transport': [shm_transport_test, sanitized['core'], [shm_probes, test_support, allocation_counter]],
+  'shm-transport': [shm_transport_test, sanitized['core'], [shm_support, test_support, allocation_counter]],
   'aliases': [aliases_test, sanitized['core'], [test_support]],
   'conformance': [
     conformance,

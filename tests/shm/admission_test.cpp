@@ -9,8 +9,10 @@
 #include "driver/shm/layout.hpp"
 #include "driver/shm/shared.hpp"
 #include "driver/shm/socket.hpp"
+#include "tests/shm/costs.hpp"
 #include "tests/shm/fake.hpp"
-#include "tests/shm/probes.hpp"
+#include "tests/shm/faults.hpp"
+#include "tests/support/log.hpp"
 #include "tests/support/pattern.hpp"
 
 namespace braid::test {

@@ -3,8 +3,9 @@
 #include <cstring>
 #include <thread>
 
+#include "tests/shm/costs.hpp"
 #include "tests/shm/fake.hpp"
-#include "tests/shm/probes.hpp"
+#include "tests/shm/faults.hpp"
 #include "tests/support/pattern.hpp"
 
 namespace braid::test {

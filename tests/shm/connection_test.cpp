@@ -8,7 +8,8 @@
 
 #include "driver/descriptor.hpp"
 #include "tests/shm/fake.hpp"
-#include "tests/shm/probes.hpp"
+#include "tests/shm/faults.hpp"
+#include "tests/support/log.hpp"
 
 namespace braid::test {
 namespace {

@@ -4,6 +4,8 @@
 #include <algorithm>
 #include <deque>
 
+#include "tests/shm/costs.hpp"
+#include "tests/shm/faults.hpp"
 #include "tests/shm/lockstep.hpp"
 
 namespace braid::test {
@@ -124,7 +126,8 @@ TEST(PeerOnTheNetwork, CostsLocalMessagesNoSystemCallAndIsHeardAtOnce) {
             local_traffic();
             ASSERT_EQ(a.counter("aio"), 1U);
             // Links without peers are still polled once for each tick of the clock.
-            EXPECT_LT(calls.during(local_traffic)[SYS_recvmsg], 100U);
+            SystemCalls::Counts made = calls.during(local_traffic);
+            EXPECT_LT(made[SYS_recvmsg] + made[SYS_recvmmsg], 100U);
 
             // Loopback delivers within the send.
             ASSERT_EQ(a.endpoint.receive(buffer), Status::ok);
@@ -136,8 +139,8 @@ TEST(PeerOnTheNetwork, CostsLocalMessagesNoSystemCallAndIsHeardAtOnce) {
     });
 }
 
-// Single-stepping is so slow that Braid soon takes the CPU for crowded, and yields at each poll; and that
-// reading the clock may take several tries. So this is the least of the last few polls.
+// Under single-stepping, Braid soon yields at every poll and clock reads may retry. So take the cheapest of
+// the last 20 polls.
 std::size_t cost_of_an_empty_poll(std::size_t count) {
     const auto counts = count_instructions(90, [&](const auto& measure) {
         End hub(Progress::manual);

@@ -9,7 +9,8 @@
 #include <set>
 #include <thread>
 
-#include "tests/shm/probes.hpp"
+#include "tests/shm/costs.hpp"
+#include "tests/shm/faults.hpp"
 #include "tests/support/node.hpp"
 
 namespace braid::test {
@@ -179,7 +180,7 @@ TEST_P(Denied, LargeMessagesStillArrive) {
     });
 }
 
-TEST_P(Denied, LargeWritesAndReadsStillLand) {
+TEST_P(Denied, LargeWritesAndReadsStillArrive) {
     run_hosts(2, [](Host& host) {
         Node node(host);
         Buffer memory(large);
@@ -330,12 +331,12 @@ TEST(Killed, ProcessesLeaveNoFileBehind) {
 
 TEST(Stranger, AnotherUsersProcessIsRefused) {
     if (geteuid() != 0) GTEST_SKIP() << "needs root, to become another user";
-    // Whether it says who it is, or has an address from when it was this user.
-    for (const bool is_frank : {true, false}) {
+    // Host 1 changes user before it opens its domain, or after, when its address still names the old user.
+    for (const bool changes_first : {true, false}) {
         run_hosts(2, [&](Host& host) {
-            if (host.index() == 1 && is_frank) become_nobody();
+            if (host.index() == 1 && changes_first) become_nobody();
             Domain domain = domain_on("shm");
-            if (host.index() == 1 && !is_frank) become_nobody();
+            if (host.index() == 1 && !changes_first) become_nobody();
             Node node(host, {}, std::move(domain));
             const Buffer message(8);
             const Status posted = node.endpoint.send(peer(1 - host.index()), message);

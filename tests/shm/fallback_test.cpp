@@ -8,7 +8,8 @@
 #include <thread>
 
 #include "driver/address.hpp"
-#include "tests/shm/probes.hpp"
+#include "tests/shm/faults.hpp"
+#include "tests/support/log.hpp"
 #include "tests/support/node.hpp"
 
 namespace braid::test {
@@ -133,7 +134,6 @@ TEST_P(AtFirstContact, BothEndsTakeTheNetworkWhoeverSpeaksFirst) {
             host.barrier();
             conversation.hold((speakers >> host.index() & 1) != 0);
             EXPECT_EQ(conversation.way, "udp:lo");
-            if (host.index() == 0) limit_descriptors(1024);  // Reading the log takes one.
             EXPECT_LE(log.count("shm"), 1U);
             if (host.index() == 0) {
                 EXPECT_EQ(log.count(GetParam().cause), 1U);

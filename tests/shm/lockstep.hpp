@@ -1,7 +1,6 @@
 // Endpoints that one thread drives in turns, so that what it counts does not depend on who is scheduled when.
 #pragma once
 
-#include "tests/shm/probes.hpp"
 #include "tests/support/allocations.hpp"
 #include "tests/support/node.hpp"
 

@@ -1,6 +1,6 @@
 on_shm = {'BRAID_DEVICES': 'shm'}
 
-shm_probes = static_library('shm-probes', 'probes.cpp', include_directories: internal_includes)
+shm_support = static_library('shm-support', 'costs.cpp', 'faults.cpp', include_directories: internal_includes)
 
 # The transport alone, under a fake message layer.
 shm_transport_test = executable(
@@ -16,7 +16,7 @@ shm_transport_test = executable(
   'transport_cost_test.cpp',
   objects: core.extract_objects(driver_base_sources, device_memory_sources, shm_sources),
   link_with: allocation_counter,
-  link_whole: shm_probes,
+  link_whole: shm_support,
   dependencies: [fmt_dep, test_support_dep],
   override_options: ['optimization=0'],
   cpp_pch: gtest_pch,
@@ -29,7 +29,7 @@ shm_endpoint_test = executable(
   'prompt_progress_test.cpp',
   'shortage_test.cpp',
   link_with: allocation_counter,
-  link_whole: shm_probes,
+  link_whole: shm_support,
   dependencies: [core_dep, test_support_dep],
   override_options: ['optimization=0'],
 )

@@ -6,8 +6,10 @@
 #include <thread>
 
 #include "driver/shm/layout.hpp"
+#include "tests/shm/costs.hpp"
 #include "tests/shm/fake.hpp"
-#include "tests/shm/probes.hpp"
+#include "tests/shm/faults.hpp"
+#include "tests/support/log.hpp"
 #include "tests/support/pattern.hpp"
 
 namespace braid::test {

@@ -1,5 +1,6 @@
 // Memory runs out at each allocation of a first conversation in turn, and every message still arrives.
 #include "tests/shm/lockstep.hpp"
+#include "tests/support/log.hpp"
 
 namespace braid::test {
 namespace {
@@ -35,7 +36,7 @@ public:
     void poll() {
         std::size_t count = 0;
         call([&] { count = end_.queue.poll(end_.completions); });
-        for (std::size_t i = 0; i < count; ++i) EXPECT_EQ(end_.completions[i].status, Status::ok);
+        for (std::size_t i = 0; i < count; ++i) ASSERT_EQ(end_.completions[i].status, Status::ok);
         completed_ += count;
     }
 
@@ -56,7 +57,7 @@ private:
         Status status = Status::ok;
         call([&] { status = attempt(); });
         if (status == Status::out_of_memory) status = attempt();
-        EXPECT_EQ(status, Status::ok);
+        ASSERT_EQ(status, Status::ok);
     }
 
     std::array<Buffer, sizes.size()> outgoing_;
@@ -76,7 +77,7 @@ bool converse(const char* devices, Opening opening, std::size_t allowed) {
     starved.meet(other);
     other.meet(starved);
     const auto poll_until = [&](const std::function<bool()>& condition) {
-        while (!condition() && !testing::Test::HasFailure()) {
+        while (!condition()) {
             starved.poll();
             other.poll();
         }
@@ -107,7 +108,7 @@ TEST_P(Shortage, AtAnyAllocationOfAFirstConversationLosesNothing) {
         run_hosts(1, [&](Host&) {
             const LogCapture log;
             std::size_t allowed = 0;
-            while (converse(GetParam(), opening, allowed) && !HasFailure()) ++allowed;
+            while (converse(GetParam(), opening, allowed)) ++allowed;
             EXPECT_GT(allowed, 0U);
         });
     }

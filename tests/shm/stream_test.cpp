@@ -3,8 +3,10 @@
 
 #include <cstring>
 
+#include "tests/shm/costs.hpp"
 #include "tests/shm/fake.hpp"
-#include "tests/shm/probes.hpp"
+#include "tests/shm/faults.hpp"
+#include "tests/support/log.hpp"
 
 namespace braid::test {
 namespace {

@@ -3,8 +3,9 @@
 
 #include <algorithm>
 
+#include "tests/shm/costs.hpp"
 #include "tests/shm/fake.hpp"
-#include "tests/shm/probes.hpp"
+#include "tests/shm/faults.hpp"
 #include "tests/support/allocations.hpp"
 
 namespace braid::test {
@@ -60,7 +61,7 @@ TEST(Cost, NeitherTrafficNorWaitingForItMakesASystemCallOrAllocates) {
         EXPECT_EQ(allocations_during(traffic), 0U);
         EXPECT_EQ(receiver.endpoint.received(), 30'000U);
 
-        // All the same a newcomer is heard, and the counters count.
+        // A new peer is still accepted, which also shows that both counters work.
         Station newcomer;
         EXPECT_GT(allocations_during([&] { newcomer.endpoint.connect(receiver.endpoint.address); }), 0U);
         const auto admit = [&] {

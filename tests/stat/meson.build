@@ -1,5 +1,6 @@
 statistics_test = executable(
   'statistics-test',
+  'inspection_test.cpp',
   'statistics_test.cpp',
   dependencies: [test_support_dep, core_dep],
   override_options: ['optimization=0'],

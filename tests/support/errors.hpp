@@ -5,6 +5,7 @@
 
 #include <functional>
 #include <string>
+#include <vector>
 
 #include <braid/status.hpp>
 
@@ -33,6 +34,19 @@ inline std::string error_of(Status status, const std::function<void()>& call) {
     }
     ADD_FAILURE() << "no error";
     return "";
+}
+
+/// Whether the text contains each of the phrases.
+inline testing::AssertionResult mentions(const std::string& text, const std::vector<std::string>& phrases) {
+    for (const std::string& phrase : phrases) {
+        if (text.find(phrase) != std::string::npos) continue;
+        return testing::AssertionFailure() << '"' << text << "\" lacks \"" << phrase << '"';
+    }
+    return testing::AssertionSuccess();
+}
+
+inline testing::AssertionResult mentions(const Error& error, const std::string& phrase) {
+    return mentions(std::string(error.what()), std::vector{phrase});
 }
 
 }  // namespace braid::test

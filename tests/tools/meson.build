@@ -28,7 +28,7 @@ foreach name, class : classes
     'tools-' + name,
     command_test,
     args: [build_root, class],
-    depends: [braid_tool, ping_pong],
+    depends: braid_tool,
     suite: 'tools',
     timeout: 600,
   )
@@ -80,6 +80,7 @@ test(
   'probe',
   executable(
     'probe-test',
+    'diagnosis_test.cpp',
     'probe_test.cpp',
     include_directories: internal_includes,
     objects: checking_lib.extract_objects('ping/diagnose.cpp', 'ping/icmp_probe.cpp'),

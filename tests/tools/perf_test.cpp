@@ -150,7 +150,7 @@ TEST(Fairness, IsJainsIndexOfTheSenders) {
     EXPECT_DOUBLE_EQ((Result{.ranks = {receiver, slow, fast}}.fairness()), 0.8);
 }
 
-TEST(Names, KeepTheirTextAndLoseTheirPower) {
+TEST(Names, AreEscapedAndSurvivePacking) {
     EXPECT_EQ(printable("zürich \033[2J \xc2\x9b \xff"), "zürich \ufffd[2J \ufffd\ufffd \ufffd");
     EXPECT_EQ(escape_html("<a b='c'>&\""), "&lt;a b=&#39;c&#39;&gt;&amp;&quot;");
 

@@ -33,12 +33,9 @@ test(
   timeout: 300,
 )
 
-rails_test = executable(
-  'rails-test',
-  'rails_test.cpp',
-  dependencies: [test_support_dep, braid_dep, fmt_dep],
-  override_options: ['optimization=0'],
-)
+udp_test_settings = {'dependencies': [test_support_dep, braid_dep, fmt_dep], 'override_options': ['optimization=0']}
+
+rails_test = executable('rails-test', 'rails_test.cpp', kwargs: udp_test_settings)
 on_two_rails = ['--rails', '2', '--mtu', '9000', '--', rails_test]
 test('udp-rails', netns, args: on_two_rails + '--gtest_filter=-*.Full*', suite: 'udp', timeout: 600)
 test(
@@ -50,20 +47,10 @@ test(
   timeout: 600,
 )
 
-routes_test = executable(
-  'routes-test',
-  'routes_test.cpp',
-  dependencies: [test_support_dep, braid_dep, fmt_dep],
-  override_options: ['optimization=0'],
-)
+routes_test = executable('routes-test', 'routes_test.cpp', kwargs: udp_test_settings)
 test('udp-routes', netns, args: ['--rails', '2', '--', routes_test], suite: 'udp', timeout: 300)
 
-aliases_test = executable(
-  'aliases-test',
-  'aliases_test.cpp',
-  dependencies: [test_support_dep, braid_dep, fmt_dep],
-  override_options: ['optimization=0'],
-)
+aliases_test = executable('aliases-test', 'aliases_test.cpp', kwargs: udp_test_settings)
 test('udp-aliases', netns, args: ['--rails', '2', '--', aliases_test], suite: 'udp', timeout: 300)
 
 test(
@@ -79,21 +66,11 @@ test(
 )
 
 # It has suites for dpdk and EFA too.
-shared_port_test = executable(
-  'shared-port-test',
-  'shared_port_test.cpp',
-  dependencies: [test_support_dep, braid_dep, fmt_dep],
-  override_options: ['optimization=0'],
-)
+shared_port_test = executable('shared-port-test', 'shared_port_test.cpp', kwargs: udp_test_settings)
 test('udp-shared-port', netns, args: ['--', shared_port_test, '--gtest_filter=SharedPort.*'], suite: 'udp', timeout: 300)
 
 # The dpdk link runs it too.
-ip_faults_test = executable(
-  'ip-faults-test',
-  'faults_test.cpp',
-  dependencies: [test_support_dep, braid_dep, fmt_dep],
-  override_options: ['optimization=0'],
-)
+ip_faults_test = executable('ip-faults-test', 'faults_test.cpp', kwargs: udp_test_settings)
 test('udp-faults', netns, args: ['--', ip_faults_test], env: {'BRAID_DEVICES': 'udp:wire0'}, suite: 'udp', timeout: 300)
 
 quick = '--gtest_filter=-*.Full*'

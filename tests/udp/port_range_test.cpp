@@ -66,7 +66,7 @@ TEST_F(PortRange, RanksShareTheSourcePortsAndFillTheRest) {
     EXPECT_EQ(source_ports(*links.front()), ports_from(7076, 7079));
     EXPECT_EQ(source_ports(*links.back()), ports_from(7076, 7079));
 
-    const std::string error = error_of(Status::address_in_use, [&] { open_on(0, devices); });
+    const std::string error = refusal(Status::address_in_use, devices);
     EXPECT_NE(error.find("all UDP ports from 7000 to 7079 are in use on 10.77.0.1"), std::string::npos)
         << error;
     const std::uint16_t freed = receiving_port(*links.back());
@@ -121,12 +121,11 @@ TEST_F(PortRange, TheSettingServesUnnamedDevicesAndGivesWayToTheOptionAndToAGive
 
 TEST_F(PortRange, AWrongRangeIsRefused) {
     for (const std::string range : {"0-10", "7001-7000", "7000-65536", "7000-", "-7000", "1-2-3", "many"}) {
-        const std::string as_option =
-            error_of(Status::invalid_argument, [&] { open_on(0, "udp:wire0+ports=" + range); });
+        const std::string as_option = refusal(Status::invalid_argument, "udp:wire0+ports=" + range);
         EXPECT_NE(as_option.find("'" + range + "'; it must be LOW-HIGH"), std::string::npos) << as_option;
 
         setenv("BRAID_PORTS", range.c_str(), 1);
-        const std::string as_setting = error_of(Status::invalid_argument, [&] { open_on(0, "udp"); });
+        const std::string as_setting = refusal(Status::invalid_argument, "udp");
         EXPECT_TRUE(as_setting.starts_with("BRAID_PORTS is '" + range + "'; give LOW-HIGH")) << as_setting;
         unsetenv("BRAID_PORTS");
     }

@@ -279,17 +279,15 @@ TEST_F(Routes, WhatIsNamedIsUsedAndFailsWithTheRemedy) {
               {"shm", port, Status::unreachable, "name udp:wire0+ip=10.77.0.2"},
               {"udp+ip=4", "[fd77::1]:7471", Status::unreachable, "leave out +ip"},
               {"", "[fd99::1]:7471", Status::unreachable, "there is no route"}}) {
-            Domain domain(Settings{.devices = it.devices, .peer_timeout = 400ms});
-            AddressTable table(domain);
-            CompletionQueue queue(domain);
-            Endpoint endpoint(table, queue);
-            const std::size_t links = endpoint.statistics().links.size();
+            LoneEndpoint lone(Domain(Settings{.devices = it.devices, .peer_timeout = 400ms}));
+            const std::size_t links = lone.endpoint.statistics().links.size();
             const std::string log = log_of([&] {
-                ASSERT_EQ(endpoint.send(table.insert(Address::parse(it.address)), ConstBytes()), Status::ok);
-                EXPECT_EQ(queue.next(patience()).status, it.status) << it.devices;
+                ASSERT_EQ(lone.endpoint.send(lone.table.insert(Address::parse(it.address)), ConstBytes()),
+                          Status::ok);
+                EXPECT_EQ(lone.queue.next(patience()).status, it.status) << it.devices;
             });
             expect_one_line(log, it.remedy);
-            EXPECT_EQ(endpoint.statistics().links.size(), links);
+            EXPECT_EQ(lone.endpoint.statistics().links.size(), links);
         }
         host.barrier();
     };

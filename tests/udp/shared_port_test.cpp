@@ -297,16 +297,15 @@ TEST_F(SharedPort, MembersComeAndGoWhileTheClientsOfOthersAsk) {
 TEST_F(SharedPort, AClosingMemberLeavesTheHellosInItsQueueToTheOthers) {
     const auto serve = [](Host& host) {
         const Server group(port, 1);
-        Domain domain(Settings{.devices = "udp:wire0", .progress = Progress::manual});
-        AddressTable table(domain);
-        CompletionQueue queue(domain);
-        Endpoint closing(table, queue, sharing(port));
+        LoneEndpoint closing(Domain(Settings{.devices = "udp:wire0", .progress = Progress::manual}),
+                             sharing(port));
         // Nobody listens there, so close() lingers, and reads the hellos meanwhile.
-        ASSERT_EQ(closing.send(table.insert(Address::parse("10.77.0.2:9")), ConstBytes{}), Status::ok);
+        ASSERT_EQ(closing.endpoint.send(closing.table.insert(Address::parse("10.77.0.2:9")), ConstBytes{}),
+                  Status::ok);
         host.notify(client);
         host.await(client);
-        closing.close(100ms);
-        EXPECT_GT(closing.statistics().links.at(0).dropped_stray, 0U);
+        closing.endpoint.close(100ms);
+        EXPECT_GT(closing.endpoint.statistics().links.at(0).dropped_stray, 0U);
         host.await(client);
     };
     const auto ask = [](Host& host) {

@@ -232,7 +232,7 @@ TEST(UdpDiscovery, PrefersTheWayOutAndExplainsTheRest) {
 
 TEST(UdpDiscovery, WrongOptionsAreRefusedWithTheirRange) {
     const auto error = [](const std::string& option) {
-        return error_of(Status::invalid_argument, [&] { open_on(0, "udp:WIRE0+" + option); });
+        return refusal(Status::invalid_argument, "udp:WIRE0+" + option);
     };
     const std::string start = "BRAID_DEVICES: the option ";
     EXPECT_EQ(error("mtu=9000"),

@@ -3,6 +3,7 @@
 
 #include <thread>
 
+#include "tests/shm/costs.hpp"
 #include "tests/shm/lockstep.hpp"
 
 namespace braid::test {
@@ -13,8 +14,8 @@ using namespace std::chrono_literals;
 /// Goes by RDMA, in one piece.
 constexpr std::size_t bulk = 128 << 10;
 
-// Both devices are software, and need the CPU. A program that polled in vain meanwhile would be made to
-// yield, so this one sleeps, which Braid never does by this system call.
+// Soft-RoCE and the EFA model need the CPU. Braid would yield after empty polls, which is a system call, so
+// the test sleeps instead.
 void let_the_device_work(int round) {
     std::this_thread::sleep_for(std::min(100us * (1 + round * round), 100'000us));
 }

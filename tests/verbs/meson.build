@@ -34,7 +34,7 @@ nic_cost_test = executable(
   'nic-cost-test',
   'cost_test.cpp',
   link_with: allocation_counter,
-  link_whole: shm_probes,
+  link_whole: shm_support,
   dependencies: [test_support_dep, braid_dep],
   override_options: ['optimization=0'],
 )

@@ -7,6 +7,7 @@
 
 #include "driver/rdma.hpp"
 #include "tests/link/rig.hpp"
+#include "tests/support/log.hpp"
 #include "verbs/context.hpp"
 #include "verbs/link_port.hpp"
 #include "verbs/queues.hpp"
@@ -104,13 +105,13 @@ protected:
     std::string connect_in_vain(int hosts, int error, Status expected) {
         spy.refuse_handle = [=](const ibv_ah_attr&) { return error; };
         UdAddress address = UdAddress::from_locator(b.traits().locator).value();
-        testing::internal::CaptureStderr();
-        for (int host = 0; host < hosts; ++host) {
-            address.gid.raw[15] = 100 + host;
-            Route route = 0;
-            EXPECT_EQ(a.link->connect(address.to_locator(), owner, route), expected);
-        }
-        return testing::internal::GetCapturedStderr();
+        return test::log_of([&] {
+            for (int host = 0; host < hosts; ++host) {
+                address.gid.raw[15] = 100 + host;
+                Route route = 0;
+                EXPECT_EQ(a.link->connect(address.to_locator(), owner, route), expected);
+            }
+        });
     }
 
     Payload source = pattern(1000, 1);
@@ -192,11 +193,11 @@ TEST_F(Provider, ADeadDeviceFailsItsCopiesAtOnceAndEveryLinkLearnsOfIt) {
     PortEvents other_link(*Context::share(adapter()), 1);
     ASSERT_EQ(start_read(a, b), Status::ok);
     spy.has_fatal_event = true;
-    testing::internal::CaptureStderr();
-    a.link->arm();
-    a.poll();
-    EXPECT_EQ(other_link.check(), Health::dead);
-    const std::string log = testing::internal::GetCapturedStderr();
+    const std::string log = test::log_of([&] {
+        a.link->arm();
+        a.poll();
+        EXPECT_EQ(other_link.check(), Health::dead);
+    });
 
     ASSERT_EQ(a.copied.size(), 1U);
     EXPECT_FALSE(a.copied[0].succeeded);

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "tests/support/log.hpp"
 #include "tests/verbs/rc.hpp"
 
 namespace braid::driver::rig {
@@ -37,17 +38,17 @@ TEST_F(Rc, CopiesOnAPortThatIsDownFailAndTheCauseIsLogged) {
     ASSERT_TRUE(reads(hub_to(0), exposed));
     const std::uint64_t requests = hub.counter("rc_requests_sent");
     control("port 0 down");
-    testing::internal::CaptureStderr();
-    EXPECT_FALSE(reads(hub_to(0), exposed));
-    EXPECT_TRUE(is_declined(hub_to(0), exposed));
-    const std::string log = testing::internal::GetCapturedStderr();
+    const std::string log = test::log_of([&] {
+        EXPECT_FALSE(reads(hub_to(0), exposed));
+        EXPECT_TRUE(is_declined(hub_to(0), exposed));
+    });
     control("port 0 up");
     EXPECT_LE(hub.counter("rc_requests_sent"), requests + 1);
     EXPECT_PRED_FORMAT2(testing::IsSubstring, "verbs:rxe0: port 1 is down; check the cable", log);
     EXPECT_TRUE(reads_at_last(hub_to(0), exposed));
 }
 
-TEST_F(Rc, AWriteThatIsCutShortFailsOnlyWhenItCanNoLongerLand) {
+TEST_F(Rc, AWriteThatIsCutShortFailsOnlyWhenItCanNoLongerArrive) {
     open(2);
     const auto cut_short = [&](std::size_t index) {
         const Exposed exposed = peer(index).expose(sink, Access::write);

@@ -9,6 +9,7 @@
 #include "driver/selection.hpp"
 #include "tests/link/rig.hpp"
 #include "tests/support/child.hpp"
+#include "tests/support/log.hpp"
 
 namespace braid::driver::rig {
 namespace {
@@ -127,15 +128,15 @@ TEST_F(Contract, APortThatIsDownIsNamedAndOpenLinksOutliveIt) {
 
 TEST_F(Contract, AChangedGidIsNamedOnceForAllLinks) {
     auto second = open_on(0, devices_of(0));
-    testing::internal::CaptureStderr();
-    control("address 0 remove");
-    Payload bytes(100);
-    const auto is_up = [&](Link& link) {
-        link.arm();
-        return link.rdma()->expose(a.route, {bytes}, Access::read).has_value();
-    };
-    EXPECT_TRUE(eventually([&] { return !is_up(*a.link) && !is_up(*second); }));
-    const std::string log = testing::internal::GetCapturedStderr();
+    const std::string log = test::log_of([&] {
+        control("address 0 remove");
+        Payload bytes(100);
+        const auto is_up = [&](Link& link) {
+            link.arm();
+            return link.rdma()->expose(a.route, {bytes}, Access::read).has_value();
+        };
+        EXPECT_TRUE(eventually([&] { return !is_up(*a.link) && !is_up(*second); }));
+    });
     // While an address handle holds the GID's index, the kernel would give the address another.
     a.link.reset();
     second.reset();
