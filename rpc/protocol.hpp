@@ -1,4 +1,4 @@
-// How calls travel, as ordinary messages. docs/wire.md has the table.
+// How calls travel, as ordinary messages.
 //
 // A small request or reply finds a receive posted, and takes the fast path. A large one is tagged so that it
 // matches none: it is reported as an arrival, and gets a buffer of its own size. So does a small one that

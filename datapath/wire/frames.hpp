@@ -1,4 +1,4 @@
-// What the message layer sends through a transport. docs/wire.md is the specification.
+// What the message layer sends through a transport. docs/wire.md has the rules.
 //
 // A frame is a kind (1 byte), a size (2 bytes), its fields and its payload. The low bits of the kind are a
 // RequestType and the rest its flags; if the low bits are zero, the whole byte is a Control.

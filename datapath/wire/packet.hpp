@@ -1,6 +1,6 @@
 // A packet is a Header, the sections that its flags announce in the order of the flags, and a payload of
 // frames. On a reliable link, a packet of frames has a ShortHeader instead. The structs are the byte
-// layouts, and docs/wire.md is the specification.
+// layouts, and docs/wire.md has the rules.
 #pragma once
 
 #include <array>

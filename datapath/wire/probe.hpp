@@ -1,4 +1,4 @@
-// Probes need no connection, and work between any two protocol versions. docs/wire.md is the specification.
+// Probes need no connection, and work between any two protocol versions. docs/wire.md has the rules.
 #pragma once
 
 #include <braid/probe.hpp>

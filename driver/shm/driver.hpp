@@ -1,4 +1,4 @@
-// Shared memory, for peers of the same user on the same host. docs/shm.md gives a reading order.
+// Shared memory, for peers of the same user on the same host. docs/architecture.md gives a reading order.
 #pragma once
 
 #include "driver/driver.hpp"

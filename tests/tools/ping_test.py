@@ -13,7 +13,7 @@ from commands import BRAID, BUILD, PATIENCE, Case, environment, main, run, start
 from network import fault, firewall, on
 
 PING = [BRAID, "ping"]
-# As docs/wire.md has it: 0xb0, kind, oldest version, version, id, locator, path.
+# As datapath/wire/probe.hpp has it: 0xb0, kind, oldest version, version, id, locator, path.
 HEAD = struct.Struct("<BBBBI31sB")
 QUESTION, ANSWER, OTHER_VERSION = 1, 2, 3
 NOBODY = bytes(31)

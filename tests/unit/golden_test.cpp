@@ -1,5 +1,5 @@
-// Version 2 of the packets and addresses, byte for byte, as docs/wire.md gives them. Releases that differ in
-// any of this cannot talk to each other: if a test here has to change, so does the version.
+// Version 2 of the packets and addresses, byte for byte. Releases that differ in any of this cannot talk to
+// each other: if a test here has to change, so does the version.
 #include <gtest/gtest.h>
 
 #include <functional>
