@@ -199,7 +199,9 @@ bool Nic::has_completion() const {
     return ibv_poll_cq(queue, 1, &completion) != 0;
 }
 
-ModelTest::ModelTest() : counters_(memfd_create("counters", MFD_CLOEXEC)) {
+ModelTest::ModelTest()
+    : raw_counter_(braid::test::model_function<std::uint64_t(const char*)>("efa_model_counter")),
+      counters_(memfd_create("counters", MFD_CLOEXEC)) {
     static int tests = 0;
     const std::string self = std::to_string(getpid());
     setenv("EFA_MODEL_FABRIC", ("test-" + self + "-" + std::to_string(++tests)).c_str(), 1);
@@ -207,10 +209,10 @@ ModelTest::ModelTest() : counters_(memfd_create("counters", MFD_CLOEXEC)) {
 }
 
 ModelTest::~ModelTest() {
-    EXPECT_EQ(counter("breaches"), expected_breaches_);
+    EXPECT_EQ(raw_counter_("breaches"), expected_breaches_);
     // Makes the model close the file, whose name the next test will use again.
     unsetenv("EFA_MODEL_COUNTERS");
-    counter("breaches");
+    raw_counter_("breaches");
     close(counters_);
 }
 

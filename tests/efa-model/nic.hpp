@@ -123,6 +123,7 @@ protected:
     void expect_breach(const char* kind);
 
 private:
+    std::uint64_t (*raw_counter_)(const char*);  ///< For the destructor, since it throws nothing.
     int counters_;
     std::uint64_t expected_breaches_ = 0;
 };
