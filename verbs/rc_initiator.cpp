@@ -15,6 +15,7 @@ using driver::Route;
 using namespace std::chrono_literals;
 
 constexpr std::uint32_t max_copies_per_connection = 32;
+constexpr std::uint32_t max_requests_per_copy = 2;  // See post().
 
 // Making a queue pair takes a NIC a millisecond or so.
 constexpr Duration first_resend = 4ms;
@@ -38,7 +39,7 @@ RcInitiator::RcInitiator(LinkPort& port, const Channel& channel, UdSender& sende
       qkey_(qkey),
       copies_(max_copies),
       free_slots_(max_copies),
-      completions_(make_completion_queue(port, max_copies, channel.get())),
+      completions_(make_completion_queue(port, max_copies * max_requests_per_copy, channel.get())),
       backoff_(sender) {
     std::iota(free_slots_.begin(), free_slots_.end(), 0);
     ended_.reserve(max_copies);
@@ -154,7 +155,7 @@ Status RcInitiator::make_room(Route route, Ticket ticket) {
 }
 
 RcInitiator::Connection* RcInitiator::connect(Route route, Ticket ticket) {
-    ibv_qp_cap capacity{.max_send_wr = max_copies_per_connection, .max_send_sge = 1};
+    ibv_qp_cap capacity{.max_send_wr = max_copies_per_connection * max_requests_per_copy, .max_send_sge = 1};
     Connection fresh{.pair = make_queue_pair(port_, IBV_QPT_RC, completions_.get(), capacity)};
     if (!fresh.pair) {
         const int error = errno;
@@ -209,6 +210,14 @@ bool RcInitiator::post(Connection& connection, Slot slot) {
                      .send_flags = IBV_SEND_SIGNALED};
     work.imm_data = htobe32(copy.request.immediate);
     work.wr.rdma = {copy.request.remote.address, remote_key_of(copy.request.remote.key)};
+
+    // Soft-RoCE reports success for a read that is refused half-way (check_ack in Linux 6.1's rxe_comp.c).
+    // But it stops the queue pair, so an empty write behind the read gives the true result.
+    ibv_send_wr check{.wr_id = slot, .opcode = IBV_WR_RDMA_WRITE, .send_flags = IBV_SEND_SIGNALED};
+    if (work.opcode == IBV_WR_RDMA_READ && port_.is_software()) {
+        work.send_flags = 0;
+        work.next = &check;
+    }
     ibv_send_wr* refused = nullptr;
     return ibv_post_send(connection.pair.get(), &work, &refused) == 0;
 }

@@ -126,6 +126,32 @@ TEST_F(Rc, AnAccessErrorEndsEveryCopyAndTheNextConnectsAnew) {
     EXPECT_EQ(hub.copied.size(), last_cookie);
 }
 
+// After a loss, the rest of the read is asked for again, and that request is refused.
+TEST_F(Rc, AReadWhoseKeyIsRevokedHalfWayDoesNotSucceed) {
+    open(1);
+    source = pattern(256 << 10, 2);
+    control("impair 100 0");
+    for (int cut_short = 0; cut_short < 5 && !HasFailure();) {
+        sink.assign(source.size(), {});
+        const Exposed exposed = peer(0).expose(source);
+        EXPECT_TRUE(eventually([&] {
+            poll_all();
+            return hub_to(0).rdma().read(routes[0], {sink}, exposed.spot(), ++last_cookie) == Status::ok;
+        }));
+        EXPECT_TRUE(eventually([&] {
+            poll_all();
+            const bool has_ended = !hub.copied.empty() && hub.copied.back().cookie == last_cookie;
+            return has_ended || std::ranges::equal(std::span(sink).first(8), std::span(source).first(8));
+        }));
+        peer(0).close(exposed, Revocation::aborted);
+        const bool has_succeeded = succeeds(hub, last_cookie);
+        if (sink == source) continue;
+        EXPECT_FALSE(has_succeeded);
+        ++cut_short;
+    }
+    control("impair 10 20");
+}
+
 TEST_F(Rc, WhatADestroyedQueuePairCompletedIsNotTakenForALaterCopy) {
     open(2);
     transfer(peer(0), hub_to(0));
