@@ -1,12 +1,14 @@
+#include <linux/futex.h>
 #include <poll.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
+#include <sys/uio.h>
+#include <unistd.h>
 
 #include <array>
 #include <csignal>
 #include <cstring>
 #include <filesystem>
-#include <fstream>
 #include <system_error>
 #include <thread>
 
@@ -21,16 +23,19 @@ bool readable(int socket, int milliseconds) {
     return ::poll(&entry, 1, milliseconds) > 0;
 }
 
-/// Whether the process has a device thread of the EFA model that is not asleep.
-bool is_model_at_work(pid_t pid) {
+/// Whether a thread of the stopped process holds a robust mutex, as the EFA model's locks are.
+bool holds_robust_mutex(pid_t pid) {
     std::error_code ended;
     for (const auto& task :
          std::filesystem::directory_iterator("/proc/" + std::to_string(pid) + "/task", ended)) {
-        std::string name;
-        std::string call;
-        std::ifstream(task.path() / "comm") >> name;
-        if (name == "efa-model" && std::ifstream(task.path() / "syscall") >> call)
-            return call != std::to_string(SYS_ppoll);
+        robust_list_head* address = nullptr;
+        std::size_t size = 0;
+        if (::syscall(SYS_get_robust_list, std::stoi(task.path().filename()), &address, &size) != 0) continue;
+        robust_list_head head{};
+        const iovec local{&head, sizeof head};
+        const iovec remote{address, sizeof head};
+        if (::process_vm_readv(pid, &local, 1, &remote, 1, 0) < 0) continue;
+        if (static_cast<void*>(head.list.next) != address || head.list_op_pending != nullptr) return true;
     }
     return false;
 }
@@ -107,8 +112,8 @@ void Host::stop(int host, Where where) {
         signal(host, SIGSTOP);
         if (host == index_) return;
         while (!stage_.hosts[host].stopped && !stage_.hosts[host].ended) rest();
-        // The EFA model's device stops with its process, and in mid-delivery it holds the lock of another.
-        if (!is_model_at_work(stage_.hosts[host].pid)) return;
+        // A process that stopped in a delivery or a command of the EFA model would block a device.
+        if (!holds_robust_mutex(stage_.hosts[host].pid)) return;
         resume(host);
         rest();
     }
